@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := .venv/bin
+RUNTIME := .venv/.runtime
+DEV := .venv/.dev
+PEERS := tests/peers/node_modules/.installed
+
+export PATH := $(CURDIR)/build/node/bin:$(PATH)
+
+.PHONY: conformance test test-agents soak lint golden bench peers clean
+
+conformance: $(RUNTIME)
+	$(BIN)/harness conformance $(if $(ENGINE),--engine $(ENGINE))
+
+test: $(DEV) peers
+	$(BIN)/pytest -n 3 --dist loadfile
+
+test-agents: $(DEV)
+	$(BIN)/pytest -m agents -n 2
+
+soak: $(DEV)
+	$(BIN)/pytest -m soak --timeout 3600
+
+lint: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+golden: $(DEV)
+	$(BIN)/pytest tests/golden --snapshot-update
+
+bench: $(DEV) $(PEERS)
+	$(BIN)/python -m benchmarks
+
+# Without npm, the tests that need upstream's packages skip.
+peers: $(if $(shell PATH="$(PATH)" command -v npm),$(PEERS))
+
+clean:
+	rm -rf .venv build tests/peers/node_modules
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+
+$(RUNTIME): pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable .
+	@touch $@
+
+$(DEV): $(RUNTIME)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --group dev
+	@touch $@
+
+$(PEERS): tests/peers/package.json
+	cd tests/peers && npm install --silent --no-audit --no-fund
+	@touch $@

@@ -1,0 +1,10 @@
+"""Limits on input. Past one of them comes a `LimitError` that names it."""
+
+MIB = 1024 * 1024
+
+FRAME_BYTES = 100 * MIB  # one bridge frame; upstream's peers accept no more
+LINE_BYTES = 100 * MIB  # one line of JSON-RPC or of a transcript
+NESTING = 200  # levels of JSON
+EVENT_LOG_BYTES = 1024 * MIB  # the events of one turn
+FILE_BYTES = 1024 * MIB  # a file or a command's output that is read whole; streams have no limit
+SANDBOXES = 256  # running at once under one supervisor

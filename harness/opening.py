@@ -1,0 +1,28 @@
+"""A resource being opened, for `await` or `async with`."""
+
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, Generic, Protocol, TypeVar
+
+
+class Destroyable(Protocol):
+    async def destroy(self) -> None: ...
+
+
+T = TypeVar("T", bound=Destroyable)
+
+
+class Opening(Generic[T]):
+    """`await` gives the resource; `async with` also destroys it on exit."""
+
+    def __init__(self, open_resource: Callable[[], Awaitable[T]]) -> None:
+        self._open = open_resource
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._open().__await__()
+
+    async def __aenter__(self) -> T:
+        self._resource = await self._open()
+        return self._resource
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._resource.destroy()

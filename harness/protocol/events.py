@@ -1,0 +1,296 @@
+"""The frames that a bridge sends, as the host reads them."""
+
+from functools import cache
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from harness.errors import CapabilityUnsupportedError, HarnessError, LimitError, ProtocolError, TurnError
+from harness.models import WireModel, describe
+from harness.protocol import codec
+
+Metadata = dict[str, dict[str, Any]]
+UnifiedReason = Literal["stop", "length", "content-filter", "tool-calls", "error", "other"]
+
+
+class FinishReason(WireModel):
+    unified: UnifiedReason
+    raw: str | None = None
+
+
+class InputTokens(WireModel):
+    total: int | None = None
+    no_cache: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+
+
+class OutputTokens(WireModel):
+    total: int | None = None
+    text: int | None = None
+    reasoning: int | None = None
+
+
+class WireUsage(WireModel):
+    input_tokens: InputTokens
+    output_tokens: OutputTokens
+    raw: dict[str, Any] | None = None
+
+
+class Event(WireModel):
+    """`seq` is 0 on a frame that is not sequenced."""
+
+    type: str
+    seq: int = 0
+
+
+class StreamStart(Event):
+    type: Literal["stream-start"] = "stream-start"
+    model_id: str | None = None
+    warnings: list[dict[str, Any]] | None = None
+
+
+class BlockEdge(Event):
+    type: Literal["text-start", "text-end", "reasoning-start", "reasoning-end"]
+    id: str
+    harness_metadata: Metadata | None = None
+
+
+class Delta(Event):
+    type: Literal["text-delta", "reasoning-delta"]
+    id: str
+    delta: str
+    harness_metadata: Metadata | None = None
+
+
+class ToolInputStart(Event):
+    type: Literal["tool-input-start"] = "tool-input-start"
+    id: str
+    tool_name: str
+    provider_executed: bool | None = None
+    dynamic: bool | None = None
+    title: str | None = None
+    provider_metadata: Metadata | None = None
+
+
+class ToolInputDelta(Event):
+    type: Literal["tool-input-delta"] = "tool-input-delta"
+    id: str
+    delta: str
+    provider_metadata: Metadata | None = None
+
+
+class ToolInputEnd(Event):
+    type: Literal["tool-input-end"] = "tool-input-end"
+    id: str
+    provider_metadata: Metadata | None = None
+
+
+class ToolCall(Event):
+    """`input` is a string that holds JSON."""
+
+    type: Literal["tool-call"] = "tool-call"
+    tool_call_id: str
+    tool_name: str
+    input: str
+    provider_executed: bool | None = None
+    dynamic: bool | None = None
+    native_name: str | None = None
+    step_tool_call_count: int | None = Field(default=None, ge=1)
+    provider_metadata: Metadata | None = None
+
+
+class ApprovalRequest(Event):
+    type: Literal["tool-approval-request"] = "tool-approval-request"
+    approval_id: str
+    tool_call_id: str
+    provider_metadata: Metadata | None = None
+
+
+class ToolResult(Event):
+    type: Literal["tool-result"] = "tool-result"
+    tool_call_id: str
+    tool_name: str
+    result: Any
+    is_error: bool | None = None
+    preliminary: bool | None = None
+    dynamic: bool | None = None
+    provider_metadata: Metadata | None = None
+
+
+class FinishStep(Event):
+    type: Literal["finish-step"] = "finish-step"
+    finish_reason: FinishReason
+    usage: WireUsage
+    harness_metadata: Metadata | None = None
+
+
+class Finish(Event):
+    type: Literal["finish"] = "finish"
+    finish_reason: FinishReason
+    total_usage: WireUsage
+    harness_metadata: Metadata | None = None
+
+
+class FileChange(Event):
+    type: Literal["file-change"] = "file-change"
+    event: Literal["create", "modify", "delete"]
+    path: str
+    harness_metadata: Metadata | None = None
+
+
+class Compaction(Event):
+    type: Literal["compaction"] = "compaction"
+    trigger: Literal["manual", "auto"]
+    summary: str
+    tokens_before: int | None = None
+    tokens_after: int | None = None
+    harness_metadata: Metadata | None = None
+
+
+class Error(Event):
+    type: Literal["error"] = "error"
+    error: Any
+
+    def to_exception(self) -> HarnessError:
+        fields = self.error if isinstance(self.error, dict) else {"message": self.error}
+        message = fields.get("message")
+        text = codec.mend(message) if isinstance(message, str) else codec.dumps_text(self.error)
+        if fields.get("name") == CapabilityUnsupportedError.wire_name:
+            return CapabilityUnsupportedError(text)
+        return TurnError(text, details=self.error)
+
+
+class Raw(Event):
+    type: Literal["raw"] = "raw"
+    raw_value: Any
+
+
+# Control and diagnostic frames. They never reach a consumer.
+
+
+class Hello(Event):
+    type: Literal["bridge-hello"] = "bridge-hello"
+    state: str | None = None
+    last_seq: int | None = None
+    capabilities: dict[str, Any] | None = None
+
+
+class BridgeStop(Event):
+    type: Literal["bridge-stop"] = "bridge-stop"
+    data: Any
+
+
+class BridgeThread(Event):
+    type: Literal["bridge-thread"] = "bridge-thread"
+    thread_id: str
+
+
+class UserMessageResponse(Event):
+    type: Literal["user-message-response"] = "user-message-response"
+    message_id: str
+    accepted: bool
+    error: dict[str, Any] | None = None
+
+
+class SandboxLog(Event):
+    type: Literal["sandbox-log"] = "sandbox-log"
+    source: str
+    stream: Literal["stdout", "stderr"]
+    line: str
+
+
+class DebugEvent(Event):
+    type: Literal["debug-event"] = "debug-event"
+    level: Literal["error", "warn", "info", "debug", "trace"]
+    subsystem: str
+    message: str
+    attrs: dict[str, Any] | None = None
+    error: dict[str, Any] | None = None
+
+
+class Extension(Event):
+    """A frame whose type the shared protocol does not know. Its adapter may."""
+
+    frame: dict[str, Any]
+
+
+# Adapters make these on the host, out of `raw` frames.
+
+
+class Plan(Event):
+    type: Literal["plan"] = "plan"
+    entries: list[dict[str, Any]]
+
+
+class ContextUsage(Event):
+    type: Literal["context-usage"] = "context-usage"
+    used: int
+    size: int
+    cost: dict[str, Any] | None = None
+
+
+class File(Event):
+    """An image or other media in the agent's reply. `data` is base64."""
+
+    type: Literal["file"] = "file"
+    media_type: str
+    data: str
+
+
+_WireEvent = (
+    StreamStart
+    | BlockEdge
+    | Delta
+    | ToolInputStart
+    | ToolInputDelta
+    | ToolInputEnd
+    | ToolCall
+    | ApprovalRequest
+    | ToolResult
+    | FinishStep
+    | Finish
+    | FileChange
+    | Compaction
+    | Error
+    | Raw
+    | Hello
+    | BridgeStop
+    | BridgeThread
+    | UserMessageResponse
+    | SandboxLog
+    | DebugEvent
+)
+WIRE_TYPES = frozenset(
+    name for model in get_args(_WireEvent) for name in get_args(model.model_fields["type"].annotation)
+)
+
+
+@cache
+def _reader() -> TypeAdapter[Event]:
+    return TypeAdapter(Annotated[_WireEvent, Field(discriminator="type")])
+
+
+def parse_event(data: bytes) -> Event:
+    """Read one frame. Raises `ProtocolError` for bad JSON or a wrong shape (BR-18)."""
+    try:
+        event: Event = _reader().validator.validate_json(data)
+    except ValidationError:
+        return _parse_unusual(data)
+    return event
+
+
+def _parse_unusual(data: bytes) -> Event:
+    """The slow path: lone surrogates, unknown types, and finding the words for a fault."""
+    try:
+        frame = codec.loads(data)
+    except (ValueError, LimitError) as error:
+        raise ProtocolError(f"The bridge sent a frame that cannot be read: {error}") from None
+    if not isinstance(frame, dict) or not isinstance(frame.get("type"), str):
+        raise ProtocolError("The bridge sent a frame that is not an object with a type")
+    try:
+        if frame["type"] in WIRE_TYPES:
+            return _reader().validate_python(frame)
+        return Extension(type=frame["type"], seq=frame.get("seq", 0), frame=frame)
+    except ValidationError as error:
+        raise ProtocolError(f"The bridge sent a malformed {frame['type']} frame: {describe(error)}") from None

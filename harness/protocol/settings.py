@@ -1,0 +1,26 @@
+"""The settings of a turn that travel in `start`."""
+
+from typing import Any, Literal
+
+from harness.models import Settings
+
+PermissionMode = Literal["allow-reads", "allow-edits", "allow-all"]
+ToolUseKind = Literal["readonly", "edit", "bash"]
+Level = Literal["error", "warn", "info", "debug", "trace"]
+
+
+class ToolSpec(Settings):
+    name: str
+    description: str | None = None
+    input_schema: dict[str, Any] | None = None
+
+
+class BuiltinFiltering(Settings):
+    mode: Literal["allow", "deny"]
+    tool_names: list[str]
+
+
+class DebugSettings(Settings):
+    enabled: bool | None = None
+    level: Level | None = None
+    subsystems: list[str] | None = None
