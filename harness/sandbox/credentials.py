@@ -1,0 +1,161 @@
+"""How credentials reach a runtime: as placeholders that are swapped outside the sandbox, or by consent."""
+
+import inspect
+import os
+import re
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+from urllib.parse import urlsplit
+
+from harness.errors import CapabilityUnsupportedError, SettingsError
+from harness.sandbox.contract import NetworkSandbox, Sandbox, Transformations
+from harness.sandbox.network import EntryMatcher, Matcher, RequestMatch, RequestTransformation, Transform
+
+T = TypeVar("T")
+Environment = Mapping[str, str]
+Auth = str | Environment
+"""`auto`, `ai-gateway`, an adapter's direct mode, or a map that stands in for the process environment."""
+
+GATEWAY_KEY_VARIABLES = ("AI_GATEWAY_API_KEY", "VERCEL_OIDC_TOKEN")
+
+
+class CredentialForwarding(Protocol):
+    """Rewrites a value on its way in. It gets the placeholder when brokering, and else the real credential."""
+
+    def __call__(self, *, credential: str, environment_variable_name: str) -> str | Awaitable[str]: ...
+
+
+class Brokering(Protocol):
+    """Gives the rules that turn what the sandbox holds back into the real credentials."""
+
+    def __call__(
+        self, *, env: Environment, sandbox_env: Environment
+    ) -> Transformations | Awaitable[Transformations]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class AIGateway:
+    key: str = field(repr=False)
+    key_variable: str
+    base_url: str
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxCredentials:
+    env: dict[str, str] = field(repr=False)
+    """What the runtime's environment gets."""
+    placeholders: dict[str, str] | None = field(default=None, repr=False)
+    """To be saved as `sandboxCredentialEnvironment`. None without brokering, so no state holds a real value."""
+
+
+class _NotSwappableError(CapabilityUnsupportedError):
+    pass
+
+
+def credential_source(auth: Auth) -> Environment:
+    return os.environ if isinstance(auth, str) else auth
+
+
+def find_gateway(auth: Auth) -> AIGateway | None:
+    """The AI Gateway, if `auth` leads to it."""
+    if isinstance(auth, str) and auth not in ("auto", "ai-gateway"):
+        return None
+    source = credential_source(auth)
+    for name in GATEWAY_KEY_VARIABLES:
+        if key := source.get(name):
+            return AIGateway(key, name, source.get("AI_GATEWAY_BASE_URL") or "https://ai-gateway.vercel.sh")
+    if auth == "ai-gateway":
+        raise SettingsError(f"auth='ai-gateway' needs {' or '.join(GATEWAY_KEY_VARIABLES)} in the environment")
+    return None
+
+
+def credential_transformation(
+    *, match_url: str, match_headers: Environment, transform_headers: Environment
+) -> RequestTransformation:
+    """A rule that sets headers on requests that go to `match_url` or below it and carry `match_headers`."""
+    url = urlsplit(match_url)
+    if url.scheme not in ("http", "https") or not url.hostname:
+        raise SettingsError("The base URL that a credential is meant for must start with https:// or http://")
+    if url.scheme == "http":
+        raise _NotSwappableError(f"{url.hostname} is called over plain HTTP, where no header is swapped")
+    try:
+        port = url.port or 443
+    except ValueError as error:
+        raise SettingsError(f"The base URL for {url.hostname} is not valid: {error}") from None
+    path = url.path.rstrip("/")
+    headers = [EntryMatcher(key=Matcher(exact=key), value=Matcher(exact=value)) for key, value in match_headers.items()]
+    return RequestTransformation(
+        match=RequestMatch(
+            host=url.hostname,
+            port=port,
+            path=Matcher(regex=f"^{re.escape(path)}(/|$)") if path else None,
+            headers=headers or None,
+        ),
+        transform=Transform(headers=dict(transform_headers)),
+    )
+
+
+async def admit_credentials(
+    sandbox: Sandbox,
+    credentials: Environment,
+    *,
+    brokering: Brokering | None,
+    forwarding: CredentialForwarding | None = None,
+    environment: Callable[[Environment], dict[str, str]] = dict,
+    saved: Environment | None = None,
+    forward_credentials: bool = False,
+) -> SandboxCredentials:
+    """Decide what enters `sandbox` in place of `credentials`, and install the rules that swap it back.
+
+    Call it on every start, attaching included: a sandbox's rules cannot be read back. `environment` builds the
+    runtime's variables from a set of credentials, real or not, so a placeholder can sit inside a longer value.
+    `saved` holds the placeholders of the state being resumed.
+    """
+    real = {name: value for name, value in credentials.items() if value}
+    if not real:
+        return SandboxCredentials(environment(real))
+    if brokering is None:
+        obstacle = "the adapter has no credential_brokering"
+    elif not (isinstance(sandbox, NetworkSandbox) and sandbox.transforms_requests):
+        obstacle = "it cannot swap headers on outgoing requests"
+    else:
+        known = saved or {}
+        placeholders = {name: known.get(name) or await _forward(forwarding, name, _placeholder()) for name in real}
+        sandbox_env = environment(placeholders)
+        try:
+            rules = await _result(brokering(env=environment(real), sandbox_env=sandbox_env))
+        except _NotSwappableError as error:
+            obstacle = str(error)
+        else:
+            await sandbox.add_request_transformations(rules)
+            return SandboxCredentials(sandbox_env, placeholders)
+
+    forwarded = {name: await _forward(forwarding, name, value) for name, value in real.items()}
+    exposed = [name for name, value in forwarded.items() if any(secret in value for secret in real.values())]
+    if exposed and not forward_credentials:
+        raise CapabilityUnsupportedError(
+            f"The real value of {', '.join(exposed)} would enter the sandbox, because {obstacle}. "
+            "To allow that, give the agent forward_credentials=True."
+        )
+    return SandboxCredentials(environment(forwarded))
+
+
+def _placeholder() -> str:
+    return f"aisdkhc_{secrets.token_urlsafe(32)}"
+
+
+async def _forward(forwarding: CredentialForwarding | None, name: str, value: str) -> str:
+    if forwarding is None:
+        return value
+    forwarded = await _result(forwarding(credential=value, environment_variable_name=name))
+    if not isinstance(forwarded, str):
+        raise SettingsError(
+            f"credential_forwarding must return a string; for {name} it gave {type(forwarded).__name__}"
+        )
+    return forwarded
+
+
+async def _result(value: T | Awaitable[T]) -> T:
+    return await value if inspect.isawaitable(value) else value
