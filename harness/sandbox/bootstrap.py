@@ -1,7 +1,43 @@
-"""Bootstrap recipes: what an adapter needs installed in a sandbox."""
+"""Bootstrap recipes: what an adapter needs installed in a sandbox, and installing it once."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+import hashlib
+import shlex
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+from harness.errors import BootstrapError
+from harness.protocol import codec
+from harness.sandbox.contract import Sandbox
+from harness.terminal import printable
+
+LOCK_SECONDS = 30 * 60
+OUTPUT_CHARACTERS = 4000
+
+# ICU's root order for ASCII, which is what JavaScript's localeCompare gives upstream's hashes.
+_ICU_ORDER = "\t\n\v\f\r _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$0123456789abcdefghijklmnopqrstuvwxyz"
+_RANKS = {ord(character): rank for rank, character in enumerate(_ICU_ORDER)}
+
+# The lock is a symbolic link to the pid of a shell that holds it, so one whose holder has died can be taken.
+_HOLD_LOCK = """
+mkdir -p {directory} || exit
+until ln -s $$ {lock} 2>/dev/null; do
+  holder=$(readlink {lock}) || [ -w {directory} ] || {{ echo {directory} is not writable >&2; exit 1; }}
+  if [ -n "$holder" ] && ! kill -0 "$holder" 2>/dev/null; then rm -f {lock}; else sleep 0.1; fi
+done
+echo held
+exec sleep {seconds}
+"""
+
+
+def collation_key(text: str) -> tuple[str, str]:
+    """Sorts as ICU does: punctuation, digits, then letters, with lower case first only in a tie."""
+    return text.lower().translate(_RANKS), text.swapcase()
+
+
+def identity_of(parts: Iterable[str | None]) -> str:
+    return hashlib.sha256("".join(f"{part or ''}\0" for part in parts).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -12,3 +48,50 @@ class Recipe:
     bootstrap_dir: str
     files: Mapping[str, str]
     commands: Sequence[str]
+
+    @cached_property
+    def identity(self) -> str:
+        files = (part for path in sorted(self.files, key=collation_key) for part in (path, self.files[path]))
+        commands = codec.dumps_text([{"command": command} for command in self.commands])
+        return identity_of([self.harness_id, self.bootstrap_dir, *files, commands, "1"])
+
+
+async def apply_recipe(sandbox: Sandbox, recipe: Recipe) -> None:
+    async def install() -> None:
+        for path, content in recipe.files.items():
+            await sandbox.write_text(path, content)
+        for command in recipe.commands:
+            await _run(sandbox, command, recipe.bootstrap_dir)
+
+    await run_once(sandbox, recipe.bootstrap_dir, recipe.identity, install)
+
+
+async def run_once(sandbox: Sandbox, directory: str, identity: str, action: Callable[[], Awaitable[None]]) -> None:
+    """Run `action` unless `directory` has the marker of `identity`, under a lock. One marker is kept (AX-08)."""
+    marker = f"{directory}/.bootstrap-{identity}.ok"
+    if await sandbox.read_bytes(marker) is not None:
+        return
+    quoted = shlex.quote(directory)
+    lock = f"{quoted}/.bootstrap.lock"
+    holder = await sandbox.spawn(_HOLD_LOCK.format(directory=quoted, lock=lock, seconds=LOCK_SECONDS))
+    held = False
+    try:
+        held = await anext(holder.stdout, None) is not None
+        if not held:
+            cause = b"".join([chunk async for chunk in holder.stderr]).decode(errors="replace")
+            raise BootstrapError(f"Cannot bootstrap in {directory}: {printable(cause.strip())}")
+        if await sandbox.read_bytes(marker) is None:
+            await _run(sandbox, f"rm -f {quoted}/.bootstrap-*.ok")
+            await action()
+            await sandbox.write_bytes(marker, b"")
+    finally:
+        # A link left in a snapshot could name a pid that is in use when the snapshot is started.
+        await asyncio.shield(asyncio.gather(*([sandbox.run(f"rm -f {lock}")] if held else []), return_exceptions=True))
+        await asyncio.shield(holder.kill())
+
+
+async def _run(sandbox: Sandbox, command: str, directory: str | None = None) -> None:
+    done = await sandbox.run(command, working_directory=directory)
+    if done.exit_code:
+        output = printable((done.stdout + done.stderr).strip()[-OUTPUT_CHARACTERS:])
+        raise BootstrapError(f"The bootstrap command `{command}` exited with code {done.exit_code}:\n{output}")

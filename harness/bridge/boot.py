@@ -1,0 +1,46 @@
+"""The launcher of an installed bridge: `boot.py MODULE FLAGS...`, standard library only.
+
+    --check           imports the bridge, which proves the installation and leaves compiled bytecode
+    --standby SOCKET  imports the bridge once, then forks it for each launch that finds SOCKET
+
+A launch looks for the socket at `HARNESS_BRIDGE_STANDBY`, or else in the home directory.
+"""
+
+import gc
+import os
+import sys
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def main(module_name: str, flags: list[str]) -> None:
+    sys.path[:0] = [os.path.join(HERE, "src"), os.path.join(HERE, "lib")]
+    default_socket = os.path.join(os.environ.get("HOME", HERE), f".standby-{os.path.basename(HERE)}.sock")
+    socket_path = os.environ.pop("HARNESS_BRIDGE_STANDBY", default_socket)
+    if flags[:1] in (["--check"], ["--standby"]):
+        load(module_name, preload=True)
+        if flags[0] == "--check":
+            return
+        from harness.bridge.standby import stand_by
+
+        flags = stand_by(flags[1] if flags[1:] else socket_path)
+    elif os.path.exists(socket_path):
+        from harness.bridge.standby import hand_over
+
+        hand_over(socket_path, flags)
+    load(module_name, preload=False)
+    sys.modules[module_name].main(flags)
+
+
+def load(module_name: str, *, preload: bool) -> None:
+    """A bridge that puts off its slow imports offers them as `preload()`."""
+    gc.disable()
+    __import__(module_name)
+    if preload:
+        getattr(sys.modules[module_name], "preload", lambda: None)()
+    gc.freeze()
+    gc.enable()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2:])

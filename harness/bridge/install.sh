@@ -1,0 +1,23 @@
+# Installs a bridge's requirements into ./lib and links ./python. Runs in the bootstrap directory.
+set -eu
+
+if ! command -v uv >/dev/null; then
+  if python3 -m pip --version >/dev/null 2>&1; then
+    python3 -m pip install --quiet --disable-pip-version-check --target .uv uv
+  else
+    curl -LsSf https://astral.sh/uv/install.sh | UV_UNMANAGED_INSTALL="$PWD/.uv/bin" sh
+  fi
+  PATH="$PWD/.uv/bin:$PATH"
+fi
+
+find_python() { uv python find --no-project --system '>=3.11'; }
+if ! python=$(find_python 2>/dev/null); then
+  export UV_PYTHON_INSTALL_DIR="$PWD/.python"
+  uv python install --no-bin 3.13
+  python=$(find_python)
+fi
+
+# The interpreter itself, not a shim or a virtual environment that may later go.
+ln -sf "$("$python" -c 'import os, sys; print(os.path.realpath(sys.executable))')" python
+rm -rf lib
+uv pip install --quiet --python ./python --target lib --requirements requirements.txt

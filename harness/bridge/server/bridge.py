@@ -1,0 +1,246 @@
+"""The bridge process: it listens, takes commands and runs an adapter's turns, one at a time."""
+
+import asyncio
+import os
+import signal
+import sys
+import traceback
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from harness.bridge.server import steering
+from harness.bridge.server.commands import read_command
+from harness.bridge.server.connection import Connection
+from harness.bridge.server.diagnostics import Diagnostics
+from harness.bridge.server.event_log import EventLog
+from harness.bridge.server.outlet import Outlet
+from harness.bridge.server.state_files import StateFiles
+from harness.bridge.server.turn import Turn, TurnAborted, error_value
+from harness.errors import BridgeError, HarnessError, ProtocolError
+from harness.protocol import codec
+from harness.protocol.codec import Frame
+
+ABORT_SECONDS = 10
+HOOK_SECONDS = 5
+
+
+class Driver(ABC):
+    """An adapter's part in the sandbox."""
+
+    def listening(self) -> None:
+        """Called on the event loop once the host has been told to connect: the time to begin slow work."""
+
+    @abstractmethod
+    async def run_turn(self, start: Frame, turn: Turn) -> None:
+        """Emit the turn's events up to `finish`. An exception becomes its `error`.
+
+        The task is cancelled if it is still running `ABORT_SECONDS` after an abort.
+        """
+
+    async def save(self) -> Any:
+        """The `data` of `bridge-stop`."""
+        return {}
+
+    async def close(self, discard: bool) -> None:
+        """End the agent. The process exits next. `discard` is true for `destroy`."""
+
+
+def serve(bridge_type: str, state_dir: str, driver: Driver) -> NoReturn:
+    """Run a bridge until it is told to end, then exit the process."""
+
+    async def run() -> int:
+        return await Bridge(bridge_type, state_dir, driver).run()
+
+    try:
+        # Not `asyncio.run`, which would wait for a runtime's stuck tasks and threads.
+        status = asyncio.new_event_loop().run_until_complete(run())
+    except (HarnessError, OSError, ValueError) as error:
+        print(f"[harness:{bridge_type}:error] {error}", file=sys.stderr)
+        status = 1
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)
+
+
+class Bridge:
+    def __init__(self, bridge_type: str, state_dir: str, driver: Driver) -> None:
+        # Taken out of the environment, so that no child inherits them.
+        self._token = os.environ.pop("BRIDGE_CHANNEL_TOKEN", "")
+        self._host = os.environ.pop("BRIDGE_WS_HOST", "127.0.0.1")
+        self._requested_port = int(os.environ.pop("BRIDGE_WS_PORT", "") or 0)
+        self._idle_seconds = float(os.environ.pop("BRIDGE_IDLE_TIMEOUT_MS", "") or 0) / 1000
+        replay = os.environ.pop("BRIDGE_REPLAY_FROM_DISK", "") == "1"
+        if not self._token:
+            raise BridgeError("BRIDGE_CHANNEL_TOKEN is not set, and a bridge does not run without a token")
+        self._type = bridge_type
+        self._driver = driver
+        self._loop = asyncio.get_running_loop()
+        self._files = StateFiles(state_dir)
+        self._outlet = Outlet(EventLog(self._files.path("event-log.ndjson"), replay=replay))
+        self._diagnostics = Diagnostics(bridge_type, self._outlet.emit)
+        self._port = 0
+        self._connections: set[Connection] = set()
+        self._turn: Turn | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._ending: asyncio.Future[tuple[str, Connection | None]] = self._loop.create_future()
+        self._set_state("init")
+        self._files.flush()
+
+    async def run(self) -> int:
+        self._loop.set_exception_handler(self._uncaught)
+        self._loop.add_signal_handler(signal.SIGTERM, self._end, "stop", None)
+        server = await self._loop.create_server(lambda: Connection(self._token, self), self._host, self._requested_port)
+        self._port = server.sockets[0].getsockname()[1]
+        self._set_state("waiting")
+        self._files.flush()
+        print(codec.dumps_text({"type": "bridge-ready", "port": self._port}), flush=True)
+        self._watch_idle()
+        self._driver.listening()
+        reason, asker = await self._ending
+        server.close()
+        return await self._shut_down(reason, asker)
+
+    def opened(self, connection: Connection) -> None:
+        self._connections.add(connection)
+        self._watch_idle()
+        hello = {"type": "bridge-hello", "state": self._state, "lastSeq": self._outlet.log.last_seq}
+        connection.reply(hello | {"capabilities": {"experimental_userMessageResponses": True}})
+
+    def relieved(self) -> None:
+        self._outlet.flush()
+
+    def lost(self, connection: Connection) -> None:
+        self._connections.discard(connection)
+        self._outlet.flush()
+        self._watch_idle()
+
+    def received(self, connection: Connection, data: bytes) -> None:
+        if self._ending.done():
+            return
+        try:
+            command = read_command(data)
+        except ProtocolError as error:
+            connection.reply({"type": "error", "error": str(error)})
+            return
+        match command["type"]:
+            case "start":
+                self._start(connection, command)
+            case "tool-result" | "tool-approval-response" if self._turn:
+                self._turn.deliver(command, len(data))
+            case "user-message":
+                self._steer(connection, command)
+            case "abort" if self._turn and not self._turn.ended:
+                self._turn.abort()
+            case "resume":
+                self._outlet.claim(connection, command["lastSeenEventId"])
+            case "stop" | "destroy":
+                self._end(command["type"], connection)
+
+    def _start(self, connection: Connection, start: Frame) -> None:
+        if self._turn and not self._turn.ended:
+            self._turn.user_messages.refuse_all("A new turn replaced this one")
+            self._turn.abort()
+
+        def on_end() -> None:
+            if self._turn is turn:
+                self._set_state("waiting")
+
+        # Commands that follow `start` belong to the new turn, even while the old one winds down.
+        self._turn = turn = Turn(start, self._outlet, self._diagnostics, on_end)
+        self._set_state("running")
+        previous = self._task
+        if previous and previous.done():
+            previous = None
+        if not previous:
+            self._outlet.restart(connection)
+        self._task = self._loop.create_task(self._run_turn(connection, start, turn, previous))
+
+    async def _run_turn(
+        self, connection: Connection, start: Frame, turn: Turn, previous: asyncio.Task[None] | None
+    ) -> None:
+        if previous:
+            await asyncio.wait([previous], timeout=ABORT_SECONDS + 1)
+            previous.cancel()
+            self._outlet.restart(connection)
+        task = asyncio.current_task()
+        assert task
+
+        def give_up() -> None:
+            turn.fail(BridgeError(f"The agent was still working {ABORT_SECONDS} s after the abort"))
+            task.cancel()
+
+        turn.on_abort(lambda: self._loop.call_later(ABORT_SECONDS, give_up))
+        try:
+            self._files.write_start(start)
+            self._diagnostics.configure(start.get("debug"))
+            await self._driver.run_turn(start, turn)
+            if not turn.ended:
+                raise TurnAborted() if turn.aborted else BridgeError("The adapter ended the turn without a finish")
+        except asyncio.CancelledError:
+            turn.fail(TurnAborted())
+        except Exception as error:
+            if self._diagnostics.enabled:
+                self._diagnostics.warn("".join(traceback.format_exception(error)), "error")
+            turn.fail(error)
+        self._outlet.flush()
+
+    def _steer(self, connection: Connection, command: Frame) -> None:
+        message_id = command.get("messageId") or os.urandom(16).hex()
+        if not self._turn or self._turn.ended:
+            connection.reply(steering.response(message_id, "No turn is running"))
+        elif connection is not self._outlet.owner:
+            connection.reply(steering.response(message_id, "This socket does not own the turn"))
+        else:
+            self._turn.user_messages.offer(message_id, command["text"])
+
+    def _uncaught(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """A stray exception fails the running turn. Between turns it is only printed, so it cannot fail the next."""
+        error = context.get("exception")
+        self._diagnostics.warn("".join(traceback.format_exception(error)) if error else context["message"], "error")
+        if error and self._turn:
+            self._turn.fail(error)
+
+    def _set_state(self, state: str) -> None:
+        self._state = state
+        meta = {"type": self._type, "port": self._port, "state": state, "pid": os.getpid()}
+        self._files.write("bridge-meta.json", meta)
+
+    def _watch_idle(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if self._idle_seconds and not self._connections:
+            self._idle_timer = self._loop.call_later(self._idle_seconds, self._end, "stop", None)
+
+    def _end(self, reason: str, asker: Connection | None) -> None:
+        if not self._ending.done():
+            self._ending.set_result((reason, asker))
+
+    async def _shut_down(self, reason: str, asker: Connection | None) -> int:
+        if self._turn:
+            self._turn.silence()
+        self._set_state("done")
+        self._outlet.flush()
+        status = 0
+        for hook in ("save", "close") if reason == "stop" else ("close",):
+            try:
+                async with asyncio.timeout(HOOK_SECONDS):
+                    data = await (self._driver.save() if hook == "save" else self._driver.close(reason == "destroy"))
+                reply = {"type": "bridge-stop", "data": data} if hook == "save" else None
+            except Exception as error:
+                status = 1
+                value = error_value(error)
+                value["message"] = f"The adapter's {hook} hook failed: {value['message']}"
+                self._diagnostics.warn(value["message"], "error")
+                reply = {"type": "error", "error": value}
+            if asker and reply:
+                asker.reply(reply)
+        self._outlet.flush()
+        self._files.flush()
+        for connection in self._connections:
+            connection.close(1000, reason, within=HOOK_SECONDS)
+        if asker:
+            await asker.closed
+        return status

@@ -1,0 +1,44 @@
+"""Reading the host's commands (BR-19, BX-10)."""
+
+from harness.errors import LimitError, ProtocolError
+from harness.protocol import codec
+from harness.protocol.codec import Frame
+
+_Fields = dict[str, tuple[type, ...]]
+
+# Each command's required fields, then its optional ones.
+_SHAPES: dict[str, tuple[_Fields, _Fields]] = {
+    "start": (
+        {"prompt": (str, list)},
+        {
+            "tools": (list,),
+            "model": (str,),
+            "permissionMode": (str,),
+            "builtinToolFiltering": (dict,),
+            "responseFormat": (dict,),
+            "debug": (dict,),
+        },
+    ),
+    "tool-result": ({"toolCallId": (str,)}, {"isError": (bool,)}),
+    "tool-approval-response": ({"approvalId": (str,), "approved": (bool,)}, {"reason": (str,)}),
+    "user-message": ({"text": (str,)}, {"messageId": (str,)}),
+    "resume": ({"lastSeenEventId": (int,)}, {}),
+}
+_PERMISSION_MODES = (None, "allow-reads", "allow-edits", "allow-all")
+
+
+def read_command(data: bytes) -> Frame:
+    try:
+        command = codec.loads(data)
+    except (ValueError, LimitError) as error:
+        raise ProtocolError(f"protocol parse error: {error}") from None
+    if not isinstance(command, dict) or not isinstance(kind := command.get("type"), str):
+        raise ProtocolError("protocol parse error: a command must be an object with a type")
+    required, optional = _SHAPES.get(kind, ({}, {}))
+    for name, types in (required | optional).items():
+        value = command.get(name)
+        if type(value) not in types and (value is not None or name in required):
+            raise ProtocolError(f"invalid {kind} command: {name} is missing or has the wrong type")
+    if kind == "start" and command.get("permissionMode") not in _PERMISSION_MODES:
+        raise ProtocolError(f"invalid start command: unknown permissionMode {command['permissionMode']!r}")
+    return command

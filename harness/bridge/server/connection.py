@@ -1,0 +1,73 @@
+"""A socket that the bridge has accepted, and its token check (BR-12, BR-13, BX-04)."""
+
+import asyncio
+import hmac
+import socket
+from typing import Protocol
+from urllib.parse import parse_qs
+
+from websockets.http11 import Request, Response
+from websockets.server import ServerProtocol
+
+from harness import limits
+from harness.bridge.websocket import WebSocket
+from harness.protocol import codec
+from harness.protocol.codec import Frame
+
+HANDSHAKE_SECONDS = 30
+
+
+class Listener(Protocol):
+    def opened(self, connection: "Connection") -> None: ...
+    def received(self, connection: "Connection", data: bytes) -> None: ...
+    def relieved(self) -> None: ...
+    def lost(self, connection: "Connection") -> None: ...
+
+
+class Connection(WebSocket):
+    protocol: ServerProtocol
+
+    def __init__(self, token: str, listener: Listener) -> None:
+        super().__init__(ServerProtocol(max_size=limits.FRAME_BYTES))
+        self._token = token.encode()
+        self._listener = listener
+        self._trusted = False
+
+    def reply(self, frame: Frame) -> None:
+        """Send an unsequenced frame. A peer that keeps asking and never reads is dropped."""
+        self.send([codec.dumps(frame)])
+        if self.transport.get_write_buffer_size() > 2 * limits.FRAME_BYTES:
+            self.transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        # A lagging host answers no pings, so the kernel is left to notice one that has vanished.
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self.drop_after(HANDSHAKE_SECONDS)
+
+    def on_handshake(self, message: Request | Response) -> None:
+        assert isinstance(message, Request)
+        self.protocol.send_response(self.protocol.accept(message))
+        if not self.is_open:
+            return
+        offered = parse_qs(message.path.partition("?")[2]).get("agent_bridge_token", [""])[0]
+        self._trusted = hmac.compare_digest(offered.encode(errors="replace"), self._token)
+        if self._trusted:
+            self.drop_after(None)
+            self._listener.opened(self)
+        else:
+            self.close(1008, "unauthorized")
+
+    def on_messages(self, messages: list[bytes]) -> None:
+        if self._trusted:
+            for data in messages:
+                self._listener.received(self, data)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._listener.relieved()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._trusted:
+            self._listener.lost(self)

@@ -1,0 +1,114 @@
+"""The numbered frames of the current turn: all of them on disk, the newest in memory.
+
+Memory stays flat however long the turn is. If the disk fails, frames are kept in memory until they are sent.
+"""
+
+import os
+from bisect import bisect_right
+from contextlib import suppress
+
+from harness import limits
+from harness.errors import LimitError
+from harness.protocol import codec
+from harness.protocol.codec import Frame
+
+PAGE_BYTES = 256 * 1024
+UNSAVED_BYTES = 32 * limits.MIB
+
+
+class EventLog:
+    def __init__(self, path: str, *, replay: bool) -> None:
+        self.last_seq = 0
+        self._fd = -1
+        with suppress(OSError):
+            self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._forget()
+        if replay and self._fd >= 0:
+            self._load()
+        else:
+            self.clear()
+
+    @property
+    def full(self) -> bool:
+        """Whether the disk has failed and memory holds all that it should."""
+        return self._tail_bytes > UNSAVED_BYTES
+
+    def append(self, frame: Frame) -> None:
+        frame["seq"] = self.last_seq + 1
+        line = codec.dumps(frame)
+        size = len(line)
+        if size > limits.FRAME_BYTES:
+            raise LimitError(f"A {frame['type']} frame of {size} bytes is over the limit of {limits.FRAME_BYTES}")
+        if self._total_bytes + size > limits.EVENT_LOG_BYTES and frame["type"] != "error":
+            raise LimitError(f"The turn's events are over the limit of {limits.EVENT_LOG_BYTES} bytes")
+        self.last_seq += 1
+        self._total_bytes += size
+        self._tail_bytes += size
+        self._tail.append(line)
+
+    def save(self) -> None:
+        count = self.last_seq - self._saved_seq
+        if not count or self._disk_failed:
+            return
+        data = b"\n".join([*self._tail[-count:], b""])
+        try:
+            self._disk_failed = os.pwrite(self._fd, data, self._saved_bytes) < len(data)
+        except OSError:
+            self._disk_failed = True
+        if not self._disk_failed:
+            self._mark_saved(count, len(data))
+
+    def trim(self, sent: int) -> None:
+        """Drop from memory what the disk has or, failing that, the oldest of what was sent."""
+        if self._tail_bytes <= (UNSAVED_BYTES // 2 if self._disk_failed else PAGE_BYTES):
+            return
+        keep = self.last_seq - (sent if self._disk_failed else self._saved_seq)
+        if self._disk_failed:
+            keep = max(keep, len(self._tail) // 2)
+        del self._tail[: max(len(self._tail) - keep, 0)]
+        self._tail_bytes = sum(map(len, self._tail))
+
+    def read(self, after: int) -> tuple[list[bytes], int]:
+        """Some frames that follow `after`, and the `seq` of the last. Older frames than the log has are skipped."""
+        after = max(after, self._base_seq)
+        before_tail = self.last_seq - len(self._tail)
+        if after >= min(before_tail, self._saved_seq):
+            return self._tail[max(after - before_tail, 0) :], self.last_seq
+        page = bisect_right(self._pages, after, key=lambda entry: entry[0]) - 1
+        before_page, start = self._pages[page]
+        last, end = self._pages[page + 1] if page + 1 < len(self._pages) else (self._saved_seq, self._saved_bytes)
+        return os.pread(self._fd, end - start, start).split(b"\n")[after - before_page : -1], last
+
+    def clear(self) -> None:
+        self._forget()
+        try:
+            os.ftruncate(self._fd, 0)
+        except OSError:
+            self._disk_failed = True
+
+    def _forget(self) -> None:
+        self._base_seq = self._saved_seq = self.last_seq
+        self._total_bytes = self._tail_bytes = self._saved_bytes = 0
+        self._tail: list[bytes] = []
+        # Each page is the seq before its first frame, and its offset in the file.
+        self._pages = [(self.last_seq, 0)]
+        self._disk_failed = False
+
+    def _mark_saved(self, count: int, size: int) -> None:
+        self._saved_seq += count
+        self._saved_bytes += size
+        if self._saved_bytes - self._pages[-1][1] >= PAGE_BYTES:
+            self._pages.append((self._saved_seq, self._saved_bytes))
+
+    def _load(self) -> None:
+        """Take up the file's valid prefix (BX-08)."""
+        with open(self._fd, "rb", closefd=False) as file, suppress(ValueError, LookupError, TypeError, LimitError):
+            for line in file:
+                seq = int(codec.loads(line)["seq"])
+                if not line.endswith(b"\n") or (self._saved_bytes and seq != self.last_seq + 1):
+                    return
+                if not self._saved_bytes:
+                    self.last_seq = seq - 1
+                    self._forget()
+                self.last_seq = seq
+                self._mark_saved(1, len(line))

@@ -1,0 +1,51 @@
+"""Carries frames to the log and from there to the owner, the socket that last claimed the stream."""
+
+import asyncio
+
+from harness.bridge.server.event_log import EventLog
+from harness.bridge.websocket import WebSocket
+from harness.protocol.codec import Frame
+
+
+class Outlet:
+    def __init__(self, log: EventLog) -> None:
+        self.log = log
+        self.owner: WebSocket | None = None
+        self._sent = log.last_seq
+        self._loop = asyncio.get_running_loop()
+        self._scheduled = False
+        self._ready = asyncio.Event()
+
+    def emit(self, frame: Frame) -> None:
+        """Frames emitted in one pass of the event loop share one write to the disk and one to the socket."""
+        self.log.append(frame)
+        if not self._scheduled:
+            self._scheduled = True
+            self._loop.call_soon(self.flush)
+
+    def claim(self, socket: WebSocket, after: int) -> None:
+        self.owner, self._sent = socket, after
+        self.flush()
+
+    def restart(self, socket: WebSocket) -> None:
+        """Empty the log for a new turn."""
+        self.flush()
+        self.log.clear()
+        self.claim(socket, self.log.last_seq)
+
+    def flush(self) -> None:
+        self._scheduled = False
+        self.log.save()
+        owner = self.owner
+        while owner and owner.is_open and not owner.congested and self._sent < self.log.last_seq:
+            lines, self._sent = self.log.read(self._sent)
+            owner.send(lines)
+        self.log.trim(self._sent)
+        if self.log.full or (owner and owner.congested):
+            self._ready.clear()
+        else:
+            self._ready.set()
+
+    async def drain(self) -> None:
+        self.flush()
+        await self._ready.wait()

@@ -1,0 +1,97 @@
+"""One end of a WebSocket, for both bridge and host.
+
+It drives the I/O-free layer of `websockets`, so that many messages share one read, one write and one wake-up.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from typing import cast
+
+from websockets.frames import Frame, Opcode
+from websockets.http11 import Request, Response
+from websockets.protocol import Protocol, State
+
+CLOSE_SECONDS = 2
+
+
+class WebSocket(asyncio.Protocol):
+    def __init__(self, protocol: Protocol) -> None:
+        self.protocol = protocol
+        self.congested = False
+        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._fragments: list[bytes] = []
+        self._deadline: asyncio.TimerHandle | None = None
+
+    def on_handshake(self, message: Request | Response) -> None:
+        raise NotImplementedError
+
+    def on_messages(self, messages: list[bytes]) -> None:
+        raise NotImplementedError
+
+    @property
+    def is_open(self) -> bool:
+        return self.protocol.state is State.OPEN and not self.transport.is_closing()
+
+    def send(self, messages: Iterable[bytes]) -> None:
+        """Send text messages. On a socket that is closing they are dropped; both ends can send again."""
+        if self.is_open:
+            for message in messages:
+                self.protocol.send_text(message)
+            self.flush()
+
+    def close(self, code: int | None = None, reason: str = "", *, within: float = CLOSE_SECONDS) -> None:
+        if self.is_open:
+            self.protocol.send_close(code, reason)
+            self.flush()
+            self.transport.resume_reading()
+            self.drop_after(within)
+        elif self.protocol.state is State.CONNECTING:
+            self.transport.abort()
+
+    def drop_after(self, seconds: float | None) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = asyncio.get_running_loop().call_later(seconds, self.transport.abort) if seconds else None
+
+    def flush(self) -> None:
+        chunks = self.protocol.data_to_send()
+        if chunks and not self.transport.is_closing():
+            self.transport.write(b"".join(chunks))
+            if not chunks[-1]:
+                # `websockets` asks for the end of the stream with an empty chunk.
+                self.transport.close()
+                self.drop_after(CLOSE_SECONDS)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self.protocol.receive_data(data)
+        messages = []
+        for event in self.protocol.events_received():
+            if not isinstance(event, Frame):
+                self.on_handshake(event)
+            elif event.opcode is Opcode.TEXT and event.fin:
+                messages.append(bytes(event.data))
+            elif event.opcode <= Opcode.BINARY:
+                self._fragments.append(bytes(event.data))
+                if event.fin:
+                    messages.append(b"".join(self._fragments))
+                    self._fragments.clear()
+        self.flush()
+        if messages:
+            self.on_messages(messages)
+        if self.protocol.close_rcvd:
+            self.transport.close()
+
+    def pause_writing(self) -> None:
+        self.congested = True
+
+    def resume_writing(self) -> None:
+        self.congested = False
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drop_after(None)
+        self.congested = False
+        self.protocol.receive_eof()
+        self.closed.set_result(None)
