@@ -1,0 +1,1 @@
+"""The model APIs that the server speaks, one module each."""

@@ -1,0 +1,66 @@
+"""What the server needs of a model API. Nothing in this package does I/O."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar
+from uuid import uuid4
+
+from harness.protocol.codec import dumps
+from mock_sandbox.model.request import ApiName, Conversation, ModelRequest
+from mock_sandbox.model.steps import Reply
+from mock_sandbox.model.tools import ToolCall
+
+Json = dict[str, Any]
+Events = Iterator[bytes]
+
+
+class Api(ABC):
+    """The class reads requests; an instance writes one response, as events or, after the last of them, whole."""
+
+    name: ClassVar[ApiName]
+    path: ClassVar[str]  # a pattern for the end of the URL's path, so that any base URL works
+
+    def __init__(self, request: ModelRequest, reply: Reply) -> None:
+        self.request = request
+        self.reply = reply
+        self.id = uuid4().hex[:20]
+
+    @staticmethod
+    @abstractmethod
+    def read(path: str, body: Json) -> Conversation: ...
+
+    @staticmethod
+    @abstractmethod
+    def error(status: int, message: str) -> Json: ...
+
+    @abstractmethod
+    def begin(self) -> Events: ...
+
+    @abstractmethod
+    def delta(self, kind: str, text: str) -> Events:
+        """Add to the open block of this kind (`text` or `thinking`), or start one."""
+
+    @abstractmethod
+    def call(self, call: ToolCall) -> Events: ...
+
+    @abstractmethod
+    def end(self) -> Events: ...
+
+    @abstractmethod
+    def whole(self) -> Json: ...
+
+    @property
+    def stop(self) -> str:
+        return "tool_use" if self.request.calls and self.reply.stop == "end_turn" else self.reply.stop
+
+
+def event(data: Any, name: str | None = None) -> bytes:
+    """One server-sent event."""
+    return (f"event: {name}\n".encode() if name else b"") + b"data: " + dumps(data) + b"\n\n"
+
+
+def text_of(content: Any) -> str:
+    """The text in a message's content, which every API gives as a string or as a list of parts."""
+    if isinstance(content, list):
+        return "\n".join(part["text"] for part in content if isinstance(part.get("text"), str))
+    return content if isinstance(content, str) else ""

@@ -1,0 +1,163 @@
+"""`ScriptedModel`: the loopback server, its script and its journal."""
+
+import asyncio
+import inspect
+import re
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Self
+
+from aiohttp import web
+
+from harness import limits
+from harness.errors import LimitError, SettingsError
+from harness.protocol.codec import loads
+from mock_sandbox.model.apis.anthropic import Anthropic
+from mock_sandbox.model.apis.base import Api
+from mock_sandbox.model.calls import call_for
+from mock_sandbox.model.request import ModelRequest
+from mock_sandbox.model.responding import json_response, send_failure, send_replay, send_reply
+from mock_sandbox.model.side_calls import side_call_answer, side_call_purpose
+from mock_sandbox.model.steps import Answer, Fail, Replay, Reply, Step, Text, UseAction, UseTool, fail
+from mock_sandbox.model.tools import ScriptError
+
+_APIS: list[type[Api]] = [Anthropic]
+
+
+class ScriptedModel:
+    """Answers each request with the next step. Use it with `async with`, and aim clients at `url`.
+
+    A step may be a function of the request, sync or async. `otherwise` answers whenever no step is left; without it
+    such a request gets an HTTP 400 that says so. `side_calls=False` makes housekeeping requests take steps too.
+    """
+
+    def __init__(
+        self, steps: Iterable[Step] = (), *, otherwise: Step | None = None, side_calls: bool = True, port: int = 0
+    ) -> None:
+        self.steps: deque[Step] = deque()
+        self.otherwise = otherwise
+        self.requests: list[ModelRequest] = []
+        self.side_requests: list[ModelRequest] = []
+        self._side_calls = side_calls
+        self._port = port
+        self._runner: web.ServerRunner | None = None
+        self._last_with_tools: ModelRequest | None = None
+        self._arrival = asyncio.Event()
+        self._handlers: set[asyncio.Task[object]] = set()
+        self.add(*steps)
+
+    @property
+    def url(self) -> str:
+        if self._runner is None:
+            raise ScriptError("The scripted model is not running. Use it with `async with`.")
+        return f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    @property
+    def errors(self) -> list[Exception]:
+        """Why requests could not be answered: the script ran out, no tool fitted, or a function raised."""
+        return [request.error for request in self.requests if request.error]
+
+    def add(self, *steps: Step) -> None:
+        for step in steps:
+            if not (isinstance(step, Answer) or callable(step)):
+                raise SettingsError(f"A script is made of steps such as say(...), not of {type(step).__name__}.")
+        self.steps.extend(steps)
+
+    async def wait_for_request(
+        self, matches: Callable[[ModelRequest], object] = lambda _: True, *, start: int = 0
+    ) -> ModelRequest:
+        """The first of `requests[start:]` that matches, waiting for it if need be."""
+        while True:
+            while start >= len(self.requests):
+                self._arrival.clear()
+                await self._arrival.wait()
+            if matches(self.requests[start]):
+                return self.requests[start]
+            start += 1
+
+    async def __aenter__(self) -> Self:
+        runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True, access_log=None))
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", self._port).start()
+        except OSError as error:
+            await runner.cleanup()
+            raise SettingsError(f"The scripted model cannot listen on port {self._port}: {error.strerror}") from None
+        self._runner = runner
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        runner, self._runner = self._runner, None
+        for handler in self._handlers:
+            handler.cancel()
+        if runner:
+            await runner.cleanup()
+
+    async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        api = next((api for api in _APIS if re.search(api.path, http.path)), None)
+        if api is None or http.method != "POST":
+            return json_response(Anthropic.error(404, f"The scripted model has no {http.method} {http.path}."), 404)
+        try:
+            body = loads(await http.clone(client_max_size=limits.FRAME_BYTES).read())
+            conversation = api.read(http.path, body)
+        except (ValueError, LookupError, TypeError, AttributeError, LimitError) as error:
+            return send_failure(api, fail(400, f"This is not a valid {api.name} request: {error!r}"))
+        headers = {name.lower(): value for name, value in http.headers.items()}
+        request = ModelRequest(api.name, http.path, headers, body, conversation)
+        self._record(request)
+        if task := asyncio.current_task():
+            self._handlers.add(task)
+            task.add_done_callback(self._handlers.discard)
+        try:
+            return await self._respond(http, api, request)
+        except (asyncio.CancelledError, ConnectionError):
+            request.closed_by_client = self._runner is not None
+            raise asyncio.CancelledError from None
+        finally:
+            request.finished.set()
+
+    def _record(self, request: ModelRequest) -> None:
+        request.side_call = side_call_purpose(request, self._last_with_tools) if self._side_calls else None
+        if request.side_call:
+            self.side_requests.append(request)
+            return
+        if request.tools:
+            self._last_with_tools = request
+        self.requests.append(request)
+        self._arrival.set()
+
+    async def _respond(self, http: web.BaseRequest, api: type[Api], request: ModelRequest) -> web.StreamResponse:
+        try:
+            answer = await self._next_answer(request)
+            planned = answer.parts if isinstance(answer, Reply) else ()
+            parts = [call_for(part, request) if isinstance(part, UseAction | UseTool) else part for part in planned]
+        except Exception as error:  # a step that is a function may raise anything
+            request.error = error
+            return send_failure(api, fail(400, f"Scripted model: {error}"))
+        match answer:
+            case Fail():
+                return send_failure(api, answer)
+            case Replay():
+                return await send_replay(http, request, answer)
+            case Reply():
+                return await send_reply(http, api(request, answer), parts)
+
+    async def _next_answer(self, request: ModelRequest) -> Reply | Fail | Replay:
+        if request.side_call:
+            return Reply([side_call_answer(request)])
+        thoughts = []
+        while self.steps and isinstance(first := self.steps[0], Text) and first.kind == "thinking":
+            thoughts.append(first)
+            self.steps.popleft()
+        step = self.steps.popleft() if self.steps else Reply([]) if thoughts else self.otherwise
+        if step is None:
+            raise ScriptError(f"The script ran out: it has no step for request {len(self.requests)}.")
+        result = step(request) if callable(step) else step
+        answer = await result if inspect.isawaitable(result) else result
+        if not isinstance(answer, Answer):
+            raise ScriptError(f"A function in the script returned {type(answer).__name__}, not a step.")
+        if isinstance(answer, Fail | Replay):
+            return answer
+        reply = answer if isinstance(answer, Reply) else Reply([answer])
+        return replace(reply, parts=[*thoughts, *reply.parts])

@@ -1,0 +1,141 @@
+"""Works out which of an agent's tools does what, from their names and input schemas."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from harness.errors import HarnessError
+
+Action = Literal["shell", "read_file", "write_file", "edit_file"]
+
+
+class ScriptError(HarnessError):
+    """The script could not answer a request."""
+
+
+class NoSuchToolError(ScriptError):
+    """The agent offers no tool that fits a step."""
+
+
+@dataclass(frozen=True)
+class OfferedTool:
+    """A tool in a request. A `freeform` tool takes text instead of a JSON object."""
+
+    name: str
+    schema: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    description: str = field(default="", repr=False)
+    namespace: str | None = None
+    freeform: bool = False
+
+    @property
+    def properties(self) -> Mapping[str, Any]:
+        return self.schema.get("properties") or {}
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call in an answer. The input is text for a freeform tool."""
+
+    id: str
+    name: str
+    input: Mapping[str, Any] | str
+    namespace: str | None = None
+
+
+# The words in a tool's name that suggest each action, strongest first.
+_VERBS: dict[Action, list[str]] = {
+    "shell": ["bash", "shell", "sh", "terminal", "command", "cmd", "exec", "execute", "run"],
+    "read_file": ["read", "view", "cat", "open", "get", "show", "load"],
+    "write_file": ["write", "create", "save", "put", "new"],
+    "edit_file": ["edit", "replace", "modify", "update", "patch"],
+}
+_ROLES: dict[Action, list[str]] = {
+    "shell": ["command"],
+    "read_file": ["path"],
+    "write_file": ["path", "content"],
+    "edit_file": ["path", "old", "new"],
+}
+# Matched against whole argument names, in lower case and without punctuation.
+_ARGUMENTS = {
+    "command": r"(shell|bash)?(command|cmd)(s|line|string)?|script|argv",
+    "path": r"(absolute|abs|relative|rel|target)?(file|path|filepath|filename)",
+    "content": r"(file|new)?(contents?|text|data|body)",
+    "old": r"(old|original|search|find)(string|str|text|content)?",
+    "new": r"(new|replace|replacement)(string|str|text|content|with)?",
+}
+
+
+def words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
+
+
+def find_tool(tools: Sequence[OfferedTool], action: Action) -> OfferedTool | None:
+    """The best tool for `action`. It must take the action's arguments, and its name or description must fit."""
+    ranked = [(rank, index) for index, tool in enumerate(tools) if (rank := _rank(tool, action))]
+    return tools[min(ranked)[1]] if ranked else None
+
+
+def input_for(tool: OfferedTool, values: Mapping[str, str]) -> dict[str, Any]:
+    """Put `values` under the tool's own argument names, and make up the other required arguments."""
+    input: dict[str, Any] = example(tool.schema)
+    for role, value in values.items():
+        if name := _argument(tool, role):
+            takes_list = _type(tool.properties[name]) == "array"
+            is_argv = role == "command" and not name.endswith("s")
+            input[name] = value if not takes_list else ["sh", "-c", value] if is_argv else [value]
+    return input
+
+
+def example(schema: Mapping[str, Any]) -> Any:
+    """A small value that fits a simple JSON schema."""
+    if "const" in schema or schema.get("default") is not None:
+        return schema.get("const", schema.get("default"))
+    if schema.get("enum"):
+        return schema["enum"][0]
+    if choices := schema.get("anyOf") or schema.get("oneOf"):
+        return example(choices[0])
+    if isinstance(schema.get("type"), list) and "null" in schema["type"]:
+        return None
+    match _type(schema):
+        case "string":
+            return "scripted"
+        case "integer" | "number":
+            return schema.get("minimum", 1)
+        case "boolean":
+            return False
+        case "array":
+            return []
+        case _:
+            properties = schema.get("properties") or {}
+            return {name: example(properties.get(name, {})) for name in schema.get("required") or []}
+
+
+def _rank(tool: OfferedTool, action: Action) -> tuple[int, int, int] | None:
+    if not all(_argument(tool, role) for role in _ROLES[action]):
+        return None
+    if action == "read_file" and any(_argument(tool, role) for role in ("content", "old")):
+        return None
+    name = words(tool.name)
+    is_mcp = "mcp" in (*name, *words(tool.namespace or ""))
+    for doubt, evidence in enumerate((name, words(tool.description)[:6])):
+        if {"dir", "directory", "folder", "list", "image"} & {*name, *evidence[:3]} and action != "shell":
+            return None
+        for strength, verb in enumerate(_VERBS[action]):
+            if verb in evidence or f"{verb}s" in evidence:
+                return 2 * is_mcp + doubt, strength, len(name)
+    return None
+
+
+def _argument(tool: OfferedTool, role: str) -> str | None:
+    for name, schema in tool.properties.items():
+        # An argument with fixed choices is a selector, like the `command` of an editor tool.
+        is_open = isinstance(schema, Mapping) and "enum" not in schema
+        if is_open and re.fullmatch(_ARGUMENTS[role], "".join(words(name))):
+            return name
+    return None
+
+
+def _type(schema: Mapping[str, Any]) -> str:
+    kind = schema.get("type", "")
+    return str(kind[0] if isinstance(kind, list) else kind).lower()  # Gemini spells types in capitals
