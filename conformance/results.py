@@ -39,6 +39,10 @@ class Result:
     remedy: str = ""
     known: bool = False
     """A failure that the user has accepted. It does not decide the verdict."""
+    essential: bool = True
+    """Whether the verdict is incomplete if this was not exercised."""
+    scenario: str = ""
+    """Where the fault was seen."""
     diff: str = ""
     """Lines that start with `-` (expected), `+` (found) or a space."""
     stderr: str = ""
@@ -49,7 +53,9 @@ class Result:
     def verdict(self) -> Verdict:
         if self.known or self.level not in ("must", "data-loss"):
             return "pass"
-        return "fail" if self.status == "fail" else "incomplete" if self.status == "not-exercised" else "pass"
+        if self.status == "not-exercised" and self.essential:
+            return "incomplete"
+        return "fail" if self.status == "fail" else "pass"
 
     @property
     def outcome(self) -> Outcome:

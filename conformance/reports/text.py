@@ -31,6 +31,7 @@ def heading(result: Result) -> Text:
         (f" {printable(result.id)} ", "bold"),
         (f"[{result.level}] ", "dim"),
         printable(result.title),
+        (printable(f" (in {result.scenario})") if result.scenario else "", "dim"),
     )
 
 
