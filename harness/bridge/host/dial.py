@@ -1,0 +1,116 @@
+"""One connection to a bridge, from dialling to `bridge-hello`, with a heartbeat after that (BR-14, BX-03, BX-06)."""
+
+import asyncio
+from collections.abc import Callable
+from urllib.parse import quote, urlsplit
+
+from websockets.client import ClientProtocol
+from websockets.http11 import Request, Response
+from websockets.uri import parse_uri
+
+from harness import limits
+from harness.bridge.websocket import WebSocket
+from harness.errors import BridgeError, LimitError, ProtocolError
+from harness.protocol.events import Hello, parse_event
+from harness.sandbox.contract import PortEndpoint
+
+SILENT_BEATS = 4
+
+
+class Link(WebSocket):
+    protocol: ClientProtocol
+
+    def __init__(self, protocol: ClientProtocol, request: Request) -> None:
+        super().__init__(protocol)
+        self.hello: asyncio.Future[Hello | None] = asyncio.get_running_loop().create_future()
+        self._request = request
+        self._backlog: list[bytes] = []
+        self._deliver: Callable[[list[bytes]], None] = self._backlog.extend
+        self._silent_beats = 0
+        self._heartbeat: asyncio.TimerHandle | None = None
+
+    def listen(self, deliver: Callable[[list[bytes]], None], heartbeat_seconds: float) -> None:
+        self._deliver = deliver
+        deliver(self._backlog)
+        if not self.closed.done():
+            self._beat(heartbeat_seconds)
+
+    def final_error(self) -> BridgeError | LimitError | None:
+        """Why the link closed, if connecting again cannot help."""
+        codes = {close.code for close in (self.protocol.close_rcvd, self.protocol.close_sent) if close}
+        if 1008 in codes:
+            return BridgeError("The bridge refused the session's token")
+        if 1009 in codes:
+            return LimitError(f"A frame on the bridge link was over the limit of {limits.FRAME_BYTES} bytes")
+        return None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.protocol.send_request(self._request)
+        self.flush()
+
+    def on_handshake(self, message: Request | Response) -> None:
+        if self.protocol.handshake_exc:
+            self.transport.abort()
+
+    def on_messages(self, messages: list[bytes]) -> None:
+        if not self.hello.done():
+            try:
+                first = parse_event(messages.pop(0))
+            except ProtocolError:
+                first = None
+            self.hello.set_result(first if isinstance(first, Hello) else None)
+        self._deliver(messages)
+
+    def data_received(self, data: bytes) -> None:
+        self._silent_beats = 0
+        super().data_received(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._heartbeat:
+            self._heartbeat.cancel()
+        if not self.hello.done():
+            self.hello.set_result(None)
+
+    def _beat(self, seconds: float) -> None:
+        # Beats are counted, not seconds, so that neither a blocked host nor a lagging reader blames the bridge.
+        self._silent_beats += self.transport.is_reading()
+        if self._silent_beats > SILENT_BEATS:
+            self.transport.abort()
+            return
+        if self._silent_beats > 1 and self.is_open:
+            self.protocol.send_ping(b"")
+            self.flush()
+        self._heartbeat = asyncio.get_running_loop().call_later(seconds, self._beat, seconds)
+
+
+async def dial(endpoint: PortEndpoint, token: str, seconds: float) -> tuple[Link, Hello]:
+    """Raises `ConnectionError` if another try might work, and `BridgeError` if the token was refused."""
+    parts = urlsplit(endpoint.url)
+    query = "&".join(filter(None, [parts.query, f"agent_bridge_token={quote(token, safe='')}"]))
+    uri = parse_uri(parts._replace(scheme=parts.scheme.replace("http", "ws"), query=query).geturl())
+    protocol = ClientProtocol(uri, max_size=limits.FRAME_BYTES)
+    # Its debug log would show the token.
+    protocol.debug = False
+    request = protocol.connect()
+    request.headers.update(endpoint.headers)
+    place = f"{uri.host}:{uri.port}"
+    link = None
+    try:
+        async with asyncio.timeout(seconds):
+            _, link = await asyncio.get_running_loop().create_connection(
+                lambda: Link(protocol, request), uri.host, uri.port, ssl=uri.secure or None
+            )
+            if hello := await link.hello:
+                return link, hello
+        cause = protocol.handshake_exc or "it did not answer with bridge-hello"
+        raise link.final_error() or ConnectionError(cause)
+    except BaseException as error:
+        if link:
+            link.transport.abort()
+        if isinstance(error, TimeoutError):
+            raise ConnectionError(f"{place} sent no bridge-hello within {seconds:.3g} s") from None
+        if isinstance(error, OSError):
+            raise ConnectionError(f"{place}: {error}") from None
+        raise

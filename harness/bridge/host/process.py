@@ -1,0 +1,123 @@
+"""A bridge process that this host spawned: its readiness, its last words and its end (BR-03 to BR-06)."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from harness.errors import BridgeError, HarnessError, SandboxError
+from harness.protocol import codec
+from harness.protocol.codec import Frame
+from harness.sandbox.contract import Process, Sandbox
+from harness.terminal import printable
+
+POLL_SECONDS = 0.1
+EXIT_CODE_SECONDS = 0.25
+KILL_SECONDS = 5
+TAIL_LINES = 20
+LINE_BYTES = 4096
+
+logger = logging.getLogger("harness.bridge")
+
+
+def parse_object(data: bytes | None) -> Frame:
+    """A JSON object that a bridge wrote, or an empty one for anything else."""
+    with suppress(ValueError, HarnessError):
+        if isinstance(value := codec.loads(data or b""), dict):
+            return value
+    return {}
+
+
+class BridgeProcess:
+    def __init__(self, process: Process, bridge_type: str, secrets: Mapping[str, str]) -> None:
+        self._process = process
+        self._type = bridge_type
+        self._secrets = [secret for secret in secrets.values() if len(secret) >= 8]
+        self._tails: dict[str, deque[str]] = {name: deque(maxlen=TAIL_LINES) for name in ("stdout", "stderr")}
+        self._port: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._stdout = asyncio.create_task(self._read("stdout", process.stdout))
+        self._stderr = asyncio.create_task(self._read("stderr", process.stderr))
+        self._exit = asyncio.create_task(self._wait())
+
+    async def ready(self, sandbox: Sandbox, meta_path: str, seconds: float) -> int:
+        """The port that the bridge announces, on its stdout or in its meta file."""
+        watched: list[asyncio.Future[Any]] = [self._port, self._stdout, self._exit]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while True:
+                    await asyncio.wait(watched, timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                    if self._port.done():
+                        return self._port.result()
+                    if self._stdout.done() or self._exit.done():
+                        ending = await self._ending() or "closed its stdout"
+                        raise self.error(f"{ending} before it was ready")
+                    meta = parse_object(await sandbox.read_bytes(meta_path))
+                    if (meta.get("type"), meta.get("state")) == (self._type, "waiting") and (port := _port_in(meta)):
+                        return port
+        raise self.error(f"was not ready within {seconds:g} s")
+
+    async def post_mortem(self) -> BridgeError | None:
+        ending = await self._ending()
+        return self.error(ending) if ending else None
+
+    async def end(self, grace_seconds: float = 0) -> None:
+        """Kill the bridge and its children, unless it exits by itself first."""
+        try:
+            await asyncio.wait([self._exit], timeout=grace_seconds)
+        finally:
+            with suppress(SandboxError, TimeoutError):
+                async with asyncio.timeout(KILL_SECONDS):
+                    await self._process.kill()
+                    await asyncio.wait([self._exit])
+            await self.release()
+
+    async def release(self) -> None:
+        """Stop watching, and leave the process as it is."""
+        tasks = [self._stdout, self._stderr, self._exit]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def error(self, what_happened: str) -> BridgeError:
+        output = "".join(f"\nIts last {name}:\n" + "\n".join(lines) for name, lines in self._tails.items() if lines)
+        return BridgeError(f"The {self._type} bridge {what_happened}.{output}")
+
+    async def _ending(self) -> str | None:
+        await asyncio.wait([self._exit, self._stderr], timeout=EXIT_CODE_SECONDS)
+        return self._exit.result() if self._exit.done() else None
+
+    async def _wait(self) -> str:
+        try:
+            return f"exited with code {await self._process.wait()}"
+        except SandboxError as error:
+            return f"was lost with its sandbox ({error})"
+
+    async def _read(self, name: str, stream: AsyncIterator[bytes]) -> None:
+        partial = b""
+        with suppress(SandboxError):
+            async for chunk in stream:
+                *lines, partial = (partial + chunk).split(b"\n")
+                partial = partial[:LINE_BYTES]
+                for line in lines:
+                    self._take_line(name, line[:LINE_BYTES])
+        self._take_line(name, partial)
+
+    def _take_line(self, name: str, line: bytes) -> None:
+        if name == "stdout" and not self._port.done():
+            announcement = parse_object(line)
+            if announcement.get("type") == "bridge-ready" and (port := _port_in(announcement)):
+                self._port.set_result(port)
+                return
+        if text := printable(line.decode(errors="replace").rstrip()):
+            for secret in self._secrets:
+                text = text.replace(secret, "<secret>")
+            self._tails[name].append(text)
+            if name == "stderr":
+                logger.warning("[harness:%s:stderr] %s", self._type, text)
+
+
+def _port_in(announcement: Frame) -> int | None:
+    port = announcement.get("port")
+    return port if isinstance(port, int) and 0 < port < 65536 else None

@@ -1,0 +1,164 @@
+"""A session's place in its sandbox, where a bridge is launched or found again (BR-04, BR-07, BR-71, BR-72)."""
+
+import re
+import secrets
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from harness.adapter import StartOptions
+from harness.bridge.host.channel import Channel
+from harness.bridge.host.process import BridgeProcess, parse_object
+from harness.bridge.host.settings import BridgeSettings
+from harness.bridge.recipe import launcher
+from harness.errors import BridgeError, CapabilityUnsupportedError, HarnessError, SandboxError, SettingsError
+from harness.models import WireModel
+from harness.protocol import codec
+from harness.protocol.events import Hello
+from harness.sandbox.contract import NetworkSandbox, PortEndpoint
+
+ATTACH_SECONDS = 30
+EXIT_SECONDS = 5
+
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+
+
+class Coordinates(WireModel):
+    """Where a running bridge is, as saved in lifecycle data."""
+
+    port: int
+    token: str = Field(repr=False)
+    last_seen_event_id: int = 0
+    sandbox_id: str | None = None
+    state_dir: str | None = None
+    unrestored: bool | None = None
+    """Whether the process has yet to be given the conversation, as after a replay from disk."""
+
+
+@dataclass
+class LiveBridge:
+    channel: Channel
+    hello: Hello
+    coordinates: Coordinates
+    process: BridgeProcess | None
+    """None for a bridge that another handle spawned."""
+
+    async def end(self, command: str, seconds: float) -> None:
+        """Send `stop` or `destroy`, and leave no process behind (BR-44)."""
+        grace = 0
+        try:
+            await self.channel.end(command, seconds)
+            grace = EXIT_SECONDS
+        finally:
+            if self.process:
+                await self.process.end(grace)
+
+    async def release(self) -> None:
+        await self.channel.close()
+        if self.process:
+            await self.process.release()
+
+    async def kill(self) -> None:
+        if self.process:
+            await self.process.end()
+        await self.channel.close()
+
+
+class Site:
+    def __init__(self, harness_id: str, settings: BridgeSettings, options: StartOptions, state_dir: str) -> None:
+        self._harness_id, self._settings, self._options, self._state_dir = harness_id, settings, options, state_dir
+        self._sandbox = options.sandbox
+        self._network = options.sandbox if isinstance(options.sandbox, NetworkSandbox) else None
+        self.sandbox_id = self._network.id if self._network else None
+        self._meta_path = f"{state_dir}/bridge-meta.json"
+
+    async def launch(self, flags: Mapping[str, str], env: Mapping[str, str], *, replay: bool = False) -> LiveBridge:
+        settings = self._settings
+        seconds = settings.startup_timeout_ms / 1000
+        token = self._mint_token()
+        env = {**env, **self._link_variables(token, replay)}
+        flags = {"--workdir": self._options.work_dir, "--bridge-state-dir": self._state_dir, **flags}
+        program = settings.bridge_command or launcher(await self._sandbox.default_directory(), self._harness_id)
+        command = f"exec {program} {shlex.join(word for flag in flags.items() for word in flag)}"
+        await self._sandbox.write_bytes(self._meta_path, codec.dumps({"type": self._harness_id, "state": "starting"}))
+        hidden = {name: value for name, value in env.items() if _SECRET_NAME.search(name)}
+        process = BridgeProcess(await self._sandbox.spawn(command, env=env), self._harness_id, hidden)
+        try:
+            port = await process.ready(self._sandbox, self._meta_path, seconds)
+            return await self._connect(Coordinates(port=port, token=token), process, seconds)
+        except ConnectionError as error:
+            failure = await process.post_mortem() or process.error(f"is listening but cannot be reached ({error})")
+            await process.end()
+            raise failure from None
+        except BaseException:
+            await process.end()
+            raise
+
+    async def attach(self, coordinates: Coordinates) -> LiveBridge | None:
+        """None if no bridge with that token answers there."""
+        try:
+            seconds = min(self._settings.startup_timeout_ms / 1000, ATTACH_SECONDS)
+            return await self._connect(coordinates, None, seconds)
+        except (ConnectionError, BridgeError):
+            return None
+
+    async def finished_at(self) -> int:
+        """The `seq` of the `finish` in the log on disk, or 0 if its turn has none (BX-08)."""
+        log = shlex.quote(f"{self._state_dir}/event-log.ndjson")
+        found = await self._sandbox.run(f"""grep -aE '"type": ?"finish"' {log} | tail -n 20""")
+        frames = [parse_object(line.encode()) for line in found.stdout.split("\n")]
+        return next((f["seq"] for f in frames if f.get("type") == "finish" and isinstance(f.get("seq"), int)), 0)
+
+    async def _connect(self, coordinates: Coordinates, process: BridgeProcess | None, seconds: float) -> LiveBridge:
+        if given := self._settings.port_endpoint:
+            endpoint = PortEndpoint(given.url, given.headers)
+        elif self._network:
+            endpoint = await self._network.port_endpoint(coordinates.port, "ws")
+        else:
+            raise self._needs_port()
+        post_mortem = process.post_mortem if process else self._post_mortem
+        channel = Channel(endpoint, coordinates.token, self._settings.reconnect, self._options.report, post_mortem)
+        hello = await channel.open(seconds)
+        return LiveBridge(channel, hello, coordinates.model_copy(update={"sandbox_id": self.sandbox_id}), process)
+
+    async def _post_mortem(self) -> HarnessError | None:
+        """For a bridge that another handle spawned, all that can be known is whether its pid is gone."""
+        try:
+            pid = parse_object(await self._sandbox.read_bytes(self._meta_path)).get("pid")
+            if isinstance(pid, int) and (await self._sandbox.run(f"kill -0 {pid}")).exit_code:
+                return BridgeError(f"The {self._harness_id} bridge has exited.")
+        except SandboxError as error:
+            return BridgeError(f"The {self._harness_id} bridge was lost with its sandbox ({error}).")
+        return None
+
+    def _mint_token(self) -> str:
+        if not (mint := self._settings.mint_bridge_token):
+            return secrets.token_hex(32)
+        if self.sandbox_id is None:
+            raise CapabilityUnsupportedError(
+                "mint_bridge_token needs a sandbox with an id", harness_id=self._harness_id
+            )
+        if not (token := mint(self.sandbox_id)):
+            raise SettingsError("mint_bridge_token returned an empty token")
+        return token
+
+    def _link_variables(self, token: str, replay: bool) -> dict[str, str]:
+        settings, network = self._settings, self._network
+        port = settings.port if settings.port is not None or not network else network.bridge_port
+        if port is None or not (network or settings.port_endpoint):
+            raise self._needs_port()
+        variables = {
+            "BRIDGE_CHANNEL_TOKEN": token,
+            "BRIDGE_WS_PORT": str(port),
+            "BRIDGE_WS_HOST": settings.bind_address or (network.bridge_bind_address if network else "0.0.0.0"),
+        }
+        if settings.idle_timeout_ms:
+            variables["BRIDGE_IDLE_TIMEOUT_MS"] = str(settings.idle_timeout_ms)
+        return variables | {"BRIDGE_REPLAY_FROM_DISK": "1"} if replay else variables
+
+    def _needs_port(self) -> CapabilityUnsupportedError:
+        remedy = "expose one, or set `port`" if self._network else "set both `port` and `port_endpoint`"
+        message = f"The {self._harness_id} bridge needs a port in the sandbox: {remedy} on the adapter"
+        return CapabilityUnsupportedError(message, harness_id=self._harness_id)
