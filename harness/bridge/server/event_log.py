@@ -17,6 +17,9 @@ UNSAVED_BYTES = 32 * limits.MIB
 
 
 class EventLog:
+    _disk_failed: bool
+    _tail_bytes: int
+
     def __init__(self, path: str, *, replay: bool) -> None:
         self.last_seq = 0
         self._fd = -1
@@ -60,13 +63,15 @@ class EventLog:
 
     def trim(self, sent: int) -> None:
         """Drop from memory what the disk has or, failing that, the oldest of what was sent."""
-        if self._tail_bytes <= (UNSAVED_BYTES // 2 if self._disk_failed else PAGE_BYTES):
-            return
-        keep = self.last_seq - (sent if self._disk_failed else self._saved_seq)
-        if self._disk_failed:
-            keep = max(keep, len(self._tail) // 2)
-        del self._tail[: max(len(self._tail) - keep, 0)]
-        self._tail_bytes = sum(map(len, self._tail))
+        if not self._disk_failed:
+            if self._tail_bytes > PAGE_BYTES and self._saved_seq == self.last_seq:
+                self._tail, self._tail_bytes = [], 0
+        elif self.full:
+            count, droppable = 0, len(self._tail) - max(self.last_seq - sent, 0)
+            while count < droppable and self._tail_bytes > UNSAVED_BYTES // 2:
+                self._tail_bytes -= len(self._tail[count])
+                count += 1
+            del self._tail[:count]
 
     def read(self, after: int) -> tuple[list[bytes], int]:
         """Some frames that follow `after`, and the `seq` of the last. Older frames than the log has are skipped."""
