@@ -5,6 +5,10 @@ from typing import TYPE_CHECKING
 from harness._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from mock_sandbox.engines import choose_engine as choose_engine
+    from mock_sandbox.engines import engine_problem as engine_problem
+    from mock_sandbox.local.provider import LocalSandbox as LocalSandbox
+    from mock_sandbox.local.session import LocalSession as LocalSession
     from mock_sandbox.model.request import ModelRequest as ModelRequest
     from mock_sandbox.model.server import ScriptedModel as ScriptedModel
     from mock_sandbox.model.steps import call_mcp_tool as call_mcp_tool
@@ -22,10 +26,15 @@ if TYPE_CHECKING:
     from mock_sandbox.model.steps import write_file as write_file
     from mock_sandbox.model.tools import NoSuchToolError as NoSuchToolError
     from mock_sandbox.model.tools import ScriptError as ScriptError
+    from mock_sandbox.settings import Mount as Mount
 else:
     __getattr__, __all__ = lazy_exports(
         __name__,
         {
+            ".engines": ["choose_engine", "engine_problem"],
+            ".local.provider": ["LocalSandbox"],
+            ".local.session": ["LocalSession"],
+            ".settings": ["Mount"],
             ".model.request": ["ModelRequest"],
             ".model.server": ["ScriptedModel"],
             ".model.steps": [

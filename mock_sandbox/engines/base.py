@@ -1,0 +1,58 @@
+"""What every engine provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from mock_sandbox.guest.link import Json, Link
+from mock_sandbox.settings import Launch, Spec
+from mock_sandbox.state import SandboxRecord, Snapshot
+
+Progress = Callable[[str], None]
+
+# Loading OpenSSL is a third of asyncio's import time, and the guest never uses it.
+RUN_GUEST = "sys.modules['ssl'] = None; from guest.main import main; main()"
+
+
+@dataclass
+class Boot:
+    """A guest that has been started."""
+
+    cwd: str
+    env: dict[str, str]
+    end: Callable[[], Awaitable[str]]
+    """Called once the link has closed. It leaves no process, and returns what the guest wrote to stderr."""
+    isolation: Json = field(default_factory=dict)
+    inherit_env: bool = False
+
+
+class Engine(ABC):
+    isolates = True
+
+    @abstractmethod
+    def problem(self) -> str | None:
+        """Why this engine cannot be used here and what to do about it. It may block."""
+
+    @abstractmethod
+    async def prepare(self, spec: Spec, base_image: str | None, progress: Progress) -> str:
+        """Build whatever all sandboxes of `spec` run on. The result changes when their templates must be rebuilt."""
+
+    @abstractmethod
+    async def create(self, record: SandboxRecord, source: Snapshot | None, launch: Launch) -> None:
+        """Give a new sandbox its files. Changes to `record` are saved."""
+
+    @abstractmethod
+    async def start(self, record: SandboxRecord, launch: Launch, link: Link) -> Boot:
+        """Start the guest, with `link` on its standard input and output."""
+
+    @abstractmethod
+    async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> None:
+        """Save a sandbox's files. For a template the sandbox is stopped and about to go, so they may be moved."""
+
+    async def holds(self, snapshot: Snapshot) -> bool:
+        """Whether what was saved still exists."""
+        return snapshot.directory.is_dir()
+
+    @abstractmethod
+    async def remove(self, record: SandboxRecord | Snapshot) -> None:
+        """Delete what the engine keeps outside the record's directory."""

@@ -1,0 +1,143 @@
+"""What the engines have in common whose sandboxes are directories of this machine and run its own programs."""
+
+import asyncio
+import os
+import secrets
+import shutil
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from harness.errors import SandboxError
+from mock_sandbox import guest, state
+from mock_sandbox.engines.base import RUN_GUEST, Engine, Progress
+from mock_sandbox.guest.link import Link
+from mock_sandbox.settings import Launch, Spec
+from mock_sandbox.state import SandboxRecord, Snapshot
+
+PYTHON = Path(sys.base_prefix, "bin", f"python3.{sys.version_info.minor}").resolve()
+GUEST = Path(guest.__file__).parent
+BOOTSTRAP_ROOT = ".harness-bootstrap"
+EXIT_SECONDS = 5
+STDERR_BYTES = 2000
+
+
+class DirectoryEngine(Engine):
+    """A sandbox's files are `files/work` and `files/home` in its directory."""
+
+    async def prepare(self, spec: Spec, base_image: str | None, progress: Progress) -> str:
+        return str(PYTHON)
+
+    async def create(self, record: SandboxRecord, source: Snapshot | None, launch: Launch) -> None:
+        if source:
+            record.layers = source.layers
+            await self.copy(source.directory / "files", record.directory)
+        for name in ("work", "home"):
+            (record.directory / "files" / name).mkdir(parents=True, exist_ok=True)
+
+    async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> None:
+        snapshot.layers = record.layers
+        if snapshot.identity:
+            (record.directory / "files").rename(snapshot.directory / "files")
+            snapshot.layers = [*record.layers, snapshot.key]
+            _share_bootstrap_trees(snapshot.directory)
+        else:
+            await self.copy(record.directory / "files", snapshot.directory)
+            snapshot.size = await asyncio.to_thread(_size_of, snapshot.directory)
+
+    async def copy(self, source: Path, parent: Path, confined: Sequence[str] = ()) -> None:
+        process = await asyncio.create_subprocess_exec(
+            *confined, "cp", "-a", source, parent, stderr=asyncio.subprocess.PIPE
+        )
+        _, complaint = await process.communicate()
+        if process.returncode:
+            raise SandboxError(f"Cannot copy a sandbox's files: {complaint[-STDERR_BYTES:].decode(errors='replace')}")
+
+
+class GuestProcess:
+    """A guest that is a child of the supervisor."""
+
+    def __init__(self, process: asyncio.subprocess.Process, stream: socket.socket) -> None:
+        self.process = process
+        self._stream = stream
+        self._stderr = asyncio.create_task(self._last_words())
+
+    @classmethod
+    async def start(cls, confined: Sequence[str] = (), package_parent: Path = GUEST.parent) -> "GuestProcess":
+        ours, theirs = socket.socketpair()
+        program = f"import sys; sys.path.append({str(package_parent)!r}); {RUN_GUEST}"
+        with theirs:
+            process = await asyncio.create_subprocess_exec(
+                *(*confined, PYTHON, "-I", "-S", "-X", "utf8", "-c", program),
+                stdin=theirs,
+                stdout=theirs,
+                stderr=asyncio.subprocess.PIPE,
+                env={},
+                start_new_session=True,
+            )
+        return cls(process, ours)
+
+    async def connect(self, link: Link) -> None:
+        await asyncio.get_running_loop().create_connection(lambda: link, sock=self._stream)
+
+    async def end(self) -> str:
+        """A guest ends its commands and exits when its stream closes. One that does not is killed."""
+        self._stream.close()
+        await asyncio.wait([self._stderr], timeout=EXIT_SECONDS)
+        if not self._stderr.done():
+            with suppress(ProcessLookupError):
+                self.process.kill()
+        await self.process.wait()
+        return await self._stderr
+
+    async def _last_words(self) -> str:
+        assert self.process.stderr
+        tail = b""
+        while data := await self.process.stderr.read(STDERR_BYTES):
+            tail = (tail + data)[-STDERR_BYTES:]
+        return tail.decode(errors="replace")
+
+
+def tools_folder(extra: dict[str, str] | None = None) -> Path:
+    """A folder for the front of `PATH`, with links to our Python and uv. Templates rely on its name staying put."""
+    tools = {"python3": str(PYTHON), "python": str(PYTHON), "uv": os.path.realpath(find_uv_bin()), **(extra or {})}
+    path = state.folder("tools") / state.digest(tools)
+    if not path.exists():
+        draft = path.with_suffix(f".{secrets.token_hex(4)}")
+        draft.mkdir()
+        for name, target in tools.items():
+            (draft / name).symlink_to(target)
+        try:
+            draft.rename(path)
+        except OSError:  # another supervisor was quicker
+            shutil.rmtree(draft)
+    return path
+
+
+def _share_bootstrap_trees(template: Path) -> None:
+    """Move what recipes installed to `shared`, and leave links, so that a start copies a few names and no tree."""
+    root = template / "files" / "work" / BOOTSTRAP_ROOT
+    shared = template / "shared"
+    if root.is_symlink() or not root.is_dir():
+        return shared.mkdir()
+    root.rename(shared)
+    _mirror(shared, root, depth=1)
+
+
+def _mirror(source: Path, target: Path, depth: int) -> None:
+    target.mkdir()
+    for entry in source.iterdir():
+        if entry.is_symlink() or entry.is_file():
+            shutil.copy2(entry, target / entry.name, follow_symlinks=False)
+        elif depth and entry.is_dir():
+            _mirror(entry, target / entry.name, depth - 1)
+        else:
+            (target / entry.name).symlink_to(entry)
+
+
+def _size_of(directory: Path) -> int:
+    return sum(Path(parent, name).lstat().st_size for parent, _, names in os.walk(directory) for name in names)

@@ -1,0 +1,73 @@
+"""Plain processes of this machine, with a directory and an environment of their own. Nothing is isolated."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from mock_sandbox import state
+from mock_sandbox.engines.base import Boot
+from mock_sandbox.engines.directory import DirectoryEngine, GuestProcess, tools_folder
+from mock_sandbox.guest import processes
+from mock_sandbox.guest.link import Link
+from mock_sandbox.settings import Launch
+from mock_sandbox.state import SandboxRecord, Snapshot
+
+SPARE_DELAY_SECONDS = 1  # long enough to leave the cores to whatever the new sandbox starts first
+
+
+class ProcessEngine(DirectoryEngine):
+    isolates = False
+
+    def __init__(self) -> None:
+        self._spare: asyncio.Task[GuestProcess] | None = None
+
+    def problem(self) -> None:
+        return None
+
+    async def start(self, record: SandboxRecord, launch: Launch, link: Link) -> Boot:
+        files = (record.directory / "files").resolve()
+        temporary = _temporary(record)
+        temporary.mkdir(exist_ok=True)
+        env = {
+            "HOME": str(files / "home"),
+            "TMPDIR": str(temporary),
+            "PATH": os.pathsep.join([str(tools_folder()), launch.path]),
+            "HARNESS_SANDBOX": record.key,
+        }
+        if launch.bootstrap and launch.uv_cache:
+            env["UV_CACHE_DIR"] = launch.uv_cache
+        guest = await self._take_guest()
+        await guest.connect(link)
+
+        async def end() -> str:
+            complaint = await guest.end()
+            if guest.process.returncode:
+                _kill_strays(record)
+            self._keep_spare()
+            return complaint
+
+        return Boot(str(files / "work"), env, end)
+
+    async def remove(self, record: SandboxRecord | Snapshot) -> None:
+        await asyncio.to_thread(state.remove_tree, _temporary(record))
+
+    async def _take_guest(self) -> GuestProcess:
+        """Starting Python is most of a start, so the next guest is kept waiting."""
+        spare, self._spare = self._spare, None
+        asyncio.get_running_loop().call_later(SPARE_DELAY_SECONDS, self._keep_spare)
+        if spare and (guest := await spare).process.returncode is None:
+            return guest
+        return await GuestProcess.start()
+
+    def _keep_spare(self) -> None:
+        self._spare = self._spare or asyncio.create_task(GuestProcess.start())
+
+
+def _temporary(record: SandboxRecord | Snapshot) -> Path:
+    return state.runtime_folder() / record.key
+
+
+def _kill_strays(record: SandboxRecord) -> None:
+    """A guest that was killed has left its commands behind. The mark in their environment finds them."""
+    mark = f"HARNESS_SANDBOX={record.key}".encode()
+    processes.send(pid for pid, environment in processes.proc_files("environ") if mark in environment.split(b"\0"))

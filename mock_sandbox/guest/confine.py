@@ -1,0 +1,89 @@
+"""What the guest does with its privileges before any command runs, and how it then gives them up. Linux only."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+import sys
+
+from .link import Json
+
+CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
+PR_SET_DUMPABLE, PR_CAPBSET_DROP, PR_SET_CHILD_SUBREAPER = 4, 24, 36
+CAP_NET_ADMIN = 12
+CAPABILITY_VERSION_3 = 0x20080522
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def adopt_orphans() -> None:
+    """Keep daemons among the guest's descendants, where stopping finds them."""
+    if sys.platform == "linux":
+        _prctl(PR_SET_CHILD_SUBREAPER, 1)
+
+
+def prepare(isolation: Json) -> None:
+    """Write the sandbox's system files, and gain the right to set up its network."""
+    for path, content in isolation["files"].items():
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        _write(path, content)
+    if account := isolation.get("account"):
+        _add_account(account)
+    else:
+        # bubblewrap keeps its own network namespace out of an ordinary user's reach, so the guest makes one inside it.
+        uid, gid = os.getuid(), os.getgid()
+        _check(_libc.unshare(CLONE_NEWUSER | CLONE_NEWNET), "unshare")
+        _write("/proc/self/setgroups", "deny")
+        _write("/proc/self/uid_map", f"{uid} {uid} 1")
+        _write("/proc/self/gid_map", f"{gid} {gid} 1")
+
+
+def drop_privileges(isolation: Json) -> None:
+    account = isolation.get("account")
+    # With sudo, root keeps a container's usual capabilities; nobody can ever change the network again.
+    for capability in (CAP_NET_ADMIN,) if account and account["sudo"] else range(64):
+        _libc.prctl(PR_CAPBSET_DROP, ctypes.c_ulong(capability), 0, 0, 0)  # fails past the kernel's last one
+    if account:
+        os.setgroups([])
+        os.setgid(account["gid"])
+        os.setuid(account["uid"])
+    _check(_libc.capset(struct.pack("Ii", CAPABILITY_VERSION_3, 0), bytes(24)), "capset")
+    _prctl(PR_SET_DUMPABLE, 0)  # hides the guest's stream and memory from commands
+
+
+def _add_account(account: Json) -> None:
+    name, uid, gid = account["name"], account["uid"], account["gid"]
+    shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+    _put_entry("/etc/passwd", [name, "*", str(uid), str(gid), "", account["home"], shell])
+    _put_entry("/etc/group", [name, "*", str(gid), ""])
+    for directory in account["directories"]:
+        os.makedirs(directory, exist_ok=True)
+        if os.stat(directory).st_uid != uid:
+            os.chown(directory, uid, gid)
+    if os.path.isdir("/etc/sudoers.d"):
+        rules = f"Defaults !secure_path, !use_pty, !fqdn, !pam_acct_mgmt\n{name} ALL=(ALL:ALL) NOPASSWD:SETENV: ALL\n"
+        _write("/etc/sudoers.d/harness", rules if account["sudo"] else "")
+
+
+def _put_entry(path: str, fields: list[str]) -> None:
+    """Add a line to an account file, in place of any with the same name or number."""
+    with open(path) as file:
+        rows = [line.split(":") for line in file.read().splitlines()]
+    if not any(row[:3] == fields[:3] and row[5:] == fields[5:] for row in rows):
+        kept = [row for row in rows if row[0] != fields[0] and row[2:3] != fields[2:3]]
+        _write(path, "".join(":".join(row) + "\n" for row in (*kept, fields)))
+
+
+def _write(path: str, content: str) -> None:
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(content)
+
+
+def _prctl(option: int, value: int) -> None:
+    _check(_libc.prctl(option, ctypes.c_ulong(value), 0, 0, 0), "prctl")
+
+
+def _check(result: int, call: str) -> None:
+    if result != 0:
+        raise OSError(ctypes.get_errno(), f"{call}: {os.strerror(ctypes.get_errno())}")

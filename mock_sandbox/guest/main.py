@@ -1,0 +1,85 @@
+"""The guest's requests. It knows nothing of its sandbox until `setup`, so one can be started ahead of need."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import resource
+import signal
+import socket
+import stat
+from contextlib import suppress
+
+from . import confine, files
+from .commands import Commands
+from .link import CHUNK, Channel, Handler, Json, Link
+from .relay import relay
+
+OPEN_FILES = 8192
+
+
+class Guest:
+    def __init__(self) -> None:
+        self.link = Link("The supervisor", self._handle, dialled=False)
+        self._commands: Commands | None = None
+        self._handlers: dict[str, Handler] = {"setup": self._setup}
+
+    async def serve(self) -> None:
+        """Work until the stream closes, and then take every process along."""
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, self.link.close, "The guest was told to stop")
+        source, sink = os.dup(0), os.dup(1)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        if stat.S_ISSOCK(os.fstat(source).st_mode):
+            await loop.create_connection(lambda: self.link, sock=socket.socket(fileno=source))
+        else:
+            await loop.connect_write_pipe(lambda: self.link, os.fdopen(sink, "wb"))
+            await loop.connect_read_pipe(lambda: self.link, os.fdopen(source, "rb"))
+        await self.link.lost
+        if self._commands:
+            self._commands.kill_all()
+        os._exit(0)
+
+    async def _handle(self, channel: Channel, request: Json) -> Json | None:
+        return await self._handlers[request["op"]](channel, request)
+
+    async def _setup(self, channel: Channel, request: Json) -> Json:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
+        confine.adopt_orphans()
+        if isolation := request.get("isolation"):
+            from .outbound import Outbound
+
+            confine.prepare(isolation)
+            self._outbound = Outbound(self.link)
+            await self._outbound.start()
+            confine.drop_privileges(isolation)
+        os.chdir(request["cwd"])
+        inherited = dict(os.environ) if request.get("inheritEnv") else {}
+        self._commands = Commands({**inherited, **request["env"]})
+        self._handlers = {
+            "run": self._commands.run,
+            "signal": self._commands.signal,
+            "read": files.read,
+            "write": files.write,
+            "connect": _connect,
+        }
+        return {}
+
+
+async def _connect(channel: Channel, request: Json) -> None:
+    try:
+        streams = await asyncio.open_connection("127.0.0.1", request["port"], limit=CHUNK)
+    except ConnectionRefusedError:
+        # A server that binds "localhost" may have picked IPv6.
+        streams = await asyncio.open_connection("::1", request["port"], limit=CHUNK)
+    await relay(channel, *streams)
+
+
+def main() -> None:
+    async def serve() -> None:
+        await Guest().serve()
+
+    asyncio.run(serve())

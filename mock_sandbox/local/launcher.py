@@ -1,0 +1,177 @@
+"""Starts sandboxes from a provider's settings: the engine's image, then the template, then the sandbox itself."""
+
+import asyncio
+import os
+import secrets
+import sys
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from harness.errors import CapabilityUnsupportedError, SettingsError
+from harness.sandbox.contract import SandboxHook
+from harness.terminal import printable
+from mock_sandbox.guest.link import ChannelError, Json, Link
+from mock_sandbox.local.session import LocalSession
+from mock_sandbox.settings import Launch, Spec
+from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.supervisor import client
+
+# With no gateway, commands on the process engine verify real servers, and need the same roots as this program.
+_TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+class Launcher:
+    def __init__(
+        self,
+        spec: Spec,
+        ports: list[int],
+        network: Any,
+        routes: Mapping[str, Any],
+        env: dict[str, str],
+        snapshot: str | None,
+    ) -> None:
+        self._spec = spec
+        self._ports = ports
+        self._routes = routes
+        self._env = env
+        self._snapshot = snapshot
+        self._policy = None
+        if spec.engine != "process" or network != "allow-all" or routes:
+            from mock_sandbox import gateway
+
+            gateway.Routes(routes)
+            self._policy = gateway.policy_for(network, list(routes))
+            if spec.engine == "process" and (routes or self._policy.mode != "allow-all"):
+                raise CapabilityUnsupportedError(
+                    "The process engine shares this machine's network, so it cannot enforce a policy or routes. "
+                    'Use engine="docker" or "bubblewrap".'
+                )
+
+    async def create(
+        self,
+        name: str | None,
+        identity: str | None,
+        on_first_create: SandboxHook | None,
+        on_standby: SandboxHook | None = None,
+    ) -> LocalSession:
+        for mount in self._spec.mounts:
+            if not os.path.exists(mount.source):
+                raise SettingsError(f"Cannot mount {mount.source}: it does not exist")
+        identity = identity if on_first_create else None
+        if identity and self._snapshot:
+            identity += f" on {getattr(Snapshot.find(self._snapshot), 'key', None)}"
+        async with self._connection() as (link, resources):
+            plan = await self._plan(link, identity)
+            if identity and on_first_create and not plan["ready"]:
+                await self._build_template(plan, identity, on_first_create)
+            session = await self._start(link, resources, plan, name, plan.get("template", self._snapshot))
+            if on_first_create and not identity:
+                await _bootstrap(session, on_first_create)
+            if on_standby:
+                await on_standby(session.restricted())
+            return session
+
+    async def resume(self, name: str) -> LocalSession:
+        record = SandboxRecord.find(name)
+        async with self._connection(record.supervisor if record else "", undo=None) as (link, resources):
+            engine = record.spec.engine if record else "process"
+            gateway = await self._gateway_settings(engine, resources)
+            if not self._routes:  # the policy, and routes that nobody replaces, are the sandbox's own by now
+                gateway.pop("routes", None)
+            gateway.pop("policy", None)
+            request = {"op": "attach", "name": name, "launch": self._launch(engine), "gateway": gateway}
+            return LocalSession(link, await link.call(request), resources)
+
+    async def _plan(self, link: Link, identity: str | None) -> Json:
+        base_image = os.environ.get("HARNESS_BASE_IMAGE")
+        with link.open(
+            {"op": "plan", "spec": self._spec.to_wire(), "identity": identity, "baseImage": base_image}
+        ) as c:
+            while "progress" in (answer := await c.read_json()):
+                print(printable(answer["progress"]), file=sys.stderr, flush=True)
+        return answer
+
+    async def _build_template(self, plan: Json, identity: str, on_first_create: SandboxHook) -> None:
+        async with client.locked(Snapshot.path_of(plan["template"]).with_suffix(".lock")):
+            if Snapshot.find(plan["template"]):
+                return
+            async with self._connection() as (link, resources):
+                session = await self._start(link, resources, plan, None, self._snapshot, bootstrap=True)
+                await _bootstrap(session, on_first_create)
+                await session.ask("snapshot", name=plan["template"], identity=identity)
+                await session.destroy()
+
+    async def _start(
+        self,
+        link: Link,
+        resources: AsyncExitStack,
+        plan: Json,
+        name: str | None,
+        snapshot: str | None,
+        bootstrap: bool = False,
+    ) -> LocalSession:
+        key = secrets.token_hex(6)
+        spec = self._spec.model_copy(update={"engine": plan["engine"], "image": plan["image"]})
+        request = {
+            "op": "create",
+            "record": SandboxRecord(name=name or key, key=key, spec=spec, ports=self._ports).to_wire(),
+            "snapshot": snapshot,
+            "launch": self._launch(spec.engine, bootstrap),
+            "gateway": await self._gateway_settings(spec.engine, resources),
+        }
+        return LocalSession(link, await link.call(request), resources)
+
+    def _launch(self, engine: str, bootstrap: bool = False) -> Json:
+        trust = {name: os.environ[name] for name in _TRUST_VARIABLES if name in os.environ and engine == "process"}
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "uv"
+        return Launch(
+            env={**trust, **self._env},
+            path=os.environ.get("PATH", os.defpath),
+            uv_cache=os.environ.get("UV_CACHE_DIR", str(cache)),
+            bootstrap=bootstrap,
+        ).to_wire()
+
+    async def _gateway_settings(self, engine: str, resources: AsyncExitStack) -> Json:
+        if engine == "process":
+            return {}
+        from mock_sandbox import gateway
+
+        routes = gateway.Routes(self._routes)
+        resources.push_async_callback(routes.close)
+        settings = {"routes": await routes.open(), "hostEnvironment": gateway.host_environment()}
+        return {**settings, "policy": self._policy.to_wire()} if self._policy else settings
+
+    @asynccontextmanager
+    async def _connection(
+        self, supervisor: str = "", undo: str | None = "destroy"
+    ) -> AsyncIterator[tuple[Link, AsyncExitStack]]:
+        """A connection that stays open if the block succeeds. If it fails or is cancelled, nothing is left."""
+        link = await client.connect(supervisor)
+        resources = AsyncExitStack()
+
+        async def clean_up() -> None:
+            if undo:
+                with suppress(ChannelError):
+                    await link.call({"op": undo})
+            link.close("The sandbox did not start")
+            await resources.aclose()
+
+        try:
+            with client.translating():
+                yield link, resources
+        except BaseException:
+            await asyncio.shield(clean_up())
+            raise
+
+
+async def _bootstrap(session: LocalSession, hook: SandboxHook) -> None:
+    """Run a hook with the package registries open and configured, whatever the policy."""
+    if session.engine == "process":
+        return await hook(session.restricted())
+    npm = await session.run("npm config get registry")
+    session.extra_env = (await session.ask("open_registries", also=npm.stdout.split()[:1]))["env"]
+    await hook(session.restricted())
+    session.extra_env = {}
+    await session.ask("close_registries")

@@ -1,0 +1,65 @@
+"""Sandboxes that are started before anybody asks for one."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from harness.errors import HarnessError
+from mock_sandbox.local.session import LocalSession
+
+
+class Pool:
+    """Each sandbox is handed out once. This program owns the waiting ones, so they go when it ends."""
+
+    def __init__(self, size: int, start: Callable[[], Coroutine[Any, Any, LocalSession]]) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._size = size
+        self._start = start
+        self._waiting: deque[asyncio.Task[LocalSession]] = deque()
+
+    async def fill(self) -> None:
+        self._top_up()
+        for task in list(self._waiting):
+            try:
+                await asyncio.shield(task)
+            except Exception:
+                with suppress(ValueError):
+                    self._waiting.remove(task)
+                raise
+
+    async def take(self, name: str | None) -> LocalSession:
+        """The oldest, whether or not it is ready yet. One that failed or died while it waited is passed over."""
+        stale = len(self._waiting)
+        while True:
+            self._top_up()
+            task = self._waiting.popleft()
+            try:
+                session = await task
+                await session.claim(name)
+            except BaseException as error:
+                await asyncio.shield(_discard(task))
+                stale -= 1
+                if stale < 0 or not isinstance(error, HarnessError):
+                    raise
+            else:
+                self._top_up()
+                return session
+
+    async def close(self) -> None:
+        waiting, self._waiting, self._size = self._waiting, deque(), 0
+        await asyncio.gather(*map(_discard, waiting))
+
+    def _top_up(self) -> None:
+        while len(self._waiting) < self._size:
+            task = asyncio.create_task(self._start())
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())  # `take` tries again and reports
+            self._waiting.append(task)
+
+
+async def _discard(task: asyncio.Task[LocalSession]) -> None:
+    task.cancel()
+    await asyncio.wait([task])
+    if not task.cancelled() and not task.exception():
+        await task.result().destroy()

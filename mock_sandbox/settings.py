@@ -1,0 +1,100 @@
+"""What a local sandbox is made of."""
+
+import os
+import posixpath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from harness.errors import CapabilityUnsupportedError
+from harness.models import Settings, WireModel
+
+EngineName = Literal["auto", "docker", "bubblewrap", "process"]
+
+BRIDGE_PORT = 24680  # below the ephemeral range, and of no well-known service
+LIFETIME_SECONDS = 4 * 60 * 60
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/") or not path.strip("/") or set(path) & set("\0\n:"):
+        raise ValueError("must be an absolute path below /, with no colon or line break")
+    return posixpath.normpath(path)
+
+
+Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
+Directory = Annotated[str, AfterValidator(_absolute)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Mount(Settings):
+    """A host file or folder. `target` defaults to the same path; a relative one starts at the working directory."""
+
+    source: str
+    target: str | None = None
+    read_only: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, data: Any) -> Any:
+        return {"source": data} if isinstance(data, str | os.PathLike) else data
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _from_here(cls, source: Any) -> Any:
+        return os.path.abspath(os.path.expanduser(source)) if isinstance(source, str | os.PathLike) else source
+
+
+class Spec(Settings):
+    """The settings that stay with a sandbox for its whole life. They hold no secret, and are stored."""
+
+    engine: EngineName = "auto"
+    image: str | None = None
+    mounts: list[Mount] = Field(default_factory=list)
+    memory_mb: int | None = Field(default=None, ge=32)
+    cpus: float | None = Field(default=None, ge=0.01)
+    processes: int | None = Field(default=None, ge=8)
+    sudo: bool = False
+    user: str | None = Field(default=None, pattern=r"^[a-z_][a-z0-9_-]{0,31}$")
+    home: Directory | None = None
+    working_directory: Directory | None = None
+    lifetime: Seconds = LIFETIME_SECONDS
+
+    @model_validator(mode="after")
+    def _refuse_root(self) -> Self:
+        if self.user == "root":
+            raise ValueError("a sandbox's user is never root; pass sudo=True")
+        return self
+
+    @property
+    def account(self) -> str:
+        return self.user or "sandbox"
+
+    @property
+    def home_path(self) -> str:
+        return self.home or f"/home/{self.account}"
+
+    @property
+    def work_path(self) -> str:
+        return self.working_directory or "/workspace"
+
+    def target_of(self, mount: Mount) -> str:
+        return posixpath.normpath(posixpath.join(self.work_path, mount.target or mount.source))
+
+    def refuse_unsupported(self) -> None:
+        """An engine that cannot honour a setting says so; it never ignores one."""
+        docker_only = ["image", "memory_mb", "cpus", "processes", "sudo"]
+        isolated_only = ["mounts", "user", "home", "working_directory"]
+        unsupported = {"bubblewrap": docker_only, "process": docker_only + isolated_only}.get(self.engine, [])
+        if given := [name for name in unsupported if getattr(self, name)]:
+            raise CapabilityUnsupportedError(
+                f'The {self.engine} engine cannot honour {", ".join(given)}. Use engine="docker".'
+            )
+
+
+class Launch(WireModel):
+    """What the caller adds at each start. It may hold secrets, so it stays in memory."""
+
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    path: str = os.defpath
+    uv_cache: str | None = None
+    bootstrap: bool = False

@@ -1,0 +1,150 @@
+"""The state folder: a record for each sandbox and snapshot, and a directory for its files."""
+
+import fcntl
+import hashlib
+import os
+import secrets
+import shutil
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from platformdirs import user_state_path
+from pydantic import Field
+
+from harness.errors import SandboxError
+from harness.models import WireModel, validating
+from harness.protocol import codec
+from mock_sandbox.settings import Spec
+
+VERSION = 1
+
+
+def home() -> Path:
+    return Path(os.environ.get("HARNESS_HOME") or user_state_path("harness-kit")).expanduser().absolute()
+
+
+def folder(name: str) -> Path:
+    """A private folder in the state folder."""
+    path = home() / name
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+def runtime_folder() -> Path:
+    """For sockets, whose paths must be short wherever the state folder is."""
+    path = Path(f"/tmp/harness-kit-{os.getuid()}")
+    path.mkdir(mode=0o700, exist_ok=True)
+    found = path.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise SandboxError(f"{path} must be a directory that only you can use. Remove it and try again.")
+    return path
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def try_lock(path: Path) -> int | None:
+    """A descriptor that holds the lock on a file or directory until it is closed, or None if another has it."""
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDONLY | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def remove_tree(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():  # tools such as Go leave directories that their owner may not change
+        for parent, names, _ in os.walk(path):
+            for child in (Path(parent, name) for name in names):
+                if not child.is_symlink():
+                    child.chmod(0o700)
+        shutil.rmtree(path)
+
+
+class Record(WireModel):
+    """`name` is the user's and may change or be any text. `key` names the directory, container or image."""
+
+    kind: ClassVar[str]
+
+    version: int = VERSION
+    name: str
+    key: str = Field(default_factory=lambda: secrets.token_hex(6), pattern=r"^[0-9a-f]+$")
+    spec: Spec
+    docker_host: str | None = None
+    layers: list[str] = Field(default_factory=list)
+    """The keys of the templates whose shared files this one links to."""
+    created_at: float = Field(default_factory=time.time)
+
+    @classmethod
+    def path_of(cls, name: str) -> Path:
+        return folder(cls.kind) / f"{digest(name)}.json"
+
+    @classmethod
+    def find(cls, name: str) -> Self | None:
+        return cls.read(cls.path_of(name))
+
+    @classmethod
+    def all(cls) -> Iterator[Self]:
+        return filter(None, map(cls.read, folder(cls.kind).glob("*.json")))
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        try:
+            data = codec.loads(path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise SandboxError(f"{path} is damaged ({error}). Delete it, then run `harness sandbox prune`.") from None
+        if isinstance(data, dict) and data.get("version") != VERSION:
+            raise SandboxError(f"{path} has version {data.get('version')}, and this harness-kit reads {VERSION}")
+        with validating(str(path), SandboxError):
+            return cls.model_validate(data)
+
+    @property
+    def directory(self) -> Path:
+        return home() / self.kind / self.key
+
+    def save(self, *, new: bool = False) -> None:
+        """Write the record whole or not at all. With `new`, a name that is taken raises `FileExistsError`."""
+        draft = self.directory / "record.partial"
+        try:
+            draft.write_bytes(codec.dumps(self.to_wire()))
+            (os.link if new else os.replace)(draft, self.path_of(self.name))
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def forget(self) -> None:
+        """Delete the record, unless its name has since gone to another."""
+        if (stored := self.find(self.name)) and stored.key == self.key:
+            with suppress(FileNotFoundError):
+                self.path_of(self.name).unlink()
+
+
+class Snapshot(Record):
+    """Saved files that sandboxes can start from. A template is a snapshot that is named after its identity."""
+
+    kind = "snapshots"
+
+    identity: str | None = None
+    size: int = 0
+
+
+class SandboxRecord(Record):
+    kind = "sandboxes"
+
+    ports: list[int] = Field(default_factory=list)
+    gateway: dict[str, Any] | None = None
+    supervisor: str = ""
+    expires_at: float | None = None
+    """When it will be stopped. None once it has stopped."""
+    kept: bool = False
+    """It has been detached or stopped, so its files outlive any owner."""
+    ended_because: str | None = None

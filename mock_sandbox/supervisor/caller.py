@@ -1,0 +1,202 @@
+"""One connection to the supervisor and its requests. It holds at most one sandbox, which goes when it does."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from harness.errors import CapabilityUnsupportedError, SandboxError
+from mock_sandbox import state
+from mock_sandbox.engines import choose_engine, engine_named
+from mock_sandbox.guest.link import Channel, ChannelError, Json, Link
+from mock_sandbox.settings import BRIDGE_PORT, Launch, Spec
+from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.supervisor.machine import Machine
+from mock_sandbox.supervisor.snapshots import find_snapshot, remove_snapshot
+
+if TYPE_CHECKING:
+    from mock_sandbox.supervisor.server import Supervisor
+
+GUEST_OPS = frozenset({"run", "signal", "read", "write"})
+
+
+class Caller:
+    """The request `{"op": "x"}` is served by the method `op_x`, or passed on to the guest."""
+
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self.link = Link("The caller", self._handle, dialled=False)
+        self._supervisor = supervisor
+        self._held: Machine | None = None
+
+    async def attend(self) -> None:
+        await self.link.lost
+        await asyncio.gather(*self.link.tasks)
+        if (machine := self._held) and self in machine.owners:
+            machine.owners.remove(self)
+            if not machine.owners:
+                await (machine.stop("Its owner ended") if machine.record.kept else machine.destroy())
+
+    @property
+    def _machine(self) -> Machine:
+        if not self._held:
+            raise SandboxError("This connection holds no sandbox")
+        return self._held
+
+    async def _handle(self, channel: Channel, request: Json) -> Json | None:
+        if request["op"] in GUEST_OPS:
+            return await self._pass_to_guest(channel, request)
+        answer: Json | None = await getattr(self, f"op_{request['op']}")(request, channel)
+        return answer or {}
+
+    async def _pass_to_guest(self, outer: Channel, request: Json) -> None:
+        with self._machine.open(request) as inner:
+            upward = asyncio.create_task(_carry_input(outer, inner))
+            try:
+                while message := await inner.read():
+                    await outer.write(message)
+            except ChannelError as error:
+                raise error if error.kind or outer.closed.done() else self._machine.gone() from None
+            finally:
+                upward.cancel()
+
+    async def op_hello(self, request: Json, channel: Channel) -> None:
+        pass
+
+    async def op_leave(self, request: Json, channel: Channel) -> None:
+        self._supervisor.leave_when_idle()
+
+    async def op_plan(self, request: Json, channel: Channel) -> Json:
+        """Choose the engine, build its image with progress, and look for the template."""
+        spec = Spec.model_validate(request["spec"])
+        if spec.engine != "process":
+            spec = spec.model_copy(update={"engine": await asyncio.to_thread(choose_engine, spec.engine)})
+        spec.refuse_unsupported()
+        system = await engine_named(spec.engine).prepare(
+            spec, request.get("baseImage"), lambda line: channel.post_json({"progress": line})
+        )
+        plan: Json = {"engine": spec.engine, "image": system if spec.engine == "docker" else None}
+        if identity := request.get("identity"):
+            name = (
+                f"template-{state.digest(identity, spec.engine, system, spec.account, spec.home_path, spec.work_path)}"
+            )
+            plan |= {"template": name, "ready": await find_snapshot(name) is not None}
+        return plan
+
+    async def op_create(self, request: Json, channel: Channel) -> Json:
+        self._supervisor.make_room()
+        record = SandboxRecord.model_validate(request["record"])
+        source = Snapshot.find(request["snapshot"]) if request.get("snapshot") else None
+        if request.get("snapshot") and (not source or source.spec.engine != record.spec.engine):
+            raise SandboxError(f"The {record.spec.engine} engine has no snapshot named {request['snapshot']!r}")
+        machine = self._held = self._supervisor.add(record)
+        machine.owners.add(self)
+        try:
+            with _unique(record.name):
+                record.save(new=True)
+            if request.get("gateway"):
+                machine.update_gateway(request["gateway"])
+            await machine.create(source, Launch.model_validate(request["launch"]))
+        except Exception:
+            await machine.destroy()
+            raise
+        return machine.describe()
+
+    async def op_claim(self, request: Json, channel: Channel) -> Json:
+        """Put a sandbox from a pool to use: it gets its name and its whole lifetime."""
+        machine, record = self._machine, self._machine.record
+        if not record.expires_at:
+            raise machine.gone()
+        if name := request.get("name"):
+            with _unique(name):
+                record.model_copy(update={"name": name}).save(new=True)
+            record.forget()
+            record.name = name
+        machine.set_lifetime(record.spec.lifetime)
+        machine.save()
+        return machine.describe()
+
+    async def op_attach(self, request: Json, channel: Channel) -> Json:
+        """Hold an existing sandbox. With `launch`, own it too, and start it if it is stopped."""
+        machine = self._held = self._supervisor.find(request["name"], request.get("key"))
+        if launch := request.get("launch"):
+            if not machine.running:
+                self._supervisor.make_room()
+            if request.get("gateway") and machine.engine.isolates:
+                machine.update_gateway(request["gateway"])
+            machine.owners.add(self)
+            await machine.start(Launch.model_validate(launch))
+            machine.save()
+        return machine.describe()
+
+    async def op_detach(self, request: Json, channel: Channel) -> None:
+        self._machine.record.kept = True
+        self._machine.owners.clear()
+        self._machine.save()
+
+    async def op_stop(self, request: Json, channel: Channel) -> None:
+        self._machine.record.kept = True
+        await self._machine.stop("It was stopped")
+        await self.op_detach(request, channel)
+
+    async def op_destroy(self, request: Json, channel: Channel) -> None:
+        if self._held:
+            await self._held.destroy()
+
+    async def op_snapshot(self, request: Json, channel: Channel) -> Json:
+        return (await self._machine.snapshot(request["name"], request.get("identity"))).to_wire()
+
+    async def op_remove_snapshot(self, request: Json, channel: Channel) -> None:
+        if snapshot := Snapshot.find(request["name"]):
+            await remove_snapshot(snapshot)
+
+    async def op_set_lifetime(self, request: Json, channel: Channel) -> None:
+        self._machine.set_lifetime(request["seconds"])
+        self._machine.save()
+
+    async def op_set_ports(self, request: Json, channel: Channel) -> None:
+        self._machine.set_ports(request["ports"])
+        self._machine.save()
+
+    async def op_expose(self, request: Json, channel: Channel) -> Json:
+        machine, port = self._machine, request["port"]
+        if not machine.record.expires_at:
+            raise machine.gone()
+        if not machine.engine.isolates:
+            return {"port": port}
+        if port not in (*machine.record.ports, BRIDGE_PORT):
+            raise CapabilityUnsupportedError(f"Port {port} is not exposed. Add it to `ports`, or call set_ports.")
+        return {"port": await machine.ports.expose(port)}
+
+    async def op_update_gateway(self, request: Json, channel: Channel) -> None:
+        self._machine.update_gateway(request["changes"])
+        self._machine.save()
+
+    async def op_egress_log(self, request: Json, channel: Channel) -> Json:
+        return {"log": self._machine.gateway.log()}
+
+    async def op_open_registries(self, request: Json, channel: Channel) -> Json:
+        return {"env": await self._machine.gateway.begin_bootstrap(also=request["also"])}
+
+    async def op_close_registries(self, request: Json, channel: Channel) -> None:
+        self._machine.gateway.end_bootstrap()
+
+
+async def _carry_input(outer: Channel, inner: Channel) -> None:
+    """An end of input is passed on as one; a caller that has gone closes the guest's channel."""
+    with suppress(ChannelError):
+        while message := await outer.read():
+            await inner.write(message)
+        if not outer.closed.done():
+            inner.write_eof()
+            await asyncio.wait([outer.closed])
+    inner.close()
+
+
+@contextmanager
+def _unique(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileExistsError:
+        raise SandboxError(
+            f"There is already a sandbox {name!r}. Resume it, or remove it with `harness sandbox rm`."
+        ) from None

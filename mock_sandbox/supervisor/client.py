@@ -1,0 +1,136 @@
+"""Reaches the supervisor, starting it if there is none."""
+
+import asyncio
+import os
+import re
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+from harness import errors
+from harness.errors import SandboxError
+from harness.terminal import printable
+from mock_sandbox import state
+from mock_sandbox.guest.link import ChannelError, Link
+
+ATTEMPTS = 3
+LOCK_POLL_SECONDS = 0.02
+
+# The supervisor serves many programs, so it gets none of the first one's secrets.
+_INHERITED = re.compile(
+    r"PATH|HOME|LANG|LC_\w+|LD_LIBRARY_PATH|PYTHON(PATH|HOME|USERBASE)|XDG_\w+_(HOME|DIR)|SSL_CERT_\w+"
+    r"|DOCKER_(HOST|CONTEXT|CONFIG|TLS_VERIFY|CERT_PATH)|HARNESS_SUPERVISOR_LINGER"
+)
+_PACKAGE = Path(__file__).parents[1]
+
+
+class Failure(SandboxError):
+    """A failure in the sandbox's own system. `kind` is the name of the exception there."""
+
+    def __init__(self, message: str, kind: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+@contextmanager
+def translating(subject: str = "") -> Iterator[None]:
+    """Raise a peer's error as the one of ours that it names, or else as a `SandboxError`."""
+    try:
+        yield
+    except ChannelError as error:
+        message = printable(f"{subject}: {error}" if subject else str(error))
+        for known in (errors.SettingsError, errors.CapabilityUnsupportedError, errors.LimitError, SandboxError):
+            if error.kind == known.__name__:
+                raise known(message) from None
+        raise Failure(message, error.kind) from None
+
+
+@asynccontextmanager
+async def locked(path: Path) -> AsyncIterator[None]:
+    """A lock between processes. It goes with its holder, however that ends."""
+    while (descriptor := state.try_lock(path)) is None:  # noqa: ASYNC110 - a blocked thread could not be cancelled
+        await asyncio.sleep(LOCK_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        os.close(descriptor)
+
+
+async def connect(preferred: str = "") -> Link:
+    """A new connection: to the supervisor at `preferred` if that one still runs, or else to our own."""
+    if preferred and (link := await _dial(preferred)):
+        return link
+    key = state.digest(_code_stamp(), state.home(), *map(os.environ.get, ("DOCKER_HOST", "DOCKER_CONTEXT")))
+    path = str(state.runtime_folder() / f"{key}.sock")
+    if link := await _dial(path):
+        return link
+    try:
+        log = state.folder("supervisors") / f"{key}.log"
+        async with locked(log):
+            for _ in range(ATTEMPTS):
+                if link := await _dial(path):
+                    return link
+                _start(path, log)
+    except OSError as error:
+        raise SandboxError(f"Cannot start the sandbox supervisor: {error}. HARNESS_HOME moves its folder.") from None
+    raise SandboxError(f"The sandbox supervisor would not start:\n{printable(log.read_text()[-2000:])}")
+
+
+@asynccontextmanager
+async def connection(preferred: str = "") -> AsyncIterator[Link]:
+    link = await connect(preferred)
+    try:
+        with translating():
+            yield link
+    finally:
+        link.close("The connection was closed")
+
+
+async def _dial(path: str) -> Link | None:
+    link = Link("The sandbox supervisor", dialled=True)
+    try:
+        await asyncio.get_running_loop().create_unix_connection(lambda: link, path)
+        link.keep_alive()
+        await link.call({"op": "hello"})  # one that is just leaving accepts and then says nothing
+    except BaseException as error:
+        silent = link.lost.done() and "not answered" in link.lost.result()
+        link.close("The connection was closed")
+        if silent:
+            raise SandboxError(f"{error}. It listens on {path}; end that process and try again.") from None
+        if not isinstance(error, OSError):
+            raise
+        return None
+    return link
+
+
+def _start(path: str, log: Path) -> None:
+    """The socket is bound here and handed over, so callers queue on it while Python starts."""
+    env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+    with socket.socket(socket.AF_UNIX) as listener, log.open("w") as output:
+        listener.bind(path)
+        listener.listen(socket.SOMAXCONN)
+        # The shell exits at once, so the supervisor is nobody's child to wait for.
+        script = 'exec 3<&0; "$0" -m mock_sandbox.supervisor <&3 3<&- &'
+        subprocess.run(
+            ["/bin/sh", "-c", script, sys.executable],
+            stdin=listener.fileno(),
+            stdout=output,
+            stderr=output,
+            cwd=state.runtime_folder(),
+            env={**env, "HARNESS_HOME": str(state.home())},
+            start_new_session=True,
+            check=False,
+        )
+
+
+@cache
+def _code_stamp() -> str:
+    """Stands for our version, so that neither an upgrade nor an edit meets a supervisor with older code."""
+    sources = (path for part in ("guest", "engines", "supervisor", "gateway") for path in _PACKAGE.glob(f"{part}/*.py"))
+    return state.digest(sys.executable, _PACKAGE, max(path.stat().st_mtime_ns for path in sources))

@@ -1,0 +1,31 @@
+"""Joins a guest to its gateway. These are the only requests that a guest may make, and none is trusted."""
+
+import re
+
+from mock_sandbox.gateway import CA_VARIABLES, Gateway
+from mock_sandbox.guest.link import Channel, Json
+
+BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+CA_FILES = (
+    "/usr/local/share/ca-certificates/vercel-proxy-ca.crt",
+    "/etc/pki/ca-trust/source/anchors/vercel-proxy-ca.pem",
+)
+TRUST_ENV = dict.fromkeys(CA_VARIABLES, BUNDLE)
+
+_HOST = re.compile(r"[a-z0-9_.-]{1,253}")
+
+
+def trust_files(gateway: Gateway, *, system_writable: bool) -> dict[str, str]:
+    """The bundle, and the CA alone where `update-ca-certificates` and scripts written for Vercel look for it."""
+    own = dict.fromkeys(CA_FILES if system_writable else (), gateway.ca_pem.decode())
+    return {BUNDLE: gateway.trust_bundle().decode(errors="replace"), **own}
+
+
+async def serve_guest(gateway: Gateway, channel: Channel, request: Json) -> Json | None:
+    match request:
+        case {"op": "resolve", "host": str(host)} if _HOST.fullmatch(host):
+            return {"allowed": gateway.may_resolve(host)}
+        case {"op": "dial", "host": str(host), "port": int(port)} if _HOST.fullmatch(host) and 0 < port < 65536:
+            await gateway.handle(channel, host, port)
+            return None
+    raise ValueError("A guest cannot ask for that")

@@ -1,0 +1,43 @@
+"""A sandbox's exposed ports, each behind a port of its own on the host's loopback."""
+
+import asyncio
+import socket
+from collections.abc import Callable, Collection
+from functools import partial
+
+from mock_sandbox.guest.link import CHUNK, Channel, ChannelError, Json
+from mock_sandbox.guest.relay import relay
+
+
+class Ports:
+    def __init__(self, open_channel: Callable[[Json], Channel]) -> None:
+        self._open_channel = open_channel
+        self._servers: dict[int, asyncio.Server] = {}
+        self._connections: dict[asyncio.StreamWriter, int] = {}
+        self._lock = asyncio.Lock()
+
+    async def expose(self, port: int) -> int:
+        async with self._lock:
+            if port not in self._servers:
+                self._servers[port] = await asyncio.start_server(
+                    partial(self._forward, port), "127.0.0.1", 0, limit=CHUNK, backlog=socket.SOMAXCONN
+                )
+            host_port: int = self._servers[port].sockets[0].getsockname()[1]
+            return host_port
+
+    def keep_only(self, ports: Collection[int]) -> None:
+        """Close every other port, and the connections that came through it."""
+        for port in self._servers.keys() - ports:
+            self._servers.pop(port).close()
+        for writer, port in self._connections.items():
+            if port not in ports:
+                writer.transport.abort()
+
+    async def _forward(self, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._connections[writer] = port
+        try:
+            await relay(self._open_channel({"op": "connect", "port": port}), reader, writer)
+        except ChannelError:
+            writer.close()
+        finally:
+            del self._connections[writer]

@@ -1,0 +1,43 @@
+"""Saves, finds and deletes snapshots."""
+
+import asyncio
+import os
+
+from harness.errors import SandboxError
+from mock_sandbox import state
+from mock_sandbox.engines import engine_named
+from mock_sandbox.state import SandboxRecord, Snapshot
+
+
+async def save_snapshot(record: SandboxRecord, name: str, identity: str | None) -> Snapshot:
+    """The record is written last, so a snapshot that failed half way is never found."""
+    snapshot = Snapshot(name=name, identity=identity, spec=record.spec, docker_host=record.docker_host)
+    snapshot.directory.mkdir(mode=0o700, parents=True)
+    lock = state.try_lock(snapshot.directory)  # keeps `prune` away
+    try:
+        await engine_named(record.spec.engine).snapshot(record, snapshot)
+        snapshot.save(new=True)
+    except Exception as error:
+        await remove_snapshot(snapshot)
+        if isinstance(error, FileExistsError):
+            raise SandboxError(f"There is already a snapshot named {name!r}") from None
+        raise
+    finally:
+        if lock is not None:
+            os.close(lock)
+    return snapshot
+
+
+async def find_snapshot(name: str) -> Snapshot | None:
+    """One whose image or files somebody has deleted is forgotten."""
+    snapshot = Snapshot.find(name)
+    if snapshot and not await engine_named(snapshot.spec.engine).holds(snapshot):
+        await remove_snapshot(snapshot)
+        return None
+    return snapshot
+
+
+async def remove_snapshot(snapshot: Snapshot) -> None:
+    snapshot.forget()
+    await engine_named(snapshot.spec.engine).remove(snapshot)
+    await asyncio.to_thread(state.remove_tree, snapshot.directory)
