@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import re
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -90,7 +89,8 @@ def credential_transformation(
         match=RequestMatch(
             host=url.hostname,
             port=port,
-            path=Matcher(regex=f"^{re.escape(path)}(/|$)") if path else None,
+            path=Matcher(starts_with=path) if path else None,
+            whole_segments=True if path else None,
             headers=headers or None,
         ),
         transform=Transform(headers=dict(transform_headers)),

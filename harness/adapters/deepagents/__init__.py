@@ -1,0 +1,1 @@
+"""LangChain's Deep Agents, run inside the bridge process."""

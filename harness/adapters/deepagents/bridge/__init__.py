@@ -1,0 +1,1 @@
+"""The part of the Deep Agents adapter that runs in the sandbox."""

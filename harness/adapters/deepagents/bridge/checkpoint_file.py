@@ -1,0 +1,56 @@
+"""The SQLite file that holds a conversation. It is opened at boot, before the runtime is loaded."""
+
+import os
+import sqlite3
+from contextlib import suppress
+
+from harness.errors import SessionStateError
+
+FILE_NAME = "conversation.checkpoint"
+VERSION = 1
+_APPLICATION_ID = 0x484B4441
+
+
+def create(path: str) -> sqlite3.Connection:
+    """An empty conversation has a file too, so that a missing file always means a loss."""
+    delete(path)
+    os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+    os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    connection = _connect(path)
+    connection.executescript(
+        f"PRAGMA synchronous=OFF; PRAGMA application_id={_APPLICATION_ID}; PRAGMA user_version={VERSION};"
+        "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL"
+    )
+    return connection
+
+
+def reopen(path: str) -> sqlite3.Connection:
+    if not os.path.exists(path):
+        raise SessionStateError(f"The saved conversation is missing: {path}")
+    try:
+        connection = _connect(path)
+        [(application,)] = connection.execute("PRAGMA application_id")
+        [(version,)] = connection.execute("PRAGMA user_version")
+        [(verdict,)] = connection.execute("PRAGMA quick_check(1)")
+    except sqlite3.DatabaseError as error:
+        raise SessionStateError(f"The saved conversation cannot be read: {path}: {error}") from None
+    if application != _APPLICATION_ID or verdict != "ok":
+        raise SessionStateError(f"The saved conversation cannot be read: {path} is damaged or of another kind")
+    if version > VERSION:
+        raise SessionStateError(
+            f"The saved conversation {path} has version {version}, and this release reads up to version {VERSION}"
+        )
+    return connection
+
+
+def delete(path: str) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        with suppress(FileNotFoundError):
+            os.unlink(path + suffix)
+
+
+def _connect(path: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, check_same_thread=False)
+    # A commit then survives the death of the bridge or its container, and waits for no disk.
+    connection.execute("PRAGMA synchronous=NORMAL")
+    return connection

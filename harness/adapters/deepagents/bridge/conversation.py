@@ -1,0 +1,137 @@
+"""The Deep Agents graph and its one thread. Importing this loads the runtime."""
+
+import asyncio
+import os
+import sqlite3
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import anthropic
+import httpx2
+from deepagents import create_deep_agent
+from deepagents.backends import CompositeBackend
+from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
+from langchain.agents.middleware import AgentMiddleware, TodoListMiddleware
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph.state import CompiledStateGraph
+
+from harness.adapters.deepagents.bridge.access import Access
+from harness.adapters.deepagents.bridge.checkpoints import Checkpoints
+from harness.adapters.deepagents.bridge.middleware import HarnessMiddleware
+from harness.adapters.deepagents.bridge.model import build_model, model_failure
+from harness.adapters.deepagents.bridge.run import McpTool, Run, current_run
+from harness.adapters.deepagents.bridge.shell import Shell
+from harness.bridge.server import Turn
+from harness.protocol import codec
+from harness.protocol.codec import Frame
+
+if TYPE_CHECKING:
+    from harness.adapters.deepagents.bridge.mcp_servers import McpServer
+
+THREAD = "bridge-session"
+_BUILT_IN = ("instructions", "thinking", "effort", "headers")
+
+
+class Conversation:
+    _graph: CompiledStateGraph[Any, Any, Any, Any]
+
+    def __init__(
+        self,
+        work_dir: str,
+        artifacts_dir: str,
+        database: sqlite3.Connection,
+        access: Access,
+        http: httpx2.AsyncClient | None = None,
+    ) -> None:
+        self._work_dir = work_dir
+        self._access = access
+        self._http = http or anthropic.DefaultAsyncHttpxClient()
+        self._checkpoints = Checkpoints(database)
+        self._shell = Shell(work_dir)
+        # The runtime moves long results and old messages into files, by default at the root of the file system.
+        self._backend = CompositeBackend(self._shell, routes={}, artifacts_root=artifacts_dir)
+        self._servers: dict[str, McpServer] = {}
+        self._model_name: str | None = None
+        self._built_from: object = None
+
+    async def run_turn(self, start: Frame, turn: Turn) -> None:
+        self._model_name = start.get("model") or self._model_name
+        skills = [path for path in start.get("skillsPaths") or () if os.path.isdir(path)]
+        settings = (self._model_name, skills, *map(start.get, _BUILT_IN))
+        if rebuilt := settings != self._built_from:
+            self._build(start, skills)
+            self._built_from = settings
+        run = Run(start, turn, await self._mcp_tools(start.get("mcpServers") or {}))
+        current_run.set(run)
+        warnings = {"warnings": run.warnings} if run.warnings else {}
+        turn.emit({"type": "stream-start", "modelId": self._model_id, **warnings})
+
+        config: RunnableConfig = {"configurable": {"thread_id": THREAD}}
+        if limit := start.get("recursionLimit"):
+            config["recursion_limit"] = limit
+        news: Frame = {"messages": [HumanMessage(codec.mend(start["prompt"]), id=start.get("turnId"))]}
+        if skills and (rebuilt or start.get("skillsChanged")):
+            news["skills_metadata"] = None
+        try:
+            resuming = start.get("rerun") and await self._take_up(start.get("turnId"), config, run)
+            await self._graph.ainvoke(None if resuming else news, config, durability="sync")
+        except anthropic.APIError as error:
+            raise model_failure(error) from None
+        finally:
+            run.events.close_all()
+        run.events.finish()
+
+    async def close(self) -> None:
+        self._shell.kill_jobs()
+        await asyncio.gather(*(server.close() for server in self._servers.values()))
+
+    async def _take_up(self, turn_id: str | None, config: RunnableConfig, run: Run) -> bool:
+        """Whether the checkpoint has this turn's prompt, so that the graph can go on from where it was."""
+        state = await self._graph.aget_state(config)
+        messages = state.values.get("messages", [])
+        if not any(message.id == turn_id for message in messages):
+            return False
+        if messages[-1].type == "ai" and not messages[-1].tool_calls:
+            # The last reply was saved, but the host may never have seen it.
+            last = messages[-2] if run.output and messages[-2].type == "tool" else messages[-1]
+            run.events.delta("text", last.text)
+            run.events.replied(last.response_metadata.get("stop_reason", "end_turn"), Counter())
+        return True
+
+    def _build(self, start: Frame, skills: list[str]) -> None:
+        def middleware(*, nested: bool) -> list[AgentMiddleware[Any, Any, Any]]:
+            return [TodoListMiddleware(), HarnessMiddleware(self._work_dir, nested=nested)]
+
+        model = build_model(self._model_name, start, self._access, self._http)
+        self._model_id = model.model
+        place = f"The working directory is {self._work_dir}."
+        subagent = GENERAL_PURPOSE_SUBAGENT.copy()
+        subagent["system_prompt"] += f"\n\n{place}"
+        subagent["middleware"] = middleware(nested=True)
+        subagent["skills"] = skills
+        self._graph = create_deep_agent(
+            model,
+            system_prompt="\n\n".join(filter(None, (place, codec.mend(start.get("instructions") or "")))),
+            middleware=middleware(nested=False),
+            subagents=[subagent],
+            skills=skills or None,
+            backend=self._backend,
+            checkpointer=self._checkpoints,
+        )
+
+    async def _mcp_tools(self, definitions: dict[str, Frame]) -> dict[str, McpTool]:
+        """Connections last from turn to turn. One that has broken is made again."""
+        for name, server in list(self._servers.items()):
+            if server.broken or server.definition != definitions.get(name):
+                await server.close()
+                del self._servers[name]
+        for name in definitions:
+            if name not in self._servers:
+                from harness.adapters.deepagents.bridge.mcp_servers import McpServer
+
+                self._servers[name] = McpServer(name, definitions[name], self._work_dir)
+        tools: dict[str, McpTool] = {}
+        for name in definitions:
+            tools |= await self._servers[name].tools()
+        return tools

@@ -1,0 +1,97 @@
+"""Puts each model call and tool call of the graph through the current run.
+
+This sees all that the host must be told, at a fraction of the cost of LangGraph's event stream.
+"""
+
+import posixpath
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import takewhile
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp, GraphRecursionError
+from langgraph.types import Command
+
+from harness.adapters.deepagents.bridge.model import can_be_forced
+from harness.adapters.deepagents.bridge.policy import Origin
+from harness.adapters.deepagents.bridge.run import current_run
+from harness.bridge.server import TurnAborted
+
+ToolResult = ToolMessage | Command[Any]
+
+
+class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
+    def __init__(self, work_dir: str, *, nested: bool) -> None:
+        self._work_dir = work_dir
+        self._nested = nested
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ModelResponse[Any] | AIMessage:
+        run = current_run.get()
+        results = _last_results(request.messages)
+        for result in results:
+            run.end_if_skipped(result.tool_call_id, result.content, result.status == "error")
+        builtins = [t for t in request.tools if isinstance(t, dict) or run.policy.origin(t.name) is Origin.BUILTIN]
+        request = request.override(tools=[*run.tools, *builtins])
+        if not self._nested:
+            if output := run.output:
+                if answer := next((r for r in results if r.name == output.name and r.status != "error"), None):
+                    run.events.answer(answer.text, "structured-output")
+                    return AIMessage(f"Returning structured response: {answer.text}")
+                choice = "any" if can_be_forced(request.model) else None
+                request = request.override(tools=[*request.tools, output.tool], tool_choice=choice)
+            run.events.finish_step()
+            request = request.override(model_settings=request.model_settings | {"shown": True})
+        response = await handler(request)
+        reply = response.result[0]
+        assert isinstance(reply, AIMessage)
+        if not self._nested:
+            run.events.replied(reply.response_metadata["stop_reason"], Counter(reply.response_metadata["tokens"]))
+        run.expect(reply.tool_calls, nested=self._nested)
+        return response
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        run = current_run.get()
+        call, outcome = await run.begin(request.tool_call, nested=self._nested)
+        if outcome is None:
+            try:
+                result = await handler(self._with_absolute_paths(request))
+            except (TurnAborted, GraphBubbleUp, GraphRecursionError):
+                raise
+            except Exception as error:
+                outcome = f"Error: {str(error) or type(error).__name__}", True
+            else:
+                message = _message_of(result)
+                run.end(call, message.content, message.status == "error")
+                return result
+        content, failed = outcome
+        run.end(call, content, failed)
+        return ToolMessage(content, name=call.name, tool_call_id=call.model_id, status="error" if failed else "success")
+
+    def _with_absolute_paths(self, request: ToolCallRequest) -> ToolCallRequest:
+        """The runtime takes a relative path from the root, where the shell takes it from the work directory."""
+        arguments = dict(request.tool_call["args"])
+        searches = request.tool_call["name"] in ("ls", "glob", "grep")
+        key = "path" if searches else "file_path"
+        path = arguments.get(key) or ("." if searches else None)
+        if not isinstance(path, str) or path.startswith(("/", "~")):
+            return request
+        arguments[key] = posixpath.normpath(posixpath.join(self._work_dir, path))
+        return request.override(tool_call={**request.tool_call, "args": arguments})
+
+
+def _last_results(messages: Sequence[AnyMessage]) -> list[ToolMessage]:
+    latest = list(takewhile(lambda message: isinstance(message, ToolMessage), reversed(messages)))
+    return [message for message in reversed(latest) if isinstance(message, ToolMessage)]
+
+
+def _message_of(result: ToolResult) -> ToolMessage:
+    """A tool that also changes the graph's state returns its message inside a command."""
+    message = result.update["messages"][-1] if isinstance(result, Command) and result.update else result
+    assert isinstance(message, ToolMessage)
+    return message

@@ -1,0 +1,138 @@
+"""The Anthropic chat model, with its reply streamed straight to the host."""
+
+import re
+from typing import Any
+
+import anthropic
+import httpx2
+from langchain_anthropic import ChatAnthropic
+from langchain_anthropic.chat_models import _handle_anthropic_bad_request, _supports_forced_tool_choice
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages.tool import invalid_tool_call, tool_call
+from langchain_core.outputs import ChatGeneration, ChatResult
+
+from harness.adapters.deepagents.bridge.access import Access
+from harness.adapters.deepagents.bridge.reply import Reply, wire_usage
+from harness.adapters.deepagents.bridge.run import current_run
+from harness.errors import TurnError
+from harness.protocol import codec
+from harness.protocol.codec import Frame
+
+DEFAULT_MODEL = "claude-sonnet-4-6"
+RETRIES = 4
+
+
+class StreamedModel(ChatAnthropic):
+    """LangChain builds and merges a message object for each delta. This builds one for the whole reply."""
+
+    async def _agenerate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        run = current_run.get()
+        shown = kwargs.pop("shown", False)
+        reply = Reply()
+        response = await self._send(self._get_request_payload(messages, stop=stop, stream=True, **kwargs))
+        try:
+            async for event in anthropic.AsyncStream.raw_events(response):
+                if event.data and (piece := reply.take(codec.loads(event.data))) and shown:
+                    run.events.delta(*piece)
+                    await run.turn.drain()
+        except httpx2.TransportError as error:
+            raise TurnError(f"The model's reply broke off before its end: {error!r}") from None
+        finally:
+            await response.aclose()
+        run.events.count(reply.tokens)
+        return ChatResult(generations=[ChatGeneration(message=self._message(reply))])
+
+    async def _send(self, payload: Frame) -> httpx2.Response:
+        # As an extra, the history skips the client's walk over its parameters, which is slow for a long one.
+        payload["extra_body"] = {key: payload[key] for key in ("messages", "tools") if key in payload}
+        payload.update(dict.fromkeys(payload["extra_body"], ()))
+        try:
+            response: httpx2.Response = (await self._acreate(payload)).http_response
+        except anthropic.BadRequestError as error:
+            # The runtime shortens a history that is too long, if it is told in LangChain's terms.
+            _handle_anthropic_bad_request(error)
+        return response
+
+    def _message(self, reply: Reply) -> AIMessage:
+        blocks = reply.blocks()
+        calls, broken = [], []
+        for block in blocks:
+            if block["type"] == "tool_use" and "partial_json" in block:
+                broken.append(invalid_tool_call(name=block["name"], id=block["id"], args=block.pop("partial_json")))
+            elif block["type"] == "tool_use":
+                calls.append(tool_call(name=block["name"], id=block["id"], args=block["input"]))
+        read, written = (counts["total"] for counts in wire_usage(reply.tokens).values())
+        return AIMessage(
+            content=list(blocks),
+            tool_calls=calls,
+            invalid_tool_calls=broken,
+            usage_metadata={"input_tokens": read, "output_tokens": written, "total_tokens": read + written},
+            response_metadata={
+                "model_provider": "anthropic",
+                "model_name": self.model,
+                "stop_reason": reply.stop_reason,
+                "tokens": dict(reply.tokens),
+            },
+        )
+
+
+def build_model(name: str | None, start: Frame, access: Access, http: httpx2.AsyncClient) -> StreamedModel:
+    if not (credentials := access.credential_headers()):
+        raise TurnError(
+            "Deep Agents has no model credential. "
+            "Set ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN or AI_GATEWAY_API_KEY on the host, or pass it in `auth`."
+        )
+    name = name or DEFAULT_MODEL
+    # The client would send an API key as a bearer token. It goes in x-api-key, where brokering rules expect it.
+    headers = {
+        "Authorization": anthropic.omit,
+        **(start.get("headers") or {}),
+        **access.client_headers(),
+        **credentials,
+    }
+    client = anthropic.AsyncAnthropic(
+        api_key="unused", base_url=access.base_url, default_headers=headers, max_retries=RETRIES, http_client=http
+    )
+    known = ChatAnthropic(model_name=_anthropic_name(name), timeout=None, stop=None)
+    return StreamedModel(
+        model_name=name if access.through_gateway else _without_creator(name),
+        max_tokens_to_sample=known.max_tokens,
+        profile=known.profile,
+        thinking=start.get("thinking"),
+        output_config={"effort": start["effort"]} if start.get("effort") else None,
+        async_client=client,
+        disable_streaming=True,
+        timeout=None,
+        stop=None,
+    )
+
+
+def can_be_forced(model: BaseChatModel) -> bool:
+    """Whether the API lets a request demand a tool call."""
+    assert isinstance(model, ChatAnthropic)
+    thinks = model.thinking is not None and model.thinking.get("type") != "disabled"
+    return not thinks and _supports_forced_tool_choice(_anthropic_name(model.model))
+
+
+def model_failure(error: anthropic.APIError) -> TurnError:
+    if isinstance(error, anthropic.APIStatusError):
+        body = error.body if isinstance(error.body, str) else codec.dumps_text(error.body)
+        return TurnError(f"{error.status_code} {body}", details={"name": "Error", "code": error.status_code})
+    return TurnError(f"The model at {error.request.url.host} cannot be reached: {error.__cause__ or error!r}")
+
+
+def _without_creator(name: str) -> str:
+    return re.sub("^anthropic[/:]", "", name)
+
+
+def _anthropic_name(name: str) -> str:
+    """The name under which a model's limits are known. The gateway writes versions with a dot."""
+    return _without_creator(name).replace(".", "-")

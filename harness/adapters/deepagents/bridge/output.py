@@ -1,0 +1,53 @@
+"""Structured output: the schema is offered as a tool, and a call that fits it is the turn's answer."""
+
+import re
+
+from harness.errors import CapabilityUnsupportedError
+from harness.protocol import codec
+from harness.protocol.codec import Frame
+
+RETRIES = 3
+
+
+def fits_a_tool(schema: Frame) -> bool:
+    """Whether the Anthropic API takes this schema as a tool's input."""
+    return schema.get("type") == "object" and not schema.keys() & {"anyOf", "oneOf", "allOf"}
+
+
+class Output:
+    def __init__(self, response_format: Frame, taken: set[str]) -> None:
+        """`taken` holds the names of the other tools."""
+        if not isinstance(schema := response_format.get("schema"), dict):
+            raise CapabilityUnsupportedError("Deep Agents needs a schema for JSON output")
+        title = str(schema.get("title"))
+        usable = "title" in schema and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", title) and title not in taken
+        self.name = title if usable else "extract-1"
+        self._wrapped = not fits_a_tool(schema)
+        self._schema = _wrap(schema) if self._wrapped else schema
+        self._retries = RETRIES
+        description = response_format.get("description") or schema.get("description") or ""
+        self.tool = {
+            "name": self.name,
+            "description": f"Give your final answer by calling this tool once. {description}".strip(),
+            "input_schema": self._schema,
+        }
+
+    def judge(self, arguments: Frame) -> tuple[str, bool]:
+        """The answer's JSON and False, or what to correct and True. The host reports an answer that stays wrong."""
+        from jsonschema.exceptions import best_match
+        from jsonschema.validators import validator_for
+        from referencing import Registry
+
+        # An empty registry keeps the validator from fetching remote references.
+        validator = validator_for(self._schema)(self._schema, registry=Registry())
+        if self._retries and (error := best_match(validator.iter_errors(arguments))):
+            self._retries -= 1
+            return f"The answer does not fit the schema at {error.json_path}: {error.message}. Try again.", True
+        return codec.dumps_text(arguments.get("value") if self._wrapped else arguments), False
+
+
+def _wrap(schema: Frame) -> Frame:
+    """References point at the root, so definitions stay there."""
+    rooted = {key: schema[key] for key in ("$schema", "$defs", "definitions") if key in schema}
+    value = {key: item for key, item in schema.items() if key not in rooted}
+    return {"type": "object", "properties": {"value": value}, "required": ["value"], **rooted}

@@ -1,0 +1,145 @@
+"""One run of the graph: the tools on offer, and each call's way through policy, approval and the host."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME
+from harness.adapters.deepagents.bridge.events import Events
+from harness.adapters.deepagents.bridge.output import Output, fits_a_tool
+from harness.adapters.deepagents.bridge.policy import Origin, Policy
+from harness.bridge.server import Turn
+from harness.protocol import codec
+from harness.protocol.codec import Frame
+
+Content = str | list[Any]
+Outcome = tuple[Content, bool]
+"""What the model is told of a call, and whether it failed."""
+
+
+class McpTool(NamedTuple):
+    description: str
+    input_schema: Frame
+    call: Callable[[Frame], Awaitable[Outcome]]
+
+
+@dataclass
+class Call:
+    model_id: str
+    name: str
+    arguments: Frame
+    nested: bool
+    origin: Origin
+    wire_id: str = ""
+    """Set once the host has been told of the call."""
+    refusal: str | None = None
+
+
+class Run:
+    def __init__(self, start: Frame, turn: Turn, mcp_tools: Mapping[str, McpTool]) -> None:
+        self.turn = turn
+        self.events = Events(turn.emit)
+        self.policy = Policy(start, mcp_tools)
+        self._mcp_tools = mcp_tools
+        self._calls: dict[str, Call] = {}
+        self._wire_ids: set[str] = set()
+        self._unasked = deque[Call]()
+        self._asking = asyncio.Lock()
+
+        specs = {name: (tool.description, tool.input_schema) for name, tool in mcp_tools.items()}
+        for tool in start.get("tools") or ():
+            specs[tool["name"]] = tool.get("description") or "", tool.get("inputSchema") or {}
+        self.tools: list[Frame] = []
+        self.warnings: list[Frame] = []
+        for name, (description, schema) in specs.items():
+            if fits_a_tool(schema := {"type": "object"} | schema):
+                self.tools.append({"name": name, "description": description, "input_schema": schema})
+            else:
+                details = "The Anthropic API needs an object schema with no anyOf, oneOf or allOf at its top level"
+                self.warnings.append({"type": "unsupported-tool", "tool": name, "details": details})
+        wanted = start.get("responseFormat") or {}
+        self.output = Output(wanted, {*specs, *BY_NATIVE_NAME}) if wanted.get("type") == "json" else None
+
+    def expect(self, tool_calls: Iterable[Mapping[str, Any]], *, nested: bool) -> None:
+        """Note a reply's calls, so that none of them runs before all their approvals are answered."""
+        for tool_call in tool_calls:
+            name = tool_call["name"]
+            call = Call(tool_call["id"], name, tool_call["args"], nested, self.policy.origin(name))
+            self._calls[call.model_id] = call
+            if self.policy.needs_approval(name):
+                self._unasked.append(call)
+
+    async def begin(self, tool_call: Mapping[str, Any], *, nested: bool) -> tuple[Call, Outcome | None]:
+        """Report a call and carry it out. There is no outcome if it is for the runtime to do that."""
+        if not (call := self._calls.pop(tool_call["id"], None)):
+            # The reply is from before a restart.
+            self.expect([tool_call], nested=nested)
+            call = self._calls.pop(tool_call["id"])
+        async with self._asking:
+            while self._unasked:
+                await self._ask(self._unasked.popleft())
+        if call.refusal is not None:
+            return call, (call.refusal, True)
+        if self.output and call.name == self.output.name and not nested:
+            return call, self.output.judge(call.arguments)
+        self._report(call)
+        match call.origin:
+            case Origin.HOST:
+                return call, await self._call_host(call)
+            case Origin.MCP:
+                return call, await self._mcp_tools[call.name].call(call.arguments)
+            case Origin.FILTERED:
+                name = BY_NATIVE_NAME[call.name].name
+                return call, (f"Tool '{name}' is inactive due to the HarnessAgent tool filtering policy.", True)
+            case _:
+                return call, None
+
+    def end(self, call: Call, content: Content, failed: bool) -> None:
+        self.events.result(call.wire_id, content, is_error=failed)
+
+    def end_if_skipped(self, model_id: str, content: Content, failed: bool) -> None:
+        """The runtime answers some calls without running them, such as two edits of one file at once."""
+        if call := self._calls.pop(model_id, None):
+            if call in self._unasked:
+                self._unasked.remove(call)
+            self._report(call)
+            self.end(call, content, failed)
+
+    async def _ask(self, call: Call) -> None:
+        self._report(call, even_nested=True)
+        answer = self.turn.approval(call.wire_id)
+        self.turn.emit({"type": "tool-approval-request", "approvalId": call.wire_id, "toolCallId": call.wire_id})
+        if not (response := await answer)["approved"]:
+            reason = codec.mend(response.get("reason") or "")
+            call.refusal = reason or f"User rejected the tool call for `{call.name}` with id {call.model_id}"
+            self.end(call, reason or "Rejected by user.", True)
+
+    async def _call_host(self, call: Call) -> Outcome:
+        answer = await self.turn.tool_result(call.wire_id)
+        output, failed = answer.get("output"), bool(answer.get("isError"))
+        self.events.result(call.wire_id, output, is_error=failed)
+        return codec.mend(output) if isinstance(output, str) else codec.dumps_text(output), failed
+
+    def _report(self, call: Call, *, even_nested: bool = False) -> None:
+        """A subagent's calls stay hidden, but for those that the host must answer."""
+        hidden = call.nested and not even_nested and call.origin is not Origin.HOST
+        if call.wire_id or hidden or call.origin is Origin.UNKNOWN:
+            return
+        # The model's id stays the same in a rerun, where the host may already hold the answer.
+        call.wire_id = f"{call.model_id}-{uuid4()}" if call.model_id in self._wire_ids else call.model_id
+        self._wire_ids.add(call.wire_id)
+        name = call.name
+        fields: Frame = {"providerExecuted": call.origin is not Origin.HOST}
+        if call.origin is Origin.MCP:
+            fields |= {"nativeName": name, "dynamic": True}
+        elif call.origin is not Origin.HOST:
+            name, fields["nativeName"] = BY_NATIVE_NAME[name].name, name
+        self.events.call(call.wire_id, name, call.arguments, fields)
+
+
+current_run = ContextVar[Run]("current_run")
+"""The graph outlives its runs, so its parts look the run up here."""

@@ -1,0 +1,126 @@
+"""The host's side of one Deep Agents conversation."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.metadata import version
+from uuid import uuid4
+
+from pydantic import Field
+
+from harness.adapter import LifecycleData, StartOptions, TurnOptions
+from harness.adapters.deepagents.auth import admit
+from harness.adapters.deepagents.bridge.checkpoint_file import FILE_NAME
+from harness.adapters.deepagents.settings import DeepAgentsSettings
+from harness.bridge.host.runtime import BridgeRuntime
+from harness.errors import CapabilityUnsupportedError, SessionStateError, TurnLostError
+from harness.models import WireModel, validating
+from harness.protocol.codec import Frame
+from harness.protocol.events import Event, ToolApprovalRequest
+from harness.sandbox.skills import Skill, sync_skills
+
+HARNESS_ID = "deepagents"
+_SKILL_NAME = "[a-z0-9]([a-z0-9-]{0,62}[a-z0-9])?"
+_SENT_SETTINGS = {"thinking", "effort", "recursion_limit", "mcp_servers"}
+
+
+class _LastTurn(WireModel):
+    """What a rerun needs if the bridge died before it had saved the prompt."""
+
+    id: str
+    prompt: str
+
+
+class _Data(WireModel):
+    sandbox_credential_environment: dict[str, str] | None = Field(default=None, repr=False)
+    last_turn: _LastTurn | None = None
+
+
+class DeepAgentsRuntime(BridgeRuntime):
+    def __init__(self, settings: DeepAgentsSettings, options: StartOptions, state_dir: str) -> None:
+        super().__init__(HARNESS_ID, settings, options, state_dir)
+        with validating(f"The saved {HARNESS_ID} state", SessionStateError):
+            self._data = _Data.model_validate(options.saved or {})
+        self._settings = settings
+        self._checkpoint = f"{state_dir}/{FILE_NAME}"
+        self._env: Mapping[str, str] = {}
+        self._skills_root = ""
+        self._skills: Sequence[Skill] | None = None
+        self._held_answers: dict[str, tuple[bool, str | None]] = {}
+
+    async def admit_credentials(self) -> None:
+        credentials = await admit(self._settings, self.options, self._data.sandbox_credential_environment)
+        self._env = credentials.env | {"AI_SDK_HARNESS_CLIENT_APP": _client_app()}
+        self._data.sandbox_credential_environment = credentials.placeholders
+
+    async def launch_settings(self, resuming: bool) -> tuple[Mapping[str, str], Mapping[str, str]]:
+        if resuming and (await self.options.sandbox.run(f"test -f {shlex.quote(self._checkpoint)}")).exit_code:
+            raise SessionStateError(
+                f"The conversation of session {self.options.session_id!r} is not in this sandbox: {self._checkpoint} "
+                "is missing. Resuming needs the original session id and sandbox."
+            )
+        return {"--resume": "true"} if resuming else {}, self._env
+
+    async def start_frame(self, prompt: Sequence[str], options: TurnOptions) -> Frame:
+        turn = _LastTurn(id=uuid4().hex, prompt="\n\n".join(prompt))
+        frame = await self._frame(turn, options)
+        self._data.last_turn = turn
+        self._held_answers.clear()
+        return frame
+
+    async def rerun_frame(self, options: TurnOptions) -> Frame:
+        if not self._data.last_turn:
+            raise TurnLostError("The turn cannot be run again, because the saved state does not hold its prompt")
+        return await self._frame(self._data.last_turn, options) | {"rerun": True}
+
+    def lifecycle_data(self) -> LifecycleData:
+        return self._data.to_wire()
+
+    def submit_approval(self, approval_id: str, approved: bool, reason: str | None = None) -> None:
+        # After a rerun the answer comes before the new bridge has asked, and that drops it.
+        if self.recovery == "lossy-rerun":
+            self._held_answers[approval_id] = approved, reason
+        super().submit_approval(approval_id, approved, reason)
+
+    def translate(self, events: list[Event]) -> list[Event]:
+        return [event for event in events if not self._answered_before(event)] if self._held_answers else events
+
+    def _answered_before(self, event: Event) -> bool:
+        if not isinstance(event, ToolApprovalRequest) or event.approval_id not in self._held_answers:
+            return False
+        super().submit_approval(event.approval_id, *self._held_answers.pop(event.approval_id))
+        return True
+
+    async def _frame(self, turn: _LastTurn, options: TurnOptions) -> Frame:
+        wanted = options.response_format or {}
+        if wanted.get("type") == "json" and wanted.get("schema") is None:
+            raise CapabilityUnsupportedError("Deep Agents needs a schema for JSON output", harness_id=HARNESS_ID)
+        changed = await self._sync_skills(options.skills)
+        optional = {
+            "instructions": options.instructions,
+            "headers": dict(self.options.headers),
+            "skillsChanged": changed,
+        }
+        return {
+            **self.shared_start(options),
+            "prompt": turn.prompt,
+            "turnId": turn.id,
+            "skillsPaths": [f"{self.options.work_dir}/.agents/skills", self._skills_root],
+            **self._settings.model_dump(include=_SENT_SETTINGS, exclude_none=True),
+            **{name: value for name, value in optional.items() if value},
+        }
+
+    async def _sync_skills(self, skills: Sequence[Skill]) -> bool:
+        sandbox = self.options.sandbox
+        self._skills_root = self._skills_root or f"{await sandbox.home_directory()}/.agents/skills"
+        previous, self._skills = self._skills, None
+        changed = await sync_skills(
+            sandbox, self._skills_root, skills, previous=previous, name_pattern=_SKILL_NAME, strip_leading_slashes=True
+        )
+        self._skills = skills
+        return changed
+
+
+@cache
+def _client_app() -> str:
+    return f"ai-sdk/harness-deepagents/{version('harness-kit')}"
