@@ -91,6 +91,13 @@ class Spec(Settings):
             )
 
 
+class Host(WireModel):
+    """What an image is built with. A mirror's URL may hold a password, so it stays in memory."""
+
+    base_image: str | None = None
+    environment: dict[str, str] = Field(repr=False)
+
+
 class Launch(WireModel):
     """What the caller adds at each start. It may hold secrets, so it stays in memory."""
 

@@ -3,12 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from mock_sandbox.guest.link import Json, Link
-from mock_sandbox.settings import Launch, Spec
+from mock_sandbox.settings import Host, Launch, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
 
 Progress = Callable[[str], None]
+
+GUEST = Path(__file__).parents[1] / "guest"
+UV_CACHE = "/var/cache/uv"
+STDERR_BYTES = 2000
 
 # Loading OpenSSL is a third of asyncio's import time, and the guest never uses it.
 RUN_GUEST = "sys.modules['ssl'] = None; from guest.main import main; main()"
@@ -34,7 +39,7 @@ class Engine(ABC):
         """Why this engine cannot be used here and what to do about it. It may block."""
 
     @abstractmethod
-    async def prepare(self, spec: Spec, base_image: str | None, progress: Progress) -> str:
+    async def prepare(self, spec: Spec, host: Host, progress: Progress) -> str:
         """Build whatever all sandboxes of `spec` run on. The result changes when their templates must be rebuilt."""
 
     @abstractmethod

@@ -13,23 +13,21 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from harness.errors import SandboxError
-from mock_sandbox import guest, state
-from mock_sandbox.engines.base import RUN_GUEST, Engine, Progress
+from mock_sandbox import state
+from mock_sandbox.engines.base import GUEST, RUN_GUEST, STDERR_BYTES, Engine, Progress
 from mock_sandbox.guest.link import Link
-from mock_sandbox.settings import Launch, Spec
+from mock_sandbox.settings import Host, Launch, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
 
 PYTHON = Path(sys.base_prefix, "bin", f"python3.{sys.version_info.minor}").resolve()
-GUEST = Path(guest.__file__).parent
 BOOTSTRAP_ROOT = ".harness-bootstrap"
 EXIT_SECONDS = 5
-STDERR_BYTES = 2000
 
 
 class DirectoryEngine(Engine):
     """A sandbox's files are `files/work` and `files/home` in its directory."""
 
-    async def prepare(self, spec: Spec, base_image: str | None, progress: Progress) -> str:
+    async def prepare(self, spec: Spec, host: Host, progress: Progress) -> str:
         return str(PYTHON)
 
     async def create(self, record: SandboxRecord, source: Snapshot | None, launch: Launch) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import shutil
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -12,9 +13,11 @@ from typing import Any
 from harness.errors import CapabilityUnsupportedError, SettingsError
 from harness.sandbox.contract import SandboxHook
 from harness.terminal import printable
+from mock_sandbox import gateway
+from mock_sandbox.gateway.registries import find_registries
 from mock_sandbox.guest.link import ChannelError, Json, Link
 from mock_sandbox.local.session import LocalSession
-from mock_sandbox.settings import Launch, Spec
+from mock_sandbox.settings import Host, Launch, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
 from mock_sandbox.supervisor import client
 
@@ -37,17 +40,13 @@ class Launcher:
         self._routes = routes
         self._env = env
         self._snapshot = snapshot
-        self._policy = None
-        if spec.engine != "process" or network != "allow-all" or routes:
-            from mock_sandbox import gateway
-
-            gateway.Routes(routes)
-            self._policy = gateway.policy_for(network, list(routes))
-            if spec.engine == "process" and (routes or self._policy.mode != "allow-all"):
-                raise CapabilityUnsupportedError(
-                    "The process engine shares this machine's network, so it cannot enforce a policy or routes. "
-                    'Use engine="docker" or "bubblewrap".'
-                )
+        gateway.Routes(routes)  # refuses bad ones now
+        self._policy = gateway.policy_for(network, list(routes))
+        if spec.engine == "process" and (routes or self._policy.mode != "allow-all"):
+            raise CapabilityUnsupportedError(
+                "The process engine shares this machine's network, so it cannot enforce a policy or routes. "
+                'Use engine="docker" or "bubblewrap".'
+            )
 
     async def create(
         self,
@@ -77,19 +76,18 @@ class Launcher:
         record = SandboxRecord.find(name)
         async with self._connection(record.supervisor if record else "", undo=None) as (link, resources):
             engine = record.spec.engine if record else "process"
-            gateway = await self._gateway_settings(engine, resources)
-            if not self._routes:  # the policy, and routes that nobody replaces, are the sandbox's own by now
-                gateway.pop("routes", None)
-            gateway.pop("policy", None)
-            request = {"op": "attach", "name": name, "launch": self._launch(engine), "gateway": gateway}
+            settings = await self._gateway_settings(engine, resources)
+            # The policy, and routes that nobody replaces, are the sandbox's own by now.
+            changes = {name: value for name, value in settings.items() if value and name != "policy"}
+            request = {"op": "attach", "name": name, "launch": self._launch(engine), "gateway": changes}
             return LocalSession(link, await link.call(request), resources)
 
     async def _plan(self, link: Link, identity: str | None) -> Json:
-        base_image = os.environ.get("HARNESS_BASE_IMAGE")
+        host = Host(base_image=os.environ.get("HARNESS_BASE_IMAGE") or None, environment=gateway.host_environment())
         with link.open(
-            {"op": "plan", "spec": self._spec.to_wire(), "identity": identity, "baseImage": base_image}
-        ) as c:
-            while "progress" in (answer := await c.read_json()):
+            {"op": "plan", "spec": self._spec.to_wire(), "identity": identity, "host": host.to_wire()}
+        ) as plan:
+            while "progress" in (answer := await plan.read_json()):
                 print(printable(answer["progress"]), file=sys.stderr, flush=True)
         return answer
 
@@ -136,12 +134,10 @@ class Launcher:
     async def _gateway_settings(self, engine: str, resources: AsyncExitStack) -> Json:
         if engine == "process":
             return {}
-        from mock_sandbox import gateway
-
         routes = gateway.Routes(self._routes)
         resources.push_async_callback(routes.close)
-        settings = {"routes": await routes.open(), "hostEnvironment": gateway.host_environment()}
-        return {**settings, "policy": self._policy.to_wire()} if self._policy else settings
+        urls = await routes.open()
+        return {"policy": self._policy.to_wire(), "routes": urls, "hostEnvironment": gateway.host_environment()}
 
     @asynccontextmanager
     async def _connection(
@@ -168,10 +164,15 @@ class Launcher:
 
 async def _bootstrap(session: LocalSession, hook: SandboxHook) -> None:
     """Run a hook with the package registries open and configured, whatever the policy."""
-    if session.engine == "process":
-        return await hook(session.restricted())
-    npm = await session.run("npm config get registry")
-    session.extra_env = (await session.ask("open_registries", also=npm.stdout.split()[:1]))["env"]
+    host = gateway.host_environment()
+    if session.transforms_requests:
+        also = [] if shutil.which("npm") else (await session.run("npm config get registry")).stdout.split()[:1]
+        session.extra_env = (await session.ask("open_registries", also=also))["env"]
+    else:
+        # No gateway adds a mirror's password on the way out, so the host's own variables go on top.
+        mirrors = (await asyncio.to_thread(find_registries, host)).variables
+        session.extra_env = {**mirrors, **{name: value for name, value in host.items() if "INDEX" in name}}
     await hook(session.restricted())
     session.extra_env = {}
-    await session.ask("close_registries")
+    if session.transforms_requests:
+        await session.ask("close_registries")

@@ -9,7 +9,7 @@ from harness.errors import CapabilityUnsupportedError, SandboxError
 from mock_sandbox import state
 from mock_sandbox.engines import choose_engine, engine_named
 from mock_sandbox.guest.link import Channel, ChannelError, Json, Link
-from mock_sandbox.settings import BRIDGE_PORT, Launch, Spec
+from mock_sandbox.settings import BRIDGE_PORT, Host, Launch, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
 from mock_sandbox.supervisor.machine import Machine
 from mock_sandbox.supervisor.snapshots import find_snapshot, remove_snapshot
@@ -72,13 +72,11 @@ class Caller:
             spec = spec.model_copy(update={"engine": await asyncio.to_thread(choose_engine, spec.engine)})
         spec.refuse_unsupported()
         system = await engine_named(spec.engine).prepare(
-            spec, request.get("baseImage"), lambda line: channel.post_json({"progress": line})
+            spec, Host.model_validate(request["host"]), lambda line: channel.post_json({"progress": line})
         )
         plan: Json = {"engine": spec.engine, "image": system if spec.engine == "docker" else None}
         if identity := request.get("identity"):
-            name = (
-                f"template-{state.digest(identity, spec.engine, system, spec.account, spec.home_path, spec.work_path)}"
-            )
+            name = f"template-{state.digest(identity, spec.engine, system, spec.home_path, spec.work_path)}"
             plan |= {"template": name, "ready": await find_snapshot(name) is not None}
         return plan
 

@@ -1,7 +1,5 @@
 """Joins a guest to its gateway. These are the only requests that a guest may make, and none is trusted."""
 
-import re
-
 from mock_sandbox.gateway import CA_VARIABLES, Gateway
 from mock_sandbox.guest.link import Channel, Json
 
@@ -12,8 +10,6 @@ CA_FILES = (
 )
 TRUST_ENV = dict.fromkeys(CA_VARIABLES, BUNDLE)
 
-_HOST = re.compile(r"[a-z0-9_.-]{1,253}")
-
 
 def trust_files(gateway: Gateway, *, system_writable: bool) -> dict[str, str]:
     """The bundle, and the CA alone where `update-ca-certificates` and scripts written for Vercel look for it."""
@@ -23,9 +19,9 @@ def trust_files(gateway: Gateway, *, system_writable: bool) -> dict[str, str]:
 
 async def serve_guest(gateway: Gateway, channel: Channel, request: Json) -> Json | None:
     match request:
-        case {"op": "resolve", "host": str(host)} if _HOST.fullmatch(host):
+        case {"op": "resolve", "host": str(host)}:
             return {"allowed": gateway.may_resolve(host)}
-        case {"op": "dial", "host": str(host), "port": int(port)} if _HOST.fullmatch(host) and 0 < port < 65536:
+        case {"op": "dial", "host": str(host), "port": int(port)}:
             await gateway.handle(channel, host, port)
             return None
     raise ValueError("A guest cannot ask for that")

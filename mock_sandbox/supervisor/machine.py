@@ -5,20 +5,18 @@ import os
 import time
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from harness.errors import CapabilityUnsupportedError, SandboxError
 from mock_sandbox import state
 from mock_sandbox.engines import engine_named
 from mock_sandbox.engines.base import Boot
+from mock_sandbox.gateway import Gateway
 from mock_sandbox.guest.link import Channel, ChannelError, Json, Link
 from mock_sandbox.settings import BRIDGE_PORT, Launch
 from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.supervisor import egress
 from mock_sandbox.supervisor.ports import Ports
 from mock_sandbox.supervisor.snapshots import save_snapshot
-
-if TYPE_CHECKING:
-    from mock_sandbox.gateway import Gateway
 
 
 class Machine:
@@ -47,15 +45,13 @@ class Machine:
         return self._link is not None or self._changing.locked()
 
     @property
-    def gateway(self) -> "Gateway":
+    def gateway(self) -> Gateway:
         if not self.engine.isolates:
             raise CapabilityUnsupportedError(
                 "The process engine has no gateway: it cannot enforce a policy, transform requests or log them. "
                 'Use engine="docker" or "bubblewrap".'
             )
         if not self._gateway:
-            from mock_sandbox.gateway import Gateway
-
             self._gateway = Gateway({}, self.record.gateway)
         return self._gateway
 
@@ -134,8 +130,6 @@ class Machine:
         files: dict[str, str] = {}
         trust_env: dict[str, str] = {}
         if self.engine.isolates:
-            from mock_sandbox.supervisor import egress
-
             handler = partial(egress.serve_guest, self.gateway)
             files = egress.trust_files(self.gateway, system_writable=self.record.spec.engine == "docker")
             trust_env = egress.TRUST_ENV

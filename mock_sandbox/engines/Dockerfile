@@ -1,0 +1,20 @@
+# The default sandbox image. The guest adds the user and the CA at each start, so neither is built in.
+ARG BASE_IMAGE=node:24-bookworm-slim
+FROM ${BASE_IMAGE}
+
+# A company's mirrors and CA, as the host has them. They serve this build only.
+ARG PIP_INDEX_URL
+ARG NPM_CONFIG_REGISTRY
+COPY host-ca.pem /tmp/host-ca.pem
+
+RUN echo 'Acquire::https::CAInfo "/tmp/host-ca.pem";' >/etc/apt/apt.conf.d/host-ca \
+ && apt-get update -qq \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
+      bash ca-certificates curl git passwd procps python3 python3-pip python3-venv python-is-python3 ripgrep sudo \
+ && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb /etc/apt/apt.conf.d/host-ca
+
+# The sandbox is the user's to change, so plain `pip install` is allowed.
+RUN rm -f /usr/lib/python3*/EXTERNALLY-MANAGED \
+ && PIP_CERT=/tmp/host-ca.pem pip install --quiet --no-cache-dir --root-user-action ignore 'uv>=0.8' \
+ && NODE_EXTRA_CA_CERTS=/tmp/host-ca.pem npm install --global --silent --prefix /usr/local --cache /tmp/npm pnpm@10 \
+ && rm -rf /tmp/*

@@ -1,0 +1,144 @@
+"""Linux namespaces through bubblewrap: the host's system read-only, and none of its users' files."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from mock_sandbox import state
+from mock_sandbox.engines.base import GUEST, UV_CACHE, Boot
+from mock_sandbox.engines.directory import PYTHON, DirectoryEngine, GuestProcess, tools_folder
+from mock_sandbox.guest.link import Link
+from mock_sandbox.settings import Launch, Spec
+from mock_sandbox.state import SandboxRecord, Snapshot
+
+UID = "1000"
+OURS = Path("/opt/harness")
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+_NAMESPACES = (
+    *("--unshare-all", "--unshare-user", "--uid", UID, "--gid", UID, "--hostname", "sandbox"),
+    *("--cap-drop", "ALL", "--die-with-parent", "--new-session", "--proc", "/proc", "--dev", "/dev"),
+)
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
+
+# The rest of /etc stays out: it may hold keys, and registry settings with passwords.
+_SETTINGS = (
+    *("alternatives", "fonts", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "magic", "mime.types"),
+    *("os-release", "protocols", "services", "ssl/openssl.cnf", "crypto-policies", "terminfo"),
+)
+_OTHER_BUNDLES = ("/etc/ssl/cert.pem", "/etc/pki/tls/cert.pem", "/etc/pki/tls/certs/ca-bundle.crt")
+
+# What the guest will need of the kernel: a network namespace of its own inside bubblewrap's.
+_PROBE = "import ctypes, sys; sys.exit(ctypes.CDLL(None).unshare(0x50000000) and 'nested namespaces are refused')"
+
+
+class BubblewrapEngine(DirectoryEngine):
+    def __init__(self) -> None:
+        self._works = False
+
+    def problem(self) -> str | None:
+        if self._works:
+            return None
+        if sys.platform != "linux":
+            return "bubblewrap runs on Linux only."
+        if not shutil.which("bwrap"):
+            return "bubblewrap is not installed. Install it, for example with `sudo apt-get install bubblewrap`."
+        probe = subprocess.run([*_confinement(), PYTHON, "-I", "-S", "-c", _PROBE], capture_output=True, check=False)
+        self._works = not probe.returncode
+        if self._works:
+            return None
+        return (
+            f"bubblewrap cannot make a sandbox here: {probe.stderr.decode(errors='replace').strip()}. It needs "
+            "unprivileged user namespaces; on Ubuntu, `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
+        )
+
+    async def start(self, record: SandboxRecord, launch: Launch, link: Link) -> Boot:
+        spec = record.spec
+        node, node_files = _node(launch.path)
+        tools = tools_folder(node)
+        env = {"HOME": spec.home_path, "USER": spec.account, "PATH": f"{OURS}/bin:{SYSTEM_PATH}"}
+        (record.directory / "tmp").mkdir(exist_ok=True)
+        binds = {
+            "/tmp": record.directory / "tmp",
+            spec.home_path: record.directory / "files" / "home",
+            spec.work_path: record.directory / "files" / "work",
+        }
+        if launch.bootstrap:
+            # Not the host's own cache: what a package's install script does to this one stays in sandboxes.
+            binds[env.setdefault("UV_CACHE_DIR", UV_CACHE)] = state.folder("uv-cache")
+        layers = [state.home() / Snapshot.kind / key / "shared" for key in record.layers]
+        command = [
+            *_confinement(binds, [*node_files, (tools / "uv").resolve(), *layers]),
+            *("--as-pid-1", "--ro-bind", str(tools), f"{OURS}/bin", "--ro-bind", str(GUEST), f"{OURS}/guest"),
+            *("--tmpfs", "/etc/ssl/certs", "--tmpfs", "/var/tmp"),
+            *(part for path in _OTHER_BUNDLES for part in ("--symlink", "/etc/ssl/certs/ca-certificates.crt", path)),
+            *_settings_files(record),
+            *_mounts(spec),
+            *("--remount-ro", "/"),
+        ]
+        guest = await GuestProcess.start(command, OURS)
+        await guest.connect(link)
+        return Boot(spec.work_path, env, guest.end)
+
+    async def copy(self, source: Path, parent: Path, confined: Sequence[str] = ()) -> None:
+        """Confined, because a running workload could swap a file for a link to one of the host's."""
+        await super().copy(source, parent, _confinement({str(parent): parent}, [source]))
+
+    async def remove(self, record: SandboxRecord | Snapshot) -> None:
+        pass
+
+
+def _confinement(writable: dict[str, Path] | None = None, readable: Iterable[Path] = ()) -> list[str]:
+    """Outer paths are bound first, so that they do not cover inner ones."""
+    command = [shutil.which("bwrap") or "bwrap", *_NAMESPACES]
+    for path in (*_SYSTEM, *(f"/etc/{name}" for name in _SETTINGS)):
+        merged = path in _SYSTEM and os.path.islink(path)
+        command += ["--symlink", os.readlink(path), path] if merged else ["--ro-bind-try", path, path]
+    for target, source in sorted((writable or {}).items()):
+        command += ["--bind", str(source), target]
+    for extra in (*_installation(PYTHON), *readable):
+        if not any(extra.is_relative_to(system) for system in _SYSTEM):
+            command += ["--ro-bind-try", str(extra), str(extra)]
+    return command
+
+
+def _installation(program: Path) -> list[Path]:
+    """A program and its libraries, without the rest of its prefix, which may be somebody's home."""
+    return [program, *(program.parents[1] / name for name in ("lib", "lib64", "include"))]
+
+
+def _node(path: str) -> tuple[dict[str, str], list[Path]]:
+    """The caller's Node, which is often under a home directory: links to its programs, and the files they need."""
+    if not (found := shutil.which("node", path=path)):
+        return {}, []
+    node = Path(found).resolve()
+    files = _installation(node)
+    programs = {name: (node.parent / name).resolve() for name in ("node", "npm", "npx", "pnpm", "corepack")}
+    visible = {name: real for name, real in programs.items() if real.exists() and any(map(real.is_relative_to, files))}
+    return {name: str(real) for name, real in visible.items()}, files
+
+
+def _settings_files(record: SandboxRecord) -> list[str]:
+    spec = record.spec
+    contents = {
+        "passwd": f"{spec.account}:*:{UID}:{UID}::{spec.home_path}:/bin/bash\nnobody:*:65534:65534::/:/bin/false\n",
+        "group": f"{spec.account}:*:{UID}:\nnogroup:*:65534:\n",
+        "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+        "resolv.conf": "nameserver 127.0.0.1\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    }
+    arguments = []
+    for name, content in contents.items():
+        (record.directory / name).write_text(content)
+        arguments += ["--ro-bind", str(record.directory / name), f"/etc/{name}"]
+    return arguments
+
+
+def _mounts(spec: Spec) -> list[str]:
+    arguments = []
+    for mount in sorted(spec.mounts, key=spec.target_of):
+        arguments += ["--ro-bind" if mount.read_only else "--bind", mount.source, spec.target_of(mount)]
+    return arguments

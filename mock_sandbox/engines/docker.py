@@ -1,0 +1,211 @@
+"""A container with no network of its own, whose first process is the guest."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+
+from docker import APIClient
+from docker.errors import APIError, NotFound
+from docker.types import LogConfig, Mount
+
+from harness.errors import SandboxError
+from mock_sandbox import state
+from mock_sandbox.engines import docker_client, docker_image
+from mock_sandbox.engines.base import UV_CACHE, Boot, Engine, Progress
+from mock_sandbox.engines.docker_stream import LOADER, AttachedStream
+from mock_sandbox.guest.link import Json, Link
+from mock_sandbox.settings import Host, Launch, Spec
+from mock_sandbox.state import Record, SandboxRecord, Snapshot
+
+T = TypeVar("T")
+
+MEMORY_MB = 4096
+PROCESSES = 4096
+HOME_LABEL = "harness-kit.home"
+
+# Only for the guest's first moments, before any command runs: it adds the user, sets up loopback and drops them all.
+_SETUP_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "NET_ADMIN", "SETGID", "SETPCAP", "SETUID"]
+
+
+class DockerEngine(Engine):
+    def __init__(self) -> None:
+        self._building = asyncio.Lock()
+
+    def problem(self) -> str | None:
+        try:
+            with docker_client.engine_at(None) as client:
+                client.ping()
+        except SandboxError as error:
+            return str(error)
+        return None
+
+    async def prepare(self, spec: Spec, host: Host, progress: Progress) -> str:
+        name = spec.image or docker_image.default_tag(host.base_image)
+        loop = asyncio.get_running_loop()
+
+        def report(line: str) -> None:
+            loop.call_soon_threadsafe(progress, line)
+
+        async with self._building:
+            if found := await _ask(None, lambda client: docker_image.image_id(client, name)):
+                return found
+            if spec.image:
+                await _ask(None, lambda client: docker_image.pull(client, name, report))
+            else:
+                await _ask(None, lambda client: docker_image.build(client, host, report))
+            return await _ask(None, lambda client: str(client.inspect_image(name)["Id"]))
+
+    async def create(self, record: SandboxRecord, source: Snapshot | None, launch: Launch) -> None:
+        record.docker_host = docker_client.address()
+        record.layers = [*source.layers, source.key] if source else []
+        record.save()  # before the container exists, so that it can always be found
+        await _ask(record, lambda client: _create_container(client, record, source, launch))
+
+    async def start(self, record: SandboxRecord, launch: Launch, link: Link) -> Boot:
+        spec = record.spec
+        if record.ended_because:
+            await _ask(record, lambda client: _halt(client, record))
+        attached = await _ask(record, lambda client: _attach_and_start(client, record))
+        stream = AttachedStream(link)
+        await asyncio.get_running_loop().create_connection(lambda: stream, sock=attached)
+
+        async def end() -> str:
+            with suppress(SandboxError):
+                if await _ask(record, lambda client: _halt(client, record)):
+                    return "It ran out of memory; raise memory_mb."
+            return stream.stderr.decode(errors="replace")
+
+        env = {"HOME": spec.home_path, "USER": spec.account}
+        directories = [spec.home_path, spec.work_path]
+        if launch.bootstrap:
+            directories.append(env.setdefault("UV_CACHE_DIR", UV_CACHE))
+        return Boot(spec.work_path, env, end, {"account": _account(spec, directories)}, inherit_env=True)
+
+    async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> None:
+        def commit(client: APIClient) -> int:
+            image = client.commit(_container(record), *_image(snapshot.key).split(":"))
+            return int(client.history(image["Id"])[0]["Size"])
+
+        snapshot.layers = record.layers
+        snapshot.size = await _ask(record, commit)
+
+    async def holds(self, snapshot: Snapshot) -> bool:
+        return bool(await _ask(snapshot, lambda client: docker_image.image_id(client, _image(snapshot.key))))
+
+    async def remove(self, record: SandboxRecord | Snapshot) -> None:
+        def remove(client: APIClient) -> None:
+            with suppress(NotFound):
+                if isinstance(record, SandboxRecord):
+                    client.remove_container(_container(record), force=True, v=True)
+            # A deleted snapshot's image stays until the last container and image that stand on it have gone.
+            own = [record.key] if isinstance(record, Snapshot) else []
+            for key in reversed([*record.layers, *own]):
+                if key in own or not (state.home() / Snapshot.kind / key).exists():
+                    with suppress(APIError):
+                        client.remove_image(_image(key))
+
+        if record.docker_host:
+            await _ask(record, remove)
+
+    def remove_cache(self) -> None:
+        with docker_client.engine_at(None) as client, suppress(APIError):
+            client.remove_volume(_cache_volume())
+
+
+async def _ask(record: Record | None, action: Callable[[APIClient], T]) -> T:
+    def work() -> T:
+        with docker_client.engine_at(record.docker_host if record else None) as client:
+            return action(client)
+
+    return await asyncio.to_thread(work)
+
+
+def _container(record: SandboxRecord) -> str:
+    return f"harness-kit-{record.key}"
+
+
+def _image(key: str) -> str:
+    return f"harness-kit-snapshot:{key}"
+
+
+def _cache_volume() -> str:
+    return f"harness-kit-uv-{state.digest(state.home())}"
+
+
+def _account(spec: Spec, directories: list[str]) -> Json:
+    """The caller's own ids, so that a mounted folder can be written; never root's. Mounted folders keep their owner."""
+    mounted = [spec.target_of(mount) for mount in spec.mounts]
+    own = [path for path in directories if not any(map(PurePosixPath(path).is_relative_to, mounted))]
+    ids = {"uid": os.getuid() or 1000, "gid": os.getgid() or 1000}
+    return {"name": spec.account, "home": spec.home_path, "sudo": spec.sudo, "directories": own, **ids}
+
+
+def _create_container(client: APIClient, record: SandboxRecord, source: Snapshot | None, launch: Launch) -> None:
+    spec = record.spec
+    mounts = [Mount(spec.target_of(mount), mount.source, "bind", mount.read_only) for mount in spec.mounts]
+    if launch.bootstrap:
+        mounts.append(Mount(UV_CACHE, _cache_volume(), "volume"))
+    privileges: dict[str, Any] = (
+        {"cap_add": ["NET_ADMIN"]}
+        if spec.sudo
+        else {"cap_drop": ["ALL"], "cap_add": _SETUP_CAPABILITIES, "security_opt": ["no-new-privileges"]}
+    )
+    memory = f"{spec.memory_mb or MEMORY_MB}m"
+    client.create_container(
+        _image(source.key) if source else spec.image or "",
+        name=_container(record),
+        entrypoint=["python3", "-I", "-S", "-X", "utf8", "-c", LOADER],
+        command=["harness-guest"],
+        user="0:0",
+        hostname="sandbox",
+        stdin_open=True,
+        labels={HOME_LABEL: str(state.home())},
+        healthcheck={"test": ["NONE"]},
+        use_config_proxy=False,
+        host_config=client.create_host_config(
+            network_mode="none",
+            dns=["127.0.0.2"],
+            dns_search=["."],
+            extra_hosts={"sandbox": "127.0.0.1"},
+            log_config=LogConfig(type="none"),  # or Docker would copy the guest's whole stream, keys and all, to disk
+            mem_limit=memory,
+            memswap_limit=memory,
+            pids_limit=spec.processes or PROCESSES,
+            nano_cpus=int((spec.cpus or 0) * 1e9),
+            mounts=mounts,
+            **privileges,
+        ),
+    )
+
+
+def _attach_and_start(client: APIClient, record: SandboxRecord) -> socket.socket:
+    try:
+        stream = client.attach_socket(_container(record), dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1))
+    except NotFound:
+        raise SandboxError(f"The container of the sandbox {record.name!r} has been removed from Docker") from None
+    with stream._response:
+        try:
+            client.start(_container(record))
+        except APIError as error:
+            if "executable file not found" in str(error):
+                raise SandboxError(
+                    "The image has no python3, which the guest needs (3.9 or later). Add it, or name the image in "
+                    "HARNESS_BASE_IMAGE to have the default image built on it."
+                ) from None
+            raise
+        return socket.socket(fileno=os.dup(stream.fileno()))
+
+
+def _halt(client: APIClient, record: SandboxRecord) -> bool:
+    """Make sure that the container has stopped. True if its guest was killed for want of memory."""
+    with suppress(NotFound):
+        with suppress(APIError):  # it has stopped already
+            client.kill(_container(record))
+        client.wait(_container(record))
+        status = client.inspect_container(_container(record))["State"]
+        return bool(status["OOMKilled"] and status["ExitCode"] == 137)
+    return False
