@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from mock_sandbox.local.provider import LocalSandbox as LocalSandbox
     from mock_sandbox.local.session import LocalSession as LocalSession
     from mock_sandbox.model.request import ModelRequest as ModelRequest
+    from mock_sandbox.model.script import load_script as load_script
     from mock_sandbox.model.server import ScriptedModel as ScriptedModel
     from mock_sandbox.model.steps import call_mcp_tool as call_mcp_tool
     from mock_sandbox.model.steps import call_tool as call_tool
@@ -36,6 +37,7 @@ else:
             ".local.session": ["LocalSession"],
             ".settings": ["Mount"],
             ".model.request": ["ModelRequest"],
+            ".model.script": ["load_script"],
             ".model.server": ["ScriptedModel"],
             ".model.steps": [
                 "call_mcp_tool",

@@ -4,9 +4,9 @@ import asyncio
 import inspect
 import re
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from aiohttp import web
 
@@ -15,14 +15,20 @@ from harness.errors import LimitError, SettingsError
 from harness.protocol.codec import loads
 from mock_sandbox.model.apis.anthropic import Anthropic
 from mock_sandbox.model.apis.base import Api
-from mock_sandbox.model.calls import call_for
+from mock_sandbox.model.apis.gemini import Gemini
+from mock_sandbox.model.apis.openai_chat import OpenAIChat
+from mock_sandbox.model.apis.openai_responses import OpenAIResponses
+from mock_sandbox.model.calls import ToolMapping
 from mock_sandbox.model.request import ModelRequest
 from mock_sandbox.model.responding import json_response, send_failure, send_replay, send_reply
 from mock_sandbox.model.side_calls import side_call_answer, side_call_purpose
 from mock_sandbox.model.steps import Answer, Fail, Replay, Reply, Step, Text, UseAction, UseTool, fail
-from mock_sandbox.model.tools import ScriptError
+from mock_sandbox.model.tools import ScriptError, ToolCall
 
-_APIS: list[type[Api]] = [Anthropic]
+if TYPE_CHECKING:
+    from harness.adapters.acp.profile import ToolOverride
+
+_APIS: list[type[Api]] = [Anthropic, OpenAIResponses, OpenAIChat, Gemini]
 
 
 class ScriptedModel:
@@ -30,15 +36,25 @@ class ScriptedModel:
 
     A step may be a function of the request, sync or async. `otherwise` answers whenever no step is left; without it
     such a request gets an HTTP 400 that says so. `side_calls=False` makes housekeeping requests take steps too.
+    `tools` is a profile's `scripted.tools`. With `work_dir`, the relative paths of file steps are made absolute.
     """
 
     def __init__(
-        self, steps: Iterable[Step] = (), *, otherwise: Step | None = None, side_calls: bool = True, port: int = 0
+        self,
+        steps: Iterable[Step] = (),
+        *,
+        otherwise: Step | None = None,
+        side_calls: bool = True,
+        tools: Mapping[str, "ToolOverride"] | None = None,
+        work_dir: str | None = None,
+        port: int = 0,
     ) -> None:
         self.steps: deque[Step] = deque()
         self.otherwise = otherwise
         self.requests: list[ModelRequest] = []
         self.side_requests: list[ModelRequest] = []
+        self.work_dir = work_dir
+        self._tools = tools or {}
         self._side_calls = side_calls
         self._port = port
         self._runner: web.ServerRunner | None = None
@@ -63,6 +79,10 @@ class ScriptedModel:
             if not (isinstance(step, Answer) or callable(step)):
                 raise SettingsError(f"A script is made of steps such as say(...), not of {type(step).__name__}.")
         self.steps.extend(steps)
+
+    def call_for(self, step: UseAction | UseTool, request: ModelRequest) -> ToolCall:
+        """The call that `step` would send in answer to `request`. Raises `NoSuchToolError` if no tool fits."""
+        return ToolMapping(self._tools, self.work_dir).call_for(step, request)
 
     async def wait_for_request(
         self, matches: Callable[[ModelRequest], object] = lambda _: True, *, start: int = 0
@@ -95,6 +115,11 @@ class ScriptedModel:
             await runner.cleanup()
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        if "upgrade" in http.headers.get("connection", "").lower() and http.method == "GET":
+            # This status makes Codex fall back from WebSocket to HTTP at once.
+            return json_response(Anthropic.error(426, "The scripted model has no WebSocket API."), 426)
+        if http.path.endswith(("/count_tokens", ":countTokens")):
+            return json_response({"input_tokens": 100, "totalTokens": 100})
         api = next((api for api in _APIS if re.search(api.path, http.path)), None)
         if api is None or http.method != "POST":
             return json_response(Anthropic.error(404, f"The scripted model has no {http.method} {http.path}."), 404)
@@ -131,7 +156,9 @@ class ScriptedModel:
         try:
             answer = await self._next_answer(request)
             planned = answer.parts if isinstance(answer, Reply) else ()
-            parts = [call_for(part, request) if isinstance(part, UseAction | UseTool) else part for part in planned]
+            parts = [
+                self.call_for(part, request) if isinstance(part, UseAction | UseTool) else part for part in planned
+            ]
         except Exception as error:  # a step that is a function may raise anything
             request.error = error
             return send_failure(api, fail(400, f"Scripted model: {error}"))

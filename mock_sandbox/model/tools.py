@@ -20,13 +20,17 @@ class NoSuchToolError(ScriptError):
 
 @dataclass(frozen=True)
 class OfferedTool:
-    """A tool in a request. A `freeform` tool takes text instead of a JSON object."""
+    """A tool in a request. A `freeform` tool takes text instead of a JSON object.
+
+    A tool with a `runner` is reached only from JavaScript, which the model passes to that other tool.
+    """
 
     name: str
     schema: Mapping[str, Any] = field(default_factory=dict, repr=False)
     description: str = field(default="", repr=False)
     namespace: str | None = None
     freeform: bool = False
+    runner: "OfferedTool | None" = None
 
     @property
     def properties(self) -> Mapping[str, Any]:

@@ -10,12 +10,6 @@ ASK = {"model": "m", "max_tokens": 100, "messages": [{"role": "user", "content":
 
 
 @pytest.fixture
-async def model():
-    async with ScriptedModel() as model:
-        yield model
-
-
-@pytest.fixture
 async def client(model):
     async with anthropic.AsyncAnthropic(base_url=model.url, api_key="sk-dummy", max_retries=0) as client:
         yield client

@@ -1,0 +1,95 @@
+"""The Gemini API's `generateContent` and `streamGenerateContent`."""
+
+import itertools
+from collections.abc import Iterator
+
+from harness.protocol.codec import dumps_text
+from mock_sandbox.model.apis.base import Api, Events, Json, event, text_of
+from mock_sandbox.model.request import Conversation, Message
+from mock_sandbox.model.tools import OfferedTool, ToolCall
+
+_FINISH_REASONS = {"end_turn": "STOP", "tool_use": "STOP", "max_tokens": "MAX_TOKENS", "refusal": "SAFETY"}
+_STATUSES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    503: "UNAVAILABLE",
+}
+
+
+class Gemini(Api):
+    name = "gemini"
+    path = r"/models/[^/]+:(streamG|g)enerateContent$"
+
+    @staticmethod
+    def read(path: str, body: Json) -> Conversation:
+        model, _, method = path.rpartition("/")[2].rpartition(":")
+        system = text_of((body.get("systemInstruction") or {}).get("parts"))
+        messages = [message for content in body["contents"] for message in _messages(content)]
+        config = body.get("generationConfig") or {}
+        return Conversation(
+            model,
+            method == "streamGenerateContent",
+            [Message("system", system), *messages] if system else messages,
+            [_tool(item) for tool in body.get("tools") or [] for item in tool.get("functionDeclarations") or []],
+            config.get("responseJsonSchema") or config.get("responseSchema"),
+        )
+
+    @staticmethod
+    def error(status: int, message: str) -> Json:
+        name = _STATUSES.get(status, "INVALID_ARGUMENT" if status < 500 else "INTERNAL")
+        return {"error": {"code": status, "message": message, "status": name}}
+
+    def begin(self) -> Events:
+        self._parts: list[Json] = []
+        return iter(())
+
+    def delta(self, kind: str, text: str) -> Events:
+        yield self._add({"text": text, "thought": True} if kind == "thinking" else {"text": text})
+
+    def call(self, call: ToolCall) -> Events:
+        yield self._add({"functionCall": {"id": call.id, "name": call.name, "args": call.input}})
+
+    def end(self) -> Events:
+        yield event(self._response([{"text": ""}], final=True))
+
+    def whole(self) -> Json:
+        parts: list[Json] = []
+        for _, run in itertools.groupby(self._parts, key=list):
+            first, *rest = same = list(run)
+            parts += [first | {"text": "".join(part["text"] for part in same)}] if "text" in first else [first, *rest]
+        return self._response(parts, final=True)
+
+    def _add(self, part: Json) -> bytes:
+        self._parts.append(part)
+        return event(self._response([part], final=False))
+
+    def _response(self, parts: list[Json], *, final: bool) -> Json:
+        candidate: Json = {"index": 0, "content": {"role": "model", "parts": parts}}
+        response: Json = {"candidates": [candidate], "modelVersion": self.request.model, "responseId": self.id}
+        if final:
+            read, written = self.reply.input_tokens, self.reply.output_tokens
+            candidate["finishReason"] = _FINISH_REASONS[self.stop]
+            response["usageMetadata"] = {
+                "promptTokenCount": read,
+                "candidatesTokenCount": written,
+                "totalTokenCount": read + written,
+            }
+        return response
+
+
+def _tool(declaration: Json) -> OfferedTool:
+    schema = declaration.get("parametersJsonSchema") or declaration.get("parameters") or {}
+    return OfferedTool(declaration["name"], schema, declaration.get("description") or "")
+
+
+def _messages(content: Json) -> Iterator[Message]:
+    parts = content.get("parts") or []
+    for result in (part["functionResponse"] for part in parts if "functionResponse" in part):
+        response = result.get("response") or {}
+        value = response.get("error") or response.get("output") or response
+        text = value if isinstance(value, str) else dumps_text(value)
+        yield Message("tool", text, result.get("id") or result["name"], "error" in response)
+    if text := text_of(parts):
+        yield Message("assistant" if content.get("role") == "model" else "user", text)

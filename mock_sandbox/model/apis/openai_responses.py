@@ -1,0 +1,150 @@
+"""The OpenAI Responses API."""
+
+import itertools
+import re
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from harness.protocol.codec import dumps_text
+from mock_sandbox.model.apis.base import Api, Events, Json, event, text_of
+from mock_sandbox.model.apis.openai_chat import openai_error, openai_message
+from mock_sandbox.model.request import Conversation, Message
+from mock_sandbox.model.tools import OfferedTool, ToolCall
+
+_INCOMPLETE = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
+# For each kind of block: the item's list of parts, and how events about a part and about its text are named.
+_SHAPES = {
+    "text": ("content", "content_part", "output_text"),
+    "thinking": ("summary", "reasoning_summary_part", "reasoning_summary_text"),
+}
+
+
+class OpenAIResponses(Api):
+    name = "openai-responses"
+    path = r"/responses$"
+    error = staticmethod(openai_error)
+
+    @staticmethod
+    def read(path: str, body: Json) -> Conversation:
+        items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+        messages = [Message("system", body["instructions"])] if body.get("instructions") else []
+        for item in items:
+            if item.get("type", "message") == "message":
+                messages.append(openai_message(item))
+            elif item["type"].endswith("_call_output"):
+                messages.append(Message("tool", text_of(item.get("output")), item.get("call_id")))
+        # Input items can bring tools too: `additional_tools`, and the results of a tool search.
+        tools = [tool for holder in (body, *items) for tool in _tools(holder)]
+        schema = ((body.get("text") or {}).get("format") or {}).get("schema")
+        return Conversation(body["model"], bool(body.get("stream")), messages, tools, schema)
+
+    def begin(self) -> Events:
+        self._created = int(time.time())
+        self._sequence = itertools.count()
+        self._items: list[Json] = []
+        self._open: str | None = None
+        self._chunks: list[str] = []
+        started = self.whole() | {"status": "in_progress", "incomplete_details": None, "usage": None}
+        yield self._event("created", response=started)
+        yield self._event("in_progress", response=started)
+
+    def delta(self, kind: str, text: str) -> Events:
+        parts, part_event, text_event = _SHAPES[kind]
+        if kind != self._open:
+            head = {"type": "message", "role": "assistant"} if kind == "text" else {"type": "reasoning"}
+            yield from self._start(head | {parts: []})
+            self._open, self._chunks = kind, []
+            yield self._part_event(f"{part_event}.added", part=_part(kind, ""))
+        self._chunks.append(text)
+        yield self._part_event(f"{text_event}.delta", delta=text, logprobs=[])
+
+    def call(self, call: ToolCall) -> Events:
+        if isinstance(call.input, str):
+            kind, key, value = "custom_tool_call", "input", call.input
+        else:
+            kind, key, value = "function_call", "arguments", dumps_text(call.input)
+        namespace = {"namespace": call.namespace} if call.namespace else {}
+        yield from self._start({"type": kind, "call_id": call.id, "name": call.name, key: "", **namespace})
+        yield self._item_event(f"{kind}_{key}.delta", delta=value)
+        yield self._item_event(f"{kind}_{key}.done", name=call.name, **{key: value})
+        yield self._finish_item({key: value})
+
+    def end(self) -> Events:
+        yield from self._close()
+        response = self.whole()
+        yield self._event(response["status"], response=response)
+
+    def whole(self) -> Json:
+        reason = _INCOMPLETE.get(self.stop)
+        return {
+            "id": f"resp_{self.id}",
+            "object": "response",
+            "created_at": self._created,
+            "model": self.request.model,
+            "status": "incomplete" if reason else "completed",
+            "incomplete_details": {"reason": reason} if reason else None,
+            "output": self._items,
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+            "usage": {
+                "input_tokens": self.reply.input_tokens,
+                "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+                "output_tokens": self.reply.output_tokens,
+                "output_tokens_details": {"reasoning_tokens": 0},
+                "total_tokens": self.reply.input_tokens + self.reply.output_tokens,
+            },
+        }
+
+    def _start(self, item: Json) -> Events:
+        yield from self._close()
+        self._items.append({"id": f"item_{self.id}_{len(self._items)}", "status": "in_progress", **item})
+        yield self._event("output_item.added", output_index=len(self._items) - 1, item=self._items[-1])
+
+    def _close(self) -> Events:
+        if self._open:
+            parts, part_event, text_event = _SHAPES[self._open]
+            part = _part(self._open, "".join(self._chunks))
+            yield self._part_event(f"{text_event}.done", text=part["text"], logprobs=[])
+            yield self._part_event(f"{part_event}.done", part=part)
+            yield self._finish_item({parts: [part]})
+            self._open = None
+
+    def _finish_item(self, fields: Json) -> bytes:
+        self._items[-1] |= {"status": "completed", **fields}
+        return self._event("output_item.done", output_index=len(self._items) - 1, item=self._items[-1])
+
+    def _part_event(self, kind: str, **fields: Any) -> bytes:
+        return self._item_event(kind, **{"content_index" if self._open == "text" else "summary_index": 0}, **fields)
+
+    def _item_event(self, kind: str, **fields: Any) -> bytes:
+        return self._event(kind, item_id=self._items[-1]["id"], output_index=len(self._items) - 1, **fields)
+
+    def _event(self, kind: str, **fields: Any) -> bytes:
+        name = f"response.{kind}"
+        return event({"type": name, "sequence_number": next(self._sequence), **fields}, name)
+
+
+def _part(kind: str, text: str) -> Json:
+    if kind == "text":
+        return {"type": "output_text", "text": text, "annotations": []}
+    return {"type": "summary_text", "text": text}
+
+
+def _tools(holder: Json, namespace: str | None = None) -> Iterator[OfferedTool]:
+    for tool in holder.get("tools") or []:
+        if tool.get("type") == "namespace":
+            yield from _tools(tool, tool["name"])
+        else:
+            name, description = tool.get("name") or tool["type"], tool.get("description") or ""
+            offered = OfferedTool(name, tool.get("parameters") or {}, description, namespace, tool["type"] == "custom")
+            yield offered
+            yield from _declared_by(offered)
+
+
+def _declared_by(runner: OfferedTool) -> Iterator[OfferedTool]:
+    """The tools that a code-running tool declares in its description, in TypeScript."""
+    for name, parameter in re.findall(r"declare const tools: \{ ?(\w+)\((.*?)\): Promise", runner.description, re.S):
+        properties: Json = {field: {} for field in re.findall(r"^ *(\w+)\??:", parameter.partition("{")[2], re.M)}
+        yield OfferedTool(name, {"properties": properties}, freeform="{" not in parameter, runner=runner)
