@@ -1,0 +1,158 @@
+"""One connection from a sandbox: learn what it speaks, then pass it through untouched or read its requests."""
+
+import asyncio
+import ssl
+from collections.abc import Callable
+from dataclasses import replace
+from urllib.parse import SplitResult
+
+from harness.errors import SettingsError
+from harness.sandbox.network_patterns import literal_address
+from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, Link, explain
+from mock_sandbox.gateway.host import client_context, host_bundle
+from mock_sandbox.gateway.proxy import Proxy, tell_denial
+from mock_sandbox.gateway.sniff import OTHER, Greeting, sniff
+from mock_sandbox.gateway.streams import Peekable, Stream, background, splice
+from mock_sandbox.gateway.tls import TlsStream
+
+_CLIENT_SPEAKS_FIRST = (80, 443)
+_SILENCE_SECONDS = 0.2  # after which the client is taken to be waiting for the server, as in SMTP or MySQL
+_LAST_CALL_SECONDS = 3  # for a slow client to speak, so that it can be told why it gets nowhere
+
+
+class Connection:
+    def __init__(
+        self, egress: Egress, server_context: Callable[[str], ssl.SSLContext], client: Stream, host: str, port: int
+    ) -> None:
+        self._egress = egress
+        self._server_context = server_context
+        self._client = Peekable(client)
+        self._to = Destination(host, port, tls=False)
+        self._link: Link | None = None
+        self._link_route: SplitResult | None = None
+        self._link_is_spare = False
+        self._is_opaque_tls = False
+
+    async def run(self) -> None:
+        try:
+            greeting = await self._greeting()
+            self._settle_destination(greeting)
+            if greeting.protocol == "http":
+                await Proxy(self._egress, self._to, self._client, self._connect_for_http).run()
+            elif greeting.protocol == "tls" and self._must_open(self._to):
+                await self._open_tls()
+            else:
+                await self._pass_through(greeting)
+        finally:
+            self._close_link()
+
+    def objection(self) -> str | None:
+        """Why this connection cannot go on under the rules as they now are."""
+        if self._link is None:
+            return None
+        if refusal := self._egress.judge(self._to, self._link.address).refusal:
+            return refusal
+        if self._egress.route(self._to) != self._link_route:
+            return "its route changed"
+        if self._is_opaque_tls and self._must_open(self._to):
+            return "a new rule needs to see its requests"
+        return None
+
+    async def _greeting(self) -> Greeting:
+        if self._to.port in _CLIENT_SPEAKS_FIRST:
+            return await self._listen()
+        async with background(self._listen()) as listening:
+            await asyncio.wait([listening], timeout=_SILENCE_SECONDS)
+            if not listening.done():
+                await self._let_the_server_speak(listening)
+            return listening.result() if listening.done() else OTHER
+
+    async def _listen(self) -> Greeting:
+        while await self._client.peek():
+            if greeting := sniff(self._client.ahead):
+                return greeting
+        return OTHER
+
+    async def _let_the_server_speak(self, listening: asyncio.Task[Greeting]) -> None:
+        """Wait for whichever side speaks first. A client that was merely slow still gets its rules."""
+        try:
+            link = await self._connect()
+        except (DeniedError, OSError):
+            await asyncio.wait([listening], timeout=_LAST_CALL_SECONDS)
+            return
+        server = Peekable(link.stream)
+        self._link, self._link_is_spare = replace(link, stream=server), True
+        async with background(server.peek()) as speaking:
+            await asyncio.wait([listening, speaking], return_when=asyncio.FIRST_COMPLETED)
+
+    def _settle_destination(self, greeting: Greeting) -> None:
+        """TLS goes to the server that it names, so an allowed address is no way to another site that shares it."""
+        dialled = replace(self._to, tls=greeting.protocol in ("tls", "postgres-tls"))
+        named = replace(dialled, host=greeting.server_name or dialled.host)
+        address = literal_address(dialled.host)
+        is_open_address = address and not self._egress.judge(dialled, address).refusal
+        self._to = dialled if is_open_address and not self._must_open(named) else named
+        if self._to.host != dialled.host:
+            self._close_link()
+
+    def _must_open(self, to: Destination) -> bool:
+        return bool(self._egress.route(to) or self._egress.rules(to))
+
+    async def _accept_tls(self) -> TlsStream:
+        client = TlsStream(self._client, self._server_context(self._to.host))
+        await client.handshake()
+        return client
+
+    async def _open_tls(self) -> None:
+        try:
+            client = await self._accept_tls()
+        except OSError as error:
+            reason = f"the client broke off the TLS handshake; does it trust the sandbox's CA? ({explain(error)})"
+            self._egress.record(self._to.host, self._to.port, "denied", reason=reason)
+            return
+        await Proxy(self._egress, self._to, client, self._connect_for_http).run()
+        await client.say_goodbye()
+
+    async def _pass_through(self, greeting: Greeting) -> None:
+        host, port = self._to.host, self._to.port
+        self._is_opaque_tls = greeting.protocol == "tls"
+        try:
+            link = await self._connect()
+        except DeniedError as denial:
+            record = self._egress.record(host, port, "denied", rule=denial.rule, reason=str(denial))
+            if greeting.protocol == "tls":  # nothing is dialled: this handshake only carries the reason to the client
+                client = await self._accept_tls()
+                await tell_denial(client, record)
+                await client.say_goodbye()
+        except OSError as error:
+            rule = self._egress.judge(self._to).rule
+            self._egress.record(host, port, "allowed", rule=rule, reason=f"it cannot be reached: {explain(error)}")
+        else:
+            self._egress.record(host, port, "allowed", rule=link.rule, routed=self._link_route is not None)
+            await splice(self._client, Peekable(link.stream))
+
+    async def _connect(self) -> Link:
+        if self._link is None or not self._link_is_spare or self._egress.route(self._to) != self._link_route:
+            self._close_link()
+            self._link_route = self._egress.route(self._to)
+            self._link = await self._egress.connect(self._to)
+        self._link_is_spare = False
+        return self._link
+
+    async def _connect_for_http(self) -> Link:
+        link = await self._connect()
+        route = self._link_route
+        if not (route.scheme == "https" if route else self._to.tls):
+            return link
+        try:
+            context = await asyncio.to_thread(lambda: client_context(host_bundle(self._egress.env)))
+        except SettingsError as error:
+            raise OSError(str(error)) from None
+        server = TlsStream(link.stream, context, route.hostname if route else self._to.host)
+        await server.handshake()
+        return replace(link, stream=server)
+
+    def _close_link(self) -> None:
+        if self._link:
+            self._link.stream.close()
+        self._link = None

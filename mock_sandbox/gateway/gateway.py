@@ -1,0 +1,130 @@
+"""The gateway of one sandbox, as its supervisor sees it."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from harness.models import validating
+from harness.sandbox.network_patterns import is_host, normal_host
+from harness.terminal import printable
+from mock_sandbox.gateway import registries
+from mock_sandbox.gateway.egress import Dialler, Egress, Record, RegistryFinder, Resolver, dial_address, resolve_name
+from mock_sandbox.gateway.host import host_bundle
+from mock_sandbox.gateway.rulebook import Changes, Rulebook
+from mock_sandbox.gateway.streams import Stream
+
+if TYPE_CHECKING:
+    from mock_sandbox.gateway.authority import Authority
+    from mock_sandbox.gateway.connection import Connection
+
+CONNECTIONS = 512  # open at once, so that one sandbox cannot use up the supervisor's descriptors
+
+_log = logging.getLogger(__name__)
+
+
+class Gateway:
+    """Making one does no I/O. `saved` is what `saved()` gave for the same sandbox under an earlier supervisor."""
+
+    def __init__(
+        self,
+        host_env: Mapping[str, str],
+        saved: Mapping[str, Any] | None = None,
+        *,
+        resolve: Resolver = resolve_name,
+        dial: Dialler = dial_address,
+        find_registries: RegistryFinder = registries.find_registries,
+    ) -> None:
+        with validating("The sandbox's saved network settings"):
+            book = Rulebook.model_validate(saved or {})
+        self._egress = Egress(book, host_env, resolve, dial, find_registries)
+        self._open: dict[Connection, tuple[asyncio.Timeout, str, int]] = {}
+
+    @property
+    def ca_pem(self) -> bytes:
+        return self._authority.pem
+
+    def trust_bundle(self) -> bytes:
+        return self.ca_pem + host_bundle(self._egress.env)
+
+    def update(self, changes: Mapping[str, Any]) -> None:
+        """Apply `Changes`, all or none, and cut the open connections that they rule out."""
+        with validating("Network settings"):
+            parsed = Changes.model_validate(changes)
+        self._egress.book = self._egress.book.changed(parsed)
+        if parsed.host_environment is not None:
+            self._egress.env = parsed.host_environment
+        self._cut_what_is_ruled_out()
+
+    def saved(self) -> dict[str, Any]:
+        """The settings without any header value."""
+        return self._egress.book.without_secrets()
+
+    def log(self) -> list[Record]:
+        return [dict(record) for record in self._egress.log]
+
+    async def begin_bootstrap(self, also: Iterable[str] = ()) -> dict[str, str]:
+        """Open the host's package registries, and the URLs in `also`, whatever the policy says.
+
+        Returns the variables that aim the sandbox's installers at them.
+        """
+        self._egress.bootstrap = (await self._egress.registries()).including(also)
+        return dict(self._egress.bootstrap.variables)
+
+    def end_bootstrap(self) -> None:
+        self._egress.bootstrap = None
+        self._cut_what_is_ruled_out()
+
+    def may_resolve(self, name: str) -> bool:
+        name = normal_host(name)
+        if not self._is_well_formed(name, None):
+            return False
+        bootstrap = self._egress.bootstrap
+        if bootstrap and any(name == host for host, _ in bootstrap.origins):
+            return True
+        decision = self._egress.book.access.judge_question(name)
+        if decision.refusal:
+            self._egress.record(name, None, "denied", rule=decision.rule, reason=decision.refusal)
+        return not decision.refusal
+
+    async def handle(self, stream: Stream, host: str, port: int) -> None:
+        """Carry one connection to its end, and close it. Only cancellation is raised."""
+        from mock_sandbox.gateway.connection import Connection
+
+        host = normal_host(host)
+        connection = Connection(self._egress, lambda name: self._authority.server_context(name), stream, host, port)
+        try:
+            if len(self._open) >= CONNECTIONS:
+                self._egress.record(host, port, "denied", reason=f"{CONNECTIONS} connections are open already")
+            elif self._is_well_formed(host, port):
+                async with asyncio.timeout(None) as cut:
+                    self._open[connection] = (cut, host, port)
+                    await connection.run()
+        except OSError:
+            pass  # the client has gone, or the connection was cut
+        except Exception:
+            _log.exception("The gateway failed on a connection to %s:%s", host, port)
+        finally:
+            self._open.pop(connection, None)
+            stream.close()
+
+    @cached_property
+    def _authority(self) -> "Authority":
+        from mock_sandbox.gateway.authority import Authority
+
+        return Authority()
+
+    def _is_well_formed(self, host: str, port: int | None) -> bool:
+        """The guest can be tampered with, so what it names is checked."""
+        if is_host(host) and (port is None or 0 < port < 65536):
+            return True
+        self._egress.record(printable(host[:100]).replace("\n", " "), None, "denied", reason="not a host name and port")
+        return False
+
+    def _cut_what_is_ruled_out(self) -> None:
+        for connection, (cut, host, port) in list(self._open.items()):
+            if objection := connection.objection():
+                del self._open[connection]
+                cut.reschedule(0)
+                self._egress.record(host, port, "denied", reason=f"an open connection was cut: {objection}")

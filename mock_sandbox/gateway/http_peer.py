@@ -1,0 +1,82 @@
+"""One side of an HTTP/1.1 conversation. Bodies move piece by piece and are never held."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import h11
+
+from mock_sandbox.gateway.streams import Peekable, Stream
+
+_HEAD_BYTES = 256 * 1024
+
+
+class HttpPeer:
+    def __init__(self, our_role: type[h11.CLIENT] | type[h11.SERVER], stream: Stream) -> None:
+        self.stream = Peekable(stream)
+        self.http = h11.Connection(our_role, max_incomplete_event_size=_HEAD_BYTES)
+        self._unsent: list[bytes] = []
+
+    async def receive(self) -> object:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            self.http.receive_data(await self.stream.read())
+        return event
+
+    def queue(self, event: h11.Event) -> None:
+        self._unsent.extend(self.http.send_with_data_passthrough(event) or ())
+
+    async def flush(self) -> None:
+        data, self._unsent = b"".join(self._unsent), []
+        if data:
+            await self.stream.write(data)
+
+    async def pass_message_to(self, other: "HttpPeer", on_head: Callable[[int], None] = lambda status: None) -> None:
+        """Pass on the rest of the message being received, with one write for all that came in one read."""
+        while True:
+            event = self.http.next_event()
+            if event is h11.NEED_DATA:
+                await other.flush()
+                self.http.receive_data(await self.stream.read())
+                continue
+            if not isinstance(event, h11.Event):  # paused: the protocol has been switched
+                break
+            if isinstance(event, h11.Response | h11.InformationalResponse):
+                on_head(event.status_code)
+                event = type(event)(status_code=event.status_code, headers=event.headers, reason=event.reason)
+                if isinstance(event, h11.InformationalResponse) and other.http.their_http_version == b"1.0":
+                    continue
+            elif isinstance(event, h11.EndOfMessage) and other.http.their_http_version == b"1.0":
+                event = h11.EndOfMessage()  # HTTP/1.0 has no trailers
+            other.queue(event)
+            if isinstance(event, h11.EndOfMessage):
+                break
+        await other.flush()
+
+    async def respond(
+        self, request: h11.Request | None, status: int, headers: Iterable[tuple[str, str]], body: bytes
+    ) -> None:
+        """Answer in the server's stead, then read off the request's body: a client may not listen until it is sent."""
+        will_send_body = not self.http.they_are_waiting_for_100_continue
+        length = [] if status in (204, 304) else [("content-length", str(len(body)))]
+        self.queue(h11.Response(status_code=status, headers=encoded([*headers, *length])))
+        if body and not (request and request.method == b"HEAD"):
+            self.queue(h11.Data(data=body))
+        self.queue(h11.EndOfMessage())
+        await self.flush()
+        with suppress(h11.RemoteProtocolError):
+            while will_send_body and self.http.their_state is h11.SEND_BODY:
+                await self.receive()
+
+    def start_next(self) -> bool:
+        """Get ready for another exchange, if the connection can carry one."""
+        if reusable := self.http.our_state is h11.DONE and self.http.their_state is h11.DONE:
+            self.http.start_next_cycle()
+        return reusable
+
+    def switched_stream(self) -> Peekable:
+        """The stream after an upgrade, with the bytes that were read past the last message."""
+        self.stream.ahead = self.http.trailing_data[0] + self.stream.ahead
+        return self.stream
+
+
+def encoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.strip(" \t").encode()) for name, value in headers]

@@ -1,0 +1,173 @@
+"""Carries the HTTP requests of one connection, applying the rule that claims each."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import h11
+
+from harness.sandbox.network import DirectResponse, RequestTransformation
+from harness.sandbox.network_rules import Request, first_match
+from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, Link, Record, explain
+from mock_sandbox.gateway.http_peer import HttpPeer, encoded
+from mock_sandbox.gateway.rulebook import LostTransformation, Rule, header_names
+from mock_sandbox.gateway.streams import Stream, background, splice
+
+_LOGGED_CHARACTERS = 200
+
+
+class Proxy:
+    def __init__(self, egress: Egress, to: Destination, client: Stream, connect: Callable[[], Awaitable[Link]]) -> None:
+        self._egress = egress
+        self._to = to
+        self._client = HttpPeer(h11.SERVER, client)
+        self._connect = connect
+        self._server: HttpPeer | None = None
+        self._admitted_by = egress.judge(to).rule
+
+    async def run(self) -> None:
+        try:
+            while isinstance(request := await self._next_request(), h11.Request):
+                await self._exchange(request)
+                if not self._client.start_next():
+                    break
+        except h11.RemoteProtocolError as error:
+            if self._client.http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
+                # h11's own message may quote a header, so it stays out of the log.
+                record = self._egress.record(self._to.host, self._to.port, "denied")
+                await _fail(
+                    self._client, None, record, error.error_status_hint, "the request is not well-formed HTTP/1.1"
+                )
+        finally:
+            self._drop_server()
+
+    async def _next_request(self) -> object:
+        if self._server is None:
+            return await self._client.receive()
+        async with background(self._server.stream.peek()) as stirring:
+            request = await self._client.receive()
+            if stirring.done():  # an idle server has nothing to say but goodbye
+                self._drop_server()
+        return request
+
+    async def _exchange(self, request: h11.Request) -> None:
+        method, target = request.method.decode(), request.target.decode("latin-1")
+        headers = [(name.decode(), value.decode(errors="replace")) for name, value in request.headers]
+        record = self._egress.record(self._to.host, self._to.port, "allowed", **_summary(request))
+        if {"content-length", "transfer-encoding"} <= {name for name, _ in headers}:
+            # A server that frames it the other way would read the next request, credential and all, as a body.
+            record["verdict"] = "denied"
+            return await _fail(
+                self._client, request, record, 400, "the request has both Content-Length and Transfer-Encoding"
+            )
+
+        rule = first_match(self._egress.rules(self._to), Request(self._to.host, self._to.port, method, target, headers))
+        if isinstance(rule, DirectResponse):
+            return await self._respond_directly(request, record, rule)
+        if method == "TRACE":  # its answer would hand the credential to the sandbox
+            rule = None
+        if isinstance(rule, LostTransformation):
+            record.update(verdict="denied", rule=rule.match.host)
+            reason = (
+                f"the value for {', '.join(rule.lost_headers)} was lost when the supervisor ended; set the rule again"
+            )
+            return await _fail(self._client, request, record, 502, reason)
+
+        is_reused = self._server is not None
+        try:
+            server = self._server = self._server or await self._open_server()
+        except DeniedError as denial:
+            record.update(verdict="denied", rule=denial.rule)
+            return await _fail(self._client, request, record, 403, str(denial))
+        except OSError as error:
+            record["rule"] = self._admitted_by
+            return await _fail(self._client, request, record, 502, f"it cannot be reached: {explain(error)}")
+
+        record.update(rule=self._admitted_by, routed=self._egress.route(self._to) is not None)
+        if rule:
+            record.update(verdict="rewritten", rule=rule.match.host, headerNames=header_names(rule))
+        server.queue(self._rewritten(request, rule))
+        try:
+            await self._relay(server, record)
+        except (OSError, h11.ProtocolError):
+            record["reason"] = reason = "the connection broke before the response was complete"
+            self._drop_server()
+            # A kept-alive connection may close just as it is used. Clients know that case if they see it as it is.
+            if self._client.http.our_state is h11.SEND_RESPONSE and not is_reused:
+                await _fail(self._client, request, record, 502, reason)
+
+    async def _open_server(self) -> HttpPeer:
+        link = await self._connect()
+        self._admitted_by = link.rule
+        return HttpPeer(h11.CLIENT, link.stream)
+
+    def _rewritten(self, request: h11.Request, rule: Rule | None) -> h11.Request:
+        target = request.target
+        added = {} if request.http_version == b"1.1" or b"host" in dict(request.headers) else {"host": self._to.host}
+        if route := self._egress.route(self._to):
+            added["x-forwarded-proto"] = "https" if self._to.tls else "http"
+            target = route.path.rstrip("/").encode() + target if target.startswith(b"/") else target
+        if isinstance(rule, RequestTransformation):
+            added |= {name.lower(): value for name, value in rule.transform.headers.items()}
+        if not added and request.http_version == b"1.1":
+            return request
+        kept = [(name, value) for name, value in request.headers.raw_items() if name.lower().decode() not in added]
+        return h11.Request(method=request.method, target=target, headers=kept + encoded(added.items()))
+
+    async def _relay(self, server: HttpPeer, record: Record) -> None:
+        """Both directions run at once: a server may answer early, and a client may wait for 100 Continue."""
+        sent = asyncio.Event()
+        async with background(self._upload(server, sent)):
+            await server.pass_message_to(self._client, lambda status: record.update(status=status))
+            await sent.wait()
+        if self._client.http.our_state is h11.SWITCHED_PROTOCOL:
+            await splice(self._client.switched_stream(), server.switched_stream())
+        elif not server.start_next() or server.http.trailing_data[0]:
+            self._drop_server()
+
+    async def _upload(self, server: HttpPeer, sent: asyncio.Event) -> None:
+        """Send the request, then tell the server if the client gives up: that is how a model call is aborted."""
+        with suppress(OSError, h11.ProtocolError):
+            try:
+                await self._client.pass_message_to(server)
+            finally:
+                sent.set()
+            if self._client.stream.ahead or await self._client.stream.peek():
+                return
+        server.stream.write_eof()
+
+    async def _respond_directly(self, request: h11.Request, record: Record, rule: DirectResponse) -> None:
+        response = rule.response
+        record.update(verdict="rewritten", rule=rule.match.host, status=response.status_code)
+        headers = {name.lower(): value for name, value in (response.headers or {}).items()}
+        if response.content_type:
+            headers["content-type"] = response.content_type
+        await self._client.respond(request, response.status_code, headers.items(), (response.body or "").encode())
+
+    def _drop_server(self) -> None:
+        if self._server:
+            self._server.stream.close()
+        self._server = None
+
+
+async def tell_denial(stream: Stream, record: Record) -> None:
+    """If a client that has been denied speaks HTTP, give it the reason."""
+    client = HttpPeer(h11.SERVER, stream)
+    with suppress(h11.RemoteProtocolError):
+        if isinstance(request := await client.receive(), h11.Request):
+            record.update(_summary(request))
+            await _fail(client, request, record, 403, record["reason"])
+
+
+async def _fail(client: HttpPeer, request: h11.Request | None, record: Record, status: int, reason: str) -> None:
+    record.update(status=status, reason=reason)
+    outcome = "denied" if record["verdict"] == "denied" else "could not complete"
+    text = f"The sandbox gateway {outcome} this request to {record['host']}:{record['port']}: {reason}.\n"
+    headers = [("content-type", "text/plain; charset=utf-8"), ("connection", "close")]
+    await client.respond(request, status, headers, text.encode())
+
+
+def _summary(request: h11.Request) -> dict[str, str | None]:
+    """What the log keeps. A query or an absolute target may hold a secret."""
+    path = request.target.partition(b"?")[0][:_LOGGED_CHARACTERS].decode("latin-1")
+    return {"method": request.method[:_LOGGED_CHARACTERS].decode(), "path": path if path.startswith("/") else None}

@@ -1,0 +1,142 @@
+"""The package registries that the host is configured for, as pip, uv and npm themselves report them."""
+
+import base64
+import functools
+import logging
+import re
+import subprocess
+import sys
+import threading
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from harness.sandbox.network import RequestMatch, RequestTransformation, Transform
+from harness.sandbox.network_patterns import is_host, normal_host
+
+_log = logging.getLogger(__name__)
+_asking = threading.Lock()
+
+_URL = re.compile(r"https?://[^\s'\"\\]+")
+_PIP_DEFAULTS = (
+    "from pip._internal.models.index import PyPI; print(PyPI.simple_url, 'https://' + PyPI.file_storage_domain)"
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Registries:
+    urls: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """What aims a sandbox's installers at the same mirrors. No credentials are in them."""
+
+    def including(self, urls: Iterable[str]) -> "Registries":
+        return Registries((*self.urls, *urls), self.variables)
+
+    @functools.cached_property
+    def origins(self) -> frozenset[tuple[str, int]]:
+        return frozenset(origin for origin, _ in _parsed(self.urls))
+
+    @functools.cached_property
+    def logins(self) -> list[RequestTransformation]:
+        """A password in a mirror's URL is added on the way out, like any other credential."""
+        return [
+            RequestTransformation(match=RequestMatch(host=host, port=port), transform=Transform(headers=_login(url)))
+            for (host, port), url in _parsed(self.urls)
+            if url.username
+        ]
+
+
+def find_registries(env: Mapping[str, str]) -> Registries:
+    """Blocks the first time, while the installers are asked."""
+    with _asking:
+        return _find(frozenset(env.items()))
+
+
+@functools.lru_cache(maxsize=8)
+def _find(variables: frozenset[tuple[str, str]]) -> Registries:
+    env = dict(variables)
+    commands = (
+        [sys.executable, "-c", _PIP_DEFAULTS],
+        [sys.executable, "-m", "pip", "config", "list"],
+        ["npm", "config", "get", "registry", "--update-notifier=false", "--logs-max=0"],
+    )
+    with ThreadPoolExecutor() as pool:
+        defaults, pip, npm = pool.map(lambda command: _ask(command, env), commands)
+    uv_main, uv_extra = _uv_indexes(env)
+    main = [*uv_main, *_pip_setting(pip, "index-url")]
+    extra = [*uv_extra, *_pip_setting(pip, "extra-index-url")]
+    aims = {
+        "PIP_INDEX_URL": main[:1],
+        "UV_DEFAULT_INDEX": main[:1],
+        "PIP_EXTRA_INDEX_URL": extra,
+        "UV_INDEX": extra,
+        "NPM_CONFIG_REGISTRY": _URL.findall(npm),
+    }
+    return Registries(
+        (*main, *extra, *_URL.findall(npm), *_URL.findall(defaults)),
+        {name: " ".join(re.sub(r"//[^/]*@", "//", url) for url in urls) for name, urls in aims.items() if urls},
+    )
+
+
+def _ask(command: list[str], env: Mapping[str, str]) -> str:
+    """The output of a tool that the host may well lack. It runs outside any project, whose files are not the host's."""
+    try:
+        done = subprocess.run(command, env=env, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        _log.debug("%s did not name its registries: %s", command[0], error)
+        return ""
+    return done.stdout.decode(errors="replace")
+
+
+def _pip_setting(listing: str, key: str) -> list[str]:
+    """The URLs in force for `key`, given lines such as `global.index-url='...'`."""
+    for section in (":env:", "install", "global"):
+        if found := re.search(rf"^{section}\.{key}=(.*)", listing, re.MULTILINE):
+            return _URL.findall(found[1])
+    return []
+
+
+def _uv_indexes(env: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """uv's main indexes and its extra ones, each with the strongest setting first."""
+    main = [env.get("UV_DEFAULT_INDEX", ""), env.get("UV_INDEX_URL", "")]
+    extra = [env.get("UV_INDEX", ""), env.get("UV_EXTRA_INDEX_URL", "")]
+    for path in _uv_files(env):
+        try:
+            config = tomllib.loads(path.read_text("utf-8-sig"))
+        except (OSError, ValueError) as error:
+            _log.debug("%s names no registries: %s", path, type(error).__name__)
+            continue
+        for table in (config.get("pip", {}), config):
+            main.append(table.get("index-url", ""))
+            extra.extend(table.get("extra-index-url", ()))
+            for index in table.get("index", ()):
+                if not index.get("explicit"):
+                    (main if index.get("default") else extra).append(index.get("url", ""))
+    return _URL.findall(" ".join(main)), _URL.findall(" ".join(extra))
+
+
+def _uv_files(env: Mapping[str, str]) -> list[Path]:
+    if chosen := env.get("UV_CONFIG_FILE"):
+        return [Path(chosen)]
+    user = env.get("XDG_CONFIG_HOME") or f"{env.get('HOME', '')}/.config"
+    system = (env.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+    return [Path(folder, "uv", "uv.toml") for folder in (user, *system, "/etc")]
+
+
+def _parsed(urls: Iterable[str]) -> Iterator[tuple[tuple[str, int], SplitResult]]:
+    for text in urls:
+        try:
+            url = urlsplit(text.strip())
+            host, port = normal_host(url.hostname or ""), url.port or (443 if url.scheme == "https" else 80)
+        except ValueError:
+            continue
+        if is_host(host):
+            yield (host, port), url
+
+
+def _login(url: SplitResult) -> dict[str, str]:
+    login = unquote(f"{url.username}:{url.password or ''}")
+    return {"authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}

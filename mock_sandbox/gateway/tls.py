@@ -1,0 +1,79 @@
+"""TLS over any stream. asyncio's own needs a socket and cannot half-close."""
+
+import asyncio
+import ssl
+from contextlib import suppress
+
+from mock_sandbox.gateway.streams import CHUNK_BYTES, Stream
+
+_HANDSHAKE_SECONDS = 60
+
+
+class TlsStream:
+    """The client's side if `server_name` is given, and else the server's."""
+
+    def __init__(self, stream: Stream, context: ssl.SSLContext, server_name: str | None = None) -> None:
+        self._stream = stream
+        self._incoming = ssl.MemoryBIO()
+        self._outgoing = ssl.MemoryBIO()
+        self._writing = asyncio.Lock()
+        self._tls = context.wrap_bio(
+            self._incoming, self._outgoing, server_side=server_name is None, server_hostname=server_name
+        )
+
+    async def handshake(self) -> None:
+        async with asyncio.timeout(_HANDSHAKE_SECONDS):
+            while not self._advance_handshake():
+                await self._flush()
+                if not await self._receive():
+                    raise ConnectionError("the connection closed during the TLS handshake")
+            await self._flush()
+
+    async def read(self) -> bytes:
+        while (data := self._decrypt()) is None:
+            if not await self._receive():
+                return b""  # many peers send no close_notify; HTTP's own framing shows a cut
+        return data
+
+    async def write(self, data: bytes) -> None:
+        self._tls.write(data)
+        await self._flush()
+
+    async def say_goodbye(self) -> None:
+        """Send close_notify, without which a strict client takes the end for a cut."""
+        with suppress(ssl.SSLError):  # it wants the peer's reply, which we do not need
+            self._tls.unwrap()
+        await self._flush()
+
+    def write_eof(self) -> None:
+        self._stream.write_eof()
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def _advance_handshake(self) -> bool:
+        try:
+            self._tls.do_handshake()
+        except ssl.SSLWantReadError:
+            return False
+        return True
+
+    def _decrypt(self) -> bytes | None:
+        """Every record that has arrived whole, or None if there is none yet."""
+        pieces = []
+        try:
+            while piece := self._tls.read(CHUNK_BYTES // 16):
+                pieces.append(piece)
+                if not (self._incoming.pending or self._tls.pending()):
+                    break
+        except ssl.SSLWantReadError:
+            return b"".join(pieces) or None
+        return b"".join(pieces)
+
+    async def _receive(self) -> bool:
+        return self._incoming.write(await self._stream.read()) > 0
+
+    async def _flush(self) -> None:
+        async with self._writing:  # records must leave in the order in which they were made
+            if self._outgoing.pending:
+                await self._stream.write(self._outgoing.read())
