@@ -16,7 +16,7 @@ from harness.bridge.host.runtime import BridgeRuntime
 from harness.errors import CapabilityUnsupportedError, SessionStateError, TurnLostError
 from harness.models import WireModel, validating
 from harness.protocol.codec import Frame
-from harness.protocol.events import Event, ToolApprovalRequest
+from harness.protocol.events import ApprovalRequest, Event
 from harness.sandbox.skills import Skill, sync_skills
 
 HARNESS_ID = "deepagents"
@@ -86,7 +86,7 @@ class DeepAgentsRuntime(BridgeRuntime):
         return [event for event in events if not self._answered_before(event)] if self._held_answers else events
 
     def _answered_before(self, event: Event) -> bool:
-        if not isinstance(event, ToolApprovalRequest) or event.approval_id not in self._held_answers:
+        if not isinstance(event, ApprovalRequest) or event.approval_id not in self._held_answers:
             return False
         super().submit_approval(event.approval_id, *self._held_answers.pop(event.approval_id))
         return True

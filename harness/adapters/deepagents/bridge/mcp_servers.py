@@ -36,7 +36,8 @@ class McpServer:
         self._task = asyncio.create_task(self._hold())
 
     async def tools(self) -> dict[str, McpTool]:
-        await asyncio.wait([self._tools, self._task], timeout=CONNECT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        outcomes: list[asyncio.Future[Any]] = [self._tools, self._task]
+        await asyncio.wait(outcomes, timeout=CONNECT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         if not self._tools.done():
             self.broken = True
             cause = self._task.result() if self._task.done() else f"no answer in {CONNECT_SECONDS} s"
@@ -78,7 +79,7 @@ class McpServer:
             return await over(stdio_client(server, errlog=sys.__stderr__ or sys.stderr))
         url, headers = definition["url"], definition.get("headers")
         if (definition.get("transport") or definition.get("type")) != "sse":
-            statuses = []
+            statuses: list[int] = []
 
             async def note(response: httpx2.Response) -> None:
                 statuses[:] = [response.status_code]

@@ -22,6 +22,8 @@ from harness.protocol.codec import Frame
 
 DEFAULT_MODEL = "claude-sonnet-4-6"
 RETRIES = 4
+API_VERSION = "2023-06-01"  # what LangChain writes its requests for
+UNKNOWN_MODEL_OUTPUT_TOKENS = 16_384
 
 
 class StreamedModel(ChatAnthropic):
@@ -94,6 +96,7 @@ def build_model(name: str | None, start: Frame, access: Access, http: httpx2.Asy
     # The client would send an API key as a bearer token. It goes in x-api-key, where brokering rules expect it.
     headers = {
         "Authorization": anthropic.omit,
+        "anthropic-version": API_VERSION,
         **(start.get("headers") or {}),
         **access.client_headers(),
         **credentials,
@@ -101,17 +104,16 @@ def build_model(name: str | None, start: Frame, access: Access, http: httpx2.Asy
     client = anthropic.AsyncAnthropic(
         api_key="unused", base_url=access.base_url, default_headers=headers, max_retries=RETRIES, http_client=http
     )
-    known = ChatAnthropic(model_name=_anthropic_name(name), timeout=None, stop=None)
+    profile = ChatAnthropic(model=_anthropic_name(name)).profile or {}
+    thinking_budget = (start.get("thinking") or {}).get("budget_tokens", 0)
     return StreamedModel(
-        model_name=name if access.through_gateway else _without_creator(name),
-        max_tokens_to_sample=known.max_tokens,
-        profile=known.profile,
+        model=name if access.through_gateway else _without_creator(name),
+        max_tokens=profile.get("max_output_tokens") or UNKNOWN_MODEL_OUTPUT_TOKENS + thinking_budget,
+        profile=profile,
         thinking=start.get("thinking"),
         output_config={"effort": start["effort"]} if start.get("effort") else None,
         async_client=client,
         disable_streaming=True,
-        timeout=None,
-        stop=None,
     )
 
 

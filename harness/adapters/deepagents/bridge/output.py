@@ -48,6 +48,6 @@ class Output:
 
 def _wrap(schema: Frame) -> Frame:
     """References point at the root, so definitions stay there."""
-    rooted = {key: schema[key] for key in ("$schema", "$defs", "definitions") if key in schema}
+    rooted: Frame = {key: schema[key] for key in ("$schema", "$defs", "definitions") if key in schema}
     value = {key: item for key, item in schema.items() if key not in rooted}
     return {"type": "object", "properties": {"value": value}, "required": ["value"], **rooted}
