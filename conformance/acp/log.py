@@ -1,0 +1,53 @@
+"""Reads a saved log: one JSON object on each line, `{"dir": "agent>client", "msg": ...}`."""
+
+from pathlib import Path
+
+from conformance.acp.shapes import string
+from conformance.acp.traffic import Party, Traffic
+from harness import limits
+from harness.errors import LimitError, SettingsError
+from harness.protocol.codec import loads
+
+# The second pair lets the ACP part of a golden transcript be checked too.
+_SENDERS: dict[str, Party] = {
+    "client>agent": "client",
+    "agent>client": "agent",
+    "bridge>agent": "client",
+    "agent>bridge": "agent",
+}
+
+
+def read_log(path: Path) -> Traffic:
+    traffic = Traffic()
+    try:
+        if path.stat().st_size > limits.FILE_BYTES:
+            raise LimitError(f"{path} is larger than the limit of {limits.FILE_BYTES // limits.MIB} MiB")
+        with path.open(encoding="utf-8-sig", newline="\n") as file:
+            for number, line in enumerate(iter(lambda: file.readline(limits.LINE_BYTES + 1), ""), 1):
+                if line.strip():
+                    _add(traffic, line, number, path)
+    except OSError as error:
+        raise SettingsError(f"Cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{path} is not encoded as UTF-8") from None
+    if not traffic.entries:
+        raise SettingsError(f'{path} holds no ACP traffic: no line has "dir": "client>agent" or "agent>client"')
+    return traffic
+
+
+def _add(traffic: Traffic, line: str, number: int, path: Path) -> None:
+    try:
+        if len(line) > limits.LINE_BYTES:
+            raise LimitError(f"longer than the limit of {limits.LINE_BYTES // limits.MIB} MiB")
+        record = loads(line)
+    except LimitError as error:
+        raise LimitError(f"{path}, line {number}: {error}") from None
+    except ValueError as error:
+        raise SettingsError(f"{path}, line {number}: not JSON ({error})") from None
+    if string(record, "kind") == "header":
+        return
+    sender = _SENDERS.get(string(record, "dir"))
+    if not string(record, "dir") or (sender and "msg" not in record):
+        raise SettingsError(f'{path}, line {number}: expected an object with "dir" and "msg"')
+    if sender:
+        traffic.add(sender, record["msg"]).line = number

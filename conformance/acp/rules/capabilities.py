@@ -1,0 +1,68 @@
+"""The agent uses only what the client advertised. A rule passes only where the agent had cause to break it."""
+
+from collections.abc import Iterator
+
+from conformance.acp.findings import Finding, broken, judged, kept
+from conformance.acp.rules.sessions import option_lists
+from conformance.acp.shapes import advertised, objects, quote, string
+from conformance.acp.traffic import PROMPT, TOOL_UPDATES, Entry, Traffic
+
+_UPDATES = {
+    "plan_update": "plan",
+    "plan_removed": "plan",
+    "notice": "session.notices",
+    "compaction_update": "session.compaction",
+    "compaction_summary_chunk": "session.compaction",
+    "subagent_update": "subagents",
+    "session_message": "subagents",
+    "session_message_chunk": "subagents",
+    "prompt_suggestions_update": "session.promptSuggestions",
+    "cursor_update": "session.cursors",
+}
+
+
+def client_methods(traffic: Traffic) -> Iterator[Finding]:
+    if not any(traffic.calls("initialize")):
+        return
+    for entry in traffic.sent_by("agent", "request"):
+        if needed := _needed(entry):
+            detail = f"The agent called {entry.method}, but the client did not advertise {quote(needed)}."
+            yield judged(f"capability.{needed.partition('.')[0]}", advertised(entry.offered, needed), detail, entry)
+    for entry in traffic.updates(*TOOL_UPDATES):
+        if entry.during and entry.during.method == PROMPT:
+            yield from (kept(f"capability.{name}") for name in ("fs", "terminal") if not entry.offered.get(name))
+
+
+def _needed(entry: Entry) -> str:
+    if entry.method.startswith("terminal/"):
+        return "terminal"
+    if entry.method == "elicitation/create" and entry.params.get("mode") in ("form", "url"):
+        return f"elicitation.{entry.params['mode']}"
+    return {"fs/read_text_file": "fs.readTextFile", "fs/write_text_file": "fs.writeTextFile"}.get(entry.method, "")
+
+
+def update_kinds(traffic: Traffic) -> Iterator[Finding]:
+    if not any(traffic.calls("initialize")):
+        return
+    if any(traffic.results(PROMPT)):
+        yield kept("capability.updates")
+    for entry in traffic.updates(*_UPDATES):
+        if not advertised(entry.offered, needed := _UPDATES[entry.update_kind]):
+            detail = f"The agent sent {entry.update_kind}, but the client did not advertise {quote(needed)}."
+            yield broken("capability.updates", detail, entry)
+
+
+def boolean_options(traffic: Traffic) -> Iterator[Finding]:
+    for entry, options in option_lists(traffic) if any(traffic.calls("initialize")) else ():
+        if not advertised(entry.offered, "session.configOptions.boolean"):
+            flags = [string(option, "id") for option in options if option.get("type") == "boolean"]
+            detail = f"The client did not advertise boolean options, but got {quote(flags)}."
+            yield judged("capability.boolean-options", not flags, detail, entry)
+
+
+def auth_methods(traffic: Traffic) -> Iterator[Finding]:
+    for entry in traffic.results("initialize"):
+        if not advertised(entry.offered, "auth.terminal"):
+            names = [string(m, "id") for m in objects(entry.result, "authMethods") if m.get("type") == "terminal"]
+            detail = f"The client did not advertise `auth.terminal`, but was offered {quote(names)}."
+            yield judged("capability.terminal-auth", not names, detail, entry)

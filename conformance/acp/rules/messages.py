@@ -1,0 +1,96 @@
+"""What each message holds."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from conformance.acp.findings import Finding, broken, judged, kept
+from conformance.acp.schema import SENT_BY_AGENT, Checker
+from conformance.acp.shapes import dig, mapping, objects, quote, string
+from conformance.acp.traffic import TOOL_UPDATES, Entry, Traffic
+from harness.protocol.codec import dumps_text
+
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:[\\/]|\\\\")  # a saved log may come from Windows
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_SAFE_URL = re.compile(r"https://[^/@]*(/|$)|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/|$)", re.IGNORECASE)
+
+
+def schemas(traffic: Traffic) -> Iterator[Finding]:
+    checker = Checker()
+    for entry in traffic.sent_by("agent", "request", "notification", "response"):
+        method, definition = entry.method, SENT_BY_AGENT[entry.kind].get(entry.method)
+        if entry.kind != "response" and method:
+            if definition or method.startswith(("_", "$/")):
+                yield kept("extension.prefix")
+            elif method in SENT_BY_AGENT["request"] or method in SENT_BY_AGENT["notification"]:
+                yield broken("schema.valid", f"{method} must not be sent as a {entry.kind}.", entry)
+            else:
+                yield broken("extension.prefix", f"{quote(method)} is not a method that ACP gives a client.", entry)
+        if not definition or entry.error is not None:
+            continue
+        part = "result" if entry.kind == "response" else "params"
+        value = entry.body.get(part)
+        # The specification's own examples answer with null where the schema has an object without required fields.
+        faults = checker.faults(definition, {} if value is None else value)
+        if faults.invalid:
+            yield broken("schema.valid", f"In the {part} of {method}, {faults.invalid}.", entry)
+        elif faults.custom_fields:
+            detail = f"Unknown in the {part} of {method}: {quote(faults.custom_fields)}."
+            yield Finding("schema.custom-fields", "fail", detail, [entry], "Move custom data into `_meta`.")
+        if not faults.custom_fields:
+            yield kept("schema.custom-fields")
+        yield kept("schema.valid")
+
+
+def trace_keys(traffic: Traffic) -> Iterator[Finding]:
+    for entry in traffic.sent_by("agent", "request", "notification", "response"):
+        meta = mapping(entry.params or entry.result, "_meta")
+        wrong = [key for key in ("tracestate", "baggage") if key in meta and not isinstance(meta[key], str)]
+        if "traceparent" in meta and not _TRACEPARENT.match(string(meta, "traceparent")):
+            wrong.append("traceparent")
+        yield judged("extension.trace-keys", not wrong, f"Not W3C trace context in `_meta`: {wrong}.", entry)
+
+
+def paths(traffic: Traffic) -> Iterator[Finding]:
+    for entry in traffic.sent_by("agent", "request", "notification", "response"):
+        for path, line in _places(entry):
+            if isinstance(path, str):
+                yield judged("path.absolute", _ABSOLUTE.match(path), f"The path {quote(path)} is relative.", entry)
+                yield judged("path.line-numbers", line != 0, "A position in a file is given as line 0.", entry)
+
+
+def _places(entry: Entry) -> Iterator[tuple[Any, Any]]:
+    """Each path in a message, with its line if it has one."""
+    if entry.update_kind in TOOL_UPDATES or entry.method == "session/request_permission":
+        call = entry.update or mapping(entry.params, "toolCall")
+        diffs = [item for item in objects(call, "content") if item.get("type") == "diff"]
+        yield from ((place.get("path"), place.get("line")) for place in (*objects(call, "locations"), *diffs))
+    elif entry.method in ("fs/read_text_file", "fs/write_text_file"):
+        yield entry.params.get("path"), entry.params.get("line")
+    elif entry.method == "terminal/create":
+        yield entry.params.get("cwd"), None
+    elif entry.method == "session/list":
+        for session in objects(entry.result, "sessions"):
+            more = session.get("additionalDirectories")
+            yield from ((path, None) for path in (session.get("cwd"), *(more if isinstance(more, list) else ())))
+
+
+def elicitations(traffic: Traffic) -> Iterator[Finding]:
+    asked: dict[str, Entry] = {}
+    completed: set[Entry] = set()
+    for entry in traffic.calls("elicitation/create", "elicitation/complete"):
+        id = string(entry.params, "elicitationId")
+        earlier = asked.get(id)
+        if entry.method == "elicitation/complete":
+            yield judged("elicitation.ids", earlier, f"No elicitation has the id {quote(id)}.", entry)
+            completed.update([earlier] if earlier else [])
+        elif entry.params.get("mode") == "url":
+            refused = earlier and earlier.response and dig(earlier.response.result, "action") != "accept"
+            is_free = not earlier or earlier in completed or refused
+            yield judged("elicitation.ids", is_free, f"Two open elicitations have the id {quote(id)}.", earlier, entry)
+            asked[id] = entry
+            is_safe = _SAFE_URL.match(string(entry.params, "url"))
+            yield judged("elicitation.url", is_safe, "The URL does not use HTTPS, or holds a user's name.", entry)
+        else:
+            shown = [entry.params.get("message"), dig(entry.params, "requestedSchema", "properties")]
+            yield judged("elicitation.url", not re.search("https?://", dumps_text(shown)), "A form has a URL.", entry)

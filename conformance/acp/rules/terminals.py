@@ -1,0 +1,41 @@
+"""The life of each terminal."""
+
+from collections.abc import Iterator
+
+from conformance.acp.findings import Finding, judged
+from conformance.acp.shapes import advertised, mapping, objects, quote, string
+from conformance.acp.traffic import LOAD, Entry, Traffic
+
+
+def lives(traffic: Traffic) -> Iterator[Finding]:
+    created: dict[str, Entry] = {}
+    released: dict[str, Entry] = {}
+    embedded: set[str] = set()
+    for entry in traffic.entries:
+        if entry.kind == "response" and entry.method == "terminal/create" and entry.result:
+            created[id := string(entry.result, "terminalId")] = entry
+            released.pop(id, None)
+        is_use = entry.kind == "request" and entry.method.startswith("terminal/") and entry.method != "terminal/create"
+        for id in [string(entry.params, "terminalId")] if is_use else _embedded(entry):
+            detail = f"The terminal {quote(id)} did not come from terminal/create."
+            yield judged("terminal.known", id in created, detail, entry)
+            if id in created and (is_use or id not in embedded):
+                detail = f"The terminal {quote(id)} was {'used' if is_use else 'embedded'} after its release."
+                yield judged("terminal.after-release", id not in released, detail, released.get(id), entry)
+            if entry.method == "terminal/release":
+                released.setdefault(id, entry)
+            elif not is_use:
+                embedded.add(id)
+    for id, response in created.items():
+        turn = response.request and response.request.during
+        if id in released or (turn and turn.response):
+            detail = f"The terminal {quote(id)} was never released."
+            yield judged("terminal.released", id in released, detail, response.request, response)
+
+
+def _embedded(entry: Entry) -> list[str]:
+    # A replay may show the terminals of an earlier connection to a client that has terminals.
+    if entry.during and entry.during.method == LOAD and advertised(entry.offered, "terminal"):
+        return []
+    content = objects(entry.update or mapping(entry.params, "toolCall"), "content")
+    return [string(item, "terminalId") for item in content if item.get("type") == "terminal"]

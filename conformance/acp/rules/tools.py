@@ -1,0 +1,132 @@
+"""The life of each tool call, and the permission requests about it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from conformance.acp.findings import Finding, broken, judged, kept
+from conformance.acp.shapes import Json, mapping, objects, quote, string
+from conformance.acp.traffic import LOAD, PROMPT, TOOL_UPDATES, Entry, Traffic
+
+PERMISSION = "session/request_permission"
+FINAL = ("completed", "failed")
+
+
+@dataclass(eq=False)
+class Call:
+    """A tool call as a client would know it."""
+
+    id: str
+    entries: list[Entry] = field(default_factory=list)
+    """Its announcement, its updates and the permission requests that name it."""
+    reuses: "Call | None" = None
+    """The earlier call that had the same id."""
+    status: str = ""
+    """The last that an update gave."""
+    input: Json = field(default_factory=dict)
+    is_announced: bool = False
+
+    @property
+    def reports(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.update]
+
+    @property
+    def turn(self) -> Entry | None:
+        return self.entries[0].during
+
+    @property
+    def kind(self) -> str:
+        return next((kind for entry in reversed(self.entries) if (kind := string(_fields(entry), "kind"))), "other")
+
+    def is_another(self, announcement: Entry) -> bool:
+        """Whether a second `tool_call` with this id is a new call. Some agents repeat it to fill in an open one."""
+        fields = announcement.update
+        given = mapping(fields, "rawInput")
+        clashes = any(given.get(name, value) != value for name, value in self.input.items() if value)
+        restarts = self.status in FINAL and (fields.get("status") != self.status or self.is_announced)
+        return restarts or announcement.during is not self.turn or (self.is_announced and clashes)
+
+
+def tool_calls(entries: Iterable[Entry]) -> list[Call]:
+    calls: list[Call] = []
+    sessions: dict[str, dict[str, Call]] = defaultdict(dict)
+    for entry in entries:
+        if entry.kind == "request" and entry.method == LOAD:
+            sessions[entry.session].clear()
+        if not (id := string(_fields(entry), "toolCallId")):
+            continue
+        call = sessions[entry.session].get(id)
+        if not call or (entry.update_kind == "tool_call" and call.is_another(entry)):
+            call = sessions[entry.session][id] = Call(id, reuses=call)
+            calls.append(call)
+        call.entries.append(entry)
+        call.status = string(entry.update, "status") or call.status
+        if entry.update_kind == "tool_call":
+            call.is_announced, call.input = True, mapping(entry.update, "rawInput")
+    return calls
+
+
+def lives(traffic: Traffic) -> Iterator[Finding]:
+    earlier: set[str] = set()
+    for call in tool_calls(traffic.entries):
+        first, name = call.entries[0], quote(call.id)
+        if first.session in earlier:
+            reused = call.reuses and call.reuses.entries[0]
+            yield judged("tool.unique-id", not reused, f"Two tool calls have the id {name}.", reused, first)
+        earlier.add(first.session)
+        # A permission request carries the call's details, so it introduces the call too.
+        detail = f"The tool call {name} was updated, but never announced before."
+        yield judged("tool.announced", first.update_kind != "tool_call_update", detail, first)
+        statuses = [(string(entry.update, "status"), entry) for entry in call.reports]
+        if finished := next((entry for status, entry in statuses if status in FINAL), None):
+            again = [e for status, e in statuses if status in ("pending", "in_progress") and e.index > finished.index]
+            yield judged("tool.stays-final", not again, f"The finished call {name} was reopened.", finished, *again[:1])
+        if call.is_announced and call.turn and _ran_to_its_end(call.turn):
+            detail = f"The turn ended, and the tool call {name} was left {call.status or 'pending'}."
+            yield judged("tool.final-status", finished, detail, call.turn.response, call.reports[-1])
+
+
+def permissions(traffic: Traffic) -> Iterator[Finding]:
+    turns: dict[Entry | None, list[Call]] = defaultdict(list)
+    for call in tool_calls(traffic.entries):
+        turns[call.turn].append(call)
+    for calls in turns.values():
+        # Those that were announced and that no permission request names: a request with a made-up id is about one.
+        unasked = [call for call in calls if call.is_announced and len(call.reports) == len(call.entries)]
+        for call in calls:
+            for request in (entry for entry in call.entries if not entry.update):
+                meant = [call] if call.reports else [other for other in unasked if _is_open(other, request)]
+                yield from _permission(request, call, meant)
+
+
+def _permission(request: Entry, call: Call, meant: list[Call]) -> Iterator[Finding]:
+    options = objects(request.params, "options")
+    ids = [string(option, "optionId") for option in options]
+    detail = f"The client cannot choose among the options {quote(ids)}."
+    yield judged("permission.options", ids and len(set(ids)) == len(ids), detail, request)
+    if meant:
+        detail = f"The request names the tool call {quote(call.id)}, but the call that waits is {quote(meant[0].id)}."
+        yield judged("permission.tool-call", call.reports, detail, meant[0].entries[0], request)
+    chosen = string(request.response.result, "outcome", "optionId") if request.response else ""
+    kinds = {string(option, "kind") for option in options if option.get("optionId") == chosen}
+    # Refusing a mode switch is an answer that the tool returns. Some calls ask again, and are then allowed.
+    asked_again = any(not entry.update and entry.index > request.index for entry in call.entries)
+    if kinds and kinds <= {"reject_once", "reject_always"} and len(meant) == 1 and not asked_again:
+        done = [e for e in meant[0].reports if e.update.get("status") == "completed" and meant[0].kind != "switch_mode"]
+        detail = "A tool call that the user rejected was reported as completed."
+        yield judged("tool.true-status", not done, detail, request.response, *done[:1])
+
+
+def _is_open(call: Call, moment: Entry) -> bool:
+    statuses = [entry.update.get("status") for entry in call.entries if entry.index < moment.index]
+    return bool(statuses) and not any(status in FINAL for status in statuses)
+
+
+def _ran_to_its_end(turn: Entry) -> bool:
+    return turn.method == PROMPT and turn.stop_reason == "end_turn" and not turn.stopped_by
+
+
+def _fields(entry: Entry) -> Json:
+    if entry.update_kind in TOOL_UPDATES:
+        return entry.update
+    return mapping(entry.params, "toolCall") if entry.method == PERMISSION else {}

@@ -1,0 +1,53 @@
+"""The order of a turn, a load and a resume."""
+
+from collections.abc import Iterator
+
+from conformance.acp.findings import Finding, broken, judged, kept
+from conformance.acp.shapes import quote
+from conformance.acp.traffic import CONVERSATION_UPDATES, LOAD, PROMPT, RESUME, Entry, Traffic
+
+
+def cancellations(traffic: Traffic) -> Iterator[Finding]:
+    for prompt in traffic.calls(PROMPT):
+        stop, response = prompt.stopped_by, prompt.response
+        if not response:
+            continue
+        if prompt.stop_reason:
+            yield kept("prompt.text")
+        if not stop or (stop.racing and prompt.stop_reason not in ("cancelled", "")):
+            continue
+        id = "cancel.stop-reason" if stop.method == "session/cancel" else "close.cancels"
+        ending = f"the error {quote(response.error)}" if response.error else quote(prompt.stop_reason)
+        detail = f"After {stop.method}, the turn ended with {ending}."
+        yield judged(id, prompt.stop_reason == "cancelled", detail, stop, response)
+
+
+def late_updates(traffic: Traffic) -> Iterator[Finding]:
+    """Updates of state, such as commands, usage and titles, may come at any time."""
+    for request in traffic.calls(PROMPT, LOAD):
+        if not request.response:
+            continue
+        late = [entry for entry in _conversation(request) if entry.after]
+        id = "turn.late-update"
+        if request.method == LOAD:
+            id = "load.before-response"
+        elif request.stopped_by and request.stop_reason == "cancelled":
+            id = "cancel.late-update"
+        if late:
+            detail = f"{late[0].update_kind} came after the response to {request.method}."
+            yield broken(id, detail, request.response, late[0])
+        elif request.method == PROMPT or _conversation(request):
+            yield kept(id)
+
+
+def resumptions(traffic: Traffic) -> Iterator[Finding]:
+    for response in traffic.results(RESUME):
+        if request := response.request:
+            # The current plan is state, which a resumed session may report.
+            replayed = [entry for entry in _conversation(request) if entry.during and entry.update_kind != "plan"]
+            detail = "The agent replayed the conversation before it answered session/resume."
+            yield judged("resume.no-replay", not replayed, detail, request, *replayed[:1])
+
+
+def _conversation(request: Entry) -> list[Entry]:
+    return [entry for entry in request.updates if entry.update_kind in CONVERSATION_UPDATES]

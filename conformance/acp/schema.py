@@ -1,0 +1,134 @@
+"""Checks a value against one definition of the ACP schema."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError
+
+from conformance.acp.shapes import Json, quote
+from conformance.fixtures import FIXTURES
+from harness.protocol.codec import dumps, loads
+
+_DOCUMENT = loads((FIXTURES / "acp" / "schema.json").read_bytes())
+_ROOT = Draft202012Validator(_DOCUMENT)
+
+SENT_BY_AGENT: dict[str, dict[str, str]] = _DOCUMENT["sentByAgent"]
+"""For `request`, `notification` and `response`: the definition that goes with each method."""
+
+
+@dataclass(frozen=True)
+class Faults:
+    invalid: str = ""
+    custom_fields: Sequence[str] = ()
+
+
+class Checker:
+    """Validation is slow and a stream repeats a few shapes, so each shape is validated once."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[str, bytes], Faults] = {}
+
+    def faults(self, definition: str, value: Any) -> Faults:
+        key = definition, dumps(_shape(value))
+        if key not in self._seen:
+            schema = _DOCUMENT["$defs"][definition]
+            if error := next(_ROOT.evolve(schema=schema).iter_errors(value), None):
+                self._seen[key] = Faults(_explain(error))
+            else:
+                self._seen[key] = Faults("", list(dict.fromkeys(_custom_fields(schema, value, ""))))
+        return self._seen[key]
+
+
+def constants(definition: str) -> set[str]:
+    """The strings that a definition names."""
+    return set(_constants(_DOCUMENT["$defs"][definition]))
+
+
+def _shape(value: Any) -> Any:
+    """`value` without the detail that the schema cannot tell apart."""
+    if isinstance(value, dict):
+        return {
+            key: type(item).__name__ if key in ("_meta", "rawInput", "rawOutput") else _shape(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_shape(item) for item in value]
+    if isinstance(value, str) and value not in _all_constants():
+        return value and "?"
+    return 1 if type(value) is int and 0 < value < 2**16 else value
+
+
+@cache
+def _all_constants() -> set[str]:
+    return set(_constants(_DOCUMENT["$defs"]))
+
+
+def _constants(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict):
+        yield from (name for name in (schema.get("const"), *schema.get("enum", ())) if isinstance(name, str))
+        schema = [value for key, value in schema.items() if key != "enum"]
+    for item in schema if isinstance(schema, list) else ():
+        yield from _constants(item)
+
+
+def _explain(error: ValidationError) -> str:
+    """Follow a union into the variant that the value claims to be, so that the message names the real fault."""
+    variants: dict[object, list[ValidationError]] = defaultdict(list)
+    for cause in error.context or ():
+        variants[cause.relative_schema_path[0]].append(cause)
+    claimed = [causes for causes in variants.values() if not any(map(_is_other_variant, causes))]
+    if claimed:
+        return _explain(min(claimed, key=len)[0])
+    tags = [cause for cause in error.context or () if cause.validator == "const" and len(cause.relative_path) <= 1]
+    error = tags[0] if tags else error
+    if error.validator == "required":
+        problem = error.message
+    elif error.validator == "type":
+        problem = f"{quote(error.instance, 60)} is not of type {error.validator_value}"
+    else:
+        problem = f"{quote(error.instance, 60)} is not an allowed value"
+    return f"{error.json_path.removeprefix('$').removeprefix('.')}: {problem}".removeprefix(": ")
+
+
+def _is_other_variant(cause: ValidationError) -> bool:
+    depth = len(cause.relative_path)
+    return (cause.validator == "const" and depth <= 1) or (cause.validator == "type" and depth == 0)
+
+
+def _custom_fields(schema: Json, value: Any, path: str) -> Iterator[str]:
+    """No object of the schema is closed, so fields that it does not name need this walk of their own."""
+    if not isinstance(value, dict | list):
+        return
+    parts = list(_parts(schema, value))
+    if isinstance(value, list):
+        for item_schema in (part["items"] for part in parts if "items" in part):
+            for item in value:
+                yield from _custom_fields(item_schema, item, f"{path}[]")
+        return
+    fields = {name: field for part in parts for name, field in part.get("properties", {}).items()}
+    if not fields or any(part.get("additionalProperties") or part.get("unevaluatedProperties") for part in parts):
+        return
+    for name, item in value.items():
+        place = f"{path}.{name}".removeprefix(".")
+        if name in fields:
+            yield from _custom_fields(fields[name], item, place)
+        elif name != "_meta" and (name, item) not in _IMPLIED_TAGS:
+            yield place
+
+
+_IMPLIED_TAGS = [("type", "agent")]  # the default kind of authentication method, which the prose lets an agent spell
+
+
+def _parts(schema: Json, value: Any) -> Iterator[Json]:
+    """The schema itself and all that it takes in for this value."""
+    yield schema
+    inner = [*schema.get("allOf", ())]
+    if "$ref" in schema:
+        inner.append(_DOCUMENT["$defs"][schema["$ref"].rpartition("/")[2]])
+    variants = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
+    inner += [variant for variant in variants if _ROOT.evolve(schema=variant).is_valid(value)]
+    for part in inner:
+        yield from _parts(part, value)

@@ -1,0 +1,180 @@
+"""What passed over one connection, with each message tied to its request and its turn."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from conformance.acp.shapes import Json, dig, mapping, string
+from harness.errors import LimitError
+from harness.protocol.codec import dumps, loads, mend
+
+Party = Literal["client", "agent", "model"]
+Kind = Literal["request", "notification", "response", "stray", "note"]
+
+PROMPT, LOAD, RESUME = "session/prompt", "session/load", "session/resume"
+USER_TEXT, AGENT_TEXT = "user_message_chunk", "agent_message_chunk"
+TOOL_UPDATES = ("tool_call", "tool_call_update")
+CONVERSATION_UPDATES = (USER_TEXT, AGENT_TEXT, "agent_thought_chunk", *TOOL_UPDATES, "plan")
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """A message, a line that is none (`stray`), or something else that happened (`note`)."""
+
+    index: int
+    sender: Party
+    receiver: Party
+    kind: Kind
+    body: Any
+    offered: Json
+    """The client's capabilities at the time."""
+    method: str = ""
+    """For a response, that of its request. For a note, its label."""
+    session: str = ""
+    update: Json = field(default_factory=dict)
+    update_kind: str = ""
+    line: int | None = None
+    scenario: str = ""
+    bad_encoding: bool = False
+    request: "Entry | None" = None
+    response: "Entry | None" = None
+    during: "Entry | None" = None
+    """The prompt, load or resume that was open in the session."""
+    after: "Entry | None" = None
+    """If none was open, the last one."""
+    updates: list["Entry"] = field(default_factory=list)
+    """For a prompt, load or resume: the session's updates from it up to the next one."""
+    stopped_by: "Entry | None" = None
+    """For a prompt: the cancel or close that was sent while it was open."""
+    racing: bool = False
+    """For a cancel: whether it may have crossed the turn's response."""
+
+    @property
+    def params(self) -> Json:
+        return mapping(self.body, "params")
+
+    @property
+    def result(self) -> Json:
+        return mapping(self.body, "result")
+
+    @property
+    def error(self) -> Any:
+        return dig(self.body, "error")
+
+    @property
+    def stop_reason(self) -> str:
+        """For a prompt: how its turn ended, if it did."""
+        return string(self.response.result, "stopReason") if self.response else ""
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.scenario = ""
+        """Stamped on each new entry."""
+        self.stderr = ""
+        self.version: Any = 1
+        """The protocol version that the agent chose."""
+        self.id_clashes: list[tuple[Entry, Entry]] = []
+        self._offered: Json = {}
+        self._unanswered: dict[tuple[Party, object], list[Entry]] = defaultdict(list)
+        self._open: dict[str, list[Entry]] = defaultdict(list)
+        self._last: dict[str, Entry] = {}
+
+    def add_line(self, sender: Party, line: bytes) -> Entry:
+        text = line.decode(errors="replace")
+        try:
+            body = loads(text)
+        except (ValueError, LimitError):
+            body = None
+        entry = self.add(sender, body if isinstance(body, dict) else text)
+        entry.bad_encoding = text.encode() != line
+        return entry
+
+    def add(self, sender: Party, body: Any) -> Entry:
+        receiver: Party = "client" if sender == "agent" else "agent"
+        entry = self._append(sender, receiver, _kind(body), body)
+        if entry.kind == "response":
+            self._answer(entry)
+        elif entry.kind != "stray":
+            self._call(entry)
+        return entry
+
+    def note(self, sender: Party, receiver: Party, label: str, body: Any = None) -> Entry:
+        entry = self._append(sender, receiver, "note", body)
+        entry.method = label
+        return entry
+
+    def sent_by(self, sender: Party, *kinds: Kind) -> Iterator[Entry]:
+        return (entry for entry in self.entries if entry.sender == sender and entry.kind in kinds)
+
+    def calls(self, *methods: str) -> Iterator[Entry]:
+        """The requests and notifications with these methods."""
+        return (e for e in self.entries if e.method in methods and e.kind in ("request", "notification"))
+
+    def results(self, *methods: str) -> Iterator[Entry]:
+        """The successful responses to these methods."""
+        return (e for e in self.entries if e.method in methods and e.kind == "response" and e.error is None)
+
+    def updates(self, *kinds: str) -> Iterator[Entry]:
+        return (entry for entry in self.entries if entry.update_kind in kinds)
+
+    def _append(self, sender: Party, receiver: Party, kind: Kind, body: Any) -> Entry:
+        entry = Entry(len(self.entries), sender, receiver, kind, body, self._offered, scenario=self.scenario)
+        self.entries.append(entry)
+        return entry
+
+    def _call(self, entry: Entry) -> None:
+        entry.method, entry.session = string(entry.body, "method"), string(entry.params, "sessionId")
+        if entry.kind == "request":
+            waiting = self._unanswered[entry.sender, _id(entry)]
+            if waiting and entry.sender == "agent":
+                self.id_clashes.append((waiting[-1], entry))
+            waiting.append(entry)
+        running = self._open[entry.session]
+        if entry.sender == "agent":
+            entry.during = running[0] if running else None
+            entry.after = None if running else self._last.get(entry.session)
+            if entry.method == "session/update":
+                entry.update = mapping(entry.params, "update")
+                entry.update_kind = string(entry.update, "sessionUpdate")
+                if owner := entry.during or entry.after:
+                    owner.updates.append(entry)
+        elif entry.method == "initialize":
+            entry.offered = self._offered = mapping(entry.params, "clientCapabilities")
+        elif entry.method in (PROMPT, LOAD, RESUME):
+            running.append(entry)
+        elif entry.method in ("session/cancel", "session/close") and running and running[0].method == PROMPT:
+            running[0].stopped_by = running[0].stopped_by or entry
+
+    def _answer(self, entry: Entry) -> None:
+        if not (waiting := self._unanswered[entry.receiver, _id(entry)]):
+            return
+        request = waiting.pop(0)
+        entry.request, request.response = request, entry
+        entry.method, entry.session = request.method, request.session
+        if request in self._open[request.session]:
+            self._open[request.session].remove(request)
+            self._last[request.session] = request
+        elif request.method == "session/new":
+            entry.session = string(entry.result, "sessionId")
+        elif request.method == "initialize":
+            self.version = entry.result.get("protocolVersion", 1)
+
+
+def text_of(updates: Iterable[Entry], kind: str = AGENT_TEXT) -> str:
+    return mend("".join(string(entry.update, "content", "text") for entry in updates if entry.update_kind == kind))
+
+
+def _kind(body: Any) -> Kind:
+    if not isinstance(body, dict):
+        return "stray"
+    if "method" in body:
+        return "request" if "id" in body else "notification"
+    return "response" if body.keys() & {"jsonrpc", "id", "result", "error"} else "stray"
+
+
+def _id(entry: Entry) -> object:
+    id = entry.body.get("id")
+    return id if type(id) in (int, float, str) else dumps(id)
