@@ -1,5 +1,6 @@
 """LangGraph's SQLite checkpointer, called on the event loop and kept in proportion to the conversation."""
 
+import sqlite3
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,31 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
     DeltaChannelHistory,
 )
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
+
+_SNAPSHOT_BYTES = 16_384
+
+
+class _RememberingSerializer(JsonPlusSerializer):
+    """Each turn rebuilds its messages from the last snapshot of them, which need be decoded only once."""
+
+    _last: tuple[tuple[str, bytes], Any] | None = None
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        if len(data[1]) < _SNAPSHOT_BYTES or b"channel_versions" not in data[1]:
+            return super().loads_typed(data)
+        if not self._last or self._last[0] != data:
+            self._last = data, super().loads_typed(data)
+        return self._last[1]
 
 
 class Checkpoints(SqliteSaver):
     """A write takes less time than the hops to a thread that `AsyncSqliteSaver` would add to it."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        super().__init__(connection)
+        self._history = SqliteSaver(connection, serde=_RememberingSerializer())
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self.get_tuple(config)
@@ -23,7 +44,7 @@ class Checkpoints(SqliteSaver):
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return self.get_delta_channel_history(config=config, channels=channels)
+        return self._history.get_delta_channel_history(config=config, channels=channels)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""

@@ -21,6 +21,8 @@ from harness.bridge.server import TurnAborted
 
 ToolResult = ToolMessage | Command[Any]
 
+_DEFAULTS = {"ls": {"path": "."}, "glob": {"path": "."}, "grep": {"path": ".", "output_mode": "content"}}
+
 
 class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
     def __init__(self, work_dir: str, *, nested: bool) -> None:
@@ -60,7 +62,7 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
         call, outcome = await run.begin(request.tool_call, nested=self._nested)
         if outcome is None:
             try:
-                result = await handler(self._with_absolute_paths(request))
+                result = await handler(self._with_defaults(request))
             except (TurnAborted, GraphBubbleUp, GraphRecursionError):
                 raise
             except Exception as error:
@@ -73,15 +75,13 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
         run.end(call, content, failed)
         return ToolMessage(content, name=call.name, tool_call_id=call.model_id, status="error" if failed else "success")
 
-    def _with_absolute_paths(self, request: ToolCallRequest) -> ToolCallRequest:
-        """The runtime takes a relative path from the root, where the shell takes it from the work directory."""
-        arguments = dict(request.tool_call["args"])
-        searches = request.tool_call["name"] in ("ls", "glob", "grep")
-        key = "path" if searches else "file_path"
-        path = arguments.get(key) or ("." if searches else None)
-        if not isinstance(path, str) or path.startswith(("/", "~")):
-            return request
-        arguments[key] = posixpath.normpath(posixpath.join(self._work_dir, path))
+    def _with_defaults(self, request: ToolCallRequest) -> ToolCallRequest:
+        name = request.tool_call["name"]
+        arguments = _DEFAULTS.get(name, {}) | {k: v for k, v in request.tool_call["args"].items() if v is not None}
+        # The runtime takes a relative path from the root, where the shell takes it from the work directory.
+        for key in arguments.keys() & {"path", "file_path"}:
+            if isinstance(path := arguments[key], str) and not path.startswith(("/", "~")):
+                arguments[key] = posixpath.normpath(posixpath.join(self._work_dir, path))
         return request.override(tool_call={**request.tool_call, "args": arguments})
 
 

@@ -53,11 +53,11 @@ class StreamedModel(ChatAnthropic):
         return ChatResult(generations=[ChatGeneration(message=self._message(reply))])
 
     async def _send(self, payload: Frame) -> httpx2.Response:
-        # As an extra, the history skips the client's walk over its parameters, which is slow for a long one.
-        payload["extra_body"] = {key: payload[key] for key in ("messages", "tools") if key in payload}
-        payload.update(dict.fromkeys(payload["extra_body"], ()))
+        """Encoding the body here spares the client's walk over the whole history."""
         try:
-            response: httpx2.Response = (await self._acreate(payload)).http_response
+            response = await self._async_client.post(
+                "/v1/messages", cast_to=httpx2.Response, content=codec.dumps(payload), stream=True
+            )
         except anthropic.BadRequestError as error:
             # The runtime shortens a history that is too long, if it is told in LangChain's terms.
             _handle_anthropic_bad_request(error)
