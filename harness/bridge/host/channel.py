@@ -14,6 +14,7 @@ from harness.protocol import codec
 from harness.protocol.codec import Frame
 from harness.protocol.events import (
     BridgeStop,
+    BridgeThread,
     DebugEvent,
     Error,
     Event,
@@ -41,10 +42,12 @@ class Channel:
         self.failure: HarnessError | None = None
         self.turn_open = False
         """Whether the bridge owes the terminal frame of a turn."""
+        self.on_thread: Callable[[str], None] = lambda thread_id: None
         self._endpoint, self._token, self._policy = endpoint, token, policy
         self._report, self._post_mortem = report, post_mortem
         self._inbox = Inbox(0, self._observe)
         self._start: bytes | None = None
+        self._farewell: list[bytes] = []
         self._unconfirmed: dict[tuple[str, str], bytes] = {}
         self._steering: dict[str, tuple[bytes, asyncio.Future[UserMessageResponse]]] = {}
         self._claimed = self._discarding = self._stopped = False
@@ -129,22 +132,19 @@ class Channel:
         """Send `stop` or `destroy` and wait for the bridge to hang up (BR-44). An unconfirmed `stop` raises."""
         self._discard()
         self._last_error = None
+        self._farewell = [codec.dumps({"type": command})]
+        self._link.send(self._farewell)
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await self._until(lambda: self._link.is_open)
-                    self._keeper.cancel()
-                    self._link.send([codec.dumps({"type": command})])
-                    await asyncio.shield(self._link.closed)
+            await asyncio.wait([self._keeper], timeout=seconds)
         finally:
             await self.close()
         if command == "stop" and not self._stopped:
-            cause = self._last_error.to_exception() if self._last_error else "it sent no bridge-stop"
+            cause = self._last_error.to_exception() if self._last_error else self.failure
             raise BridgeError(f"The bridge may not have saved its state: {cause}")
 
     async def close(self) -> None:
         self._discarding = True
-        self._fail(BridgeError("The channel to the bridge is closed"))
+        self._fail(BridgeError("The link to the bridge was closed"))
         self._link.close()
         await asyncio.wait([self._keeper, self._link.closed])
 
@@ -189,6 +189,8 @@ class Channel:
                 self._unconfirmed.pop(("tool-result", event.tool_call_id), None)
             case SandboxLog() | DebugEvent():
                 self._report(event)
+            case BridgeThread():
+                self.on_thread(event.thread_id)
             case BridgeStop():
                 self._stopped = True
             case UserMessageResponse() if waiting := self._steering.get(event.message_id):
@@ -207,6 +209,8 @@ class Channel:
         try:
             while True:
                 await asyncio.shield(self._link.closed)
+                if self._farewell and (self._stopped or self._link.protocol.close_rcvd):
+                    return
                 if error := self._link.final_error():
                     raise error
                 self._link, hello = await self._reconnect()
@@ -233,6 +237,8 @@ class Channel:
         raise BridgeError(f"Could not reconnect to the bridge within {self._policy.max_elapsed_ms / 1000:g} s: {cause}")
 
     def _commands_to_repeat(self, hello: Hello) -> list[bytes]:
+        if self._farewell:
+            return self._farewell
         commands = [self._resume_command()] if self._claimed else []
         # An idle bridge that has numbered nothing since `start` never got it.
         if self._start and hello.state == "waiting" and hello.last_seq == self._cursor_at_start:

@@ -65,6 +65,11 @@ class BridgeRuntime(Runtime):
 
     # What an adapter may call.
 
+    @property
+    def thread_id(self) -> str | None:
+        """The last `bridge-thread` that reached this object, even in a turn that nobody read."""
+        return self._site.thread_id
+
     async def open(self) -> Self:
         """Launch a bridge, or find the saved one. `Adapter.start` returns this."""
         with validating(f"The saved {self.harness_id} state", SessionStateError):

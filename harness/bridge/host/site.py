@@ -72,6 +72,7 @@ class Site:
         self._sandbox = options.sandbox
         self._network = options.sandbox if isinstance(options.sandbox, NetworkSandbox) else None
         self.sandbox_id = self._network.id if self._network else None
+        self.thread_id: str | None = None
         self._meta_path = f"{state_dir}/bridge-meta.json"
 
     async def launch(self, flags: Mapping[str, str], env: Mapping[str, str], *, replay: bool = False) -> LiveBridge:
@@ -120,6 +121,7 @@ class Site:
             raise self._needs_port()
         post_mortem = process.post_mortem if process else self._post_mortem
         channel = Channel(endpoint, coordinates.token, self._settings.reconnect, self._options.report, post_mortem)
+        channel.on_thread = lambda thread_id: setattr(self, "thread_id", thread_id)
         hello = await channel.open(seconds)
         return LiveBridge(channel, hello, coordinates.model_copy(update={"sandbox_id": self.sandbox_id}), process)
 
