@@ -8,7 +8,7 @@ class Destroyable(Protocol):
     async def destroy(self) -> None: ...
 
 
-T = TypeVar("T", bound=Destroyable)
+T = TypeVar("T", bound=Destroyable, covariant=True)
 
 
 class Opening(Generic[T]):

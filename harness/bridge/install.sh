@@ -21,3 +21,5 @@ fi
 ln -sf "$("$python" -c 'import os, sys; print(os.path.realpath(sys.executable))')" python
 rm -rf lib
 uv pip install --quiet --python ./python --target lib --requirements requirements.txt
+# The directory may be read-only when the bridge runs. `--check` compiles what is used of lib.
+./python -I -m compileall -q src

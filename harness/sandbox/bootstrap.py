@@ -58,6 +58,9 @@ class Recipe:
 
 async def apply_recipe(sandbox: Sandbox, recipe: Recipe) -> None:
     async def install() -> None:
+        # A provider may link folders here to its template, which an upgrade must not write through to.
+        links = f"find {shlex.quote(recipe.bootstrap_dir)} -mindepth 1 -maxdepth 1 -type l"
+        await _run(sandbox, rf"{links} -exec test -d {{}} \; -delete")
         for path, content in recipe.files.items():
             await sandbox.write_text(path, content)
         for command in recipe.commands:
