@@ -155,7 +155,7 @@ class Peer:
         except ValueError:
             self._salvage(line.decode(errors="replace"))
         else:
-            if not self._dispatch(message):
+            if not self.receive(message):
                 self._on_stray(line.decode(errors="replace"))
 
     def close(self, error: BaseException | None = None) -> None:
@@ -177,13 +177,14 @@ class Peer:
             if message and message.get("jsonrpc") == "2.0":
                 if before := text[: start.start()].strip():
                     self._on_stray(before)
-                if not self._dispatch(message):
+                if not self.receive(message):
                     self._on_stray(text[start.start() :])
                 return
         if text.strip():
             self._on_stray(text)
 
-    def _dispatch(self, message: Any) -> bool:
+    def receive(self, message: Any) -> bool:
+        """Act on a parsed message. False if it is none, or answers nothing that was asked."""
         if type(message) is not dict:
             return False
         if type(method := message.get("method")) is str:

@@ -1,0 +1,1 @@
+"""The in-sandbox side: an ACP client behind the bridge protocol."""

@@ -1,0 +1,297 @@
+"""The ACP client: it keeps one conversation going across turns, and across agent processes where it can."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import count
+from typing import Any
+
+from harness.adapters.acp.bridge import session
+from harness.adapters.acp.bridge.agent import Agent
+from harness.adapters.acp.bridge.correlation import Invocation
+from harness.adapters.acp.bridge.guidance import Guidance
+from harness.adapters.acp.bridge.launch import Launch
+from harness.adapters.acp.bridge.mcp_server import McpServer
+from harness.adapters.acp.bridge.permissions import CANCELLED, mode_request
+from harness.adapters.acp.bridge.prompt import Prompt
+from harness.adapters.acp.bridge.relay import Relay
+from harness.adapters.acp.bridge.translator import CHUNK_BLOCKS, TOOL_UPDATES, finish_frame
+from harness.adapters.acp.bridge.values import Object, as_object, present
+from harness.adapters.acp.jsonrpc import INTERNAL_ERROR, RpcError, method_not_found
+from harness.bridge.server import Driver, Turn
+from harness.errors import BridgeError, CapabilityUnsupportedError, HarnessError, ProtocolError, TurnError
+from harness.protocol.codec import Frame
+
+CANCEL_SECONDS = 8
+CATALOG_SECONDS = 10
+
+_FIXED_SETTINGS = ("instructionMapping", "permissionMode", "permissionModeMapping", "mcpServers")
+_CONTENT_UPDATES = (*CHUNK_BLOCKS, *TOOL_UPDATES, "user_message_chunk")
+
+
+class AcpDriver(Driver):
+    _turn: Turn
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._question_method = launch.configuration.get("askUserQuestionsRequestMethod")
+        self._mcp = McpServer(self._invoke)
+        self._relay = Relay(self._mcp)
+        self._agent: Agent | None = None
+        self._about: Object = {}
+        self._session_id: str | None = None
+        self._opened_by = "new"
+        self._settings: list[Any] = []
+        self._failure: Exception | None = None
+        self._prompt: Prompt | None = None
+        self._prompted = False  # by this process of the agent
+        self._tools_ignored = False
+        self._guidance = Guidance()
+        self._approval_numbers = count(1)
+        self._earlier_calls: deque[str] = deque(maxlen=4096)
+        self._between_turns: deque[Object] = deque(maxlen=256)
+
+    async def run_turn(self, start: Frame, turn: Turn) -> None:
+        self._turn = turn
+        blocks = self._guidance.take_from(start["prompt"])
+        with suppress(TimeoutError):
+            async with _grace_after_abort(turn, 0):
+                await self._prepare(start, turn)
+        if turn.aborted:
+            turn.emit(finish_frame("other", "cancelled"))
+        elif not turn.ended:
+            await self._run_prompt(start, turn, blocks)
+
+    async def save(self) -> Object:
+        return present(sessionId=self._session_id)
+
+    async def close(self, discard: bool) -> None:
+        self._launch.discard_early()
+        if self._agent:
+            await self._agent.end()
+
+    # What the agent may ask of its client.
+
+    def request(self, method: str, params: Any) -> Any:
+        prompt = self._running
+        if method == "session/request_permission":
+            ours = as_object(params).get("sessionId") == self._session_id
+            return prompt.permission(params) if prompt and ours else CANCELLED
+        return (
+            prompt.question(method, params) if prompt and method == self._question_method else method_not_found(method)
+        )
+
+    def notification(self, method: str, params: Any) -> None:
+        if type(params) is not dict:
+            return
+        if method == "session/update":
+            if (prompt := self._prompt) and not prompt.reply.done():
+                if params.get("sessionId") == self._session_id:
+                    prompt.translator.update(params.get("update"))
+                else:
+                    prompt.translator.raw(params.get("update"))
+            elif as_object(params.get("update")).get("sessionUpdate") not in _CONTENT_UPDATES:
+                self._between_turns.append(params)
+        elif method == "$/cancel_request" and self._agent:
+            self._agent.peer.cancel_serving(params.get("requestId"))
+
+    def drain(self) -> Awaitable[None]:
+        if self._prompt:
+            self._prompt.watch_doubtful()
+        return self._turn.drain()
+
+    def warn(self, message: str) -> None:
+        self._turn.warn(message)
+
+    def stderr(self, line: str) -> None:
+        self._turn.debug("warn", "acp.agent.stderr", line)
+
+    @property
+    def _running(self) -> Prompt | None:
+        return self._prompt if self._prompt and not self._prompt.reply.done() else None
+
+    def _invoke(self, invocation: Invocation) -> Awaitable[Frame]:
+        if not (prompt := self._running):
+            raise RpcError(INTERNAL_ERROR, "Host tools can be called only during a turn")
+        return prompt.invoke(invocation)
+
+    # Before the prompt.
+
+    async def _prepare(self, start: Frame, turn: Turn) -> None:
+        if self._failure:
+            raise self._failure
+        recovery = as_object(start.get("recoveryMode"))
+        with _stage("session initialization"):
+            changed = self._mcp.offer(start.get("tools") or [])
+            settings = [start.get(name) for name in _FIXED_SETTINGS]
+            if self._agent and settings != self._settings:
+                raise BridgeError(f"these cannot change once the session has started: {', '.join(_FIXED_SETTINGS)}")
+            self._settings = settings
+            # A dead agent that cannot be restored is kept, to fail each prompt with the cause of its death.
+            if not self._agent or (not self._agent.alive and self._agent.restorable):
+                self._session_id = recovery.get("acpSessionId", self._session_id)
+                await self._start_agent(start, rerun=recovery.get("type") == "lossy-rerun")
+        assert self._agent
+        if recovery.get("type") == "lossy-rerun":
+            marker = {"type": "acp-recovery", "mode": "lossy-rerun", "reason": recovery.get("reason")}
+            turn.emit({"type": "raw", "rawValue": marker})
+            turn.warn("The lost turn is being run again, so its work may be repeated")
+        turn.emit({"type": "bridge-thread", "threadId": self._session_id})
+        if recovery.get("type") == "cold-restore":
+            turn.emit({"type": "raw", "rawValue": {"type": "acp-session-restored", "method": self._opened_by}})
+            turn.emit(finish_frame("stop", "acp-session-restored"))
+            return
+        if (model := start.get("model")) and (mapping := start.get("modelMapping")):
+            with _stage("model selection"):
+                if mapping["type"] == "session-model":
+                    await self._ask("session/set_model", {mapping["path"]: model})
+                else:
+                    await self._ask("session/set_config_option", {"configId": mapping["path"], "value": model})
+        # Some agents connect to MCP servers only once they have a prompt.
+        if (self._prompted or self._mcp.ever_listed) and (start.get("tools") or (changed and self._mcp.ever_listed)):
+            await self._await_listing()
+
+    async def _start_agent(self, start: Frame, *, rerun: bool) -> None:
+        self._agent, self._prompted, self._tools_ignored = None, False, False
+        self._mcp.reset()
+        self._guidance.due = True
+        self._agent = agent = Agent(self._launch.spawn(start), self)
+        try:
+            async with self._patience("session start"):
+                self._about = await session.initialize(agent.peer, self._launch, start)
+                opened = await self._open_session(agent, start, rerun)
+            if start.get("permissionModeMapping"):
+                try:
+                    with _stage("session initialization"):
+                        await self._ask(*mode_request(start, opened))
+                except HarnessError as error:
+                    self._failure = error
+                    raise
+        except BaseException:
+            self._agent = None
+            agent.kill("the session did not start")
+            raise
+        agent.restorable = session.restoration_method(self._about) is not None
+        about = {key: self._about.get(key) for key in ("protocolVersion", "agentInfo", "agentCapabilities")}
+        self._turn.debug("info", "acp.protocol", "ACP session initialized.", about | {"sessionId": self._session_id})
+
+    async def _open_session(self, agent: Agent, start: Frame, rerun: bool) -> Object:
+        method = session.opening_method(self._about, self._session_id, rerun=rerun)
+        host_tools = await self._relay.entry(self._launch.configuration.get("hostToolMcpTransport", "stdio"))
+        servers = session.mcp_servers(self._about, start.get("mcpServers") or {}, host_tools)
+        meta = self._launch.session_meta(start)
+        params = present(sessionId=self._session_id, cwd=self._launch.work_dir, mcpServers=servers, _meta=meta)
+        opened = as_object(await agent.peer.request(f"session/{method}", params))
+        self._opened_by = method
+        if method != "new":
+            self._between_turns.clear()
+        elif type(opened.get("sessionId")) is str:
+            self._session_id = opened["sessionId"]
+        else:
+            raise ProtocolError("the agent's answer to session/new has no sessionId")
+        return opened
+
+    async def _ask(self, method: str, params: Object) -> None:
+        assert self._agent
+        async with self._patience(method):
+            await self._agent.peer.request(method, {"sessionId": self._session_id} | params)
+
+    @asynccontextmanager
+    async def _patience(self, subject: str) -> AsyncIterator[None]:
+        assert self._agent
+        try:
+            async with asyncio.timeout(seconds := self._launch.startup_seconds):
+                yield
+        except TimeoutError:
+            self._agent.kill(reason := f"the agent gave no answer to {subject} within {seconds:g} s")
+            raise BridgeError(self._agent.explain(reason)) from None
+
+    async def _await_listing(self) -> None:
+        assert self._agent
+        if self._mcp.listed.is_set() or not self._agent.alive:
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0 if self._tools_ignored else CATALOG_SECONDS):
+                await self._mcp.listed.wait()
+                return
+        self._tools_ignored = True
+        raise CapabilityUnsupportedError(session.ignored_tools(self._about, CATALOG_SECONDS))
+
+    # The prompt.
+
+    async def _run_prompt(self, start: Frame, turn: Turn, blocks: list[Object]) -> None:
+        assert self._agent and self._session_id is not None
+        agent = self._agent
+        prompt = Prompt(
+            start,
+            turn,
+            takes_questions=self._question_method is not None,
+            earlier_calls=self._earlier_calls,
+            numbers=self._approval_numbers,
+        )
+        turn.emit({"type": "stream-start"})
+        prompt.send(agent.peer, self._session_id, self._guidance.put_before(blocks))
+        self._prompt, self._prompted = prompt, True
+        while self._between_turns:
+            if (params := self._between_turns.popleft()).get("sessionId") == self._session_id:
+                prompt.translator.update(params.get("update"))
+        try:
+            with _stage("prompt update stream"):
+                await self._await_reply(agent, prompt, turn, needs_listing=bool(start.get("tools")))
+                await prompt.finish()
+        except HarnessError:
+            await prompt.wind_up()
+            raise
+        finally:
+            self._prompt = None
+            self._earlier_calls.extend(prompt.translator.settled)
+
+    async def _await_reply(self, agent: Agent, prompt: Prompt, turn: Turn, *, needs_listing: bool) -> None:
+        try:
+            async with _grace_after_abort(turn, CANCEL_SECONDS):
+                if needs_listing and not self._mcp.listed.is_set():
+                    await self._await_lazy_listing(prompt, turn)
+                await prompt.reply
+        except TimeoutError:
+            agent.kill(reason := f"the agent was killed, as it still worked {CANCEL_SECONDS} s after session/cancel")
+            raise TurnError(f"ACP session cancellation failed: {agent.explain(reason)}") from None
+
+    async def _await_lazy_listing(self, prompt: Prompt, turn: Turn) -> None:
+        """Wait beside the prompt. Its failure or an abort ends the wait, and a missing list ends the prompt."""
+        listing = asyncio.create_task(self._await_listing())
+        turn.on_abort(listing.cancel)
+        prompt.reply.add_done_callback(lambda reply: (reply.cancelled() or reply.exception()) and listing.cancel())
+        await asyncio.wait([listing])
+        if not listing.cancelled() and (error := listing.exception()):
+            await prompt.wind_up()
+            turn.fail(error)
+
+
+@asynccontextmanager
+async def _grace_after_abort(turn: Turn, seconds: float) -> AsyncIterator[None]:
+    """Raise `TimeoutError` in a block that still runs this long after an abort."""
+    running = True
+    async with asyncio.timeout(None) as limit:
+        turn.on_abort(lambda: running and limit.reschedule(asyncio.get_running_loop().time() + seconds))
+        try:
+            yield
+        finally:
+            running = False
+
+
+@contextmanager
+def _stage(name: str) -> Iterator[None]:
+    """Say in which stage an error arose, and keep an agent's error code and data."""
+    try:
+        yield
+    except (CapabilityUnsupportedError, TurnError):
+        raise
+    except HarnessError as error:
+        message, details = f"ACP {name} failed: {error}", {"name": "Error"}
+        if isinstance(error, RpcError):
+            details |= present(code=error.code, data=error.data)
+            data = as_object(error.data)
+            if type(more := data.get("details", data.get("message", error.data))) is str and more not in message:
+                message += f": {more}"
+        raise TurnError(message, details=details) from None

@@ -1,0 +1,31 @@
+"""The entry point of the ACP bridge. The agent can be spawned before the slow imports, and start while they run."""
+
+import gc
+import os
+import sys
+from collections.abc import Sequence
+
+from harness.adapters.acp.bridge.launch import Launch
+from harness.errors import BridgeError
+
+
+def preload() -> None:
+    import harness.adapters.acp.bridge.driver  # noqa: F401
+
+
+def main(argv: Sequence[str]) -> None:
+    try:
+        launch = Launch(argv, os.environ)
+    except (BridgeError, OSError, ValueError) as error:
+        sys.exit(f"[harness:acp:error] {error}")
+    gc.disable()
+    from harness.adapters.acp.bridge.driver import AcpDriver
+    from harness.bridge.server import serve
+
+    gc.freeze()
+    gc.enable()
+    serve(launch.bridge_type, launch.state_dir, AcpDriver(launch))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,91 @@
+"""Which declared built-in tool a call is, and what to name it when it is none."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, READ_KINDS, ToolCall
+from harness.adapters.acp.bridge.values import Object, as_object, walk
+
+_KINDS_OF_USE = {"readonly": READ_KINDS, "edit": EDIT_KINDS, "bash": ("execute",)}
+_TYPES: dict[str, tuple[type, ...]] = {
+    "null": (type(None),),
+    "boolean": (bool,),
+    "integer": (int,),
+    "number": (int, float),
+    "string": (str,),
+    "array": (list,),
+    "object": (dict,),
+}
+
+
+def find_builtin(call: ToolCall, declared: Sequence[Object]) -> Object | None:
+    """The one declared tool that the strongest evidence points to."""
+    if not declared:
+        return None
+    if names := stated_names(call.fields):
+        claims = ([tool for tool in declared if name in (tool["toolName"], tool.get("nativeName"))] for name in names)
+        return _only(list({tools[0]["toolName"]: tools[0] for tools in claims if len(tools) == 1}.values()))
+    titled = [tool for tool in declared if _fits_title(call, tool)]
+    longest = max((len(tool["title"]) for tool in titled), default=0)
+    return _only([tool for tool in titled if len(tool["title"]) == longest]) or _only(
+        [tool for tool in declared if _is_shaped_like(call.input, as_object(tool.get("inputSchema")))]
+    )
+
+
+def stated_names(fields: Object) -> list[str]:
+    """The names that the agent gives a call for programs to read, as opposed to its title."""
+    if "name" in fields:
+        return [fields["name"]]
+    holders = (value for value in walk(fields.get("_meta")) if type(value) is dict)
+    return [holder[key] for holder in holders for key in ("toolName", "name") if type(holder.get(key)) is str]
+
+
+def has_required_input(value: Any, schema: Any) -> bool:
+    if as_object(schema).get("type") != "object":
+        return True
+    properties = as_object(schema.get("properties"))
+    return type(value) is dict and all(
+        name in value and _fits(value[name], properties.get(name)) for name in schema.get("required", ())
+    )
+
+
+def tool_name(text: str) -> str:
+    """`text` as a name that model APIs accept."""
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", text).strip("_")[:128]
+    if not name:
+        return "acp_tool"
+    return name if name[0].isalpha() else f"acp_{name}"
+
+
+def _only(tools: Sequence[Object]) -> Object | None:
+    return tools[0] if len(tools) == 1 else None
+
+
+def _fits_title(call: ToolCall, tool: Object) -> bool:
+    if "title" not in tool or "title" not in call.fields or not call.fields["title"].startswith(tool["title"]):
+        return False
+    return call.kind is None or "toolUseKind" not in tool or call.kind in _KINDS_OF_USE[tool["toolUseKind"]]
+
+
+def _is_shaped_like(value: Any, schema: Object) -> bool:
+    if schema.get("type") != "object" or not schema.get("required") or not has_required_input(value, schema):
+        return False
+    return all(
+        name in value and _fits(value[name], rule)
+        for name, rule in as_object(schema.get("properties")).items()
+        if type(rule) is dict and ("const" in rule or len(rule.get("enum", ())) == 1)
+    )
+
+
+def _fits(value: Any, schema: Any) -> bool:
+    """A shallow check, which is enough to tell tools apart and to see that an input has arrived."""
+    if type(schema) is not dict:
+        return schema is True
+    kind = schema.get("type")
+    return (
+        ("const" not in schema or value == schema["const"])
+        and ("enum" not in schema or value in schema["enum"])
+        and all(any(_fits(value, choice) for choice in schema[key]) for key in ("anyOf", "oneOf") if key in schema)
+        and (type(kind) is not str or kind not in _TYPES or type(value) in _TYPES[kind])
+    )

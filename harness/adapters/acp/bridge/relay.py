@@ -1,0 +1,128 @@
+"""The loopback port where the agent reaches the MCP server: as streamable HTTP, or through `mcp_stdio`.
+
+Only the standard library is at hand, so the little HTTP that MCP needs is read here.
+"""
+
+import asyncio
+import hmac
+import os
+import sys
+from contextlib import suppress
+from http import HTTPStatus
+
+from harness import limits
+from harness.adapters.acp.bridge import mcp_stdio
+from harness.adapters.acp.bridge.correlation import SERVER_NAME
+from harness.adapters.acp.bridge.mcp_server import McpServer
+from harness.adapters.acp.bridge.values import Object
+from harness.adapters.acp.jsonrpc import CHUNK_BYTES, Peer
+from harness.errors import LimitError
+from harness.protocol import codec
+
+
+class _Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Relay:
+    def __init__(self, server: McpServer) -> None:
+        self._server = server
+        self._credential = os.urandom(32).hex()
+        self._url = ""
+        self._posts: set[Peer] = set()
+
+    async def entry(self, transport: str) -> Object:
+        """The server as an item of `mcpServers`. The first call opens the port."""
+        if not self._url:
+            listener = await asyncio.start_server(self._serve, "127.0.0.1", 0, limit=CHUNK_BYTES)
+            self._url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}/mcp"
+        if transport == "http":
+            headers = [{"name": "Authorization", "value": f"Bearer {self._credential}"}]
+            return {"type": "http", "name": SERVER_NAME, "url": self._url, "headers": headers}
+        env = [{"name": mcp_stdio.URL, "value": self._url}, {"name": mcp_stdio.CREDENTIAL, "value": self._credential}]
+        return {"name": SERVER_NAME, "command": sys.executable, "args": ["-I", "-S", mcp_stdio.__file__], "env": env}
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with suppress(OSError, EOFError):
+                while True:
+                    await self._exchange(reader, writer)
+        except _Refusal as refusal:
+            _respond(writer, refusal.status, codec.dumps({"error": str(refusal)}), "Connection: close\r\n")
+        except (ValueError, LimitError, asyncio.LimitOverrunError) as error:
+            _respond(writer, 400, codec.dumps({"error": f"Bad request: {error}"}), "Connection: close\r\n")
+        finally:
+            writer.close()
+
+    async def _exchange(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        request, *lines = (await reader.readuntil(b"\r\n\r\n")).rstrip().split(b"\r\n")
+        method, path, _ = request.split(b" ")
+        headers = {name.lower(): value.strip() for name, _, value in (line.partition(b":") for line in lines)}
+        if not hmac.compare_digest(headers.get(b"authorization", b""), f"Bearer {self._credential}".encode()):
+            raise _Refusal(401, "The bearer credential is missing or wrong")
+        if (method, path) == (b"CONNECT", b"/stdio"):
+            client: set[Peer] = set()
+            client.add(peer := self._server.peer(writer.write, client))
+            await self._listen(peer, reader)
+        elif path != b"/mcp":
+            raise _Refusal(404, "There is nothing at this path")
+        elif method == b"POST":
+            if headers.get(b"expect") == b"100-continue":
+                writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            await self._post(await _read_body(reader, headers), writer)
+        elif method == b"GET":
+            writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n")
+            peer = Peer(lambda line: writer.write(b"data: " + line + b"\n"))
+            if self._server.ever_listed and not self._server.listed.is_set():
+                peer.notify("notifications/tools/list_changed")  # the change came while no stream was open
+            await self._listen(peer, reader)
+        else:
+            raise _Refusal(405, "Use POST or GET")
+
+    async def _listen(self, peer: Peer, reader: asyncio.StreamReader) -> None:
+        self._server.listeners.add(peer)
+        try:
+            with suppress(LimitError):
+                await peer.read(reader)
+            raise EOFError
+        finally:
+            self._server.listeners.discard(peer)
+            peer.close()
+
+    async def _post(self, body: bytes, writer: asyncio.StreamWriter) -> None:
+        message = codec.loads(body)
+        if type(message) is not dict:
+            raise _Refusal(400, "The body must be one JSON-RPC message")
+        reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        peer = self._server.peer(reply.set_result, self._posts)
+        self._posts.add(peer)
+        try:
+            peer.receive(message)
+            asks = "id" in message and type(message.get("method")) is str
+            _respond(writer, *((200, await reply) if asks else (202, b"")))
+        finally:
+            self._posts.discard(peer)
+
+
+async def _read_body(reader: asyncio.StreamReader, headers: dict[bytes, bytes]) -> bytes:
+    if headers.get(b"transfer-encoding") != b"chunked":
+        return await reader.readexactly(_within_limit(int(headers.get(b"content-length", 0))))
+    body = bytearray()
+    while size := int((await reader.readline()).partition(b";")[0], 16):
+        _within_limit(len(body) + size)
+        body += (await reader.readexactly(size + 2))[:-2]
+    await reader.readline()
+    return bytes(body)
+
+
+def _within_limit(size: int) -> int:
+    if size > limits.LINE_BYTES:
+        raise _Refusal(413, f"The body is larger than the limit of {limits.LINE_BYTES // limits.MIB} MiB")
+    return size
+
+
+def _respond(writer: asyncio.StreamWriter, status: int, body: bytes, headers: str = "") -> None:
+    head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nContent-Type: application/json\r\n{headers}"
+    writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)

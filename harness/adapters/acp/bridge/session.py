@@ -1,0 +1,82 @@
+"""Opening an ACP session in an agent that has just started: a new one, or one that it must bring back."""
+
+from typing import Any
+
+from harness.adapters.acp.bridge.correlation import SERVER_NAME
+from harness.adapters.acp.bridge.launch import Launch
+from harness.adapters.acp.bridge.values import Object, as_object, merged, objects, present
+from harness.adapters.acp.jsonrpc import Peer
+from harness.errors import CapabilityUnsupportedError, ProtocolError, SettingsError
+from harness.protocol.codec import Frame
+
+PROTOCOL_VERSION = 1
+
+
+async def initialize(peer: Peer, launch: Launch, start: Frame) -> Object:
+    """Agree on the protocol and log in. Returns what the agent says of itself."""
+    login = launch.configuration.get("authentication") or {}
+    capabilities = merged(login.get("clientCapabilities", {}), launch.configuration.get("clientCapabilities", {}))
+    targets = as_object(start.get("permissionModeMapping")).values()
+    if any(type(as_object(target).get("value")) is bool for target in targets):
+        capabilities = merged(capabilities, {"session": {"configOptions": {"boolean": {}}}})
+    params = {"protocolVersion": PROTOCOL_VERSION, "clientInfo": launch.client_info, "clientCapabilities": capabilities}
+    agent = as_object(await peer.request("initialize", params))
+    if (version := agent.get("protocolVersion")) != PROTOCOL_VERSION:
+        raise ProtocolError(
+            f"ACP protocol negotiation failed: requested v{PROTOCOL_VERSION}, agent selected v{version}."
+        )
+    if login:
+        offered = [str(method.get("id")) for method in objects(agent.get("authMethods"))]
+        if login["methodId"] not in offered:
+            choices = ", ".join(offered) or "none"
+            raise SettingsError(f"the agent has no authentication method {login['methodId']!r}; it offers {choices}")
+        await peer.request("authenticate", present(methodId=login["methodId"], _meta=login.get("meta")))
+    return agent
+
+
+def capability(agent: Object, *path: str) -> Any:
+    value = agent.get("agentCapabilities")
+    for name in path:
+        value = as_object(value).get(name)
+    return value
+
+
+def mcp_servers(agent: Object, configured: Object, host_tools: Object) -> list[Object]:
+    servers = []
+    for name, server in [*configured.items(), (host_tools["name"], host_tools)]:
+        if type(server) is not dict:
+            raise SettingsError(f"the MCP server {name!r} must be an object")
+        transport = server.get("type")
+        if transport == "acp":
+            raise CapabilityUnsupportedError(f"The MCP server {name!r} is of type acp, which the bridge cannot serve")
+        if transport in ("http", "sse") and capability(agent, "mcpCapabilities", transport) is not True:
+            raise CapabilityUnsupportedError(f"The agent does not support {transport} MCP servers, such as {name!r}")
+        servers.append(server | {"name": name})
+    return servers
+
+
+def restoration_method(agent: Object) -> str | None:
+    if capability(agent, "sessionCapabilities", "resume") not in (None, False):
+        return "resume"
+    return "load" if capability(agent, "loadSession") is True else None
+
+
+def opening_method(agent: Object, session_id: str | None, *, rerun: bool) -> str:
+    """`new`, `resume` or `load`. A conversation is never replaced by an empty one."""
+    if session_id is None:
+        return "new"
+    method = restoration_method(agent)
+    if rerun and method != "resume":
+        raise CapabilityUnsupportedError("The agent cannot run a lost turn again: it does not support session/resume")
+    if method is None:
+        raise CapabilityUnsupportedError(
+            "The agent cannot restore its conversation: it supports neither session/resume nor session/load"
+        )
+    return method
+
+
+def ignored_tools(agent: Object, seconds: float) -> str:
+    message = f"The agent did not list the host's tools on the MCP server {SERVER_NAME} within {seconds:g} s."
+    if capability(agent, "mcpCapabilities", "http") is True:
+        return f"{message} If it ignores stdio servers, set host_tool_mcp_transport='http'."
+    return f"{message} It may ignore mcpServers, or changes to a server's tools."

@@ -1,0 +1,86 @@
+"""The places that a session uses outside its work directory, and the files that the host keeps there."""
+
+import hashlib
+import posixpath
+import shlex
+from collections.abc import Sequence
+from typing import Literal, Self
+
+from harness.adapter import StartOptions
+from harness.adapters.acp.settings import AcpSettings, HomeFile
+from harness.bridge.recipe import bootstrap_dir
+from harness.errors import SandboxError, SettingsError
+from harness.models import WireModel, validating
+from harness.terminal import printable
+
+
+class _Applied(WireModel):
+    """What it takes to remove instructions from a file again."""
+
+    version: Literal[1]
+    original_content: str | None = None
+    instructions: str
+    applied_content: str
+
+
+class Home:
+    def __init__(self, settings: AcpSettings, options: StartOptions, default_directory: str, user_home: str) -> None:
+        self._sandbox = options.sandbox
+        self._is_private = settings.source.type == "install-command"
+        self.implementation = posixpath.join(default_directory, bootstrap_dir(settings.harness_id), "implementation")
+        self._path = f"{self.implementation}/home" if self._is_private else user_home
+        session = hashlib.sha256(options.session_id.encode()).hexdigest()
+        self.state = posixpath.join(user_home, ".ai-sdk/harness-acp", settings.harness_id, session, "bridge")
+        self.skills = posixpath.join(self._path, settings.skills_directory)
+        for subject, path in (("bridge's state", self.state), ("skills", self.skills)):
+            if f"{path}/".startswith(f"{options.work_dir.rstrip('/')}/"):
+                raise SettingsError(f"The {subject} directory {path} must lie outside the work directory")
+
+    @classmethod
+    async def find(cls, settings: AcpSettings, options: StartOptions) -> Self:
+        sandbox = options.sandbox
+        return cls(settings, options, await sandbox.default_directory(), await sandbox.home_directory())
+
+    async def prepare(self, files: Sequence[HomeFile]) -> None:
+        if self._is_private:
+            # A sandbox may link the installation to a template that others share, and the agent writes to its home.
+            shared, copy = shlex.quote(self.implementation), shlex.quote(f"{self.implementation}.own")
+            await self._run(
+                f"if [ -L {shared} ]; then rm -rf {copy} && cp -pPR {shared}/. {copy} && chmod -R u+w {copy}"
+                f" && rm {shared} && mv {copy} {shared}; fi"
+            )
+        paths = [posixpath.join(self._path, file.path) for file in files]
+        if paths:
+            # Each file is private before it has content.
+            quoted, directories = shlex.join(paths), shlex.join(map(posixpath.dirname, paths))
+            await self._run(f"umask 077 && mkdir -p {directories} && touch {quoted} && chmod 600 {quoted}")
+        for path, file in zip(paths, files, strict=True):
+            await self._sandbox.write_text(path, file.content)
+
+    async def write_instructions(self, relative_path: str, instructions: str | None) -> None:
+        """Put instructions after a file's own content, in place of those that were put there before."""
+        path = posixpath.join(self._path, relative_path)
+        directory, name = posixpath.split(path)
+        record_path = f"{directory}/.{name}.ai-sdk-harness-instructions.json"
+        original = await self._sandbox.read_text(path)
+        if (record := await self._sandbox.read_bytes(record_path)) is not None:
+            with validating(record_path, SandboxError):
+                before = _Applied.model_validate_json(record)
+            if original == before.applied_content:
+                original = before.original_content
+            elif original is not None and before.instructions in original:
+                start, _, end = original.rpartition(before.instructions)
+                original = start.removesuffix("\n") + end.removeprefix("\n")
+        if text := (instructions or "").strip():
+            content = f"{original.rstrip()}\n\n{text}\n" if original and original.strip() else f"{text}\n"
+            applied = _Applied(version=1, original_content=original, instructions=text, applied_content=content)
+            await self._sandbox.write_text(record_path, applied.model_dump_json())
+            await self._sandbox.write_text(path, content)
+        elif record is not None:
+            if original is not None:
+                await self._sandbox.write_text(path, original)
+            await self._run(f"rm -f {shlex.join([record_path, path] if original is None else [record_path])}")
+
+    async def _run(self, command: str) -> None:
+        if (done := await self._sandbox.run(command)).exit_code:
+            raise SandboxError(f"Cannot prepare the agent's home, {self._path}: {printable(done.stderr.strip())}")

@@ -1,0 +1,83 @@
+"""What the consumer sees of a bridge's events: readable tool names, and plans, usage and media as typed events."""
+
+import base64
+import re
+from collections.abc import Callable, Container
+from typing import Any
+
+from pydantic import ValidationError
+
+from harness.adapters.acp.bridge.naming import stated_names, tool_name
+from harness.adapters.acp.bridge.values import Object, as_object
+from harness.protocol.codec import mend
+from harness.protocol.events import ContextUsage, Event, File, Plan, Raw, ToolCall, ToolResult
+
+_GENERATED = "acp_tool"
+_DETAILS = ("title", "kind", "locations", "content")
+
+
+class Presenter:
+    """For one turn. `taken` holds the names of declared tools, which an undeclared call must not pass for."""
+
+    def __init__(self, names: dict[str, str], taken: Container[str], is_mcp_call: Callable[[Object], bool] | None):
+        self._names, self._taken, self._is_mcp_call = names, taken, is_mcp_call
+        self._candidates: dict[str, Object] = {}
+
+    def candidate(self, call: Object) -> None:
+        self._candidates[str(call.get("toolCallId"))] = call
+
+    def call(self, event: ToolCall) -> ToolCall:
+        if (call := self._candidates.pop(event.tool_call_id, None)) is not None:
+            name = _readable_name(call) if event.tool_name.startswith(_GENERATED) else event.tool_name
+            event.tool_name = self._names[event.tool_call_id] = f"native_{name}" if name in self._taken else name
+            details = {key: call[key] for key in _DETAILS if call.get(key)}
+            if details.get("title", "").startswith(_GENERATED):
+                del details["title"]
+            if self._is_mcp_call and self._is_mcp_call(call):
+                details["mcp"] = True
+            event.dynamic, event.provider_metadata = True, {"acp": details} if details else None
+        return event
+
+    def result(self, event: ToolResult) -> ToolResult:
+        if name := self._names.get(event.tool_call_id):
+            event.tool_name, event.dynamic = name, True
+        return event
+
+
+def typed_event(raw: Raw) -> Event | None:
+    """The event that an update stands for, if the wire protocol has none."""
+    update = as_object(raw.raw_value)
+    try:
+        match update.get("sessionUpdate"):
+            case "plan":
+                return Plan.model_validate(update | {"type": "plan", "seq": raw.seq})
+            case "usage_update":
+                return ContextUsage.model_validate(update | {"type": "context-usage", "seq": raw.seq})
+            case "agent_message_chunk" if file := _file_in(as_object(update.get("content"))):
+                return File(seq=raw.seq, media_type=file[0], data=file[1])
+    except ValidationError:
+        pass  # a malformed update never fails a turn
+    return None
+
+
+def _file_in(content: Object) -> tuple[Any, Any] | None:
+    if content.get("type") in ("image", "audio"):
+        return content.get("mimeType"), content.get("data")
+    resource = as_object(content.get("resource"))
+    if isinstance(text := resource.get("text"), str):
+        return resource.get("mimeType") or "text/plain", base64.b64encode(mend(text).encode()).decode()
+    return (resource.get("mimeType") or "application/octet-stream", resource["blob"]) if "blob" in resource else None
+
+
+def _readable_name(call: Object) -> str:
+    given, kind, title = as_object(call.get("rawInput")), call.get("kind"), str(call.get("title", _GENERATED))
+    if names := stated_names(call):
+        words = names[0]
+    elif given.keys() >= {"server", "tool", "arguments"}:
+        words = f"mcp__{given['server']}__{given['tool']}"
+    elif kind not in (None, "other"):
+        words = str(kind)
+    else:
+        words = "_".join(re.findall(r"[A-Za-z0-9_-]+", title)[:4])
+    name = tool_name(words)
+    return "tool" if name.startswith(_GENERATED) else name

@@ -1,0 +1,198 @@
+"""The settings of `ACP`. Every rule that needs no sandbox is checked here, at construction."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import AfterValidator, Field, JsonValue, StrictBool, field_validator, model_validator
+
+from harness.adapter import BuiltinTool
+from harness.adapters.acp.bridge.correlation import SERVER_NAME
+from harness.adapters.acp.bridge.templates import references, template_sources
+from harness.adapters.acp.sources import Source, Text, matching
+from harness.bridge.host.settings import BridgeSettings
+from harness.models import Settings
+from harness.protocol.settings import PermissionMode
+
+KEBAB_CASE = r"[a-z0-9]+(?:-[a-z0-9]+)*"
+
+
+def _inside_home(path: str) -> str:
+    normal = posixpath.normpath(path)
+    if normal == "." or path.startswith("/") or ".." in path.split("/") or {"\\", "\0"} & set(path):
+        raise ValueError("must be a path below the agent's home, with no `..` and no backslash")
+    return normal
+
+
+def _safe_keys(path: list[str]) -> list[str]:
+    if not path or {"", "__proto__", "constructor", "prototype"} & set(path):
+        raise ValueError("must be one or more keys, none of them empty, __proto__, constructor or prototype")
+    return path
+
+
+def _known_sources(template: Any) -> Any:
+    sources = list(template_sources("", "", "", ""))
+    for reference in references(template):
+        if reference["$source"] not in sources:
+            raise ValueError(f"$source must be one of {', '.join(sources)}")
+        for key, value in reference.items():
+            if key not in ("$source", "prefix", "suffix", "ensureSuffix") or not isinstance(value, str):
+                raise ValueError(
+                    f"{key!r} cannot go with $source, which takes the strings prefix, suffix, ensureSuffix"
+                )
+    return template
+
+
+HomePath = Annotated[str, AfterValidator(_inside_home)]
+KeyPath = Annotated[list[str], AfterValidator(_safe_keys)]
+Variable = Annotated[str, matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
+Argument = Annotated[str, matching(r"[^\0]*", "free of NUL characters")]
+JsonObject = dict[str, JsonValue]
+
+
+class ModelMapping(Settings):
+    type: Literal["session-config-option", "session-model"]
+    path: Text
+
+
+class SessionMetaInstructions(Settings):
+    type: Literal["session-meta"] = "session-meta"
+    path: KeyPath
+
+
+class LaunchEnvInstructions(Settings):
+    type: Literal["launch-env-json"] = "launch-env-json"
+    variable: Variable
+    path: KeyPath
+
+
+class FileInstructions(Settings):
+    type: Literal["filesystem"] = "filesystem"
+    path: HomePath
+
+
+class OutputSchemaMapping(Settings):
+    type: Literal["session-prompt-meta"] = "session-prompt-meta"
+    path: KeyPath
+
+
+class SessionMode(Settings):
+    type: Literal["session-mode"] = "session-mode"
+    mode_id: str
+
+
+class ConfigOption(Settings):
+    type: Literal["session-config-option"] = "session-config-option"
+    config_id: str
+    value: str | StrictBool
+
+
+class Authentication(Settings):
+    method_id: Text
+    meta: JsonObject | None = Field(default=None, repr=False)
+    client_capabilities: JsonObject | None = None
+
+
+class GatewayProfile(Settings):
+    env: dict[Variable, Annotated[JsonValue, AfterValidator(_known_sources)]] = Field(repr=False)
+
+
+class ProviderAuthentication(Settings):
+    gateway: GatewayProfile
+
+
+class ClientApp(Settings):
+    name: Text
+    version: Text
+
+
+class SessionSettings(Settings):
+    meta: JsonObject | None = Field(default=None, repr=False)
+
+
+class HomeFile(Settings):
+    path: HomePath
+    content: str = Field(repr=False)
+
+
+class AskUserQuestions(Settings):
+    """How to translate an agent's own way of asking the user. The functions take keywords, and must not block."""
+
+    request_method: Text
+    from_native_request: Callable[..., Any]
+    to_native_response: Callable[..., Any]
+    is_native_tool_call: Callable[..., bool] | None = None
+    matches_native_request: Callable[..., bool] | None = None
+
+
+InstructionMapping = Annotated[
+    SessionMetaInstructions | LaunchEnvInstructions | FileInstructions, Field(discriminator="type")
+]
+PermissionTarget = Annotated[SessionMode | ConfigOption, Field(discriminator="type")]
+
+
+class AcpSettings(BridgeSettings):
+    harness_id: Annotated[str, matching(KEBAB_CASE, "lower-case words joined by hyphens")]
+    version: Literal["v1"] = "v1"
+    source: Source
+    executable: Annotated[
+        str, matching(r"[A-Za-z0-9][\w.-]*", "a command's bare name; to run a path, use `env` with the path in args")
+    ]
+    args: list[Argument] = Field(default_factory=list)
+    spawn_early: bool = True
+    """Start the agent with the session, and not at its first prompt."""
+
+    env: dict[Variable, Argument] = Field(default_factory=dict, repr=False)
+    forward_env: list[Variable] = Field(default_factory=list)
+    credential_env: list[Variable] | None = None
+    credential_brokering: Callable[..., Any] | None = None
+    credential_forwarding: Callable[..., Any] | None = None
+    auth: Literal["auto", "direct", "ai-gateway"] | dict[str, str] = Field(default="auto", repr=False)
+    provider_authentication: ProviderAuthentication | None = None
+    authentication: Authentication | None = None
+    authentication_files: Callable[..., Any] | None = None
+
+    client_capabilities: JsonObject | None = None
+    # Fixed, as it is part of every saved state's identity (CX-09). These are the values that upstream's states have.
+    client_app: ClientApp = ClientApp.model_construct(name="ai-sdk/harness-acp", version="1.0.38")
+    session: SessionSettings | None = None
+    model_mapping: ModelMapping | None = None
+    instruction_mapping: InstructionMapping | None = None
+    output_schema_mapping: OutputSchemaMapping | None = None
+    permission_mode_mapping: dict[PermissionMode, PermissionTarget | None] | None = None
+
+    builtin_tools: dict[str, BuiltinTool] = Field(default_factory=dict)
+    mcp_servers: dict[str, JsonObject] | None = Field(default=None, repr=False)
+    is_mcp_tool_call: Callable[..., bool] | None = None
+    host_tool_mcp_transport: Literal["stdio", "http"] | None = None
+    ask_user_questions: AskUserQuestions | None = None
+    skills_directory: HomePath = ".agents/skills"
+
+    @field_validator("permission_mode_mapping")
+    @classmethod
+    def _has_every_mode(cls, mapping: dict[str, Any] | None) -> dict[str, Any] | None:
+        if mapping is not None and (missing := [mode for mode in get_args(PermissionMode) if mode not in mapping]):
+            raise ValueError(f"lacks {', '.join(missing)}; give None for a mode that the agent does not have")
+        return mapping
+
+    @field_validator("mcp_servers")
+    @classmethod
+    def _can_be_served(cls, servers: dict[str, JsonObject] | None) -> dict[str, JsonObject] | None:
+        for name, server in (servers or {}).items():
+            if name == SERVER_NAME:
+                raise ValueError(f"the name {SERVER_NAME} is reserved for the host's tools")
+            if server.get("type") == "acp":
+                raise ValueError(f"{name!r} is of type acp, which is not supported")
+        return servers
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.credential_env is None) != (self.credential_brokering is None):
+            raise ValueError("credential_env and credential_brokering must be given together")
+        if self.auth == "ai-gateway" and not self.provider_authentication:
+            raise ValueError("auth='ai-gateway' needs provider_authentication, to point the agent at the gateway")
+        names = Counter([*self.env, *set(self.forward_env), *set(self.credential_env or ())])
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"{', '.join(repeated)} may be in only one of env, forward_env and credential_env")
+        return self
