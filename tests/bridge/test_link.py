@@ -141,7 +141,7 @@ async def test_cutting_the_link_again_and_again_loses_and_repeats_nothing(rig):
     runtime, proxy = await rig.open_behind_proxy()
     await runtime.play(["count", 3000, 10_000])
     events = []
-    while not events or events[-1].type != "finish":
+    while not events or events[-1].type not in ("finish", "error"):
         before = len(events) // 500
         events += await runtime.receive()
         if len(events) // 500 > before:

@@ -33,7 +33,7 @@ def test_the_identity_is_upstreams():
 
 def test_paths_sort_as_in_javascript():
     ordered = ["_a", "-a", ".a", "/a", "1", "a", "A", "a.md", "Ab", "SKILL.md"]
-    assert sorted(reversed(ordered), key=collation_key) == ordered
+    assert sorted(ordered, key=collation_key, reverse=True) == ordered[::-1]
 
 
 async def test_a_recipe_runs_once_however_many_race(box):

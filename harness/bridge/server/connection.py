@@ -65,7 +65,8 @@ class Connection(WebSocket):
 
     def resume_writing(self) -> None:
         super().resume_writing()
-        self._listener.relieved()
+        # Not at once: a write that fails inside this callback makes asyncio close the socket twice.
+        asyncio.get_running_loop().call_soon(self._listener.relieved)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
