@@ -70,9 +70,10 @@ class GuestProcess:
         program = f"import sys; sys.path.append({str(package_parent)!r}); {RUN_GUEST}"
         with theirs:
             process = await asyncio.create_subprocess_exec(
-                *(*confined, PYTHON, "-I", "-S", "-X", "utf8", "-c", program),
-                stdin=theirs,
-                stdout=theirs,
+                *confined,
+                *(str(PYTHON), "-I", "-S", "-X", "utf8", "-c", program),
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
                 stderr=asyncio.subprocess.PIPE,
                 env={},
                 start_new_session=True,

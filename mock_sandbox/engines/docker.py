@@ -3,7 +3,7 @@
 import asyncio
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 MEMORY_MB = 4096
 PROCESSES = 4096
+SNAPSHOTS = "harness-kit-snapshot"
 HOME_LABEL = "harness-kit.home"
 
 # Only for the guest's first moments, before any command runs: it adds the user, sets up loopback and drops them all.
@@ -57,7 +58,7 @@ class DockerEngine(Engine):
                 await _ask(None, lambda client: docker_image.pull(client, name, report))
             else:
                 await _ask(None, lambda client: docker_image.build(client, host, report))
-            return await _ask(None, lambda client: str(client.inspect_image(name)["Id"]))
+            return await _ask(None, lambda client: docker_image.image_id(client, name)) or name
 
     async def create(self, record: SandboxRecord, source: Snapshot | None, launch: Launch) -> None:
         record.docker_host = docker_client.address()
@@ -87,8 +88,8 @@ class DockerEngine(Engine):
 
     async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> None:
         def commit(client: APIClient) -> int:
-            image = client.commit(_container(record), *_image(snapshot.key).split(":"))
-            return int(client.history(image["Id"])[0]["Size"])
+            image = client.commit(_container(record), SNAPSHOTS, snapshot.key)
+            return int(client.history(image["Id"])[0]["Size"])  # type: ignore[no-untyped-call]
 
         snapshot.layers = record.layers
         snapshot.size = await _ask(record, commit)
@@ -111,9 +112,26 @@ class DockerEngine(Engine):
         if record.docker_host:
             await _ask(record, remove)
 
-    def remove_cache(self) -> None:
-        with docker_client.engine_at(None) as client, suppress(APIError):
-            client.remove_volume(_cache_volume())
+
+def remove_leftovers(*, caches: bool) -> Iterator[str]:
+    """Remove this state folder's containers that have lost their directory, and images that have lost their name."""
+    ours = {"label": f"{HOME_LABEL}={state.home()}"}
+    with docker_client.engine_at(None) as client:
+        for container in client.containers(all=True, filters=ours):
+            name = container["Names"][0].lstrip("/")
+            if not (state.home() / SandboxRecord.kind / name.rpartition("-")[2]).exists():
+                with suppress(APIError):
+                    client.remove_container(name, force=True, v=True)
+                    yield f"container {name}"
+        for image in client.images(filters=ours):
+            for tag in image["RepoTags"] or [image["Id"]]:
+                if not (state.home() / Snapshot.kind / tag.rpartition(":")[2]).exists():
+                    with suppress(APIError):  # a sandbox still stands on it
+                        client.remove_image(tag)
+                        yield f"image {tag}"
+        if caches:
+            with suppress(APIError):
+                client.remove_volume(_cache_volume())
 
 
 async def _ask(record: Record | None, action: Callable[[APIClient], T]) -> T:
@@ -129,7 +147,7 @@ def _container(record: SandboxRecord) -> str:
 
 
 def _image(key: str) -> str:
-    return f"harness-kit-snapshot:{key}"
+    return f"{SNAPSHOTS}:{key}"
 
 
 def _cache_volume() -> str:

@@ -22,12 +22,12 @@ LOG_LINES = 20
 
 
 def default_tag(base_image: str | None) -> str:
-    return f"{REPOSITORY}:{state.digest(DOCKERFILE.read_bytes(), base_image)}"
+    return f"{REPOSITORY}:{state.digest(DOCKERFILE.read_bytes(), base_image or None)}"
 
 
 def image_id(client: APIClient, name: str) -> str | None:
     try:
-        return str(client.inspect_image(name)["Id"])
+        return str(client.inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
     except ImageNotFound:
         return None
 

@@ -79,6 +79,10 @@ async def _connect(channel: Channel, request: Json) -> None:
 
 
 def main() -> None:
+    # A signal that the supervisor's starter ignored, as shells and nohup do, would stay ignored in every command.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
+
     async def serve() -> None:
         await Guest().serve()
 

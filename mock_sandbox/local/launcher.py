@@ -83,7 +83,7 @@ class Launcher:
             return LocalSession(link, await link.call(request), resources)
 
     async def _plan(self, link: Link, identity: str | None) -> Json:
-        host = Host(base_image=os.environ.get("HARNESS_BASE_IMAGE") or None, environment=gateway.host_environment())
+        host = Host(base_image=os.environ.get("HARNESS_BASE_IMAGE"), environment=gateway.host_environment())
         with link.open(
             {"op": "plan", "spec": self._spec.to_wire(), "identity": identity, "host": host.to_wire()}
         ) as plan:

@@ -67,7 +67,7 @@ class LocalSession(NetworkSandbox):
         if not isinstance(command, str) and not command:
             raise SettingsError("The command has no program to run")
         token = secrets.token_hex(8)
-        request = {"op": "run", "token": token, "cwd": working_directory, "stdin": stdin, "user": user}
+        request: Json = {"op": "run", "token": token, "cwd": working_directory, "stdin": stdin, "user": user}
         request |= {"command": command} if isinstance(command, str) else {"argv": list(command)}
         with translating("Cannot start the command"):
             channel = self._link.open({**request, "env": {**self.extra_env, **(env or {})}})

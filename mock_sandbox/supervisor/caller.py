@@ -1,6 +1,7 @@
 """One connection to the supervisor and its requests. It holds at most one sandbox, which goes when it does."""
 
 import asyncio
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -44,7 +45,8 @@ class Caller:
 
     async def _handle(self, channel: Channel, request: Json) -> Json | None:
         if request["op"] in GUEST_OPS:
-            return await self._pass_to_guest(channel, request)
+            await self._pass_to_guest(channel, request)
+            return None
         answer: Json | None = await getattr(self, f"op_{request['op']}")(request, channel)
         return answer or {}
 
@@ -59,8 +61,8 @@ class Caller:
             finally:
                 upward.cancel()
 
-    async def op_hello(self, request: Json, channel: Channel) -> None:
-        pass
+    async def op_hello(self, request: Json, channel: Channel) -> Json:
+        return {"pid": os.getpid()}
 
     async def op_leave(self, request: Json, channel: Channel) -> None:
         self._supervisor.leave_when_idle()
@@ -136,9 +138,11 @@ class Caller:
         await self._machine.stop("It was stopped")
         await self.op_detach(request, channel)
 
-    async def op_destroy(self, request: Json, channel: Channel) -> None:
-        if self._held:
-            await self._held.destroy()
+    async def op_destroy(self, request: Json, channel: Channel) -> Json:
+        if not self._held or (request.get("ifStopped") and self._held.running):
+            return {"destroyed": False}
+        await self._held.destroy()
+        return {"destroyed": True}
 
     async def op_snapshot(self, request: Json, channel: Channel) -> Json:
         return (await self._machine.snapshot(request["name"], request.get("identity"))).to_wire()

@@ -1,0 +1,23 @@
+"""`harness doctor`: tries each part on this machine, and says how to mend what does not work."""
+
+import sys
+
+import click
+
+
+@click.command()
+def doctor() -> None:
+    """Say what works on this machine, and how to mend the rest.
+
+    Exits with 1 if no engine that isolates can be used.
+    """
+    import asyncio
+
+    from harness.terminal import printable
+    from mock_sandbox.local.diagnosis import diagnose
+
+    findings = asyncio.run(diagnose())
+    for finding in findings:
+        mark = click.style("ok  ", fg="green") if finding.works else click.style("FAIL", fg="red")
+        click.echo(f"{mark}  {finding.subject:<14}{printable(finding.detail)}")
+    sys.exit(not findings[-1].works)

@@ -1,0 +1,81 @@
+"""`harness sandbox`: looks after the local sandboxes of every program."""
+
+import sys
+
+import click
+
+from mock_sandbox.cli.serve import serve
+
+
+@click.group()
+def sandbox() -> None:
+    """List, enter and remove local sandboxes."""
+
+
+sandbox.add_command(serve)
+
+
+@sandbox.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@click.option("--templates", is_flag=True, help="List templates and snapshots instead.")
+def ls(as_json: bool, templates: bool) -> None:
+    """List sandboxes, running or stopped."""
+    from mock_sandbox.cli import sandbox_actions as actions
+
+    actions.show(actions.snapshot_rows() if templates else actions.sandbox_rows(), as_json)
+
+
+@sandbox.command("exec", context_settings={"allow_interspersed_args": False})
+@click.option("-i", "--interactive", is_flag=True, help="Pass on standard input.")
+@click.argument("name")
+@click.argument("command", nargs=-1, required=True)
+def exec_(interactive: bool, name: str, command: tuple[str, ...]) -> None:
+    """Run COMMAND in a sandbox and exit with its code. A single argument is run by the shell.
+
+    A stopped sandbox is started for the command, and stopped again.
+    """
+    import asyncio
+
+    from mock_sandbox.cli import sandbox_actions as actions
+
+    if not (words := command[1:] if command[0] == "--" else command):
+        raise click.UsageError("Missing argument 'COMMAND...'.")
+    sys.exit(asyncio.run(actions.execute(name, words[0] if len(words) == 1 else words, interactive)))
+
+
+@sandbox.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@click.argument("name")
+def logs(as_json: bool, name: str) -> None:
+    """Show a sandbox's egress log, and why it stopped if it has."""
+    import asyncio
+
+    from mock_sandbox.cli import sandbox_actions as actions
+
+    actions.show(asyncio.run(actions.log_rows(name)), as_json)
+
+
+@sandbox.command()
+@click.argument("names", nargs=-1, required=True)
+def rm(names: tuple[str, ...]) -> None:
+    """Stop sandboxes and delete their files."""
+    import asyncio
+
+    from mock_sandbox.cli import sandbox_actions as actions
+
+    asyncio.run(actions.remove(names))
+
+
+@sandbox.command()
+@click.option("--templates", is_flag=True, help="Also remove download caches, and templates that no sandbox uses.")
+@click.option("--all", "everything", is_flag=True, help="Also remove running sandboxes, snapshots and templates.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+def prune(templates: bool, everything: bool, yes: bool) -> None:
+    """Delete stopped sandboxes and whatever a crash left behind."""
+    import asyncio
+
+    from mock_sandbox.cli import sandbox_actions as actions
+
+    if not yes and sys.stdin.isatty():
+        click.confirm(f"Delete every {'' if everything else 'stopped '}sandbox with its files?", abort=True)
+    asyncio.run(actions.prune(templates, everything))

@@ -1,0 +1,80 @@
+"""Lists and removes what is in the state folder, whichever program made it."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from mock_sandbox import state
+from mock_sandbox.engines import engine_problem
+from mock_sandbox.local.provider import LocalSandbox
+from mock_sandbox.local.session import LocalSession
+from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.supervisor import client
+
+SETTLE_SECONDS = 60  # a younger directory with no record may be one that is just being made
+
+
+def is_running(record: SandboxRecord) -> bool:
+    """A supervisor that was killed leaves the record as it was, but lets go of the lock."""
+    return record.expires_at is not None and _is_held(record.directory)
+
+
+async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:
+    """Remove stopped sandboxes and the leftovers of crashes, naming each thing as it goes."""
+    for record in list(SandboxRecord.all()):
+        if everything or not is_running(record):
+            with suppress(client.Failure):  # somebody else has just removed it
+                async with LocalSession.visit(record.name, record.key) as visitor:
+                    if (await visitor.ask("destroy", ifStopped=not everything))["destroyed"]:
+                        yield f"sandbox {record.name}"
+    for snapshot in sorted(Snapshot.all(), key=lambda snapshot: -snapshot.created_at):
+        if snapshot.identity:
+            needed = any(snapshot.key in other.layers for other in _records() if other.key != snapshot.key)
+            if needed or not (templates or everything):
+                continue
+        elif not everything:
+            continue
+        await LocalSandbox.delete_snapshot(snapshot.name)
+        yield f"template {snapshot.identity}" if snapshot.identity else f"snapshot {snapshot.name}"
+    for leftover in await asyncio.to_thread(lambda: list(_remove_leftovers(caches=templates or everything))):
+        yield leftover
+    async with client.connection() as link:
+        await link.call({"op": "leave"})
+
+
+def _records() -> list[state.Record]:
+    return [*SandboxRecord.all(), *Snapshot.all()]
+
+
+def _remove_leftovers(*, caches: bool) -> Iterator[str]:
+    known = {record.key for record in _records()}
+    for directory in (*state.folder(SandboxRecord.kind).iterdir(), *state.folder(Snapshot.kind).iterdir()):
+        if directory.name not in known and directory.is_dir() and _is_abandoned(directory):
+            state.remove_tree(directory)
+            yield f"leftover {directory}"
+    for log in state.folder("supervisors").iterdir():
+        if not log.stat().st_size and _is_abandoned(log):
+            log.unlink(missing_ok=True)
+    if caches:
+        state.remove_tree(state.folder("uv-cache"))
+    if not engine_problem("docker"):
+        from mock_sandbox.engines.docker import remove_leftovers
+
+        yield from remove_leftovers(caches=caches)
+
+
+def _is_abandoned(path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return time.time() - path.stat().st_mtime > SETTLE_SECONDS and not _is_held(path)
+    return False
+
+
+def _is_held(path: Path) -> bool:
+    if not path.exists():
+        return False
+    if (lock := state.try_lock(path)) is not None:
+        os.close(lock)
+    return lock is None

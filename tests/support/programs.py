@@ -1,0 +1,50 @@
+"""Other programs that use local sandboxes, and what a sandbox leaves on this machine."""
+
+import asyncio
+import sys
+import textwrap
+from contextlib import asynccontextmanager, suppress
+
+import docker
+import psutil
+
+from mock_sandbox.supervisor import client
+
+
+@asynccontextmanager
+async def program(body, prefix=(), **options):
+    """Runs `body` inside an async function of a new Python process, which is killed afterwards."""
+    source = f"import asyncio\nfrom mock_sandbox import *\nasync def main():\n{textwrap.indent(body, ' ')}\n"
+    process = await asyncio.create_subprocess_exec(
+        *prefix, sys.executable, "-u", "-c", f"{source}asyncio.run(main())", stdout=asyncio.subprocess.PIPE, **options
+    )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+
+
+async def supervisor():
+    async with client.connection() as link:
+        return psutil.Process((await link.call({"op": "hello"}))["pid"])
+
+
+def has_exited(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def processes_with(word):
+    """The live processes with that exact argument. Those of containers show too, where Docker runs on this kernel."""
+    return [process for process in psutil.process_iter(["cmdline"]) if word in (process.info["cmdline"] or ())]
+
+
+def containers_of(home):
+    api = docker.from_env().api
+    with api:
+        found = api.containers(all=True, filters={"label": f"harness-kit.home={home}"})
+        return [api.inspect_container(container) for container in found]
