@@ -101,7 +101,7 @@ class Runtime(ABC):
     async def detach(self, cursor: int | None = None) -> LifecycleData:
         """Leave the runtime running. During a turn, `cursor` is the `seq` of the last event that was consumed.
 
-        With a cursor of 0 or None during a turn, nothing of this turn has been consumed by this object.
+        It is 0 if none of this object's events was, and None between turns.
         """
 
     @abstractmethod

@@ -132,9 +132,9 @@ class Channel:
         """Send `stop` or `destroy` and wait for the bridge to hang up (BR-44). An unconfirmed `stop` raises."""
         self._discard()
         self._last_error = None
-        self._farewell = [codec.dumps({"type": command})]
-        self._link.send(self._farewell)
         try:
+            self._farewell = [self._encode({"type": command})]
+            self._link.send(self._farewell)
             await asyncio.wait([self._keeper], timeout=seconds)
         finally:
             await self.close()

@@ -174,12 +174,12 @@ class BridgeRuntime(Runtime):
                 await bridge.channel.settle()
         finally:
             await bridge.release()
-        bridge.coordinates.last_seen_event_id = cursor or self._floor
+        bridge.coordinates.last_seen_event_id = bridge.channel.cursor if cursor is None else cursor or self._floor
         return data | {"bridge": bridge.coordinates.to_wire()}
 
     async def stop(self, cursor: int | None = None) -> LifecycleData:
         await self._end("stop", STOP_SECONDS)
-        return self.lifecycle_data() | {"stoppedAtEventId": cursor or self._floor}
+        return self.lifecycle_data() | ({} if cursor is None else {"stoppedAtEventId": cursor or self._floor})
 
     async def destroy(self) -> None:
         await self._end("destroy", DESTROY_SECONDS)
