@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
+from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from harness.protocol.codec import dumps_text
 from harness.templates import fill
 from mock_sandbox.model.request import ModelRequest
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from harness.adapters.acp.profile import ToolOverride
 
 Input = Mapping[str, Any] | str
-_HOST_TOOL_SERVER = "ai-sdk-harness-tools"
 
 
 @dataclass
@@ -54,7 +54,7 @@ class ToolMapping:
         if tool := _offered(step, request):
             return tool, step.input
         if override := self.overrides.get("mcp"):
-            names = {"server": step.server or _HOST_TOOL_SERVER, "tool": step.name}
+            names = {"server": step.server or SERVER_NAME, "tool": step.name}
             return OfferedTool(fill(override.name, names), namespace=fill(override.namespace, names)), step.input
         if tool := _deferred(step, request):
             return tool, step.input
@@ -75,7 +75,7 @@ def _offered(step: UseTool, request: ModelRequest) -> OfferedTool | None:
 def _deferred(step: UseTool, request: ModelRequest) -> OfferedTool | None:
     """An MCP tool that is left out of the tool list until searched for. Its name or namespace is in the prompt."""
     names = re.findall(r"\bmcp__[\w-]+", request.text)
-    ours = [name for name in names if _mentions(name, step.server or _HOST_TOOL_SERVER)]
+    ours = [name for name in names if _mentions(name, step.server or SERVER_NAME)]
     candidates = ours if step.server else ours + names
     if whole := next((name for name in candidates if name.endswith(f"__{step.name}")), None):
         return OfferedTool(whole)

@@ -64,7 +64,7 @@ _ROLES: dict[Action, list[str]] = {
 _ARGUMENTS = {
     "command": r"(shell|bash)?(command|cmd)(s|line|string)?|script|argv",
     "path": r"(absolute|abs|relative|rel|target)?(file|path|filepath|filename)",
-    "content": r"(file|new)?(contents?|text|data|body)",
+    "content": r"(file)?(contents?|text|data|body)",
     "old": r"(old|original|search|find)(string|str|text|content)?",
     "new": r"(new|replace|replacement)(string|str|text|content|with)?",
 }
@@ -72,6 +72,12 @@ _ARGUMENTS = {
 
 def words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
+
+
+def role_of(argument: str) -> str | None:
+    """What an argument of this name holds: `command`, `path`, `content`, `old` or `new`."""
+    plain = "".join(words(argument))
+    return next((role for role, pattern in _ARGUMENTS.items() if re.fullmatch(pattern, plain)), None)
 
 
 def find_tool(tools: Sequence[OfferedTool], action: Action) -> OfferedTool | None:
@@ -135,7 +141,7 @@ def _argument(tool: OfferedTool, role: str) -> str | None:
     for name, schema in tool.properties.items():
         # An argument with fixed choices is a selector, like the `command` of an editor tool.
         is_open = isinstance(schema, Mapping) and "enum" not in schema
-        if is_open and re.fullmatch(_ARGUMENTS[role], "".join(words(name))):
+        if is_open and role_of(name) == role:
             return name
     return None
 

@@ -12,6 +12,7 @@ from pydantic import Field, PrivateAttr, field_validator
 from pydantic.alias_generators import to_snake
 
 from harness.adapters.acp.profile_credentials import Credential, brokering_for
+from harness.adapters.acp.settings import HomePath
 from harness.errors import SettingsError
 from harness.models import Settings, validating
 from harness.protocol.codec import dumps_text
@@ -50,7 +51,7 @@ class Scripted(Settings):
 
     hosts: list[str] = Field(default=_USUAL_HOSTS, min_length=1)
     env: dict[str, Any] = _USUAL_ENV
-    files: dict[str, Any] = Field(default_factory=dict)
+    files: dict[HomePath, Any] = Field(default_factory=dict)
     tools: dict[str, ToolOverride] = Field(default_factory=dict)
 
     @field_validator("tools")
@@ -74,7 +75,7 @@ class Profile(Settings):
     tested: bool = True
     agent: dict[str, Any] = Field(repr=False)
     """Arguments of `ACP`."""
-    files: dict[str, Any] = Field(default_factory=dict, repr=False)
+    files: dict[HomePath, Any] = Field(default_factory=dict, repr=False)
     credentials: list[Credential] = Field(default_factory=list)
     scripted: Scripted = Scripted()
     _origin: str = PrivateAttr("profile")
@@ -140,11 +141,10 @@ class Profile(Settings):
             # TOML has no null, so `false` marks a mode that the agent lacks.
             settings["permission_mode_mapping"] = {mode: target or None for mode, target in modes.items()}
         env = self.env | _as_text(overrides.pop("env", {}))
-        if "forward_env" in settings:
+        if isinstance(settings.get("forward_env"), list):
             settings["forward_env"] = [name for name in settings["forward_env"] if name not in env]
         try:
-            with validating("agent"):
-                return ACP(**settings | {"env": env} | overrides)
+            return ACP(**settings | {"env": env} | overrides)
         except SettingsError as error:
             raise SettingsError(f"{self._origin}: {error}") from None
 

@@ -16,7 +16,7 @@ class Credential(Settings):
     """A key that stays on the host, and the requests that get it."""
 
     variable: str
-    url: str
+    url: str = Field(pattern=r"^https://")
     url_from: str | None = None
     """A variable that overrides `url`, or a path into its JSON, in which `{field}` is a top-level field's value."""
     headers: list[str] = Field(default=["authorization"], min_length=1)

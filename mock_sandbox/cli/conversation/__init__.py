@@ -1,0 +1,1 @@
+"""What `harness run` and `harness chat` share."""

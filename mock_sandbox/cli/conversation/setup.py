@@ -1,0 +1,89 @@
+"""From the command's options to an agent and its sandbox."""
+
+import os
+import secrets
+from contextlib import AsyncExitStack
+from typing import Any
+
+from harness import HarnessAgent
+from harness.adapter import Adapter
+from harness.adapters.acp.profile import Profile, Scripted
+from harness.errors import SettingsError
+from mock_sandbox import LocalSandbox, ScriptedModel, choose_engine, load_script
+from mock_sandbox.cli.conversation.options import Options
+from mock_sandbox.cli.conversation.saved import SavedConversation
+
+_DEEP_AGENTS = "deepagents"
+
+
+def plan(options: Options, *, interactive: bool) -> SavedConversation:
+    """The settings of the conversation: the options, or those that it was started with."""
+    agent = options.agent
+    if agent and agent not in (_DEEP_AGENTS, *Profile.names()) and os.path.isfile(agent):
+        agent = os.path.abspath(agent)
+    fixed = {
+        "agent": agent,
+        "engine": None if options.engine == "auto" else options.engine,
+        "permission_mode": options.permission_mode,
+        "allowed_hosts": list(options.allowed_hosts),
+        "directory": options.directory and str(options.directory),
+    }
+    given = {name: value for name, value in fixed.items() if value}
+    if options.resume:
+        saved = SavedConversation.find(options.resume)
+        for name, value in given.items():
+            if value != (first := getattr(saved, name)):
+                raise SettingsError(f"A session keeps its {name.replace('_', ' ')}. That of {saved.id} is {first}.")
+    else:
+        defaults = {"agent": _DEEP_AGENTS, "permission_mode": "allow-edits" if interactive else "allow-all"}
+        chosen = {"id": secrets.token_hex(4), "engine": choose_engine(given.get("engine", "auto"))}
+        saved = SavedConversation.model_validate(defaults | given | chosen)
+        saved.script_port = 0 if options.script else None
+    if options.script and (saved.allowed_hosts or saved.script_port is None):
+        raise SettingsError(
+            "--script runs with no network, so it fits neither --allow-host nor a session that had one."
+        )
+    if options.apply and not saved.directory:
+        raise SettingsError("--apply needs --dir, the folder to bring the changes into.")
+    if saved.directory and not os.path.isdir(saved.directory):
+        raise SettingsError(f"The session's folder is gone: {saved.directory}")
+    saved.model = options.model or saved.model
+    saved.instructions = options.instructions or saved.instructions
+    return saved
+
+
+async def build(
+    saved: SavedConversation, options: Options, stack: AsyncExitStack
+) -> tuple[HarnessAgent[Any], ScriptedModel | None]:
+    profile = None if saved.agent == _DEEP_AGENTS else Profile.load(saved.agent)
+    sandbox: dict[str, Any] = {"engine": saved.engine}
+    model = url = None
+    if saved.script_port is not None:
+        # A scripted session stays offline when it is resumed, even with no script.
+        scripted = profile.scripted if profile else Scripted()
+        steps = load_script(options.script) if options.script else []
+        model = await stack.enter_async_context(ScriptedModel(steps, tools=scripted.tools, port=saved.script_port))
+        if saved.engine == "process":
+            url, saved.script_port = model.url, int(model.url.rpartition(":")[2])
+        else:
+            url = f"https://{scripted.hosts[0]}"
+            sandbox |= {"network": "routes-only", "routes": dict.fromkeys(scripted.hosts, model.url)}
+    elif saved.allowed_hosts:
+        sandbox["network"] = {"mode": "custom", "allowed_hosts": saved.allowed_hosts}
+    agent = HarnessAgent(
+        harness=_adapter(profile, url),
+        sandbox=LocalSandbox(**sandbox),
+        model=saved.model,
+        instructions=saved.instructions,
+        permission_mode=saved.permission_mode,
+        forward_credentials=options.forward_credentials or model is not None,  # a scripted run has only dummy keys
+    )
+    return agent, model
+
+
+def _adapter(profile: Profile | None, scripted_url: str | None) -> Adapter:
+    if profile:
+        return (profile.aimed_at(scripted_url) if scripted_url else profile).adapter()
+    from harness.adapters import DeepAgents
+
+    return DeepAgents(auth=Scripted().env_for(scripted_url) if scripted_url else "auto")

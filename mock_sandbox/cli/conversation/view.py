@@ -1,0 +1,179 @@
+"""Shows a conversation: to a person, or as JSON lines to a program."""
+
+import difflib
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import click
+
+from harness.agent import parts
+from harness.protocol.codec import dumps_text
+from harness.terminal import printable
+from mock_sandbox.model.tools import role_of
+
+_PREVIEW_LINES = 8
+_PREVIEW_WIDTH = 200
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_PLAN_MARKS = {"completed": "x", "in_progress": ">"}
+# JSON escapes the other control characters itself.
+_C1_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}
+
+
+class View:
+    """The agent's answer goes to stdout, and all else to stderr."""
+
+    def __init__(self) -> None:
+        self._open_line: bool | None = None  # whether the unfinished line, if any, is on stderr
+        self._diffed: set[str] = set()
+
+    def part(self, part: parts.Part) -> None:
+        match part:
+            case parts.DeltaPart():
+                self._stream(part.text, aside=part.type == "reasoning-delta")
+            case parts.ToolCallPart():
+                self._call(part)
+            case parts.ToolResultPart():
+                self._result(part)
+            case parts.ToolErrorPart():
+                self._preview(_text_in(part.error) or "failed", fg="red")
+            case parts.PlanPart():
+                for entry in part.entries:
+                    self.notice(f"[{_PLAN_MARKS.get(entry.get('status', ''), ' ')}] {entry.get('content')}")
+            case parts.FilePart():
+                self.notice(f"({part.media_type}; --json gives its data)")
+            case parts.AbortPart():
+                self.notice("Aborted.")
+            case parts.FinishPart() if part.finish_reason in ("length", "content-filter"):
+                self.notice(f"The answer was cut short: {part.raw_finish_reason or part.finish_reason}.")
+            case parts.BlockPart() | parts.FinishPart():
+                self._end_line()
+
+    def request(self, call: parts.ToolCallPart) -> None:
+        """Show the whole of what is about to be approved."""
+        self._line(f"? {call.tool_name} needs approval", fg="yellow", bold=True)
+        for name, value in call.input.items() if isinstance(call.input, Mapping) else [("input", call.input)]:
+            if call.tool_call_id not in self._diffed or role_of(name) not in ("content", "old", "new"):
+                self._line(f"  {name}: {value if isinstance(value, str) else dumps_text(value)}")
+
+    def change(self, name: str, kind: str, outcome: str, diff: Iterable[str]) -> None:
+        self._line(f"{kind} {name} ({outcome})", bold=True)
+        self._diff(diff)
+
+    def session(self, id: str, *, kept: bool, advice: str) -> None:
+        if kept:
+            self.notice(advice)
+
+    def notice(self, text: str) -> None:
+        self._line(text, dim=True)
+
+    def error(self, error: Exception) -> None:
+        self._line(f"Error: {error}", fg="red")
+
+    def _call(self, call: parts.ToolCallPart) -> None:
+        roles = _roles(call.input)
+        subject = roles.get("command") or roles.get("path") or (dumps_text(call.input) if call.input else "")
+        first, _, more = subject.partition("\n")
+        self._line(f"* {call.tool_name} {_clipped(first)}{' …' if more else ''}", fg="cyan")
+        self._diffs_in(call.tool_call_id, [call.input, call.provider_metadata])
+
+    def _result(self, result: parts.ToolResultPart) -> None:
+        if result.denied:
+            self._preview("denied", fg="red")
+        elif not self._diffs_in(result.tool_call_id, result.output):
+            self._preview(_text_in(result.output), dim=True)
+
+    def _diffs_in(self, call_id: str, value: Any) -> bool:
+        edits = [] if call_id in self._diffed else list(_edits(value))
+        for old, new in edits:
+            self._diffed.add(call_id)
+            self._diff(diff_lines(old, new))
+        return bool(edits)
+
+    def _diff(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self._line(f"  {line}", fg=_DIFF_COLOURS.get(line[:1]))
+
+    def _preview(self, text: str, **style: Any) -> None:
+        lines = text.strip("\n").split("\n") if text.strip() else []
+        for line in lines[:_PREVIEW_LINES]:
+            self._line(f"  {_clipped(line)}", **style)
+        if len(lines) > _PREVIEW_LINES:
+            self._line(f"  … {len(lines) - _PREVIEW_LINES} more lines", **style)
+
+    def _stream(self, text: str, *, aside: bool) -> None:
+        if self._open_line != aside:
+            self._end_line()
+        if aside:
+            click.secho(printable(text), err=True, nl=False, dim=True, italic=True)
+        else:
+            sys.stdout.write(printable(text))
+            sys.stdout.flush()
+        if text:
+            self._open_line = None if text.endswith("\n") else aside
+
+    def _line(self, text: str, **style: Any) -> None:
+        self._end_line()
+        click.secho(printable(text), err=True, **style)
+
+    def _end_line(self) -> None:
+        if self._open_line is not None:
+            click.echo(err=self._open_line)
+            self._open_line = None
+
+
+class JsonView(View):
+    """Stream parts in the AI SDK's shapes, and `project-change` and `session` lines of our own."""
+
+    def part(self, part: parts.Part) -> None:
+        if not isinstance(part, parts.ErrorPart):
+            self._emit(part.to_wire())
+
+    def change(self, name: str, kind: str, outcome: str, diff: Iterable[str]) -> None:
+        self._emit({"type": "project-change", "path": name, "kind": kind, "outcome": outcome, "diff": "\n".join(diff)})
+
+    def session(self, id: str, *, kept: bool, advice: str) -> None:
+        self._emit({"type": "session", "id": id, "kept": kept})
+
+    def error(self, error: Exception) -> None:
+        self._emit({"type": "error", "error": str(error)})
+        super().error(error)
+
+    def _emit(self, value: Mapping[str, Any]) -> None:
+        line = dumps_text(value)
+        sys.stdout.buffer.write(f"{line.translate(_C1_ESCAPES)}\n".encode())
+        sys.stdout.buffer.flush()
+
+
+def diff_lines(old: str, new: str) -> list[str]:
+    """A unified diff without its two file headers."""
+    return list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm=""))[2:]
+
+
+def _roles(input: Any) -> dict[str | None, str]:
+    items = input.items() if isinstance(input, Mapping) else ()
+    return {role_of(name): value for name, value in items if isinstance(value, str)}
+
+
+def _edits(value: Any) -> Iterator[tuple[str, str]]:
+    """The old and new text of each edit in a tool's input or output. ACP's `diff` content has this shape too."""
+    roles = _roles(value)
+    if "path" in roles and roles.keys() & {"new", "content"}:
+        yield roles.get("old", ""), roles.get("new", roles.get("content", ""))
+    elif isinstance(value, Mapping | list):
+        for inner in value.values() if isinstance(value, Mapping) else value:
+            yield from _edits(inner)
+
+
+def _text_in(output: Any) -> str:
+    """The readable part of a tool's output, which each agent wraps in its own way."""
+    if isinstance(output, list):
+        return "\n".join(map(_text_in, output))
+    if isinstance(output, Mapping):
+        wrapped = next((output[key] for key in ("text", "content", "output", "stdout") if output.get(key)), None)
+        return _text_in(wrapped) if wrapped else dumps_text(output) if output else ""
+    return "" if output is None else str(output)
+
+
+def _clipped(line: str) -> str:
+    return line if len(line) <= _PREVIEW_WIDTH else f"{line[:_PREVIEW_WIDTH]}…"

@@ -1,0 +1,29 @@
+"""`harness run`: one turn of an agent."""
+
+import sys
+from typing import Any
+
+import click
+
+from mock_sandbox.cli.conversation.options import Options, conversation_options
+
+
+@click.command()
+@click.argument("prompt", required=False)
+@conversation_options
+def run(prompt: str | None, **options: Any) -> None:
+    """Run an agent on PROMPT in a sandbox. With `-`, the prompt is read from stdin.
+
+    The answer goes to stdout and the rest to stderr. With --resume and no prompt, it only shows or applies changes.
+    """
+    if prompt == "-":
+        prompt = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    if not (prompt.strip() if prompt is not None else options["resume"]):
+        raise click.UsageError("Give a PROMPT, or - to read it from stdin.")
+
+    from mock_sandbox.cli.conversation.conversation import Conversation, converse
+
+    async def one_turn(conversation: Conversation) -> int:
+        return await conversation.turn(prompt) if prompt else 0
+
+    sys.exit(converse(Options(**options), one_turn, interactive=False))

@@ -1,0 +1,159 @@
+"""Each real agent, installed by its profile, in Docker with no network but the route to a scripted model."""
+
+import asyncio
+import secrets
+import subprocess
+import sys
+
+import pytest
+
+from harness import HarnessAgent
+from harness.adapters import ACP
+from harness.adapters.acp.profile import DUMMY_KEY, Profile
+from harness.agent.errors import TurnAbortedError
+from harness.errors import CapabilityUnsupportedError
+from mock_sandbox import LocalSandbox, ScriptedModel, call_tool, hold, say, shell, write_file
+from tests.support.engines import need_engine
+from tests.support.needs import ROOT
+
+pytestmark = [pytest.mark.agents, pytest.mark.timeout(900)]
+every_agent = pytest.mark.parametrize("name", ["claude", "codex", "deepagents-acp", "gemini", "opencode"])
+KEY = f"sk-only-on-the-host-{secrets.token_hex(8)}"
+
+
+@pytest.fixture
+async def model():
+    async with ScriptedModel() as model:
+        yield model
+
+
+def lookup(order: int) -> str:
+    """Say where an order is."""
+    return f"Order {order} is in Tromsø."
+
+
+def agent_for(name, model, adapter=None, **settings):
+    profile = Profile.load(name)
+    routes = dict.fromkeys(profile.scripted.hosts, model.url)
+    return HarnessAgent(
+        harness=adapter or ACP.from_profile(name, auth={profile.credentials[0].variable: KEY}),
+        sandbox=LocalSandbox(engine=need_engine("docker"), network="routes-only", routes=routes),
+        **settings,
+    )
+
+
+async def turn(session, model, prompt, *steps):
+    assert not model.errors
+    model.steps.clear()
+    model.add(*steps)
+    return await session.generate(prompt)
+
+
+async def read(session, name):
+    return await session.sandbox.read_text(f"{session.work_dir}/{name}")
+
+
+@every_agent
+async def test_a_whole_session_with_a_brokered_key(name, model):
+    has_mcp = name != "deepagents-acp"
+    agent = agent_for(name, model, permission_mode="allow-reads", tools=[lookup] if has_mcp else [])
+    session = await agent.create_session()
+    try:
+        await text_is_streamed(session, model)
+        await an_approved_command_runs(session, model)
+        await a_refused_command_does_not(session, model)
+        if has_mcp:
+            await a_host_tool_answers(session, model)
+        await an_abort_ends_the_models_request(session, model)
+        await the_key_never_entered(session, model)
+        state = await session.stop()
+        session = await agent.create_session(session_id=session.id, resume_from=state.model_dump_json())
+        await the_conversation_is_remembered(session, model)
+    finally:
+        await session.destroy()
+
+
+async def text_is_streamed(session, model):
+    result = await turn(session, model, "The password is quince.", say("Grüße, ", "世界 🙂"))
+    assert (result.text, result.finish_reason) == ("Grüße, 世界 🙂", "stop")
+    assert "The password is quince." in model.requests[-1].prompt
+
+
+async def an_approved_command_runs(session, model):
+    paused = await turn(session, model, "Write.", shell("echo $((6 * 7))x | tee yes.txt"), say("Written."))
+    [request] = paused.pending_approvals
+    assert await read(session, "yes.txt") is None
+    result = await session.continue_generate(request.approve())
+    assert (result.text, await read(session, "yes.txt")) == ("Written.", "42x\n")
+    assert "42x" in model.requests[-1].tool_results[-1].text
+    assert any("42x" in str(outcome.output) for outcome in result.tool_results)
+
+
+async def a_refused_command_does_not(session, model):
+    paused = await turn(session, model, "Write again.", shell("echo x > no.txt"), say("Left alone."))
+    [request] = paused.pending_approvals
+    result = await session.continue_generate(request.deny())
+    assert (result.pending_approvals, await read(session, "no.txt")) == ([], None)
+
+
+async def a_host_tool_answers(session, model):
+    result = await turn(session, model, "Find it.", call_tool("lookup", order=7), say("Found."))
+    assert [(call.tool_name, call.input) for call in result.tool_calls if not call.provider_executed] == [
+        ("lookup", {"order": 7})
+    ]
+    assert "Order 7 is in Troms" in model.requests[-1].tool_results[-1].text
+    assert result.text == "Found."
+
+
+async def an_abort_ends_the_models_request(session, model):
+    running = asyncio.create_task(turn(session, model, "Go on for ever.", held := hold("And then")))
+    reached = asyncio.create_task(held.reached())
+    await asyncio.wait([running, reached], return_when=asyncio.FIRST_COMPLETED)
+    session.abort()
+    with pytest.raises(TurnAbortedError):
+        await running
+    request = await reached
+    await asyncio.wait_for(request.finished.wait(), 60)
+    assert request.closed_by_client
+    assert (await turn(session, model, "Still there?", say("Yes."))).text == "Yes."
+
+
+async def the_key_never_entered(session, model):
+    assert {request.api_key for request in model.requests} == {KEY}
+    seen = await session.sandbox.run(r"cat /proc/[0-9]*/environ | tr '\0' '\n'; grep -rhao 'sk-only[a-z0-9-]*' ~ /tmp")
+    assert "aisdkhc_" in seen.stdout
+    assert KEY not in seen.stdout
+
+
+async def the_conversation_is_remembered(session, model):
+    result = await turn(session, model, "What was it?", say("Quince."))
+    assert result.text == "Quince."
+    assert "The password is quince." in model.requests[-1].text
+    assert "Grüße, 世界 🙂" in model.requests[-1].text
+    assert await read(session, "yes.txt") == "42x\n"
+
+
+@every_agent
+async def test_a_profile_aimed_at_the_model_works_unasked_under_allow_all(name, model):
+    profile = Profile.load(name)
+    adapter = profile.aimed_at(f"https://{profile.scripted.hosts[0]}").adapter()
+    async with agent_for(name, model, adapter, instructions="Speak like a lighthouse.").create_session() as session:
+        model.work_dir = session.work_dir
+        result = await turn(session, model, "Go.", write_file("a.txt", "one\n"), shell("cp a.txt b.txt"), say("Done."))
+        assert (result.text, await read(session, "b.txt")) == ("Done.", "one\n")
+        assert len(result.tool_calls) == 2
+        assert model.requests[0].api_key == DUMMY_KEY
+        assert "Speak like a lighthouse." in model.requests[0].text
+
+
+async def test_deepagents_acp_says_that_it_cannot_use_host_tools(model):
+    async with agent_for("deepagents-acp", model, tools=[lookup]).create_session() as session:
+        with pytest.raises(CapabilityUnsupportedError, match="host tools"):
+            await turn(session, model, "Find it.", say("I have no such tool."))
+
+
+def test_the_codex_example_keeps_its_key_out_of_the_sandbox():
+    need_engine("docker")
+    output = subprocess.check_output([sys.executable, ROOT / "examples" / "codex_brokered.py"], text=True)
+    held, received = output.split("The model received: ")
+    assert ("aisdkhc_" in held, "sk-stays" in held, received) == (True, False, "sk-stays-on-the-host\n")
