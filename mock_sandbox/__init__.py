@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mock_sandbox.model.tools import NoSuchToolError as NoSuchToolError
     from mock_sandbox.model.tools import ScriptError as ScriptError
     from mock_sandbox.settings import Mount as Mount
+    from mock_sandbox.vercel_api.server import VercelApi as VercelApi
 else:
     __getattr__, __all__ = lazy_exports(
         __name__,
@@ -55,5 +56,6 @@ else:
                 "write_file",
             ],
             ".model.tools": ["NoSuchToolError", "ScriptError"],
+            ".vercel_api.server": ["VercelApi"],
         },
     )

@@ -1,0 +1,1 @@
+"""The Vercel Sandbox HTTP API, as a face on local sandboxes."""

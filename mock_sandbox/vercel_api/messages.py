@@ -1,0 +1,41 @@
+"""Reading requests and writing responses."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from aiohttp import web
+from pydantic import BaseModel
+
+from harness.errors import LimitError
+from harness.models import validating
+from harness.protocol.codec import dumps, loads
+from mock_sandbox.vercel_api.errors import bad_request
+from mock_sandbox.vercel_api.inputs import Listing
+from mock_sandbox.vercel_api.sandboxes import Sandboxes
+
+M = TypeVar("M", bound=BaseModel)
+
+SANDBOXES = web.AppKey("sandboxes", Sandboxes)
+
+
+async def body_of(request: web.Request, model: type[M]) -> M:
+    """No body counts as `{}`: the JavaScript SDK sends none where it has nothing to say."""
+    try:
+        data = loads(await request.read() or b"{}")
+    except (ValueError, LimitError) as error:
+        raise bad_request(f"The body is not valid JSON: {error}") from None
+    with validating("Invalid request"):
+        return model.model_validate(data)
+
+
+def listing_of(request: web.Request) -> Listing:
+    with validating("Invalid query"):
+        return Listing.model_validate(dict(request.query))
+
+
+def flag(request: web.Request, name: str) -> bool:
+    return request.query.get(name) == "true"
+
+
+def reply(body: Mapping[str, object], status: int = 200) -> web.Response:
+    return web.Response(body=dumps(body), status=status, content_type="application/json")

@@ -1,0 +1,149 @@
+"""`VercelApi`: the server, who may call it, and how its failures look."""
+
+import asyncio
+import base64
+import logging
+import re
+import secrets
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import Any, Literal, Self
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from harness import limits
+from harness.errors import CapabilityUnsupportedError, HarnessError, LimitError, SettingsError
+from harness.protocol.codec import dumps
+from mock_sandbox import LocalSandbox, choose_engine
+from mock_sandbox.gateway import host_environment
+from mock_sandbox.gateway.registries import find_registries
+from mock_sandbox.settings import EngineName
+from mock_sandbox.vercel_api import sandbox_endpoints, session_endpoints
+from mock_sandbox.vercel_api.errors import ApiError, bad_request
+from mock_sandbox.vercel_api.machines import Setup
+from mock_sandbox.vercel_api.messages import SANDBOXES, reply
+from mock_sandbox.vercel_api.sandboxes import Sandboxes
+
+TEAM_ID = "team_local"
+PROJECT_ID = "prj_local"
+BODY_BYTES = 16 * limits.MIB  # of JSON; uploads have the limit on files
+
+_LOOPBACK = r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?"
+_log = logging.getLogger(__name__)
+
+
+class VercelApi:
+    """Serves the Vercel Sandbox API on loopback. Use it with `async with`, and give an SDK `url` and `token`.
+
+    With `network="routes-only"` no sandbox reaches more than the routes and the host's package registries, whatever
+    its policy. `images` maps Vercel's image or runtime names to Docker images. On exit, running sandboxes are stopped;
+    with `temporary`, all that this server made is deleted.
+    """
+
+    url: str
+
+    def __init__(
+        self,
+        *,
+        engine: EngineName = "auto",
+        network: Literal["allow-all", "routes-only"] = "allow-all",
+        routes: Mapping[str, Any] | None = None,
+        images: Mapping[str, str] | None = None,
+        temporary: bool = False,
+        port: int = 0,
+    ) -> None:
+        if network not in ("allow-all", "routes-only"):
+            raise SettingsError(f"network must be 'allow-all' or 'routes-only', not {network!r}")
+        LocalSandbox(engine=engine, network=network, routes=routes)  # refuses bad settings now
+        self.token = _new_token()
+        self._engine = engine
+        self._network = network
+        self._routes = dict(routes or {})
+        self._images = dict(images or {})
+        self._temporary = temporary
+        self._port = port
+        self._resources = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        sandboxes = Sandboxes(await asyncio.to_thread(self._setup), temporary=self._temporary)
+        await sandboxes.sweep()
+        app = web.Application(middlewares=[self._guard], client_max_size=BODY_BYTES)
+        app[SANDBOXES] = sandboxes
+        for prefix in ("", "/api"):
+            for route in (*sandbox_endpoints.routes, *session_endpoints.routes):
+                assert isinstance(route, web.RouteDef)
+                app.router.add_route(route.method, prefix + route.path, route.handler)
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        async with AsyncExitStack() as resources:
+            resources.push_async_callback(sandboxes.close)
+            await runner.setup()
+            resources.push_async_callback(runner.cleanup)
+            try:
+                await web.TCPSite(runner, "127.0.0.1", self._port).start()
+            except OSError as error:
+                raise SettingsError(f"The API cannot listen on port {self._port}: {error.strerror}") from None
+            self._resources = resources.pop_all()
+        self.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await asyncio.shield(self._resources.aclose())
+
+    def _setup(self) -> Setup:
+        only_hosts = None
+        if self._network == "routes-only":
+            only_hosts = [*self._routes, *(host for host, _ in find_registries(host_environment()).origins)]
+        return Setup(choose_engine(self._engine), self._routes, self._images, only_hosts)
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            self._admit(request)
+            return await handler(request)
+        except ConnectionError:
+            raise
+        except Exception as error:
+            failure = _as_api_error(error, request)
+            return reply(failure.body, failure.status)
+
+    def _admit(self, request: web.Request) -> None:
+        """A web page can reach loopback too, by a name of its own or across origins."""
+        if not re.fullmatch(_LOOPBACK, request.headers.get("host", ""), re.IGNORECASE):
+            raise ApiError(403, "forbidden", "The Host header must name this machine's loopback")
+        if request.headers.get("origin") not in (None, f"http://{request.host}"):
+            raise ApiError(403, "forbidden", "Requests from other origins are refused")
+        presented = request.headers.get("authorization", "").encode(errors="replace")
+        if not secrets.compare_digest(presented, f"Bearer {self.token}".encode()):
+            raise ApiError(403, "forbidden", "Not authorized: this local server needs its own token (VERCEL_TOKEN)")
+        is_upload = request.path.endswith("/fs/write")
+        if (request.content_length or 0) > (limit := limits.FILE_BYTES + limits.MIB if is_upload else BODY_BYTES):
+            raise web.HTTPRequestEntityTooLarge(limit, request.content_length or 0)
+
+
+def _as_api_error(error: Exception, request: web.Request) -> ApiError:
+    match error:
+        case ApiError():
+            return error
+        case web.HTTPRequestEntityTooLarge():
+            return ApiError(413, "payload_too_large", error.text or "")
+        case LimitError():
+            return ApiError(413 if request.path.endswith("/fs/write") else 400, "limit_exceeded", str(error))
+        case web.HTTPException():
+            code = error.reason.lower().replace(" ", "_")
+            return ApiError(error.status, code, f"This local server has no endpoint {request.method} {request.path}")
+        case CapabilityUnsupportedError():
+            return ApiError(400, "not_supported", str(error))
+        case SettingsError() | web.RequestPayloadError():
+            return bad_request(str(error))
+        case HarnessError():
+            return ApiError(500, "internal_server_error", str(error))
+    _log.error("%s %s failed", request.method, request.path, exc_info=error)
+    return ApiError(500, "internal_server_error", f"The server failed with {type(error).__name__}; see its output")
+
+
+def _new_token() -> str:
+    """It has the form of an OIDC token, the only kind that the JavaScript SDK takes from the environment."""
+    claims = {"owner_id": TEAM_ID, "project_id": PROJECT_ID, "exp": 2**32}
+    parts = (dumps({"alg": "none"}), dumps(claims), secrets.token_bytes(32))
+    return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)

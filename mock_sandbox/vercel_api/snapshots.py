@@ -1,0 +1,108 @@
+"""Taking, keeping and relating snapshots."""
+
+from collections import defaultdict
+from typing import Literal
+
+from mock_sandbox import LocalSandbox, LocalSession, state
+from mock_sandbox.vercel_api.errors import not_found, snapshot_gone
+from mock_sandbox.vercel_api.inputs import DAY_MS, Listing
+from mock_sandbox.vercel_api.records import ApiSandbox, ApiSnapshot, Json, new_id, now
+
+_USUAL_EXPIRATION_MS = 30 * DAY_MS
+
+
+def find(snapshot_id: str) -> ApiSnapshot:
+    if snapshot := ApiSnapshot.find(snapshot_id):
+        return snapshot
+    raise not_found(f"The snapshot {snapshot_id!r}")
+
+
+def use(snapshot_id: str) -> ApiSnapshot:
+    """A snapshot to start from."""
+    snapshot = ApiSnapshot.find(snapshot_id)
+    if not snapshot or snapshot.status != "created" or _has_expired(snapshot) or not state.Snapshot.find(snapshot_id):
+        raise snapshot_gone(f"The snapshot {snapshot_id!r} has expired, was deleted or never existed")
+    snapshot.last_used_at = now()
+    snapshot.save()
+    return snapshot
+
+
+async def take(
+    sandbox: ApiSandbox, box: LocalSession, method: Literal["manual", "automatic"], expiration: int | None
+) -> ApiSnapshot:
+    """Save the sandbox's files as its current snapshot, and evict those past its retention."""
+    retention = sandbox.options.keep_last_snapshots
+    choices = (expiration, retention.expiration if retention else None, sandbox.options.snapshot_expiration)
+    lifetime = next((choice for choice in choices if choice is not None), _USUAL_EXPIRATION_MS)
+    local = await box.snapshot(new_id("snap"))
+    snapshot = ApiSnapshot(
+        name=local.name,
+        spec=sandbox.spec,
+        runtime=sandbox.runtime,
+        image=sandbox.image,
+        sandbox_name=sandbox.name,
+        sandbox_key=sandbox.key,
+        source_session_id=sandbox.session.id,
+        parent_id=sandbox.session.source_snapshot_id,
+        region=sandbox.options.region,
+        size_bytes=local.size,
+        creation_method=method,
+        expires_at=now() + lifetime if lifetime else None,
+    )
+    snapshot.save()
+    sandbox.current_snapshot_id = snapshot.name
+    sandbox.save()
+    if retention and retention.delete_evicted:
+        for evicted in taken_of(sandbox)[: -retention.count]:
+            await delete(evicted)
+    return snapshot
+
+
+def taken_of(sandbox: ApiSandbox) -> list[ApiSnapshot]:
+    """Those that still exist, oldest first."""
+    found = (one for one in ApiSnapshot.all() if one.sandbox_key == sandbox.key and one.status == "created")
+    return sorted(found, key=lambda snapshot: snapshot.created_at)
+
+
+async def delete(snapshot: ApiSnapshot) -> None:
+    """The record stays for a day, to say that it was deleted."""
+    await LocalSandbox.delete_snapshot(snapshot.name)
+    snapshot.status, snapshot.updated_at = "deleted", now()
+    snapshot.save()
+
+
+async def sweep() -> None:
+    for snapshot in ApiSnapshot.all():
+        if snapshot.status == "created" and _has_expired(snapshot):
+            await delete(snapshot)
+        elif snapshot.status == "deleted" and snapshot.updated_at + DAY_MS < now():
+            snapshot.erase()
+
+
+def tree(listing: Listing) -> Json:
+    """A line of ancestors (`desc`) or of newest descendants (`asc`), each with the others that share its parent."""
+    anchor = find(listing.snapshot_id)
+    known = {one.name: one for one in sorted(ApiSnapshot.all(), key=lambda snapshot: snapshot.created_at)}
+    children: defaultdict[str | None, list[ApiSnapshot]] = defaultdict(list)
+    for one in known.values():
+        children[one.parent_id].append(one)
+
+    def following(snapshot: ApiSnapshot) -> ApiSnapshot | None:
+        if listing.sort_order == "desc":
+            return known.get(snapshot.parent_id or "")
+        return next(reversed(children[snapshot.name]), None)
+
+    def node(snapshot: ApiSnapshot) -> Json:
+        family = children[snapshot.parent_id] if snapshot.parent_id else [snapshot]
+        siblings = [one.view() for one in family if one.name != snapshot.name]
+        return {"snapshot": snapshot.view(), "siblings": siblings, "count": str(len(family))}
+
+    line = [anchor]
+    while len(line) <= listing.limit and (step := following(line[-1])):
+        line.append(step)
+    pagination = {"count": len(line) - 1, "next": line[-1].name if following(line[-1]) else None}
+    return {"anchor": node(anchor), "snapshots": [node(one) for one in line[1:]], "pagination": pagination}
+
+
+def _has_expired(snapshot: ApiSnapshot) -> bool:
+    return snapshot.expires_at is not None and snapshot.expires_at <= now()
