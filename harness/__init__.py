@@ -5,6 +5,144 @@ from typing import TYPE_CHECKING
 from harness._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from harness.adapter import Adapter as Adapter
+    from harness.adapter import BuiltinTool as BuiltinTool
+    from harness.adapter import Runtime as Runtime
+    from harness.agent.agent import HarnessAgent as HarnessAgent
+    from harness.agent.answers import ApprovalAnswer as ApprovalAnswer
+    from harness.agent.answers import ToolAnswer as ToolAnswer
+    from harness.agent.callbacks import CallInfo as CallInfo
+    from harness.agent.callbacks import Listener as Listener
+    from harness.agent.callbacks import StepInfo as StepInfo
+    from harness.agent.callbacks import Telemetry as Telemetry
+    from harness.agent.diagnostics import Diagnostic as Diagnostic
+    from harness.agent.errors import OutputError as OutputError
+    from harness.agent.errors import TurnAbortedError as TurnAbortedError
+    from harness.agent.errors import TurnTimeoutError as TurnTimeoutError
+    from harness.agent.errors import harness_error_message as harness_error_message
+    from harness.agent.otel import OpenTelemetry as OpenTelemetry
+    from harness.agent.output import Output as Output
+    from harness.agent.parts import AbortPart as AbortPart
+    from harness.agent.parts import ApprovalRequestPart as ApprovalRequestPart
+    from harness.agent.parts import ApprovalResponsePart as ApprovalResponsePart
+    from harness.agent.parts import BlockPart as BlockPart
+    from harness.agent.parts import ContextUsagePart as ContextUsagePart
+    from harness.agent.parts import DeltaPart as DeltaPart
+    from harness.agent.parts import ErrorPart as ErrorPart
+    from harness.agent.parts import FilePart as FilePart
+    from harness.agent.parts import FinishPart as FinishPart
+    from harness.agent.parts import FinishStepPart as FinishStepPart
+    from harness.agent.parts import Part as Part
+    from harness.agent.parts import PlanPart as PlanPart
+    from harness.agent.parts import RawPart as RawPart
+    from harness.agent.parts import StartPart as StartPart
+    from harness.agent.parts import StartStepPart as StartStepPart
+    from harness.agent.parts import TextPart as TextPart
+    from harness.agent.parts import ToolCallPart as ToolCallPart
+    from harness.agent.parts import ToolErrorPart as ToolErrorPart
+    from harness.agent.parts import ToolInputDeltaPart as ToolInputDeltaPart
+    from harness.agent.parts import ToolInputEndPart as ToolInputEndPart
+    from harness.agent.parts import ToolInputStartPart as ToolInputStartPart
+    from harness.agent.parts import ToolResultPart as ToolResultPart
+    from harness.agent.planning import Call as Call
+    from harness.agent.provision import SandboxConfig as SandboxConfig
+    from harness.agent.provision import prepare_harness_sandbox_template as prepare_harness_sandbox_template
+    from harness.agent.provision import prepare_sandbox_for_harness as prepare_sandbox_for_harness
+    from harness.agent.questions import Questions as Questions
+    from harness.agent.reporters import FileReporter as FileReporter
+    from harness.agent.reporters import TraceTreeReporter as TraceTreeReporter
+    from harness.agent.results import Result as Result
+    from harness.agent.results import Step as Step
+    from harness.agent.results import has_tool_call as has_tool_call
+    from harness.agent.results import is_step_count as is_step_count
+    from harness.agent.session import Session as Session
+    from harness.agent.states import ContinueState as ContinueState
+    from harness.agent.states import ResumeState as ResumeState
+    from harness.agent.stream import Stream as Stream
+    from harness.agent.tools import Tool as Tool
+    from harness.agent.tools import ToolContext as ToolContext
+    from harness.agent.ui import UI_MESSAGE_STREAM_HEADERS as UI_MESSAGE_STREAM_HEADERS
+    from harness.agent.ui import from_ui_messages as from_ui_messages
+    from harness.agent.usage import Usage as Usage
+    from harness.errors import BootstrapError as BootstrapError
+    from harness.errors import BridgeError as BridgeError
+    from harness.errors import CapabilityUnsupportedError as CapabilityUnsupportedError
     from harness.errors import HarnessError as HarnessError
+    from harness.errors import LimitError as LimitError
+    from harness.errors import ProtocolError as ProtocolError
+    from harness.errors import SandboxAuthenticationError as SandboxAuthenticationError
+    from harness.errors import SandboxError as SandboxError
+    from harness.errors import SessionStateError as SessionStateError
+    from harness.errors import SettingsError as SettingsError
+    from harness.errors import TurnError as TurnError
+    from harness.errors import TurnLostError as TurnLostError
+    from harness.sandbox.contract import NetworkSandbox as NetworkSandbox
+    from harness.sandbox.contract import Sandbox as Sandbox
+    from harness.sandbox.contract import SandboxProvider as SandboxProvider
+    from harness.sandbox.skills import Skill as Skill
+    from harness.sandbox.skills import SkillFile as SkillFile
 else:
-    __getattr__, __all__ = lazy_exports(__name__, {".errors": ["HarnessError"]})
+    __getattr__, __all__ = lazy_exports(
+        __name__,
+        {
+            ".adapter": ["Adapter", "BuiltinTool", "Runtime"],
+            ".agent.agent": ["HarnessAgent"],
+            ".agent.answers": ["ApprovalAnswer", "ToolAnswer"],
+            ".agent.callbacks": ["CallInfo", "Listener", "StepInfo", "Telemetry"],
+            ".agent.diagnostics": ["Diagnostic"],
+            ".agent.errors": ["OutputError", "TurnAbortedError", "TurnTimeoutError", "harness_error_message"],
+            ".agent.otel": ["OpenTelemetry"],
+            ".agent.output": ["Output"],
+            ".agent.parts": [
+                "AbortPart",
+                "ApprovalRequestPart",
+                "ApprovalResponsePart",
+                "BlockPart",
+                "ContextUsagePart",
+                "DeltaPart",
+                "ErrorPart",
+                "FilePart",
+                "FinishPart",
+                "FinishStepPart",
+                "Part",
+                "PlanPart",
+                "RawPart",
+                "StartPart",
+                "StartStepPart",
+                "TextPart",
+                "ToolCallPart",
+                "ToolErrorPart",
+                "ToolInputDeltaPart",
+                "ToolInputEndPart",
+                "ToolInputStartPart",
+                "ToolResultPart",
+            ],
+            ".agent.planning": ["Call"],
+            ".agent.provision": ["SandboxConfig", "prepare_harness_sandbox_template", "prepare_sandbox_for_harness"],
+            ".agent.questions": ["Questions"],
+            ".agent.reporters": ["FileReporter", "TraceTreeReporter"],
+            ".agent.results": ["Result", "Step", "has_tool_call", "is_step_count"],
+            ".agent.session": ["Session"],
+            ".agent.states": ["ContinueState", "ResumeState"],
+            ".agent.stream": ["Stream"],
+            ".agent.tools": ["Tool", "ToolContext"],
+            ".agent.ui": ["UI_MESSAGE_STREAM_HEADERS", "from_ui_messages"],
+            ".agent.usage": ["Usage"],
+            ".errors": [
+                "BootstrapError",
+                "BridgeError",
+                "CapabilityUnsupportedError",
+                "HarnessError",
+                "LimitError",
+                "ProtocolError",
+                "SandboxAuthenticationError",
+                "SandboxError",
+                "SessionStateError",
+                "SettingsError",
+                "TurnError",
+                "TurnLostError",
+            ],
+            ".sandbox.contract": ["NetworkSandbox", "Sandbox", "SandboxProvider"],
+            ".sandbox.skills": ["Skill", "SkillFile"],
+        },
+    )

@@ -1,0 +1,96 @@
+"""The AI SDK's model messages: reading a prompt or answers out of them, and writing a step as them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from harness.agent import parts
+from harness.agent.answers import Answer, ApprovalAnswer, ToolAnswer, read_answer
+from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError
+from harness.models import WireModel, validating
+
+Prompt = str | Sequence[Mapping[str, Any]]
+
+
+class _Message(WireModel):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str | list[dict[str, Any]]
+
+    @property
+    def parts(self) -> list[dict[str, Any]]:
+        return [{"type": "text", "text": self.content}] if isinstance(self.content, str) else self.content
+
+
+def _read(messages: object) -> list[_Message]:
+    if not isinstance(messages, list | tuple):
+        raise SettingsError(f"A prompt is a string or a list of messages, not a {type(messages).__name__}")
+    with validating("A message of the prompt"):
+        return [_Message.model_validate(message) for message in messages]
+
+
+def prompt_texts(prompt: Prompt) -> list[str]:
+    """What is sent to the runtime: only the last user message, because the runtime keeps the history."""
+    if isinstance(prompt, str):
+        return [prompt]
+    last = next((message for message in reversed(_read(prompt)) if message.role == "user"), None)
+    if last is None or not last.parts:
+        raise SettingsError("The prompt has no user message to send")
+    for part in last.parts:
+        if part.get("type") != "text":
+            raise CapabilityUnsupportedError(f"A prompt can hold only text, not a {part.get('type')!r} part")
+        if not isinstance(part.get("text"), str):
+            raise SettingsError("A text part of the prompt has no text")
+    return [part["text"] for part in last.parts]
+
+
+def answers_in(prompt: Prompt) -> list[Answer]:
+    """The answers in a final tool message. If there are any, the prompt continues a paused turn."""
+    messages = [] if isinstance(prompt, str) else _read(prompt)
+    if not messages or messages[-1].role != "tool":
+        return []
+    earlier = [part for message in messages if message.role == "assistant" for part in message.parts]
+    calls = {part.get("toolCallId") for part in earlier if part.get("type") == "tool-call"}
+    requests = {p.get("approvalId"): p.get("toolCallId") for p in earlier if p.get("type") == "tool-approval-request"}
+    answers = [read_answer(p) for p in messages[-1].parts if p.get("type") in ("tool-approval-response", "tool-result")]
+    for answer in answers:
+        if isinstance(answer, ApprovalAnswer):
+            if answer.approval_id not in requests:
+                raise SessionStateError(f"The approval response {answer.approval_id!r} matches no earlier request")
+            if requests[answer.approval_id] not in calls:
+                raise SessionStateError(f"The approval request {answer.approval_id!r} matches no earlier tool call")
+    done = {answer.tool_call_id for answer in answers if isinstance(answer, ToolAnswer)}
+    return [a for a in answers if isinstance(a, ToolAnswer) or requests[a.approval_id] not in done]
+
+
+def to_messages(content: Sequence[parts.Content]) -> list[dict[str, Any]]:
+    """One step: what the model and its runtime did, then what the host answered."""
+    by_role: dict[str, list[dict[str, Any]]] = {"assistant": [], "tool": []}
+    for part in content:
+        answered = isinstance(part, parts.ToolOutcome) and not part.provider_executed
+        by_role["tool" if answered or part.type == "tool-approval-response" else "assistant"].append(_to_part(part))
+    return [{"role": role, "content": items} for role, items in by_role.items() if items]
+
+
+def _to_part(part: parts.Content) -> dict[str, Any]:
+    wire = part.to_wire()
+    match part:
+        case parts.ToolCallPart():
+            return _pick(wire, "type", "toolCallId", "toolName", "providerExecuted") | {"input": part.input}
+        case parts.ToolResultPart() | parts.ToolErrorPart():
+            return {"type": "tool-result", **_pick(wire, "toolCallId", "toolName"), "output": _to_output(part)}
+        case parts.ApprovalRequestPart():
+            return _pick(wire, "type", "approvalId", "isAutomatic") | {"toolCallId": part.tool_call.tool_call_id}
+        case parts.ApprovalResponsePart():
+            return _pick(wire, "type", "approvalId", "approved", "reason", "providerExecuted")
+    return wire
+
+
+def _to_output(part: parts.ToolOutcome) -> Any:
+    if isinstance(part, parts.ToolErrorPart):
+        return {"type": "error-text" if isinstance(part.error, str) else "error-json", "value": part.error}
+    if part.denied:
+        return part.output
+    return {"type": "text" if isinstance(part.output, str) else "json", "value": part.output}
+
+
+def _pick(fields: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: fields[key] for key in keys if key in fields}

@@ -1,0 +1,111 @@
+"""Structured output: asking for it, and reading it whole or as it grows."""
+
+from collections.abc import Mapping
+from typing import Any, Generic, get_origin
+
+from pydantic import create_model
+from pydantic_core import from_json
+from typing_extensions import TypeVar
+
+from harness.agent.errors import OutputError
+from harness.agent.parts import BlockPart, DeltaPart, Part
+from harness.agent.schemas import Schema
+from harness.agent.values import map_strings
+from harness.errors import LimitError
+from harness.protocol import codec
+
+OutputT = TypeVar("OutputT", default=Any)
+
+
+class Output(Generic[OutputT]):
+    """`schema` is a type or JSON Schema. Runtimes want an object, so other types are wrapped as the AI SDK does."""
+
+    def __init__(
+        self, schema: type[OutputT] | Mapping[str, Any], *, name: str | None = None, description: str | None = None
+    ) -> None:
+        self._schema = Schema(schema, "the output")
+        self.is_list = (get_origin(schema) or schema) is list
+        self._key = None
+        if not isinstance(schema, Mapping) and self._schema.json.get("type") != "object":
+            self._key = "elements" if self.is_list else "result"
+            fields: dict[str, Any] = {self._key: (schema, ...)}
+            self._schema = Schema(create_model("Output", **fields), "the output")
+        described = {"type": "json", "schema": self._schema.json, "name": name, "description": description}
+        self.response_format = {key: value for key, value in described.items() if value is not None}
+
+    def parse(self, text: str) -> OutputT:
+        try:
+            value = map_strings(codec.loads(text))
+        except (ValueError, LimitError) as error:
+            raise OutputError(f"The agent's final text is not JSON: {error}", text=text) from None
+        try:
+            value = self._schema.validate_json_value(value)
+        except ValueError as error:
+            raise OutputError(f"The agent's output does not fit its schema: {error}", text=text) from None
+        result: OutputT = getattr(value, self._key) if self._key else value
+        return result
+
+    def parse_partial(self, text: bytearray) -> Any:
+        """Plain JSON values, not validated. None if there is nothing to show yet."""
+        try:
+            value = from_json(text, allow_partial="trailing-strings")
+        except ValueError:
+            return None
+        if self._key:
+            return value.get(self._key) if isinstance(value, dict) else None
+        return value
+
+
+class PartialOutputs:
+    """Turns parts into the values that a text block has held so far."""
+
+    _ALWAYS_PARSED_BYTES = 4096
+
+    def __init__(self, output: Output[Any]) -> None:
+        self._output = output
+        self._text = bytearray()
+        self._parsed_bytes = 0
+        self._last: Any = None
+
+    def __call__(self, part: Part) -> list[Any]:
+        if isinstance(part, DeltaPart) and part.type == "text-delta":
+            self._text += part.text.encode()
+            # Each value is parsed from the start. Spacing them out keeps the total work linear.
+            if len(self._text) <= self._ALWAYS_PARSED_BYTES or len(self._text) > self._parsed_bytes * 1.05:
+                return self._parse()
+        elif _ends_text(part):
+            values = self._parse()
+            self._text.clear()
+            return values
+        return []
+
+    def _parse(self) -> list[Any]:
+        self._parsed_bytes = len(self._text)
+        value = self._output.parse_partial(self._text)
+        if value is None or value == self._last:
+            return []
+        self._last = value
+        return [value]
+
+
+class Elements:
+    """Turns parts into the elements of a list output, each validated, once it is complete."""
+
+    def __init__(self, output: Output[Any]) -> None:
+        self._output = output
+        self._partials = PartialOutputs(output)
+        self._seen: list[Any] = []
+        self._given = 0
+
+    def __call__(self, part: Part) -> list[Any]:
+        for value in self._partials(part):
+            self._seen = value if isinstance(value, list) else []
+        complete = len(self._seen) - (not _ends_text(part))
+        if complete <= self._given:
+            return []
+        fresh, self._given = self._seen[self._given : complete], complete
+        return list(self._output.parse(codec.dumps_text({"elements": fresh})))
+
+
+def _ends_text(part: Part) -> bool:
+    return isinstance(part, BlockPart) and part.type == "text-end"

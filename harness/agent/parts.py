@@ -1,0 +1,223 @@
+"""The parts of a stream and the content of a step. `part.type` is spelled as in the AI SDK."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import PlainSerializer, PlainValidator
+
+from harness.agent.answers import ApprovalAnswer, ToolAnswer
+from harness.agent.records import Record
+from harness.agent.usage import Usage
+from harness.errors import TurnError
+from harness.protocol.events import Metadata, UnifiedReason
+
+_Exception = Annotated[
+    Exception,
+    PlainSerializer(str),
+    PlainValidator(lambda value: value if isinstance(value, Exception) else TurnError(str(value))),
+]
+
+
+@dataclass(slots=True)
+class StartPart(Record):
+    type: Literal["start"] = "start"
+
+
+@dataclass(slots=True)
+class StartStepPart(Record):
+    warnings: list[dict[str, Any]] = field(default_factory=list)
+    type: Literal["start-step"] = "start-step"
+
+
+@dataclass(slots=True)
+class BlockPart(Record):
+    type: Literal["text-start", "text-end", "reasoning-start", "reasoning-end"]
+    id: str
+    provider_metadata: Metadata | None = None
+
+
+@dataclass(slots=True)
+class DeltaPart(Record):
+    type: Literal["text-delta", "reasoning-delta"]
+    id: str
+    text: str
+    provider_metadata: Metadata | None = None
+
+
+@dataclass(slots=True)
+class TextPart(Record):
+    """Adjacent deltas, joined. It is found in a step's content and never in a stream."""
+
+    type: Literal["text", "reasoning"]
+    text: str
+
+
+@dataclass(slots=True)
+class ToolInputStartPart(Record):
+    id: str
+    tool_name: str
+    provider_executed: bool | None = None
+    dynamic: bool | None = None
+    title: str | None = None
+    provider_metadata: Metadata | None = None
+    type: Literal["tool-input-start"] = "tool-input-start"
+
+
+@dataclass(slots=True)
+class ToolInputDeltaPart(Record):
+    id: str
+    delta: str
+    provider_metadata: Metadata | None = None
+    type: Literal["tool-input-delta"] = "tool-input-delta"
+
+
+@dataclass(slots=True)
+class ToolInputEndPart(Record):
+    id: str
+    provider_metadata: Metadata | None = None
+    type: Literal["tool-input-end"] = "tool-input-end"
+
+
+@dataclass(slots=True)
+class _ToolPart(Record):
+    tool_call_id: str
+    tool_name: str
+    input: Any = None
+    provider_executed: bool | None = None
+    dynamic: bool | None = None
+    provider_metadata: Metadata | None = None
+
+
+@dataclass(slots=True)
+class ToolCallPart(_ToolPart):
+    invalid: bool | None = None
+    error: str | None = None
+    type: Literal["tool-call"] = "tool-call"
+
+    def answer(self, output: Any, *, is_error: bool = False) -> ToolAnswer:
+        """The result of a pending call, for `continue_generate` or `continue_stream`."""
+        return ToolAnswer(tool_call_id=self.tool_call_id, output=output, is_error=is_error)
+
+
+@dataclass(slots=True)
+class ToolResultPart(_ToolPart):
+    output: Any = None
+    preliminary: bool | None = None
+    type: Literal["tool-result"] = "tool-result"
+
+    @property
+    def denied(self) -> bool:
+        return isinstance(self.output, dict) and self.output.get("type") == "execution-denied"
+
+
+@dataclass(slots=True)
+class ToolErrorPart(_ToolPart):
+    error: Any = None
+    type: Literal["tool-error"] = "tool-error"
+
+
+@dataclass(slots=True)
+class ApprovalRequestPart(Record):
+    approval_id: str
+    tool_call: ToolCallPart
+    is_automatic: bool | None = None
+    type: Literal["tool-approval-request"] = "tool-approval-request"
+
+    def approve(self) -> ApprovalAnswer:
+        return ApprovalAnswer(approval_id=self.approval_id, approved=True)
+
+    def deny(self, reason: str | None = None) -> ApprovalAnswer:
+        return ApprovalAnswer(approval_id=self.approval_id, approved=False, reason=reason)
+
+
+@dataclass(slots=True)
+class ApprovalResponsePart(Record):
+    approval_id: str
+    tool_call: ToolCallPart
+    approved: bool
+    reason: str | None = None
+    provider_executed: bool | None = None
+    type: Literal["tool-approval-response"] = "tool-approval-response"
+
+
+@dataclass(slots=True)
+class FilePart(Record):
+    """An image or other media in the agent's reply. `data` is base64."""
+
+    media_type: str
+    data: str
+    type: Literal["file"] = "file"
+
+
+@dataclass(slots=True)
+class PlanPart(Record):
+    entries: list[dict[str, Any]]
+    type: Literal["plan"] = "plan"
+
+
+@dataclass(slots=True)
+class ContextUsagePart(Record):
+    """How many tokens of the model's context window are in use."""
+
+    used: int
+    size: int
+    cost: dict[str, Any] | None = None
+    type: Literal["context-usage"] = "context-usage"
+
+
+@dataclass(slots=True)
+class RawPart(Record):
+    raw_value: Any = None
+    type: Literal["raw"] = "raw"
+
+
+@dataclass(slots=True)
+class FinishStepPart(Record):
+    finish_reason: UnifiedReason
+    raw_finish_reason: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    provider_metadata: Metadata | None = None
+    type: Literal["finish-step"] = "finish-step"
+
+
+@dataclass(slots=True)
+class FinishPart(Record):
+    finish_reason: UnifiedReason
+    raw_finish_reason: str | None = None
+    total_usage: Usage = field(default_factory=Usage)
+    provider_metadata: Metadata | None = None
+    type: Literal["finish"] = "finish"
+
+
+@dataclass(slots=True)
+class ErrorPart(Record):
+    error: _Exception
+    type: Literal["error"] = "error"
+
+
+@dataclass(slots=True)
+class AbortPart(Record):
+    reason: str | None = None
+    type: Literal["abort"] = "abort"
+
+
+ToolOutcome = ToolResultPart | ToolErrorPart
+_Shared = ToolCallPart | ToolResultPart | ToolErrorPart | ApprovalRequestPart | ApprovalResponsePart | FilePart
+Content = TextPart | _Shared
+Part = (
+    StartPart
+    | StartStepPart
+    | BlockPart
+    | DeltaPart
+    | ToolInputStartPart
+    | ToolInputDeltaPart
+    | ToolInputEndPart
+    | _Shared
+    | PlanPart
+    | ContextUsagePart
+    | RawPart
+    | FinishStepPart
+    | FinishPart
+    | ErrorPart
+    | AbortPart
+)

@@ -1,0 +1,159 @@
+"""Getting a sandbox ready for an adapter: templates, hooks and the work directory."""
+
+import asyncio
+import posixpath
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic import field_validator, model_validator
+
+from harness.adapter import Adapter
+from harness.agent.waiting import resolved
+from harness.errors import SandboxError, SettingsError
+from harness.models import Settings, validating
+from harness.opening import Opening
+from harness.sandbox.bootstrap import apply_recipe, collation_key, identity_of, run_once
+from harness.sandbox.contract import NetworkSandbox, Sandbox, SandboxProvider
+
+_IDENTITY_VERSION = "1"
+
+
+class SandboxConfig(Settings):
+    """Both hooks are called as `hook(sandbox, work_dir)` and may be async."""
+
+    work_dir: str | None = None
+    on_bootstrap: Callable[[Sandbox, str], object] | None = None
+    """Runs once for each `bootstrap_hash`. What it leaves becomes part of the template."""
+    bootstrap_hash: str | None = None
+    on_session: Callable[[Sandbox, str], object] | None = None
+    """Runs for every new and every resumed session."""
+
+    @field_validator("work_dir")
+    @classmethod
+    def _stay_inside(cls, path: str | None) -> str | None:
+        if path is None:
+            return None
+        normal = posixpath.normpath(path)
+        if normal.split("/")[0] in ("", ".", "..") or "\0" in path or "\\" in path:
+            raise ValueError("must be a relative POSIX path to a directory inside the sandbox's default directory")
+        return normal
+
+    @model_validator(mode="after")
+    def _hook_has_hash(self) -> Self:
+        if (self.on_bootstrap is None) != (self.bootstrap_hash is None):
+            raise ValueError("give on_bootstrap and bootstrap_hash together")
+        return self
+
+
+SandboxConfigLike = SandboxConfig | Mapping[str, Any] | None
+
+
+def read_config(given: SandboxConfigLike) -> SandboxConfig:
+    with validating("sandbox_config"):
+        return SandboxConfig.model_validate(given or {})
+
+
+def restricted(sandbox: Sandbox) -> Sandbox:
+    return sandbox.restricted() if isinstance(sandbox, NetworkSandbox) else sandbox
+
+
+class Provisioner:
+    def __init__(self, adapter: Adapter, config: SandboxConfig) -> None:
+        self._adapter, self._config = adapter, config
+        self._recipe = adapter.recipe()
+
+    @property
+    def identity(self) -> str | None:
+        config, recipe = self._config, self._recipe and self._recipe.identity
+        if config.on_bootstrap or (recipe and config.work_dir):
+            return identity_of([_IDENTITY_VERSION, recipe, config.bootstrap_hash, config.work_dir])
+        return recipe
+
+    def create(self, provider: SandboxProvider, session_id: str | None) -> Opening[NetworkSandbox]:
+        identity = self.identity
+        return provider.create_session(
+            session_id=session_id,
+            identity=identity,
+            on_first_create=self._bootstrap if identity else None,
+            on_standby=self._adapter.stand_by if session_id else None,
+        )
+
+    async def enter(self, sandbox: Sandbox, session_id: str) -> str:
+        """Make any sandbox ready for a session, and return the work directory."""
+        name = self._config.work_dir or f"{self._adapter.harness_id}-{session_id}"
+        work_dir = posixpath.join(await sandbox.default_directory(), name)
+        # In a sandbox made from a template, each of these is one round trip.
+        outcomes = await asyncio.gather(
+            self._bootstrap(sandbox), _make_directory(sandbox, work_dir), return_exceptions=True
+        )
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        if self._config.on_session:
+            await resolved(self._config.on_session(restricted(sandbox), work_dir))
+        return work_dir
+
+    async def _bootstrap(self, sandbox: Sandbox) -> None:
+        if self._recipe:
+            await apply_recipe(sandbox, self._recipe)
+        await _run_bootstrap_hook(sandbox, self._config)
+
+
+async def prepare_harness_sandbox_template(
+    *, harness: Adapter, sandbox_provider: SandboxProvider, sandbox_config: SandboxConfigLike = None
+) -> None:
+    """Build the provider's template now, so that the first session starts quickly or offline."""
+    provisioner = Provisioner(harness, read_config(sandbox_config))
+    if provisioner.identity:
+        async with provisioner.create(sandbox_provider, None):
+            pass
+
+
+@dataclass(frozen=True)
+class PreparedSandbox:
+    identity: str | None
+    recipe_identities: dict[str, str]
+    skipped_harness_ids: list[str]
+
+
+async def prepare_sandbox_for_harness(
+    sandbox: Sandbox, harnesses: Iterable[Adapter], *, sandbox_config: SandboxConfigLike = None
+) -> PreparedSandbox:
+    """Install one or more adapters in a sandbox of your own."""
+    config = read_config(sandbox_config)
+    adapters = {adapter.harness_id: adapter for adapter in harnesses}
+    if not adapters:
+        raise SettingsError("prepare_sandbox_for_harness needs at least one harness")
+    identities, skipped = {}, []
+    for harness_id in sorted(adapters, key=collation_key):
+        if recipe := adapters[harness_id].recipe():
+            await apply_recipe(sandbox, recipe)
+            identities[harness_id] = recipe.identity
+        else:
+            skipped.append(harness_id)
+    await _run_bootstrap_hook(sandbox, config)
+    pairs = (part for pair in identities.items() for part in pair)
+    identity = identity_of([_IDENTITY_VERSION, config.work_dir, config.bootstrap_hash, *pairs])
+    return PreparedSandbox(identity if identities or config.on_bootstrap else None, identities, skipped)
+
+
+async def _run_bootstrap_hook(sandbox: Sandbox, config: SandboxConfig) -> None:
+    if not (hook := config.on_bootstrap):
+        return
+
+    async def run() -> None:
+        work_dir = posixpath.normpath(posixpath.join(await sandbox.default_directory(), config.work_dir or "."))
+        await _make_directory(sandbox, work_dir)
+        await resolved(hook(restricted(sandbox), work_dir))
+
+    # A marker of its own lets the hook run once in a sandbox that has no template (AX-08).
+    markers = f".harness-bootstrap/.hook-{identity_of([config.work_dir])}"
+    await run_once(sandbox, markers, identity_of([config.bootstrap_hash]), run)
+
+
+async def _make_directory(sandbox: Sandbox, path: str) -> None:
+    done = await sandbox.run(f"mkdir -p -- {shlex.quote(path)}")
+    if done.exit_code:
+        raise SandboxError(f"Cannot create the work directory {path}: {done.stderr.strip()}")

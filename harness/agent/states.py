@@ -1,0 +1,156 @@
+"""Saved sessions and turns, in the AI SDK's JSON. `data` holds the bridge's token, so a state is a secret."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, SerializerFunctionWrapHandler, field_serializer, model_serializer, model_validator
+
+from harness.agent.parts import Content, Part, ToolCallPart
+from harness.agent.paths import StreamedInput
+from harness.agent.records import Record
+from harness.errors import LimitError, SessionStateError
+from harness.models import WireModel, validating
+from harness.protocol import codec
+from harness.protocol.events import Metadata
+from harness.protocol.settings import ToolSpec
+from harness.sandbox.skills import Skill
+
+SPECIFICATION_VERSION = "harness-v1"
+PROGRESS_VERSION = 1
+
+
+class _Saved(WireModel):
+    @model_serializer(mode="wrap")
+    def _omit_unset(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The AI SDK refuses null for an optional field (BR-16)."""
+        return {key: value for key, value in serialize(self).items() if value is not None}
+
+
+class PendingApproval(_Saved):
+    approval_id: str
+    tool_call_id: str
+    tool_name: str
+    input: str
+    kind: Literal["builtin", "custom"]
+    provider_executed: bool | None = None
+    native_name: str | None = None
+
+
+class CompletedResult(_Saved):
+    output: Any = None
+    is_error: bool | None = None
+    tool_result: dict[str, Any] | None = None
+
+
+class PendingResult(_Saved):
+    """A host tool call that the runtime has not yet reported as done."""
+
+    tool_call_id: str
+    tool_name: str
+    input: str
+    provider_options: Metadata | None = None
+    completed_result: CompletedResult | None = None
+
+
+class TurnSettings(_Saved):
+    model: str | None = None
+    instructions: str | None = None
+    skills: list[Skill] = Field(default_factory=list)
+    tools: list[ToolSpec] = Field(default_factory=list)
+
+    @field_serializer("skills", "tools")
+    def _to_wire(self, items: list[WireModel]) -> list[dict[str, Any]]:
+        return [item.to_wire() for item in items]
+
+
+@dataclass(slots=True)
+class Progress(Record):
+    """Our addition to a saved turn, which the AI SDK ignores: where exactly the stream was cut."""
+
+    version: int = PROGRESS_VERSION
+    parts: deque[Annotated[Part, Field(discriminator="type")]] = field(default_factory=deque)
+    """Made, and not yet taken by the reader."""
+    content: list[Annotated[Content, Field(discriminator="type")]] = field(default_factory=list)
+    """What the reader has taken of the open step."""
+    model_id: str | None = None
+    warnings: list[dict[str, Any]] = field(default_factory=list)
+    step_open: bool = False
+    needs_finish_step: bool = False
+    blocks: dict[str, Literal["text", "reasoning"]] = field(default_factory=dict)
+    halves: dict[str, int] = field(default_factory=dict)
+    """The first half of a surrogate pair, by the block that it ended."""
+    inputs: dict[str, StreamedInput] = field(default_factory=dict)
+    calls: dict[str, ToolCallPart] = field(default_factory=dict)
+    """The calls that have no result yet."""
+    settled: set[str] = field(default_factory=set)
+    """Calls that the host has dealt with. Events that repeat them are dropped."""
+    calls_seen: int = 0
+    calls_expected: int = 0
+    caller_knows: bool = False
+    """Whether a slice has ended by listing what is pending."""
+    ended: bool = False
+    raw_events: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_newer(cls, data: Any) -> Any:
+        if isinstance(data, Mapping) and data.get("version") != PROGRESS_VERSION:
+            raise ValueError(f"it has version {data.get('version')!r}; this release reads version {PROGRESS_VERSION}")
+        return data
+
+
+class _State(_Saved):
+    type: str
+    harness_id: str
+    specification_version: Literal["harness-v1"] = "harness-v1"
+    data: dict[str, Any]
+
+    def __repr_args__(self) -> list[tuple[str, str]]:
+        return [("harness_id", self.harness_id)]
+
+
+class ContinueState(_State):
+    type: Literal["continue-turn"] = "continue-turn"
+    pending_tool_approvals: list[PendingApproval] | None = None
+    pending_tool_results: list[PendingResult] | None = None
+    turn_settings: TurnSettings | None = None
+    progress: Progress | None = None
+
+
+class ResumeState(_State):
+    type: Literal["resume-session"] = "resume-session"
+    continue_from: ContinueState | None = None
+
+
+S = TypeVar("S", ResumeState, ContinueState)
+StateLike = S | Mapping[str, Any] | str | bytes
+
+
+def read_state(kind: type[S], given: object, harness_id: str, argument: str) -> S:
+    """A private copy of a state, from the object, its JSON text or its parsed JSON."""
+    fields = given.model_dump(mode="json") if isinstance(given, _State) else given
+    if isinstance(fields, str | bytes):
+        try:
+            fields = codec.loads((fields.encode() if isinstance(fields, str) else fields).decode("utf-8-sig"))
+        except (ValueError, LimitError) as error:
+            raise SessionStateError(f"{argument} is not the JSON of a saved state: {error}") from None
+    if not isinstance(fields, Mapping):
+        raise SessionStateError(f"{argument} must be a saved state or its JSON, not a {type(fields).__name__}")
+    expected = kind.model_fields["type"].default
+    if fields.get("type") != expected:
+        raise SessionStateError(f"{argument} takes a state of type {expected!r}, not {fields.get('type')!r}")
+    version = fields.get("specificationVersion", fields.get("specification_version"))
+    if version != SPECIFICATION_VERSION:
+        message = f"{argument} has specificationVersion {version!r}; this release reads {SPECIFICATION_VERSION!r}"
+        raise SessionStateError(message)
+    if kind is ResumeState and ("pendingToolApprovals" in fields or "pendingToolResults" in fields):
+        raise SessionStateError(f"{argument} lists pending tools at its top level; they belong in continueFrom")
+    with validating(argument, SessionStateError):
+        state = kind.model_validate(fields)
+    for part in (state, state.continue_from if isinstance(state, ResumeState) else None):
+        if part and part.harness_id != harness_id:
+            message = f"{argument} was saved by harness {part.harness_id!r}, but this agent uses {harness_id!r}"
+            raise SessionStateError(message)
+    return state

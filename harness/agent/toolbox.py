@@ -1,0 +1,108 @@
+"""The tools of a turn: which exist, which are active, and which need approval."""
+
+from collections.abc import Collection, Mapping
+from copy import copy
+from difflib import get_close_matches
+from typing import Any, Literal
+
+from pydantic import model_validator
+
+from harness.adapter import Adapter, BuiltinTool
+from harness.agent.questions import ASK_USER_QUESTIONS, Questions
+from harness.agent.schemas import Schema
+from harness.agent.tools import Tool, Tools, tools_by_name
+from harness.errors import CapabilityUnsupportedError, SettingsError
+from harness.models import Settings
+from harness.protocol.settings import BuiltinFiltering
+
+
+class ToolApproval(Settings):
+    type: Literal["not-applicable", "approved", "user-approval", "denied"]
+    reason: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_status(cls, data: Any) -> Any:
+        return {"type": data} if isinstance(data, str) else data
+
+
+def inactive_reason(name: str) -> str:
+    return f"Tool '{name}' is inactive due to the HarnessAgent tool filtering policy."
+
+
+class Toolbox:
+    def __init__(
+        self,
+        adapter: Adapter,
+        tools: Tools,
+        active: Collection[str] | None = None,
+        inactive: Collection[str] | None = None,
+        approvals: Mapping[str, ToolApproval] | None = None,
+    ) -> None:
+        if active is not None and inactive is not None:
+            raise SettingsError("Give active_tools or inactive_tools, not both")
+        self._builtins = adapter.builtin_tools
+        self._allowed, self._denied = active, inactive or ()
+        self._builtin_schemas: dict[str, Schema] = {}
+        self.approvals = approvals or {}
+        self._set_host_tools(tools)
+
+        self.filtering: BuiltinFiltering | None = None
+        if excluded := [name for name in self._builtins if not self.is_active(name)]:
+            if not (adapter.supports_builtin_filtering or adapter.supports_builtin_approvals):
+                message = f"Harness {adapter.harness_id!r} cannot turn off its built-in tools: {', '.join(excluded)}"
+                raise CapabilityUnsupportedError(message, harness_id=adapter.harness_id)
+            included = [name for name in self._builtins if self.is_active(name)]
+            self.filtering = (
+                BuiltinFiltering(mode="deny", tool_names=excluded)
+                if active is None
+                else BuiltinFiltering(mode="allow", tool_names=included)
+            )
+
+    def _set_host_tools(self, tools: Tools) -> None:
+        self.host = tools_by_name(tools)
+        if ASK_USER_QUESTIONS in self.host and ASK_USER_QUESTIONS in self._builtins:
+            raise SettingsError(f"The tool name {ASK_USER_QUESTIONS!r} is taken by this adapter's questions")
+        self.merged: Mapping[str, Tool | BuiltinTool] = {**self._builtins, **self.host}
+        self.active = {name: tool for name, tool in self.host.items() if self.is_active(name)}
+        self.specs = [tool.spec for tool in self.active.values()]
+
+    def with_tools(self, tools: Tools) -> "Toolbox":
+        """The same policy over other host tools."""
+        other = copy(self)
+        other._set_host_tools(tools)
+        return other
+
+    def refuse_unknown_filter_names(self) -> None:
+        refuse_unknown("active_tools", self._allowed or (), self.merged)
+        refuse_unknown("inactive_tools", self._denied, self.merged)
+
+    def is_active(self, name: str) -> bool:
+        return name not in self._denied if self._allowed is None else name in self._allowed
+
+    def is_question(self, name: str) -> bool:
+        return name == ASK_USER_QUESTIONS and name in self._builtins and self.is_active(name)
+
+    def fault(self, name: str, value: Any, *, by_runtime: bool) -> str | None:
+        """Why this call is invalid, if it is."""
+        if name not in self.merged:
+            return f"There is no tool named {name!r}. The tools are: {', '.join(self.merged) or 'none'}."
+        builtin = name in self._builtins and (by_runtime or name not in self.host)
+        try:
+            (self._builtin_schema(name) if builtin else self.host[name].input).validate_json_value(value)
+        except ValueError as error:
+            return f"Invalid input for tool {name!r}: {error}"
+        return None
+
+    def _builtin_schema(self, name: str) -> Schema:
+        if name not in self._builtin_schemas:
+            source = Questions if name == ASK_USER_QUESTIONS else self._builtins[name].input_schema or Any
+            self._builtin_schemas[name] = Schema(source, f"tool {name!r}")
+        return self._builtin_schemas[name]
+
+
+def refuse_unknown(setting: str, names: Collection[str], known: Collection[str], kind: str = "tool") -> None:
+    for name in names:
+        if name not in known:
+            nearest = "".join(f"; did you mean {match!r}?" for match in get_close_matches(name, known, n=1, cutoff=0))
+            raise SettingsError(f"{setting}: there is no {kind} named {name!r}{nearest}")

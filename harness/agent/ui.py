@@ -1,0 +1,166 @@
+"""The AI SDK's UI message protocol, which `useChat` speaks: its chunks out, and its messages in."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from harness.agent import parts
+from harness.agent.values import as_text
+from harness.models import WireModel, validating
+from harness.protocol import codec
+
+UI_MESSAGE_STREAM_HEADERS = {
+    "content-type": "text/event-stream",
+    "cache-control": "no-cache",
+    "x-vercel-ai-ui-message-stream": "v1",
+    "x-accel-buffering": "no",
+}
+
+Chunk = dict[str, Any]
+
+
+class UIChunks:
+    """Turns the parts of one stream into chunks."""
+
+    def __init__(self, message_id: str | None, send_reasoning: bool, on_error: Callable[[object], str]) -> None:
+        self._message_id, self._send_reasoning, self._on_error = message_id, send_reasoning, on_error
+        self._blocks: set[str] = set()
+        self._inputs: set[str] = set()
+        self._refused: set[str] = set()
+
+    def __call__(self, part: parts.Part) -> list[Chunk]:
+        if isinstance(part, parts.DeltaPart | parts.BlockPart):
+            return self._of_block(part)
+        chunk = self._of(part)
+        return [{key: value for key, value in chunk.items() if value is not None or key in _NULLABLE}] if chunk else []
+
+    def _of_block(self, part: parts.DeltaPart | parts.BlockPart) -> list[Chunk]:
+        if not self._send_reasoning and part.type.startswith("reasoning"):
+            return []
+        chunk: Chunk = {"type": part.type, "id": part.id}
+        if isinstance(part, parts.DeltaPart):
+            chunk["delta"] = part.text
+        if part.provider_metadata:
+            chunk["providerMetadata"] = part.provider_metadata
+        if part.id in self._blocks:
+            return [chunk]
+        self._blocks.add(part.id)
+        # The client refuses a block that began in an earlier response.
+        start = part.type.split("-")[0] + "-start"
+        return [chunk] if part.type == start else [{"type": start, "id": part.id}, chunk]
+
+    def _of(self, part: parts.Part) -> Chunk | None:
+        match part:
+            case parts.StartPart():
+                return {"type": "start", "messageId": self._message_id}
+            case parts.StartStepPart():
+                return {"type": "start-step"}
+            case parts.FinishStepPart():
+                self._blocks.clear()  # as the client does
+                return {"type": "finish-step"}
+            case parts.FinishPart():
+                return {"type": "finish", "finishReason": part.finish_reason}
+            case parts.ErrorPart():
+                return {"type": "error", "errorText": self._on_error(part.error)}
+            case parts.AbortPart():
+                return part.to_wire()
+            case parts.ToolInputStartPart():
+                self._inputs.add(part.id)
+                chunk = part.to_wire()
+                return chunk | {"toolCallId": chunk.pop("id")}
+            case parts.ToolInputDeltaPart() if part.id in self._inputs:
+                return {"type": "tool-input-delta", "toolCallId": part.id, "inputTextDelta": part.delta}
+            case parts.ToolCallPart() | parts.ToolResultPart() | parts.ToolErrorPart():
+                return self._of_tool(part)
+            case parts.ApprovalRequestPart():
+                ids = {"approvalId": part.approval_id, "toolCallId": part.tool_call.tool_call_id}
+                return {"type": part.type, **ids, "isAutomatic": part.is_automatic}
+            case parts.ApprovalResponsePart():
+                if not part.approved:
+                    self._refused.add(part.tool_call.tool_call_id)
+                return {key: value for key, value in part.to_wire().items() if key != "toolCall"}
+            case parts.FilePart():
+                return {
+                    "type": "file",
+                    "mediaType": part.media_type,
+                    "url": f"data:{part.media_type};base64,{part.data}",
+                }
+            case parts.PlanPart() | parts.ContextUsagePart():
+                data = part.to_wire()
+                # With a fixed id, each takes the place of the one before.
+                return {"type": f"data-{data.pop('type')}", "id": part.type, "data": data}
+        return None
+
+    def _of_tool(self, part: parts.ToolCallPart | parts.ToolOutcome) -> Chunk:
+        shared = {
+            "toolCallId": part.tool_call_id,
+            "providerExecuted": part.provider_executed,
+            "providerMetadata": part.provider_metadata,
+            "dynamic": part.dynamic,
+        }
+        if isinstance(part, parts.ToolCallPart):
+            chunk = {"type": "tool-input-available", **shared, "toolName": part.tool_name, "input": part.input}
+            return chunk | {"type": "tool-input-error", "errorText": part.error} if part.invalid else chunk
+        if part.tool_call_id in self._refused:
+            return {"type": "tool-output-denied", "toolCallId": part.tool_call_id}
+        if isinstance(part, parts.ToolErrorPart):
+            text = as_text(part.error) if part.provider_executed else self._on_error(part.error)
+            return {"type": "tool-output-error", **shared, "errorText": text}
+        return {"type": "tool-output-available", **shared, "output": part.output, "preliminary": part.preliminary}
+
+
+_NULLABLE = ("input", "output")
+
+
+def to_server_sent_events(chunks: UIChunks) -> Callable[[parts.Part], list[bytes]]:
+    def convert(part: parts.Part) -> list[bytes]:
+        events = [b"data: %s\n\n" % codec.dumps(chunk) for chunk in chunks(part)]
+        return [*events, b"data: [DONE]\n\n"] if part.type in ("finish", "error", "abort") else events
+
+    return convert
+
+
+class _Approval(WireModel):
+    id: str
+    approved: bool | None = None
+    reason: str | None = None
+
+
+class _UIPart(WireModel):
+    type: str
+    text: str | None = None
+    tool_call_id: str | None = None
+    tool_name: str | None = None
+    state: str | None = None
+    input: Any = None
+    output: Any = None
+    error_text: str | None = None
+    provider_executed: bool | None = None
+    approval: _Approval | None = None
+
+
+class _UIMessage(WireModel):
+    role: str
+    parts: list[_UIPart]
+
+
+def from_ui_messages(messages: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """The prompt in a `useChat` request: its last message, which is the user's or holds the answers to a pause."""
+    with validating("The last UI message"):
+        last = _UIMessage.model_validate(messages[-1] if isinstance(messages, list | tuple) and messages else None)
+    if last.role != "assistant":
+        content = [{"type": p.type, "text": p.text} for p in last.parts if not p.type.startswith("data-")]
+        return [{"role": last.role, "content": content}]
+    said: list[Chunk] = []
+    answers: list[Chunk] = []
+    for part in last.parts:
+        call = {"toolCallId": part.tool_call_id, "toolName": part.tool_name or part.type.removeprefix("tool-")}
+        if part.state == "approval-responded" and (approval := part.approval):
+            said.append({"type": "tool-call", **call, "input": part.input})
+            said.append({"type": "tool-approval-request", "approvalId": approval.id, "toolCallId": part.tool_call_id})
+            verdict = {"approved": approval.approved, "reason": approval.reason}
+            answers.append({"type": "tool-approval-response", "approvalId": approval.id, **verdict})
+        elif part.state == "output-available" and not part.provider_executed:
+            answers.append({"type": "tool-result", **call, "output": {"type": "json", "value": part.output}})
+        elif part.state == "output-error" and not part.provider_executed:
+            answers.append({"type": "tool-result", **call, "output": {"type": "error-text", "value": part.error_text}})
+    return [{"role": "assistant", "content": said}, {"role": "tool", "content": answers}]
