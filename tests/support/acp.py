@@ -13,8 +13,10 @@ SOURCE = Path(__file__).with_name("acp_agent.py").read_text()
 def scripted_acp(behaviour=None, *, env=None, **settings):
     """`behaviour` may have these keys.
 
-    initialize, session: fields to add to those replies     errors: {method: JSON-RPC error}
-    ignores: methods that get no answer                     banner, stderr: text to print at start
+    initialize, session: fields to add to those replies
+    errors: {method: JSON-RPC error}
+    ignores: methods that get no answer; the pid then goes to stderr and to the file `started`
+    banner: text to print at the start
     mcp: "eager" (the default), "lazy", "http-only" or "never"
     """
     command = {"source": {"type": "preinstalled"}, "executable": "python3", "args": ["-I", "-S", "-c", SOURCE]}

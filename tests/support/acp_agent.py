@@ -144,8 +144,19 @@ class Turn:
         while not os.path.exists(path):
             time.sleep(0.01)
 
+    def touch(self, path):
+        open(path, "w").close()
+
     def sleep(self, seconds):
         time.sleep(seconds)
+
+    def babble(self):
+        while True:
+            self.say("more ")
+            time.sleep(0.05)
+
+    def leave_child(self):
+        self.say(subprocess.Popen(["sleep", "600"]).pid)
 
     def stdout(self, text, times=1):
         write(text * times)
@@ -166,7 +177,10 @@ class Turn:
 def serve():
     session = None
     write(CONFIG.get("banner", ""))
-    print(CONFIG.get("stderr", ""), end="", file=sys.stderr, flush=True)
+    if CONFIG.get("ignores"):
+        print("pid", os.getpid(), file=sys.stderr, flush=True)
+        with open("started", "w") as file:
+            file.write(str(os.getpid()))
     for text in sys.stdin:
         message = json.loads(text)
         method, params, result = message.get("method"), message.get("params", {}), {}

@@ -91,7 +91,9 @@ class Correlation:
     def _named_by(self, call: ToolCall) -> set[str]:
         name, meta, input = call.fields.get("name"), call.fields.get("_meta"), as_object(call.input)
         tools = {tool for label in _strings(name, meta, input.get("tool_name")) for tool in self._joined_in(label)}
-        if name is not None and "tool_name" not in input and not any(tool in name for tool in self._schemas):
+        # The model writes the input, so it counts only where the call has no other tool's name.
+        dispatches = "tool_input" in input and not (name or "").startswith("mcp")
+        if name is not None and not dispatches and not any(tool in name for tool in self._schemas):
             return set()
         return tools or self._beside_server(_strings(name, meta) + [v for v in input.values() if type(v) is str])
 

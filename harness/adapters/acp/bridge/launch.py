@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from harness.adapters.acp.bridge.templates import resolve_variable, template_sources
+from harness.adapters.acp.bridge.templates import as_variable, resolve_variable, template_sources
 from harness.adapters.acp.bridge.values import Object, as_object, merged, nested
 from harness.errors import BridgeError
 
@@ -91,7 +91,7 @@ class Launch:
             value = merged(
                 _read_object(env.get(name) or "{}", name, {}), nested(mapping["path"], start["instructions"])
             )
-            env = env | {name: resolve_variable(value, {})}
+            env = env | {name: as_variable(value)}
         if env is not self._env or start.get("restartAgent"):
             self.discard_early()
         child, self._early = self._early, None

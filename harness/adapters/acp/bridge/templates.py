@@ -25,7 +25,10 @@ def references(template: Any) -> list[dict[str, Any]]:
 
 
 def resolve_variable(template: Any, sources: Mapping[str, str]) -> str:
-    value = _resolve(template, sources)
+    return as_variable(_resolve(template, sources))
+
+
+def as_variable(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
