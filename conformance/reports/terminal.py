@@ -8,7 +8,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from rich.table import Table
 from rich.text import Text
 
-from conformance.reports.text import STYLES, explain
+from conformance.reports.text import STYLES, clip, explain
 from conformance.results import Report, Result
 from harness.terminal import printable
 
@@ -54,8 +54,15 @@ class LiveProgress:
 
 def print_summary(report: Report) -> None:
     console = Console(highlight=False, soft_wrap=True)
+    alike: dict[object, list[Result]] = {}
     for result in report.failures:
-        console.print(Text("\n") + explain(result))
+        alike.setdefault((result.outcome, result.detail, result.diff, result.link), []).append(result)
+    for first, *others in alike.values():
+        console.print(Text("\n") + explain(first))
+        if others:
+            console.print(
+                Text(clip(printable(f"  The same in {len(others)} more: {', '.join(r.id for r in others)}"), 300))
+            )
     for reason, ids in _unexercised(report).items():
         label = ("\nNOT EXERCISED ", f"bold {STYLES['not exercised']}")
         console.print(Text.assemble(label, printable(f"{', '.join(ids)}\n  {reason}")))

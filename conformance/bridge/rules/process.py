@@ -1,0 +1,145 @@
+"""Launch, state files, exit and recovery."""
+
+import asyncio
+
+from conformance.bridge.drill import Drill, expect, of_type, sequenced
+from conformance.bridge.rules.registry import rule
+from conformance.transcripts.compare import Like, including
+from harness.bridge.host.process import parse_object
+
+_FROM_DISK = {"BRIDGE_REPLAY_FROM_DISK": "1"}
+
+
+@rule("BR-01")
+async def a_state_directory_that_cannot_be_made_is_not_fatal(drill: Drill) -> None:
+    await drill.sandbox.write_text(drill.state_dir, "a file, where the directory should be")
+    host = await drill.host()
+    await drill.send(host, drill.start_frame())
+    await drill.settle(host)
+    await drill.exit(host, "destroy")
+    expect(drill.exit_code, 0, "the exit status")
+
+
+@rule("BR-02", "BR-03")
+async def it_listens_on_the_requested_port_and_announces_it(drill: Drill) -> None:
+    await drill.exit(await drill.host(), "destroy")
+    free = drill.port
+    await drill.launch({"BRIDGE_WS_PORT": str(free)})
+    expect(drill.port, free, "the port in bridge-ready")
+    expect((await drill.host()).frames[0]["type"], "bridge-hello", "the first frame")
+
+
+@rule("BR-08")
+async def the_meta_file_follows_the_state(drill: Drill) -> None:
+    host = await drill.host()
+    pid = Like("a pid", lambda found: isinstance(found, int) and found > 0)
+    await drill.state_file("bridge-meta.json", type=drill.bridge_type, port=drill.port, state="waiting", pid=pid)
+    await drill.begin(host)
+    await drill.state_file("bridge-meta.json", state="running")
+    await drill.finish(host)
+    await drill.state_file("bridge-meta.json", state="waiting")
+
+
+@rule("BR-09", "BR-10")
+async def the_latest_start_and_the_first_are_saved(drill: Drill) -> None:
+    host = await drill.host()
+    await drill.turn(host, mark="first")
+    await drill.state_file("rerun-start-config.json", mark="first")
+    await drill.turn(host, mark="second")
+    await drill.state_file("start-config.json", **drill.start_frame(mark="second"))
+    await drill.exit(host, "stop")
+    await drill.state_file("rerun-start-config.json", **drill.start_frame(mark="first"))
+
+
+@rule("BR-11", "BR-43")
+async def the_log_holds_the_last_turn_as_it_was_sent(drill: Drill) -> None:
+    host = await drill.host()
+    first = await drill.turn(host)
+    await drill.turn(host)
+    await drill.exit(host, "stop")
+    logged = [parse_object(line.encode()) for line in (await drill.shell("cat state/event-log.ndjson")).splitlines()]
+    expect(logged, sequenced(host)[first["seq"] :], "event-log.ndjson after a clean exit")
+
+
+@rule("BR-41", "BR-43")
+async def stop_replies_then_closes_and_exits_even_during_a_turn(drill: Drill) -> None:
+    host = await drill.host()
+    await drill.begin(host)
+    await drill.exit(host, "stop")
+    expect([sorted(frame) for frame in of_type(host, "bridge-stop")], [["data", "type"]], "the fields of bridge-stop")
+    expect([host.connection.close_code, host.connection.close_reason], [1000, "stop"], "the close code and reason")
+    expect(drill.exit_code, 0, "the exit status")
+
+
+@rule("BR-42", "BR-43")
+async def destroy_closes_and_exits_with_no_reply(drill: Drill) -> None:
+    host = await drill.host()
+    await drill.exit(host, "destroy")
+    expect(host.frames[1:], [], "the frames after destroy")
+    expect([host.connection.close_code, host.connection.close_reason], [1000, "destroy"], "the close code and reason")
+    expect(drill.exit_code, 0, "the exit status")
+
+
+@rule("BR-73")
+async def a_new_process_can_replay_the_log_from_disk(drill: Drill) -> None:
+    host = await drill.host()
+    end = await drill.turn(host)
+    await drill.exit(host, "stop")
+    log = await drill.shell("cat state/event-log.ndjson")
+    await drill.launch(_FROM_DISK)
+    again = await drill.host()
+    expect(again.frames[0], including({"lastSeq": end["seq"]}), "the hello of the new process")
+    await drill.send(again, {"type": "resume", "lastSeenEventId": 1})
+    await drill.frame(again, "finish")
+    expect(sequenced(again), sequenced(host)[1:], "the replay")
+    expect(await drill.shell("cat state/event-log.ndjson"), log, "the log on disk")
+
+
+@rule("BR-74")
+async def a_new_process_otherwise_counts_from_one(drill: Drill) -> None:
+    host = await drill.host()
+    await drill.turn(host)
+    await drill.exit(host, "stop")
+    await drill.launch()
+    again = await drill.host()
+    await drill.turn(again)
+    expect([again.frames[0].get("lastSeq"), sequenced(again)[0]["seq"]], [0, 1], "lastSeq and the first seq")
+
+
+@rule("BX-08")
+async def a_torn_last_line_costs_only_that_line(drill: Drill) -> None:
+    host = await drill.host()
+    end = await drill.turn(host)
+    await drill.exit(host, "stop")
+    await drill.shell("""printf '{"type":"te' >>state/event-log.ndjson""")
+    await drill.launch(_FROM_DISK)
+    expect((await drill.host()).frames[0], including({"lastSeq": end["seq"]}), "the hello of the new process")
+
+
+@rule("BX-09")
+async def state_files_are_private_and_whole_at_exit(drill: Drill) -> None:
+    host = await drill.host()
+    await drill.turn(host)
+    await drill.exit(host, "stop")
+    expect(
+        parse_object((await drill.shell("cat state/bridge-meta.json")).encode()),
+        including({"state": "done"}),
+        "the meta file",
+    )
+    readable = await drill.shell("find state -perm -004 -o -perm -040")
+    expect(readable.split(), [], "the files that others can read")
+
+
+@rule("BX-04")
+async def it_does_not_run_without_a_token(drill: Drill) -> None:
+    process = await drill.spawn_bridge({"BRIDGE_CHANNEL_TOKEN": ""})
+    async with asyncio.timeout(drill.stage.deadline):
+        expect(await anext(process.stdout, b""), b"", "what it prints")
+        expect(await process.wait(), Like("not 0", bool), "the exit status")
+
+
+@rule("BX-04", adapter="acp")
+async def the_agent_does_not_inherit_the_token(drill: Drill) -> None:
+    await drill.turn(await drill.host())
+    leaks = [name for name, value in drill.agents[0].launch["env"].items() if drill.token in value]
+    expect(leaks, [], "the agent's variables that hold the token")

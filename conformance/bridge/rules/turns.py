@@ -1,0 +1,195 @@
+"""The life of a turn, its order, user messages and diagnostics."""
+
+from typing import Any
+
+from conformance.bridge.drill import HOST_TOOL, Drill, Unmet, expect, of_type, sequenced
+from conformance.bridge.rules.registry import rule
+from conformance.bridge.scene import Socket
+from conformance.transcripts.compare import containing, including
+from harness.protocol.codec import Frame
+from harness.protocol.order import TERMINAL, check_turn
+
+_DIAGNOSTICS = ("debug-event", "sandbox-log")
+
+
+def _keeps_order(host: Socket, *, excused: str = "") -> None:
+    if broken := [str(one) for one in check_turn(sequenced(host)) if one.rule != excused]:
+        raise Unmet(broken[0])
+
+
+async def _call_host_tool(drill: Drill, **answer: Any) -> tuple[Socket, Frame]:
+    host = await drill.host()
+    await drill.begin(host, "host-tool", tools=[HOST_TOOL])
+    call = await drill.frame(host, "tool-call")
+    return host, {"type": "tool-result", "toolCallId": call["toolCallId"], "output": "found"} | answer
+
+
+@rule("BR-16", "BR-18", "BR-23", "BR-24", "BR-25", "BR-45", "BR-46", "BR-52", "BR-54")
+async def a_text_turn_is_well_formed_and_in_order(drill: Drill) -> None:
+    host = await drill.host()
+    await drill.turn(host)
+    expect([frame["delta"] for frame in of_type(host, "text-delta")], ["one", "two"], "the text")
+    _keeps_order(host)
+
+
+@rule("BR-26", "BR-37")
+async def a_failed_turn_ends_in_a_sequenced_error_and_another_can_start(drill: Drill) -> None:
+    host = await drill.host()
+    await drill.begin(host, "fail")
+    error = including({"name": containing(), "message": containing("It broke")})
+    expect(
+        await drill.frame(host, *TERMINAL), {"type": "error", "error": error, "seq": len(sequenced(host))}, "the end"
+    )
+    await drill.hello(state="waiting")
+    await drill.turn(host)
+
+
+@rule("BR-35", "BR-39")
+async def abort_ends_a_running_turn_and_does_nothing_between_turns(drill: Drill) -> None:
+    host = await drill.host()
+    await drill.send(host, {"type": "abort"})
+    await drill.settle(host)
+    expect(host.frames[1:], [], "the answer to an abort between turns")
+    await drill.begin(host)
+    await drill.send(host, {"type": "abort"})
+    await drill.frame(host, *TERMINAL)
+    await drill.hello(state="waiting")
+    await drill.turn(host)
+
+
+@rule("BR-36")
+async def a_start_during_a_turn_replaces_it(drill: Drill) -> None:
+    first, second = await drill.host(), await drill.host()
+    await drill.begin(first)
+    await drill.begin(second)
+    await drill.finish(second)
+    await drill.settle(first)
+    expect(len(of_type(first, *TERMINAL)), 1, "how many ends the replaced turn has on its own socket")
+    expect([frame["delta"] for frame in of_type(second, "text-delta")], ["one", "two"], "the new turn's text")
+
+
+@rule("BR-40", "BR-47", "BR-48", "BR-53")
+async def a_host_tool_waits_for_its_own_result_and_takes_it_once(drill: Drill) -> None:
+    host, answer = await _call_host_tool(drill)
+    expect(bool(of_type(host, "tool-call")[0].get("providerExecuted")), False, "providerExecuted on a host tool's call")
+    for command in (answer | {"toolCallId": "unknown", "output": "stray"}, answer, answer | {"output": "repeat"}):
+        await drill.send(host, command)
+    told = await drill.until(lambda: drill.told_of("found"), "passing the result on")
+    expect([told, drill.told_of("stray"), drill.told_of("repeat")], [1, 0, 0], "how often each result is passed on")
+    await drill.finish(host)
+    _keeps_order(host, excused="BR-51")
+
+
+@rule("BR-40")
+async def a_wait_survives_a_reconnect(drill: Drill) -> None:
+    host, answer = await _call_host_tool(drill)
+    await drill.disconnect(host)
+    await drill.send(await drill.host(), answer)
+    await drill.until(lambda: drill.told_of("found"), "passing the result on")
+
+
+@rule("BR-49", "BR-51", adapter="acp")
+async def a_host_result_is_echoed_before_its_step_ends(drill: Drill) -> None:
+    host, answer = await _call_host_tool(drill, isError=True)
+    await drill.send(host, answer)
+    echo = {"toolCallId": answer["toolCallId"], "toolName": "lookup", "result": "found", "isError": True}
+    expect(await drill.frame(host, "tool-result"), including(echo), "the echo")
+    await drill.finish(host)
+    _keeps_order(host)
+
+
+@rule("BR-75")
+async def a_result_may_carry_the_callers_own_part(drill: Drill) -> None:
+    host, answer = await _call_host_tool(drill)
+    part = answer | {"toolName": "lookup", "output": {"type": "text", "value": "found"}}
+    await drill.send(host, answer | {"toolResult": part})
+    await drill.until(lambda: drill.told_of("found"), "passing the result on")
+
+
+@rule("BR-50")
+async def an_approval_request_follows_the_call_that_it_names(drill: Drill) -> None:
+    host = await drill.host()
+    await drill.begin(host, "approval", permissionMode="allow-reads")
+    request = await drill.frame(host, "tool-approval-request")
+    call = including({"toolCallId": request["toolCallId"], "providerExecuted": True})
+    expect(of_type(host, "tool-call"), [call], "the calls before the request")
+    await drill.send(host, {"type": "tool-approval-response", "approvalId": request["approvalId"], "approved": True})
+    await drill.frame(host, "tool-result")
+    await drill.finish(host)
+    _keeps_order(host, excused="BR-51")
+
+
+@rule("BX-07")
+async def an_abort_ends_the_waits_and_the_turn_has_one_end(drill: Drill) -> None:
+    host, _ = await _call_host_tool(drill)
+    await drill.send(host, {"type": "abort"})
+    await drill.frame(host, *TERMINAL)
+    await drill.settle(host)
+    _keeps_order(host)
+
+
+@rule("BR-55", "BR-56")
+async def a_user_message_is_refused_between_turns_and_from_another_socket(drill: Drill) -> None:
+    host, other = await drill.host(), await drill.host()
+    refusal = {"type": "user-message-response", "accepted": False, "error": including({"message": containing()})}
+    await drill.send(host, {"type": "user-message", "text": "Too early."})
+    expect(await drill.frame(host, "user-message-response"), refusal | {"messageId": containing()}, "the response")
+    await drill.begin(host)
+    await drill.send(other, {"type": "user-message", "messageId": "m", "text": "Not mine."})
+    expect(await drill.frame(other, "user-message-response"), refusal | {"messageId": "m"}, "the response")
+
+
+@rule("BR-57", "BR-58", "BR-59")
+async def each_user_message_gets_one_response_and_those_left_over_come_after_finish(drill: Drill) -> None:
+    host = await drill.host()
+    await drill.begin(host)
+    for message_id in ("a", "a", "b"):
+        await drill.send(host, {"type": "user-message", "messageId": message_id, "text": "Steer."})
+    await drill.settle(host)
+    end = await drill.finish(host)
+    await drill.frame(host, "user-message-response", number=2)
+    await drill.settle(host)
+    refusals = [{"messageId": one, "accepted": False, "seq": end["seq"] + n} for n, one in enumerate("ab", start=1)]
+    expect(of_type(host, "user-message-response"), list(map(including, refusals)), "the responses")
+
+
+@rule("BR-61", "BR-63")
+async def start_can_turn_off_the_diagnostics_that_the_environment_asks_for(drill: Drill) -> None:
+    await drill.launch({"HARNESS_DEBUG": "1", "HARNESS_DEBUG_LEVEL": "trace"})
+    host = await drill.host()
+    await drill.turn(host, debug={"enabled": False})
+    expect(of_type(host, *_DIAGNOSTICS), [], "the diagnostics")
+
+
+@rule("BR-61", "BR-62", adapter="acp")
+async def diagnostics_pass_by_level_and_subsystem(drill: Drill) -> None:
+    await drill.launch({"HARNESS_DEBUG": "Yes", "HARNESS_DEBUG_SUBSYSTEMS": " acp.agent , ,"})
+    host = await drill.host()
+    for text, debug, passes in (
+        ("a", {}, True),
+        ("b", {"level": "error"}, False),
+        ("c", {"subsystems": ["acp.ag"]}, False),
+        ("d", {"level": "warn", "subsystems": ["acp.agent.stderr"]}, True),
+    ):
+        await drill.begin(host, debug=debug)
+        drill.agents[-1].complain(text)
+        if passes:
+            await drill.until(
+                lambda: text in str([f["message"][-1:] for f in of_type(host, "debug-event")]), "a warning"
+            )  # noqa: B023
+        await drill.finish(host)
+    warnings = [including({"level": "warn", "subsystem": "acp.agent.stderr"})] * 2
+    expect(of_type(host, "debug-event"), warnings, "the diagnostics")
+
+
+@rule("BR-64", adapter="acp")
+async def an_adapters_warning_goes_to_stderr_and_not_to_the_host(drill: Drill) -> None:
+    host = await drill.host()
+    await drill.begin(host, "approval with no options", debug={"enabled": True})
+    await drill.until(
+        lambda: any(line.msg.get("id") == "ask" for line in drill.lines if line.dir == "bridge>agent"), "a reply"
+    )
+    await drill.finish(host)
+    prefix = f"[harness:{drill.bridge_type}:warn]"
+    expect(await drill.stderr(), containing(prefix), "stderr")
+    expect([frame for frame in of_type(host, "sandbox-log") if prefix in frame["line"]], [], "the logged lines")

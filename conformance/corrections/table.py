@@ -1,0 +1,122 @@
+"""The one table of where we differ from the recordings on purpose. docs/conformance.md shows it.
+
+The corrections are applied in this order. Each is general, so a new recording needs no expectation of its own.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from conformance.corrections import acp_stream, acp_tools, deepagents_steps, deepagents_tools
+from conformance.corrections.edits import Correction
+from conformance.transcripts.transcript import AdapterName
+
+
+@dataclass(frozen=True)
+class Difference:
+    name: str
+    adapter: AdapterName | None
+    correct: Correction
+    how: str
+    why: str
+
+
+DIFFERENCES: Sequence[Difference] = (
+    Difference("refusal-words", None, acp_stream.reword_refusals,
+        "A user message is refused in our own words.",
+        "It is another program."),
+    Difference("agent-restart", "acp", acp_stream.restart_dead_agents,
+        "An agent that died is started again for the next turn, if it can restore its session.",
+        "Upstream fails every later turn."),
+    Difference("host-calls-once", "acp", acp_tools.show_host_calls_once,
+        "The agent's own report of a host tool call is hidden however late the call comes.",
+        "Upstream shows a call twice if it takes over a second to arrive."),
+    Difference("permission-options", "acp", acp_tools.decide_permissions,
+        "A permission request needs only the option that is chosen, and is judged by the call's merged `kind`.",
+        "Upstream cancels one without `reject_once`, even under `allow-all`."),
+    Difference("open-calls-closed", "acp", acp_tools.close_open_calls,
+        "A call that is pending or running when the turn ends is shown, with an error result.",
+        "Upstream never shows the first and never ends the second."),
+    Difference("changes-on-success", "acp", acp_tools.report_changes_on_success,
+        "`file-change` comes when its call succeeds, and says `create` or `delete` where that is what happened.",
+        "Upstream reports edits that were refused or failed, and no deletion."),
+    Difference("no-hold-candidates", "acp", acp_tools.describe_calls_when_shown,
+        "A candidate frame may describe its call as it was at another update.",
+        "We show a call as soon as it may run, where upstream holds it for a second."),
+    Difference("no-hold-inputs", "acp", acp_tools.keep_announced_inputs,
+        "A call that awaits approval has the input that the agent announced for it.",
+        "Upstream shows `{}` if the request overtakes the held announcement."),
+    Difference("mcp-calls-cancelled", "acp", acp_tools.cancel_open_mcp_calls,
+        "A host tool call that the turn outlives gets an error result.",
+        "Upstream leaves the agent waiting."),
+    Difference("no-hold-blocks", "acp", acp_stream.split_blocks_at_calls,
+        "Text before a call and text after it are two blocks.",
+        "Upstream's hold lets the call overtake the first, and joins them."),
+    Difference("agent-errors", "acp", acp_stream.explain_errors,
+        "An error is in our own words, with the agent's `code` and `data` or its exit code.",
+        "Upstream loses them."),
+    Difference("mcp-server-words", "acp", acp_stream.reword_the_mcp_server,
+        "The host-tool MCP server has its own version and error messages.",
+        "It is another program."),
+    Difference("settings-per-turn", "deepagents", deepagents_steps.apply_each_turns_settings,
+        "The model, thinking and host tools may change between turns.",
+        "The recorded release keeps those of the first turn."),
+    Difference("tasks-once", "deepagents", deepagents_tools.show_tasks_once,
+        "A `task` whose subagent needs an approval is shown once.",
+        "Upstream shows it again when it resumes."),
+    Difference("output-counted-once", "deepagents", deepagents_steps.count_output_once,
+        "Output tokens leave out the count in `message_start`.",
+        "The count in `message_delta` already includes it."),
+    Difference("input-detail", "deepagents", deepagents_steps.detail_input_tokens,
+        "Usage has `noCache`, `cacheRead` and `cacheWrite`.",
+        "Upstream drops them."),
+    Difference("stop-reasons", "deepagents", deepagents_steps.report_stop_reasons,
+        "Finish reasons are the model's.",
+        "Upstream says `stop` for `max_tokens` and tool calls too."),
+    Difference("output-step", "deepagents", deepagents_steps.give_output_its_own_step,
+        "Structured output that follows other content has a step of its own.",
+        "Upstream joins prose to the JSON, which then does not parse."),
+    Difference("host-results-echoed", "deepagents", deepagents_tools.echo_host_results,
+        "A host tool's result is echoed, and the model is told if it is an error.",
+        "Upstream breaks BR-49 and drops `isError`."),
+    Difference("subagent-results", "deepagents", deepagents_tools.finish_approved_subagent_calls,
+        "A subagent's call that the host approved gets its result.",
+        "Upstream shows the call and never ends it."),
+    Difference("step-after-approval", "deepagents", deepagents_steps.end_steps_after_approvals,
+        "A step with an approval ends after its results.",
+        "Upstream ends it at the request, against BR-51."),
+    Difference("every-call-answered", "deepagents", deepagents_tools.report_calls_that_never_ran,
+        "A call with a bad input is shown with its error, and a refusal does not stop the step's other calls.",
+        "Upstream hides the first and skips the others, even approved ones."),
+    Difference("python-file-tools", "deepagents", deepagents_tools.follow_the_python_file_tools,
+        "`write` replaces an existing file, and `ls` of a missing folder is an error.",
+        "The Python runtime's tools work so."),
+    Difference("plain-results", "deepagents", deepagents_tools.unwrap_commands,
+        "`task` and `write_todos` give their text.",
+        "Upstream sends a serialised LangGraph `Command`."),
+    Difference("subagents-filtered", "deepagents", deepagents_tools.filter_subagents,
+        "A subagent is refused a filtered tool.",
+        "Upstream runs it."),
+    Difference("failures-flagged", "deepagents", deepagents_tools.flag_failures,
+        "A failed, refused or filtered call has `isError`, for the host and for the model.",
+        "Upstream reports them as successes."),
+    Difference("closed-before-error", "deepagents", deepagents_steps.close_before_errors,
+        "The open block and open calls are ended before an `error`.",
+        "Upstream leaves them open."),
+    Difference("delete-tool", "deepagents", deepagents_tools.offer_delete,
+        "The model is also offered `delete`.",
+        "The Python runtime has that tool."),
+    Difference("filtered-tools-hidden", "deepagents", deepagents_tools.hide_filtered_tools,
+        "The model is not offered filtered tools.",
+        "Upstream offers them and refuses each call."),
+    Difference("model-errors", "deepagents", deepagents_steps.reword_errors,
+        "An error is in the Python client's words, with the API's status and message.",
+        "It is another client."),
+)  # fmt: skip
+
+NOTES: Mapping[tuple[AdapterName, str], Difference] = {
+    ("deepagents", "tool-filtering-subagent"): Difference(
+        "tool-filtering-subagent", "deepagents", deepagents_tools.leave_files_untouched,
+        "The file `ran` is not made.",
+        "Upstream's subagent ran `touch ran` although `bash` was filtered out."),
+}  # fmt: skip
+"""Defects that change the course of one scenario. A note that no longer applies fails the run."""

@@ -1,0 +1,1 @@
+"""Golden transcripts: reading, replaying, comparing and recording them."""
