@@ -23,6 +23,7 @@ from harness.adapters.deepagents.bridge.model import build_model, model_failure
 from harness.adapters.deepagents.bridge.run import McpTool, Run, current_run
 from harness.adapters.deepagents.bridge.shell import Shell
 from harness.bridge.server import Turn
+from harness.errors import TurnError
 from harness.protocol import codec
 from harness.protocol.codec import Frame
 
@@ -78,6 +79,8 @@ class Conversation:
             await self._graph.ainvoke(None if resuming else news, config, durability="sync")
         except anthropic.APIError as error:
             raise model_failure(error) from None
+        except sqlite3.Error as error:
+            raise TurnError(f"The conversation's checkpoint could not be used: {error}") from None
         finally:
             run.events.close_all()
         run.events.finish()

@@ -45,8 +45,8 @@ class StreamedModel(ChatAnthropic):
                 if event.data and (piece := reply.take(codec.loads(event.data))) and shown:
                     run.events.delta(*piece)
                     await run.turn.drain()
-        except httpx2.TransportError as error:
-            raise TurnError(f"The model's reply broke off before its end: {error!r}") from None
+        except anthropic.APIConnectionError as error:
+            raise TurnError(f"The model's reply broke off before its end: {error.__cause__ or error!r}") from None
         finally:
             await response.aclose()
         run.events.count(reply.tokens)

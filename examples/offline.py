@@ -1,0 +1,23 @@
+"""A real Deep Agents session with a scripted model: no key, no Docker and no model API."""
+
+import asyncio
+
+from harness import HarnessAgent
+from harness.adapters import DeepAgents
+from mock_sandbox import LocalSandbox, ScriptedModel, say, shell
+
+
+async def main() -> None:
+    async with ScriptedModel([shell("echo hello > note.txt"), say("I wrote the note.")]) as model:
+        agent = HarnessAgent(
+            harness=DeepAgents(auth={"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": model.url}),
+            sandbox=LocalSandbox(engine="process"),
+            forward_credentials=True,
+        )
+        async with agent.create_session() as session:
+            result = await session.generate("Write a note.")
+            print(result.text)
+            print(await session.sandbox.read_text(f"{session.work_dir}/note.txt"))
+
+
+asyncio.run(main())

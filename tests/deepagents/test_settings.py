@@ -1,0 +1,63 @@
+import subprocess
+import sys
+import tomllib
+
+import psutil
+import pytest
+
+from harness.adapters import DeepAgents
+from harness.adapters.deepagents.adapter import REQUIREMENTS
+from harness.errors import SettingsError
+from tests.support.needs import ROOT
+
+
+def test_the_recipe_pins_what_the_code_is_checked_against():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert set(REQUIREMENTS) <= set(project["dependency-groups"]["dev"])
+    assert not [line for line in project["project"]["dependencies"] if line.startswith(("deepagents", "lang"))]
+
+
+def test_the_host_does_not_import_the_runtime():
+    code = "import sys; from harness.adapters import DeepAgents; DeepAgents().recipe(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "harness.adapters.deepagents.adapter" in modules
+    assert not {"deepagents", "langchain_core", "anthropic"} & set(modules)
+
+
+def test_the_standby_has_one_thread_so_it_can_fork(standby):
+    assert psutil.Process(standby.pid).num_threads() == 1
+
+
+def test_the_bridge_names_a_missing_flag(standby):
+    done = subprocess.run(f"{standby.bridge_command} --workdir /", shell=True, capture_output=True, text=True)
+    assert (done.returncode, "--bridge-state-dir" in done.stderr) == (1, True)
+
+
+def test_settings_take_upstreams_spelling():
+    assert (
+        DeepAgents(recursionLimit=5, mcpServers={}).settings == DeepAgents(recursion_limit=5, mcp_servers={}).settings
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"efort": "low"}, "did you mean 'effort'"),
+        ({"effort": "huge"}, "'xhigh'"),
+        ({"auth": "direct"}, "'anthropic'"),
+        ({"thinking": {"type": "enabled"}}, "budget_tokens"),
+        ({"recursion_limit": 0}, "greater than 0"),
+        ({"mcp_servers": {"a": "npx server"}}, "dictionary"),
+        ({"mcp_servers": {"a": {}}}, "either a command or a url"),
+        ({"mcp_servers": {"a": {"command": "x", "type": "http"}}}, "type must be 'stdio'"),
+        ({"mcp_servers": {"a": {"command": "x", "args": "-v"}}}, "args must be a list"),
+    ],
+)
+def test_a_bad_setting_is_refused_at_construction(settings, cause):
+    with pytest.raises(SettingsError, match=cause):
+        DeepAgents(**settings)
+
+
+def test_secrets_stay_out_of_the_settings_repr():
+    servers = {"a": {"url": "https://example.com", "headers": {"Authorization": "hunter2"}}}
+    assert "hunter2" not in repr(DeepAgents(auth={"ANTHROPIC_API_KEY": "hunter2"}, mcp_servers=servers).settings)
