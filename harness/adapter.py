@@ -114,7 +114,7 @@ class Runtime(ABC):
 
 class Adapter(ABC):
     harness_id: str
-    builtin_tools: Mapping[str, BuiltinTool]
+    builtin_tools: Mapping[str, BuiltinTool] = {}
     supports_builtin_approvals = False
     supports_builtin_filtering = False
 

@@ -33,7 +33,7 @@ def bridge_recipe(
     harness_id: str,
     entry_module: str,
     *,
-    modules: Sequence[str],
+    modules: Sequence[str] = (),
     requirements: Sequence[str] = (),
     files: Mapping[str, str] | None = None,
     commands: Sequence[str] = (),
