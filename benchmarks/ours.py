@@ -1,0 +1,108 @@
+"""Our side of each measure: `python -m benchmarks.ours ENGINE MEASURE SIZE` prints one number."""
+
+import asyncio
+import os
+import signal
+import statistics
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from benchmarks.setting import ACP_SETTINGS, median_time, now, peak_megabytes, time_of
+from harness import HarnessAgent, HarnessError, Session
+from harness.adapters import ACP
+from mock_sandbox import LocalSandbox
+
+
+async def double(n: int) -> int:
+    return 2 * n
+
+
+class Measures:
+    def __init__(self, engine: str, size: int) -> None:
+        self.engine = engine
+        self.size = size
+
+    def agent(self, with_tool: bool = False) -> HarnessAgent:
+        return HarnessAgent(
+            harness=ACP(**ACP_SETTINGS, args=["--mcp"] if with_tool else []),
+            sandbox=LocalSandbox(engine=self.engine),
+            tools=[double] if with_tool else [],
+        )
+
+    @asynccontextmanager
+    async def warm(self, with_tool: bool = False) -> AsyncIterator[Session]:
+        async with self.agent(with_tool).create_session() as session:
+            await session.generate("stream 1")
+            yield session
+
+    async def count_deltas(self, session: Session) -> None:
+        count = 0
+        async for part in session.stream(f"stream {self.size}"):
+            count += part.type == "text-delta"
+        assert count == self.size, f"{count} deltas arrived"
+
+    async def stream(self) -> float:
+        async with self.warm() as session:
+            return 1000 * self.size / await time_of(self.count_deltas(session))
+
+    async def turn(self) -> float:
+        async with self.warm() as session:
+            return await median_time(lambda: session.generate("stream 1"), self.size)
+
+    async def host_tool(self) -> float:
+        async with self.warm(with_tool=True) as session:
+            return float((await session.generate(f"host_tool {self.size}")).text)
+
+    async def first_delta(self, with_tool: bool = False) -> float:
+        times = []
+        for _ in range(4):
+            agent = self.agent(with_tool)
+            started = now()
+            async with agent.create_session() as session:
+                times += [now() - started async for part in session.stream("stream 1") if part.type == "text-delta"]
+        return statistics.median(times[1:])
+
+    async def first_delta_tool(self) -> float:
+        return await self.first_delta(with_tool=True)
+
+    async def tool_event(self) -> float:
+        async with self.warm() as session:
+            parts = session.stream(f"tool_event {self.size}")
+            (delay,) = [now() - part.input["sent"] async for part in parts if part.type == "tool-call"]
+            return delay
+
+    async def bridge_memory(self) -> float:
+        async with self.warm() as session:
+            await self.count_deltas(session)
+            return peak_megabytes((await session.generate("bridge_pid")).text)
+
+    async def memory(self) -> float:
+        return await self.bridge_memory() + peak_megabytes("self")
+
+    async def crash_notice(self) -> float:
+        async with self.warm() as session:
+            with suppress(HarnessError):
+                async for part in session.stream("hang"):
+                    if part.type == "text-delta":
+                        killed = now()
+                        os.kill(int(part.text), signal.SIGKILL)
+            return now() - killed
+
+    async def generated(self, script: str) -> float:
+        async with self.warm() as session:
+            return await time_of(session.generate(f"{script} {self.size}"))
+
+    async def generate(self) -> float:
+        return await self.generated("stream")
+
+    async def tool_calls(self) -> float:
+        return await self.generated("tool_calls")
+
+    async def tool_result(self) -> float:
+        return await self.generated("tool_result")
+
+
+if __name__ == "__main__":
+    engine, measure, size = sys.argv[1:]
+    print(asyncio.run(getattr(Measures(engine, int(size)), measure)()))
