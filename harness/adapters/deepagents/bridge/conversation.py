@@ -69,8 +69,8 @@ class Conversation:
         turn.emit({"type": "stream-start", "modelId": self._model_id, **warnings})
 
         config: RunnableConfig = {"configurable": {"thread_id": THREAD}}
-        if limit := start.get("recursionLimit"):
-            config["recursion_limit"] = limit
+        if run.recursion_limit:
+            config["recursion_limit"] = run.recursion_limit
         news: Frame = {"messages": [HumanMessage(codec.mend(start["prompt"]), id=start.get("turnId"))]}
         if skills and (rebuilt or start.get("skillsChanged")):
             news["skills_metadata"] = None

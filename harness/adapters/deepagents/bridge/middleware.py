@@ -11,6 +11,7 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, GraphRecursionError
 from langgraph.types import Command
 
@@ -33,6 +34,9 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any] | AIMessage:
         run = current_run.get()
+        # The runtime gives a subagent a limit of its own, whatever the run's is.
+        if self._nested and run.recursion_limit and get_config()["metadata"]["langgraph_step"] > run.recursion_limit:
+            raise GraphRecursionError(f"Recursion limit of {run.recursion_limit} reached in a subagent")
         results = _last_results(request.messages)
         for result in results:
             run.end_if_skipped(result.tool_call_id, result.content, result.status == "error")

@@ -44,6 +44,7 @@ class Run:
         self.turn = turn
         self.events = Events(turn.emit)
         self.policy = Policy(start, mcp_tools)
+        self.recursion_limit: int | None = start.get("recursionLimit")
         self._mcp_tools = mcp_tools
         self._calls: dict[str, Call] = {}
         self._wire_ids: set[str] = set()
