@@ -1,5 +1,6 @@
 """The state folder: a record for each sandbox and snapshot, and a directory for its files."""
 
+import asyncio
 import fcntl
 import hashlib
 import os
@@ -7,8 +8,8 @@ import secrets
 import shutil
 import stat
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -21,6 +22,7 @@ from harness.protocol import codec
 from mock_sandbox.settings import Spec
 
 VERSION = 1
+LOCK_POLL_SECONDS = 0.02
 
 
 def home() -> Path:
@@ -57,6 +59,21 @@ def try_lock(path: Path) -> int | None:
         os.close(descriptor)
         return None
     return descriptor
+
+
+@asynccontextmanager
+async def locked(path: Path) -> AsyncIterator[None]:
+    """A lock between processes. It goes with its holder, however that ends."""
+    while (descriptor := try_lock(path)) is None:  # noqa: ASYNC110 - a blocked thread could not be cancelled
+        await asyncio.sleep(LOCK_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def name_is_taken(name: str) -> SandboxError:
+    return SandboxError(f"There is already a sandbox {name!r}. Resume it, or remove it with `harness sandbox rm`.")
 
 
 def remove_tree(path: Path) -> None:

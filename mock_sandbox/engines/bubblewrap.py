@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
 
+from harness.errors import SandboxError
 from mock_sandbox import state
 from mock_sandbox.engines.base import GUEST, UV_CACHE, Boot
 from mock_sandbox.engines.directory import PYTHON, DirectoryEngine, GuestProcess, tools_folder
@@ -69,6 +71,8 @@ class BubblewrapEngine(DirectoryEngine):
         if launch.bootstrap:
             # Not the host's own cache: what a package's install script does to this one stays in sandboxes.
             binds[env.setdefault("UV_CACHE_DIR", UV_CACHE)] = state.folder("uv-cache")
+        mounted = {spec.target_of(mount): Path(mount.source) for mount in spec.mounts}
+        _refuse_links_on_the_way({**binds, **mounted})
         layers = [state.home() / Snapshot.kind / key / "shared" for key in record.layers]
         command = [
             *_confinement(binds, [*node_files, (tools / "uv").resolve(), *layers]),
@@ -103,6 +107,15 @@ def _confinement(writable: dict[str, Path] | None = None, readable: Iterable[Pat
         if not any(extra.is_relative_to(system) for system in _SYSTEM):
             command += ["--ro-bind-try", str(extra), str(extra)]
     return command
+
+
+def _refuse_links_on_the_way(binds: dict[str, Path]) -> None:
+    """bubblewrap makes each mount point before it hides the host, and would follow a link that a workload left."""
+    for inner, (outer, source) in product(map(Path, binds), binds.items()):
+        if inner.is_relative_to(outer):
+            place = source.resolve() / inner.relative_to(outer)
+            if place.resolve() != place:
+                raise SandboxError(f"Cannot mount at {inner}: there is a symbolic link on the way to {place}")
 
 
 def _installation(program: Path) -> list[Path]:

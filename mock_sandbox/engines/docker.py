@@ -3,7 +3,7 @@
 import asyncio
 import os
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
@@ -33,9 +33,6 @@ _SETUP_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "NET_ADMIN", "SETGID", "SETPCAP"
 
 
 class DockerEngine(Engine):
-    def __init__(self) -> None:
-        self._building = asyncio.Lock()
-
     def problem(self) -> str | None:
         try:
             with docker_client.engine_at(None) as client:
@@ -51,14 +48,19 @@ class DockerEngine(Engine):
         def report(line: str) -> None:
             loop.call_soon_threadsafe(progress, line)
 
-        async with self._building:
-            if found := await _ask(None, lambda client: docker_image.image_id(client, name)):
-                return found
-            if spec.image:
-                await _ask(None, lambda client: docker_image.pull(client, name, report))
-            else:
-                await _ask(None, lambda client: docker_image.build(client, host, report))
-            return await _ask(None, lambda client: docker_image.image_id(client, name)) or name
+        def find() -> Awaitable[str | None]:
+            return _ask(None, lambda client: docker_image.image_id(client, name))
+
+        if found := await find():
+            return found
+        # Two builds at once would give two images, and so two sets of templates.
+        async with state.locked(state.runtime_folder() / "image.lock"):
+            if not await find():
+                if spec.image:
+                    await _ask(None, lambda client: docker_image.pull(client, name, report))
+                else:
+                    await _ask(None, lambda client: docker_image.build(client, host, report))
+        return await find() or name
 
     async def create(self, record: SandboxRecord, source: Snapshot | None, launch: Launch) -> None:
         record.docker_host = docker_client.address()
@@ -151,7 +153,7 @@ def _image(key: str) -> str:
 
 
 def _cache_volume() -> str:
-    return f"harness-kit-uv-{state.digest(state.home())}"
+    return f"harness-kit-uv-{os.getuid()}"
 
 
 def _account(spec: Spec, directories: list[str]) -> Json:
@@ -223,7 +225,7 @@ def _halt(client: APIClient, record: SandboxRecord) -> bool:
     with suppress(NotFound):
         with suppress(APIError):  # it has stopped already
             client.kill(_container(record))
-        client.wait(_container(record))
+        client.wait(_container(record), docker_client.TIMEOUT_SECONDS)
         status = client.inspect_container(_container(record))["State"]
         return bool(status["OOMKilled"] and status["ExitCode"] == 137)
     return False

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from pathlib import Path
 
 from mock_sandbox import state
@@ -34,6 +35,8 @@ class ProcessEngine(DirectoryEngine):
             "PATH": os.pathsep.join([str(tools_folder()), launch.path]),
             "HARNESS_SANDBOX": record.key,
         }
+        if sys.platform == "darwin":
+            env["LANG"] = "en_US.UTF-8"  # older releases have no C.UTF-8
         if launch.bootstrap and launch.uv_cache:
             env["UV_CACHE_DIR"] = launch.uv_cache
         guest = await self._take_guest()

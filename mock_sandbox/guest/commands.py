@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import IO, NamedTuple
 
 from . import processes
-from .link import CHUNK, Channel, ChannelError, Json
+from .link import CHUNK, WINDOW, Channel, ChannelError, Json
 
 STDOUT, STDERR, EXIT = b"o", b"e", b"x"
 LINGER_SECONDS = 0.25  # how long a background child that holds the output open delays the exit code
@@ -47,8 +47,9 @@ class Commands:
             await asyncio.wait(pumps, timeout=LINGER_SECONDS)
         for tag, pipe in pipes.items():
             # A pump that waits for a slow reader has left the command's last words in the pipe.
-            if not pipe.closed and (rest := pipe.read(CHUNK - len(tag))):
-                channel.post(tag + rest)
+            rest = b"" if pipe.closed else pipe.read(WINDOW) or b""
+            for start in range(0, len(rest), CHUNK // 2):
+                channel.post(tag + rest[start : start + CHUNK // 2])
         del self._running[request["token"]]
         channel.post(EXIT + b"%d" % process.returncode)
         channel.close()

@@ -58,8 +58,10 @@ def _add_account(account: Json) -> None:
     _put_entry("/etc/passwd", [name, "*", str(uid), str(gid), "", account["home"], shell])
     _put_entry("/etc/group", [name, "*", str(gid), ""])
     for directory in account["directories"]:
+        new = not os.path.exists(directory)
         os.makedirs(directory, exist_ok=True)
-        if os.stat(directory).st_uid != uid:
+        # Before a restart, a workload may have put a link to a system directory in its place.
+        if (new or os.path.realpath(directory) == directory) and os.stat(directory).st_uid != uid:
             os.chown(directory, uid, gid)
     if os.path.isdir("/etc/sudoers.d"):
         rules = f"Defaults !secure_path, !use_pty, !fqdn, !pam_acct_mgmt\n{name} ALL=(ALL:ALL) NOPASSWD:SETENV: ALL\n"

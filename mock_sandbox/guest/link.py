@@ -160,6 +160,8 @@ class Link(asyncio.Protocol):
     def open(self, request: Json) -> Channel:
         if self.lost.done():
             raise ChannelError(self.lost.result())
+        if asyncio.get_running_loop() is not self.lost.get_loop():
+            raise ChannelError("A sandbox's handle works only on the event loop that opened it; detach and resume it")
         payload = json.dumps(request).encode()
         if len(payload) > MAX_FRAME:
             raise ChannelError(f"The request is larger than the limit of {MAX_FRAME} bytes", "LimitError")

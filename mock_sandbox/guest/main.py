@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import os
-import resource
 import signal
 import socket
 import stat
-from contextlib import suppress
 
-from . import confine, files
+from . import confine, files, processes
 from .commands import Commands
 from .link import CHUNK, Channel, Handler, Json, Link
 from .relay import relay
-
-OPEN_FILES = 8192
 
 
 class Guest:
@@ -45,9 +41,7 @@ class Guest:
         return await self._handlers[request["op"]](channel, request)
 
     async def _setup(self, channel: Channel, request: Json) -> Json:
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
+        processes.allow_many_files()
         confine.adopt_orphans()
         if isolation := request.get("isolation"):
             from .outbound import Outbound

@@ -1,13 +1,22 @@
-"""Finds and ends process trees."""
+"""Process trees and limits, for the guest and the supervisor."""
 
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+
+OPEN_FILES = 8192
+
+
+def allow_many_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
 
 
 def descendants(root: int) -> list[int]:

@@ -55,9 +55,9 @@ def _remove_leftovers(*, caches: bool) -> Iterator[str]:
         if directory.name not in known and directory.is_dir() and _is_abandoned(directory):
             state.remove_tree(directory)
             yield f"leftover {directory}"
-    for log in state.folder("supervisors").iterdir():
-        if not log.stat().st_size and _is_abandoned(log):
-            log.unlink(missing_ok=True)
+    for lock in (*state.folder("supervisors").iterdir(), *state.folder(Snapshot.kind).glob("*.lock")):
+        if _is_abandoned(lock) and not lock.stat().st_size:  # a supervisor's log is its lock too
+            lock.unlink(missing_ok=True)
     if caches:
         state.remove_tree(state.folder("uv-cache"))
     if not engine_problem("docker"):

@@ -18,7 +18,7 @@ from mock_sandbox.gateway.registries import find_registries
 from mock_sandbox.guest.link import ChannelError, Json, Link
 from mock_sandbox.local.session import LocalSession
 from mock_sandbox.settings import Host, Launch, Spec
-from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.state import SandboxRecord, Snapshot, locked
 from mock_sandbox.supervisor import client
 
 # With no gateway, commands on the process engine verify real servers, and need the same roots as this program.
@@ -92,7 +92,7 @@ class Launcher:
         return answer
 
     async def _build_template(self, plan: Json, identity: str, on_first_create: SandboxHook) -> None:
-        async with client.locked(Snapshot.path_of(plan["template"]).with_suffix(".lock")):
+        async with locked(Snapshot.path_of(plan["template"]).with_suffix(".lock")):
             if Snapshot.find(plan["template"]):
                 return
             async with self._connection() as (link, resources):

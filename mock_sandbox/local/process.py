@@ -72,12 +72,13 @@ class LocalProcess(Process):
     stdout: Output
     stderr: Output
 
-    def __init__(self, link: Link, channel: Channel, token: str, pid: int) -> None:
+    def __init__(self, link: Link, channel: Channel, token: str, pid: int, stdin: bool) -> None:
         self.pid = pid
         self.stdout, self.stderr = Output(), Output()
         self._link = link
         self._channel = channel
         self._token = token
+        self._stdin_open = stdin
         self.receiving = asyncio.create_task(self._receive())
 
     async def wait(self) -> int:
@@ -105,11 +106,14 @@ class LocalProcess(Process):
                 await self._link.call({"op": "signal", "token": self._token, "signal": int(number)})
 
     async def write_stdin(self, data: bytes) -> None:
-        """Needs `stdin=True` at the start. It waits while the command is not reading, and raises once it has ended."""
+        """Waits while the command is not reading, and raises once it has ended."""
+        if not self._stdin_open:
+            raise SandboxError("Cannot write to the command: its stdin is closed, or was not asked for with stdin=True")
         with translating("Cannot write to the command"):
             await self._channel.write(data)
 
     async def close_stdin(self) -> None:
+        self._stdin_open = False
         self._channel.write_eof()
 
     async def _receive(self) -> int | HarnessError:

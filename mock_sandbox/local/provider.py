@@ -15,6 +15,7 @@ from mock_sandbox.local.launcher import Launcher
 from mock_sandbox.local.pool import Pool
 from mock_sandbox.local.session import LocalSession, checked_ports
 from mock_sandbox.settings import LIFETIME_SECONDS, EngineName, Mount, Spec
+from mock_sandbox.state import SandboxRecord, name_is_taken
 from mock_sandbox.supervisor import client
 
 
@@ -84,6 +85,8 @@ class LocalSandbox(SandboxProvider):
     ) -> Opening[LocalSession]:
         async def create() -> LocalSession:
             if self._pool_size and (identity or not on_first_create):
+                if session_id and SandboxRecord.find(session_id):  # or it would use up the whole pool to find out
+                    raise name_is_taken(session_id)
                 return await self._pool(identity, on_first_create, on_standby).take(session_id)
             return await self._launcher.create(session_id, identity, on_first_create)
 

@@ -77,7 +77,7 @@ class LocalSession(NetworkSandbox):
                 with channel, suppress(ChannelError):
                     self._link.open({"op": "signal", "token": token, "signal": signal.SIGKILL})
                 raise
-        process = LocalProcess(self._link, channel, token, started.get("pid", 0))
+        process = LocalProcess(self._link, channel, token, started.get("pid", 0), stdin)
         self._processes.add(process)
         process.receiving.add_done_callback(lambda _: self._processes.discard(process))
         return process

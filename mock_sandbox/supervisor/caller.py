@@ -199,6 +199,4 @@ def _unique(name: str) -> Iterator[None]:
     try:
         yield
     except FileExistsError:
-        raise SandboxError(
-            f"There is already a sandbox {name!r}. Resume it, or remove it with `harness sandbox rm`."
-        ) from None
+        raise state.name_is_taken(name) from None

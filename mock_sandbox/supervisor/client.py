@@ -18,7 +18,6 @@ from mock_sandbox import state
 from mock_sandbox.guest.link import ChannelError, Link
 
 ATTEMPTS = 3
-LOCK_POLL_SECONDS = 0.02
 
 # The supervisor serves many programs, so it gets none of the first one's secrets.
 _INHERITED = re.compile(
@@ -49,17 +48,6 @@ def translating(subject: str = "") -> Iterator[None]:
         raise Failure(message, error.kind) from None
 
 
-@asynccontextmanager
-async def locked(path: Path) -> AsyncIterator[None]:
-    """A lock between processes. It goes with its holder, however that ends."""
-    while (descriptor := state.try_lock(path)) is None:  # noqa: ASYNC110 - a blocked thread could not be cancelled
-        await asyncio.sleep(LOCK_POLL_SECONDS)
-    try:
-        yield
-    finally:
-        os.close(descriptor)
-
-
 async def connect(preferred: str = "") -> Link:
     """A new connection: to the supervisor at `preferred` if that one still runs, or else to our own."""
     if preferred and (link := await _dial(preferred)):
@@ -70,7 +58,7 @@ async def connect(preferred: str = "") -> Link:
         return link
     try:
         log = state.folder("supervisors") / f"{key}.log"
-        async with locked(log):
+        async with state.locked(log):
             for _ in range(ATTEMPTS):
                 if link := await _dial(path):
                     return link

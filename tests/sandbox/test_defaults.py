@@ -203,3 +203,23 @@ print(os.listdir("state/sandboxes"))"""
         env = {"PATH": os.defpath, "HOME": home, "HARNESS_HOME": f"{home}/state", "HARNESS_SUPERVISOR_LINGER": "1"}
         async with program(body, as_nobody() if os.getuid() == 0 else (), env=env, cwd=home) as process:
             assert (await process.stdout.read()).split() == [b"1000", b"hello", b"[]"]
+
+
+@on_engines("bubblewrap")
+async def test_a_link_left_on_the_way_to_a_mount_point_is_not_followed(engine, tmp_path):
+    provider = LocalSandbox(engine=engine, mounts=[Mount(source=tmp_path, target="data/in")])
+    async with provider.create_session() as box:
+        await box.run("mv data moved && ln -s moved data")
+        await box.stop()
+        with pytest.raises(SandboxError, match="symbolic link"):
+            await provider.resume_session(box.id)
+
+
+@on_engines("docker")
+async def test_a_link_in_place_of_the_working_directory_gains_no_ownership(engine):
+    provider = LocalSandbox(engine=engine, home="/vercel", working_directory="/vercel/sandbox")
+    async with provider.create_session() as box:
+        await box.run("cd; rmdir sandbox && ln -s /srv sandbox")
+        await box.stop()
+        async with provider.resume_session(box.id) as again:
+            assert (await again.run("pwd -P; stat -c %U /srv")).stdout == "/srv\nroot\n"

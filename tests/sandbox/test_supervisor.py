@@ -216,3 +216,9 @@ def test_stored_records_still_open_and_newer_ones_are_refused_by_name(tmp_path):
     newer.write_text(json.dumps({**record.to_wire(), "version": 2}))
     with pytest.raises(SandboxError, match=r"newer\.json has version 2"):
         SandboxRecord.read(newer)
+
+
+async def test_a_handle_on_another_event_loop_is_refused_and_does_not_hang():
+    async with LocalSandbox(engine="process").create_session() as box:
+        with pytest.raises(SandboxError, match="event loop"):
+            await asyncio.to_thread(asyncio.run, box.run("true"))

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import docker
 import psutil
 
+from harness.sandbox.contract import RunResult
 from mock_sandbox.supervisor import client
 
 
@@ -48,3 +49,10 @@ def containers_of(home):
     with api:
         found = api.containers(all=True, filters={"label": f"harness-kit.home={home}"})
         return [api.inspect_container(container) for container in found]
+
+
+async def harness_command(*arguments, stdin=b""):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(sys.executable, "-m", "harness", *arguments, **pipes)
+    stdout, stderr = await process.communicate(stdin)
+    return RunResult(process.returncode, stdout.decode(), stderr.decode())

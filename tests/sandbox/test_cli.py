@@ -1,0 +1,89 @@
+import asyncio
+import json
+import os
+import pty
+import shutil
+import sys
+
+from mock_sandbox import LocalSandbox
+from mock_sandbox.state import SandboxRecord, Snapshot
+from tests.support.engines import eventually, need_engine, on_engines
+from tests.support.programs import containers_of, harness_command, has_exited, supervisor
+
+
+async def states():
+    return {row["name"]: row["state"] for row in json.loads((await harness_command("sandbox", "ls", "--json")).stdout)}
+
+
+@on_engines("bubblewrap")
+async def test_ls_exec_logs_and_rm(engine, own_home):
+    box = await LocalSandbox(engine=engine, network="deny-all").create_session(session_id="one")
+    await box.run("echo work >a; curl https://denied.test")
+    await box.detach()
+    assert (await harness_command("sandbox", "ls")).stdout.splitlines()[1].split()[:3] == ["one", engine, "running"]
+    done = await harness_command("sandbox", "exec", "-i", "one", "--", "sh", "-c", "cat a -; exit 3", stdin=b"typed")
+    assert (done.exit_code, done.stdout) == (3, "work\ntyped")
+    assert "denied   denied.test" in (await harness_command("sandbox", "logs", "one")).stdout
+    await box.stop()
+    assert (await harness_command("sandbox", "exec", "one", "cat a | wc -l")).stdout == "1\n"
+    assert await states() == {"one": "stopped"}
+    done = await harness_command("sandbox", "rm", "missing", "one")
+    assert (done.exit_code, done.stdout) == (2, "Removed sandbox one\n")
+    assert "no sandbox 'missing'" in done.stderr and not SandboxRecord.find("one")
+
+
+async def test_no_escape_sequence_reaches_a_terminal():
+    screen, terminal = pty.openpty()
+    async with LocalSandbox(engine="process").create_session() as box:
+        command = [sys.executable, "-m", "harness", "sandbox", "exec", box.id, r"printf '\033[2Jtext'"]
+        assert await (await asyncio.create_subprocess_exec(*command, stdout=terminal)).wait() == 0
+    os.set_blocking(screen, False)
+    assert os.read(screen, 100) == rb"\x1b[2Jtext"
+    os.close(screen)
+    os.close(terminal)
+
+
+async def test_prune_spares_what_runs_and_the_templates_that_it_needs(own_home):
+    provider = LocalSandbox(engine="process")
+
+    def create(name):
+        return provider.create_session(session_id=name, identity=name, on_first_create=lambda box: box.run("true"))
+
+    await (await create("stopped")).stop()
+    await (await create("running")).detach()
+    await harness_command("sandbox", "prune")
+    assert await states() == {"running": "running"} and len(list(Snapshot.all())) == 2
+    assert (await harness_command("sandbox", "prune", "--templates")).stdout == "Removed template stopped\n"
+    process = await supervisor()
+    await harness_command("sandbox", "prune", "--all")
+    assert not [*SandboxRecord.all(), *Snapshot.all()]
+    await eventually(lambda: has_exited(process))
+
+
+async def test_prune_finds_a_container_that_has_lost_its_record(own_home):
+    box = await LocalSandbox(engine=need_engine("docker")).create_session()
+    await box.stop()
+    shutil.rmtree(own_home / "sandboxes")
+    assert "Removed container" in (await harness_command("sandbox", "prune")).stdout
+    assert not containers_of(own_home)
+
+
+async def test_doctor_says_what_works():
+    need_engine("bubblewrap")
+    done = await harness_command("doctor")
+    assert done.exit_code == 0
+    assert "ok    bubblewrap    runs commands and reaches the gateway" in done.stdout
+
+
+async def test_doctor_says_how_to_mend_the_rest(own_home, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    done = await harness_command("doctor")
+    assert done.exit_code == 1
+    assert "FAIL  docker" in done.stdout and "start Docker" in done.stdout and "ok    process" in done.stdout
+
+
+async def test_prepare_refuses_an_unknown_agent_before_it_builds(own_home):
+    done = await harness_command("prepare", "--agent", "codx")
+    assert done.exit_code == 2 and "codex" in done.stderr
+    assert not own_home.exists()
