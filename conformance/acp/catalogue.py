@@ -10,6 +10,17 @@ from conformance.results import Level
 
 SPECIFICATION = "https://agentclientprotocol.com/protocol/v1/"
 
+_GROUPS = {
+    "Messages": ("transport", "rpc", "schema", "extension", "path"),
+    "Handshake": ("initialize", "capability", "auth"),
+    "Sessions": ("session", "load", "resume", "close", "list", "delete"),
+    "Turns": ("prompt", "turn", "plan", "elicitation"),
+    "Tools": ("tool", "permission", "fs", "terminal"),
+    "Cancelling": ("cancel",),
+    "Settings": ("mode", "config"),
+    "MCP": ("mcp",),
+}
+
 
 @dataclass(frozen=True)
 class Requirement:
@@ -24,7 +35,7 @@ class Requirement:
 
     @property
     def group(self) -> str:
-        return self.id.partition(".")[0]
+        return next(group for group, topics in _GROUPS.items() if self.id.partition(".")[0] in topics)
 
 
 @cache

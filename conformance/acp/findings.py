@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from conformance.acp.traffic import Entry, Traffic
 from conformance.results import Status
@@ -20,6 +21,7 @@ class Finding:
     traffic: Traffic | None = None
 
 
+@cache
 def kept(id: str) -> Finding:
     """The requirement was put to the test. A breach found elsewhere overrules this."""
     return Finding(id, "pass")

@@ -25,8 +25,6 @@ def apply_rules(traffic: Traffic, *, saved: bool = False) -> list[Finding]:
     rules = [*_ANY_VERSION]
     if traffic.version == 1 or type(traffic.version) is not int:
         rules += [*_VERSION_1, *(_SAVED if saved else ())]
-    firsts: dict[tuple[str, str, str], Finding] = {}
-    for rule in rules:
-        for finding in rule(traffic):
-            firsts.setdefault((finding.id, finding.status, finding.detail), finding)
-    return [replace(finding, traffic=traffic) for finding in firsts.values()]
+    findings = [finding for rule in rules for finding in rule(traffic)]
+    passes = {finding.id: finding for finding in findings if finding.status == "pass"}
+    return [*passes.values(), *(replace(finding, traffic=traffic) for finding in findings if finding.status != "pass")]

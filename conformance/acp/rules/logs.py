@@ -32,9 +32,13 @@ def bad_requests(traffic: Traffic) -> Iterator[Finding]:
         if request.method == "session/new" and "cwd" not in request.params:
             yield refusal_of_params(request)
         # An agent may have extensions of its own, so only an answer that has nothing in it gives it away.
-        elif request.method.startswith("_") and request.response.body.get("result") is None:
-            if not request.response.error or dig(request.response.error, "code") == METHOD_NOT_FOUND:
-                yield refusal_of_method(request)
+        is_empty = request.response.body.get("result") is None
+        if (
+            request.method.startswith("_")
+            and is_empty
+            and dig(request.response.error, "code") in (None, METHOD_NOT_FOUND)
+        ):
+            yield refusal_of_method(request)
 
 
 def refusal_of_method(request: Entry) -> Finding:

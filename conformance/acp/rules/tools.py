@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from conformance.acp.findings import Finding, broken, judged, kept
+from conformance.acp.findings import Finding, judged
 from conformance.acp.shapes import Json, mapping, objects, quote, string
 from conformance.acp.traffic import LOAD, PROMPT, TOOL_UPDATES, Entry, Traffic
 

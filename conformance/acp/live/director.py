@@ -1,0 +1,63 @@
+"""Gives each turn its own script, although all conversations share one model."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from conformance.acp.traffic import Traffic
+from mock_sandbox.model.request import ModelRequest
+from mock_sandbox.model.steps import Answer, Fail, Text, say
+
+Move = Answer | Callable[[ModelRequest], Answer]
+
+_MARKER = re.compile(r"\(turn \d+\)")
+_SHOWN_CHARACTERS = 2000
+
+
+@dataclass(eq=False)
+class Script:
+    marker: str
+    """Goes in the prompt, and so comes back in the model's requests."""
+    moves: Sequence[Move]
+    traffic: Traffic
+    requests: list[ModelRequest] = field(default_factory=list)
+
+    def answer(self, request: ModelRequest) -> Answer:
+        self.requests.append(request)
+        last = next((message for message in reversed(request.messages) if message.role != "system"), None)
+        self.traffic.note("agent", "model", "request", last and {last.role: last.text[-_SHOWN_CHARACTERS:]})
+        if len(self.requests) <= len(self.moves):
+            move = self.moves[len(self.requests) - 1]
+        else:  # a retry gets the same again
+            move = self.moves[-1] if isinstance(self.moves[-1], Text | Fail) else say("Done.")
+        answer = move(request) if callable(move) else move
+        self.traffic.note("model", "agent", "reply", repr(answer)[:_SHOWN_CHARACTERS])
+        return answer
+
+
+class Director:
+    def __init__(self) -> None:
+        self._scripts: dict[str, Script] = {}
+        self._offers_tools = False
+
+    def script(self, moves: Sequence[Move], traffic: Traffic) -> Script:
+        script = Script(f"(turn {len(self._scripts) + 1})", moves, traffic)
+        self._scripts[script.marker] = script
+        return script
+
+    def answer(self, request: ModelRequest) -> Answer:
+        is_aside = self._offers_tools and not request.tools  # such as a request for a summary
+        self._offers_tools |= bool(request.tools)
+        script = None if is_aside else self._script_for(request)
+        return script.answer(request) if script else say("Noted.")
+
+    def _script_for(self, request: ModelRequest) -> Script | None:
+        markers = [found for m in request.messages if m.role == "user" for found in _MARKER.findall(m.text)]
+        if markers:
+            return self._scripts.get(markers[-1])
+        # An agent that leaves its history with the provider sends only the results of the last calls.
+        answered = {result.call_id for result in request.tool_results}
+        for script in self._scripts.values():
+            if len(self._scripts) == 1 or any(call.id in answered for sent in script.requests for call in sent.calls):
+                return script
+        return None

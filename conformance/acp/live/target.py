@@ -1,0 +1,120 @@
+"""The agent under test: how it is installed, confined, aimed at the scripted model and started."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from conformance.acp.live.command import HostCommand, locate
+from conformance.acp.shapes import string
+from harness.adapters.acp.profile import DUMMY_KEY, Profile, Scripted
+from harness.adapters.acp.sources import Preinstalled
+from harness.errors import SettingsError
+from harness.opening import Opening
+from harness.sandbox.bootstrap import apply_recipe
+from harness.templates import fill
+from mock_sandbox import LocalSandbox, LocalSession, choose_engine, engine_problem
+from mock_sandbox.settings import EngineName
+
+# Plain HTTP, like the loopback address that it stands for, so that an agent needs no TLS to follow a variable.
+_MODEL_HOST = "scripted-model.test"
+_NO_BROWSER = {"BROWSER": "true", "NO_BROWSER": "1"}  # `authenticate` may try to open one
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    home_files: Mapping[str, str]
+
+
+@dataclass
+class Target:
+    """A command, a profile, or a command with a profile's settings."""
+
+    command: Sequence[str]
+    profile: Profile | None
+    env: Mapping[str, str]
+    mounts: Sequence[Path]
+    chosen_engine: EngineName
+
+    def __post_init__(self) -> None:
+        if not self.command and not self.profile:
+            raise SettingsError("Give the agent's command after `--`, a --profile, or a --log.")
+        if missing := [str(path) for path in self.mounts if not path.exists()]:
+            raise SettingsError(f"Cannot mount {', '.join(missing)}: there is no such file or folder.")
+        self.scripted = self.profile.scripted if self.profile else Scripted()
+        self._settings = settings = self.profile.adapter().settings if self.profile else None
+        if settings and not self.command and isinstance(settings.source, Preinstalled):
+            # `env` is how a profile names a program by its path.
+            is_path = settings.executable == "env" and settings.args and "/" in settings.args[0].partition("=")[0]
+            self.command = settings.args if is_path else [settings.executable, *settings.args]
+        self.sign_in_method = settings.authentication.method_id if settings and settings.authentication else ""
+        asking = settings and (settings.permission_mode_mapping or {}).get("allow-reads")
+        self.asking_mode = string(asking.to_wire(), "modeId") if asking else ""
+
+    @cached_property
+    def host_command(self) -> HostCommand | None:
+        """None for an agent that its profile installs. Raises `SettingsError` if there is no such command."""
+        return locate(self.command, self.mounts) if self.command else None
+
+    @cached_property
+    def engine(self) -> EngineName:
+        if self.chosen_engine == "auto" and self.command:
+            return "process" if engine_problem("bubblewrap") else "bubblewrap"
+        return choose_engine(self.chosen_engine)
+
+    @property
+    def read_only(self) -> Sequence[Path]:
+        """What the sandbox shows of this machine, besides its system folders."""
+        return [] if self.engine == "process" else self.host_command.mounts if self.host_command else self.mounts
+
+    def describe_engine(self) -> str:
+        if self.engine != "process":
+            return f"{self.engine}, with no network but the routes to the scripted model"
+        why = f" Used because {engine_problem('bubblewrap')}" if self.chosen_engine == "auto" else ""
+        return f"process, which isolates neither files nor the network.{why}"
+
+    def provider(self, model_url: str, more_mounts: Sequence[Path] = ()) -> LocalSandbox:
+        if self.engine == "process":
+            return LocalSandbox(engine="process")
+        routes = dict.fromkeys([_MODEL_HOST, *self.scripted.hosts], model_url)
+        mounts = sorted({*self.read_only, *more_mounts})
+        return LocalSandbox(engine=self.engine, network="routes-only", routes=routes, mounts=mounts)
+
+    def open_sandbox(self, model_url: str) -> Opening[LocalSession]:
+        if self.command or not self.profile:
+            return self.provider(model_url).create_session()
+        recipe = self.profile.adapter().recipe()
+        return self.provider(model_url).create_session(
+            identity=recipe.identity, on_first_create=lambda box: apply_recipe(box, recipe)
+        )
+
+    def base_url(self, model_url: str) -> str:
+        if self.engine == "process":
+            return model_url
+        return f"http://{_MODEL_HOST}" if self.command else f"https://{self.scripted.hosts[0]}"
+
+    def launch(self, model_url: str, default_directory: str = "") -> Launch:
+        url = self.base_url(model_url)
+        aimed = self.profile.aimed_at(url) if self.profile else None
+        env = _NO_BROWSER | (aimed.env if aimed else self.scripted.env_for(url))
+        env |= fill(dict(self.env), {"url": url, "key": DUMMY_KEY})
+        return Launch(self._argv(default_directory), env, aimed.home_files if aimed else {})
+
+    def _argv(self, default_directory: str) -> list[str]:
+        if command := self.host_command:
+            here = Path.cwd()
+            is_visible = self.engine == "process" or any(map(here.is_relative_to, command.mounts))
+            return _wrapped(command.argv, command.path, str(here) if is_visible else ".")
+        assert self._settings and self.profile
+        installed = f"{default_directory}/{self.profile.adapter().recipe().bootstrap_dir}/implementation"
+        programs = f"{installed}/{self._settings.source.bin_directory}"
+        return _wrapped([f"{programs}/{self._settings.executable}", *self._settings.args], [programs], ".")
+
+
+def _wrapped(argv: Sequence[str], path: Sequence[str], directory: str) -> list[str]:
+    front = "".join(f"{shlex.quote(folder)}{os.pathsep}" for folder in path)
+    return ["sh", "-c", f'cd {shlex.quote(directory)} && PATH={front}"$PATH" exec "$@"', "sh", *argv]

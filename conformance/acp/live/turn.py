@@ -1,0 +1,82 @@
+"""A session and a turn, as a scenario sees them."""
+
+from dataclasses import dataclass
+
+from conformance.acp.live.director import Script
+from conformance.acp.rules.tools import PERMISSION, Call, tool_calls
+from conformance.acp.shapes import Json, choices, objects, string
+from conformance.acp.traffic import Entry, text_of
+
+
+@dataclass(frozen=True)
+class Session:
+    id: str
+    cwd: str
+    state: Json
+    """The result of `session/new`."""
+
+    @property
+    def params(self) -> Json:
+        return {"sessionId": self.id}
+
+    @property
+    def reopening(self) -> Json:
+        return {"sessionId": self.id, "cwd": self.cwd, "mcpServers": []}
+
+    @property
+    def options(self) -> list[Json]:
+        return objects(self.state, "configOptions")
+
+    @property
+    def modes(self) -> list[str]:
+        return [string(mode, "id") for mode in objects(self.state, "modes", "availableModes")]
+
+    @property
+    def mode_option(self) -> Json:
+        return next((option for option in self.options if option.get("category") == "mode"), {})
+
+    @property
+    def other_modes(self) -> list[str]:
+        """All but the first, whether they are offered as modes or as an option."""
+        current = string(self.state, "modes", "currentModeId") or self.mode_option.get("currentValue")
+        return [mode for mode in self.modes or choices(self.mode_option) if mode != current]
+
+
+@dataclass(frozen=True)
+class Turn:
+    session: Session
+    prompt: Entry
+    script: Script
+
+    @property
+    def is_over(self) -> bool:
+        return self.prompt.response is not None
+
+    @property
+    def text(self) -> str:
+        return text_of(self.prompt.updates)
+
+    @property
+    def entries(self) -> list[Entry]:
+        """What the agent sent in this turn, and after it up to the next one."""
+        later = self.script.traffic.entries[self.prompt.index :]
+        return [entry for entry in later if self.prompt in (entry.during, entry.after)]
+
+    @property
+    def calls(self) -> list[Call]:
+        return tool_calls(self.entries)
+
+    @property
+    def permissions(self) -> list[Entry]:
+        return self.requests(PERMISSION)
+
+    def requests(self, method: str) -> list[Entry]:
+        return [entry for entry in self.entries if entry.method == method]
+
+    def model_saw(self, text: str) -> bool:
+        return any(text in request.text for request in self.script.requests)
+
+    def model_remembers(self, text: str) -> bool:
+        """An agent may leave the history with its provider, and then only points to it."""
+        pointers = ("previous_response_id", "conversation", "cachedContent")
+        return self.model_saw(text) or any(r.body.get(key) for r in self.script.requests for key in pointers)

@@ -1,0 +1,168 @@
+"""The agent's tools, and the reports and permission requests around each use."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from conformance.acp.reference.faults import has
+from conformance.acp.reference.session import Session
+from conformance.acp.shapes import Json
+from harness.adapters.acp.jsonrpc import RpcError
+
+_TEXT = {"type": "string"}
+_STEP = {"content": _TEXT, "status": {"enum": ["pending", "in_progress", "completed"]}}
+_STEPS = {"type": "array", "items": {"type": "object", "properties": _STEP, "required": list(_STEP)}}
+_TOOLS: dict[str, tuple[str, str, Json]] = {
+    "run_command": ("execute", "Run a shell command.", {"command": _TEXT}),
+    "read_file": ("read", "Read a text file.", {"path": _TEXT}),
+    "write_file": ("edit", "Write a text file.", {"path": _TEXT, "content": _TEXT}),
+    "update_plan": ("think", "Replace the plan.", {"steps": _STEPS}),
+    "ask_user": ("other", "Ask the user a question.", {"question": _TEXT}),
+}
+
+
+class ToolError(Exception):
+    pass
+
+
+def tool_list(session: Session) -> list[Json]:
+    own = [
+        {"name": name, "description": about}
+        | {"input_schema": {"type": "object", "properties": fields, "required": list(fields)}}
+        for name, (_, about, fields) in _TOOLS.items()
+    ]
+    return own + [{"name": tool["name"], "input_schema": tool["inputSchema"]} for tool, _ in session.mcp_tools]
+
+
+class ToolUse:
+    def __init__(self, session: Session, block: Json) -> None:
+        self._session, self._block = session, block
+        self._name, self._input = block["name"], block["input"]
+        self._id = "call" if has("tool.unique-id") else block["id"]
+        self._kind = _TOOLS[self._name][0] if self._name in _TOOLS else "other"
+        self._cwd = str(Path.home()) if has("session.cwd") else session.saved.cwd
+        self._path = Path(self._cwd, self._input.get("path", ""))
+
+    async def run(self) -> Json:
+        """Returns the result for the model."""
+        is_edit, path = self._kind == "edit", str(self._path)
+        self._report(
+            "tool_call",
+            title=self._name,
+            kind=self._kind,
+            status="pending",
+            rawInput=self._input,
+            locations=[{"path": path, "line": 1}] if "path" in self._input else [],
+            content=[{"type": "diff", "path": path, "newText": self._input["content"]}] if is_edit else [],
+        )
+        try:
+            await self._get_permission()
+            self._report("tool_call_update", status="in_progress")
+            text, status = await getattr(self, f"_{self._name}" if self._name in _TOOLS else "_call_mcp")(), "completed"
+        except (ToolError, RpcError, OSError) as error:
+            text, status = str(error), "failed"
+        except asyncio.CancelledError:
+            self._report("tool_call_update", status="failed")
+            raise
+        shown = {} if is_edit else {"content": [{"type": "content", "content": {"type": "text", "text": text}}]}
+        self._report("tool_call_update", status=status, **shown)
+        if has("tool.stays-final"):
+            self._report("tool_call_update", status="in_progress")
+        text = "Done." if has("tool.result") else text
+        return {
+            "type": "tool_result",
+            "tool_use_id": self._block["id"],
+            "content": text,
+            "is_error": status == "failed",
+        }
+
+    def _report(self, update: str, /, **fields: Any) -> None:
+        if not has("tool.reported"):
+            self._session.report(update, toolCallId=self._id, **fields)
+
+    async def _get_permission(self) -> None:
+        if self._kind in ("execute", "edit") and self._session.saved.settings["mode"] == "ask":
+            options = [{"optionId": kind, "name": kind, "kind": kind} for kind in ("allow_once", "reject_once")]
+            call = {"toolCallId": self._id}
+            answer = await self._session.ask("session/request_permission", toolCall=call, options=options)
+            if answer["outcome"].get("optionId") != "allow_once" and not has("permission.respected"):
+                raise ToolError("The user refused.")
+
+    async def _run_command(self) -> str:
+        if has("tool.effect"):
+            return ""
+        run = self._run_in_terminal if self._session.client_has("terminal") else self._run_here
+        code, output = await run(self._input["command"])
+        if code:
+            raise ToolError(f"{output}\nThe exit code was {code}.")
+        return output
+
+    async def _run_here(self, command: str) -> tuple[int | None, str]:
+        pipes = asyncio.subprocess
+        process = await asyncio.create_subprocess_shell(
+            command, cwd=self._cwd, stdin=pipes.DEVNULL, stdout=pipes.PIPE, stderr=pipes.STDOUT, start_new_session=True
+        )
+        try:
+            output, _ = await process.communicate()
+        except asyncio.CancelledError:
+            with suppress(ProcessLookupError):
+                (os.kill if has("cancel.stops-tools") else os.killpg)(process.pid, signal.SIGKILL)
+            raise
+        return process.returncode, output.decode(errors="replace")
+
+    async def _run_in_terminal(self, command: str) -> tuple[int | None, str]:
+        ask = self._session.ask
+        terminal = await ask("terminal/create", command="sh", args=["-c", command], cwd=self._cwd)
+        try:
+            self._report("tool_call_update", status="in_progress", content=[{"type": "terminal", **terminal}])
+            code = (await ask("terminal/wait_for_exit", **terminal)).get("exitCode")
+            return code, (await ask("terminal/output", **terminal))["output"]
+        finally:
+            await ask("terminal/kill" if has("terminal.released") else "terminal/release", **terminal)
+            if has("terminal.after-release"):
+                await ask("terminal/output", **terminal)
+
+    async def _read_file(self) -> str:
+        if not self._session.client_has("fs.readTextFile"):
+            return self._path.read_text("utf-8")
+        return str((await self._session.ask("fs/read_text_file", path=str(self._path)))["content"])
+
+    async def _write_file(self) -> str:
+        outcome = "Replaced."
+        try:
+            await self._read_file()
+        except (FileNotFoundError, RpcError) as error:
+            if has("fs.missing-file") and isinstance(error, RpcError):
+                raise
+            outcome = "Created."
+        if self._session.client_has("fs.writeTextFile"):
+            await self._session.ask("fs/write_text_file", path=str(self._path), content=self._input["content"])
+        else:
+            self._path.write_text(self._input["content"], "utf-8")
+        return outcome
+
+    async def _update_plan(self) -> str:
+        if not has("plan.reported"):
+            self._session.report("plan", entries=[step | {"priority": "medium"} for step in self._input["steps"]])
+        return "Noted."
+
+    async def _ask_user(self) -> str:
+        if not self._session.client_has("elicitation.url"):
+            raise ToolError("The client cannot pass a question on.")
+        question = {"message": self._input["question"], "url": "https://example.com/ask", "elicitationId": self._id}
+        answer = await self._session.ask("elicitation/create", mode="url", **question)
+        if has("elicitation.ids"):
+            self._session.peer.notify("elicitation/complete", {"elicitationId": "another"})
+        if has("elicitation.declined"):
+            await asyncio.Event().wait()
+        return f"The user's answer: {answer['action']}."
+
+    async def _call_mcp(self) -> str:
+        for tool, peer in self._session.mcp_tools:
+            if tool["name"] == self._name:
+                result = await peer.request("tools/call", {"name": self._name, "arguments": self._input})
+                return "".join(block.get("text", "") for block in result["content"])
+        raise ToolError(f"There is no tool {self._name}.")

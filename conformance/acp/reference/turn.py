@@ -1,0 +1,84 @@
+"""One turn: ask the model, run its tools, and ask again."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+
+from conformance.acp.reference import web
+from conformance.acp.reference.faults import has
+from conformance.acp.reference.session import Session
+from conformance.acp.reference.tools import ToolUse, tool_list
+from conformance.acp.shapes import Json
+from harness.protocol.codec import loads
+
+_KINDS = {"resource_link": "resource-link", "resource": "embedded-resource", "image": "image", "audio": "audio"}
+
+
+async def take_turn(session: Session, prompt: list[Json]) -> str:
+    saved = session.saved
+    if has("turn.context"):
+        saved.messages.clear()
+    saved.updates += [{"sessionUpdate": "user_message_chunk", "content": block} for block in prompt]
+    kept = [block for block in prompt if not has(f"prompt.{_KINDS.get(block['type'])}")]
+    saved.messages.append({"role": "user", "content": [_for_model(block) for block in kept]})
+    while True:
+        blocks, stop_reason = await _ask_model(session)
+        results = [await ToolUse(session, block).run() for block in blocks if block["type"] == "tool_use"]
+        saved.messages.append({"role": "assistant", "content": blocks})
+        if not results:
+            session.report("usage_update", used=len(saved.messages), size=200_000)
+            return stop_reason if stop_reason in ("max_tokens", "refusal") else "end_turn"
+        saved.messages.append({"role": "user", "content": results})
+
+
+def _for_model(block: Json) -> Json:
+    match block["type"]:
+        case "image":
+            return {
+                "type": "image",
+                "source": {"type": "base64", "media_type": block["mimeType"], "data": block["data"]},
+            }
+        case "audio":
+            text = f"[The user attached {block['mimeType']}, which you cannot hear.]"
+        case "resource":
+            text = f"{block['resource']['uri']}:\n{block['resource'].get('text', '[binary]')}"
+        case _:
+            text = block.get("text") or block.get("uri", "")
+    return {"type": "text", "text": text[:65536] if has("prompt.delivered") else text}
+
+
+async def _ask_model(session: Session) -> tuple[list[Json], str]:
+    saved = session.saved
+    body = {"model": saved.settings["model"], "max_tokens": 4096, "stream": True, "system": saved.system}
+    stream = web.events(
+        f"{os.environ['ANTHROPIC_BASE_URL']}/v1/messages",
+        {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"},
+        body | {"messages": saved.messages, "tools": tool_list(session)},
+    )
+    if has("cancel.stops-model"):
+        return await asyncio.shield(_read_reply(session, stream))
+    async with aclosing(stream):
+        return await _read_reply(session, stream)
+
+
+async def _read_reply(session: Session, stream: AsyncIterator[str]) -> tuple[list[Json], str]:
+    blocks: list[Json] = []
+    arguments = stop_reason = ""
+    work = session.work
+    async for data in stream:
+        event = loads(data)
+        delta = event.get("delta", {})
+        if event["type"] == "content_block_start":
+            blocks.append(event["content_block"])
+        elif "text" in delta:
+            blocks[-1]["text"] += delta["text"]
+            if work and not work.done():
+                session.report("agent_message_chunk", content={"type": "text", "text": delta["text"]})
+            if has("rpc.answers:exit"):
+                os._exit(3)
+        elif event["type"] == "content_block_stop" and arguments:
+            blocks[-1]["input"], arguments = loads(arguments), ""
+        arguments += delta.get("partial_json", "")
+        stop_reason = delta.get("stop_reason") or stop_reason
+    return blocks, stop_reason

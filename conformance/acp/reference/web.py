@@ -1,0 +1,40 @@
+"""HTTP that can be cancelled, on the standard library, which loads much faster than any client package."""
+
+import asyncio
+import socket
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPSConnection
+from typing import Any
+from urllib.parse import urlsplit
+
+from harness.protocol.codec import dumps
+
+
+class HttpError(Exception):
+    pass
+
+
+async def events(url: str, headers: Mapping[str, str], body: Any = None) -> AsyncGenerator[str]:
+    """The data of each server-sent event, or else the whole body. Closing the generator drops the connection."""
+    parts = urlsplit(url)
+    connection = (HTTPSConnection if parts.scheme == "https" else HTTPConnection)(parts.netloc)
+    await asyncio.to_thread(connection.connect)
+    link = connection.sock
+    try:
+        method, data = ("GET", None) if body is None else ("POST", dumps(body))
+        usual = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
+        await asyncio.to_thread(connection.request, method, parts.path, data, {**usual, **headers})
+        response = await asyncio.to_thread(connection.getresponse)
+        if "event-stream" in response.getheader("content-type", ""):
+            while line := await asyncio.to_thread(response.readline):
+                if line.startswith(b"data:"):
+                    yield line[5:].decode().strip()
+            return
+        text = (await asyncio.to_thread(response.read)).decode()
+        if response.status >= 400:
+            raise HttpError(f"HTTP {response.status}: {text}")
+        yield text
+    finally:
+        with suppress(OSError):
+            link.shutdown(socket.SHUT_RDWR)  # which also wakes a thread that is reading

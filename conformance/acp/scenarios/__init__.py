@@ -1,0 +1,62 @@
+"""The scenarios, in their lanes. The slowest lanes come first."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from conformance.acp.live.lanes import Lane
+from conformance.acp.scenarios import (
+    cancelling,
+    content,
+    extras,
+    files,
+    handshake,
+    history,
+    mcp,
+    permissions,
+    sessions,
+    settings,
+    tools,
+)
+
+_FILES = {"fs": {"readTextFile": True, "writeTextFile": True}}
+_EVERYTHING = _FILES | {
+    "terminal": True,
+    "auth": {"terminal": True},
+    "elicitation": {"form": {}, "url": {}},
+    "session": {"configOptions": {"boolean": {}}},
+}
+
+LANES = (
+    Lane([handshake.first_turn, content.second_turn, content.large_payloads, handshake.bad_requests]),
+    Lane([history.load, history.resume]),
+    Lane([permissions.refused, cancelling.during_permission, cancelling.during_command]),
+    Lane([mcp.over_stdio, mcp.over_http, mcp.over_sse]),
+    Lane([tools.commands, tools.two_at_once, files.on_disk, tools.failing, extras.plan, extras.question_withheld]),
+    Lane(
+        [files.through_client, tools.in_terminal, cancelling.in_terminal, extras.question_declined, settings.flags],
+        _EVERYTHING,
+    ),
+    Lane([cancelling.mid_stream, cancelling.while_idle, cancelling.one_request, cancelling.without_model]),
+    Lane([sessions.in_turn, sessions.side_by_side, sessions.close, sessions.listing]),
+    Lane([*content.KINDS, content.cut_short, content.model_error]),
+    Lane(
+        [
+            *(files.read_only_client, settings.modes, settings.options, extras.system_prompt, extras.title),
+            *(sessions.more_directories, handshake.sign_in_and_out),
+        ],
+        {"fs": {"readTextFile": True, "writeTextFile": False}, "terminal": False},
+    ),
+    Lane([handshake.unknown_version], version=65535),
+)
+
+
+def lanes_for(ids: Collection[str]) -> list[Lane]:
+    """The scenarios that provoke these requirements. One that none names, such as the schema, takes them all."""
+    named = {id for lane in LANES for scenario in lane.scenarios for id in scenario.checks}
+    if not named.issuperset(ids):
+        return list(LANES)
+    chosen = (
+        replace(lane, scenarios=[s for s in lane.scenarios if s.needs == "nothing" or set(s.checks) & set(ids)])
+        for lane in LANES
+    )
+    return [lane for lane in chosen if lane.scenarios]

@@ -1,0 +1,62 @@
+"""Modes and config options. Rules over the traffic judge most of the answers."""
+
+from conformance.acp.live.lanes import scenario
+from conformance.acp.live.scene import Scene, not_offered
+from conformance.acp.live.turn import Session
+from conformance.acp.shapes import Json, choices, objects, quote
+from conformance.acp.traffic import Entry
+
+
+@scenario("session", "mode.set", "mode.current", "config.mode-in-step")
+async def modes(scene: Scene) -> None:
+    session = await scene.new_session()
+    if not session.modes:
+        raise not_offered("modes")
+    # A single mode may be barred, for instance to root.
+    for mode in session.other_modes or session.modes:
+        if not (response := await scene.set_mode(session, mode)).error:
+            break
+    scene.judge("mode.set", not response.error, "No advertised mode could be selected.", response.request, response)
+    await scene.linger()
+    echoes = [e for e in scene.agent.traffic.updates("current_mode_update") if e.session == session.id]
+    if not response.error and echoes and response.request and echoes[-1].index > response.request.index:
+        now = echoes[-1].update.get("currentModeId", mode)
+        scene.judge("mode.set", now == mode, f"After {quote(mode)} was set, the mode is {quote(now)}.", echoes[-1])
+    other = next((option for option in session.options if option is not session.mode_option), None)
+    if mode not in choices(session.mode_option) or not other:
+        raise not_offered("its modes as one of several options too")
+    # Setting another option to the value that it has is the only way to ask for the state.
+    state = await _set(scene, session, other, other.get("currentValue"))
+    for option in objects(state.result, "configOptions"):
+        if option.get("id") == session.mode_option.get("id"):
+            detail = f"The mode was set to {quote(mode)}, but its option says {quote(option.get('currentValue'))}."
+            scene.judge("config.mode-in-step", option.get("currentValue") == mode, detail, response.request, state)
+
+
+@scenario("session", "config.set", "config.default", "config.category", "capability.boolean-options")
+async def options(scene: Scene) -> None:
+    session = await scene.new_session()
+    if not session.options:
+        raise not_offered("config options")
+    for option in session.options:
+        if option.get("currentValue") in choices(option):
+            response = await _set(scene, session, option, option["currentValue"])
+            with scene.blaming("config.set"):
+                await scene.agent.result(response.request or response)
+    # From the last, since a change to an early option, such as the model, may remove later ones.
+    for option in reversed(session.options):
+        if others := [value for value in choices(option) if value != option.get("currentValue")]:
+            await _set(scene, session, option, others[0])
+
+
+@scenario("session", "config.set")
+async def flags(scene: Scene) -> None:
+    session = await scene.new_session()
+    for option in session.options:
+        if option.get("type") == "boolean":
+            await _set(scene, session, option, not option.get("currentValue"))
+
+
+async def _set(scene: Scene, session: Session, option: Json, value: object) -> Entry:
+    change = {"configId": option.get("id"), "value": value} | ({"type": "boolean"} if isinstance(value, bool) else {})
+    return await scene.agent.response(scene.agent.send("session/set_config_option", session.params | change))

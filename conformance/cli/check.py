@@ -1,0 +1,62 @@
+"""`harness check`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from conformance.cli.options import OUTPUT_FILE, make_room_for, run_and_exit, suite_options
+
+if TYPE_CHECKING:
+    from mock_sandbox.settings import EngineName
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@click.option("--profile", metavar="NAME|FILE", help="The agent's profile. With a command, only its settings are used.")
+@click.option("--env", multiple=True, metavar="NAME=VALUE", help="Set a variable. {url} is the scripted model's URL.")
+@click.option("--mount", "mounts", multiple=True, metavar="PATH", help="Show the agent this path too, read-only.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="How long the agent has to answer. [default: 20]")
+@click.option("--log", metavar="FILE", help="Check saved traffic instead of a running agent.")
+@click.option("--known-failures", metavar="FILE", help="A TOML file of requirements that are allowed to fail.")
+@click.option("--emit-profile", type=OUTPUT_FILE, help="Write a starting profile for the agent.")
+@suite_options
+def check(
+    command: tuple[str, ...],
+    profile: str | None,
+    env: tuple[str, ...],
+    mounts: tuple[str, ...],
+    timeout: float | None,
+    log: str | None,
+    known_failures: str | None,
+    emit_profile: Path | None,
+    engine: "EngineName | None",
+    **reporting: Any,
+) -> None:
+    """Check an ACP agent against the specification, offline.
+
+    The agent's model is scripted, so tool calls, errors and cancels are provoked and not waited for.
+    """
+    if log is not None:
+        if command or profile or env or mounts or timeout or emit_profile or engine:
+            raise click.UsageError("--log checks a file, so it takes neither a command nor the options for one.")
+        from conformance.acp.suite import LogCheck
+
+        run_and_exit(LogCheck(log, known_failures=known_failures), **reporting)
+    if any(pair.find("=") < 1 for pair in env):
+        raise click.BadParameter("must be NAME=VALUE", param_hint="--env")
+    if emit_profile:
+        make_room_for(emit_profile)
+    from conformance.acp.agent_check import TIMEOUT, AgentCheck
+
+    suite = AgentCheck(
+        command,
+        profile=profile,
+        env=dict(pair.split("=", 1) for pair in env),
+        mounts=mounts,
+        engine=engine or "auto",
+        timeout=TIMEOUT if timeout is None else timeout,
+        known_failures=known_failures,
+        emit_profile=emit_profile,
+    )
+    run_and_exit(suite, **reporting)
