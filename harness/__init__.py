@@ -81,6 +81,7 @@ if TYPE_CHECKING:
     from harness.sandbox.contract import SandboxProvider as SandboxProvider
     from harness.sandbox.skills import Skill as Skill
     from harness.sandbox.skills import SkillFile as SkillFile
+    from harness.sandbox.vercel import VercelSandbox as VercelSandbox
 else:
     __getattr__, __all__ = lazy_exports(
         __name__,
@@ -144,5 +145,6 @@ else:
             ],
             ".sandbox.contract": ["NetworkSandbox", "Sandbox", "SandboxProvider"],
             ".sandbox.skills": ["Skill", "SkillFile"],
+            ".sandbox.vercel": ["VercelSandbox"],
         },
     )

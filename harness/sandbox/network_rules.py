@@ -1,7 +1,7 @@
 """Which rule claims a request, and how rules are added to a list."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 from urllib.parse import parse_qsl
@@ -42,10 +42,19 @@ def first_match(rules: Iterable[R], request: Request) -> R | None:
     return next((rule for rule in rules if _matches(rule.match, request)), None)
 
 
-def rule_identity(match: RequestMatch, header_names: Iterable[str]) -> tuple[str, frozenset[str]]:
-    """An added rule replaces, in place, an earlier one with the same identity."""
-    normal = match.model_copy(update={"host": normal_host(match.host)})
-    return normal.model_dump_json(), frozenset(name.lower() for name in header_names)
+def merged(rules: Iterable[R], added: Iterable[R], header_names: Callable[[R], Iterable[str]]) -> list[R]:
+    """An added rule replaces, in place, one with the same match that sets the same headers. Others go last."""
+
+    def identity(rule: R) -> object:
+        match = rule.match.model_copy(update={"host": normal_host(rule.match.host)})
+        return match.model_dump_json(), frozenset(name.lower() for name in header_names(rule))
+
+    result = list(rules)
+    places = {identity(rule): place for place, rule in reversed(list(enumerate(result)))}
+    for rule in added:
+        place = places.setdefault(identity(rule), len(result))
+        result[place : place + 1] = [rule]
+    return result
 
 
 def _is_addressed_to_its_host(request: Request) -> bool:

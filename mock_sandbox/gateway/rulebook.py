@@ -11,7 +11,7 @@ from harness.models import Settings
 from harness.sandbox.network import DirectResponse, HostPattern, NetworkPolicy, RequestMatch, RequestTransformation
 from harness.sandbox.network_access import Access
 from harness.sandbox.network_patterns import host_matches
-from harness.sandbox.network_rules import rule_identity
+from harness.sandbox.network_rules import merged
 from mock_sandbox.gateway.routes import check_route_url
 
 
@@ -65,11 +65,7 @@ class Rulebook(Settings):
             name: getattr(self, name) if (value := getattr(changes, name)) is None else value
             for name in Rulebook.model_fields
         }
-        rules = list(fields["transformations"])
-        places = {_identity(rule): place for place, rule in reversed(list(enumerate(rules)))}
-        for rule in changes.add_transformations:
-            place = places.setdefault(_identity(rule), len(rules))
-            rules[place : place + 1] = [rule]
+        rules = merged(fields["transformations"], changes.add_transformations, header_names)
         return Rulebook.model_validate(fields | {"transformations": rules})
 
     def without_secrets(self) -> dict[str, Any]:
@@ -86,7 +82,3 @@ def header_names(rule: Rule) -> list[str]:
     if isinstance(rule, RequestTransformation):
         return list(rule.transform.headers)
     return rule.lost_headers if isinstance(rule, LostTransformation) else []
-
-
-def _identity(rule: Rule) -> object:
-    return rule_identity(rule.match, header_names(rule))

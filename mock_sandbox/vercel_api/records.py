@@ -101,6 +101,8 @@ class ApiSandbox(_ApiRecord):
 
     def is_held(self) -> bool:
         """A server holds the lock on a sandbox's directory for as long as it runs or changes it."""
+        if not self.directory.is_dir():
+            return False
         if (lock := state.try_lock(self.directory)) is not None:
             os.close(lock)
         return lock is None
@@ -146,12 +148,12 @@ class ApiSnapshot(_ApiRecord):
     sandbox_name: str
     sandbox_key: str
     source_session_id: str
-    parent_id: str | None
+    parent_id: str | None = None
     region: str
     size_bytes: int
     creation_method: Literal["manual", "automatic"]
     status: Literal["created", "deleted"] = "created"
-    expires_at: int | None
+    expires_at: int | None = None
     updated_at: int = Field(default_factory=now)
     last_used_at: int | None = None
 

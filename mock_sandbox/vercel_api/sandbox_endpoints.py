@@ -59,8 +59,9 @@ async def stop(request: web.Request) -> web.Response:
     sandboxes, session_id = request.app[SANDBOXES], request.match_info["session"]
     sandbox = await sandboxes.apart(sandboxes.stop(session_id))
     session = next(one for one in sandbox.sessions if one.id == session_id)
-    saved = {"snapshot": one.view() for one in snapshots.taken_of(sandbox) if one.source_session_id == session_id}
-    return reply({"session": sandbox.session_view(session), "sandbox": sandbox.view(), **saved})
+    body = {"session": sandbox.session_view(session), "sandbox": sandbox.view()}
+    saved = next((one for one in snapshots.taken_of(sandbox) if one.source_session_id == session_id), None)
+    return reply(body | {"snapshot": saved.view()} if saved else body)
 
 
 @routes.post(SESSION + "/extend-timeout")

@@ -181,7 +181,7 @@ class Sandboxes:
         """Delete expired snapshots, and the old sandboxes that have none left to resume from."""
         await snapshots.sweep()
         for sandbox in self.all():
-            is_old = sandbox.session.has_ended and sandbox.session.updated_at + DAY_MS < now()
+            is_old = sandbox.session.has_ended and sandbox.session.created_at + 2 * DAY_MS < now()
             if is_old and not state.Snapshot.find(sandbox.current_snapshot_id or ""):
                 sandbox.erase()
 
@@ -296,8 +296,10 @@ class Sandboxes:
     @asynccontextmanager
     async def _changing(self, name: str, *, save: bool = True) -> AsyncIterator[ApiSandbox]:
         async with self._turn(name):
-            sandbox = self.find(name)
-            with self._claim(sandbox):
+            with self._claim(self.find(name)):
+                sandbox = self.find(name)  # again, as another server may have changed it until now
+                if name not in self._machines and not sandbox.session.has_ended:
+                    sandbox.session.become("aborted")
                 try:
                     yield sandbox
                 finally:
@@ -322,7 +324,6 @@ def _checked(sandbox: ApiSandbox) -> ApiSandbox:
     """A session that no server holds ended with the server that did."""
     if not sandbox.session.has_ended and not sandbox.is_held():
         sandbox.session.become("aborted")
-        sandbox.save()
     return sandbox
 
 

@@ -1,0 +1,130 @@
+"""`VercelSandbox`, on the official SDK, against our server."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+import pytest
+
+from harness import CapabilityUnsupportedError, SandboxAuthenticationError, SandboxError, SettingsError, VercelSandbox
+from harness.sandbox.network import parse_policy, parse_transformations
+from harness.sandbox.vercel_policy import to_vercel
+from tests.support.contract import SandboxContract
+from tests.support.engines import eventually, unique
+from tests.support.gateway import swap
+
+
+def provider_for(api, **settings):
+    return VercelSandbox(**{"base_url": api.url, "token": api.token, "team_id": "t", "project_id": "p", **settings})
+
+
+@pytest.fixture
+def provider(api):
+    return provider_for(api, ports=[4000])
+
+
+@pytest.fixture
+def identity():
+    return unique()
+
+
+class TestVercelSandbox(SandboxContract):
+    pass
+
+
+async def key_seen(box, path="/v1/x"):
+    done = await box.run(f"curl -sS -H 'x-api-key: fake' https://api.example.test{path}")
+    return json.loads(done.stdout)["headers"]["x-api-key"] if done.exit_code == 0 else None
+
+
+async def test_rules_and_policy_change_apart_from_each_other(provider):
+    rule = swap("*.example.test", port=443, path={"startsWith": "/v1"}, wholeSegments=True)
+    async with provider.create_session() as box:
+        await box.add_request_transformations([rule])
+        assert [await key_seen(box), await key_seen(box, "/v1"), await key_seen(box, "/v1x")] == ["real-key"] * 2 + [
+            "fake"
+        ]
+        await box.set_network_policy({"mode": "custom", "allowedHosts": ["other.example.test"]})
+        assert await key_seen(box) is None
+        await box.set_network_policy({"mode": "custom", "allowedHosts": ["api.example.test"]})
+        assert await key_seen(box) == "real-key"
+        await box.set_request_transformations([])
+        assert await key_seen(box) == "fake"
+
+
+async def test_after_resuming_rules_that_cannot_be_read_back_are_not_dropped_silently(provider):
+    box = await provider.create_session()
+    await box.add_request_transformations([swap("api.example.test")])
+    await box.detach()
+    async with provider.resume_session(box.id) as again:
+        with pytest.raises(CapabilityUnsupportedError, match=r"api\.example\.test"):
+            await again.add_request_transformations([swap("other.example.test")])
+        with pytest.raises(CapabilityUnsupportedError, match=r"api\.example\.test"):
+            await again.set_network_policy({"mode": "allow-all"})
+        await again.add_request_transformations([swap("api.example.test", {"x-api-key": "new"})])
+        assert await key_seen(again) == "new"
+
+
+def test_a_rule_never_widens_the_policy_and_keeps_its_place_in_the_order():
+    rules = parse_transformations([swap("*", {"n": "1"}), swap("a.x.com", {"n": "2"}), swap("b.org", {"n": "3"})])
+    allow = to_vercel(parse_policy({"mode": "custom", "allowedHosts": ["*.x.com"]}), rules).allow
+    values = [(domain, [rule.transform[0].headers["n"] for rule in found]) for domain, found in allow.items()]
+    assert values == [("a.x.com", ["1", "2"]), ("*.x.com", ["1"])]
+
+
+async def test_racing_providers_build_a_template_once_and_a_failed_one_is_not_reused(api, identity):
+    runs = []
+
+    async def fill(box):
+        runs.append(await box.read_text("made"))
+        await box.write_text("made", (await box.run("curl -sSf https://api.example.test/")).stdout)
+        if len(runs) == 1:
+            raise ValueError("half way")
+
+    async def start():
+        opening = provider_for(api, network="deny-all").create_session(identity=identity, on_first_create=fill)
+        async with opening as box:
+            return "target" in await box.read_text("made"), await key_seen(box)
+
+    with pytest.raises(ValueError, match="half way"):
+        await start()
+    assert await asyncio.gather(start(), start()) == [(True, None)] * 2
+    assert runs == [None, None]
+
+
+async def test_a_cancelled_start_leaves_no_sandbox(provider, client):
+    name = unique()
+
+    async def listed():
+        return [one async for one in client.query_sandboxes() if one.name.endswith(name)]
+
+    starting = asyncio.ensure_future(provider.create_session(session_id=name))
+    await eventually(listed)
+    starting.cancel()
+    [outcome] = await asyncio.gather(starting, return_exceptions=True)
+    if not isinstance(outcome, asyncio.CancelledError):  # it won the race
+        await outcome.destroy()
+    assert await listed() == []
+
+
+async def test_a_sandbox_that_stops_under_a_command_gives_no_exit_code(provider, client):
+    async with provider.create_session() as box:
+        process = await box.spawn("sleep 300")
+        await (await client.get_sandbox(name=f"ai-sdk-harness-session-{box.id}")).stop()
+        with pytest.raises(SandboxError, match="sandbox_stopp"):
+            await process.wait()
+
+
+async def test_missing_and_wrong_credentials_are_named(api):
+    for provider in (provider_for(api, token="hunter2"), VercelSandbox(base_url=api.url)):
+        with pytest.raises(SandboxAuthenticationError, match="VERCEL_OIDC_TOKEN") as caught:
+            await provider.create_session()
+        assert "hunter2" not in str(caught.value)
+    with pytest.raises(SettingsError, match="team_id"):
+        VercelSandbox(token="hunter2")
+
+
+def test_without_the_extra_the_error_says_how_to_install_it():
+    code = "import sys; sys.modules['vercel'] = None; from harness import VercelSandbox"
+    assert "harness-kit[vercel]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
