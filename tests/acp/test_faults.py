@@ -10,7 +10,7 @@ import pytest
 
 from harness import limits
 from harness.errors import CapabilityUnsupportedError, TurnError
-from tests.support.acp import agent_for, params_of, report, script, scripted_acp, tool_call, tool_update
+from tests.support.acp import agent_for, is_gone, params_of, report, script, scripted_acp, tool_call, tool_update
 from tests.support.engines import eventually
 
 CANNOT_RESTORE = {"initialize": {"agentCapabilities": {}}}
@@ -19,13 +19,6 @@ LOADS = {"initialize": {"agentCapabilities": {"loadSession": True}}}
 
 def lookup(key: str) -> str:
     return f"value of {key}"
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 async def abort_at_first_text(session, prompt):

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import psutil
+
 from harness import HarnessAgent
 from harness.adapters import ACP
 from mock_sandbox import LocalSandbox
@@ -48,3 +50,10 @@ async def report(session):
 
 def params_of(told, method):
     return [message["params"] for message in told["received"] if message["method"] == method]
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

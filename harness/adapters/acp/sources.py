@@ -111,7 +111,7 @@ class PythonPackage(_Source):
     def command(self) -> str:
         return (
             'export PATH="$PATH:$PWD/.uv/bin"'
-            " && uv venv --quiet --no-project --clear --relocatable --python ./python implementation/venv"
+            ' && uv venv --quiet --no-project --clear --relocatable --python "$(readlink python)" implementation/venv'
             " && uv pip install --quiet --compile-bytecode --python implementation/venv"
             " --requirements implementation/requirements.txt"
         )

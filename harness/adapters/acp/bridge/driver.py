@@ -68,6 +68,7 @@ class AcpDriver(Driver):
 
     async def close(self, discard: bool) -> None:
         self._launch.discard_early()
+        self._relay.close()
         if self._agent:
             await self._agent.end()
 

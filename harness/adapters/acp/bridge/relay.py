@@ -30,19 +30,22 @@ class Relay:
     def __init__(self, server: McpServer) -> None:
         self._server = server
         self._credential = os.urandom(32).hex()
-        self._url = ""
+        self._listener: asyncio.Server | None = None
         self._posts: set[Peer] = set()
 
     async def entry(self, transport: str) -> Object:
         """The server as an item of `mcpServers`. The first call opens the port."""
-        if not self._url:
-            listener = await asyncio.start_server(self._serve, "127.0.0.1", 0, limit=CHUNK_BYTES)
-            self._url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}/mcp"
+        self._listener = self._listener or await asyncio.start_server(self._serve, "127.0.0.1", 0, limit=CHUNK_BYTES)
+        url = f"http://127.0.0.1:{self._listener.sockets[0].getsockname()[1]}/mcp"
         if transport == "http":
             headers = [{"name": "Authorization", "value": f"Bearer {self._credential}"}]
-            return {"type": "http", "name": SERVER_NAME, "url": self._url, "headers": headers}
-        env = [{"name": mcp_stdio.URL, "value": self._url}, {"name": mcp_stdio.CREDENTIAL, "value": self._credential}]
+            return {"type": "http", "name": SERVER_NAME, "url": url, "headers": headers}
+        env = [{"name": mcp_stdio.URL, "value": url}, {"name": mcp_stdio.CREDENTIAL, "value": self._credential}]
         return {"name": SERVER_NAME, "command": sys.executable, "args": ["-I", "-S", mcp_stdio.__file__], "env": env}
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
@@ -101,7 +104,8 @@ class Relay:
         try:
             peer.receive(message)
             asks = "id" in message and type(message.get("method")) is str
-            _respond(writer, *((200, await reply) if asks else (202, b"")))
+            # Some clients open the stream for notifications only if they are given a session.
+            _respond(writer, *((200, await reply) if asks else (202, b"")), "Mcp-Session-Id: harness\r\n")
         finally:
             self._posts.discard(peer)
 
@@ -123,6 +127,6 @@ def _within_limit(size: int) -> int:
     return size
 
 
-def _respond(writer: asyncio.StreamWriter, status: int, body: bytes, headers: str = "") -> None:
+def _respond(writer: asyncio.StreamWriter, status: int, body: bytes, headers: str) -> None:
     head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nContent-Type: application/json\r\n{headers}"
     writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)

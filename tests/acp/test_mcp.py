@@ -1,0 +1,122 @@
+"""The host tools' MCP server, against the official client."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
+import aiohttp
+import httpx2
+import mcp
+import pytest
+from mcp.client.streamable_http import streamable_http_client
+
+from harness import limits
+from harness.adapters.acp.bridge.mcp_server import McpServer
+from harness.adapters.acp.bridge.relay import Relay
+from harness.errors import SettingsError
+
+SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}}
+
+
+class Host:
+    def __init__(self):
+        self.holding, self.cancelled = asyncio.Event(), asyncio.Event()
+        self.server = McpServer(self.invoke)
+        self.server.offer([{"name": "echo", "description": "Echoes", "inputSchema": SCHEMA}, {"name": "hold"}])
+        self.relay = Relay(self.server)
+
+    async def invoke(self, invocation):
+        if invocation.tool == "hold":
+            self.holding.set()
+            try:
+                await asyncio.Future()
+            finally:
+                self.cancelled.set()
+        return {"output": invocation.input, "isError": not invocation.input}
+
+    @asynccontextmanager
+    async def client(self, transport, **options):
+        entry = await self.relay.entry(transport)
+        pairs = {pair["name"]: pair["value"] for pair in entry.get("env") or entry["headers"]}
+        async with httpx2.AsyncClient(headers=pairs, trust_env=False, timeout=None) as http:
+            if transport == "http":
+                target = streamable_http_client(entry["url"], http_client=http)
+            else:
+                target = mcp.StdioServerParameters(command=entry["command"], args=entry["args"], env=pairs)
+            async with mcp.Client(target, **options) as client:
+                yield client
+
+
+@pytest.fixture
+async def host():
+    host = Host()
+    yield host
+    host.relay.close()
+
+
+both_transports = pytest.mark.parametrize("transport", ["stdio", "http"])
+
+
+@both_transports
+async def test_tools_are_listed_and_called(host, transport):
+    big = {"text": "é" * 1_000_000}
+    async with host.client(transport) as client:
+        tools = (await client.list_tools()).tools
+        assert [(tool.name, tool.input_schema) for tool in tools] == [("echo", SCHEMA), ("hold", {"type": "object"})]
+        assert host.server.listed.is_set()
+        large, failed = await asyncio.gather(client.call_tool("echo", big), client.call_tool("echo"))
+        assert (json.loads(large.content[0].text), large.is_error, failed.is_error) == (big, False, True)
+        assert large.meta["ai-sdk-harness-acp-correlation"] != failed.meta["ai-sdk-harness-acp-correlation"]
+        with pytest.raises(mcp.MCPError, match="Unknown host tool: nope"):
+            await client.call_tool("nope")
+
+
+@both_transports
+async def test_a_client_is_told_when_the_tools_change(host, transport):
+    messages = asyncio.Queue()
+    async with host.client(transport, message_handler=messages.put) as client:
+        await client.list_tools()
+        assert host.server.offer([{"name": "other"}])
+        assert not host.server.listed.is_set()
+        assert (await messages.get()).method == "notifications/tools/list_changed"
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["other"]
+
+
+@both_transports
+async def test_a_cancelled_call_stops_waiting_for_the_host(host, transport):
+    async with host.client(transport) as client:
+        call = asyncio.create_task(client.call_tool("hold"))
+        await host.holding.wait()
+        call.cancel()
+        await host.cancelled.wait()
+        assert not (await client.call_tool("echo", {"text": "still served"})).is_error
+
+
+async def test_bad_requests_are_refused_with_their_cause(host, monkeypatch):
+    monkeypatch.setattr(limits, "LINE_BYTES", 1000)
+    entry = await host.relay.entry("http")
+    url, good = entry["url"], {"Authorization": entry["headers"][0]["value"]}
+    ping = b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}'
+
+    async def in_pieces():
+        yield ping[:9]
+        yield ping[9:]
+
+    async with aiohttp.ClientSession() as http:
+
+        async def status(method="POST", url=url, headers=good, data=ping):
+            async with http.request(method, url, headers=headers, data=data) as response:
+                assert ("result" if response.ok else "error") in await response.json()
+                return response.status
+
+        assert await status(headers={}) == await status(headers={"Authorization": "Bearer wrong"}) == 401
+        assert await status(url=f"{url}/other") == 404
+        assert await status("DELETE") == 405
+        assert await status(data=b"{") == await status(data=b"[]") == 400
+        assert await status(data=b" " * 1001) == 413
+        assert await status() == await status(data=in_pieces()) == 200
+
+
+def test_a_schema_that_is_not_for_an_object_is_refused():
+    with pytest.raises(SettingsError, match="host tool list must describe an object"):
+        Host().server.offer([{"name": "list", "inputSchema": {"type": "array"}}])
