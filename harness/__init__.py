@@ -16,10 +16,6 @@ if TYPE_CHECKING:
     from harness.agent.callbacks import StepInfo as StepInfo
     from harness.agent.callbacks import Telemetry as Telemetry
     from harness.agent.diagnostics import Diagnostic as Diagnostic
-    from harness.agent.errors import OutputError as OutputError
-    from harness.agent.errors import TurnAbortedError as TurnAbortedError
-    from harness.agent.errors import TurnTimeoutError as TurnTimeoutError
-    from harness.agent.errors import harness_error_message as harness_error_message
     from harness.agent.otel import OpenTelemetry as OpenTelemetry
     from harness.agent.output import Output as Output
     from harness.agent.parts import AbortPart as AbortPart
@@ -69,13 +65,17 @@ if TYPE_CHECKING:
     from harness.errors import CapabilityUnsupportedError as CapabilityUnsupportedError
     from harness.errors import HarnessError as HarnessError
     from harness.errors import LimitError as LimitError
+    from harness.errors import OutputError as OutputError
     from harness.errors import ProtocolError as ProtocolError
     from harness.errors import SandboxAuthenticationError as SandboxAuthenticationError
     from harness.errors import SandboxError as SandboxError
     from harness.errors import SessionStateError as SessionStateError
     from harness.errors import SettingsError as SettingsError
+    from harness.errors import TurnAbortedError as TurnAbortedError
     from harness.errors import TurnError as TurnError
     from harness.errors import TurnLostError as TurnLostError
+    from harness.errors import TurnTimeoutError as TurnTimeoutError
+    from harness.errors import harness_error_message as harness_error_message
     from harness.sandbox.contract import NetworkSandbox as NetworkSandbox
     from harness.sandbox.contract import Sandbox as Sandbox
     from harness.sandbox.contract import SandboxProvider as SandboxProvider
@@ -91,7 +91,6 @@ else:
             ".agent.answers": ["ApprovalAnswer", "ToolAnswer"],
             ".agent.callbacks": ["CallInfo", "Listener", "StepInfo", "Telemetry"],
             ".agent.diagnostics": ["Diagnostic"],
-            ".agent.errors": ["OutputError", "TurnAbortedError", "TurnTimeoutError", "harness_error_message"],
             ".agent.otel": ["OpenTelemetry"],
             ".agent.output": ["Output"],
             ".agent.parts": [
@@ -142,6 +141,10 @@ else:
                 "SettingsError",
                 "TurnError",
                 "TurnLostError",
+                "TurnAbortedError",
+                "TurnTimeoutError",
+                "OutputError",
+                "harness_error_message",
             ],
             ".sandbox.contract": ["NetworkSandbox", "Sandbox", "SandboxProvider"],
             ".sandbox.skills": ["Skill", "SkillFile"],

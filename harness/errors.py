@@ -10,8 +10,11 @@ HarnessError
 │   ├── SandboxAuthenticationError
 │   └── BootstrapError
 ├── BridgeError                    the bridge would not start, died or cannot be reached
+├── OutputError                    the turn's text is not the structured output that was asked for
 └── TurnError                      the runtime ended the turn with an error
-    └── TurnLostError              the turn died with its bridge and cannot be replayed
+    ├── TurnLostError              the turn died with its bridge and cannot be replayed
+    └── TurnAbortedError           the caller gave up the turn
+        └── TurnTimeoutError
 """
 
 
@@ -71,3 +74,25 @@ class TurnError(HarnessError):
 
 class TurnLostError(TurnError):
     pass
+
+
+class TurnAbortedError(TurnError):
+    def __init__(self, reason: str | None = None) -> None:
+        super().__init__(f"The turn was aborted: {reason}" if reason else "The turn was aborted")
+        self.reason = reason
+
+
+class TurnTimeoutError(TurnAbortedError, TimeoutError):
+    pass
+
+
+class OutputError(HarnessError):
+    def __init__(self, message: str, *, text: str) -> None:
+        super().__init__(message)
+        self.text = text
+
+
+def harness_error_message(error: object) -> str:
+    """What a client may be shown of an error. Other errors can hold paths, output or a model's reply."""
+    shown = (CapabilityUnsupportedError, SandboxAuthenticationError, SessionStateError)
+    return str(error) if isinstance(error, shown) or type(error) is HarnessError else "An error occurred."

@@ -18,17 +18,17 @@ from harness.agent.questions import ASK_USER_QUESTIONS
 from harness.agent.schemas import Schema
 from harness.agent.session import Session, clean_up
 from harness.agent.slice import StopCondition
-from harness.agent.states import ContinueState, ResumeState, StateLike, read_state
+from harness.agent.states import ContinueState, ResumeState, StateJson, read_state
 from harness.agent.toolbox import ToolApproval, Toolbox, refuse_unknown
 from harness.agent.tools import Tool, Tools
 from harness.agent.turn import Place, Plan, Turn
 from harness.agent.values import random_id
-from harness.agent.waiting import uninterrupted
 from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError
 from harness.models import Settings, validating
 from harness.opening import Opening
 from harness.protocol.settings import DebugSettings, PermissionMode
 from harness.sandbox.contract import NetworkSandbox, Sandbox, SandboxProvider
+from harness.waiting import uninterrupted
 
 _RESERVED_HEADERS = ("authorization", "x-api-key", "user-agent", "x-client-app")
 
@@ -125,7 +125,7 @@ class HarnessAgent(Generic[OutputT]):
             instructions=read_instructions(instructions),
             skills=read_skills(skills),
             tools=toolbox.specs,
-            response_format=reader and reader.response_format,
+            response_format=reader.response_format if reader else None,
             raw_events=raw_events,
         )
         self.id = id
@@ -150,8 +150,8 @@ class HarnessAgent(Generic[OutputT]):
         self,
         *,
         session_id: str | None = None,
-        resume_from: StateLike[ResumeState] | None = None,
-        continue_from: StateLike[ContinueState] | None = None,
+        resume_from: ResumeState | StateJson | None = None,
+        continue_from: ContinueState | StateJson | None = None,
         sandbox_session: Sandbox | None = None,
         tools_context: Mapping[str, Any] | None = None,
         rerun: bool = False,
@@ -167,7 +167,7 @@ class HarnessAgent(Generic[OutputT]):
             chosen_id = _choose_id(session_id, resuming=state is not None)
             if tools_context is not None and not unfinished:
                 raise SettingsError("create_session takes tools_context only with an unfinished turn to continue")
-            plan = unfinished and self._planner.saved_turn(unfinished, tools_context)
+            plan = self._planner.saved_turn(unfinished, tools_context) if unfinished else None
             owned = None if sandbox_session else await self._obtain_sandbox(chosen_id, resuming=state is not None)
             sandbox = sandbox_session or owned
             assert sandbox is not None
@@ -181,7 +181,7 @@ class HarnessAgent(Generic[OutputT]):
                         clean_up(chosen_id, owned.detach if refused else owned.stop if state else owned.destroy)
                     )
                 raise
-            turn = plan and Turn(place, plan, unfinished, rerun=rerun)
+            turn = Turn(place, plan, unfinished, rerun=rerun) if plan else None
             return Session(place, self._planner, sandbox, owned=bool(owned), is_resume=bool(state), turn=turn)
 
         return Opening(open_session)
@@ -222,7 +222,7 @@ class HarnessAgent(Generic[OutputT]):
             session_id=session_id,
             sandbox=sandbox,
             work_dir=work_dir,
-            saved=state and state.data,
+            saved=state.data if state else None,
             continuing=isinstance(state, ContinueState) and not (state.progress and state.progress.ended),
             rerun=rerun,
             permission_mode=self._plain.permission_mode,

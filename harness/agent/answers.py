@@ -1,6 +1,6 @@
 """What a caller gives back to a paused turn."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import StrictBool
@@ -32,7 +32,13 @@ def denial(reason: str | None) -> dict[str, str]:
     return {"type": "execution-denied"} | ({} if reason is None else {"reason": reason})
 
 
-def read_answer(given: AnswerLike) -> Answer:
+def read_answers(groups: Iterable[object]) -> list[Answer]:
+    """Each item is an answer, or an iterable of them."""
+    flat = (each if isinstance(each, list | tuple | Iterator) else [each] for each in groups)
+    return [read_answer(answer) for group in flat for answer in group]
+
+
+def read_answer(given: object) -> Answer:
     """Take an answer, one of the AI SDK's continuation objects, or a message part."""
     if isinstance(given, ApprovalAnswer | ToolAnswer):
         return given

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 from harness.agent.diagnostics import Diagnostic
 from harness.agent.parts import ToolCallPart, ToolOutcome
 from harness.agent.results import Result, Step
-from harness.agent.waiting import resolved
+from harness.waiting import resolved
 
 logger = logging.getLogger("harness.agent")
 

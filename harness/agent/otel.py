@@ -7,10 +7,10 @@ from opentelemetry.trace import Span, StatusCode, TracerProvider
 
 from harness.agent.callbacks import CallInfo, Listener, StepInfo, Telemetry
 from harness.agent.diagnostics import Diagnostic
-from harness.agent.errors import TurnAbortedError
 from harness.agent.parts import ToolCallPart, ToolErrorPart, ToolOutcome
 from harness.agent.results import Result, Step
 from harness.agent.values import as_text
+from harness.errors import TurnAbortedError
 
 
 class OpenTelemetry(Telemetry):
@@ -92,7 +92,8 @@ class _Spans(Listener):
         self._end()
 
     def _start(self, name: str, parent: Span | None, attributes: dict[str, Any]) -> Span:
-        return self._tracer.start_span(name, parent and trace.set_span_in_context(parent), attributes=_set(attributes))
+        within = trace.set_span_in_context(parent) if parent else None
+        return self._tracer.start_span(name, within, attributes=_set(attributes))
 
     def _describe(self, span: Span, done: Step | Result) -> None:
         attributes = {

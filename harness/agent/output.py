@@ -7,11 +7,10 @@ from pydantic import create_model
 from pydantic_core import from_json
 from typing_extensions import TypeVar
 
-from harness.agent.errors import OutputError
 from harness.agent.parts import BlockPart, DeltaPart, Part
 from harness.agent.schemas import Schema
 from harness.agent.values import map_strings
-from harness.errors import LimitError
+from harness.errors import LimitError, OutputError
 from harness.protocol import codec
 
 OutputT = TypeVar("OutputT", default=Any)

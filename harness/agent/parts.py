@@ -13,8 +13,8 @@ from harness.protocol.events import Metadata, UnifiedReason
 
 _Exception = Annotated[
     Exception,
-    PlainSerializer(str),
     PlainValidator(lambda value: value if isinstance(value, Exception) else TurnError(str(value))),
+    PlainSerializer(str, return_type=str),
 ]
 
 

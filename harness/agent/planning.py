@@ -13,10 +13,10 @@ from harness.agent.states import ContinueState
 from harness.agent.toolbox import refuse_unknown
 from harness.agent.tools import Tools
 from harness.agent.turn import Plan
-from harness.agent.waiting import resolved
 from harness.errors import SessionStateError, SettingsError
 from harness.models import validating
 from harness.sandbox.skills import Skill
+from harness.waiting import resolved
 
 Instructions = str | Mapping[str, Any]
 Skills = Sequence[Skill | Mapping[str, Any]]
@@ -79,9 +79,11 @@ class Planner:
             tools=dict(base.toolbox.host),
             tools_context=dict(base.tools_context),
         )
-        call = await resolved(self.prepare_call(call)) or call
-        if not isinstance(call, Call):
-            raise SettingsError(f"prepare_call must return a Call or None, not a {type(call).__name__}")
+        returned: object = self.prepare_call(call)
+        returned = await resolved(returned) or call
+        if not isinstance(returned, Call):
+            raise SettingsError(f"prepare_call must return a Call or None, not a {type(returned).__name__}")
+        call = returned
         if answers_in(call.prompt):
             raise SettingsError("prepare_call cannot turn a new prompt into the continuation of a paused turn")
         toolbox = base.toolbox if call.tools == base.toolbox.host else base.toolbox.with_tools(call.tools)

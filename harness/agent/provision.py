@@ -10,12 +10,12 @@ from typing import Any, Self
 from pydantic import field_validator, model_validator
 
 from harness.adapter import Adapter
-from harness.agent.waiting import resolved
 from harness.errors import SandboxError, SettingsError
 from harness.models import Settings, validating
 from harness.opening import Opening
 from harness.sandbox.bootstrap import apply_recipe, collation_key, identity_of, run_once
 from harness.sandbox.contract import NetworkSandbox, Sandbox, SandboxProvider
+from harness.waiting import resolved
 
 _IDENTITY_VERSION = "1"
 
@@ -66,7 +66,7 @@ class Provisioner:
 
     @property
     def identity(self) -> str | None:
-        config, recipe = self._config, self._recipe and self._recipe.identity
+        config, recipe = self._config, self._recipe.identity if self._recipe else None
         if config.on_bootstrap or (recipe and config.work_dir):
             return identity_of([_IDENTITY_VERSION, recipe, config.bootstrap_hash, config.work_dir])
         return recipe

@@ -13,7 +13,8 @@ class Record:
 
     def to_wire(self) -> dict[str, Any]:
         """The JSON shape: camelCase, without the fields that are None."""
-        wire: dict[str, Any] = _adapter(self.__class__).dump_python(self, exclude_none=True)
+        kind: type = type(self)
+        wire: dict[str, Any] = _adapter(kind).dump_python(self, exclude_none=True)
         return wire
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic
 
-from harness.agent.errors import OutputError
 from harness.agent.messages import to_messages
 from harness.agent.output import Output, OutputT
 from harness.agent.parts import (
@@ -18,7 +17,7 @@ from harness.agent.parts import (
     ToolResultPart,
 )
 from harness.agent.usage import Usage
-from harness.errors import SettingsError
+from harness.errors import OutputError, SettingsError
 from harness.protocol.events import Metadata, UnifiedReason
 
 

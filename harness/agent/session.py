@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Literal, Unpack
 
-from harness.agent.answers import Answer, AnswerLike, read_answer
-from harness.agent.errors import TurnAbortedError
+from harness.agent.answers import Answer, AnswerLike, read_answers
 from harness.agent.messages import Prompt, answers_in, prompt_texts
 from harness.agent.output import OutputT
 from harness.agent.parts import ApprovalRequestPart, ToolCallPart
@@ -16,9 +15,9 @@ from harness.agent.slice import Slice, SliceOptions
 from harness.agent.states import ContinueState, ResumeState
 from harness.agent.stream import Stream
 from harness.agent.turn import Place, Plan, Turn
-from harness.agent.waiting import uninterrupted
-from harness.errors import SessionStateError, SettingsError
+from harness.errors import SessionStateError, SettingsError, TurnAbortedError
 from harness.sandbox.contract import NetworkSandbox, Sandbox
+from harness.waiting import uninterrupted
 
 TOOL_SECONDS = 5.0
 
@@ -98,10 +97,7 @@ class Session(Generic[OutputT]):
         **call: Unpack[CallOptions],
     ) -> Stream[OutputT]:
         """Take an unfinished turn further. Everything that is pending needs an answer."""
-        groups = [each if isinstance(each, list | tuple) else [each] for each in answers]
-        read = [
-            read_answer(a) for group in (*groups, tool_approval_continuations, tool_result_continuations) for a in group
-        ]
+        read = read_answers([*answers, *tool_approval_continuations, *tool_result_continuations])
         settings = self._planner.slice_options(call)
         return Stream(lambda: self._continue(read, settings), self._planner.output)
 
@@ -167,10 +163,13 @@ class Session(Generic[OutputT]):
         if self.status != "active":
             return
         self.status = "destroyed"
+        steps = [self._place.runtime.destroy]
         if self._turn:
             self._turn.abort(TurnAbortedError("its session was destroyed"), tell_runtime=False)
-        steps = (self._turn and self._turn.close, self._place.runtime.destroy, self._owned and self._owned.destroy)
-        await uninterrupted(clean_up(self.id, *filter(None, steps)))
+            steps.insert(0, self._turn.close)
+        if self._owned:
+            steps.append(self._owned.destroy)
+        await uninterrupted(clean_up(self.id, *steps))
 
     @property
     def _unfinished(self) -> Turn | None:
@@ -232,7 +231,7 @@ class Session(Generic[OutputT]):
                 if farewell:
                     await farewell
                 end = runtime.detach if status == "detached" else runtime.stop
-                data = await end(turn.machine.cursor if turn else None)
+                data = await end(unfinished.machine.cursor if unfinished else None)
             except BaseException:
                 # With no state to come back to, nothing is left running. The files stay.
                 await clean_up(self.id, *([owned.stop] if owned else []))

@@ -8,13 +8,13 @@ from typing import Any
 
 from harness.agent import parts
 from harness.agent.callbacks import Audience, CallInfo, StepInfo
-from harness.agent.errors import TurnAbortedError, TurnTimeoutError
 from harness.agent.output import Output
 from harness.agent.results import Result, Step
 from harness.agent.steps import StepCollector
 from harness.agent.turn import Turn
-from harness.agent.waiting import resolved
+from harness.errors import TurnAbortedError, TurnTimeoutError
 from harness.protocol.events import ContextUsage, Delta, Finish, FinishStep, Raw
+from harness.waiting import resolved
 
 UNREAD_SECONDS = 3.0  # how long a reader who has left may take to read on or to save the turn
 

@@ -125,7 +125,7 @@ class ResumeState(_State):
 
 
 S = TypeVar("S", ResumeState, ContinueState)
-StateLike = S | Mapping[str, Any] | str | bytes
+StateJson = Mapping[str, Any] | str | bytes
 
 
 def read_state(kind: type[S], given: object, harness_id: str, argument: str) -> S:

@@ -4,13 +4,12 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable
 from typing import Any, Generic, Self, TypeVar
 
-from harness.agent.errors import harness_error_message
 from harness.agent.output import Elements, Output, OutputT, PartialOutputs
 from harness.agent.parts import AbortPart, DeltaPart, ErrorPart, Part
 from harness.agent.results import Result
 from harness.agent.slice import Slice
 from harness.agent.ui import UIChunks, to_server_sent_events
-from harness.errors import SettingsError
+from harness.errors import SettingsError, harness_error_message
 
 T = TypeVar("T")
 
@@ -22,6 +21,10 @@ class _Source:
         self.slice: Slice | None = None
         self.readers = 0
         self._claim = claim
+
+    def __del__(self) -> None:
+        if self.slice and not self.slice.left:
+            self.slice.reader_left()
 
     async def open(self) -> Slice:
         if self.slice is None:

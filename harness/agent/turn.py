@@ -11,14 +11,13 @@ from harness.adapter import LifecycleData, Runtime, TurnOptions
 from harness.agent.answers import Answer, ApprovalAnswer
 from harness.agent.callbacks import Audience
 from harness.agent.calls import RunTool
-from harness.agent.errors import TurnAbortedError
 from harness.agent.machine import TurnMachine
 from harness.agent.parts import AbortPart, ErrorPart
 from harness.agent.runner import ToolRunner
 from harness.agent.states import ContinueState, TurnSettings
 from harness.agent.toolbox import Toolbox
-from harness.errors import ProtocolError
-from harness.protocol.events import Error, Event
+from harness.errors import ProtocolError, TurnAbortedError
+from harness.protocol.events import Error, Event, ToolResult
 from harness.sandbox.contract import Sandbox
 
 FAILURE_SECONDS = 1  # how long a failed turn waits for its host tools before it cancels them
@@ -64,6 +63,8 @@ class Turn:
         self._waiting: asyncio.Timeout | None = None
         self._starting = False
         self._saving = False
+        self._restored = saved is not None
+        self._answered: set[str] = set()
         if saved:
             self.tools.take_over(place.session_id)
 
@@ -92,6 +93,9 @@ class Turn:
             self.events.extend(await self.place.runtime.receive())
             if not self.events:
                 raise ProtocolError("The runtime ended its events without a finish (AX-05)")
+            if self._restored:
+                # A replay can show that a call was settled long ago, by another host or by the runtime giving up.
+                self._answered = {e.tool_call_id for e in self.events if type(e) is ToolResult and not e.preliminary}
 
         await self._wait(read)
 
@@ -115,9 +119,9 @@ class Turn:
         if self.over:
             return
         self.over = True
+        self.audience.tell_listeners("on_error", error)
         if not self.machine.progress.ended:
             self.aborted = error
-            self.audience.tell_listeners("on_error", error)
             self._end(AbortPart(error.reason), tell_runtime)
 
     async def fail(self, error: Exception, *, tell_runtime: bool = True) -> None:
@@ -196,7 +200,8 @@ class Turn:
         try:
             for effect in todo:
                 if isinstance(effect, RunTool):
-                    self.tools.start(effect.call, self.audience)
+                    if effect.call.tool_call_id not in self._answered:
+                        self.tools.start(effect.call, self.audience)
                 elif isinstance(effect, ApprovalAnswer):
                     runtime.submit_approval(effect.approval_id, effect.approved, effect.reason)
                 elif not self._saving:  # if so, the state has the result, and it is submitted on resume

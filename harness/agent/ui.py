@@ -16,6 +16,7 @@ UI_MESSAGE_STREAM_HEADERS = {
 }
 
 Chunk = dict[str, Any]
+_NULLABLE = ("input", "output")
 
 
 class UIChunks:
@@ -23,30 +24,37 @@ class UIChunks:
 
     def __init__(self, message_id: str | None, send_reasoning: bool, on_error: Callable[[object], str]) -> None:
         self._message_id, self._send_reasoning, self._on_error = message_id, send_reasoning, on_error
-        self._blocks: set[str] = set()
+        self._blocks: dict[str, str] = {}
         self._inputs: set[str] = set()
         self._refused: set[str] = set()
 
     def __call__(self, part: parts.Part) -> list[Chunk]:
         if isinstance(part, parts.DeltaPart | parts.BlockPart):
             return self._of_block(part)
-        chunk = self._of(part)
-        return [{key: value for key, value in chunk.items() if value is not None or key in _NULLABLE}] if chunk else []
+        chunks: list[Chunk] = []
+        if isinstance(part, parts.FinishStepPart | parts.FinishPart):
+            # The client forgets its open blocks here, so one that a pause has cut becomes two.
+            chunks = [{"type": f"{kind}-end", "id": block} for block, kind in self._blocks.items()]
+            self._blocks.clear()
+        if chunk := self._of(part):
+            chunks.append({key: value for key, value in chunk.items() if value is not None or key in _NULLABLE})
+        return chunks
 
     def _of_block(self, part: parts.DeltaPart | parts.BlockPart) -> list[Chunk]:
-        if not self._send_reasoning and part.type.startswith("reasoning"):
+        kind, _, edge = part.type.partition("-")
+        if kind == "reasoning" and not self._send_reasoning:
             return []
         chunk: Chunk = {"type": part.type, "id": part.id}
         if isinstance(part, parts.DeltaPart):
             chunk["delta"] = part.text
         if part.provider_metadata:
             chunk["providerMetadata"] = part.provider_metadata
+        if edge == "end":
+            return [chunk] if self._blocks.pop(part.id, None) else []
         if part.id in self._blocks:
             return [chunk]
-        self._blocks.add(part.id)
-        # The client refuses a block that began in an earlier response.
-        start = part.type.split("-")[0] + "-start"
-        return [chunk] if part.type == start else [{"type": start, "id": part.id}, chunk]
+        self._blocks[part.id] = kind
+        return [chunk] if edge == "start" else [{"type": f"{kind}-start", "id": part.id}, chunk]
 
     def _of(self, part: parts.Part) -> Chunk | None:
         match part:
@@ -55,7 +63,6 @@ class UIChunks:
             case parts.StartStepPart():
                 return {"type": "start-step"}
             case parts.FinishStepPart():
-                self._blocks.clear()  # as the client does
                 return {"type": "finish-step"}
             case parts.FinishPart():
                 return {"type": "finish", "finishReason": part.finish_reason}
@@ -106,9 +113,6 @@ class UIChunks:
             text = as_text(part.error) if part.provider_executed else self._on_error(part.error)
             return {"type": "tool-output-error", **shared, "errorText": text}
         return {"type": "tool-output-available", **shared, "output": part.output, "preliminary": part.preliminary}
-
-
-_NULLABLE = ("input", "output")
 
 
 def to_server_sent_events(chunks: UIChunks) -> Callable[[parts.Part], list[bytes]]:
