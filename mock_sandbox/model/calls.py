@@ -12,7 +12,7 @@ from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from harness.protocol.codec import dumps_text
 from harness.templates import fill
 from mock_sandbox.model.request import ModelRequest
-from mock_sandbox.model.steps import UseAction, UseTool
+from mock_sandbox.model.steps import UseAction, UseTool, shell
 from mock_sandbox.model.tools import NoSuchToolError, OfferedTool, ToolCall, input_for, words
 
 if TYPE_CHECKING:
@@ -43,8 +43,8 @@ class ToolMapping:
             return tool, input if isinstance(input, str) else {**input, **step.extra}
         if found := request.tool_for(step.action):
             return found, {**input_for(found, values), **_escalation(found, request), **step.extra}
-        if step.action == "read_file" and (found := request.tool_for("shell")):
-            return found, input_for(found, {"command": f"cat -- {shlex.quote(values['path'])}"})
+        if step.action == "read_file" and ("shell" in self.overrides or request.tool_for("shell")):
+            return self._action(shell(f"cat -- {shlex.quote(values['path'])}"), request)
         patcher = next((tool for tool in request.tools if tool.name == "apply_patch"), None)
         if patcher and step.action in ("write_file", "edit_file"):
             return patcher, _patch(values) if patcher.freeform else {next(iter(patcher.properties), ""): _patch(values)}

@@ -10,8 +10,7 @@ import pytest
 from harness import HarnessAgent
 from harness.adapters import ACP
 from harness.adapters.acp.profile import DUMMY_KEY, Profile
-from harness.agent.errors import TurnAbortedError
-from harness.errors import CapabilityUnsupportedError
+from harness.errors import CapabilityUnsupportedError, TurnAbortedError
 from mock_sandbox import LocalSandbox, ScriptedModel, call_tool, hold, say, shell, write_file
 from tests.support.engines import need_engine
 from tests.support.needs import ROOT
@@ -141,14 +140,14 @@ async def test_a_profile_aimed_at_the_model_works_unasked_under_allow_all(name, 
         model.work_dir = session.work_dir
         result = await turn(session, model, "Go.", write_file("a.txt", "one\n"), shell("cp a.txt b.txt"), say("Done."))
         assert (result.text, await read(session, "b.txt")) == ("Done.", "one\n")
-        assert len(result.tool_calls) == 2
+        assert len([call for call in result.tool_calls if call.tool_name != "fileChange"]) == 2
         assert model.requests[0].api_key == DUMMY_KEY
         assert "Speak like a lighthouse." in model.requests[0].text
 
 
 async def test_deepagents_acp_says_that_it_cannot_use_host_tools(model):
     async with agent_for("deepagents-acp", model, tools=[lookup]).create_session() as session:
-        with pytest.raises(CapabilityUnsupportedError, match="host tools"):
+        with pytest.raises(CapabilityUnsupportedError, match="did not list the host's tools"):
             await turn(session, model, "Find it.", say("I have no such tool."))
 
 

@@ -9,28 +9,28 @@ from typing import Any
 
 from harness import Session
 from harness.agent.answers import Answer
-from harness.agent.errors import TurnAbortedError
 from harness.agent.parts import ApprovalRequestPart, ToolCallPart
-from harness.errors import HarnessError, SettingsError
+from harness.errors import HarnessError, SettingsError, TurnAbortedError
 from mock_sandbox import ScriptedModel
 from mock_sandbox.cli.conversation.folder import Folder
 from mock_sandbox.cli.conversation.keyboard import Keyboard
 from mock_sandbox.cli.conversation.options import Options
 from mock_sandbox.cli.conversation.project import Change, Project
 from mock_sandbox.cli.conversation.saved import SavedConversation
-from mock_sandbox.cli.conversation.setup import build, plan
+from mock_sandbox.cli.conversation.setup import Adapt, build, plan
 from mock_sandbox.cli.conversation.view import JsonView, View, diff_lines
+
+Talk = Callable[["Conversation"], Awaitable[int]]
 
 FAILED = 1
 INTERRUPTED = 130
-_DIFF_BYTES = 200_000  # difflib is quadratic at worst, and nobody reads a longer diff in a terminal
 
 
-def converse(options: Options, talk: Callable[["Conversation"], Awaitable[int]], *, interactive: bool) -> int:
-    """Open a session, run `talk` in it and close it. Returns the exit code."""
+def converse(options: Options, talk: Talk, *, interactive: bool, adapt: Adapt = lambda adapter: adapter) -> int:
+    """Open a session, run `talk` in it and close it. Returns the exit code. `adapt` may wrap the adapter."""
     conversation = Conversation(plan(options, interactive=interactive), options, interactive=interactive)
     try:
-        return asyncio.run(conversation.run(talk))
+        return asyncio.run(conversation.run(talk, adapt))
     except asyncio.CancelledError:
         return INTERRUPTED
     except BrokenPipeError:
@@ -48,18 +48,19 @@ class Conversation:
         self.keyboard = Keyboard()
         self._saved = saved
         self._options = options
-        self._keep = interactive or bool(options.resume) if options.keep is None else options.keep
+        self._interactive = interactive
+        self._worth_keeping = bool(options.resume)
         self._project: Project | None = None
         self._always: set[str] = set()
         self._in_turn = False
 
-    async def run(self, talk: Callable[["Conversation"], Awaitable[int]]) -> int:
+    async def run(self, talk: Talk, adapt: Adapt) -> int:
         main, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert main
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             loop.add_signal_handler(number, self._on_signal, number, main)
         async with AsyncExitStack() as stack:
-            agent, self._model = await build(self._saved, self._options, stack)
+            agent, self._model = await build(self._saved, self._options, stack, adapt)
             slow = loop.call_later(3, self.view.notice, "Starting the sandbox. An agent's first start installs it.")
             try:
                 self._session = await agent.create_session(session_id=self._saved.id, resume_from=self._saved.state)
@@ -80,6 +81,7 @@ class Conversation:
         """Run one turn to its end, through any approvals. Returns an exit code."""
         known_errors = len(self._model.errors) if self._model else 0
         self._in_turn = True
+        self._worth_keeping |= self._interactive
         try:
             stream = self._session.stream(prompt)
             while True:
@@ -150,7 +152,7 @@ class Conversation:
 
     async def _close(self, holds_changes: bool) -> None:
         id = self._saved.id
-        kept = self._keep or (holds_changes and self._options.keep is None)
+        kept = self._worth_keeping or holds_changes if self._options.keep is None else self._options.keep
         if kept:
             self._saved.save()  # what has been applied is on record even if stopping fails
             self._session.abort()
@@ -185,6 +187,4 @@ def _diff(folder: Folder, change: Change) -> list[str]:
     path = folder.root / change.name
     is_file = not folder.is_blocked(change.name) and not path.is_symlink() and path.is_file()
     old, new = path.read_bytes() if is_file else b"", change.content or b""
-    if max(len(old), len(new)) > _DIFF_BYTES or b"\0" in old + new:
-        return [f"{len(old)} bytes -> {len(new)} bytes"]
     return diff_lines(old.decode(errors="replace"), new.decode(errors="replace"))

@@ -2,9 +2,9 @@
 
 import hashlib
 import os
+import secrets
 import stat
 import subprocess
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -71,12 +71,15 @@ class Folder:
         """Replace a file whole or not at all. It keeps its permissions, apart from `executable`."""
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch, "draft")
+        draft = path.with_name(f".draft-{secrets.token_hex(8)}")
+        try:
+            draft.touch(0o600 if path.is_file() else 0o666, exist_ok=False)
             draft.write_bytes(content)
             mode = (path if path.is_file() else draft).stat().st_mode & 0o666
             draft.chmod(mode | (mode & 0o444) >> 2 if executable else mode)
             draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def delete(self, name: str) -> None:
         (self.root / name).unlink()

@@ -8,6 +8,7 @@ from pydantic import Field
 from harness.errors import SessionStateError
 from harness.models import WireModel, validating
 from harness.protocol import codec
+from harness.protocol.settings import PermissionMode
 from mock_sandbox.state import SandboxRecord
 
 VERSION = 1
@@ -18,7 +19,7 @@ class SavedConversation(WireModel):
     id: str
     agent: str
     engine: str
-    permission_mode: str
+    permission_mode: PermissionMode
     model: str | None = None
     instructions: str | None = None
     allowed_hosts: list[str] = Field(default_factory=list)

@@ -2,16 +2,23 @@
 
 import os
 import secrets
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any
+
+import click
 
 from harness import HarnessAgent
 from harness.adapter import Adapter
 from harness.adapters.acp.profile import Profile, Scripted
 from harness.errors import SettingsError
+from harness.sandbox.credentials import find_gateway
+from harness.terminal import printable
 from mock_sandbox import LocalSandbox, ScriptedModel, choose_engine, load_script
 from mock_sandbox.cli.conversation.options import Options
 from mock_sandbox.cli.conversation.saved import SavedConversation
+
+Adapt = Callable[[Adapter], Adapter]
 
 _DEEP_AGENTS = "deepagents"
 
@@ -28,7 +35,7 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
         "allowed_hosts": list(options.allowed_hosts),
         "directory": options.directory and str(options.directory),
     }
-    given = {name: value for name, value in fixed.items() if value}
+    given: dict[str, Any] = {name: value for name, value in fixed.items() if value}
     if options.resume:
         saved = SavedConversation.find(options.resume)
         for name, value in given.items():
@@ -53,7 +60,7 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
 
 
 async def build(
-    saved: SavedConversation, options: Options, stack: AsyncExitStack
+    saved: SavedConversation, options: Options, stack: AsyncExitStack, adapt: Adapt
 ) -> tuple[HarnessAgent[Any], ScriptedModel | None]:
     profile = None if saved.agent == _DEEP_AGENTS else Profile.load(saved.agent)
     sandbox: dict[str, Any] = {"engine": saved.engine}
@@ -71,7 +78,7 @@ async def build(
     elif saved.allowed_hosts:
         sandbox["network"] = {"mode": "custom", "allowed_hosts": saved.allowed_hosts}
     agent = HarnessAgent(
-        harness=_adapter(profile, url),
+        harness=adapt(_adapter(profile, url)),
         sandbox=LocalSandbox(**sandbox),
         model=saved.model,
         instructions=saved.instructions,
@@ -82,8 +89,14 @@ async def build(
 
 
 def _adapter(profile: Profile | None, scripted_url: str | None) -> Adapter:
+    if profile and scripted_url:
+        return profile.aimed_at(scripted_url).adapter()
     if profile:
-        return (profile.aimed_at(scripted_url) if scripted_url else profile).adapter()
+        keys = [credential.variable for credential in profile.credentials]
+        if keys and not any(map(os.environ.get, keys)) and not find_gateway("auto"):
+            # The agents' own errors do not all name the cause.
+            click.echo(printable(f"The agent has no key. Set {' or '.join(keys)}, or use --script."), err=True)
+        return profile.adapter()
     from harness.adapters import DeepAgents
 
     return DeepAgents(auth=Scripted().env_for(scripted_url) if scripted_url else "auto")

@@ -14,10 +14,13 @@ from mock_sandbox.model.tools import role_of
 
 _PREVIEW_LINES = 8
 _PREVIEW_WIDTH = 200
+_DIFF_CHARACTERS = 200_000  # difflib is quadratic at worst
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _PLAN_MARKS = {"completed": "x", "in_progress": ">"}
 # JSON escapes the other control characters itself.
 _C1_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}
+
+_Edit = tuple[str, str, str]  # the path, the old text and the new
 
 
 class View:
@@ -31,6 +34,8 @@ class View:
         match part:
             case parts.DeltaPart():
                 self._stream(part.text, aside=part.type == "reasoning-delta")
+            case parts.ToolCallPart(tool_name="fileChange") | parts.ToolResultPart(tool_name="fileChange"):
+                pass  # the call that made the change has been shown
             case parts.ToolCallPart():
                 self._call(part)
             case parts.ToolResultPart():
@@ -52,7 +57,8 @@ class View:
     def request(self, call: parts.ToolCallPart) -> None:
         """Show the whole of what is about to be approved."""
         self._line(f"? {call.tool_name} needs approval", fg="yellow", bold=True)
-        for name, value in call.input.items() if isinstance(call.input, Mapping) else [("input", call.input)]:
+        input = call.input or {"title": _title(call)}
+        for name, value in input.items() if isinstance(input, Mapping) else [("input", input)]:
             if call.tool_call_id not in self._diffed or role_of(name) not in ("content", "old", "new"):
                 self._line(f"  {name}: {value if isinstance(value, str) else dumps_text(value)}")
 
@@ -72,23 +78,25 @@ class View:
 
     def _call(self, call: parts.ToolCallPart) -> None:
         roles = _roles(call.input)
-        subject = roles.get("command") or roles.get("path") or (dumps_text(call.input) if call.input else "")
+        subject = roles.get("command") or roles.get("path") or (dumps_text(call.input) if call.input else _title(call))
         first, _, more = subject.partition("\n")
         self._line(f"* {call.tool_name} {_clipped(first)}{' …' if more else ''}", fg="cyan")
-        self._diffs_in(call.tool_call_id, [call.input, call.provider_metadata])
+        written = [(roles["path"], "", roles["content"])] if roles.keys() >= {"path", "content"} else []
+        self._show_edits(call.tool_call_id, [*_edits([call.input, call.provider_metadata])] or written)
 
     def _result(self, result: parts.ToolResultPart) -> None:
         if result.denied:
             self._preview("denied", fg="red")
-        elif not self._diffs_in(result.tool_call_id, result.output):
+        elif edits := list(_edits(result.output)):
+            self._show_edits(result.tool_call_id, edits)
+        else:
             self._preview(_text_in(result.output), dim=True)
 
-    def _diffs_in(self, call_id: str, value: Any) -> bool:
-        edits = [] if call_id in self._diffed else list(_edits(value))
-        for old, new in edits:
+    def _show_edits(self, call_id: str, edits: Iterable[_Edit]) -> None:
+        """Agents repeat an edit in a call's input, content and result. It is shown once."""
+        for path, old, new in () if call_id in self._diffed else dict.fromkeys(edits):
             self._diffed.add(call_id)
-            self._diff(diff_lines(old, new))
-        return bool(edits)
+            self._diff([f"in {path}", *diff_lines(old, new)])
 
     def _diff(self, lines: Iterable[str]) -> None:
         for line in lines:
@@ -102,6 +110,8 @@ class View:
             self._line(f"  … {len(lines) - _PREVIEW_LINES} more lines", **style)
 
     def _stream(self, text: str, *, aside: bool) -> None:
+        if aside and self._open_line is None and not text.strip():
+            return
         if self._open_line != aside:
             self._end_line()
         if aside:
@@ -147,7 +157,14 @@ class JsonView(View):
 
 def diff_lines(old: str, new: str) -> list[str]:
     """A unified diff without its two file headers."""
+    if max(len(old), len(new)) > _DIFF_CHARACTERS or "\0" in old or "\0" in new:
+        return ["(binary, or too long to show)"]
     return list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm=""))[2:]
+
+
+def _title(call: parts.ToolCallPart) -> str:
+    """All that some ACP agents tell of a call."""
+    return str((call.provider_metadata or {}).get("acp", {}).get("title", ""))
 
 
 def _roles(input: Any) -> dict[str | None, str]:
@@ -155,11 +172,11 @@ def _roles(input: Any) -> dict[str | None, str]:
     return {role_of(name): value for name, value in items if isinstance(value, str)}
 
 
-def _edits(value: Any) -> Iterator[tuple[str, str]]:
-    """The old and new text of each edit in a tool's input or output. ACP's `diff` content has this shape too."""
+def _edits(value: Any) -> Iterator[_Edit]:
+    """Each edit in a tool's input or output. ACP's `diff` content has this shape too."""
     roles = _roles(value)
-    if "path" in roles and roles.keys() & {"new", "content"}:
-        yield roles.get("old", ""), roles.get("new", roles.get("content", ""))
+    if roles.keys() >= {"path", "new"}:
+        yield roles["path"], roles.get("old", ""), roles["new"]
     elif isinstance(value, Mapping | list):
         for inner in value.values() if isinstance(value, Mapping) else value:
             yield from _edits(inner)
@@ -169,6 +186,8 @@ def _text_in(output: Any) -> str:
     """The readable part of a tool's output, which each agent wraps in its own way."""
     if isinstance(output, list):
         return "\n".join(map(_text_in, output))
+    if isinstance(output, Mapping) and output.get("type") == "terminal":
+        return ""
     if isinstance(output, Mapping):
         wrapped = next((output[key] for key in ("text", "content", "output", "stdout") if output.get(key)), None)
         return _text_in(wrapped) if wrapped else dumps_text(output) if output else ""
