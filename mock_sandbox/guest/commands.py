@@ -26,8 +26,8 @@ class Running(NamedTuple):
 
 class Commands:
     def __init__(self, env: dict[str, str]) -> None:
-        self._env = env
-        self._shell = shutil.which("bash", path=env["PATH"]) or "/bin/sh"
+        self._shell = shutil.which("bash", path=env.get("PATH")) or shutil.which("bash", path=os.defpath) or "/bin/sh"
+        self._env = {"SHELL": self._shell, **env}  # without it, bash looks the user up at every start
         self._exits: dict[int, asyncio.Future[int]] = {}
         self._running: dict[str, Running] = {}
         self._loop = asyncio.get_running_loop()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
 import struct
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -22,9 +23,11 @@ CHUNK = 256 * 1024  # the most that one read puts in a message
 WINDOW = 4 * CHUNK  # unread bytes at which a sender waits
 MESSAGE_COST = 64  # charged on top of a message's length, so that tiny ones cannot pile up
 MAX_FRAME = 16 * CHUNK
+MAX_ANSWER = 256 * CHUNK
 MAX_UNREAD = 4 * WINDOW
 MAX_CHANNELS = 1024
 MAX_UNSENT = 2 * MAX_CHANNELS * CHUNK
+ERROR_CHARACTERS = 10_000
 PING_SECONDS = 2
 SILENT_PINGS = 15
 
@@ -104,7 +107,8 @@ class Channel:
     def close(self, error: BaseException | None = None) -> None:
         """End both directions. The peer can still read what was sent, and then gets `error`."""
         kind = error.kind if isinstance(error, ChannelError) else type(error).__name__
-        self._send(CLOSE, json.dumps({"message": str(error) or kind, "kind": kind}).encode() if error else b"")
+        failure = {"message": str(error)[:ERROR_CHARACTERS] or kind, "kind": kind}
+        self._send(CLOSE, json.dumps(failure).encode() if error else b"")
         self.finish(None)
 
     def finish(self, error: ChannelError | None) -> None:
@@ -153,6 +157,7 @@ class Link(asyncio.Protocol):
         self._handler = handler
         self._next_number = 1 if dialled else 2
         self._buffer = bytearray()
+        self._outbox: list[bytes] = []
         self._silent_pings = 0
         self._timer: asyncio.TimerHandle | None = None
         self._transport: Any = None
@@ -162,7 +167,7 @@ class Link(asyncio.Protocol):
             raise ChannelError(self.lost.result())
         if asyncio.get_running_loop() is not self.lost.get_loop():
             raise ChannelError("A sandbox's handle works only on the event loop that opened it; detach and resume it")
-        payload = json.dumps(request).encode()
+        payload = json.dumps(request, default=os.fspath).encode()
         if len(payload) > MAX_FRAME:
             raise ChannelError(f"The request is larger than the limit of {MAX_FRAME} bytes", "LimitError")
         if len(self.channels) >= MAX_CHANNELS:
@@ -175,7 +180,12 @@ class Link(asyncio.Protocol):
 
     async def call(self, request: Json) -> Json:
         with self.open(request) as channel:
-            return await channel.read_json()
+            answer = bytearray()
+            while message := await channel.read():
+                answer += message
+                if len(answer) > MAX_ANSWER:
+                    raise ChannelError(f"The answer is larger than the limit of {MAX_ANSWER} bytes", "LimitError")
+            return parse_object(answer)
 
     def keep_alive(self) -> None:
         """End the link if the peer stops answering. Pings are counted, not timed, so a laptop may sleep."""
@@ -200,11 +210,17 @@ class Link(asyncio.Protocol):
             self._transport.abort()
 
     def send(self, kind: int, number: int, payload: bytes = b"") -> None:
-        if self.lost.done() or self._transport.is_closing():
-            return
-        self._transport.write(HEADER.pack(kind, number, len(payload)) + payload)
-        if self._transport.get_write_buffer_size() > MAX_UNSENT:
-            asyncio.get_running_loop().call_soon(self.close, f"{self._peer} has stopped reading")
+        """The frames of one turn of the event loop go in one write, which wakes the peer once."""
+        if not self._outbox:
+            self.lost.get_loop().call_soon(self._flush)
+        self._outbox += (HEADER.pack(kind, number, len(payload)), payload)
+
+    def _flush(self) -> None:
+        frames, self._outbox = self._outbox, []
+        if not self.lost.done() and not self._transport.is_closing():
+            self._transport.write(b"".join(frames))
+            if self._transport.get_write_buffer_size() > MAX_UNSENT:
+                self.close(f"{self._peer} has stopped reading")
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = self._transport or transport  # of two pipes, the one for writing comes first
@@ -261,12 +277,12 @@ async def _serve(handler: Handler, channel: Channel, request: Json) -> None:
         try:
             answer = await handler(channel, request)
             if answer is not None:
-                channel.post_json(answer)
+                await channel.write(json.dumps(answer).encode())
         except Exception as error:
             channel.close(error)
 
 
-def parse_object(payload: bytes) -> Json:
+def parse_object(payload: bytes | bytearray) -> Json:
     try:
         value = json.loads(payload)
     except (ValueError, RecursionError):

@@ -74,7 +74,7 @@ class Launcher:
 
     async def resume(self, name: str) -> LocalSession:
         record = SandboxRecord.find(name)
-        async with self._connection(record.supervisor if record else "", undo=None) as (link, resources):
+        async with self._connection(record.supervisor if record else "") as (link, resources):
             engine = record.spec.engine if record else "process"
             settings = await self._gateway_settings(engine, resources)
             # The policy, and routes that nobody replaces, are the sandbox's own by now.
@@ -140,17 +140,14 @@ class Launcher:
         return {"policy": self._policy.to_wire(), "routes": urls, "hostEnvironment": gateway.host_environment()}
 
     @asynccontextmanager
-    async def _connection(
-        self, supervisor: str = "", undo: str | None = "destroy"
-    ) -> AsyncIterator[tuple[Link, AsyncExitStack]]:
+    async def _connection(self, supervisor: str = "") -> AsyncIterator[tuple[Link, AsyncExitStack]]:
         """A connection that stays open if the block succeeds. If it fails or is cancelled, nothing is left."""
         link = await client.connect(supervisor)
         resources = AsyncExitStack()
 
         async def clean_up() -> None:
-            if undo:
-                with suppress(ChannelError):
-                    await link.call({"op": undo})
+            with suppress(ChannelError):
+                await link.call({"op": "undo"})
             link.close("The sandbox did not start")
             await resources.aclose()
 

@@ -32,6 +32,7 @@ class LocalSession(NetworkSandbox):
     def __init__(self, link: Link, description: Json, resources: AsyncExitStack | None = None) -> None:
         self.detached = False
         self.extra_env: dict[str, str] = {}
+        self._stopped = False
         self._link = link
         self._resources = resources or AsyncExitStack()
         self._processes: set[LocalProcess] = set()
@@ -147,7 +148,9 @@ class LocalSession(NetworkSandbox):
         await self._let_go("detached")
 
     async def stop(self) -> None:
-        await asyncio.shield(self._end("stop", "stopped"))
+        if not self._stopped:  # a second call must not stop a later resume
+            await asyncio.shield(self._end("stop", "stopped"))
+            self._stopped = True
 
     async def destroy(self) -> None:
         await asyncio.shield(self._end("destroy", "destroyed"))

@@ -2,8 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from harness.errors import CapabilityUnsupportedError, SandboxError
@@ -28,6 +29,7 @@ class Caller:
         self.link = Link("The caller", self._handle, dialled=False)
         self._supervisor = supervisor
         self._held: Machine | None = None
+        self._undo: Callable[[], Awaitable[None]] | None = None
 
     async def attend(self) -> None:
         await self.link.lost
@@ -90,6 +92,7 @@ class Caller:
             raise SandboxError(f"The {record.spec.engine} engine has no snapshot named {request['snapshot']!r}")
         machine = self._held = self._supervisor.add(record)
         machine.owners.add(self)
+        self._undo = machine.destroy
         try:
             with _unique(record.name):
                 record.save(new=True)
@@ -121,12 +124,20 @@ class Caller:
         if launch := request.get("launch"):
             if not machine.running:
                 self._supervisor.make_room()
+                self._undo = partial(machine.stop, "It was stopped")
             if request.get("gateway") and machine.engine.isolates:
                 machine.update_gateway(request["gateway"])
             machine.owners.add(self)
             await machine.start(Launch.model_validate(launch))
             machine.save()
         return machine.describe()
+
+    async def op_undo(self, request: Json, channel: Channel) -> None:
+        """The caller has given up on a start: leave the sandbox as it was found, be that absent, stopped or running."""
+        if self._held:
+            self._held.owners.discard(self)
+        if self._undo:
+            await self._undo()
 
     async def op_detach(self, request: Json, channel: Channel) -> None:
         self._machine.record.kept = True

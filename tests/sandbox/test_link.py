@@ -192,3 +192,8 @@ def test_messages_survive_any_cuts_by_docker_and_the_socket(messages, docker_cut
         assert attached.stderr == b"!" * len(parts)
 
     asyncio.run(scenario())
+
+
+async def test_an_answer_may_be_larger_than_a_frame():
+    answer = {"log": "x" * (wire.MAX_FRAME + 1)}
+    assert await pair(lambda channel, request: asyncio.sleep(0, answer)).call({}) == answer

@@ -8,6 +8,8 @@ import pytest
 from harness import limits
 from harness.errors import LimitError, SandboxError
 from mock_sandbox import LocalSandbox
+from mock_sandbox.guest.link import Link
+from mock_sandbox.local.housekeeping import is_running
 from mock_sandbox.state import SandboxRecord, Snapshot
 from mock_sandbox.supervisor.server import Supervisor
 from tests.support.contract import dial, first_line, start_server
@@ -222,3 +224,23 @@ async def test_a_handle_on_another_event_loop_is_refused_and_does_not_hang():
     async with LocalSandbox(engine="process").create_session() as box:
         with pytest.raises(SandboxError, match="event loop"):
             await asyncio.to_thread(asyncio.run, box.run("true"))
+
+
+@pytest.mark.parametrize("leave", ["detach", "stop"])
+async def test_a_cancelled_resume_leaves_the_sandbox_as_it_was(leave, monkeypatch):
+    async def cancelled(link, request, call=Link.call):
+        answer = await call(link, request)
+        if request.get("launch"):
+            raise asyncio.CancelledError
+        return answer
+
+    provider = LocalSandbox(engine="process")
+    box = await provider.create_session()
+    await getattr(box, leave)()
+    monkeypatch.setattr(Link, "call", cancelled)
+    with pytest.raises(asyncio.CancelledError):
+        await provider.resume_session(box.id)
+    await box.snapshot(box.id)  # takes its turn after whatever the closed connection set off
+    await LocalSandbox.delete_snapshot(box.id)
+    assert is_running(SandboxRecord.find(box.id)) == (leave == "detach")
+    await box.destroy()
