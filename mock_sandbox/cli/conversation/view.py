@@ -117,8 +117,8 @@ class View:
         if aside:
             click.secho(printable(text), err=True, nl=False, dim=True, italic=True)
         else:
-            sys.stdout.write(printable(text))
-            sys.stdout.flush()
+            sys.stdout.buffer.write(printable(text).encode())
+            sys.stdout.buffer.flush()
         if text:
             self._open_line = None if text.endswith("\n") else aside
 
