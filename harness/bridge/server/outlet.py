@@ -46,6 +46,10 @@ class Outlet:
         else:
             self._ready.set()
 
+    def wake(self) -> None:
+        """End the calls of `drain` that wait now."""
+        self._ready.set()
+
     async def drain(self) -> None:
         self.flush()
         await self._ready.wait()

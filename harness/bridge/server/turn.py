@@ -58,7 +58,9 @@ class Turn:
 
     async def drain(self) -> None:
         """Wait while the host lags. An adapter calls this between batches, which passes backpressure to its agent."""
-        await self._outlet.drain()
+        # The host of an aborted turn may never read on, and the agent must be heard before its deadline.
+        if not self.aborted:
+            await self._outlet.drain()
 
     def tool_result(self, tool_call_id: str) -> asyncio.Future[Frame]:
         """The host's `tool-result` frame, even if it came first (BR-76)."""
@@ -88,6 +90,7 @@ class Turn:
     def abort(self) -> None:
         if not self.aborted:
             self.aborted = True
+            self._outlet.wake()
             for callback in self._on_abort:
                 callback()
             self._end_waits()
