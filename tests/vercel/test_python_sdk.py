@@ -95,8 +95,9 @@ async def test_a_cut_connection_loses_and_repeats_no_output(api, client):
 async def test_a_write_that_nobody_reads_times_out(client, monkeypatch):
     monkeypatch.setattr(commands, "STDIN_SECONDS", 0.1)
     process = await (await client.create_sandbox()).create_process("sleep", ["300"], stdin=subprocess.PIPE)
-    with refused(504, "command_stdin_timeout"):
+    with pytest.raises(sdk.SandboxStdinError) as caught:
         await process.stdin.send(bytes(20_000_000))
+    assert caught.value.cause.status_code == 504
 
 
 async def test_files(client):

@@ -1,0 +1,49 @@
+"""Upstream's whole stack in our Docker sandbox, with its own bridge and then with ours.
+
+Both runs make the same checks, in tests/peers/upstream-stack.mjs. They install the bridges from the package registries.
+"""
+
+import json
+import shlex
+
+import pytest
+
+from harness.adapters import ACP
+from tests.support import needs
+from tests.support.acp import SOURCE
+from tests.support.engines import need_engine, unique
+from tests.support.gateway import http_server
+from tests.support.vercel import serve
+
+AGENT = shlex.quote(f"#!/usr/bin/env python3\n{SOURCE}")
+INSTALL = f'cd "$HOME/.local/bin"; printf %s {AGENT} >agent; chmod +x agent'
+SETTINGS = {"harnessId": "scripted", "source": {"type": "install-command", "command": INSTALL}, "executable": "agent"}
+
+# Upstream's host always runs `node bridge.mjs`.
+SHIM = """
+import { spawn } from "node:child_process";
+spawn("sh", [`${import.meta.dirname}/bridge`, ...process.argv.slice(2)], { stdio: "inherit" }).on("exit", process.exit);
+"""
+
+
+def our_recipe():
+    recipe = ACP(**SETTINGS).recipe()
+    files = {**recipe.files, f"{recipe.bootstrap_dir}/bridge.mjs": SHIM}
+    return {
+        "harnessId": recipe.harness_id,
+        "bootstrapDir": recipe.bootstrap_dir,
+        "files": [{"path": path, "content": content} for path, content in files.items()],
+        "commands": [{"command": command} for command in recipe.commands],
+    }
+
+
+@pytest.mark.parametrize("bridge", ["upstream", "ours"])
+async def test_a_session_runs_detaches_and_resumes_from_another_process(bridge, tmp_path):
+    job = {"settings": SETTINGS, "sessionId": unique(), "recipe": our_recipe() if bridge == "ours" else None}
+    (tmp_path / "job").write_text(json.dumps(job))
+    app = shlex.join(map(str, [needs.node(), needs.PEERS / "upstream-stack.mjs", tmp_path / "job"]))
+    async with http_server() as port:
+        options = ["--engine", need_engine("docker"), "--temporary", "--network", "routes-only"]
+        options += ["--route", f"api.example.test=http://127.0.0.1:{port}"]
+        out = await serve(*options, "sh", "-c", f"{app} start && {app} resume", SERVICE_KEY="real-secret")
+    assert out.splitlines() == ["start passed", "resume passed"]
