@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -19,6 +20,11 @@ LOADS = {"initialize": {"agentCapabilities": {"loadSession": True}}}
 
 def lookup(key: str) -> str:
     return f"value of {key}"
+
+
+async def ignoring(session):
+    """The agent's pid, once it has been sent a request that it ignores."""
+    return int(await eventually(lambda: session.sandbox.read_text(f"{session.work_dir}/ignoring")))
 
 
 async def abort_at_first_text(session, prompt):
@@ -62,6 +68,19 @@ async def test_the_turn_after_a_crash_restores_the_conversation(behaviour, metho
     assert "Be brief." in params_of(seen, "session/prompt")[0]["prompt"][0]["text"]
 
 
+async def test_an_agent_that_dies_before_its_first_prompt_is_started_afresh():
+    harness = scripted_acp(
+        CANNOT_RESTORE | {"ignores": ["session/set_model"]}, model_mapping={"type": "session-model", "path": "id"}
+    )
+    agent = agent_for(harness, prepare_call=lambda call: setattr(call, "model", call.options))
+    async with agent.create_session() as session:
+        stream = await session.stream("hi", options="model")
+        os.kill(await ignoring(session), signal.SIGKILL)
+        with pytest.raises(TurnError, match=r"model selection failed.*signal 9"):
+            await stream.result()
+        assert (await session.generate("again")).text == "again"
+
+
 async def test_a_crash_is_noticed_though_a_child_keeps_stdout_open():
     async with agent_for().create_session() as session:
         child = int((await session.generate(script(["leave_child"]))).text)
@@ -92,7 +111,7 @@ async def test_an_error_reply_keeps_its_code_and_data():
 async def test_a_silent_agent_times_out_with_its_stderr_and_is_reaped():
     harness = scripted_acp({"ignores": ["initialize"]}, env={"HARNESS_ACP_STARTUP_TIMEOUT_MS": "1000"})
     async with agent_for(harness).create_session() as session:
-        await eventually(lambda: session.sandbox.read_text(f"{session.work_dir}/started"))
+        await eventually(Path(session.work_dir, "started").exists)
         with pytest.raises(TurnError, match=r"(?s)no answer to session start within 1 s.*pid \d+") as raised:
             await session.generate("hi")
         await eventually(lambda: not psutil.pid_exists(int(str(raised.value).split()[-1])))
@@ -100,8 +119,8 @@ async def test_a_silent_agent_times_out_with_its_stderr_and_is_reaped():
 
 async def test_an_abort_does_not_wait_for_a_start_that_hangs():
     async with agent_for(scripted_acp({"ignores": ["session/new"]})).create_session() as session:
-        pid = int(await eventually(lambda: session.sandbox.read_text(f"{session.work_dir}/started")))
         stream = await session.stream("hi")
+        pid = await ignoring(session)
         session.abort()
         assert [part.type async for part in stream][-1] == "abort"
         await eventually(lambda: is_gone(pid))
@@ -173,6 +192,17 @@ async def keeps_streaming_after_cancel():
         after = await report(session)
     assert is_gone(before["pid"])
     assert len(after["history"]) == 3
+
+
+async def test_an_abort_lets_the_agent_finish_though_nobody_reads():
+    async with agent_for().create_session() as session:
+        pid = (await report(session))["pid"]
+        stream = await session.stream(script(("touch", "begun"), ("say", "x" * 10_000, 3000), ("touch", "flushed")))
+        await eventually(Path(session.work_dir, "begun").exists)
+        session.abort()
+        await eventually(Path(session.work_dir, "flushed").exists)
+        await stream.aclose()
+        assert (await report(session))["pid"] == pid
 
 
 async def never_lists_the_tools():

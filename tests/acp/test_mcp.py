@@ -32,7 +32,7 @@ class Host:
                 await asyncio.Future()
             finally:
                 self.cancelled.set()
-        return {"output": invocation.input, "isError": not invocation.input}
+        return {"output": invocation.input.get("bare", invocation.input), "isError": not invocation.input}
 
     @asynccontextmanager
     async def client(self, transport, **options):
@@ -90,6 +90,13 @@ async def test_a_cancelled_call_stops_waiting_for_the_host(host, transport):
         call.cancel()
         await host.cancelled.wait()
         assert not (await client.call_tool("echo", {"text": "still served"})).is_error
+
+
+@pytest.mark.parametrize(("name", "structured"), [("gemini-cli-mcp-client", {"result": "x"}), ("other", None)])
+async def test_gemini_gets_an_object_around_a_result_that_is_none(host, name, structured):
+    async with host.client("stdio", client_info=mcp.Implementation(name=name, version="1")) as client:
+        result = await client.call_tool("echo", {"bare": "x"})
+    assert (result.content[0].text, result.structured_content) == ('"x"', structured)
 
 
 async def test_bad_requests_are_refused_with_their_cause(host, monkeypatch):

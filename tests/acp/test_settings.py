@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from harness.adapters import ACP
@@ -48,6 +50,7 @@ def gateway(template):
         ({"mcp_servers": {"ai-sdk-harness-tools": {}}}, "reserved"),
         ({"mcp_servers": {"a": "http://localhost"}}, "dictionary"),
         ({"mcp_servers": {"a": {"type": "acp"}}}, "not supported"),
+        ({"is_mcp_tool_call": asyncio.sleep}, "must not be async"),
         ({"host_tool_mcp_transport": "sse"}, "'http'"),
         ({"ask_user_questions": {"request_method": "_ask"}}, "required"),
         *(({"skills_directory": path}, "below the agent's home") for path in (".", "/x", "a/../b", "a\\b")),

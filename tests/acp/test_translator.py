@@ -173,7 +173,7 @@ REPORTS = {
     },
     "deferred": {"name": "use_tool", "rawInput": {"tool_name": f"{SERVER}.lookup", "tool_input": KEY}},
     "opencode": {"title": f"{SERVER}_lookup", "kind": "other", "rawInput": KEY},
-    "gemini": {"title": f"lookup ({SERVER} MCP Server)", "kind": "other"},
+    "titled": {"title": f"lookup ({SERVER} MCP Server)", "kind": "other"},
 }
 
 
@@ -189,6 +189,24 @@ def test_the_agents_report_of_a_host_call_is_hidden_however_long_it_takes(style,
     rig.change(status="completed", _meta={})
     rig.end()
     assert rig.shown == ["host"]
+
+
+def test_a_report_that_names_the_server_only_in_its_id_is_hidden():
+    rig, id = Rig(host_tools=HOST_TOOLS), f"mcp_{SERVER}_lookup__1"
+    rig.call(id, title="lookup(key: k)", kind="other")
+    rig.invoke()
+    rig.change(id, status="completed")
+    assert rig.shown == ["host"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "subject"),
+    [({"rawInput": KEY}, "c"), ({"title": "T"}, "c"), ({"title": "T", "kind": "delete"}, "own"), ({}, "own")],
+)
+def test_a_permission_request_under_an_unknown_id_finds_the_call_that_it_repeats(asked, subject):
+    rig = Rig()
+    rig.call(status="pending", kind="read", rawInput=KEY)
+    assert rig.subject_of({"toolCallId": "own", **asked}).id == subject
 
 
 def test_a_report_with_nothing_but_the_token_is_hidden():

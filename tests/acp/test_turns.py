@@ -80,11 +80,24 @@ async def test_undeclared_tools_are_dynamic_and_readably_named():
     harness = scripted_acp(
         builtin_tools={"read": {"native_name": "View"}}, is_mcp_tool_call=lambda call: call["title"] == "Ping the team"
     )
-    calls = [{"kind": "execute"}, {"title": "Ping the team"}, {"kind": "read"}, {"name": "View"}]
+    calls = [
+        {"kind": "execute"},
+        {"title": "Ping the team"},
+        {"title": "find(x: 1)"},
+        {"kind": "read"},
+        {"name": "View"},
+    ]
     steps = [tool_call(f"c{n}", status="completed", **fields) for n, fields in enumerate(calls)]
     async with agent_for(harness).create_session() as session:
         result = await session.generate(script(*steps, tool_update("orphan", status="completed")))
-    expected = [("execute", True), ("Ping_the_team", True), ("native_read", True), ("read", None), ("tool", True)]
+    expected = [
+        ("execute", True),
+        ("Ping_the_team", True),
+        ("find", True),
+        ("native_read", True),
+        ("read", None),
+        ("tool", True),
+    ]
     assert [(call.tool_name, call.dynamic) for call in result.tool_calls] == expected
     assert [(one.tool_name, one.dynamic) for one in result.tool_results] == expected
     assert not any(call.invalid for call in result.tool_calls)

@@ -17,7 +17,7 @@ def scripted_acp(behaviour=None, *, env=None, **settings):
 
     initialize, session: fields to add to those replies
     errors: {method: JSON-RPC error}
-    ignores: methods that get no answer; the pid then goes to stderr and to the file `started`
+    ignores: methods that get no answer; the agent makes the file `started`, and later `ignoring` with its pid
     banner: text to print at the start
     mcp: "eager" (the default), "lazy", "http-only" or "never"
     """

@@ -179,8 +179,7 @@ def serve():
     write(CONFIG.get("banner", ""))
     if CONFIG.get("ignores"):
         print("pid", os.getpid(), file=sys.stderr, flush=True)
-        with open("started", "w") as file:
-            file.write(str(os.getpid()))
+        open("started", "w").close()
     for text in sys.stdin:
         message = json.loads(text)
         method, params, result = message.get("method"), message.get("params", {}), {}
@@ -189,6 +188,8 @@ def serve():
             continue
         received.append({"method": method, "params": params})
         if method in CONFIG.get("ignores", ()):
+            with open("ignoring", "w") as file:
+                file.write(str(os.getpid()))
             continue
         if error := CONFIG.get("errors", {}).get(method):
             write(line(id=message["id"], error=error))

@@ -49,13 +49,13 @@ class Home:
                 f"if [ -L {shared} ]; then rm -rf {copy} && cp -pPR {shared}/. {copy} && chmod -R u+w {copy}"
                 f" && rm {shared} && mv {copy} {shared}; fi"
             )
-        paths = [posixpath.join(self._path, file.path) for file in files]
-        if paths:
-            # Each file is private before it has content.
-            quoted, directories = shlex.join(paths), shlex.join(map(posixpath.dirname, paths))
-            await self._run(f"umask 077 && mkdir -p {directories} && touch {quoted} && chmod 600 {quoted}")
-        for path, file in zip(paths, files, strict=True):
-            await self._sandbox.write_text(path, file.content)
+        if contents := {posixpath.join(self._path, file.path): file.content for file in files}:
+            # The mode is set before there is content, and again in case the sandbox writes by replacing.
+            paths, directories = shlex.join(contents), shlex.join(map(posixpath.dirname, contents))
+            await self._run(f"umask 077 && mkdir -p {directories} && touch {paths} && chmod 600 {paths}")
+            for path, content in contents.items():
+                await self._sandbox.write_text(path, content)
+            await self._run(f"chmod 600 {paths}")
 
     async def write_instructions(self, relative_path: str, instructions: str | None) -> None:
         """Put instructions after a file's own content, in place of those that were put there before."""

@@ -78,6 +78,7 @@ def _readable_name(call: Object) -> str:
     elif kind not in (None, "other"):
         words = str(kind)
     else:
-        words = "_".join(re.findall(r"[A-Za-z0-9_-]+", title)[:4])
+        before_arguments = re.split(r"""[(`"'{/]""", title)[0]
+        words = "_".join(re.findall(r"[A-Za-z0-9_-]+", before_arguments)[:4])
     name = tool_name(words)
     return "tool" if name.startswith(_GENERATED) else name

@@ -1,5 +1,6 @@
 """The settings of `ACP`. Every rule that needs no sandbox is checked here, at construction."""
 
+import inspect
 import posixpath
 from collections import Counter
 from collections.abc import Callable
@@ -44,6 +45,13 @@ def _known_sources(template: Any) -> Any:
     return template
 
 
+def _not_async(function: Callable[..., Any]) -> Callable[..., Any]:
+    if inspect.iscoroutinefunction(function):
+        raise ValueError("must not be async, as it is called while events are read")
+    return function
+
+
+Immediate = Annotated[Callable[..., Any], AfterValidator(_not_async)]
 HomePath = Annotated[str, AfterValidator(_inside_home)]
 KeyPath = Annotated[list[str], AfterValidator(_safe_keys)]
 Variable = Annotated[str, matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
@@ -120,10 +128,10 @@ class AskUserQuestions(Settings):
     """How to translate an agent's own way of asking the user. The functions take keywords, and must not block."""
 
     request_method: Text
-    from_native_request: Callable[..., Any]
-    to_native_response: Callable[..., Any]
-    is_native_tool_call: Callable[..., bool] | None = None
-    matches_native_request: Callable[..., bool] | None = None
+    from_native_request: Immediate
+    to_native_response: Immediate
+    is_native_tool_call: Immediate | None = None
+    matches_native_request: Immediate | None = None
 
 
 InstructionMapping = Annotated[
@@ -164,7 +172,7 @@ class AcpSettings(BridgeSettings):
 
     builtin_tools: dict[str, BuiltinTool] = Field(default_factory=dict)
     mcp_servers: dict[str, JsonObject] | None = Field(default=None, repr=False)
-    is_mcp_tool_call: Callable[..., bool] | None = None
+    is_mcp_tool_call: Immediate | None = None
     host_tool_mcp_transport: Literal["stdio", "http"] | None = None
     ask_user_questions: AskUserQuestions | None = None
     skills_directory: HomePath = ".agents/skills"

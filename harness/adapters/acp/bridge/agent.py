@@ -79,8 +79,9 @@ class Agent:
         pipes = [await self._connect(process.stdout, stdout), await self._connect(process.stderr, stderr)]
         logging = self._loop.create_task(self._read_stderr(stderr))
         reading = self._loop.create_task(self._read(stdout, throttled=True))
-        await asyncio.wait([reading, self._exit, self._verdict], return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.wait([self._exit, self._verdict], timeout=EXIT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        endings: list[asyncio.Future[Any]] = [self._exit, self._verdict]
+        await asyncio.wait([reading, *endings], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(endings, timeout=EXIT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         self.kill(_describe_exit(self._exit.result()) if self._exit.done() else "the agent closed its stdout")
         # What it wrote before it ended still counts, whether or not the host is keeping up.
         reading.cancel()

@@ -83,10 +83,11 @@ class Correlation:
             return set()
         if tools := self._identities.get(call.id) or self._beside_server(_strings(call.input)):
             return tools
-        title = call.fields.get("title", "")
-        if SERVER_NAME not in title or call.kind not in (None, "other"):
+        if call.kind not in (None, "other"):
             return set()
-        return self._schemas.keys() & re.findall(r"[\w.-]+", title) | self._joined_in(title)
+        title = call.fields.get("title", "")
+        words = re.findall(r"[\w.-]+", title) if SERVER_NAME in title else []
+        return self._schemas.keys() & words | self._joined_in(title) | self._joined_in(call.id)
 
     def _named_by(self, call: ToolCall) -> set[str]:
         name, meta, input = call.fields.get("name"), call.fields.get("_meta"), as_object(call.input)

@@ -41,7 +41,9 @@ class AcpDriver(Driver):
         self._agent: Agent | None = None
         self._about: Object = {}
         self._session_id: str | None = None
+        self._session_is_empty = False
         self._opened_by = "new"
+        self._summary: Object = {}
         self._settings: list[Any] = []
         self._failure: Exception | None = None
         self._prompt: Prompt | None = None
@@ -131,17 +133,13 @@ class AcpDriver(Driver):
             self._settings = settings
             # A dead agent that cannot be restored is kept, to fail each prompt with the cause of its death.
             if not self._agent or (not self._agent.alive and self._agent.restorable):
-                self._session_id = recovery.get("acpSessionId", self._session_id)
+                # Agents need not save a session that has had no prompt.
+                self._session_id = recovery.get("acpSessionId", None if self._session_is_empty else self._session_id)
+                self._session_is_empty = self._session_id is None
                 await self._start_agent(start, rerun=recovery.get("type") == "lossy-rerun")
         assert self._agent
-        if recovery.get("type") == "lossy-rerun":
-            marker = {"type": "acp-recovery", "mode": "lossy-rerun", "reason": recovery.get("reason")}
-            turn.emit({"type": "raw", "rawValue": marker})
-            turn.warn("The lost turn is being run again, so its work may be repeated")
-        turn.emit({"type": "bridge-thread", "threadId": self._session_id})
-        if recovery.get("type") == "cold-restore":
-            turn.emit({"type": "raw", "rawValue": {"type": "acp-session-restored", "method": self._opened_by}})
-            turn.emit(finish_frame("stop", "acp-session-restored"))
+        self._announce(turn, recovery)
+        if turn.ended:
             return
         if (model := start.get("model")) and (mapping := start.get("modelMapping")):
             with _stage("model selection"):
@@ -152,6 +150,21 @@ class AcpDriver(Driver):
         # Some agents connect to MCP servers only once they have a prompt.
         if (self._prompted or self._mcp.ever_listed) and (start.get("tools") or (changed and self._mcp.ever_listed)):
             await self._await_listing()
+
+    def _announce(self, turn: Turn, recovery: Object) -> None:
+        """Say which session this is, and how it was recovered. A cold restore has no more to do."""
+        if recovery.get("type") == "lossy-rerun":
+            marker = {"type": "acp-recovery", "mode": "lossy-rerun", "reason": recovery.get("reason")}
+            turn.emit({"type": "raw", "rawValue": marker})
+            turn.warn(warning := "The lost turn is being run again, so its work may be repeated")
+            turn.debug("warn", "acp.recovery", warning, marker)
+        turn.emit({"type": "bridge-thread", "threadId": self._session_id})
+        turn.debug("info", "acp.protocol", "ACP session initialized.", self._summary)
+        if recovery.get("type") == "cold-restore":
+            marker = {"type": "acp-session-restored", "method": self._opened_by}
+            turn.emit({"type": "raw", "rawValue": marker})
+            turn.debug("info", "acp.lifecycle", "The session was restored in a new process", marker)
+            turn.emit(finish_frame("stop", "acp-session-restored"))
 
     async def _start_agent(self, start: Frame, *, rerun: bool) -> None:
         self._agent, self._prompted, self._tools_ignored = None, False, False
@@ -167,15 +180,13 @@ class AcpDriver(Driver):
                     with _stage("session initialization"):
                         await self._ask(*mode_request(start, opened))
                 except HarnessError as error:
-                    self._failure = error
+                    self._failure = error if agent.alive else None
                     raise
         except BaseException:
             self._agent = None
             agent.kill("the session did not start")
             raise
-        agent.restorable = session.restoration_method(self._about) is not None
-        about = {key: self._about.get(key) for key in ("protocolVersion", "agentInfo", "agentCapabilities")}
-        self._turn.debug("info", "acp.protocol", "ACP session initialized.", about | {"sessionId": self._session_id})
+        self._summary = session.summary(self._about, self._session_id)
 
     async def _open_session(self, agent: Agent, start: Frame, rerun: bool) -> Object:
         method = session.opening_method(self._about, self._session_id, rerun=rerun)
@@ -233,7 +244,8 @@ class AcpDriver(Driver):
         )
         turn.emit({"type": "stream-start"})
         prompt.send(agent.peer, self._session_id, self._guidance.put_before(blocks))
-        self._prompt, self._prompted = prompt, True
+        self._prompt, self._prompted, self._session_is_empty = prompt, True, False
+        agent.restorable = session.restoration_method(self._about) is not None
         while self._between_turns:
             if (params := self._between_turns.popleft()).get("sessionId") == self._session_id:
                 prompt.translator.update(params.get("update"))
@@ -273,8 +285,13 @@ class AcpDriver(Driver):
 async def _grace_after_abort(turn: Turn, seconds: float) -> AsyncIterator[None]:
     """Raise `TimeoutError` in a block that still runs this long after an abort."""
     running = True
+
+    def start_counting() -> None:
+        if running:
+            limit.reschedule(asyncio.get_running_loop().time() + seconds)
+
     async with asyncio.timeout(None) as limit:
-        turn.on_abort(lambda: running and limit.reschedule(asyncio.get_running_loop().time() + seconds))
+        turn.on_abort(start_counting)
         try:
             yield
         finally:

@@ -31,6 +31,7 @@ class McpServer:
     def reset(self) -> None:
         """Forget what an earlier agent process knew."""
         self.ever_listed = False
+        self._needs_objects = False
         self.listed.clear()
 
     def offer(self, tools: Sequence[Object]) -> bool:
@@ -58,6 +59,8 @@ class McpServer:
         params = as_object(params)
         match method:
             case "initialize":
+                # Gemini CLI parses a result's text as its structured content, and fails on all but an object.
+                self._needs_objects = str(as_object(params.get("clientInfo")).get("name")).startswith("gemini")
                 version = params["protocolVersion"] if params.get("protocolVersion") in _VERSIONS else _VERSIONS[0]
                 return {
                     "protocolVersion": version,
@@ -81,8 +84,10 @@ class McpServer:
 
     async def _call(self, invocation: Invocation) -> Object:
         answer = await self._invoke(invocation)
+        output = answer.get("output")
         return present(
-            content=[{"type": "text", "text": dumps_text(answer.get("output"))}],
+            content=[{"type": "text", "text": dumps_text(output)}],
+            structuredContent={"result": output} if self._needs_objects and type(output) is not dict else None,
             isError=answer.get("isError") or None,
             _meta={"ai-sdk-harness-acp-correlation": invocation.token},
         )

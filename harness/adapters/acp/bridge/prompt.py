@@ -41,7 +41,12 @@ class Prompt:
         meta = nested(mapping["path"], schema) if mapping and schema is not None else None
         self.reply = peer.request("session/prompt", present(sessionId=session_id, prompt=blocks, _meta=meta))
         """Done as soon as its line is read, so a later line of the same chunk can be told from the turn's own."""
-        self._turn.on_abort(lambda: self.reply.done() or peer.notify("session/cancel", {"sessionId": session_id}))
+
+        def cancel() -> None:
+            if not self.reply.done():
+                peer.notify("session/cancel", {"sessionId": session_id})
+
+        self._turn.on_abort(cancel)
 
     def watch_doubtful(self) -> None:
         """Make sure that a slow call which is no host tool is shown in the end."""

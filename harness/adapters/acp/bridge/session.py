@@ -34,6 +34,23 @@ async def initialize(peer: Peer, launch: Launch, start: Frame) -> Object:
     return agent
 
 
+def summary(agent: Object, session_id: str | None) -> Object:
+    """For diagnostics. `_meta` is left out, as an agent may put anything there."""
+    info = as_object(agent.get("agentInfo"))
+    methods = objects(agent.get("authMethods"))
+    return {
+        "protocolVersion": PROTOCOL_VERSION,
+        "sessionId": session_id,
+        "agent": present(**{key: info.get(key) for key in ("name", "version", "title")}) or None,
+        "capabilities": _without_meta(as_object(agent.get("agentCapabilities"))),
+        "authMethods": [{"id": method.get("id"), "type": method.get("type", "agent")} for method in methods],
+    }
+
+
+def _without_meta(value: Any) -> Any:
+    return {key: _without_meta(item) for key, item in value.items() if key != "_meta"} if type(value) is dict else value
+
+
 def capability(agent: Object, *path: str) -> Any:
     value = agent.get("agentCapabilities")
     for name in path:

@@ -54,12 +54,12 @@ class ToolCall:
         return {"toolCallId": self.id, "title": default_title} | {k: v for k, v in self.fields.items() if k != "name"}
 
     def result(self) -> Any:
-        output, content = self.fields.get("rawOutput"), self.fields.get("content")
+        output = self.fields.get("rawOutput")
         if (self._terminal_output or self._terminal_exit) and (output is None or type(output) is dict):
-            others = [item for item in objects(content) if item.get("type") != "terminal"]
+            others = [item for item in objects(self.fields.get("content")) if item.get("type") != "terminal"]
             terminal = present(output="".join(self._terminal_output), content=others or None)
             return terminal | self._terminal_exit | (output or {})
-        return next(value for value in (output, content, {}) if value is not None)
+        return self.fields.get("rawOutput", self.fields.get("content", {}))
 
     def _note_terminal(self, meta: Object) -> None:
         """Codex sends a command's output nowhere but in these extensions, piece by piece."""

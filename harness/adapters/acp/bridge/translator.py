@@ -83,16 +83,11 @@ class Translator:
 
     def subject_of(self, asked: Object) -> ToolCall:
         """The call that a permission request is about, with the request's fields merged in."""
-        id = self._renewed.get(asked["toolCallId"], asked["toolCallId"])
+        given: str = asked["toolCallId"]
+        id = self._renewed.get(given, given)
         if id in self.settled:
-            id = self._renewed[asked["toolCallId"]] = f"{asked['toolCallId']}-{len(self.settled) + 1}"
-        call = self.calls.get(id)
-        if call is None and asked.get("rawInput"):
-            # deepagents-acp asks under an id of its own about a call that it has announced.
-            twins = [one for one in self.calls.values() if one.input == asked["rawInput"] and one.id not in self._open]
-            call = twins[0] if len(twins) == 1 else None
-        if call is None:
-            call = self.calls[id] = ToolCall(id)
+            id = self._renewed[given] = f"{given}-{len(self.settled) + 1}"
+        call = self.calls.get(id) or self._twin_of(asked) or self.calls.setdefault(id, ToolCall(id))
         call.merge(asked)
         self.correlation.observe(call)
         return call
@@ -157,6 +152,15 @@ class Translator:
         counts = {name: int(given[name]) for name in _COUNTS if type(given.get(name)) in (int, float)}
         metadata = {"acp": present(stopReason=stop_reason, usage=counts or None)}
         self._emit(finish_frame(unified, stop_reason, totalUsage=_usage(counts), harnessMetadata=metadata))
+
+    def _twin_of(self, asked: Object) -> ToolCall | None:
+        """deepagents-acp asks under an id of its own about a call that it has announced."""
+        unshown = [call for call in self.calls.values() if call.id not in self._open]
+        for field in ("rawInput", "title"):
+            twins = [call for call in unshown if asked.get(field) and call.fields.get(field) == asked[field]]
+            if len(twins) == 1 and asked.get("kind") in (None, twins[0].kind):
+                return twins[0]
+        return None
 
     def _open_block(self, block: str, message_id: Any) -> None:
         if self.doubtful:
