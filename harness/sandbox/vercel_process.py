@@ -4,7 +4,7 @@ import asyncio
 import io
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Self, TextIO, cast
+from typing import Any, Self, TextIO, cast
 
 from vercel import sandbox as sdk
 
@@ -65,7 +65,8 @@ class VercelProcess(Process):
         self.following = asyncio.create_task(self._follow(session, command, cwd, env))
 
     async def started(self) -> None:
-        await asyncio.wait([self._started, self.following], return_when=asyncio.FIRST_COMPLETED)
+        events: list[asyncio.Future[Any]] = [self._started, self.following]
+        await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
         if not self._started.done():
             await self.wait()
 

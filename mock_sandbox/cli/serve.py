@@ -64,7 +64,7 @@ async def _serve(command: tuple[str, ...], script: Path | None, options: dict[st
             from mock_sandbox import ScriptedModel, load_script
 
             model = await resources.enter_async_context(ScriptedModel(load_script(script)))
-            resources.callback(lambda: [click.echo(printable(str(error)), err=True) for error in model.errors])
+            resources.callback(lambda: _report(model.errors))
             options["routes"] = dict.fromkeys(apps.MODEL_HOSTS, model.url) | options["routes"]
             env = apps.with_dummy_model_keys(env)
         api = await resources.enter_async_context(VercelApi(**options))
@@ -72,6 +72,11 @@ async def _serve(command: tuple[str, ...], script: Path | None, options: dict[st
             return await _run(command, env | apps.app_variables(api, env))
         await _announce_and_wait(api.url, apps.app_variables(api, env))
         return 0
+
+
+def _report(errors: list[Exception]) -> None:
+    for error in errors:
+        click.echo(printable(f"The scripted model: {error}"), err=True)
 
 
 async def _announce_and_wait(url: str, variables: dict[str, str]) -> None:

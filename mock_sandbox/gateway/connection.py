@@ -30,7 +30,8 @@ class Connection:
         self._to = Destination(host, port, tls=False)
         self._link: Link | None = None
         self._link_route: SplitResult | None = None
-        self._link_is_spare = False
+        self._spare: Link | None = None  # dialled before the client spoke
+        self._is_read = False
         self._is_opaque_tls = False
 
     async def run(self) -> None:
@@ -38,7 +39,8 @@ class Connection:
             greeting = await self._greeting()
             self._settle_destination(greeting)
             if greeting.protocol == "http":
-                await Proxy(self._egress, self._to, self._client, self._connect_for_http).run()
+                self._start_reading()
+                await Proxy(self._egress, self._to, self._client, self._connect).run()
             elif greeting.protocol == "tls" and self._must_open(self._to):
                 await self._open_tls()
             else:
@@ -81,7 +83,7 @@ class Connection:
             await asyncio.wait([listening], timeout=_LAST_CALL_SECONDS)
             return
         server = Peekable(link.stream)
-        self._link, self._link_is_spare = replace(link, stream=server), True
+        self._spare = replace(link, stream=server)
         async with background(server.peek()) as speaking:
             await asyncio.wait([listening, speaking], return_when=asyncio.FIRST_COMPLETED)
 
@@ -110,7 +112,12 @@ class Connection:
             reason = f"the client broke off the TLS handshake; does it trust the sandbox's CA? ({explain(error)})"
             self._egress.record(self._to.host, self._to.port, "denied", reason=reason)
             return
-        await Proxy(self._egress, self._to, client, self._connect_for_http).run()
+        self._client = Peekable(client)
+        self._start_reading()
+        if (await self._greeting()).protocol == "http":
+            await Proxy(self._egress, self._to, self._client, self._connect).run()
+        elif self._client.ahead or self._spare:  # a database, say, on a host that has a rule for its HTTP
+            await self._pass_through(OTHER)
         await client.say_goodbye()
 
     async def _pass_through(self, greeting: Greeting) -> None:
@@ -132,27 +139,31 @@ class Connection:
             await splice(self._client, Peekable(link.stream))
 
     async def _connect(self) -> Link:
-        if self._link is None or not self._link_is_spare or self._egress.route(self._to) != self._link_route:
-            self._close_link()
-            self._link_route = self._egress.route(self._to)
-            self._link = await self._egress.connect(self._to)
-        self._link_is_spare = False
-        return self._link
-
-    async def _connect_for_http(self) -> Link:
-        link = await self._connect()
-        route = self._link_route
-        if not (route.scheme == "https" if route else self._to.tls):
+        link, self._spare = self._spare, None
+        if link and self._egress.route(self._to) == self._link_route:
             return link
+        self._close_link()
+        route = self._link_route = self._egress.route(self._to)
+        link = self._link = await self._egress.connect(self._to)
+        if self._is_read and (route.scheme == "https" if route else self._to.tls):
+            server = TlsStream(link.stream, await self._client_context(), route.hostname if route else self._to.host)
+            await server.handshake()
+            return replace(link, stream=server)
+        return link
+
+    async def _client_context(self) -> ssl.SSLContext:
         try:
-            context = await asyncio.to_thread(lambda: client_context(host_bundle(self._egress.env)))
+            return await asyncio.to_thread(lambda: client_context(host_bundle(self._egress.env)))
         except SettingsError as error:
             raise OSError(str(error)) from None
-        server = TlsStream(link.stream, context, route.hostname if route else self._to.host)
-        await server.handshake()
-        return replace(link, stream=server)
+
+    def _start_reading(self) -> None:
+        """From here on the gateway speaks to the server itself, over its own TLS where that is due."""
+        self._is_read = True
+        if self._to.tls or self._link_route:
+            self._close_link()
 
     def _close_link(self) -> None:
         if self._link:
             self._link.stream.close()
-        self._link = None
+        self._link = self._spare = None

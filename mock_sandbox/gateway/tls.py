@@ -17,6 +17,7 @@ class TlsStream:
         self._incoming = ssl.MemoryBIO()
         self._outgoing = ssl.MemoryBIO()
         self._writing = asyncio.Lock()
+        self._has_ended = False
         self._tls = context.wrap_bio(
             self._incoming, self._outgoing, server_side=server_name is None, server_hostname=server_name
         )
@@ -41,11 +42,14 @@ class TlsStream:
 
     async def say_goodbye(self) -> None:
         """Send close_notify, without which a strict client takes the end for a cut."""
+        if self._has_ended:
+            return
         with suppress(ssl.SSLError):  # it wants the peer's reply, which we do not need
             self._tls.unwrap()
         await self._flush()
 
     def write_eof(self) -> None:
+        self._has_ended = True
         self._stream.write_eof()
 
     def close(self) -> None:

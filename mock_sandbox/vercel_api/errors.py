@@ -29,3 +29,7 @@ def stopped(reason: str = "The session has stopped") -> ApiError:
 
 def snapshot_gone(message: str) -> ApiError:
     return ApiError(410, "snapshot_not_found", message)
+
+
+def held_elsewhere(name: str) -> ApiError:
+    return bad_request(f"The sandbox {name!r} is running under another `harness sandbox serve`")

@@ -10,12 +10,19 @@ from mock_sandbox.vercel_api.policy import ApiPolicy
 
 DAY_MS = 24 * 60 * 60 * 1000
 LONGEST_TIMEOUT_MS = DAY_MS
+_PATH_WORDS = ("sessions", "snapshots", "drives", ".", "..")
 
 
 def _check_text(text: str) -> str:
     if "\0" in text:
         raise ValueError("must not hold a NUL character")
     return text
+
+
+def _check_name(name: str) -> str:
+    if not (0 < len(name) <= 256 and name.isprintable()) or "/" in name or name in _PATH_WORDS:
+        raise ValueError(f"must be 1 to 256 printable characters, with no slash, and none of {', '.join(_PATH_WORDS)}")
+    return name
 
 
 Text = Annotated[str, AfterValidator(_check_text)]
@@ -91,7 +98,7 @@ class Update(Change):
 
 
 class Fork(Change):
-    name: str | None = Field(default=None, pattern=r"^[^/\x00-\x1f\x7f-\x9f]{1,256}$")
+    name: Annotated[str, AfterValidator(_check_name)] | None = None
     image: str | None = None
 
 

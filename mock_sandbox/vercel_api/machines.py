@@ -3,14 +3,18 @@
 import asyncio
 import os
 import posixpath
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from harness.errors import SandboxError
+from harness.terminal import printable
 from mock_sandbox import LocalSandbox, LocalSession
+from mock_sandbox.engines import engine_named
+from mock_sandbox.gateway import host_environment
 from mock_sandbox.gateway.rulebook import Rulebook
-from mock_sandbox.settings import EngineName, Spec
+from mock_sandbox.settings import EngineName, Host, Spec
 from mock_sandbox.supervisor.client import Failure
 from mock_sandbox.vercel_api.commands import Command
 from mock_sandbox.vercel_api.errors import ApiError, bad_request, not_supported
@@ -32,6 +36,12 @@ class Setup:
     routes: Mapping[str, Any] = field(default_factory=dict)
     images: Mapping[str, str] = field(default_factory=dict)
     only_hosts: Sequence[str] | None = None
+
+    async def prepare(self) -> None:
+        """Build the image now. The first time takes longer than an SDK waits for a reply."""
+        if self.engine == "docker":
+            host = Host(base_image=os.environ.get("HARNESS_BASE_IMAGE") or None, environment=host_environment())
+            await engine_named("docker").prepare(Spec(), host, lambda line: print(printable(line), file=sys.stderr))
 
     def spec_for(self, runtime: str | None, image: str | None) -> Spec:
         local_image = self.images.get(runtime or image or "")

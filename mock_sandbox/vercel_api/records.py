@@ -1,6 +1,5 @@
 """What the server stores between runs, and how each record looks in a response."""
 
-import os
 import secrets
 import time
 from typing import Any, Literal
@@ -98,14 +97,6 @@ class ApiSandbox(_ApiRecord):
         options = self.options
         sizes = {"vcpus": options.vcpus, "memory": options.memory, "timeout": options.timeout}
         self.sessions.append(ApiSession(cwd=self.spec.work_path, source_snapshot_id=snapshot_id, **sizes))
-
-    def is_held(self) -> bool:
-        """A server holds the lock on a sandbox's directory for as long as it runs or changes it."""
-        if not self.directory.is_dir():
-            return False
-        if (lock := state.try_lock(self.directory)) is not None:
-            os.close(lock)
-        return lock is None
 
     def view(self) -> Json:
         session = self.session

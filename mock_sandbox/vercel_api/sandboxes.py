@@ -6,17 +6,24 @@ the server that started it.
 
 import asyncio
 import logging
-import os
-from collections.abc import AsyncIterator, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
 from typing import Any, Literal, TypeVar
-from weakref import WeakValueDictionary
 
 from harness.errors import HarnessError
 from mock_sandbox import state
 from mock_sandbox.gateway.rulebook import Rulebook
 from mock_sandbox.vercel_api import snapshots
-from mock_sandbox.vercel_api.errors import ApiError, bad_request, not_found, not_supported, snapshot_gone, stopped
+from mock_sandbox.vercel_api.claims import Claims, checked
+from mock_sandbox.vercel_api.errors import (
+    ApiError,
+    bad_request,
+    held_elsewhere,
+    not_found,
+    not_supported,
+    snapshot_gone,
+    stopped,
+)
 from mock_sandbox.vercel_api.inputs import (
     DAY_MS,
     LONGEST_TIMEOUT_MS,
@@ -45,8 +52,7 @@ class Sandboxes:
         self._setup = setup
         self._temporary = temporary
         self._machines: dict[str, Machine] = {}  # by sandbox name
-        self._claims: dict[str, int] = {}  # lock descriptors, by sandbox name
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._claims = Claims(running=self._machines)
         self._rulebooks: dict[str, Rulebook] = {}  # by key. Header values are here and nowhere on disk.
         self._made: set[str] = set()  # keys
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -62,16 +68,16 @@ class Sandboxes:
         if machine := self._machines.get(name):
             return machine.sandbox
         if sandbox := ApiSandbox.find(name):
-            return _checked(sandbox)
+            return checked(sandbox)
         raise not_found(f"The sandbox {name!r}")
 
     async def find_settled(self, name: str) -> ApiSandbox:
         """Waits out a start or a stop that is under way."""
-        async with self._turn(name):
+        async with self._claims.turn(name):
             return self.find(name)
 
     def all(self) -> list[ApiSandbox]:
-        return [self.find(one.name) if one.name in self._machines else _checked(one) for one in ApiSandbox.all()]
+        return [self.find(one.name) if one.name in self._machines else checked(one) for one in ApiSandbox.all()]
 
     def find_session(self, session_id: str) -> tuple[ApiSandbox, ApiSession]:
         for machine in self._machines.values():
@@ -89,7 +95,7 @@ class Sandboxes:
         if session.has_ended:
             raise stopped()
         if sandbox.name not in self._machines:
-            raise _held_elsewhere(sandbox.name)
+            raise held_elsewhere(sandbox.name)
         if session.status in ("stopping", "snapshotting"):
             raise ApiError(422, f"sandbox_{session.status}", f"The sandbox is {session.status}")
         return self._machines[sandbox.name]
@@ -216,12 +222,12 @@ class Sandboxes:
         sandbox = ApiSandbox(name=name, spec=spec, runtime=runtime, image=image, options=options)
         sandbox.base_snapshot_id = base.name if base else None
         sandbox.add_session(sandbox.base_snapshot_id)
-        async with self._turn(name):
+        async with self._claims.turn(name):
             if name in self._machines:
                 raise _name_taken(name)
             try:
                 sandbox.directory.mkdir(mode=0o700, parents=True)
-                with self._claim(sandbox):
+                with self._claims.hold(sandbox):
                     self._set_rulebook(sandbox, book)
                     sandbox.save(new=True)
                     await self._boot(sandbox, source)
@@ -290,13 +296,10 @@ class Sandboxes:
         self._rulebooks[sandbox.key] = book
         sandbox.network = Rulebook.model_validate(book.without_secrets())
 
-    def _turn(self, name: str) -> asyncio.Lock:
-        return self._turns.setdefault(name, asyncio.Lock())
-
     @asynccontextmanager
     async def _changing(self, name: str, *, save: bool = True) -> AsyncIterator[ApiSandbox]:
-        async with self._turn(name):
-            with self._claim(self.find(name)):
+        async with self._claims.turn(name):
+            with self._claims.hold(self.find(name)):
                 sandbox = self.find(name)  # again, as another server may have changed it until now
                 if name not in self._machines and not sandbox.session.has_ended:
                     sandbox.session.become("aborted")
@@ -305,26 +308,6 @@ class Sandboxes:
                 finally:
                     if save:
                         sandbox.save()
-
-    @contextmanager
-    def _claim(self, sandbox: ApiSandbox) -> Iterator[None]:
-        """Keep other servers off it, during the block and then for as long as it runs."""
-        if sandbox.name not in self._claims:
-            if (lock := state.try_lock(sandbox.directory)) is None:
-                raise _held_elsewhere(sandbox.name)
-            self._claims[sandbox.name] = lock
-        try:
-            yield
-        finally:
-            if sandbox.name not in self._machines:
-                os.close(self._claims.pop(sandbox.name))
-
-
-def _checked(sandbox: ApiSandbox) -> ApiSandbox:
-    """A session that no server holds ended with the server that did."""
-    if not sandbox.session.has_ended and not sandbox.is_held():
-        sandbox.session.become("aborted")
-    return sandbox
 
 
 def _rulebook_of(asked: Change) -> Rulebook | None:
@@ -335,7 +318,3 @@ def _rulebook_of(asked: Change) -> Rulebook | None:
 
 def _name_taken(name: str) -> ApiError:
     return bad_request(f"A sandbox with the name {name!r} already exists")
-
-
-def _held_elsewhere(name: str) -> ApiError:
-    return bad_request(f"The sandbox {name!r} is running under another `harness sandbox serve`")

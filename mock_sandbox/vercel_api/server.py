@@ -66,7 +66,9 @@ class VercelApi:
         self._resources = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        sandboxes = Sandboxes(await asyncio.to_thread(self._setup), temporary=self._temporary)
+        setup = await asyncio.to_thread(self._setup)
+        await setup.prepare()
+        sandboxes = Sandboxes(setup, temporary=self._temporary)
         await sandboxes.sweep()
         app = web.Application(middlewares=[self._guard], client_max_size=BODY_BYTES)
         app[SANDBOXES] = sandboxes

@@ -20,7 +20,7 @@ def find(snapshot_id: str) -> ApiSnapshot:
 def use(snapshot_id: str) -> ApiSnapshot:
     """A snapshot to start from."""
     snapshot = ApiSnapshot.find(snapshot_id)
-    if not snapshot or snapshot.status != "created" or _has_expired(snapshot) or not state.Snapshot.find(snapshot_id):
+    if not snapshot or snapshot.status != "created" or _has_lapsed(snapshot):
         raise snapshot_gone(f"The snapshot {snapshot_id!r} has expired, was deleted or never existed")
     snapshot.last_used_at = now()
     snapshot.save()
@@ -73,7 +73,7 @@ async def delete(snapshot: ApiSnapshot) -> None:
 
 async def sweep() -> None:
     for snapshot in ApiSnapshot.all():
-        if snapshot.status == "created" and _has_expired(snapshot):
+        if snapshot.status == "created" and _has_lapsed(snapshot):
             await delete(snapshot)
         elif snapshot.status == "deleted" and snapshot.updated_at + DAY_MS < now():
             snapshot.erase()
@@ -104,5 +104,6 @@ def tree(listing: Listing) -> Json:
     return {"anchor": node(anchor), "snapshots": [node(one) for one in line[1:]], "pagination": pagination}
 
 
-def _has_expired(snapshot: ApiSnapshot) -> bool:
-    return snapshot.expires_at is not None and snapshot.expires_at <= now()
+def _has_lapsed(snapshot: ApiSnapshot) -> bool:
+    """It has expired, or its files were pruned."""
+    return (snapshot.expires_at is not None and snapshot.expires_at <= now()) or not state.Snapshot.find(snapshot.name)

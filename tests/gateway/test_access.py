@@ -97,18 +97,19 @@ async def test_any_tcp_protocol_passes_and_may_half_close(world):
     assert await reader.read() == b"bye"
 
 
-async def test_a_server_may_speak_first(world):
+@pytest.mark.parametrize("tls", [False, True])
+async def test_a_server_may_speak_first_even_on_a_host_with_a_rule(world, tls):
     async def greet(reader, writer):
         writer.write(b"220 ")
         await shout(reader, writer)
 
-    await world.service("a.test", 25, greet)
+    await world.service("a.test", 25, greet, tls=tls)
     world.gateway.update({"transformations": [swap("a.test")]})
-    reader, writer = await world.connect("a.test", 25)
+    reader, writer = await world.connect("a.test", 25, server_name="a.test" if tls else None)
     assert await reader.readexactly(4) == b"220 "
     writer.write(b"helo")
     assert await reader.readexactly(4) == b"HELO"
-    assert world.dialled == [(PUBLIC, 25)]
+    assert tls or world.dialled == [(PUBLIC, 25)]
 
 
 async def test_a_client_that_is_slow_to_speak_still_gets_its_rule(world):

@@ -16,7 +16,7 @@ from aiohttp import web
 from mock_sandbox.gateway import Routes
 from mock_sandbox.gateway.authority import Authority
 from tests.support import needs
-from tests.support.gateway import PUBLIC, echo, swap
+from tests.support.gateway import PUBLIC, echo, http_server, swap
 
 
 async def ruled(world, handler=echo, rules=None):
@@ -272,6 +272,13 @@ async def test_a_route_gets_the_swapped_request_under_its_own_path(world):
     assert await key_seen(world, "http://a.test/") is None
     assert (await world.seen("https://b.test/v1"))["target"] == "/v1"
     assert world.looked_up == []
+
+
+async def test_a_route_may_lead_to_a_local_https_server(world):
+    port = await world.enter_async_context(http_server(tls=world.public_ca.server_context("127.0.0.1")))
+    world.gateway.update({"routes": {"a.test": world.reachable(f"https://127.0.0.1:{port}")}})
+    for scheme in ("http", "https"):
+        assert (await world.seen(f"{scheme}://a.test/"))["headers"]["x-forwarded-proto"] == scheme
 
 
 async def test_a_route_may_be_a_respx_router(world):

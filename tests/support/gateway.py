@@ -42,7 +42,7 @@ async def http_server(handler=echo, tls=None):
 
 
 @asynccontextmanager
-async def tcp_server(serve):
+async def tcp_server(serve, tls=None):
     tasks = set()
 
     async def connected(reader, writer):
@@ -51,7 +51,9 @@ async def tcp_server(serve):
         finally:
             writer.close()
 
-    server = await asyncio.start_server(lambda *ends: tasks.add(asyncio.create_task(connected(*ends))), "127.0.0.1", 0)
+    server = await asyncio.start_server(
+        lambda *ends: tasks.add(asyncio.create_task(connected(*ends))), "127.0.0.1", 0, ssl=tls
+    )
     try:
         yield server.sockets[0].getsockname()[1]
     finally:
@@ -81,9 +83,11 @@ class World(AsyncExitStack):
         self.names[name] = [address]
         self.listeners[address, port] = await self.enter_async_context(http_server(handler, context))
 
-    async def service(self, name, port, serve, *, address=PUBLIC):
+    async def service(self, name, port, serve, *, address=PUBLIC, tls=False):
         self.names[name] = [address]
-        self.listeners[address, port] = await self.enter_async_context(tcp_server(serve))
+        self.listeners[address, port] = await self.enter_async_context(
+            tcp_server(serve, self.public_ca.server_context(name) if tls else None)
+        )
 
     async def local(self, handler=echo):
         """The URL of a server on this machine."""

@@ -7,11 +7,19 @@ import sys
 
 import pytest
 
-from harness import CapabilityUnsupportedError, SandboxAuthenticationError, SandboxError, SettingsError, VercelSandbox
+from harness import (
+    CapabilityUnsupportedError,
+    HarnessAgent,
+    SandboxAuthenticationError,
+    SandboxError,
+    SettingsError,
+    VercelSandbox,
+)
 from harness.sandbox.network import parse_policy, parse_transformations
 from harness.sandbox.vercel_policy import to_vercel
+from tests.support.acp import report, script, scripted_acp
 from tests.support.contract import SandboxContract
-from tests.support.engines import eventually, unique
+from tests.support.engines import eventually, on_engines, unique
 from tests.support.gateway import swap
 
 
@@ -31,6 +39,15 @@ def identity():
 
 class TestVercelSandbox(SandboxContract):
     pass
+
+
+@on_engines("docker")
+async def test_an_agent_runs_on_it_stops_and_resumes(provider):
+    agent = HarnessAgent(harness=scripted_acp(), sandbox=provider)
+    session = await agent.create_session()
+    assert (await session.generate(script(("shell", "id -un")))).text == "ubuntu\n"
+    async with agent.create_session(session_id=session.id, resume_from=await session.stop()) as again:
+        assert "id -un" in (await report(again))["history"][0]
 
 
 async def key_seen(box, path="/v1/x"):

@@ -62,6 +62,7 @@ async def test_bad_requests(call):
         ("POST", "", {"json": []}, bad),
         ("POST", "", {"json": {"ports": ["x"]}}, bad),
         ("POST", "", {"json": {"name": "a\x1b[2J"}}, bad),
+        ("POST", "", {"json": {"name": "sessions"}}, bad),
         ("POST", "", {"json": {"networkPolicy": {"alow": []}}}, bad),
         ("POST", "", {"json": {"source": {"type": "git", "url": "x", "revision": "--upload-pack=x"}}}, bad),
         ("POST", "", {"data": io.BytesIO(bytes(server.BODY_BYTES + 1))}, large),

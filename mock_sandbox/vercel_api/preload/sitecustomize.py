@@ -27,7 +27,8 @@ class _SdkFinder:
 
             def execute_and_aim(module: Any) -> None:
                 execute(module)
-                _aim()
+                if module.__name__ == name:  # a loader may serve other modules too
+                    _aim()
 
             spec.loader.exec_module = execute_and_aim
         return spec  # type: ignore[no-any-return]
