@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
@@ -25,6 +26,7 @@ T = TypeVar("T")
 
 MEMORY_MB = 4096
 PROCESSES = 4096
+STACKED_SNAPSHOTS = 64  # each adds a layer, and Docker refuses an image of about 125
 SNAPSHOTS = "harness-kit-snapshot"
 HOME_LABEL = "harness-kit.home"
 
@@ -89,12 +91,17 @@ class DockerEngine(Engine):
         return Boot(spec.work_path, env, end, {"account": _account(spec, directories)}, inherit_env=True)
 
     async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> None:
-        def commit(client: APIClient) -> int:
-            image = client.commit(_container(record), SNAPSHOTS, snapshot.key)
-            return int(client.history(image["Id"])[0]["Size"])  # type: ignore[no-untyped-call]
+        flatten = len(record.layers) >= STACKED_SNAPSHOTS
 
-        snapshot.layers = record.layers
-        snapshot.size = await _ask(record, commit)
+        def save(client: APIClient) -> int:
+            if flatten:
+                _import_flat(client, record, snapshot)
+            else:
+                client.commit(_container(record), SNAPSHOTS, snapshot.key)
+            return int(client.history(_image(snapshot.key))[0]["Size"])  # type: ignore[no-untyped-call]
+
+        snapshot.layers = [] if flatten else record.layers
+        snapshot.size = await _ask(record, save)
 
     async def holds(self, snapshot: Snapshot) -> bool:
         return bool(await _ask(snapshot, lambda client: docker_image.image_id(client, _image(snapshot.key))))
@@ -200,6 +207,18 @@ def _create_container(client: APIClient, record: SandboxRecord, source: Snapshot
             **privileges,
         ),
     )
+
+
+def _import_flat(client: APIClient, record: SandboxRecord, snapshot: Snapshot) -> None:
+    """Save a container as an image of one layer. Only files go along by themselves; the rest is said again."""
+
+    def assign(name: str, value: str) -> str:
+        return name + '="' + re.sub(r'(["$\\])', r"\\\1", value) + '"'
+
+    variables = client.inspect_container(_container(record))["Config"]["Env"] or ()
+    changes = [f"ENV {assign(*variable.split('=', 1))}" for variable in variables if "=" in variable]
+    changes.append(f"LABEL {assign(HOME_LABEL, str(state.home()))}")
+    client.import_image(client.export(_container(record)), SNAPSHOTS, snapshot.key, changes=changes, stream_src=True)
 
 
 def _attach_and_start(client: APIClient, record: SandboxRecord) -> socket.socket:

@@ -8,7 +8,10 @@ import pytest
 from harness.errors import SandboxError
 from mock_sandbox import LocalSandbox
 from mock_sandbox.engines import docker_client, docker_image
-from mock_sandbox.state import Snapshot
+from mock_sandbox.engines.docker import STACKED_SNAPSHOTS, DockerEngine
+from mock_sandbox.settings import Launch, Spec
+from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.supervisor.snapshots import remove_snapshot, save_snapshot
 from tests.support.contract import first_line, has_ended
 from tests.support.engines import eventually, need_engine, unique
 from tests.support.programs import containers_of
@@ -136,3 +139,21 @@ async def test_the_current_context_is_honoured(api, own_home, monkeypatch, tmp_p
     monkeypatch.setenv("DOCKER_CONTEXT", "missing")
     with pytest.raises(SandboxError, match="docker context ls"):
         docker_client.address()
+
+
+async def test_a_long_chain_of_snapshots_is_flattened_and_keeps_its_variables(api, own_home):
+    image, backend = unique(), DockerEngine()
+    api.import_image_from_data(bytes(10240), repository=image, changes=r"""ENV ODD='a "b" $c \d'""")
+    record = SandboxRecord(name="deep", spec=Spec(engine="docker", image=image))
+    record.directory.mkdir(parents=True)
+    try:
+        await backend.create(record, None, Launch())
+        record.layers = ["0"] * STACKED_SNAPSHOTS
+        snapshot = await save_snapshot(record, "flat", None)
+        saved = api.inspect_image(f"harness-kit-snapshot:{snapshot.key}")
+        await remove_snapshot(snapshot)
+    finally:
+        await backend.remove(record)
+        api.remove_image(image)
+    assert (snapshot.layers, saved["Parent"], len(saved["RootFS"]["Layers"])) == ([], "", 1)
+    assert r'ODD=a "b" $c \d' in saved["Config"]["Env"]
