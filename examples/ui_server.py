@@ -48,8 +48,10 @@ def chat_app(agent: HarnessAgent, stack: AsyncExitStack) -> web.Application:
 
 
 async def main(port: int) -> None:
-    script = [call_tool("book_table", guests=2), say("Your table ", "is booked.")]
-    async with ScriptedModel(script, otherwise=say("That is all I know.")) as model, AsyncExitStack() as stack:
+    model = ScriptedModel(
+        [call_tool("book_table", guests=2), say("Your table ", "is booked.")], otherwise=say("Enjoy.")
+    )
+    async with model, AsyncExitStack() as stack:
         agent = HarnessAgent(
             harness=DeepAgents(auth={"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": model.url}),
             sandbox=LocalSandbox(engine="process"),

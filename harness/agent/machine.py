@@ -4,10 +4,12 @@ All that it remembers is in `progress` and the pending lists, so a turn can be s
 another process without a trace in the stream.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from harness.agent import parts
+from harness.agent.answers import Answer
 from harness.agent.calls import ToolCalls
 from harness.agent.paths import PathShortener, StreamedInput
 from harness.agent.states import ContinueState, Progress
@@ -52,6 +54,9 @@ class TurnMachine:
         """Raises `HarnessError` if the event fails the turn."""
         self.cursor = event.seq or self.cursor
         progress = self.progress
+        for name in ("harness_metadata", "provider_metadata"):
+            if metadata := vars(event).get(name):
+                setattr(event, name, map_strings(metadata))
         match event:
             case events.Delta():
                 progress.needs_finish_step = True
@@ -112,6 +117,11 @@ class TurnMachine:
         """Close the step that waits for the caller. What the runtime sends later makes a step of its own (AX-04)."""
         if self.progress.step_open:
             self._end_step(parts.FinishStepPart("tool-calls"))
+
+    def answer(self, answers: Sequence[Answer]) -> None:
+        if answers and self.should_pause:
+            self.pause()  # the answers came before the pause was read, and the stream is the same either way
+        self.calls.answer(answers)
 
     def end(self, last: parts.FinishPart | parts.ErrorPart | parts.AbortPart) -> None:
         self._end_blocks()

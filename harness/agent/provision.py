@@ -77,7 +77,7 @@ class Provisioner:
             session_id=session_id,
             identity=identity,
             on_first_create=self._bootstrap if identity else None,
-            on_standby=self._adapter.stand_by if session_id else None,
+            on_standby=self._adapter.stand_by,
         )
 
     async def enter(self, sandbox: Sandbox, session_id: str) -> str:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Generic
 
 from harness.agent.messages import to_messages
-from harness.agent.output import Output, OutputT
+from harness.agent.output import OutputT
 from harness.agent.parts import (
     ApprovalRequestPart,
     Content,
@@ -77,7 +77,7 @@ class Result(_ContentViews, Generic[OutputT]):
     finished: bool
     """Whether the turn is over. If not, `continue_generate` or `continue_stream` takes it further."""
     content: list[Content] = field(repr=False)
-    output_reader: Output[OutputT] | None = field(repr=False, compare=False)
+    read_output: Callable[[], OutputT] | None = field(repr=False, compare=False)
 
     @property
     def text(self) -> str:
@@ -91,11 +91,11 @@ class Result(_ContentViews, Generic[OutputT]):
     @cached_property
     def output(self) -> OutputT:
         """The last step's text, parsed and validated. Raises `OutputError` if it does not fit."""
-        if self.output_reader is None:
+        if self.read_output is None:
             raise SettingsError("This agent has no structured output; pass output= to HarnessAgent")
         if not self.finished:
             raise OutputError("There is no output yet, because the turn is not finished", text=self.text)
-        return self.output_reader.parse(self.text)
+        return self.read_output()
 
 
 def _joined(content: list[Content], kind: str) -> str:

@@ -37,7 +37,7 @@ class Slice:
         """Whether its reader has gone away."""
         self._turn, self._machine, self._options = turn, turn.machine, options
         self._audience = turn.audience = options.audience
-        self._collector = StepCollector(turn.machine, f"harness:{turn.place.harness_id}")
+        self._collector = StepCollector(turn.machine, f"harness:{turn.place.harness_id}", options.output)
         self._own_parts: deque[parts.Part] = deque([parts.StartPart()])
         self._flowing: str | None = None
         self._stop_is_due = False
@@ -95,7 +95,7 @@ class Slice:
         """End this slice now and leave the turn unfinished. Await the answer to let the callbacks know."""
         finish = self._collector.early_finish()
         self._own_parts.append(finish)
-        self._conclude(self._collector.result(finish, self._options.output, finished=False))
+        self._conclude(self._collector.result(finish, finished=False))
         self._turn.wake()
         return self._audience.tell("on_end", self.outcome)
 
@@ -165,7 +165,7 @@ class Slice:
                 self._stop_is_due = bool(self._options.stop_when)
             case parts.FinishPart():
                 turn.over = True
-                self._conclude(self._collector.result(part, self._options.output, finished=True))
+                self._conclude(self._collector.result(part, finished=True))
             case parts.ErrorPart() | parts.AbortPart():
                 turn.over = True
                 self._conclude(part.error if isinstance(part, parts.ErrorPart) else turn.aborted or TurnAbortedError())

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, SerializerFunctionWrapHandler, field_serializer, model_serializer, model_validator
@@ -22,6 +23,18 @@ PROGRESS_VERSION = 1
 
 
 class _Saved(WireModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_mistyped_keys(cls, data: Any) -> Any:
+        """Unknown keys are dropped, but one that nearly spells a missing key would lose that key's value."""
+        if isinstance(data, Mapping) and (unknown := data.keys() - cls.model_fields.keys()):
+            aliases = {field.alias or name: name for name, field in cls.model_fields.items()}
+            missing = [alias for alias, name in aliases.items() if alias not in data and name not in data]
+            for key in unknown - aliases.keys():
+                for nearest in get_close_matches(str(key), missing, n=1, cutoff=0.85):
+                    raise ValueError(f"unknown key {key!r}; did you mean {nearest!r}?")
+        return data
+
     @model_serializer(mode="wrap")
     def _omit_unset(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """The AI SDK refuses null for an optional field (BR-16)."""
@@ -74,6 +87,8 @@ class Progress(Record):
     """Made, and not yet taken by the reader."""
     content: list[Annotated[Content, Field(discriminator="type")]] = field(default_factory=list)
     """What the reader has taken of the open step."""
+    output_text: str = ""
+    """The last step's text, if there is structured output: the cut may fall between that step and `finish`."""
     model_id: str | None = None
     warnings: list[dict[str, Any]] = field(default_factory=list)
     step_open: bool = False

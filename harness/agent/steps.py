@@ -1,5 +1,6 @@
 """Gathers the parts that a reader has taken into steps and a result."""
 
+from functools import partial
 from typing import Any, Literal
 
 from harness.agent import parts
@@ -12,12 +13,13 @@ from harness.agent.usage import Usage
 class StepCollector:
     """The open step's content lives in the turn's progress, so a step that is cut ends up whole in the next slice."""
 
-    def __init__(self, machine: TurnMachine, provider: str) -> None:
+    def __init__(self, machine: TurnMachine, provider: str, output: Output[Any] | None) -> None:
         self.steps: list[Step] = []
         self.text = bytearray()
         """The current run of deltas, in UTF-8. The hot path appends to it directly."""
         self._text_kind: Literal["text", "reasoning"] = "text"
         self._machine, self._progress, self._provider = machine, machine.progress, provider
+        self._output = output
         self._warnings: list[dict[str, Any]] = []
         self._step_warnings: list[dict[str, Any]] = []
 
@@ -46,7 +48,7 @@ class StepCollector:
         last = self.steps[-1]
         return parts.FinishPart(last.finish_reason, last.raw_finish_reason, usage, last.provider_metadata)
 
-    def result(self, finish: parts.FinishPart, output: Output[Any] | None, *, finished: bool) -> Result:
+    def result(self, finish: parts.FinishPart, *, finished: bool) -> Result:
         return Result(
             steps=self.steps,
             content=[part for step in self.steps for part in step.content],
@@ -58,7 +60,7 @@ class StepCollector:
             pending_approvals=self._machine.calls.pending_approvals(),
             pending_tool_calls=self._machine.calls.pending_calls(),
             finished=finished,
-            output_reader=output,
+            read_output=partial(self._output.parse, self._progress.output_text) if self._output else None,
         )
 
     def _end_run(self) -> None:
@@ -85,4 +87,6 @@ class StepCollector:
             model_id=model_id,
         )
         self.steps.append(step)
+        if self._output:
+            self._progress.output_text = step.text
         self._progress.content, self._step_warnings = [], []

@@ -3,9 +3,13 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from contextvars import copy_context
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar, get_origin
 
 from harness.agent.schemas import Schema
@@ -14,6 +18,9 @@ from harness.protocol.settings import ToolSpec
 from harness.sandbox.contract import Sandbox
 
 C = TypeVar("C")
+
+# asyncio's own pool has a handful of threads, and blocked tools would leave none for name lookups.
+_threads = ThreadPoolExecutor(256, "harness-tool")
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,18 +82,17 @@ class Tool:
         if inspect.iscoroutinefunction(self.execute) or inspect.isasyncgenfunction(self.execute):
             made = self.execute(*args, **kwargs)
         else:
-            made = await asyncio.to_thread(_call, self.execute, *args, **kwargs)
+            made = await _in_thread(partial(self.execute, *args, **kwargs))
         if inspect.isawaitable(made):
             return await made
         if not (inspect.isasyncgen(made) or inspect.isgenerator(made)):
             return made
-        last, end = None, object()
-        while True:
-            item = await (anext(made, end) if inspect.isasyncgen(made) else asyncio.to_thread(next, made, end))
-            if item is end:
-                return last
-            on_yield(last := item)
-            await asyncio.sleep(0)  # a generator that never waits must not starve the stream's reader
+        last = None
+        async with aclosing(made if inspect.isasyncgen(made) else _each_in_thread(made)) as values:
+            async for last in values:
+                on_yield(last)
+                await asyncio.sleep(0)  # a generator that never waits must not starve the stream's reader
+        return last
 
 
 ToolLike = Tool | Callable[..., Any]
@@ -106,11 +112,20 @@ def tools_by_name(tools: Tools) -> dict[str, Tool]:
     return named
 
 
-def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    try:
-        return function(*args, **kwargs)
-    except StopIteration as error:  # no future can carry this one, so its waiter would hang
-        raise RuntimeError("the tool raised StopIteration") from error
+def _in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
+    def call() -> Any:
+        try:
+            return function()
+        except StopIteration as error:  # no future can carry this one, so its waiter would hang
+            raise RuntimeError("the tool raised StopIteration") from error
+
+    return asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, call)
+
+
+async def _each_in_thread(values: Iterator[Any]) -> AsyncGenerator[Any, None]:
+    end = object()
+    while (value := await _in_thread(partial(next, values, end))) is not end:
+        yield value
 
 
 def _parameters(function: Callable[..., Any], subject: str) -> list[inspect.Parameter]:

@@ -81,7 +81,7 @@ class Turn:
         if not (self._connected or self.machine.progress.ended):
             await self._connect(lambda: self.place.runtime.continue_turn(self.plan.options))
         if not self.machine.progress.ended:
-            self.machine.calls.answer(answers)
+            self.machine.answer(answers)
             self._carry_out()
 
     async def receive(self) -> None:

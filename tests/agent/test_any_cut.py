@@ -50,8 +50,11 @@ PIECES = {
 ENDINGS = [[step(), finish("stop", usage(9, 9))], [*text("z")[:2], {"type": "error", "error": "boom"}]]
 
 
-async def read_turn(script, cuts, batch):
-    """Parts, steps and tool runs. A cut n suspends after n parts; a cut -n detaches at the pause that follows them."""
+async def read_turn(script, cuts, batch, *, from_outside=False):
+    """Parts, steps and tool runs. A cut n suspends after n parts; a cut -n detaches at the pause that follows them.
+
+    `from_outside`, another task suspends instead, at the next moment that the reader waits.
+    """
     runs = Counter()
 
     async def plain(n: int):
@@ -62,6 +65,9 @@ async def read_turn(script, cuts, batch):
     async def failing(n: int):
         await plain(n)
         raise ValueError("no")
+
+    async def save(session):
+        return (await session.suspend_turn()).model_dump_json() if session.has_unfinished_turn() else None
 
     adapter = Scripted(script)
     adapter.batch = batch
@@ -75,31 +81,28 @@ async def read_turn(script, cuts, batch):
     session = await agent.create_session(session_id="s", sandbox_session=Nowhere())
     stream = session.stream("go")
     while stream:
-        state = None
+        saving = None
         async for part in stream:
             if part.type == "start" or (part.type == "finish" and session.has_unfinished_turn()):
                 continue  # these frame each call
             seen.append(part.to_wire())
-            if len(seen) in cuts and session.has_unfinished_turn():
-                state = (await session.suspend_turn()).model_dump_json()
-        if state:
+            if len(seen) in cuts and not saving:
+                saving = asyncio.create_task(save(session))
+                if not from_outside:
+                    await saving
+        if state := saving and await saving:
             session = await agent.create_session(session_id="s", sandbox_session=Nowhere(), continue_from=state)
-            stream = session.continue_stream()
-        elif session.has_unfinished_turn():
-            answers = [request.approve() for request in session.pending_approvals]
-            answers += [call.answer("by hand") for call in session.pending_tool_calls]
-            if -len(seen) in cuts:
-                state = (await session.detach()).model_dump_json()
-                session = await agent.create_session(session_id="s", sandbox_session=Nowhere(), resume_from=state)
-            stream = session.continue_stream(answers)
-        else:
-            stream = None
+        elif -len(seen) in cuts and session.has_unfinished_turn():
+            saved = (await session.detach()).model_dump_json()
+            session = await agent.create_session(session_id="s", sandbox_session=Nowhere(), resume_from=saved)
+        # The reader answers at the pause or, in half of the cases, as soon as something is pending.
+        done = await stream.result() if session.has_unfinished_turn() else None
+        paused = done and (seen[-1]["type"] == "finish-step" or len(seen) % 2)
+        answers = [request.approve() for request in done.pending_approvals] if paused else []
+        answers += [call.answer("by hand") for call in done.pending_tool_calls] if paused else []
+        stream = done and session.continue_stream(answers)
     await session.destroy()
-    return (
-        re.sub(r"[A-Za-z0-9]{16}'", "<random>'", repr((seen, steps)).replace("providerExecuted", "by")),
-        runs,
-        len(seen),
-    )
+    return re.sub(r"[A-Za-z0-9]{16}'(?!:)", "<random>'", repr((seen, steps))), runs, len(seen)
 
 
 def script_of(names, ending):
@@ -115,13 +118,15 @@ async def test_one_cut_at_every_part_of_a_turn_that_has_everything():
         assert await read_turn(script, {cut, -cut}, 1000) == uncut, cut
 
 
-@settings(max_examples=150)
+@settings(max_examples=200)
 @given(
     st.lists(st.sampled_from(list(PIECES)), max_size=6),
     st.sampled_from(ENDINGS),
     st.sets(st.integers(-40, 40)) | st.just(set(range(-99, 99))),
     st.sampled_from([1, 3, 1000]),
+    st.booleans(),
 )
-def test_any_cuts_of_any_turn(names, ending, cuts, batch):
+def test_any_cuts_of_any_turn(names, ending, cuts, batch, from_outside):
     script = script_of(names, ending)
-    assert asyncio.run(read_turn(script, cuts, batch)) == asyncio.run(read_turn(script, set(), 1000))
+    cut = asyncio.run(read_turn(script, cuts, batch, from_outside=from_outside))
+    assert cut == asyncio.run(read_turn(script, set(), 1000))

@@ -10,6 +10,7 @@ import pytest
 
 from harness import BootstrapError, HarnessAgent, SandboxError, prepare_harness_sandbox_template
 from mock_sandbox import LocalSandbox
+from mock_sandbox.state import Snapshot
 from tests.support.acp import agent_for, script, scripted_acp, tool_call, tool_update
 from tests.support.cuttable_proxy import CuttableProxy
 from tests.support.engines import need_engine, unique
@@ -122,6 +123,7 @@ async def test_an_approval_is_given_in_another_process(double, runs, tmp_path):
     finally:
         (tmp_path / "state.json").write_text((await session.detach()).model_dump_json())
     body = f"""
+from mock_sandbox.state import Snapshot
 from tests.support.acp import agent_for
 agent = agent_for(tools={{"double": lambda n: n * 2}}, tool_approval={{"double": "user-approval"}})
 state = open({str(tmp_path / "state.json")!r}).read()
@@ -153,6 +155,17 @@ async def test_a_held_tool_is_suspended_released_and_delivered_once(runs):
     assert (outputs, done.text, runs) == (["late"], '"late"', ["slow"])
 
 
+async def test_a_resumed_turn_can_be_given_up_for_a_new_prompt():
+    agent = agent_for()
+    async with agent.create_session() as session:
+        async for _ in session.stream(script(("say", "working"), ["await_cancel"], ("say", "stale"))).text_stream:
+            break
+        state = await session.detach()
+    async with agent.create_session(session_id=session.id, resume_from=state) as session:
+        session.abort()
+        assert (await session.generate("fresh")).text == "fresh"
+
+
 async def test_a_question_that_the_host_cannot_handle_is_refused_at_once():
     async with agent_for().create_session() as session:
         done = await session.generate(script(("request", "_vendor/ask_user", {"question": "Which?"})))
@@ -182,8 +195,13 @@ async def test_a_failed_bootstrap_hook_leaves_no_template_behind():
 
     with pytest.raises(BootstrapError, match="no such package"):
         await agent("touch half; echo no such package >&2; exit 1").create_session()
-    async with agent("touch whole").create_session() as session:
-        assert (await session.sandbox.run(f"ls {shlex.quote(session.work_dir)}")).stdout == "whole\n"
+    corrected = agent("touch whole")
+    async with corrected.create_session() as session:
+        listing = await session.sandbox.run(f"ls {shlex.quote(session.work_dir)}")
+    for snapshot in Snapshot.all():
+        if snapshot.identity == corrected._provisioner.identity:
+            await LocalSandbox.delete_snapshot(snapshot.name)
+    assert listing.stdout == "whole\n"
 
 
 async def test_a_prepared_template_runs_a_turn_under_deny_all():

@@ -77,3 +77,14 @@ async def test_output_views_need_an_output(tmp_path):
     for read in (lambda: stream.partial_output_stream, lambda: stream.element_stream, lambda: done.output):
         with pytest.raises(SettingsError, match="output="):
             read()
+
+
+async def test_the_output_survives_a_cut_after_the_last_step(tmp_path):
+    agent = agent_for(tmp_path, reply('{"elements": [1]}'), output=list[int])
+    session = await agent.create_session()
+    async for part in session.stream("go"):
+        if part.type == "finish-step":
+            break
+    state = await session.suspend_turn()
+    async with agent.create_session(session_id=session.id, continue_from=state) as session:
+        assert (await session.continue_generate()).output == [1]

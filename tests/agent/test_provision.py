@@ -33,7 +33,7 @@ async def test_templates_have_upstreams_identities(tmp_path, config, identity):
     async with HarnessAgent(harness=adapter, sandbox=provider, sandbox_config=config).create_session(session_id="s"):
         pass
     assert provider.requests == [
-        {"session_id": None, "identity": identity, "on_standby": None},
+        {"session_id": None, "identity": identity, "on_standby": adapter.stand_by},
         {"session_id": "s", "identity": identity, "on_standby": adapter.stand_by},
     ]
     # Once the template is there, the only command is the one that makes the work directory.

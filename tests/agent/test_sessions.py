@@ -64,7 +64,7 @@ async def test_the_callers_sandbox_is_left_alone(tmp_path, ending):
     "as_saved",
     [
         lambda state: state,
-        lambda state: state.model_dump(),
+        lambda state: state.model_dump() | {"addedLater": 1},
         lambda state: state.model_dump_json(),
         lambda state: ("\ufeff" + state.model_dump_json(indent=2).replace("\n", "\r\n") + "\r\n\r\n").encode(),
     ],
@@ -99,6 +99,7 @@ TURN = IDLE | {"type": "continue-turn"}
         (IDLE | {"continueFrom": TURN | {"progress": {"version": 2}}}, "has version 2; this release reads version 1"),
         (TURN, "type 'resume-session', not 'continue-turn'"),
         (IDLE | {"pendingToolApprovals": []}, "belong in continueFrom"),
+        (IDLE | {"contineFrom": TURN}, "unknown key 'contineFrom'; did you mean 'continueFrom'"),
         (IDLE | {"data": None}, "data: "),
         (IDLE | {"continueFrom": TURN | {"turnSettings": {"tools": [{"name": "gone"}]}}}, "this agent lacks: gone"),
         ('{"type": "resume-se', "not the JSON of a saved state"),

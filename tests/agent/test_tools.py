@@ -149,10 +149,11 @@ async def test_a_result_too_large_for_a_frame_is_an_error(tmp_path, monkeypatch)
 
 
 async def test_tools_of_one_step_run_at_the_same_time(tmp_path):
-    meeting = threading.Barrier(2, timeout=30)
-    script = [call("a", "meet"), call("b", "meet"), echo("a", "meet"), echo("b", "meet"), step(), finish()]
+    meeting = threading.Barrier(40, timeout=30)
+    ids = [str(number) for number in range(40)]
+    script = [*(call(id, "meet") for id in ids), *(echo(id, "meet") for id in ids), step(), finish()]
     async with agent_for(tmp_path, script, tools={"meet": lambda: meeting.wait()}).create_session() as session:
-        assert {outcome.output for outcome in (await session.generate("go")).tool_results} == {0, 1}
+        assert {outcome.output for outcome in (await session.generate("go")).tool_results} == set(range(40))
 
 
 async def test_a_generators_values_are_preliminary_and_its_last_is_submitted(tmp_path):

@@ -152,7 +152,7 @@ async def test_events_that_end_without_finish_are_no_success(tmp_path):
 async def test_no_part_holds_a_lone_surrogate(tmp_path):
     script = [
         *text("a\ud83d", "\ude00b", "\ud83d", "\ude00", "\udc00c", "d\ud83d"),
-        builtin("c", input={"command": "x\ud800"}),
+        builtin("c", input={"command": "x\ud800"}, providerMetadata={"acp": {"title": "\ud800"}}),
         result("c", "bash", {"k\ud800": ["\udfff"]}),
         step(),
         finish(),
@@ -160,7 +160,8 @@ async def test_no_part_holds_a_lone_surrogate(tmp_path):
     async with agent_for(tmp_path, script).create_session() as session:
         stream = session.stream("go")
         assert await drain(stream.text_stream) == ["a", "😀b", "😀", "\ufffdc", "d", "\ufffd"]
-        (outcome,) = (await stream.result()).tool_results
+        call, outcome = (await stream.result()).content[1:]
+    assert call.provider_metadata == {"acp": {"title": "\ufffd"}}
     assert (outcome.input, outcome.output) == ({"command": "x\ufffd"}, {"k\ufffd": ["\ufffd"]})
 
 
