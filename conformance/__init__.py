@@ -1,0 +1,14 @@
+"""Suites that check bridges and ACP agents. Assign one to a name that starts with `test`, and pytest collects it."""
+
+from typing import TYPE_CHECKING
+
+from harness._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from conformance.acp.agent_check import AgentCheck as AgentCheck
+    from conformance.acp.suite import LogCheck as LogCheck
+    from conformance.golden import ConformanceSuite as ConformanceSuite
+
+__getattr__, __all__ = lazy_exports(
+    __name__, {".acp.agent_check": ["AgentCheck"], ".acp.suite": ["LogCheck"], ".golden": ["ConformanceSuite"]}
+)

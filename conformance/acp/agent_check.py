@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance.acp.drafting import SECRET_NAME, draft_profile
-from conformance.acp.findings import Finding
+from conformance.acp.findings import MEND, Finding
 from conformance.acp.live.lanes import NO_MODEL, NO_MODEL_REMEDY, Run
 from conformance.acp.live.stage import Stage, open_stage
 from conformance.acp.live.target import Target
@@ -91,7 +91,7 @@ class AgentCheck(RequirementSuite):
                 raise SettingsError(f"Cannot write {self._profile_file}: {error.strerror}") from None
             self.facts["Profile written"] = str(self._profile_file)
         if not stage.survey.has_turn:
-            return _no_features("The agent did not complete a turn.", "Mend that first.")
+            return _no_features("The agent did not complete a turn.", MEND)
         self.announce("driving the agent through the harness")
         try:
             results = await Readiness(stage, profile, working).check()
@@ -121,7 +121,7 @@ class AgentCheck(RequirementSuite):
 
 def _otherwise(stage: Stage) -> Finding:
     if not stage.survey.has_turn:
-        return Finding("", "not-exercised", "The agent did not complete a turn.", (), "Mend that first.", True)
+        return Finding("", "not-exercised", "The agent did not complete a turn.", (), MEND, True)
     if not stage.survey.request:
         return Finding("", "not-exercised", NO_MODEL, remedy=NO_MODEL_REMEDY)
     remedy = "Save the traffic of a session in which it does, and check that with --log."

@@ -7,6 +7,8 @@ from functools import cache
 from conformance.acp.traffic import Entry, Traffic
 from conformance.results import Status
 
+MEND = "Mend that first."
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -18,6 +20,7 @@ class Finding:
     remedy: str = ""
     essential: bool = False
     """For one that was not exercised: whether that leaves the verdict incomplete."""
+    stderr: str = ""
     traffic: Traffic | None = None
 
 

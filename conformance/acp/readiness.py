@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import harness
+from conformance.acp.findings import MEND
 from conformance.acp.live.command import locate
 from conformance.acp.live.director import Move, Script
 from conformance.acp.live.lanes import NO_MODEL, NO_MODEL_REMEDY
@@ -19,10 +20,9 @@ from conformance.acp.traffic import Traffic
 from conformance.results import Result, Status
 from harness import HarnessAgent
 from harness.adapters.acp.profile import Profile
-from harness.agent.errors import TurnAbortedError
 from harness.agent.results import Result as TurnResult
 from harness.agent.session import Session
-from harness.errors import HarnessError
+from harness.errors import HarnessError, TurnAbortedError
 from mock_sandbox import call_tool, hold, say, shell
 
 FEATURES = {
@@ -78,7 +78,7 @@ class Readiness:
         finally:
             await self._session.destroy()
         works = self._results["harness.turns"].status == "pass"
-        reason = (NO_MODEL, NO_MODEL_REMEDY) if works else ("No turn ran through the harness.", "Mend that first.")
+        reason = (NO_MODEL, NO_MODEL_REMEDY) if works else ("No turn ran through the harness.", MEND)
         return {id: self._results.get(id) or feature_result(id, "not-exercised", *reason) for id in FEATURES}
 
     def _harness_agent(self, profile: Profile) -> HarnessAgent[Any]:
@@ -126,7 +126,7 @@ class Readiness:
         return True
 
     def _generate(self, *moves: Move) -> Awaitable[TurnResult[Any]]:
-        self._scripts.append(self._stage.director.script(moves, Traffic()))
+        self._scripts.append(self._stage.director.script(moves, Traffic(), self._stage.survey.request))
         return self._session.generate(f"{self._scripts[-1].marker} Please go on.")
 
     async def _approved(self, *moves: Move) -> list[TurnResult[Any]]:

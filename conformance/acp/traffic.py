@@ -73,7 +73,6 @@ class Traffic:
         self.entries: list[Entry] = []
         self.scenario = ""
         """Stamped on each new entry."""
-        self.stderr = ""
         self.version: Any = 1
         """The protocol version that the agent chose."""
         self.id_clashes: list[tuple[Entry, Entry]] = []

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from conformance.acp.catalogue import Requirement, checkable
-from conformance.acp.findings import Finding
+from conformance.acp.findings import MEND, Finding
 from conformance.acp.shapes import dig, quote
 from conformance.acp.traffic import Entry
 from conformance.results import Message, Result
@@ -39,7 +39,7 @@ def _unless_explained(finding: Finding, causes: Sequence[str], malformed: dict[E
     cause = next(iter(causes), malformed.get(finding.marked[-1], finding.id) if finding.marked else finding.id)
     if cause == finding.id:
         return finding
-    return Finding(finding.id, "not-exercised", f"The breach of {cause} hides this.", remedy="Mend that first.")
+    return Finding(finding.id, "not-exercised", f"The breach of {cause} hides this.", remedy=MEND)
 
 
 def _weight(finding: Finding) -> int:
@@ -69,14 +69,9 @@ def _result(requirement: Requirement, found: Sequence[Finding]) -> Result:
         result,
         detail="\n".join([*shown, f"… and {more} more."] if more > 0 else shown),
         scenario=first.marked[-1].scenario if first.marked else "",
-        # What the agent printed matters when it gave no answer. Otherwise it is noise.
-        stderr=first.traffic.stderr if _lacks_result(first.marked) else "",
+        stderr=first.stderr,
         messages=[_message(entry, entry in first.marked) for entry in _around(first.marked, first.traffic.entries)],
     )
-
-
-def _lacks_result(marked: Sequence[Entry]) -> bool:
-    return any(e.error or (e.sender == "client" and e.kind == "request" and not e.response) for e in marked)
 
 
 def _around(marked: Sequence[Entry], entries: Sequence[Entry]) -> list[Entry]:

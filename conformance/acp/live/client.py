@@ -10,8 +10,8 @@ from typing import Any, Literal
 from conformance.acp.shapes import Json, dig, objects, string
 from harness import limits
 from harness.adapters.acp.jsonrpc import INVALID_PARAMS, RpcError, method_not_found
-from harness.agent.waiting import resolved
 from harness.sandbox.contract import Process
+from harness.waiting import resolved
 from mock_sandbox import LocalSession
 
 NOT_FOUND = -32002

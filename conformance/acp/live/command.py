@@ -1,15 +1,17 @@
 """Works out which of this machine's files a command needs, so that a sandbox can show it those alone."""
 
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import SettingsError
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/dev", "/proc", "/sys", "/nix/store")
+_RUNNER = re.compile(r"python[\d.]*|uv|poetry|node|np[mx]|pnpm|yarn|bun|deno|cargo|go|java|dotnet|make|(ba)?sh|env")
 _PROJECT_FILES = ("package.json", "pyproject.toml", "deno.json", "Gemfile")
 
 
@@ -31,14 +33,20 @@ def locate(command: Sequence[str], mounts: Iterable[Path] = ()) -> HostCommand:
     programs = [program, *_interpreter(program)]
     needed = [path for each in programs for path in _installation(each)]
     needed += [_project(path) for file in files.values() for path in _links(file)]
-    if len(command) > 1 and not files and not _is_shared(Path.cwd()):  # such as `python -m agent` or `npm start`
+    if (
+        _RUNNER.fullmatch(program.name) and not files and not _is_shared(Path.cwd())
+    ):  # such as `python -m agent` or `npm start`
         needed.append(Path.cwd())
     wanted = [path for path in needed if not _is_system(path)] + [Path(os.path.abspath(path)) for path in mounts]
     return HostCommand(
         [str(program), *(str(files.get(arg, arg)) for arg in command[1:])],
-        sorted({path for path in wanted if not any(parent in wanted for parent in path.parents)}),
+        outermost(wanted),
         [str(each.parent) for each in reversed(programs) if not _is_system(each) or each is not program],
     )
+
+
+def outermost(paths: Collection[Path]) -> list[Path]:
+    return sorted({path for path in paths if not any(parent in paths for parent in path.parents)})
 
 
 def _interpreter(program: Path) -> list[Path]:

@@ -41,6 +41,7 @@ class Connection:
         """The result of `initialize`."""
         self.ended = ""
         """Why nothing more will come."""
+        self.stderr = ""
         self.changed = asyncio.Event()
         self._process = process
         self._patience = patience
@@ -138,7 +139,7 @@ class Connection:
         with suppress(SandboxError):
             async for chunk in self._process.stderr:
                 tail = (tail + chunk)[-_STDERR_BYTES:]
-                self.traffic.stderr = tail.decode(errors="replace")
+                self.stderr = tail.decode(errors="replace")
 
     async def _write(self) -> None:
         with suppress(SandboxError):  # the reader reports an agent that has gone

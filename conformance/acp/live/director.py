@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from conformance.acp.traffic import Traffic
 from mock_sandbox.model.request import ModelRequest
+from mock_sandbox.model.side_calls import side_call_answer, side_call_purpose
 from mock_sandbox.model.steps import Answer, Fail, Text, say
 
 Move = Answer | Callable[[ModelRequest], Answer]
@@ -20,6 +21,8 @@ class Script:
     """Goes in the prompt, and so comes back in the model's requests."""
     moves: Sequence[Move]
     traffic: Traffic
+    has_tools: bool
+    """Whether the agent is known to offer tools, so that a request without any is an aside, such as for a summary."""
     requests: list[ModelRequest] = field(default_factory=list)
 
     def answer(self, request: ModelRequest) -> Answer:
@@ -38,18 +41,17 @@ class Script:
 class Director:
     def __init__(self) -> None:
         self._scripts: dict[str, Script] = {}
-        self._offers_tools = False
 
-    def script(self, moves: Sequence[Move], traffic: Traffic) -> Script:
-        script = Script(f"(turn {len(self._scripts) + 1})", moves, traffic)
+    def script(self, moves: Sequence[Move], traffic: Traffic, offer: ModelRequest | None) -> Script:
+        script = Script(f"(turn {len(self._scripts) + 1})", moves, traffic, bool(offer and offer.tools))
         self._scripts[script.marker] = script
         return script
 
     def answer(self, request: ModelRequest) -> Answer:
-        is_aside = self._offers_tools and not request.tools  # such as a request for a summary
-        self._offers_tools |= bool(request.tools)
-        script = None if is_aside else self._script_for(request)
-        return script.answer(request) if script else say("Noted.")
+        # The model cannot pick out side calls itself: it would compare requests of different clients.
+        script = None if side_call_purpose(request, None) else self._script_for(request)
+        is_main = script and (request.tools or not script.has_tools)
+        return script.answer(request) if script and is_main else side_call_answer(request)
 
     def _script_for(self, request: ModelRequest) -> Script | None:
         markers = [found for m in request.messages if m.role == "user" for found in _MARKER.findall(m.text)]

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from conformance.acp.findings import Finding, broken
+from conformance.acp.findings import MEND, Finding
 from conformance.acp.live.connection import Failed
 from conformance.acp.live.scene import Scene, Stopped
 from conformance.acp.live.stage import Stage, Survey
@@ -54,7 +54,14 @@ class Run:
     async def play(self, lanes: Sequence[Lane]) -> list[Finding]:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(self._lane(lane, is_first=lane is lanes[0])) for lane in lanes]
-        return [finding for task in tasks for finding in task.result()]
+        outcomes = [task.result() for task in tasks]
+        # Copies of an agent may get in each other's way, for instance over a port. So a failed start is tried alone.
+        for number, lane in enumerate(lanes):
+            if self._stage.survey.session and _failed_to_start(outcomes[number]):
+                outcomes[number] = await self._lane(lane, is_first=False)
+                if _failed_to_start(outcomes[number]):
+                    break
+        return [finding for findings in outcomes for finding in findings]
 
     async def _lane(self, lane: Lane, is_first: bool) -> list[Finding]:
         if not is_first:
@@ -91,6 +98,10 @@ class Run:
         scene.findings += [replace(rest, id=id) for id in scenario.checks if id not in done] if rest else []
 
 
+def _failed_to_start(findings: Sequence[Finding]) -> bool:
+    return any(finding.status == "fail" and finding.id in ("initialize.answer", "session.new") for finding in findings)
+
+
 def _lacking(survey: Survey, need: Need) -> Finding | None:
     steps: dict[Need, tuple[object, str]] = {
         "nothing": (True, ""),
@@ -100,7 +111,7 @@ def _lacking(survey: Survey, need: Need) -> Finding | None:
     }
     for step, (is_reached, detail) in steps.items():
         if not is_reached:
-            return Finding("", "not-exercised", detail, remedy="Mend that first.", essential=True)
+            return Finding("", "not-exercised", detail, remedy=MEND, essential=True)
         if step == need:
             return None
     return None if survey.request else Finding("", "not-exercised", NO_MODEL, remedy=NO_MODEL_REMEDY)
@@ -110,7 +121,7 @@ def _blame(scene: Scene, failure: Failed) -> Finding:
     """For a failed request that the scenario did not lay at the door of a particular requirement."""
     request = failure.request
     if not request.response:
-        scene.add(broken("rpc.answers", str(failure), request))
+        scene.blame("rpc.answers", failure)
     elif request.method == PROMPT:
-        scene.add(broken("prompt.text", str(failure), request, request.response))
-    return Finding("", "not-exercised", f"An earlier step failed: {failure}", remedy="Mend that first.")
+        scene.blame("prompt.text", failure)
+    return Finding("", "not-exercised", f"An earlier step failed: {failure}", remedy=MEND)

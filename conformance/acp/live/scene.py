@@ -8,7 +8,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Any, TypeVar
 
-from conformance.acp.findings import Finding, broken, judged
+from conformance.acp.findings import MEND, Finding, broken, judged
 from conformance.acp.live.connection import Connection, Failed
 from conformance.acp.live.director import Move
 from conformance.acp.live.stage import Stage
@@ -50,9 +50,11 @@ class Scene:
         self.stage, self.box, self.patience, self.survey = stage, stage.box, stage.patience, stage.survey
         self.findings: list[Finding] = []
         self.traffics: list[Traffic] = []
+        self.offers: Json = greeting["clientCapabilities"]
         self._greeting = greeting
         self._name = self._home = ""
         self._is_running = False
+        self._offer: ModelRequest | None = None
         self._watched: list[asyncio.Task[Any]] = []
 
     async def begin(self, name: str) -> None:
@@ -60,6 +62,9 @@ class Scene:
         if not (self._is_running and self.agent.is_sound):
             await self.restart(0)
         self.agent.traffic.scenario, self.agent.client.permit = name, "allow"
+        if self.offers and self.survey.request and not self._offer:  # an agent's tools may depend on the client's
+            turn = await self.turn(await self.new_session())
+            self._offer = max(turn.script.requests, key=lambda request: len(request.tools), default=None)
 
     async def restart(self, seconds: float) -> None:
         """Start a new process with the same home, after giving the old one that long to exit."""
@@ -88,14 +93,18 @@ class Scene:
     def judge(self, id: str, ok: object, detail: str, *marked: Entry | None) -> None:
         self.add(judged(id, ok, detail, *marked))
 
+    def blame(self, id: str, failure: Failed) -> None:
+        finding = broken(id, str(failure), failure.request, failure.request.response)
+        self.add(replace(finding, stderr=self.agent.stderr))
+
     @contextmanager
     def blaming(self, id: str) -> Iterator[None]:
         """A request that fails in this block breaks the requirement `id`, and ends the scenario."""
         try:
             yield
         except Failed as failure:
-            self.add(broken(id, str(failure), failure.request, failure.request.response))
-            raise not_provoked(f"An earlier step failed, under {id}.", "Mend that first.") from None
+            self.blame(id, failure)
+            raise not_provoked(f"An earlier step failed, under {id}.", MEND) from None
 
     def require(self, capability: str) -> None:
         if not self.agent.has(capability):
@@ -154,7 +163,7 @@ class Scene:
         with self.blaming(blame):
             state = await self.agent.result(await self.open("session/new", {"cwd": cwd, "mcpServers": [], **params}))
         if not string(state, "sessionId"):
-            raise not_provoked("The result of session/new has no session id.", "Mend that first.")
+            raise not_provoked("The result of session/new has no session id.", MEND)
         self.agent.client.directories[state["sessionId"]] = cwd
         return Session(state["sessionId"], cwd, state)
 
@@ -174,7 +183,8 @@ class Scene:
         return await self.agent.response(request)
 
     def start(self, session: Session, *moves: Move, text: str = "Please go on.", extra: Sequence[Json] = ()) -> Turn:
-        script = self.stage.director.script(moves or [say("Done.")], self.agent.traffic)
+        offer = self._offer or (None if self.offers else self.survey.request)
+        script = self.stage.director.script(moves or [say("Done.")], self.agent.traffic, offer)
         blocks = [{"type": "text", "text": f"{script.marker} {text}"}, *extra]
         return Turn(session, self.agent.send(PROMPT, session.params | {"prompt": blocks}), script)
 
@@ -212,7 +222,7 @@ class Scene:
     def offer(self) -> ModelRequest:
         """A request in which the agent showed the model its tools."""
         assert self.survey.request, "only for scenarios that need a model"
-        return self.survey.request
+        return self._offer or self.survey.request
 
     def _check_script(self, turn: Turn) -> None:
         for request in turn.script.requests:

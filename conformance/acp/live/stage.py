@@ -75,7 +75,7 @@ class Stage:
 async def open_stage(target: Target, timeout: float) -> AsyncIterator[Stage]:
     director = Director()
     async with (
-        ScriptedModel(otherwise=director.answer, tools=target.scripted.tools) as model,
+        ScriptedModel(otherwise=director.answer, side_calls=False, tools=target.scripted.tools) as model,
         target.open_sandbox(model.url) as box,
     ):
         root, python = (await box.run("pwd -P; command -v python3")).stdout.splitlines()

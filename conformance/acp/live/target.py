@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from conformance.acp.live.command import HostCommand, locate
+from conformance.acp.live.command import HostCommand, locate, outermost
 from conformance.acp.shapes import string
 from harness.adapters.acp.profile import DUMMY_KEY, Profile, Scripted
 from harness.adapters.acp.sources import Preinstalled
@@ -81,7 +81,7 @@ class Target:
         if self.engine == "process":
             return LocalSandbox(engine="process")
         routes = dict.fromkeys([_MODEL_HOST, *self.scripted.hosts], model_url)
-        mounts = sorted({*self.read_only, *more_mounts})
+        mounts = outermost([*self.read_only, *more_mounts])
         return LocalSandbox(engine=self.engine, network="routes-only", routes=routes, mounts=mounts)
 
     def open_sandbox(self, model_url: str) -> Opening[LocalSession]:

@@ -33,7 +33,14 @@ LANES = (
     Lane([mcp.over_stdio, mcp.over_http, mcp.over_sse]),
     Lane([tools.commands, tools.two_at_once, files.on_disk, tools.failing, extras.plan, extras.question_withheld]),
     Lane(
-        [files.through_client, tools.in_terminal, cancelling.in_terminal, extras.question_declined, settings.flags],
+        [
+            files.through_client,
+            tools.in_terminal,
+            cancelling.in_terminal,
+            cancelling.with_client_tools,
+            extras.question_declined,
+            settings.flags,
+        ],
         _EVERYTHING,
     ),
     Lane([cancelling.mid_stream, cancelling.while_idle, cancelling.one_request, cancelling.without_model]),

@@ -3,7 +3,7 @@
 from conformance.acp.live.lanes import NO_MODEL_REMEDY, scenario
 from conformance.acp.live.scene import Scene, not_provoked
 from conformance.acp.live.turn import Session, Turn
-from conformance.acp.scenarios.permissions import asking_turn, judge_not_run
+from conformance.acp.scenarios.permissions import asking_turn, judge_not_run, refused
 from conformance.acp.scenarios.tools import require_shell
 from conformance.acp.shapes import dig, quote
 from conformance.acp.traffic import Entry
@@ -114,6 +114,14 @@ async def during_command(scene: Scene) -> None:
 async def in_terminal(scene: Scene) -> None:
     if any(scene.agent.traffic.calls("terminal/create")):
         await _cancel_command(scene)
+
+
+@scenario("model", "permission.respected", "cancel.stop-reason")
+async def with_client_tools(scene: Scene) -> None:
+    """For an agent that has tools to ask about only when the client lends it files or terminals."""
+    if scene.survey.request and scene.offer.tool_for("shell") and not scene.survey.request.tool_for("shell"):
+        await refused.play(scene)
+        await during_permission.play(scene)
 
 
 async def _cancel_command(scene: Scene) -> None:

@@ -1,9 +1,9 @@
 """Reading and writing files, with the client's `fs` methods offered and withheld."""
 
-from conformance.acp.findings import kept
+from conformance.acp.findings import Finding, kept
 from conformance.acp.live.client import NOT_FOUND
 from conformance.acp.live.lanes import scenario
-from conformance.acp.live.scene import Scene, not_offered
+from conformance.acp.live.scene import Scene
 from conformance.acp.live.turn import Session, Turn
 from conformance.acp.scenarios.tools import can, judge_effect, judge_reported, judge_result, no_tool
 from conformance.acp.shapes import dig, objects, quote, string
@@ -22,10 +22,10 @@ async def on_disk(scene: Scene) -> None:
 async def through_client(scene: Scene) -> None:
     if not scene.survey.request:
         await scene.turn(await scene.new_session())
-    elif (turn := await _read_and_write(scene)) and _was_not_found(turn):
-        return scene.add(kept("fs.missing-file"))
-    if scene.survey.request:
-        raise not_offered("a write that first reads the file through the client")
+    elif not (turn := await _read_and_write(scene)) or not _was_not_found(turn):
+        scene.add(Finding("fs.missing-file", "not-applicable", "The agent does not read a file before it writes it."))
+    else:
+        scene.add(kept("fs.missing-file"))
 
 
 @scenario("turn", "capability.fs")

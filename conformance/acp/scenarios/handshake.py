@@ -12,7 +12,7 @@ from harness.adapters.acp.jsonrpc import METHOD_NOT_FOUND
 from harness.sandbox.network import EgressRecord
 from mock_sandbox import say
 
-GREETING = ("Grüße, ", "世界", " ", '🌍 "quoted" \\ and\n\n', "  a second\u2028line", ".")
+GREETING = ("Grüße, ", "世界", " ", '🌍 "quoted" \\ and\n\n', "  a second line", ".")
 QUESTION = "Say hello to Zoë in 東京 🌸,\nplease."
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from conformance.acp.findings import MEND
 from conformance.acp.live.lanes import scenario
 from conformance.acp.live.scene import Scene, not_provoked
 from conformance.acp.live.turn import Session
@@ -82,7 +83,7 @@ async def _use(scene: Scene, id: str, servers: list[Server], entries: list[Json]
     what = "connected, but never listed the server's tools" if any(logs) else "never connected to the server"
     scene.judge(id, connected, f"The agent accepted the session, and {what}.", opening)
     if not connected:
-        return
+        raise not_provoked(f"An earlier step failed, under {id}.", MEND)
     if len(servers) > 1:
         detail = f"The agent connected to {len(connected)} of {len(servers)} servers."
         scene.judge("mcp.all-servers", connected == servers, detail, opening)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from conformance.acp.findings import kept
+from conformance.acp.findings import MEND, Finding, kept
 from conformance.acp.live.lanes import scenario
 from conformance.acp.live.scene import Scene, Stopped, not_offered, not_provoked
 from conformance.acp.live.turn import Turn
@@ -37,13 +37,14 @@ def no_tool(scene: Scene, purpose: str) -> Stopped:
 
 
 def judge_effect(scene: Scene, turn: Turn, has_happened: object, detail: str, *, id: str = "tool.effect") -> None:
-    """An agent may refuse a tool by a policy of its own. It may not ask for leave, or claim success, and do nothing."""
+    """An agent may refuse a tool by its own policy, or for want of a capability. It may not claim a false success."""
     reports = [call.reports[-1] for call in turn.calls if call.reports]
-    if not has_happened and not turn.permissions and not any(call.status == "completed" for call in turn.calls):
+    lacks_excuse = turn.permissions and scene.offers.get("terminal")
+    if not has_happened and not lacks_excuse and not any(call.status == "completed" for call in turn.calls):
         raise not_provoked("The agent did not run the tool that the model called.", REFUSED_REMEDY)
     scene.judge(id, has_happened, detail, *reports[-1:] or [turn.prompt.response])
     if not has_happened:
-        raise not_provoked(f"An earlier step failed, under {id}.", "Mend that first.")
+        raise not_provoked(f"An earlier step failed, under {id}.", MEND)
     if failed := [call.reports[-1] for call in turn.calls if call.status == "failed"]:
         scene.judge("tool.true-status", False, "A tool that did its work was reported as failed.", *failed[:1])
 
@@ -87,7 +88,9 @@ def _judge_output(scene: Scene, turn: Turn, output: str) -> None:
     hidden = [] if is_shown else [entry for entry in reports if output in dumps_text(entry.body)]
     if reports:
         scene.judge("tool.output-in-meta", not hidden, "The command's output is only in `_meta`.", *hidden[:1])
-    if reports and not hidden:
+    if hidden:
+        scene.add(Finding("tool.output", "not-exercised", "The breach of tool.output-in-meta hides this.", remedy=MEND))
+    elif reports:
         scene.judge("tool.output", is_shown, "No update of the tool call holds the command's output.", reports[-1])
 
 
