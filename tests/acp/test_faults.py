@@ -98,11 +98,11 @@ async def test_the_agent_and_its_children_die_with_a_killed_bridge():
 
 
 async def test_an_error_reply_keeps_its_code_and_data():
-    error = {"code": -32603, "message": "Internal error", "data": {"details": "model overloaded"}}
-    async with agent_for().create_session() as session:
-        with pytest.raises(TurnError, match="stream failed: Internal error: model overloaded") as raised:
+    error = {"code": -32603, "message": "Internal error", "data": {"details": "bad key sk-very-secret"}}
+    async with agent_for(scripted_acp(env={"MY_API_KEY": "sk-very-secret"})).create_session() as session:
+        with pytest.raises(TurnError, match="stream failed: Internal error: bad key <hidden>") as raised:
             await session.generate(script(("end", None, error)))
-        assert (raised.value.details["code"], raised.value.details["data"]) == (-32603, error["data"])
+        assert (raised.value.details["code"], raised.value.details["data"]) == (-32603, {"details": "bad key <hidden>"})
         with pytest.raises(TurnError, match="no stopReason"):
             await session.generate(script(("end", {})))
         assert (await session.generate("next")).text == "next"

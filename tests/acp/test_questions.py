@@ -84,3 +84,11 @@ async def test_a_translation_that_is_no_question_fails_the_turn(box):
     with pytest.raises(TurnError, match="must return a call of askUserQuestions"):
         await session.generate(ASKING)
     assert (await session.generate("next")).text == "next"
+
+
+async def test_a_response_that_cannot_be_made_fails_the_turn(box):
+    session = await box.open(asking_agent(to_native_response=lambda **_: 1 / 0))
+    (call,) = (await session.generate(ASKING)).pending_tool_calls
+    with pytest.raises(ZeroDivisionError):
+        await session.continue_generate(call.answer(ANSWER))
+    assert (await session.generate("next")).text == "next"

@@ -2,13 +2,20 @@
 
 import json
 
+import psutil
 import pytest
 
+from harness import HarnessAgent
 from harness.errors import CapabilityUnsupportedError, TurnError
+from mock_sandbox import LocalSandbox
 from tests.support.acp import agent_for, params_of, report, script, scripted_acp, tool_call, tool_update
 from tests.support.engines import engine, on_isolating_engines  # noqa: F401
 
 MODES = {"modes": {"availableModes": [{"id": "ask"}, {"id": "auto"}]}}
+NEEDS_LOGIN = {
+    "initialize": {"authMethods": [{"id": "key"}]},
+    "errors": {"session/new": {"code": -32000, "message": "Log in"}},
+}
 OPTIONS = {
     "configOptions": [
         {"id": "yolo", "type": "boolean"},
@@ -150,6 +157,7 @@ async def test_the_agent_starts_with_the_settings_and_none_of_the_bridges_variab
     [
         ({"initialize": {"protocolVersion": 2}}, {}, TurnError, "initialization failed.*selected v2"),
         ({}, {"authentication": {"method_id": "key"}}, TurnError, "no authentication method 'key'"),
+        (NEEDS_LOGIN, {}, TurnError, "Log in.*`authentication` setting are key"),
         ({}, {"mcp_servers": {"a": {"type": "sse"}}}, CapabilityUnsupportedError, "sse MCP servers"),
         ({}, {"host_tool_mcp_transport": "http"}, CapabilityUnsupportedError, "http MCP servers"),
         ({}, {"executable": "no-such-agent", "args": []}, TurnError, r"(?s)code 127.*no-such-agent.*not found"),
@@ -263,3 +271,12 @@ async def test_with_a_mapping_every_request_reaches_the_caller():
 async def test_many_deltas_all_arrive():
     async with agent_for().create_session() as session:
         assert (await session.generate(script(("say", "é.", 20_000)))).text == "é." * 20_000
+
+
+async def test_a_bridge_that_stood_by_in_a_pool_runs_a_turn():
+    async with LocalSandbox(engine="process", pool=1) as pool:
+        agent = HarnessAgent(harness=scripted_acp(), sandbox=pool)
+        await (await agent.create_session()).destroy()
+        await pool.pool_ready()
+        async with agent.create_session() as session:
+            assert "--standby" in psutil.Process((await report(session))["pid"]).parent().cmdline()

@@ -4,7 +4,7 @@ import asyncio
 import re
 import signal
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -19,7 +19,6 @@ LINE_CHARACTERS = 2000
 STRAY_WARNINGS = 10
 
 _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 # Grok prints this, and then never answers the prompt.
 _FATAL_LINE = "failed to deserialize responsestreamevent from stream"
 
@@ -33,11 +32,11 @@ class Client(Protocol):
 
 
 class Agent:
-    def __init__(self, child: Child, client: Client) -> None:
+    def __init__(self, child: Child, client: Client, without_secrets: Callable[[str], str]) -> None:
         self._child = child
         self._client = client
         self._loop = asyncio.get_running_loop()
-        self._secrets = [value for name, value in child.env.items() if _SECRET_NAME.search(name) and len(value) >= 8]
+        self._without_secrets = without_secrets
         self._tail: deque[str] = deque(maxlen=STDERR_LINES)
         self._strays = 0
         self.restorable = True
@@ -128,9 +127,7 @@ class Agent:
             self._client.warn(f"The agent wrote something other than ACP to its stdout: {self._quotable(text)}")
 
     def _quotable(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "<hidden>")
-        return printable(_COLOUR.sub("", text[:LINE_CHARACTERS]).rstrip())
+        return printable(_COLOUR.sub("", self._without_secrets(text)[:LINE_CHARACTERS]).rstrip())
 
 
 def _describe_exit(code: int) -> str:

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
 from itertools import count
 from typing import Any
 
 from harness.adapters.acp.bridge import session
 from harness.adapters.acp.bridge.agent import Agent
 from harness.adapters.acp.bridge.correlation import Invocation
+from harness.adapters.acp.bridge.failures import grace_after_abort, stage
 from harness.adapters.acp.bridge.guidance import Guidance
 from harness.adapters.acp.bridge.launch import Launch
 from harness.adapters.acp.bridge.mcp_server import McpServer
@@ -58,7 +59,7 @@ class AcpDriver(Driver):
         self._turn = turn
         blocks = self._guidance.take_from(start["prompt"])
         with suppress(TimeoutError):
-            async with _grace_after_abort(turn, 0):
+            async with grace_after_abort(turn, 0):
                 await self._prepare(start, turn)
         if turn.aborted:
             turn.emit(finish_frame("other", "cancelled"))
@@ -125,7 +126,7 @@ class AcpDriver(Driver):
         if self._failure:
             raise self._failure
         recovery = as_object(start.get("recoveryMode"))
-        with _stage("session initialization"):
+        with stage(self._launch, "session initialization"):
             changed = self._mcp.offer(start.get("tools") or [])
             settings = [start.get(name) for name in _FIXED_SETTINGS]
             if self._agent and settings != self._settings:
@@ -142,7 +143,7 @@ class AcpDriver(Driver):
         if turn.ended:
             return
         if (model := start.get("model")) and (mapping := start.get("modelMapping")):
-            with _stage("model selection"):
+            with stage(self._launch, "model selection"):
                 if mapping["type"] == "session-model":
                     await self._ask("session/set_model", {mapping["path"]: model})
                 else:
@@ -170,14 +171,14 @@ class AcpDriver(Driver):
         self._agent, self._prompted, self._tools_ignored = None, False, False
         self._mcp.reset()
         self._guidance.due = True
-        self._agent = agent = Agent(self._launch.spawn(start), self)
+        self._agent = agent = Agent(self._launch.spawn(start), self, self._launch.without_secrets)
         try:
             async with self._patience("session start"):
                 self._about = await session.initialize(agent.peer, self._launch, start)
                 opened = await self._open_session(agent, start, rerun)
             if start.get("permissionModeMapping"):
                 try:
-                    with _stage("session initialization"):
+                    with stage(self._launch, "session initialization"):
                         await self._ask(*mode_request(start, opened))
                 except HarnessError as error:
                     self._failure = error if agent.alive else None
@@ -194,7 +195,8 @@ class AcpDriver(Driver):
         servers = session.mcp_servers(self._about, start.get("mcpServers") or {}, host_tools)
         meta = self._launch.session_meta(start)
         params = present(sessionId=self._session_id, cwd=self._launch.work_dir, mcpServers=servers, _meta=meta)
-        opened = as_object(await agent.peer.request(f"session/{method}", params))
+        with session.naming_logins(self._about):
+            opened = as_object(await agent.peer.request(f"session/{method}", params))
         self._opened_by = method
         if method != "new":
             self._between_turns.clear()
@@ -250,7 +252,7 @@ class AcpDriver(Driver):
             if (params := self._between_turns.popleft()).get("sessionId") == self._session_id:
                 prompt.translator.update(params.get("update"))
         try:
-            with _stage("prompt update stream"):
+            with stage(self._launch, "prompt update stream"):
                 await self._await_reply(agent, prompt, turn, needs_listing=bool(start.get("tools")))
                 await prompt.finish()
         except HarnessError:
@@ -262,7 +264,7 @@ class AcpDriver(Driver):
 
     async def _await_reply(self, agent: Agent, prompt: Prompt, turn: Turn, *, needs_listing: bool) -> None:
         try:
-            async with _grace_after_abort(turn, CANCEL_SECONDS):
+            async with grace_after_abort(turn, CANCEL_SECONDS):
                 if needs_listing and not self._mcp.listed.is_set():
                     await self._await_lazy_listing(prompt, turn)
                 await prompt.reply
@@ -279,37 +281,3 @@ class AcpDriver(Driver):
         if not listing.cancelled() and (error := listing.exception()):
             await prompt.wind_up()
             turn.fail(error)
-
-
-@asynccontextmanager
-async def _grace_after_abort(turn: Turn, seconds: float) -> AsyncIterator[None]:
-    """Raise `TimeoutError` in a block that still runs this long after an abort."""
-    running = True
-
-    def start_counting() -> None:
-        if running:
-            limit.reschedule(asyncio.get_running_loop().time() + seconds)
-
-    async with asyncio.timeout(None) as limit:
-        turn.on_abort(start_counting)
-        try:
-            yield
-        finally:
-            running = False
-
-
-@contextmanager
-def _stage(name: str) -> Iterator[None]:
-    """Say in which stage an error arose, and keep an agent's error code and data."""
-    try:
-        yield
-    except (CapabilityUnsupportedError, TurnError):
-        raise
-    except HarnessError as error:
-        message, details = f"ACP {name} failed: {error}", {"name": "Error"}
-        if isinstance(error, RpcError):
-            details |= present(code=error.code, data=error.data)
-            data = as_object(error.data)
-            if type(more := data.get("details", data.get("message", error.data))) is str and more not in message:
-                message += f": {more}"
-        raise TurnError(message, details=details) from None

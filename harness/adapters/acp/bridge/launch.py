@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -22,6 +23,7 @@ _PRIVATE_VARIABLES = {
     *(CONFIGURATION, *APP_VARIABLES, *_GATEWAY_VARIABLES, SPAWN_EARLY, STARTUP_TIMEOUT),
     *("BRIDGE_CHANNEL_TOKEN", "BRIDGE_WS_PORT", "BRIDGE_WS_HOST", "BRIDGE_IDLE_TIMEOUT_MS", "BRIDGE_REPLAY_FROM_DISK"),
 }
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 _FLAGS = ("--workdir", "--bridge-state-dir", "--implementation-dir", "--bridge-type")
 _DESCRIPTOR_FIELDS = {"executablePath": str, "privateHome": bool, "args": list, "envKeys": list}
 _CONFIGURATION_FIELDS = {
@@ -36,7 +38,6 @@ class Child:
 
     def __init__(self, command: Sequence[str], directory: str, env: Mapping[str, str]) -> None:
         pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
-        self.env = env
         try:
             self.process = subprocess.Popen(
                 command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, cwd=directory, env=env, process_group=0
@@ -78,6 +79,7 @@ class Launch:
         if descriptor["privateHome"]:
             search_path = filter(None, [f"{directory}/home/.local/bin", self._env.get("PATH")])
             self._env |= {"HOME": f"{directory}/home", "PATH": ":".join(search_path)}
+        self._secrets = [value for name, value in self._env.items() if _SECRET_NAME.search(name) and len(value) >= 8]
         self._early: Child | None = None
         if env.get(SPAWN_EARLY) == "1" and env.get("BRIDGE_REPLAY_FROM_DISK") != "1":
             with suppress(BridgeError):  # the first turn tries again, and has a host to tell
@@ -103,6 +105,16 @@ class Launch:
             child.kill()
             with child.process:  # closes its pipes and reaps it
                 pass
+
+    def without_secrets(self, value: Any) -> Any:
+        """What the agent said, fit to be quoted in an error or a log."""
+        if type(value) is dict:
+            return {key: self.without_secrets(item) for key, item in value.items()}
+        if type(value) is list:
+            return [self.without_secrets(item) for item in value]
+        for secret in self._secrets if type(value) is str else ():
+            value = value.replace(secret, "<hidden>")
+        return value
 
     def session_meta(self, start: Object) -> Object | None:
         meta: Object | None = self.configuration.get("sessionMeta")

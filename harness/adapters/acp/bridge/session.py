@@ -1,15 +1,18 @@
 """Opening an ACP session in an agent that has just started: a new one, or one that it must bring back."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from harness.adapters.acp.bridge.launch import Launch
 from harness.adapters.acp.bridge.values import Object, as_object, merged, objects, present
-from harness.adapters.acp.jsonrpc import Peer
+from harness.adapters.acp.jsonrpc import Peer, RpcError
 from harness.errors import CapabilityUnsupportedError, ProtocolError, SettingsError
 from harness.protocol.codec import Frame
 
 PROTOCOL_VERSION = 1
+AUTHENTICATION_REQUIRED = -32000
 
 
 async def initialize(peer: Peer, launch: Launch, start: Frame) -> Object:
@@ -26,12 +29,27 @@ async def initialize(peer: Peer, launch: Launch, start: Frame) -> Object:
             f"ACP protocol negotiation failed: requested v{PROTOCOL_VERSION}, agent selected v{version}."
         )
     if login:
-        offered = [str(method.get("id")) for method in objects(agent.get("authMethods"))]
-        if login["methodId"] not in offered:
-            choices = ", ".join(offered) or "none"
+        if login["methodId"] not in _logins(agent):
+            choices = ", ".join(_logins(agent)) or "none"
             raise SettingsError(f"the agent has no authentication method {login['methodId']!r}; it offers {choices}")
         await peer.request("authenticate", present(methodId=login["methodId"], _meta=login.get("meta")))
     return agent
+
+
+@contextmanager
+def naming_logins(agent: Object) -> Iterator[None]:
+    """Add the ways to log in to an agent's demand for one."""
+    try:
+        yield
+    except RpcError as error:
+        if error.code != AUTHENTICATION_REQUIRED or not _logins(agent):
+            raise
+        hint = f"The agent's methods for the `authentication` setting are {', '.join(_logins(agent))}"
+        raise RpcError(error.code, f"{error.message} ({hint})", error.data) from None
+
+
+def _logins(agent: Object) -> list[str]:
+    return [str(method.get("id")) for method in objects(agent.get("authMethods"))]
 
 
 def summary(agent: Object, session_id: str | None) -> Object:

@@ -1,0 +1,45 @@
+"""How a turn that goes wrong is bounded and explained."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from harness.adapters.acp.bridge.launch import Launch
+from harness.adapters.acp.bridge.values import as_object, present
+from harness.adapters.acp.jsonrpc import RpcError
+from harness.bridge.server import Turn
+from harness.errors import CapabilityUnsupportedError, HarnessError, TurnError
+
+
+@asynccontextmanager
+async def grace_after_abort(turn: Turn, seconds: float) -> AsyncIterator[None]:
+    """Raise `TimeoutError` in a block that still runs this long after an abort."""
+    running = True
+
+    def start_counting() -> None:
+        if running:
+            limit.reschedule(asyncio.get_running_loop().time() + seconds)
+
+    async with asyncio.timeout(None) as limit:
+        turn.on_abort(start_counting)
+        try:
+            yield
+        finally:
+            running = False
+
+
+@contextmanager
+def stage(launch: Launch, name: str) -> Iterator[None]:
+    """Say in which stage an error arose, and keep an agent's error code and data."""
+    try:
+        yield
+    except (CapabilityUnsupportedError, TurnError):
+        raise
+    except HarnessError as error:
+        message, details = f"ACP {name} failed: {error}", {"name": "Error"}
+        if isinstance(error, RpcError):
+            details |= present(code=error.code, data=launch.without_secrets(error.data))
+            data = as_object(error.data)
+            if type(more := data.get("details", data.get("message", error.data))) is str and more not in message:
+                message += f": {more}"
+        raise TurnError(launch.without_secrets(message), details=details) from None
