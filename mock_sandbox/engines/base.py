@@ -38,6 +38,10 @@ class Engine(ABC):
     def problem(self) -> str | None:
         """Why this engine cannot be used here and what to do about it. It may block."""
 
+    def address(self) -> str | None:
+        """Where this engine is, if there can be several. Each has templates of its own."""
+        return None
+
     @abstractmethod
     async def prepare(self, spec: Spec, host: Host, progress: Progress) -> str:
         """Build whatever all sandboxes of `spec` run on. The result changes when their templates must be rebuilt."""

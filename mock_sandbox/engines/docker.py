@@ -43,6 +43,9 @@ class DockerEngine(Engine):
             return str(error)
         return None
 
+    def address(self) -> str:
+        return docker_client.address()
+
     async def prepare(self, spec: Spec, host: Host, progress: Progress) -> str:
         name = spec.image or docker_image.default_tag(host.base_image)
         loop = asyncio.get_running_loop()
@@ -65,7 +68,7 @@ class DockerEngine(Engine):
         return await find() or name
 
     async def create(self, record: SandboxRecord, source: Snapshot | None, launch: Launch) -> None:
-        record.docker_host = docker_client.address()
+        record.docker_host = self.address()
         record.layers = [*source.layers, source.key] if source else []
         record.save()  # before the container exists, so that it can always be found
         await _ask(record, lambda client: _create_container(client, record, source, launch))

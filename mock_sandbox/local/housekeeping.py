@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from harness.errors import SandboxError
 from mock_sandbox import state
 from mock_sandbox.engines import engine_problem
 from mock_sandbox.local.provider import LocalSandbox
@@ -23,26 +24,39 @@ def is_running(record: SandboxRecord) -> bool:
 
 
 async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:
-    """Remove stopped sandboxes and the leftovers of crashes, naming each thing as it goes."""
-    for record in list(SandboxRecord.all()):
-        if everything or not is_running(record):
-            with suppress(client.Failure):  # somebody else has just removed it
-                async with LocalSession.visit(record.name, record.key) as visitor:
-                    if (await visitor.ask("destroy", ifStopped=not everything))["destroyed"]:
-                        yield f"sandbox {record.name}"
-    for snapshot in sorted(Snapshot.all(), key=lambda snapshot: -snapshot.created_at):
-        if snapshot.identity:
-            needed = any(snapshot.key in other.layers for other in _records() if other.key != snapshot.key)
-            if needed or not (templates or everything):
-                continue
-        elif not everything:
-            continue
-        await LocalSandbox.delete_snapshot(snapshot.name)
-        yield f"template {snapshot.identity}" if snapshot.identity else f"snapshot {snapshot.name}"
+    """Remove stopped sandboxes and the leftovers of crashes, naming each thing as it goes.
+
+    What cannot be removed, such as a sandbox of an engine that is down, is reported after the rest has gone.
+    """
+    problems = []
+    snapshots = sorted(Snapshot.all(), key=lambda snapshot: -snapshot.created_at)
+    for record in (*SandboxRecord.all(), *snapshots):
+        try:
+            if removed := await _remove(record, templates, everything):
+                yield removed
+        except SandboxError as error:
+            if (path := record.path_of(record.name)).exists():
+                problems.append(f"Cannot remove {record.name}: {error} If it is gone for good, delete {path}.")
     for leftover in await asyncio.to_thread(lambda: list(_remove_leftovers(caches=templates or everything))):
         yield leftover
     async with client.connection() as link:
         await link.call({"op": "leave"})
+    if problems:
+        raise SandboxError("\n".join(problems))
+
+
+async def _remove(record: SandboxRecord | Snapshot, templates: bool, everything: bool) -> str | None:
+    if isinstance(record, SandboxRecord):
+        if everything or not is_running(record):
+            async with LocalSession.visit(record.name, record.key) as visitor:
+                if (await visitor.ask("destroy", ifStopped=not everything))["destroyed"]:
+                    return f"sandbox {record.name}"
+    elif everything or (templates and record.identity):
+        needed = any(record.key in other.layers for other in _records() if other.key != record.key)
+        if not (record.identity and needed):
+            await LocalSandbox.delete_snapshot(record.name)
+            return f"template {record.identity}" if record.identity else f"snapshot {record.name}"
+    return None
 
 
 def _records() -> list[state.Record]:

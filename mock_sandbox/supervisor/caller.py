@@ -75,12 +75,14 @@ class Caller:
         if spec.engine != "process":
             spec = spec.model_copy(update={"engine": await asyncio.to_thread(choose_engine, spec.engine)})
         spec.refuse_unsupported()
-        system = await engine_named(spec.engine).prepare(
+        engine = engine_named(spec.engine)
+        system = await engine.prepare(
             spec, Host.model_validate(request["host"]), lambda line: channel.post_json({"progress": line})
         )
         plan: Json = {"engine": spec.engine, "image": system if spec.engine == "docker" else None}
         if identity := request.get("identity"):
-            name = f"template-{state.digest(identity, spec.engine, system, spec.home_path, spec.work_path)}"
+            parts = (identity, spec.engine, engine.address(), system, spec.home_path, spec.work_path)
+            name = f"template-{state.digest(*parts)}"
             plan |= {"template": name, "ready": await find_snapshot(name) is not None}
         return plan
 

@@ -6,6 +6,7 @@ import shutil
 import sys
 
 from mock_sandbox import LocalSandbox
+from mock_sandbox.settings import Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
 from tests.support.engines import eventually, need_engine, on_engines
 from tests.support.programs import containers_of, harness_command, has_exited, supervisor
@@ -87,3 +88,13 @@ async def test_prepare_refuses_an_unknown_agent_before_it_builds(own_home):
     done = await harness_command("prepare", "--agent", "codx")
     assert done.exit_code == 2 and "codex" in done.stderr
     assert not own_home.exists()
+
+
+async def test_prune_goes_on_past_a_sandbox_whose_engine_is_down(own_home, tmp_path):
+    stranded = SandboxRecord(name="stranded", spec=Spec(engine="docker"), docker_host=f"unix://{tmp_path}/none.sock")
+    stranded.directory.mkdir(parents=True)
+    stranded.save()
+    await (await LocalSandbox(engine="process").create_session(session_id="other")).stop()
+    done = await harness_command("sandbox", "prune")
+    assert (done.exit_code, done.stdout) == (2, "Removed sandbox other\n")
+    assert f"delete {SandboxRecord.path_of('stranded')}" in done.stderr
