@@ -45,13 +45,13 @@ async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:
         raise SandboxError("\n".join(problems))
 
 
-async def _remove(record: SandboxRecord | Snapshot, templates: bool, everything: bool) -> str | None:
+async def _remove(record: state.Record, templates: bool, everything: bool) -> str | None:
     if isinstance(record, SandboxRecord):
         if everything or not is_running(record):
             async with LocalSession.visit(record.name, record.key) as visitor:
                 if (await visitor.ask("destroy", ifStopped=not everything))["destroyed"]:
                     return f"sandbox {record.name}"
-    elif everything or (templates and record.identity):
+    elif isinstance(record, Snapshot) and (everything or (templates and record.identity)):
         needed = any(record.key in other.layers for other in _records() if other.key != record.key)
         if not (record.identity and needed):
             await LocalSandbox.delete_snapshot(record.name)
