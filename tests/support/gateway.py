@@ -111,7 +111,7 @@ class World(AsyncExitStack):
     async def connect(self, host, port=443, *, server_name=None):
         tls = {"ssl": self.trust(), "server_hostname": server_name} if server_name else {}
         reader, writer = await asyncio.open_connection("127.0.0.1", await self.entrance(host, port), **tls)
-        self.callback(writer.transport.abort)
+        self.callback(lambda: writer.transport.abort())
         return reader, writer
 
     async def send(self, host, request, *, server_name=None, port=443):

@@ -38,6 +38,13 @@ async def test_the_javascript_sdk_drives_every_endpoint(engine, echo_url, source
     assert "# pass 4\n" in await serve("--engine", engine, "--temporary", *routes, "--", *app, **REAL)
 
 
+async def test_a_node_app_in_these_tests_can_reach_no_other_host(engine, echo_url):
+    """Under another spelling of its address, the test's own server stands for the outside."""
+    other = echo_url.replace("http://127.0.0.1", "://[::ffff:127.0.0.1]")
+    app = f"for (const url of ['http{other}', 'https{other}']) fetch(url).catch((e) => console.log(e.cause.message))"
+    assert (await serve("--engine", engine, needs.node(), "-e", app)).count("a test tried to reach") == 2
+
+
 async def test_a_commonjs_app_gets_local_port_urls_and_its_real_token_is_not_used(engine):
     app = f"""
     const {{ Sandbox }} = require({json.dumps(str(needs.PEERS / "node_modules/@vercel/sandbox"))});
