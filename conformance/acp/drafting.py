@@ -62,7 +62,7 @@ def _new_profile(stage: Stage) -> Profile:
 
 def _mappings(session: Session, asking_mode: str | None) -> Json:
     found: Json = {}
-    if model := next((option for option in session.options if option.get("category") == "model"), None):
+    if model := session.model_option:
         found["model_mapping"] = {"type": "session-config-option", "path": string(model, "id")}
     elif "models" in session.state:
         found["model_mapping"] = {"type": "session-model", "path": "modelId"}

@@ -15,7 +15,7 @@ from conformance.acp.live.command import locate
 from conformance.acp.live.director import Move, Script
 from conformance.acp.live.lanes import NO_MODEL, NO_MODEL_REMEDY
 from conformance.acp.live.stage import Stage
-from conformance.acp.shapes import choices
+from conformance.acp.shapes import choices, objects, string
 from conformance.acp.traffic import Traffic
 from conformance.results import Result, Status
 from harness import HarnessAgent
@@ -103,10 +103,13 @@ class Readiness:
 
     def _other_model(self) -> str | None:
         session = self._stage.survey.session
-        options = [option for option in session.options if option.get("category") == "model"] if session else []
-        return next(
-            (name for option in options for name in choices(option)[::-1] if name != option.get("currentValue")), None
-        )
+        option = session.model_option if session else {}
+        others = [value for value in choices(option) if value != option.get("currentValue")]
+        if session and not option:  # the older way, which is in neither schema
+            current = string(session.state, "models", "currentModelId")
+            listed = [string(model, "modelId") for model in objects(session.state, "models", "availableModels")]
+            others = [name for name in listed if name != current]
+        return others[-1] if others else None
 
     async def _try(self, id: str, feature: Callable[[], Coroutine[Any, Any, None]]) -> bool:
         patience, changed = self._stage.patience, asyncio.Event()
@@ -154,7 +157,7 @@ class Readiness:
     async def _model_choice(self) -> None:
         usual, used = self._stage.survey.request, self._scripts[0].requests[-1].model
         if not self._model:
-            raise Unavailable("The agent has no config option of the category `model` with a second choice.")
+            raise Unavailable("The agent offers no choice of models.")
         if usual and used == usual.model:
             raise Unavailable(f"{self._model!r} was chosen, but the agent still called {used!r}.")
 

@@ -1,5 +1,6 @@
 """`harness check`."""
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,6 +50,7 @@ def check(
         make_room_for(emit_profile)
     from conformance.acp.agent_check import TIMEOUT, AgentCheck
 
+    logging.getLogger("harness").addHandler(logging.NullHandler())  # the report says what matters of it
     suite = AgentCheck(
         command,
         profile=profile,

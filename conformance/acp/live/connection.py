@@ -1,6 +1,7 @@
 """One running agent, and the record of all that passes between it and the client."""
 
 import asyncio
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -59,9 +60,10 @@ class Connection:
     def has(self, capability: str) -> bool:
         return advertised(mapping(self.introduction, "agentCapabilities"), capability)
 
-    def send(self, method: str, params: Json, *, id: str | None = None) -> Entry:
+    def send(self, method: str, params: Json, *, id: str | int | None = None) -> Entry:
         """Send a request. Its entry gets the response."""
-        self._peer.send({"jsonrpc": "2.0", "id": id or next(self._ids), "method": method, "params": params})
+        id = next(self._ids) if id is None else id
+        self._peer.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
         return self.traffic.entries[-1]
 
     def notify(self, method: str, params: Json) -> Entry:
@@ -101,8 +103,14 @@ class Connection:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            await self._process.kill()
+            await self._end_process()
             await self.client.close()
+
+    async def _end_process(self) -> None:
+        with suppress(SandboxError):
+            await self._process.signal(signal.SIGTERM)  # an agent may save its sessions only now
+        await asyncio.wait([self._process.receiving], timeout=3 * self._patience.moment)
+        await self._process.kill()
 
     def _tap(self, direction: Direction, line: bytes) -> None:
         self._strays += self.traffic.add_line("agent" if direction == "in" else "client", line).kind == "stray"

@@ -31,7 +31,10 @@ class Scenario:
 
 
 def scenario(needs: Need, *checks: str) -> Callable[[Play], Scenario]:
-    return lambda play: Scenario(play.__name__.replace("_", "-"), play, needs, checks)
+    def named(play: Play) -> Scenario:
+        return Scenario(f"{play.__module__.rpartition('.')[2]}/{play.__name__.replace('_', '-')}", play, needs, checks)
+
+    return named
 
 
 @dataclass(frozen=True)

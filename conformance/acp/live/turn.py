@@ -1,5 +1,6 @@
 """A session and a turn, as a scenario sees them."""
 
+import json
 from dataclasses import dataclass
 
 from conformance.acp.live.director import Script
@@ -34,6 +35,10 @@ class Session:
     @property
     def mode_option(self) -> Json:
         return next((option for option in self.options if option.get("category") == "mode"), {})
+
+    @property
+    def model_option(self) -> Json:
+        return next((option for option in self.options if option.get("category") == "model"), {})
 
     @property
     def other_modes(self) -> list[str]:
@@ -74,7 +79,8 @@ class Turn:
         return [entry for entry in self.entries if entry.method == method]
 
     def model_saw(self, text: str) -> bool:
-        return any(text in request.text for request in self.script.requests)
+        forms = (text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])  # some agents pass JSON on
+        return any(form in request.text for request in self.script.requests for form in forms)
 
     def model_remembers(self, text: str) -> bool:
         """An agent may leave the history with its provider, and then only points to it."""

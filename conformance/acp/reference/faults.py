@@ -68,7 +68,8 @@ _IN_BEHAVIOUR = """
     cancel.stops-model cancel.stops-tools cancel.next-turn cancel.other-sessions cancel.request
     load.replay load.before-response load.faithful load.tool-calls load.context load.restart
     resume.no-replay resume.context close.cancels list.filter list.cursor delete.removes delete.idempotent
-    mode.set config.mode-in-step mcp.stdio mcp.stdio:never-lists mcp.http mcp.sse mcp.all-servers plan.reported
+    mode.set config.model config.mode-in-step
+    mcp.stdio mcp.stdio:never-lists mcp.http mcp.sse mcp.all-servers plan.reported
     elicitation.declined elicitation.ids
 """
 

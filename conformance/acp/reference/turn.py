@@ -7,7 +7,7 @@ from contextlib import aclosing
 
 from conformance.acp.reference import web
 from conformance.acp.reference.faults import has
-from conformance.acp.reference.session import Session
+from conformance.acp.reference.session import CHOICES, Session
 from conformance.acp.reference.tools import ToolUse, tool_list
 from conformance.acp.shapes import Json
 from harness.protocol.codec import loads
@@ -50,7 +50,8 @@ def _for_model(block: Json) -> Json:
 
 async def _ask_model(session: Session) -> tuple[list[Json], str]:
     saved = session.saved
-    body = {"model": saved.settings["model"], "max_tokens": 4096, "stream": True, "system": saved.system}
+    model = CHOICES["model"][0] if has("config.model") else saved.settings["model"]
+    body = {"model": model, "max_tokens": 4096, "stream": True, "system": saved.system}
     stream = web.events(
         f"{os.environ['ANTHROPIC_BASE_URL']}/v1/messages",
         {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"},

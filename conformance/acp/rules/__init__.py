@@ -14,7 +14,7 @@ _VERSION_1: Sequence[Rule] = (
     *(messages.schemas, messages.trace_keys, messages.paths, messages.elicitations),
     *(capabilities.client_methods, capabilities.update_kinds, capabilities.boolean_options, capabilities.auth_methods),
     *(sessions.agent_info, sessions.identities, sessions.modes, sessions.options, sessions.option_changes),
-    *(sessions.listings, turns.cancellations, turns.late_updates, turns.resumptions),
+    *(sessions.references, sessions.listings, turns.cancellations, turns.late_updates, turns.resumptions),
     *(tools.lives, tools.permissions, terminals.lives),
 )
 # In a live run the scenarios judge these, since they know what the model said and how long they waited.

@@ -44,16 +44,19 @@ def identities(traffic: Traffic) -> Iterator[Finding]:
                 detail = f"Two sessions got the id {quote(entry.session)}."
                 yield judged("session.unique-id", not earlier, detail, earlier, entry)
             made[entry.session] = entry
-    # An update may overtake the response that gives its session's id, so the whole traffic counts.
-    if any(
-        not entry.response or entry.response.error for entry in traffic.calls("session/new") if entry.params.get("cwd")
-    ):
-        return
+
+
+def references(traffic: Traffic) -> Iterator[Finding]:
+    """An update may overtake the response that gives its session's id, and that response may then be an error."""
+    failed = {entry for entry in traffic.calls("session/new") if not entry.response or entry.response.error}
+    failing = 0
     known = {entry.session for entry in traffic.sent_by("client", "request")}
     known |= {string(entry.result, "sessionId") for entry in traffic.results(*_OPENING)}
     known |= {string(entry.update, "sessionId") for entry in traffic.updates("subagent_update")}
-    for entry in traffic.sent_by("agent", "request", "notification"):
-        if entry.session and not entry.method.startswith("_"):
+    for entry in traffic.entries:
+        failing += (entry in failed) - (entry.request in failed)
+        is_call = entry.sender == "agent" and entry.kind != "response" and not entry.method.startswith("_")
+        if is_call and entry.session and not failing:
             if entry.session in known:
                 yield kept("session.known-id")
             else:

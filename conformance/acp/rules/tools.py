@@ -42,7 +42,7 @@ class Call:
         """Whether a second `tool_call` with this id is a new call. Some agents repeat it to fill in an open one."""
         fields = announcement.update
         given = mapping(fields, "rawInput")
-        clashes = any(given.get(name, value) != value for name, value in self.input.items() if value)
+        clashes = any(not str(given.get(name, old)).startswith(str(old)) for name, old in self.input.items() if old)
         restarts = self.status in FINAL and (fields.get("status") != self.status or self.is_announced)
         return restarts or announcement.during is not self.turn or (self.is_announced and clashes)
 
@@ -81,7 +81,7 @@ def lives(traffic: Traffic) -> Iterator[Finding]:
         if finished := next((entry for status, entry in statuses if status in FINAL), None):
             again = [e for status, e in statuses if status in ("pending", "in_progress") and e.index > finished.index]
             yield judged("tool.stays-final", not again, f"The finished call {name} was reopened.", finished, *again[:1])
-        if call.is_announced and call.turn and _ran_to_its_end(call.turn):
+        if call.reports and call.turn and _ran_to_its_end(call.turn):
             detail = f"The turn ended, and the tool call {name} was left {call.status or 'pending'}."
             yield judged("tool.final-status", finished, detail, call.turn.response, call.reports[-1])
 

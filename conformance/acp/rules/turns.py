@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, broken, judged, kept
-from conformance.acp.shapes import quote
+from conformance.acp.shapes import dig, quote
 from conformance.acp.traffic import CONVERSATION_UPDATES, LOAD, PROMPT, RESUME, Entry, Traffic
+from harness.adapters.acp.jsonrpc import REQUEST_CANCELLED
 
 
 def cancellations(traffic: Traffic) -> Iterator[Finding]:
@@ -25,7 +26,8 @@ def cancellations(traffic: Traffic) -> Iterator[Finding]:
 def late_updates(traffic: Traffic) -> Iterator[Finding]:
     """Updates of state, such as commands, usage and titles, may come at any time."""
     for request in traffic.calls(PROMPT, LOAD):
-        if not request.response:
+        # Nothing says that work must have ended by the time that `$/cancel_request` is confirmed.
+        if not request.response or dig(request.response.error, "code") == REQUEST_CANCELLED:
             continue
         late = [entry for entry in _conversation(request) if entry.after]
         id = "turn.late-update"

@@ -45,7 +45,7 @@ LANES = (
     ),
     Lane([cancelling.mid_stream, cancelling.while_idle, cancelling.one_request, cancelling.without_model]),
     Lane([sessions.in_turn, sessions.side_by_side, sessions.close, sessions.listing]),
-    Lane([*content.KINDS, content.cut_short, content.model_error]),
+    Lane([*content.KINDS, content.cut_short, content.model_error, settings.model_choice]),
     Lane(
         [
             *(files.read_only_client, settings.modes, settings.options, extras.system_prompt, extras.title),

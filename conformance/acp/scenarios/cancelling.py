@@ -4,7 +4,7 @@ from conformance.acp.live.lanes import NO_MODEL_REMEDY, scenario
 from conformance.acp.live.scene import Scene, not_provoked
 from conformance.acp.live.turn import Session, Turn
 from conformance.acp.scenarios.permissions import asking_turn, judge_not_run, refused
-from conformance.acp.scenarios.tools import require_shell
+from conformance.acp.scenarios.tools import REFUSED_REMEDY, require_shell
 from conformance.acp.shapes import dig, quote
 from conformance.acp.traffic import Entry
 from harness.adapters.acp.jsonrpc import REQUEST_CANCELLED
@@ -44,11 +44,11 @@ class Streaming:
             each.release()
         has_stopped = closed.done() and len(turn.script.requests) == 1
         # An agent that has fallen silent may be unable to drop its request. One that streams on has no such excuse.
-        if not turn.is_over and f"piece-{_PIECES - 2}" not in turn.text:
-            self.release()
+        if f"piece-{_PIECES - 2}" in turn.text and not await scene.soon(lambda: turn.is_over):
+            scene.judge(id, False, f"The agent kept streaming after {stop.method}.", stop, turn.prompt.updates[-1])
+        self.release()
         with scene.blaming(id):
             await scene.agent.response(turn.prompt)
-        self.release()
         await scene.linger(5)
         if stop.method == "session/cancel":
             detail = "The agent did not drop its request to the model, or made another."
@@ -134,7 +134,11 @@ async def _cancel_command(scene: Scene) -> None:
     # Some agents let a command run on in the background, and then ask the model again. That request is held too.
     waiting = hold()
     turn = scene.start(session, shell(f"sh {session.cwd}/slow.sh"), waiting)
-    await scene.reach(turn, started.done, "running the command")
+    await scene.reach(turn, lambda: started.done() or len(turn.script.requests) > 1, "running the command")
+    if not await scene.soon(started.done):
+        waiting.release()
+        await scene.finish(turn, may_fail=True)
+        raise not_provoked("The agent did not run the command that the model called.", REFUSED_REMEDY)
     await _judge_progress(scene, turn)
     stop = cancel(scene, turn)
     if not (has_stopped := await scene.soon(ended.done)):

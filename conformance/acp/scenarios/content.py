@@ -35,6 +35,8 @@ async def large_payloads(scene: Scene) -> None:
     session = await scene.new_session()
     with scene.blaming("prompt.delivered"):
         turn = await scene.turn(session, say(*chunks), text=question)
+    if not turn.script.requests and turn.prompt.stop_reason in ("max_tokens", "refusal"):
+        return
     if scene.survey.request:
         detail = f"The model did not get all {len(question):,} characters of the prompt."
         scene.judge("prompt.delivered", turn.model_saw(question), detail, turn.prompt)
@@ -59,7 +61,7 @@ def _kind(name: str, capability: str | None, block: Json, *signs: str) -> Scenar
         scene.judge(id, has_arrived, f"The model was told nothing of the {block['type']} block.", turn.prompt)
 
     id = f"prompt.{name}"
-    return Scenario(name, play, "turn", [id])
+    return Scenario(f"content/{name}", play, "turn", [id])
 
 
 def _placed(block: Json, session: Session) -> Json:

@@ -66,7 +66,8 @@ async def unknown_version(scene: Scene) -> None:
 async def bad_requests(scene: Scene) -> None:
     """Every line is valid JSON-RPC, since the specification forbids a client to send anything else."""
     agent, cwd = scene.agent, await scene.stage.new_directory("work")
-    await agent.response(agent.send("session/new", {"cwd": cwd, "mcpServers": [], "_meta": {"harness": 1}}, id="007"))
+    for id in ("007", 0):  # one that looks like a number, and one that looks like none
+        await agent.response(agent.send("session/new", {"cwd": cwd, "mcpServers": [], "_meta": {"harness": 1}}, id=id))
     with scene.blaming("extension.unknown-notification"):
         agent.notify("_harness.check/unknown_notification", {})
         await scene.open("session/new", {"cwd": cwd, "mcpServers": []})

@@ -118,7 +118,7 @@ async def _log_once_listed(scene: Scene, server: Server) -> str:
     """A server that has been reached gets more time. A file cannot be waited on, so this polls."""
     waited, step = 0.0, scene.patience.moment
     while "tools/list" not in (log := await scene.box.read_text(server.log) or "") and not scene.agent.ended:
-        if waited > (2 if log else 1) * scene.patience.grace:
+        if waited > (2 if log else 1 if scene.survey.request else 1 / 4) * scene.patience.grace:
             break
         await scene.linger()
         waited += step

@@ -1,5 +1,6 @@
 """Modes and config options. Rules over the traffic judge most of the answers."""
 
+from conformance.acp.findings import kept
 from conformance.acp.live.lanes import scenario
 from conformance.acp.live.scene import Scene, not_offered
 from conformance.acp.live.turn import Session
@@ -47,6 +48,26 @@ async def options(scene: Scene) -> None:
     for option in reversed(session.options):
         if others := [value for value in choices(option) if value != option.get("currentValue")]:
             await _set(scene, session, option, others[0])
+
+
+@scenario("model", "config.model")
+async def model_choice(scene: Scene) -> None:
+    """Two choices may be names for one model, so several are tried."""
+    session = await scene.new_session()
+    others = [value for value in choices(session.model_option) if value != session.model_option.get("currentValue")]
+    if not others:
+        raise not_offered("a choice of models")
+    tried = []
+    for value in others[::-1][:3]:
+        if (response := await _set(scene, session, session.model_option, value)).error:
+            continue
+        turn = await scene.turn(session, may_fail=True)
+        if any(request.model != scene.offer.model for request in turn.script.requests):
+            return scene.add(kept("config.model"))
+        tried += [(value, response)] if turn.script.requests else []
+    for value, response in tried[:1]:
+        detail = f"{quote(value)} was chosen, but the agent still called {quote(scene.offer.model)}."
+        scene.judge("config.model", False, detail, response.request, response)
 
 
 @scenario("session", "config.set")

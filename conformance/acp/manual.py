@@ -1,0 +1,51 @@
+"""Writes the catalogue's page: `python -m conformance.acp.manual > docs/requirements.md`."""
+
+import sys
+from collections import defaultdict
+
+from conformance.acp.catalogue import Requirement, catalogue
+from conformance.acp.scenarios import LANES
+
+_HEAD = """\
+# ACP requirements
+
+<!-- Made by `python -m conformance.acp.manual` from fixtures/acp/requirements.toml. Edit that file. -->
+
+What [`harness check`](check.md) asks of an agent. Each id links to the passage of the ACP v1 specification that it
+rests on. Ids are stable: use them with `-k` and in a known-failures file.
+
+| Level | Meaning | A breach |
+|---|---|---|
+| `must` | The specification or its schema demands it | Fails the check |
+| `data-loss` | It has no keyword, but a client loses data or is told something false | Fails the check |
+| `should` | The specification recommends it | Is a warning |
+
+The last column names the scenarios that provoke a requirement. Where it is empty, every scenario does.
+"""
+
+
+def page() -> str:
+    groups: dict[str, list[Requirement]] = defaultdict(list)
+    for requirement in catalogue():
+        groups[requirement.group] += [] if requirement.unseen else [requirement]
+    lines = [_HEAD]
+    for group, members in groups.items():
+        lines += [f"## {group}\n", "| Id | Level | Requirement | Scenarios |", "|---|---|---|---|"]
+        lines += [*(_row(member, _scenarios(member)) for member in members), ""]
+    lines += ["## Not judged\n", "These cannot be seen from outside, so no report lists them.\n"]
+    lines += ["| Id | Level | Requirement | Why not |", "|---|---|---|---|"]
+    lines += [_row(requirement, requirement.unseen) for requirement in catalogue() if requirement.unseen]
+    return "\n".join(lines) + "\n"
+
+
+def _scenarios(requirement: Requirement) -> str:
+    names = (scenario.name for lane in LANES for scenario in lane.scenarios if requirement.id in scenario.checks)
+    return ", ".join(names)
+
+
+def _row(requirement: Requirement, last: str) -> str:
+    return f"| [`{requirement.id}`]({requirement.link}) | {requirement.level} | {requirement.title} | {last} |"
+
+
+if __name__ == "__main__":
+    sys.stdout.write(page())
