@@ -8,16 +8,16 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from conformance.bridge.cases import RULES, check_rule, identify
-from conformance.bridge.rules.registry import Rule
+from conformance.bridge.cases import check_bridge_rule, check_host_rule, identify
+from conformance.bridge.rules.registry import BRIDGE_RULES, HOST_RULES, Rule
 from conformance.bridge.stage import Stage, cancel_all
+from conformance.cli.options import DEADLINE_SECONDS
 from conformance.results import Result
 from conformance.suite import Case, Suite
 from conformance.transcripts.cases import check_bridge, check_host
 from conformance.transcripts.files import BUNDLED, find_transcripts, read_transcript
 from conformance.transcripts.transcript import AdapterName, Transcript
-
-DEADLINE_SECONDS = 20.0
+from mock_sandbox.settings import EngineName
 
 
 class ConformanceSuite(Suite):
@@ -30,7 +30,7 @@ class ConformanceSuite(Suite):
         *,
         transcripts: Iterable[str | os.PathLike[str]] = (),
         bridge: str | None = None,
-        engine: str | None = None,
+        engine: EngineName | None = None,
         deadline: float = DEADLINE_SECONDS,
     ) -> None:
         super().__init__()
@@ -54,8 +54,9 @@ class ConformanceSuite(Suite):
         names = _distinct(f"{one.adapter}/{path.stem}" for one, path in zip(transcripts, paths, strict=True))
         cases = [case for name, one in zip(names, transcripts, strict=True) for case in self._ends_of(name, one)]
         if not self._given:
-            names = _distinct(f"rules/{'+'.join(rule.ids)}" for rule in RULES)
-            cases += (self._case_of(name, rule) for name, rule in zip(names, RULES, strict=True))
+            cases += (self._case_of(name, rule) for name, rule in _named("rules/bridge", BRIDGE_RULES))
+            for name, rule in () if self._stage.command else _named("rules/host", HOST_RULES):
+                cases.append(Case(name, partial(check_host_rule, self._stage, name, rule), "rules, host"))
         # Deep Agents takes seconds to load, so its bridge comes last.
         return sorted(cases, key=lambda case: self._needs.get(case.id) == "deepagents")
 
@@ -85,10 +86,10 @@ class ConformanceSuite(Suite):
 
     def _case_of(self, name: str, rule: Rule) -> Case:
         async def run() -> Result:
-            return await check_rule(self._stage, name, rule, await self._bridge_kind("acp"))
+            return await check_bridge_rule(self._stage, name, rule, await self._bridge_kind("acp"))
 
         self._needs[name] = "acp"
-        return Case(name, run, "bridge rules")
+        return Case(name, run, "rules, bridge")
 
     async def _if_fitting(self, name: str, adapter: AdapterName, check: Callable[[], Awaitable[Result]]) -> Result:
         if (kind := await self._bridge_kind(adapter)) == adapter:
@@ -99,6 +100,11 @@ class ConformanceSuite(Suite):
     async def _bridge_kind(self, ours: AdapterName) -> AdapterName:
         """A bridge that cannot start fails every case at once, with the one error."""
         return await asyncio.shield(self._kind) if self._kind else ours
+
+
+def _named(prefix: str, rules: list[Rule]) -> Iterator[tuple[str, Rule]]:
+    ordered = sorted(rules, key=lambda rule: rule.ids)
+    return zip(_distinct(f"{prefix}/{'+'.join(rule.ids)}" for rule in ordered), ordered, strict=True)
 
 
 def _distinct(names: Iterable[str]) -> Iterator[str]:

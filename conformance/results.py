@@ -51,11 +51,9 @@ class Result:
 
     @property
     def verdict(self) -> Verdict:
-        if self.known or self.level not in ("must", "data-loss"):
-            return "pass"
-        if self.status == "not-exercised" and self.essential:
+        if self.status == "not-exercised" and self.essential and not self.known:
             return "incomplete"
-        return "fail" if self.status == "fail" else "pass"
+        return "fail" if self.status == "fail" and self.level in ("must", "data-loss") and not self.known else "pass"
 
     @property
     def outcome(self) -> Outcome:

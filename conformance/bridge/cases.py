@@ -3,37 +3,47 @@
 from dataclasses import replace
 
 from conformance.bridge.drill import DRILLS, AcpDrill, Unmet
-from conformance.bridge.rules import link, process, turns  # noqa: F401 (they fill the lists)
-from conformance.bridge.rules.registry import BRIDGE_RULES, Rule
+from conformance.bridge.rules import link, process, turns  # noqa: F401 (they fill the list of rules)
+from conformance.bridge.rules.registry import Rule
 from conformance.bridge.stage import Stage
+from conformance.bridge.watch import Watch
+from conformance.host.rules import HostDrill
 from conformance.results import Result
 from conformance.transcripts.audit import malformed_frames
-from conformance.transcripts.transcript import AdapterName, Transcript
+from conformance.transcripts.transcript import AdapterName
 from harness.errors import BridgeError, HarnessError
 
-RULES = sorted(BRIDGE_RULES, key=lambda rule: rule.ids)
 
-
-async def check_rule(stage: Stage, case_id: str, rule: Rule, adapter: AdapterName) -> Result:
-    result = Result(id=case_id, title=rule.title, status="pass")
+async def check_bridge_rule(stage: Stage, case_id: str, rule: Rule, adapter: AdapterName) -> Result:
+    result = Result(id=case_id, title=rule.title, status="not-applicable")
     if rule.adapter not in (None, adapter):
-        return replace(result, status="not-applicable", detail=f"It can be provoked only through {rule.adapter}.")
+        return replace(result, detail=f"It can be provoked only through {rule.adapter}.")
     drill = DRILLS[adapter](stage)
     async with drill.prepared():
-        try:
-            await rule.check(drill)
-            for breach in malformed_frames(Transcript("", drill.header, drill.lines)):
-                raise Unmet(f"{breach.rule}: {breach.problem}", breach.diff)
-        except (HarnessError, TimeoutError, LookupError) as error:
-            detail = str(error) if isinstance(error, HarnessError) else f"The bridge left something out: {error!r}"
-            if stage.command and not rule.binds_everyone:
-                return replace(result, status="not-applicable", detail=f"Not asked of other bridges. {detail}")
-            messages = [line.as_message() for line in drill.lines]
-            diff = error.diff if isinstance(error, Unmet) else ""
-            return replace(
-                result, status="fail", detail=detail, diff=diff, messages=messages, stderr=await drill.stderr()
-            )
-    return result
+        checked = await _check(result, rule, drill)
+        if checked.status == "pass":
+            return checked
+        if stage.command and not rule.binds_everyone:
+            return replace(result, detail=f"Not asked of other bridges. {checked.detail}")
+        return replace(checked, stderr=await drill.stderr())
+
+
+async def check_host_rule(stage: Stage, case_id: str, rule: Rule) -> Result:
+    drill = HostDrill(stage)
+    async with drill.serving() as drill.link:
+        return await _check(Result(id=case_id, title=rule.title, status="pass"), rule, drill)
+
+
+async def _check(result: Result, rule: Rule, drill: Watch) -> Result:
+    try:
+        await rule.check(drill)
+        for breach in malformed_frames(drill.lines) if drill.subject == "bridge" else ():
+            raise Unmet(f"{breach.rule}: {breach.problem}", breach.diff)
+    except (HarnessError, LookupError) as error:
+        detail = str(error) if isinstance(error, HarnessError) else f"The {drill.subject} left something out: {error!r}"
+        messages = [line.as_message() for line in drill.lines]
+        return replace(result, status="fail", detail=detail, diff=getattr(error, "diff", ""), messages=messages)
+    return replace(result, status="pass")
 
 
 async def identify(stage: Stage) -> AdapterName:
@@ -44,7 +54,7 @@ async def identify(stage: Stage) -> AdapterName:
             await drill.launch()
         except BridgeError as error:
             raise BridgeError(f"{error}\n{await drill.stderr()}".strip()) from None
-        async for _ in drill.looks():
+        async for _ in drill.looks(seconds=2):
             if meta := await drill.sandbox.read_text(f"{drill.state_dir}/bridge-meta.json"):
                 return "deepagents" if '"deepagents"' in meta else "acp"
     return "acp"

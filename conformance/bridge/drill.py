@@ -111,10 +111,8 @@ class Drill(Scene, ABC):
     async def hello(self, **wanted: Any) -> Frame:
         """The first hello on a new socket that has these fields."""
         async for _ in self.looks():
-            probe = await self.host()
-            await self.disconnect(probe)
-            if probe.frames and wanted.items() <= probe.frames[0].items():
-                return probe.frames[0]
+            if wanted.items() <= (hello := await self.peek()).items():
+                return hello
         raise Unmet(f"No bridge-hello has {wanted}.")
 
     async def state_file(self, name: str, **wanted: Any) -> Frame:
@@ -125,6 +123,24 @@ class Drill(Scene, ABC):
             if content and not any(leaves(wanted, {key: content.get(key) for key in wanted})):
                 return content
         raise Unmet(f"Wrong: {name}.", diff_of(wanted, content))
+
+    async def logged_turn(self, socket: Socket) -> Frame:
+        """A whole turn, once it is on disk. Upstream's writes would otherwise race with what comes next (BX-08)."""
+        end = await self.turn(socket)
+        async for _ in self.looks():
+            if (await self.event_log())[-1:] == [end]:
+                break
+        return end
+
+    async def event_log(self) -> list[Frame]:
+        content = await self.sandbox.read_bytes(f"{self.state_dir}/event-log.ndjson") or b""
+        return [parse_object(line) for line in content.splitlines()]
+
+    async def reply_to(self, direction: str, request_id: str) -> None:
+        def replied() -> bool:
+            return any(line.dir == direction and line.msg.get("id") == request_id for line in self.lines)
+
+        await self.until(replied, f"the reply to {request_id}")
 
     def told_of(self, output: str) -> int:
         """How many messages have carried this tool output to the agent or model."""
@@ -176,12 +192,9 @@ class AcpDrill(Drill):
         client = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "drill", "version": "1"}}
         for method, params in (("initialize", client), ("tools/list", {})):
             self.tell_mcp_server({"jsonrpc": "2.0", "id": method, "method": method, "params": params})
-            await self.until(lambda: self._mcp_replied(method), f"the reply to {method}")  # noqa: B023
+            await self.reply_to("mcp>agent", method)
         call = {"name": HOST_TOOL["name"], "arguments": {}}
         self.tell_mcp_server({"jsonrpc": "2.0", "id": "call", "method": "tools/call", "params": call})
-
-    def _mcp_replied(self, request_id: str) -> bool:
-        return any(line.dir == "mcp>agent" and line.msg.get("id") == request_id for line in self.lines)
 
     def _answer(self, line: Line) -> None:
         request_id = line.msg.get("id")

@@ -1,6 +1,6 @@
 """A process in the sandbox whose standard streams, and one child, are worked from outside. Standard library only.
 
-It stands in for an ACP agent, an MCP server or a bridge. It announces `PORT SECRET` on the pipe named by its first argument and
+It stands in for an ACP agent or a bridge. It announces `PORT SECRET` on the pipe named by its first argument, and
 serves the one connection that presents the secret. Each line on that connection starts with a tag:
 
     i  a line of its standard input (outward) or output (inward)      s  start the child: {"argv", "env"}

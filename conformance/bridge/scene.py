@@ -15,8 +15,8 @@ from websockets.exceptions import ConnectionClosed, InvalidHandshake
 from conformance.bridge.stage import Stage
 from conformance.bridge.strings import Strings, puppet_agent
 from conformance.bridge.watch import Stuck, Watch, object_in
-from conformance.transcripts.model_traffic import object_at
-from conformance.transcripts.transcript import BRIDGE_DIR, WORK_DIR, Header, map_strings
+from conformance.transcripts.transcript import BRIDGE_DIR, WORK_DIR, Header
+from conformance.transcripts.values import map_strings, objects_at
 from harness import limits
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from harness.bridge.host.process import BridgeProcess
@@ -29,6 +29,7 @@ from mock_sandbox.model.steps import Answer
 
 T = TypeVar("T")
 
+_SETTLE = "_conformance/settle"
 _STDERR_BYTES = 8000
 _DESCRIPTOR = {"privateHome": False, "args": [], "envKeys": []}
 _RECORDED_PATH = re.compile(rf"({WORK_DIR}|{BRIDGE_DIR})(?![\w-]|\.\w)")
@@ -139,6 +140,13 @@ class Scene(Watch):
         if socket.logged:
             self.log("event", {"type": "disconnect", "by": "host"})
 
+    async def peek(self) -> Frame:
+        """The hello on a spare socket, which claims nothing and stays out of the log."""
+        spare = await self.connect(logged=False)
+        await self.until(lambda: spare.frames, "bridge-hello")
+        await self.disconnect(spare)
+        return spare.frames[0]
+
     async def send(self, socket: Socket, command: Frame) -> None:
         self.log("host>bridge", command)
         with suppress(ConnectionClosed):
@@ -148,12 +156,18 @@ class Scene(Watch):
         self.log("agent>bridge", message)
         self.agents[-1].write("stdio", codec.dumps(message))
 
+    async def settle_agent(self) -> None:
+        """Wait until the bridge has read all that the agent has sent, by way of a request that it must refuse."""
+        self._settled = False
+        self.agents[-1].write("stdio", codec.dumps({"jsonrpc": "2.0", "id": _SETTLE, "method": _SETTLE, "params": {}}))
+        await self.until(lambda: self._settled, "a reply to a request for an unknown method")
+
     def start_mcp_server(self) -> None:
         """Start the host-tool MCP server as the bridge told the agent to, unless this agent has done so."""
         if self.agents[-1].has_child:
             return
         requests = (line.msg for line in reversed(self.lines) if line.dir == "bridge>agent")
-        servers = (server for request in requests for server in object_at(request, "params").get("mcpServers", ()))
+        servers = (server for request in requests for server in objects_at(request, "params", "mcpServers"))
         if not (server := next((s for s in servers if s.get("name") == SERVER_NAME and "command" in s), None)):
             raise Stuck(f"The bridge named no stdio MCP server {SERVER_NAME} to the agent.")
         env = {variable["name"]: variable["value"] for variable in server.get("env", ())}
@@ -194,7 +208,11 @@ class Scene(Watch):
 
     async def _read_agent(self, agent: Strings) -> None:
         async for stream, data in agent.lines():
-            self.log("bridge>agent" if stream == "stdio" else "mcp>agent", object_in(data))
+            if (message := object_in(data)).get("id") == _SETTLE:
+                self._settled = True
+                self.stir()
+            else:
+                self.log("bridge>agent" if stream == "stdio" else "mcp>agent", message)
         if agent.child_exit_code is not None:
             raise Stuck(f"The host-tool MCP server exited with code {agent.child_exit_code}.")
 

@@ -16,13 +16,21 @@ from harness.adapters import ACP, DeepAgents
 from harness.bridge.host.standby import start_standby
 from harness.bridge.recipe import launcher
 from harness.errors import SandboxError
+from harness.protocol import codec
+from harness.protocol.codec import Frame
 from harness.sandbox.bootstrap import apply_recipe, identity_of
 from harness.sandbox.contract import NetworkSandbox, PortEndpoint, Sandbox
 from mock_sandbox import LocalSandbox, ScriptedModel
+from mock_sandbox.settings import EngineName
 
 # What the bundled recordings were made with, but for the agent, which a puppet plays.
 SCRIPTED_AGENT: Mapping[str, Any] = {"harnessId": "scripted", "source": {"type": "preinstalled"}, "executable": "agent"}
 _PUPPET = Path(__file__).with_name("puppet.py")
+_LIST_FILES = """
+import json, os, sys
+paths = sorted(os.path.join(top, name)[2:] for top, _, names in os.walk(".") for name in names)
+json.dump({p: open(p, "rb").read().decode(errors="replace") for p in paths if os.path.isfile(p)}, sys.stdout)
+"""
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,12 @@ class Props:
     def puppet_command(self, pipe: str) -> list[str]:
         return [self.python, "-I", "-S", f"{self.root}/puppet.py", pipe]
 
+    async def files_in(self, directory: str) -> Frame:
+        """The text of each file under `directory`, by its path from there."""
+        command = shlex.join([self.python, "-I", "-S", "-c", _LIST_FILES])
+        files: Frame = codec.loads((await self.sandbox.run(command, working_directory=directory)).stdout or "{}")
+        return files
+
     async def reach(self, port: int) -> PortEndpoint:
         async with self._exposing:
             if self.sandbox.bridge_port != 0 and port not in self.sandbox.ports:
@@ -69,8 +83,8 @@ class Props:
 
 
 class Stage:
-    def __init__(self, *, engine: str, command: str | None, deadline: float) -> None:
-        self.engine = engine
+    def __init__(self, *, engine: EngineName, command: str | None, deadline: float) -> None:
+        self.engine: EngineName = engine
         self.command = command
         """Starts someone else's bridge. None stands for ours."""
         self.deadline = deadline
@@ -91,7 +105,7 @@ class Stage:
         async with AsyncExitStack() as stack:
             hosts = {f"model-{n}.test": await stack.enter_async_context(_model()) for n in range(models)}
             routes = {host: model.url for host, model in hosts.items()}
-            isolation = {} if self.engine == "process" else {"network": "routes-only", "routes": routes}
+            isolation: dict[str, Any] = {} if self.engine == "process" else {"network": "routes-only", "routes": routes}
             identity = identity_of(["conformance", *(recipe.identity for recipe in recipes)])
             opening = LocalSandbox(engine=self.engine, **isolation).create_session(
                 identity=identity, on_first_create=install

@@ -77,9 +77,9 @@ class Watch:
                 raise Stuck(f"The {self.subject} was silent for {self.deadline:g} s; it owed {what}.") from None
         return value
 
-    async def looks(self) -> AsyncIterator[None]:
+    async def looks(self, seconds: float | None = None) -> AsyncIterator[None]:
         """Chances to look at something that sends no event, until the deadline."""
-        end = asyncio.get_running_loop().time() + self.deadline
+        end = asyncio.get_running_loop().time() + (seconds or self.deadline)
         while asyncio.get_running_loop().time() < end:
             yield
             await asyncio.sleep(0.02)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from conformance.cli.options import run_and_exit, suite_options
+from conformance.cli.options import DEADLINE_SECONDS, run_and_exit, suite_options
 
 
 @click.command()
@@ -21,14 +21,14 @@ from conformance.cli.options import run_and_exit, suite_options
 @click.option(
     "--timeout",
     type=click.FloatRange(0, min_open=True),
-    default=20.0,
+    default=DEADLINE_SECONDS,
     show_default=True,
     metavar="SECONDS",
     help="How long a bridge may stay silent before its case fails.",
 )
 @suite_options
 def conformance(
-    transcripts: tuple[Path, ...], bridge: str | None, timeout: float, engine: str | None, **reporting: Any
+    transcripts: tuple[Path, ...], bridge: str | None, timeout: float, engine: Any, **reporting: Any
 ) -> None:
     """Replay golden transcripts and check the bridge rules.
 

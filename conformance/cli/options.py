@@ -1,6 +1,7 @@
 """The options and the ending that `harness conformance` and `harness check` share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+DEADLINE_SECONDS = 20.0
 OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 engine_option = click.option(
@@ -33,8 +35,19 @@ def suite_options(command: F) -> F:
 
 def make_room_for(path: Path) -> None:
     """Find out before a long run, and not after it, that its output has nowhere to go."""
-    try:
+    with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_output(path: Path, content: bytes) -> None:
+    with _writing(path):
+        path.write_bytes(content)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise click.UsageError(f"Cannot write {path}: {error.strerror}") from None
 
@@ -54,8 +67,5 @@ def run_and_exit(
         report = run_suite(suite, progress, keyword)
     terminal.print_summary(report)
     for path, render in outputs:
-        try:
-            path.write_bytes(render(report))
-        except OSError as error:
-            raise click.UsageError(f"Cannot write {path}: {error.strerror}") from None
+        write_output(path, render(report))
     raise SystemExit(EXIT_CODES[report.verdict])

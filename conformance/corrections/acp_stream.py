@@ -1,54 +1,89 @@
 """Corrections to the text and errors of an ACP recording."""
 
 import re
+from bisect import bisect
 from collections.abc import Iterator
 from itertools import pairwise
 
-from conformance.corrections.acp_turn import turns_of
+from conformance.corrections.acp_turn import Call, turns_of
 from conformance.corrections.edits import Edit, add_frame, change, drop
 from conformance.transcripts.compare import ABSENT, containing, error_like
-from conformance.transcripts.model_traffic import object_at
-from conformance.transcripts.transcript import Transcript, frames_of
+from conformance.transcripts.transcript import Line, Transcript, TurnTracker, frames_of
+from conformance.transcripts.values import object_at
 from harness.errors import CapabilityUnsupportedError
+from harness.protocol.codec import Frame
+from harness.protocol.order import BLOCKS
 
+_CONTENT = ("agent_message_chunk", "agent_thought_chunk", "user_message_chunk", "tool_call", "tool_call_update")
 _STAGE = re.compile(r"ACP (session initialization|session cancellation|prompt update stream) failed: ")
 
 
 def split_blocks_at_calls(transcript: Transcript) -> Iterator[Edit]:
     """Upstream's hold lets a call overtake text, which then joins the text that came after the call."""
     for turn in turns_of(transcript):
-        chunks = [
-            line
-            for line, update in turn.updates("agent_message_chunk", "agent_thought_chunk")
-            if "text" in object_at(update, "content")
-        ]
+        updates = turn.updates("agent_message_chunk", "agent_thought_chunk")
+        chunks = [line.number for line, update in updates if "text" in object_at(update, "content")]
+        overtaking = (_overtaking(call) for call in turn.calls.values())
+        breaks = sorted(line.number for lines in overtaking for line in lines)
         deltas = list(frames_of(turn.lines, "text-delta", "reasoning-delta"))
-        requests = [
-            line
-            for call in turn.calls.values()
-            for line in call.requests
-            if not call.merged(line).get("status") == "in_progress"
-        ]
-        hosted = [line for call in turn.calls.values() if not call.reports for line in call.frames]
-        breaks = [line.number for line in (*requests, *hosted)]
         if len(chunks) != len(deltas) or not breaks:
             continue
+        calls_before = {delta: bisect(breaks, chunk) for delta, chunk in zip(deltas, chunks, strict=True)}
         renamed: dict[str, str] = {}
-        sources = dict(zip(deltas, chunks, strict=True))
-        for before, line in pairwise(
-            frames_of(turn.lines, *(f"{k}-{p}" for k in ("text", "reasoning") for p in ("start", "delta", "end")))
-        ):
+        for before, line in pairwise(frames_of(turn.lines, *BLOCKS)):
             block = line.msg["id"]
-            if (
-                before in sources
-                and line in sources
-                and any(sources[before].number < n < sources[line].number for n in breaks)
-            ):
+            if before in calls_before and calls_before.get(line, 0) > calls_before[before]:
                 kind = str(line.frame_type).removesuffix("-delta")
                 yield add_frame(line, {"type": f"{kind}-end", "id": renamed.get(block, block)})
-                renamed[block] = f"acp-{kind}-{1_000_000 + line.number}"
+                renamed[block] = f"acp-{kind}-0{line.number}"
                 yield add_frame(line, {"type": f"{kind}-start", "id": renamed[block]})
             yield change(line, id=renamed.get(block, block))
+
+
+def _overtaking(call: Call) -> list[Line]:
+    """The moments at which we show something of a call at once: a host tool's frames, and permission requests."""
+    if not call.reports:
+        return call.frames
+    return [line for line in call.requests if call.merged(line).get("status") != "in_progress"]
+
+
+def drop_late_updates(transcript: Transcript) -> Iterator[Edit]:
+    late: list[Frame] = []
+    earlier_calls: set[str] = set()
+    for turn in turns_of(transcript):
+        announced = {str(update.get("toolCallId")) for _, update in turn.updates("tool_call")}
+        stale = earlier_calls - announced | {str(update["toolCallId"]) for update in late if "toolCallId" in update}
+        yield from (drop(line) for call_id in stale & turn.calls.keys() for line in turn.calls[call_id].frames)
+        chunks = sum(
+            update["sessionUpdate"].startswith("agent") and "text" in object_at(update, "content") for update in late
+        )
+        deltas = list(frames_of(turn.lines, "text-delta", "reasoning-delta"))
+        emptied = {line.msg["id"] for line in deltas[:chunks]} - {line.msg["id"] for line in deltas[chunks:]}
+        yield from map(drop, [*deltas[:chunks], *(x for x in frames_of(turn.lines, *BLOCKS) if x.msg["id"] in emptied)])
+        for line in frames_of(turn.lines, "raw"):
+            if (update := object_at(line.msg, "rawValue")) in late:
+                late.remove(update)
+                yield drop(line)
+            elif update.get("sessionUpdate") == "tool_call_update" and str(update.get("toolCallId")) in stale:
+                yield drop(line)
+        earlier_calls |= turn.calls.keys()
+        answer = max(
+            (x.number for x in turn.lines if x.dir == "agent>bridge" and "stopReason" in object_at(x.msg, "result")),
+            default=None,
+        )
+        late = [update for line, update in turn.updates(*_CONTENT) if answer and line.number > answer]
+
+
+def ignore_idle_aborts(transcript: Transcript) -> Iterator[Edit]:
+    idle = False  # whether the latest abort came between turns
+    turns = TurnTracker()
+    for line in transcript.lines:
+        turns.place(line)
+        if line.is_command("abort"):
+            idle = not turns.running
+        elif idle and line.dir == "bridge>agent":
+            idle = False
+            yield from [drop(line)] if line.msg.get("method") == "session/cancel" else ()
 
 
 def explain_errors(transcript: Transcript) -> Iterator[Edit]:

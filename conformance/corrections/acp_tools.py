@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from conformance.corrections.acp_turn import CANDIDATE, Call, Turn, turns_of
 from conformance.corrections.edits import Edit, Insert, add_frame, change, drop
-from conformance.transcripts.calls import canonical
 from conformance.transcripts.compare import Like, containing, including
-from conformance.transcripts.model_traffic import object_at
-from conformance.transcripts.transcript import Line, Transcript, frames_of, parsed
+from conformance.transcripts.transcript import Line, Transcript, frames_of
+from conformance.transcripts.values import canonical, object_at, objects_at, parsed
 from harness.adapters.acp.bridge.naming import find_builtin, tool_name
 from harness.adapters.acp.bridge.tool_call import ToolCall
 from harness.protocol.codec import Frame
@@ -29,9 +28,7 @@ def decide_permissions(transcript: Transcript) -> Iterator[Edit]:
         for call_id, call in turn.calls.items():
             for request in call.requests:
                 params = request.msg["params"]
-                options = {
-                    object_at(one).get("kind"): object_at(one).get("optionId") for one in params.get("options", ())
-                }
+                options = {str(one.get("kind")): one.get("optionId") for one in objects_at(params, "options")}
                 reply = turn.replies.get(request.msg.get("id"))
                 if not reply or "allow_once" not in options or (turn.end and request.number > turn.end.number):
                     continue
@@ -39,7 +36,7 @@ def decide_permissions(transcript: Transcript) -> Iterator[Edit]:
                 needs_host = _needs_host(turn, call.merged(request))
                 if "reject_once" not in options and reply.msg["result"] == _CANCELLED:
                     yield from _refused_by_host(turn, call_id, request, reply) if needs_host else [allowed]
-                elif _needs_host(turn, params["toolCall"]) and not needs_host:
+                elif _needs_host(turn, object_at(params, "toolCall")) and not needs_host:
                     for asking in frames_of(call.frames, "tool-approval-request"):
                         yield from (
                             drop(one) for one in turn.lines if one.msg.get("approvalId") == asking.msg["approvalId"]
@@ -88,9 +85,14 @@ def _described(fields: Frame) -> Frame:
 
 def close_open_calls(transcript: Transcript) -> Iterator[Edit]:
     for turn in turns_of(transcript):
+        answered = {line.msg["toolCallId"] for line in turn.lines if line.is_command("tool-result")}
         for call_id, call in turn.calls.items():
-            answered = any(line.is_command("tool-result") and line.msg["toolCallId"] == call_id for line in turn.lines)
-            if not turn.end or call.frame("tool-result") or answered or call.merged().get("status") in _ENDED:
+            if (
+                not turn.end
+                or call.frame("tool-result")
+                or call_id in answered
+                or call.merged().get("status") in _ENDED
+            ):
                 continue
             if shown := call.frame("tool-call"):
                 name = shown.msg["toolName"]
@@ -125,7 +127,7 @@ def _host_twin(turn: Turn, call: Call) -> bool:
 def show_host_calls_once(transcript: Transcript) -> Iterator[Edit]:
     for turn in turns_of(transcript):
         for call in turn.calls.values():
-            if call.reports and not call.frame("tool-approval-request") and _host_twin(turn, call):
+            if call.reports and call.frames and not call.frame("tool-approval-request") and _host_twin(turn, call):
                 yield from map(drop, call.frames)
 
 
@@ -137,9 +139,9 @@ def report_changes_on_success(transcript: Transcript) -> Iterator[Edit]:
             if fields.get("status") != "completed" or not result:
                 yield from map(drop, changes if call.reports else ())
                 continue
-            items = [item for _, given in call.reports for item in given.get("content") or () if isinstance(item, dict)]
+            items = [item for _, given in call.reports for item in objects_at(given, "content")]
             created = [item.get("path") for item in items if item.get("type") == "diff" and item.get("oldText") is None]
-            located = [object_at(place).get("path") for place in fields.get("locations") or ()]
+            located = [place.get("path") for place in objects_at(fields, "locations")]
             asked = call.frame("tool-approval-request")
             for line in changes:
                 event = "delete" if fields.get("kind") == "delete" else line.msg["event"]
@@ -178,7 +180,7 @@ def keep_announced_inputs(transcript: Transcript) -> Iterator[Edit]:
         for call in turn.calls.values():
             shown = call.frame("tool-call")
             for request in call.requests[:1] if shown and shown.msg["input"] == "{}" else ():
-                if shown and "rawInput" not in request.msg["params"]["toolCall"]:
+                if shown and "rawInput" not in object_at(request.msg, "params", "toolCall"):
                     yield change(shown, input=canonical(call.merged(request).get("rawInput", {})))
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from conformance.transcripts.calls import call_of
-from conformance.transcripts.model_traffic import object_at
 from conformance.transcripts.transcript import Line, Transcript, frames_of, split_turns
+from conformance.transcripts.values import object_at
 from harness.protocol.codec import Frame
 
 CANDIDATE = "acp-tool-call-candidate"
@@ -29,7 +29,7 @@ class Call:
 
     @property
     def requests(self) -> list[Line]:
-        return [line for line, _ in self.reports if line.msg["method"] == "session/request_permission"]
+        return [line for line, _ in self.reports if line.msg.get("method") == "session/request_permission"]
 
 
 class Turn:

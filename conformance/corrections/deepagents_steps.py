@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from conformance.corrections.deepagents_turn import Turn, result_of, turns_of
 from conformance.corrections.edits import Edit, add_frame, change, drop
 from conformance.transcripts.compare import containing, error_like
-from conformance.transcripts.model_traffic import (
-    object_at,
-)
 from conformance.transcripts.transcript import Line, Transcript, frames_of
+from conformance.transcripts.values import object_at
 from harness.protocol.codec import Frame
 
 _REASONS = {"end_turn": "stop", "stop_sequence": "stop", "tool_use": "tool-calls", "max_tokens": "length"} | {
@@ -109,6 +107,9 @@ def close_before_errors(transcript: Transcript) -> Iterator[Edit]:
             last = [line for line in frames_of(turn.lines) if line is not turn.end][-1:]
             if cut and last and (kind := str(last[0].frame_type)).endswith("-delta"):
                 yield add_frame(turn.end, {"type": kind.replace("delta", "end"), "id": last[0].msg["id"]})
+            abort = next((line.number for line in turn.lines if line.is_command("abort")), turn.end.number)
+            for late in (line for line in turn.results.values() if line.number > abort):
+                yield change(late, result=containing(), isError=True)
             for call_id in (call_id for call_id in turn.calls if call_id not in turn.results):
                 yield add_frame(turn.end, result_of(turn.calls[call_id], containing()) | {"isError": True})
 

@@ -2,36 +2,35 @@
 
 import posixpath
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from conformance.corrections.deepagents_turn import BUILTINS, COMMON_NAMES, Turn, result_of, retell, turns_of
 from conformance.corrections.edits import Edit, Insert, add_frame, change, drop
-from conformance.transcripts.calls import canonical
 from conformance.transcripts.compare import Like, anything
-from conformance.transcripts.model_traffic import (
-    ToolUse,
-    blocks_of,
-    exchanges_in,
-    object_at,
-    tool_results_in,
-)
+from conformance.transcripts.model_traffic import ToolUse, blocks_of, exchanges_in, tool_results_in
 from conformance.transcripts.transcript import WORK_DIR, Line, Transcript, frames_of
+from conformance.transcripts.values import canonical, object_at
 from conformance.transcripts.wording import tells_of_failure, text_of
 from harness.protocol.codec import Frame
 
+_FILTERED = "Tool '{}' is inactive due to the HarnessAgent tool filtering policy."
+
 
 def echo_host_results(transcript: Transcript) -> Iterator[Edit]:
-    failed = set()
+    amendments: dict[str | None, Frame] = {}
     for turn in turns_of(transcript):
         use_ids = turn.use_ids()
         unanswered = {call_id for call_id, call in turn.calls.items() if not call.msg.get("providerExecuted")}
-        for answer, following in zip(turn.lines, turn.lines[1:], strict=False):
+        for answer, following in pairwise(turn.lines):
             if answer.is_command("tool-result") and (call_id := answer.msg["toolCallId"]) in unanswered:
                 unanswered.remove(call_id)
-                flag = {"isError": True} if answer.msg.get("isError") else {}
-                failed |= {use_ids.get(call_id)} if flag else set()
-                yield add_frame(following, result_of(turn.calls[call_id], answer.msg.get("output")) | flag)
-    yield from retell(transcript, lambda told: {"is_error": True} if told.get("tool_use_id") in failed else {})
+                told = amendments[use_ids.get(call_id)] = {} if "output" in answer.msg else {"content": "null"}
+                echo = result_of(turn.calls[call_id], answer.msg.get("output"))
+                if answer.msg.get("isError"):
+                    told["is_error"] = echo["isError"] = True
+                yield add_frame(following, echo)
+    yield from retell(transcript, lambda told: amendments.get(told.get("tool_use_id"), {}))
 
 
 def finish_approved_subagent_calls(transcript: Transcript) -> Iterator[Edit]:
@@ -77,7 +76,9 @@ def report_calls_that_never_ran(transcript: Transcript) -> Iterator[Edit]:
             any_refused = any(call_ids.get(use.id) in refused for use in step.tool_uses)
             for use in step.tool_uses:
                 invalid = use.id not in call_ids and str(told.get(use.id)).startswith("Error invoking tool ")
-                if invalid or (any_refused and call_ids.get(use.id) not in turn.results and use.name != "task"):
+                if invalid or (
+                    any_refused and call_ids.get(use.id) not in {*turn.results, *refused} and use.name != "task"
+                ):
                     skipped += [] if invalid else [use]
                     yield from _run_now(
                         turn, use, call_ids.get(use.id), end, str(told.get(use.id)) if invalid else None
@@ -157,7 +158,7 @@ def unwrap_commands(transcript: Transcript) -> Iterator[Edit]:
 
 def flag_failures(transcript: Transcript) -> Iterator[Edit]:
     failed: set[str | None] = set()
-    names = {}
+    names: dict[str, str] = {}
     for turn in turns_of(transcript):
         use_ids = turn.use_ids()
         names |= {use.id: use.name for exchange in turn.replies for use in exchange.tool_uses}
@@ -190,7 +191,7 @@ def hide_filtered_tools(transcript: Transcript) -> Iterator[Edit]:
 
 def filter_subagents(transcript: Transcript) -> Iterator[Edit]:
     refusals = {
-        use.id: f"Tool '{COMMON_NAMES.get(use.name, use.name)}' is inactive due to the HarnessAgent tool filtering policy."
+        use.id: _FILTERED.format(COMMON_NAMES.get(use.name, use.name))
         for turn in turns_of(transcript)
         for exchange in turn.replies
         for use in exchange.tool_uses

@@ -4,14 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from conformance.corrections.edits import Change
-from conformance.transcripts.model_traffic import (
-    Exchange,
-    exchanges_in,
-    object_at,
-    of_the_main_agent,
-    tool_results_in,
-)
-from conformance.transcripts.transcript import Line, Transcript, frames_of, map_strings, parsed, split_turns
+from conformance.transcripts.model_traffic import Exchange, exchanges_in, of_the_main_agent, tool_results_in
+from conformance.transcripts.transcript import Line, Transcript, frames_of, split_turns
+from conformance.transcripts.values import map_strings, object_at, parsed
 from harness.protocol.codec import Frame
 
 COMMON_NAMES = {"read_file": "read", "write_file": "write", "edit_file": "edit", "execute": "bash"}

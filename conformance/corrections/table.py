@@ -6,7 +6,7 @@ The corrections are applied in this order. Each is general, so a new recording n
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from conformance.corrections import acp_stream, acp_tools, deepagents_steps, deepagents_tools
+from conformance.corrections import acp_stream, acp_tools, deepagents_steps, deepagents_tools, host
 from conformance.corrections.edits import Correction
 from conformance.transcripts.transcript import AdapterName
 
@@ -51,6 +51,12 @@ DIFFERENCES: Sequence[Difference] = (
     Difference("no-hold-blocks", "acp", acp_stream.split_blocks_at_calls,
         "Text before a call and text after it are two blocks.",
         "Upstream's hold lets the call overtake the first, and joins them."),
+    Difference("late-updates", "acp", acp_stream.drop_late_updates,
+        "Text and tool updates that come after their turn has ended are dropped.",
+        "Upstream shows them as part of the next turn."),
+    Difference("idle-abort", "acp", acp_stream.ignore_idle_aborts,
+        "An `abort` between turns does not reach the agent.",
+        "Upstream sends `session/cancel`, against BR-39."),
     Difference("agent-errors", "acp", acp_stream.explain_errors,
         "An error is in our own words, with the agent's `code` and `data` or its exit code.",
         "Upstream loses them."),
@@ -100,8 +106,8 @@ DIFFERENCES: Sequence[Difference] = (
         "A failed, refused or filtered call has `isError`, for the host and for the model.",
         "Upstream reports them as successes."),
     Difference("closed-before-error", "deepagents", deepagents_steps.close_before_errors,
-        "The open block and open calls are ended before an `error`.",
-        "Upstream leaves them open."),
+        "The open block is ended before an `error`, and open calls get an error result.",
+        "Upstream leaves them open, and an abort does not end its wait for an approval."),
     Difference("delete-tool", "deepagents", deepagents_tools.offer_delete,
         "The model is also offered `delete`.",
         "The Python runtime has that tool."),
@@ -111,6 +117,21 @@ DIFFERENCES: Sequence[Difference] = (
     Difference("model-errors", "deepagents", deepagents_steps.reword_errors,
         "An error is in the Python client's words, with the API's status and message.",
         "It is another client."),
+)  # fmt: skip
+
+HOST_DIFFERENCES: Sequence[Difference] = (
+    Difference("extra-fields", None, host.add_extra_fields,
+        "`start` may have `turnId`, `rawEvents` and `restartAgent`, and `tool-result` may have `toolResult`.",
+        "They serve reruns and speed, and a bridge ignores fields that it does not know."),
+    Difference("home-skill-root", "deepagents", host.add_the_home_skill_root,
+        "`skillsPaths` always lists the home directory's root too.",
+        "Later upstream releases do so, since skills may change between turns."),
+    Difference("none-is-nothing", None, host.send_null_for_nothing,
+        "A tool's output may be null or left out.",
+        "Python has one value for both."),
+    Difference("readable-names", "acp", host.name_undeclared_calls,
+        "A call to an undeclared tool is `dynamic` and has a readable name.",
+        "Upstream shows it as an invalid call named `acp_tool_<id>`."),
 )  # fmt: skip
 
 NOTES: Mapping[tuple[AdapterName, str], Difference] = {

@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -12,6 +13,7 @@ from websockets.exceptions import ConnectionClosed
 from conformance.bridge.stage import Stage
 from conformance.bridge.strings import Strings, puppet_agent
 from conformance.bridge.watch import Watch, object_in
+from conformance.transcripts.calls import QUESTIONS
 from harness import limits
 from harness.protocol import codec
 from harness.protocol.codec import Frame
@@ -29,6 +31,8 @@ class PlayedBridge(Watch):
         self.processes: list[Strings] = []
         self.sockets: list[ServerConnection] = []
         self.commands: list[Frame] = []
+        self.answered: set[str] = set()
+        self._by_type: dict[str, list[Frame]] = defaultdict(list)
         self.hello: Frame | None = HELLO
         """What each new socket is greeted with."""
         self.announces = True
@@ -58,8 +62,11 @@ class PlayedBridge(Watch):
             await self.sockets[-1].send(codec.dumps(frame), text=True)
 
     async def command(self, *types: str, number: int = 1) -> Frame:
+        """The command with this number, from 1, among those of one of the types."""
         what = f"a {' or '.join(types)} command"
-        found = await self.until(lambda: [one for one in self.commands if one.get("type") in types][number - 1 :], what)
+        found = await self.until(
+            lambda: [one for kind in types for one in self._by_type[kind][number - 1 : number]], what
+        )
         return found[0]
 
     async def exit(self, reason: str) -> None:
@@ -82,5 +89,8 @@ class PlayedBridge(Watch):
         with suppress(ConnectionClosed, asyncio.CancelledError):
             async for data in socket:
                 self.commands.append(command := object_in(data))
+                self._by_type[kind := str(command.get("type"))].append(command)
+                if kind in QUESTIONS:
+                    self.answered.add(str(command.get(QUESTIONS[kind])))
                 self.log("host>bridge", command)
         self.stir()

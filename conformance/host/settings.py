@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from conformance.transcripts.model_traffic import object_at
-from conformance.transcripts.transcript import Transcript, parsed
+from conformance.host.proxy import AdapterProxy
+from conformance.transcripts.transcript import Transcript
+from conformance.transcripts.values import object_at, parsed
 from harness import HarnessAgent, Output, Tool
-from harness.adapter import Adapter, Runtime, StartOptions
+from harness.adapter import Adapter
 from harness.adapters import ACP, DeepAgents
 from harness.agent.planning import Call
 from harness.protocol.codec import Frame
@@ -17,20 +18,8 @@ _GUIDANCE = re.compile(
 )
 _ACP_IN_START = ("modelMapping", "instructionMapping", "outputSchemaMapping", "permissionModeMapping", "mcpServers")
 _ACP_AT_LAUNCH = ("authentication", "clientCapabilities")
-_ACP_STATED = (*_ACP_IN_START, *_ACP_AT_LAUNCH, "session", "clientApp", "env")
+_ACP_STATED = ("modelMapping", "instructionMapping", "outputSchemaMapping", *_ACP_AT_LAUNCH, "session", "clientApp")
 _DEEP_AGENTS_IN_START = ("thinking", "effort", "recursionLimit", "mcpServers")
-
-
-class _NotInstalled(Adapter):
-    """The adapter without its recipe: a played bridge needs none, and it would displace the real one in the sandbox."""
-
-    def __init__(self, adapter: Adapter) -> None:
-        self._adapter = adapter
-        self.harness_id, self.builtin_tools = adapter.harness_id, adapter.builtin_tools
-        self.supports_builtin_approvals = adapter.supports_builtin_approvals
-
-    async def start(self, options: StartOptions) -> Runtime:
-        return await self._adapter.start(options)
 
 
 def starts_of(transcript: Transcript) -> list[Frame]:
@@ -70,8 +59,9 @@ def agent_for(
         call.tools = [make_tool(spec) for spec in starts[call.options].get("tools", ())]
 
     host_tools = [tool["name"] for one in starts for tool in one.get("tools", ())]
+    # The proxy has no recipe, which would displace the real bridge that shares this sandbox.
     return HarnessAgent(
-        harness=_NotInstalled(_acp(transcript, link))
+        harness=AdapterProxy(_acp(transcript, link))
         if transcript.adapter == "acp"
         else _deep_agents(transcript, start, link),
         permission_mode=start.get("permissionMode", "allow-all"),

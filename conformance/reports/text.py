@@ -37,6 +37,7 @@ def heading(result: Result) -> Text:
 
 def explain(result: Result) -> Text:
     rows = [(row, "") for row in result.detail.splitlines()]
+    rows += [("(- expected, + found)", "dim")] if result.diff else []
     rows += [(row, _DIFF_STYLES.get(row[:1], "dim")) for row in result.diff.split("\n") if row]
     if not result.diff:
         rows += [(_arrow(message), "cyan") for message in result.messages if message.marked][:_MARKED_MESSAGES]

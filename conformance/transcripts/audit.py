@@ -5,15 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from conformance.transcripts.compare import ABSENT, diff_of
+from conformance.transcripts.shapes import check_frame
 from conformance.transcripts.transcript import Line, Transcript, frames_of, split_turns
 from harness.errors import ProtocolError
-from harness.protocol import codec
 from harness.protocol.codec import Frame
-from harness.protocol.events import Extension, parse_event
 from harness.protocol.order import EVENTS, STEP_CONTENT, check_turn
 
-_UNSEQUENCED = ("bridge-hello", "bridge-stop", "error", "user-message-response")
-_FREE_FORM = ("result", "rawValue", "error", "data", "attrs", "raw", "harnessMetadata", "providerMetadata")
 _TOOL_STEP = {"unified": "tool-calls", "raw": "tool-calls"}
 
 
@@ -26,19 +23,13 @@ class Breach:
     diff: str = ""
 
 
-def malformed_frames(transcript: Transcript) -> Iterator[Breach]:
-    for line in transcript.lines:
-        if line.dir != "bridge>host":
-            continue
+def malformed_frames(lines: list[Line]) -> Iterator[Breach]:
+    for line in lines:
         try:
-            event = parse_event(codec.dumps(line.msg))
+            if line.dir == "bridge>host":
+                check_frame(line.msg)
         except ProtocolError as error:
             yield Breach("BR-18", 0, line, str(error), diff_of(ABSENT, line.msg))
-            continue
-        if not isinstance(event, Extension) and (field := next(_null_fields(line.msg), None)):
-            yield Breach("BR-16", 0, line, f"{event.type} has null in {field}, which should be left out")
-        if "seq" not in line.msg and event.type not in _UNSEQUENCED:
-            yield Breach("BR-27", 0, line, f"{event.type} has no seq")
 
 
 def breaches(transcript: Transcript) -> Iterator[Breach]:
@@ -52,15 +43,6 @@ def breaches(transcript: Transcript) -> Iterator[Breach]:
             yield Breach(found.rule, number, frames[found.index], found.message)
         if transcript.adapter == "acp":
             yield from _inferred_steps(number, [line for line in frames if line.frame_type in EVENTS])
-
-
-def _null_fields(frame: Frame) -> Iterator[str]:
-    for key, value in frame.items():
-        if key not in _FREE_FORM or (key == "raw" and value is None):
-            if value is None:
-                yield key
-            elif isinstance(value, dict):
-                yield from (f"{key}.{field}" for field in _null_fields(value))
 
 
 def _numbering(lines: list[Line]) -> Iterator[Breach]:

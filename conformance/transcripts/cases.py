@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from conformance.bridge.stage import Stage
-from conformance.host.expected import judge_host
-from conformance.host.replay import perform_host, why_unplayable
+from conformance.host.judge import judge_host
+from conformance.host.recorded import why_unplayable
+from conformance.host.replay import perform_host
 from conformance.results import Result
 from conformance.transcripts.compare import Fault
 from conformance.transcripts.judge import Expectation
@@ -48,7 +49,8 @@ def _result(
     if not faults:
         return result
     first = faults[0]
-    messages = [line.as_message(marked=bool(first.live) and line.number == first.live.number) for line in lines]
+    marked = first.live and first.live.number
+    messages = [line.as_message(marked=line.number == marked) for line in lines]
     more = f" (and {len(faults) - 1} more)" if faults[1:] else ""
     detail = f"{recording.name}:{first.line}: {first.problem}{more}"
     return replace(result, status="fail", detail=detail, diff=first.diff, messages=messages, stderr=stderr)

@@ -1,8 +1,7 @@
 """Exact comparison of strands: sequences of values whose order matters within each, and not between them."""
 
 import json
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -61,7 +60,7 @@ class Strand(NamedTuple):
     name: str = ""
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name}".strip() + (f" in turn {self.turn}" if self.turn else "")
+        return f"{self.kind} {self.name}".strip() + (f" of turn {self.turn}" if self.turn else "")
 
 
 class Entry(NamedTuple):
@@ -70,6 +69,14 @@ class Entry(NamedTuple):
 
 
 Strands = Mapping[Strand, list[Entry]]
+Placed = tuple[Strand, Line, Any]
+
+
+def by_strand(values: Iterable[Placed]) -> Strands:
+    strands: dict[Strand, list[Entry]] = {}
+    for strand, line, value in values:
+        strands.setdefault(strand, []).append(Entry(line, value))
+    return strands
 
 
 @dataclass(frozen=True)
@@ -120,7 +127,10 @@ def diff_of(expected: Any, found: Any) -> str:
     places = list(leaves(expected, found))[:_MAX_LEAVES] if alike else [("", expected, found)]
     rows = [f"  {_shown(expected, 0)}"] if alike else []
     for path, one, other in places:
-        start = max(0, len(os.path.commonprefix([_text(one), _text(other)])) - _WIDTH // 2)
+        pairs = enumerate(zip(_text(one), _text(other), strict=False))
+        start = max(
+            0, next((index for index, (a, b) in pairs if a != b), min(map(len, map(_text, (one, other))))) - _WIDTH // 2
+        )
         rows += (f"{sign} {path and path + ': '}{_shown(value, start)}" for sign, value in (("-", one), ("+", other)))
     return "\n".join(rows)
 
@@ -130,8 +140,14 @@ def _first_fault(strand: Strand, expected: list[Entry], found: list[Entry], line
         line = one.line.number if one else line
         values = one.value if one else ABSENT, other.value if other else ABSENT
         if any(leaves(*values)):
-            problem = "differs" if one and other else "lacks a message" if one else "has a message too many"
-            return Fault(line, f"{_shown_name(strand)} {problem}", diff_of(*values), other.line if other else None)
+            problem = (
+                "a message differs"
+                if one and other
+                else "a message is missing"
+                if one
+                else "there is a message too many"
+            )
+            return Fault(line, f"{problem} in {_shown_name(strand)}", diff_of(*values), other.line if other else None)
     return None
 
 

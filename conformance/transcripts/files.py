@@ -45,9 +45,9 @@ def read_transcript(path: Path) -> Transcript:
     return Transcript(name, header, lines)
 
 
-def write_transcript(transcript: Transcript, path: Path) -> None:
+def dump_transcript(transcript: Transcript) -> bytes:
     records = [transcript.header.to_wire(), *({"dir": line.dir, "msg": line.msg} for line in transcript.lines)]
-    path.write_bytes(b"".join(codec.dumps(record) + b"\n" for record in records))
+    return b"".join(codec.dumps(record) + b"\n" for record in records)
 
 
 def _records(path: Path, name: str) -> Iterator[tuple[int, Any]]:

@@ -8,7 +8,7 @@ from itertools import combinations
 from conformance.corrections.edits import corrected
 from conformance.corrections.table import DIFFERENCES, NOTES, Difference
 from conformance.transcripts import audit
-from conformance.transcripts.compare import Fault, compare
+from conformance.transcripts.compare import Fault, Strands, compare
 from conformance.transcripts.meaning import strands_of
 from conformance.transcripts.replay import Performance
 from conformance.transcripts.transcript import Line, Transcript, split_turns
@@ -32,7 +32,7 @@ class Expectation:
     def judge(self, performance: Performance, *, ours: bool) -> list[Fault]:
         """Ours must behave as corrected. Another bridge may take or leave each correction."""
         live = performance.transcript
-        if malformed := next(audit.malformed_frames(live), None):
+        if malformed := next(audit.malformed_frames(live.lines), None):
             return [self._live_fault(malformed)]
         found = strands_of(live if ours else _without_extensions(live))
         faults = compare(strands_of(self.corrected), found)
@@ -40,7 +40,7 @@ class Expectation:
             if not faults:
                 break
             faults = min(compare(strands_of(alternative), found), faults, key=len)
-        if ours and self.note and self._stale(performance):
+        if ours and self.note and self._passes_without_note(found):
             return [Fault(1, f"the note on this file no longer applies, so take it out: {self.note.how}")]
         if performance.stuck:
             first = faults[0] if faults and faults[0].line <= performance.stuck_at else None
@@ -55,12 +55,11 @@ class Expectation:
     def _with(self, differences: Sequence[Difference]) -> Transcript:
         return reduce(corrected, (one.correct for one in differences), self.recording)
 
-    def _stale(self, performance: Performance) -> bool:
-        without = self._with([one for one in self.differences if one is not self.note])
-        return not compare(strands_of(without), strands_of(performance.transcript))
+    def _passes_without_note(self, found: Strands) -> bool:
+        return not compare(strands_of(self._with([one for one in self.differences if one is not self.note])), found)
 
     def _breaches(self, live: Transcript, *, ours: bool) -> list[Fault]:
-        recorded = [*audit.malformed_frames(self.recording), *audit.breaches(self.recording)]
+        recorded = list(audit.breaches(self.recording))
         faults = [
             Fault(breach.line.number, f"the recording breaks a rule ({breach.rule}): {breach.problem}", breach.diff)
             for breach in recorded

@@ -1,19 +1,19 @@
 """What a bridge did, as strands to compare. Only what varies between runs is taken out, from both sides alike.
 
-That is `seq` and request ids, generated ids, stack traces, how the MCP server is launched, and the runtime's own wording.
+That is `seq`, generated ids, stack traces, how the MCP server is launched, and the runtime's own wording.
 `audit.py` checks what is left out here for the sake of timing: sequence numbers, replays and ACP's inferred steps.
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
 from conformance.transcripts.calls import CallNames, call_of
-from conformance.transcripts.compare import Entry, Strand, Strands
-from conformance.transcripts.model_traffic import OUTPUT_TOOL, blocks_of, object_at, opening_of
-from conformance.transcripts.transcript import AdapterName, Line, Transcript, parsed, split_turns
+from conformance.transcripts.compare import Placed, Strand, Strands, by_strand
+from conformance.transcripts.model_traffic import OUTPUT_TOOL, blocks_of, opening_of
+from conformance.transcripts.transcript import AdapterName, Line, Transcript, split_turns
+from conformance.transcripts.values import object_at, parsed
 from conformance.transcripts.wording import facts_of, text_of
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from harness.protocol.codec import Frame
@@ -32,14 +32,15 @@ _Found = tuple[Strand, Any]
 
 
 def strands_of(transcript: Transcript) -> Strands:
-    strands: dict[Strand, list[Entry]] = defaultdict(list)
+    return by_strand(_placed(transcript))
+
+
+def _placed(transcript: Transcript) -> Iterator[Placed]:
     for number, lines in enumerate(split_turns(transcript.lines)):
         turn = _TurnFrames(number, transcript.adapter)
         for line in lines:
             found = turn.take(line.msg) if line.frame_type and "seq" in line.msg else _other_traffic(line)
-            for strand, value in found:
-                strands[strand].append(Entry(line, value))
-    return dict(strands)
+            yield from ((strand, line, value) for strand, value in found)
 
 
 class _TurnFrames:
@@ -61,6 +62,8 @@ class _TurnFrames:
             yield Strand(self._number, f"the stream of {kind} frames"), value
         elif (call_id := call_of(frame)) is not None:
             yield Strand(self._number, "the call", self._names.of(call_id)), self._of_call(call_id, value)
+        elif self._adapter == "deepagents" and frame.get("delta") == "":
+            return  # no bridge sends these, but taking a path out of a recording can leave one
         elif kind in BLOCKS:
             yield Strand(self._number, "the stream"), value | {"id": self._block_name(str(frame.get("id")))}
         elif kind not in _DIAGNOSTICS and (kind != "finish-step" or self._adapter != "acp"):

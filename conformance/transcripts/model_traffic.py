@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from conformance.transcripts.transcript import Line, parsed
+from conformance.transcripts.transcript import Line
+from conformance.transcripts.values import object_at, parsed
 from harness.protocol.codec import Frame
 
 OUTPUT_TOOL = re.compile(r"extract-\d+")
@@ -31,8 +32,8 @@ class Exchange:
         return any(self._data("message_stop"))
 
     @property
-    def stop_reason(self) -> Any:
-        return next((object_at(data, "delta").get("stop_reason") for data in self._data("message_delta")), None)
+    def stop_reason(self) -> str:
+        return next((str(object_at(data, "delta").get("stop_reason")) for data in self._data("message_delta")), "")
 
     @property
     def opening_usage(self) -> Frame:
@@ -100,10 +101,3 @@ def input_pieces(reply: Frame) -> dict[str, list[Frame]]:
         if isinstance((delta := object_at(event["data"], "delta")).get("partial_json"), str):
             pieces.setdefault(str(event["data"].get("index")), []).append(delta)
     return pieces
-
-
-def object_at(value: Any, *path: str) -> Frame:
-    """The object at `path`, or an empty one."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}

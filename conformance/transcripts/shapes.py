@@ -1,6 +1,6 @@
 """The shape of each kind of line in a transcript, so that whatever is read can be replayed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
@@ -8,9 +8,14 @@ from pydantic import ConfigDict, Field, RootModel, model_validator
 
 from conformance.transcripts.transcript import AdapterName
 from harness.bridge.server.commands import read_command
+from harness.errors import ProtocolError
 from harness.models import Settings, WireModel
 from harness.protocol import codec
-from harness.protocol.events import parse_event
+from harness.protocol.codec import Frame
+from harness.protocol.events import Extension, parse_event
+
+_UNSEQUENCED = ("bridge-hello", "bridge-stop", "error", "user-message-response")
+_FREE_FORM = ("result", "rawValue", "error", "data", "attrs", "raw", "harnessMetadata", "providerMetadata")
 
 
 class _Strict(WireModel):
@@ -35,9 +40,14 @@ class _Rpc(_Strict):
         return self
 
 
+class _Block(_Strict):
+    id: str = ""
+    tool_use_id: str = ""
+
+
 class _ModelMessage(_Strict):
     role: str
-    content: str | list[dict[str, Any]]
+    content: str | list[_Block]
 
 
 class _ModelRequest(_Strict):
@@ -79,10 +89,56 @@ class _FilesAfter(_Strict):
     files: dict[str, str]
 
 
+class _Tool(_Strict):
+    name: str
+
+
+class _Builtin(_Strict):
+    toolName: str
+
+
+class _Filtering(_Strict):
+    toolNames: list[str]
+
+
+class _Start(_Strict):
+    """What the bridge's own check of a command leaves to its adapter."""
+
+    prompt: str | list[dict[str, Any]]
+    tools: list[_Tool] = Field(default_factory=list)
+    builtinTools: list[_Builtin] = Field(default_factory=list)
+    builtinToolFiltering: _Filtering = _Filtering(toolNames=[])
+    skillsPaths: list[str] = Field(default_factory=list)
+    permissionMode: str = "allow-all"
+
+
+def _check_command(command: Frame) -> None:
+    if read_command(codec.dumps(command))["type"] == "start":
+        _Start.model_validate(command)
+
+
+def check_frame(frame: Frame) -> None:
+    """Raises `ProtocolError` if a host could not take this frame from a bridge (BR-16, BR-18, BR-27)."""
+    event = parse_event(codec.dumps(frame))
+    if not isinstance(event, Extension) and (field := next(_null_fields(frame), None)):
+        raise ProtocolError(f"{event.type} has null in {field}, which should be left out")
+    if type(frame.get("seq", 0 if event.type in _UNSEQUENCED else None)) is not int:
+        raise ProtocolError(f"{event.type} has no whole number as its seq")
+
+
+def _null_fields(frame: Frame) -> Iterator[str]:
+    for key, value in frame.items():
+        if key not in _FREE_FORM or (key == "raw" and value is None):
+            if value is None:
+                yield key
+            elif isinstance(value, dict):
+                yield from (f"{key}.{field}" for field in _null_fields(value))
+
+
 _Event = RootModel[Annotated[_Plain | _Disconnect | _AgentExit | _Pause | _FilesAfter, Field(discriminator="type")]]
 _SHARED: Mapping[str, Any] = {
-    "host>bridge": lambda msg: read_command(codec.dumps(msg)),
-    "bridge>host": lambda msg: parse_event(codec.dumps(msg)),
+    "host>bridge": _check_command,
+    "bridge>host": check_frame,
     "event": _Event.model_validate,
 }
 _CHECKS: Mapping[AdapterName, Mapping[str, Any]] = {

@@ -1,6 +1,6 @@
 """A transcript: everything that passed between a bridge and the parties around it, in one order."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any, Literal
@@ -8,8 +8,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from conformance.results import Message
-from harness.models import WireModel
-from harness.protocol import codec
+from harness.models import Settings, WireModel
 from harness.protocol.codec import Frame
 from harness.protocol.order import TERMINAL
 
@@ -27,7 +26,7 @@ class Config(WireModel):
     host_settings: dict[str, Any] | None = None
 
 
-class Header(WireModel):
+class Header(Settings):
     kind: Literal["header"]
     version: int = VERSION
     scenario: str
@@ -127,22 +126,3 @@ def split_turns(lines: Iterable[Line]) -> list[list[Line]]:
 def frames_of(lines: Iterable[Line], *types: str) -> Iterator[Line]:
     """The sequenced frames among `lines`, or those of the given types."""
     return (line for line in lines if line.frame_type and "seq" in line.msg and (not types or line.frame_type in types))
-
-
-def map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy of a JSON value with each string changed, keys included."""
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, list):
-        return [map_strings(item, change) for item in value]
-    if isinstance(value, dict):
-        return {change(key): map_strings(item, change) for key, item in value.items()}
-    return value
-
-
-def parsed(text: Any) -> Any:
-    """The value that a string of JSON holds, such as a tool's input. Anything else comes back as it is."""
-    try:
-        return codec.loads(text) if isinstance(text, str) else text
-    except ValueError:
-        return text

@@ -1,11 +1,10 @@
 """Launch, state files, exit and recovery."""
 
-import asyncio
-
 from conformance.bridge.drill import Drill, expect, of_type, sequenced
 from conformance.bridge.rules.registry import rule
 from conformance.transcripts.compare import Like, including
 from harness.bridge.host.process import parse_object
+from harness.sandbox.contract import Process
 
 _FROM_DISK = {"BRIDGE_REPLAY_FROM_DISK": "1"}
 
@@ -33,18 +32,18 @@ async def it_listens_on_the_requested_port_and_announces_it(drill: Drill) -> Non
 async def the_meta_file_follows_the_state(drill: Drill) -> None:
     host = await drill.host()
     pid = Like("a pid", lambda found: isinstance(found, int) and found > 0)
-    await drill.state_file("bridge-meta.json", type=drill.bridge_type, port=drill.port, state="waiting", pid=pid)
     await drill.begin(host)
     await drill.state_file("bridge-meta.json", state="running")
     await drill.finish(host)
-    await drill.state_file("bridge-meta.json", state="waiting")
+    await drill.state_file("bridge-meta.json", type=drill.bridge_type, port=drill.port, state="waiting", pid=pid)
 
 
 @rule("BR-09", "BR-10")
 async def the_latest_start_and_the_first_are_saved(drill: Drill) -> None:
     host = await drill.host()
     await drill.turn(host, mark="first")
-    await drill.state_file("rerun-start-config.json", mark="first")
+    for name in ("start-config.json", "rerun-start-config.json"):
+        await drill.state_file(name, mark="first")
     await drill.turn(host, mark="second")
     await drill.state_file("start-config.json", **drill.start_frame(mark="second"))
     await drill.exit(host, "stop")
@@ -54,11 +53,10 @@ async def the_latest_start_and_the_first_are_saved(drill: Drill) -> None:
 @rule("BR-11", "BR-43")
 async def the_log_holds_the_last_turn_as_it_was_sent(drill: Drill) -> None:
     host = await drill.host()
-    first = await drill.turn(host)
-    await drill.turn(host)
+    first = await drill.logged_turn(host)
+    await drill.logged_turn(host)
     await drill.exit(host, "stop")
-    logged = [parse_object(line.encode()) for line in (await drill.shell("cat state/event-log.ndjson")).splitlines()]
-    expect(logged, sequenced(host)[first["seq"] :], "event-log.ndjson after a clean exit")
+    expect(await drill.event_log(), sequenced(host)[first["seq"] :], "event-log.ndjson after a clean exit")
 
 
 @rule("BR-41", "BR-43")
@@ -83,22 +81,21 @@ async def destroy_closes_and_exits_with_no_reply(drill: Drill) -> None:
 @rule("BR-73")
 async def a_new_process_can_replay_the_log_from_disk(drill: Drill) -> None:
     host = await drill.host()
-    end = await drill.turn(host)
+    end = await drill.logged_turn(host)
     await drill.exit(host, "stop")
-    log = await drill.shell("cat state/event-log.ndjson")
     await drill.launch(_FROM_DISK)
     again = await drill.host()
     expect(again.frames[0], including({"lastSeq": end["seq"]}), "the hello of the new process")
     await drill.send(again, {"type": "resume", "lastSeenEventId": 1})
     await drill.frame(again, "finish")
     expect(sequenced(again), sequenced(host)[1:], "the replay")
-    expect(await drill.shell("cat state/event-log.ndjson"), log, "the log on disk")
+    expect(await drill.event_log(), sequenced(host), "the log on disk")
 
 
 @rule("BR-74")
 async def a_new_process_otherwise_counts_from_one(drill: Drill) -> None:
     host = await drill.host()
-    await drill.turn(host)
+    await drill.logged_turn(host)
     await drill.exit(host, "stop")
     await drill.launch()
     again = await drill.host()
@@ -109,7 +106,7 @@ async def a_new_process_otherwise_counts_from_one(drill: Drill) -> None:
 @rule("BX-08")
 async def a_torn_last_line_costs_only_that_line(drill: Drill) -> None:
     host = await drill.host()
-    end = await drill.turn(host)
+    end = await drill.logged_turn(host)
     await drill.exit(host, "stop")
     await drill.shell("""printf '{"type":"te' >>state/event-log.ndjson""")
     await drill.launch(_FROM_DISK)
@@ -117,9 +114,10 @@ async def a_torn_last_line_costs_only_that_line(drill: Drill) -> None:
 
 
 @rule("BX-09")
-async def state_files_are_private_and_whole_at_exit(drill: Drill) -> None:
+async def state_files_are_private_and_whole_at_both_ends(drill: Drill) -> None:
     host = await drill.host()
-    await drill.turn(host)
+    await drill.state_file("bridge-meta.json", state="waiting", port=drill.port)
+    await drill.logged_turn(host)
     await drill.exit(host, "stop")
     expect(
         parse_object((await drill.shell("cat state/bridge-meta.json")).encode()),
@@ -133,9 +131,14 @@ async def state_files_are_private_and_whole_at_exit(drill: Drill) -> None:
 @rule("BX-04")
 async def it_does_not_run_without_a_token(drill: Drill) -> None:
     process = await drill.spawn_bridge({"BRIDGE_CHANNEL_TOKEN": ""})
-    async with asyncio.timeout(drill.stage.deadline):
-        expect(await anext(process.stdout, b""), b"", "what it prints")
-        expect(await process.wait(), Like("not 0", bool), "the exit status")
+    printed, status = drill.spawn(_first_output(process)), drill.spawn(process.wait())
+    await drill.until(lambda: printed.done() and (printed.result() or status.done()), "its exit")
+    expect(printed.result(), "", "what it prints")
+    expect(status.result(), Like("not 0", bool), "the exit status")
+
+
+async def _first_output(process: Process) -> str:
+    return (await anext(process.stdout, b"")).decode(errors="replace")
 
 
 @rule("BX-04", adapter="acp")

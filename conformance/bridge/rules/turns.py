@@ -165,18 +165,16 @@ async def start_can_turn_off_the_diagnostics_that_the_environment_asks_for(drill
 async def diagnostics_pass_by_level_and_subsystem(drill: Drill) -> None:
     await drill.launch({"HARNESS_DEBUG": "Yes", "HARNESS_DEBUG_SUBSYSTEMS": " acp.agent , ,"})
     host = await drill.host()
-    for text, debug, passes in (
-        ("a", {}, True),
-        ("b", {"level": "error"}, False),
-        ("c", {"subsystems": ["acp.ag"]}, False),
-        ("d", {"level": "warn", "subsystems": ["acp.agent.stderr"]}, True),
+    for text, debug, passed in (
+        ("a", {}, 1),
+        ("b", {"level": "error"}, 0),
+        ("c", {"subsystems": ["acp.ag"]}, 0),
+        ("d", {"level": "warn", "subsystems": ["acp.agent.stderr"]}, 2),
     ):
         await drill.begin(host, debug=debug)
         drill.agents[-1].complain(text)
-        if passes:
-            await drill.until(
-                lambda: text in str([f["message"][-1:] for f in of_type(host, "debug-event")]), "a warning"
-            )  # noqa: B023
+        if passed:
+            await drill.frame(host, "debug-event", number=passed)
         await drill.finish(host)
     warnings = [including({"level": "warn", "subsystem": "acp.agent.stderr"})] * 2
     expect(of_type(host, "debug-event"), warnings, "the diagnostics")
@@ -186,9 +184,7 @@ async def diagnostics_pass_by_level_and_subsystem(drill: Drill) -> None:
 async def an_adapters_warning_goes_to_stderr_and_not_to_the_host(drill: Drill) -> None:
     host = await drill.host()
     await drill.begin(host, "approval with no options", debug={"enabled": True})
-    await drill.until(
-        lambda: any(line.msg.get("id") == "ask" for line in drill.lines if line.dir == "bridge>agent"), "a reply"
-    )
+    await drill.reply_to("bridge>agent", "ask")
     await drill.finish(host)
     prefix = f"[harness:{drill.bridge_type}:warn]"
     expect(await drill.stderr(), containing(prefix), "stderr")

@@ -1,0 +1,45 @@
+"""Corrections to what a recording's host sends, and to the calls that its caller is shown."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from conformance.corrections.acp_turn import CANDIDATE
+from conformance.corrections.edits import Edit, change
+from conformance.transcripts.calls import call_of
+from conformance.transcripts.compare import ABSENT, Like, anything
+from conformance.transcripts.transcript import Transcript, frames_of, split_turns
+
+_EXTRAS = {"start": ("turnId", "rawEvents", "restartAgent"), "tool-result": ("toolResult",)}
+_READABLE = Like("a readable name", lambda found: isinstance(found, str) and not found.startswith("acp_tool"))
+
+
+def add_extra_fields(transcript: Transcript) -> Iterator[Edit]:
+    for line in (line for line in transcript.lines if line.is_command(*_EXTRAS)):
+        # A recording whose host was a script may lack what a real host keeps for recovery.
+        kept = ["turnStartConfig"] if transcript.adapter == "acp" and "prompt" in line.msg else []
+        extras = [*_EXTRAS[line.msg["type"]], *(field for field in kept if field not in line.msg)]
+        yield change(line, **dict.fromkeys(extras, anything("ours")))
+
+
+def add_the_home_skill_root(transcript: Transcript) -> Iterator[Edit]:
+    for line in (line for line in transcript.lines if line.is_command("start") and "skillsPaths" in line.msg):
+        yield change(line, skillsPaths=[*line.msg["skillsPaths"][:1], Like("the home directory's", _is_skill_root)])
+
+
+def _is_skill_root(found: Any) -> bool:
+    return isinstance(found, str) and found.endswith("/.agents/skills")
+
+
+def send_null_for_nothing(transcript: Transcript) -> Iterator[Edit]:
+    for line in (
+        line for line in transcript.lines if line.is_command("tool-result") and line.msg.get("output") is None
+    ):
+        yield change(line, output=Like("null or nothing", (None, ABSENT).__contains__))
+
+
+def name_undeclared_calls(transcript: Transcript) -> Iterator[Edit]:
+    for lines in split_turns(transcript.lines):
+        undeclared = {call_of(line.msg) for line in frames_of(lines, CANDIDATE)}
+        for call in (line for line in frames_of(lines, "tool-call") if line.msg["toolCallId"] in undeclared):
+            name = call.msg["toolName"]
+            yield change(call, dynamic=True, toolName=_READABLE if name.startswith("acp_tool") else name)

@@ -1,0 +1,1 @@
+"""`harness record`: saving a live session as a transcript."""

@@ -1,0 +1,64 @@
+"""The plugin in a user's own pytest run."""
+
+import subprocess
+import sys
+
+from tests.support.conformance import TEXT_PLAIN
+from tests.support.engines import engine, on_engines  # noqa: F401
+
+
+def pytest_on(folder, source, *arguments):
+    (folder / "test_mine.py").write_text(source)
+    command = [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_an_unrelated_run_imports_nothing_of_ours_but_the_plugin(tmp_path):
+    source = """
+import sys
+def test_modules():
+    ours = {name for name in sys.modules if name.split(".")[0] in ("harness", "mock_sandbox", "conformance")}
+    assert ours == {"conformance", "conformance.plugin", "harness", "harness._lazy"}
+    assert not {"pydantic", "aiohttp", "websockets", "docker", "jinja2"} & sys.modules.keys()
+"""
+    done = pytest_on(tmp_path, source, "-p", "no:respx", "-p", "no:langsmith_plugin")
+    assert done.returncode == 0, done.stdout
+
+
+@on_engines("process", "bubblewrap")
+def test_a_sandbox_reaches_the_scripted_model(tmp_path, engine):  # noqa: F811
+    source = """
+import pytest
+from mock_sandbox import say
+
+ASK = '''
+import json, os, urllib.request
+body = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi?"}]}
+print(urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", json.dumps(body).encode()).read())
+'''
+
+@pytest.mark.asyncio
+async def test_it(sandbox, scripted_model, scripted_model_env):
+    scripted_model.add(say("Hello from the script."))
+    await sandbox.write_text("ask.py", ASK)
+    done = await sandbox.run("python3 ask.py", env=scripted_model_env)
+    assert "Hello from the script." in done.stdout, done.stderr
+    assert scripted_model.requests[0].prompt == "Hi?"
+"""
+    done = pytest_on(tmp_path, source, "--harness-engine", engine)
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_suite_is_collected_and_its_failures_are_the_users(tmp_path):
+    (tmp_path / "right.ndjson").write_text(TEXT_PLAIN.read_text())
+    (tmp_path / "wrong.ndjson").write_text(TEXT_PLAIN.read_text().replace('"delta":"Hello."', '"delta":"Bye."'))
+    source = """
+from conformance import ConformanceSuite
+test_golden = ConformanceSuite(transcripts=["right.ndjson", "wrong.ndjson"], engine="process")
+not_a_test = ConformanceSuite()
+"""
+    done = pytest_on(tmp_path, source, "-k", "bridge")
+    assert "test_golden::acp/right/bridge PASSED" in done.stdout
+    assert "test_golden::acp/wrong/bridge FAILED" in done.stdout
+    assert "wrong.ndjson:15: " in done.stdout
+    assert "1 failed, 1 passed, 2 deselected" in done.stdout

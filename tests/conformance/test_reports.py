@@ -1,0 +1,85 @@
+"""Verdicts, and the reports that are made from them."""
+
+import json
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+
+from conformance.reports import files, terminal
+from conformance.results import Message, Report, Result
+from tests.support.needs import require
+
+HOSTILE = "<script>document.title='run'</script><img src=x onerror=alert(1)>\x1b[31m[bold]\0\ud83d\uffff"
+
+
+def report(*results):
+    return Report(title="Suite", results=results, facts={"agent": HOSTILE})
+
+
+def result(status, level="must", **fields):
+    return Result(id=fields.pop("id", f"{level}-{status}"), status=status, level=level, **fields)
+
+
+def hostile_report():
+    messages = [Message("host", "bridge", f"message {n}", {"n": n}, line=n, marked=n == 30) for n in range(1, 100)]
+    messages[29] = Message("bridge", HOSTILE, HOSTILE, {HOSTILE: HOSTILE}, line=30, marked=True)
+    texts = dict.fromkeys(("id", "detail", "title", "group", "remedy", "stderr", "scenario"), HOSTILE)
+    failure = result("fail", diff=f"- {HOSTILE}\n+ other", link="javascript:alert(1)", messages=messages, **texts)
+    return report(result("pass"), failure, result("not-exercised", detail=HOSTILE), result("fail", "should"))
+
+
+@pytest.mark.parametrize(
+    ("results", "verdict"),
+    [
+        ([], "incomplete"),
+        ([result("pass"), result("not-applicable"), result("fail", "should"), result("fail", "info")], "pass"),
+        ([result("pass"), result("fail", known=True), result("not-exercised", essential=False)], "pass"),
+        ([result("pass"), result("not-exercised", "should")], "incomplete"),
+        ([result("fail", "data-loss"), result("not-exercised")], "fail"),
+        ([result("fail")], "fail"),
+    ],
+)
+def test_verdict(results, verdict):
+    assert report(*results).verdict == verdict
+
+
+def test_json_keeps_every_character():
+    data = json.loads(files.as_json(hostile_report()))
+    assert (data["version"], data["verdict"]) == (1, "fail")
+    assert [(one["level"], one["status"]) for one in data["results"]][:2] == [("must", "pass"), ("must", "fail")]
+    assert data["results"][1]["detail"] == HOSTILE
+
+
+def test_junit_is_well_formed_and_counts_only_what_decides_the_verdict():
+    suite = ElementTree.fromstring(files.as_junit(hostile_report())).find("testsuite")
+    assert [suite.get(total) for total in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "1"]
+    assert "<script>" in suite.find("testcase/failure").text
+
+
+def test_the_terminal_gets_colour_from_us_and_none_from_an_agent(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    terminal.print_summary(hostile_report())
+    printed = capsys.readouterr().out
+    assert "\x1b[32m  + other" in printed
+    assert r"\x1b[31m[bold]\x00" in printed
+    assert "\x1b[31m[bold]" not in printed
+
+
+def test_in_a_browser_the_page_needs_nothing_else_and_agent_text_stays_text(tmp_path):
+    require(chromium := shutil.which("chromium"), "needs chromium")
+    (page := tmp_path / "page.html").write_bytes(files.as_html(hostile_report()))
+    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--no-first-run"]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
+    dom = subprocess.run([chromium, *flags, "--dump-dom", page.as_uri()], capture_output=True, text=True).stdout
+    assert "<title>Suite: fail</title>" in dom
+    markup = re.sub(r'"[^"]*"', '""', dom)
+    assert re.findall(r"<(?:script|img|link|iframe)\b", markup) == []
+    assert [href for href in re.findall(r'href="([^"]*)"', dom) if not href.startswith("#")] == []
+    assert dom.count("&lt;script&gt;document.title") >= 10
+    assert dom.count('<details class="marked" open') == 1
+    assert re.findall(r'"gap">(\d+) more', dom) == ["17", "57"]
