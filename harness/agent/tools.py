@@ -10,10 +10,12 @@ from contextvars import copy_context
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar, get_origin
+from types import UnionType
+from typing import Annotated, Any, Generic, TypeVar, Union, get_args, get_origin
 
 from harness.agent.schemas import Schema
 from harness.errors import SettingsError
+from harness.models import Settings, validating
 from harness.protocol.settings import ToolSpec
 from harness.sandbox.contract import Sandbox
 
@@ -59,11 +61,18 @@ class Tool:
         self.name: str = name or getattr(function, "__name__", "")
         self.description = description or (inspect.getdoc(function) if function else None)
         subject = f"tool {self.name!r}" if self.name else "a tool"
-        parameters = _parameters(execute, subject) if execute else []
-        self._context_parameters = [p.name for p in parameters if _is_context(p)]
+        # What a partial has bound, such as a key or a user's id, is not the model's to see or change.
+        self._bound = execute.keywords if isinstance(execute, partial) else {}
+        parameters = [p for p in _parameters(execute, subject) if p.name not in self._bound] if execute else []
+        self._context_parameters = [p.name for p in parameters if _is_context(p.annotation)]
         self._spreads_input = input_schema is None
         if input_schema is None:
-            input_schema = _keywords_of([p for p in parameters if not _is_context(p)], subject)
+            input_schema = _keywords_of([p for p in parameters if p.name not in self._context_parameters], subject)
+        elif execute and not _takes_whole_input(parameters, self._context_parameters):
+            raise SettingsError(
+                f"With input_schema, the function of {subject} gets the whole input as its first argument. "
+                "Change its parameters, or leave input_schema out to have them describe the input."
+            )
         self.input = Schema(input_schema, subject)
         self.context = None if context_schema is None else Schema(context_schema, f"the context of {subject}")
 
@@ -78,7 +87,7 @@ class Tool:
         """Run on validated input. A generator's last value is its result. Blocking code runs in a thread."""
         assert self.execute is not None
         args, kwargs = ((), value) if self._spreads_input else ((value,), {})
-        kwargs = kwargs | dict.fromkeys(self._context_parameters, context)
+        kwargs = kwargs | self._bound | dict.fromkeys(self._context_parameters, context)
         if inspect.iscoroutinefunction(self.execute) or inspect.isasyncgenfunction(self.execute):
             made = self.execute(*args, **kwargs)
         else:
@@ -95,14 +104,26 @@ class Tool:
         return last
 
 
-ToolLike = Tool | Callable[..., Any]
+class _ToolShape(Settings):
+    """A tool as the AI SDK writes one."""
+
+    execute: Callable[..., Any] | None = None
+    name: str | None = None
+    description: str | None = None
+    input_schema: Any = None
+    context_schema: Any = None
+
+
+ToolLike = Tool | Callable[..., Any] | Mapping[str, Any]
 Tools = Iterable[ToolLike] | Mapping[str, ToolLike]
 
 
 def tools_by_name(tools: Tools) -> dict[str, Tool]:
+    if isinstance(tools, str) or not isinstance(tools, Iterable):
+        raise SettingsError(f"tools must be a list of tools or a dict of them by name, not a {type(tools).__name__}")
     named: dict[str, Tool] = {}
     for name, given in tools.items() if isinstance(tools, Mapping) else ((None, tool) for tool in tools):
-        tool = copy(given) if isinstance(given, Tool) else Tool(given, name=name)
+        tool = _read_tool(given, name)
         tool.name = name or tool.name
         if tool.name in ("", "<lambda>"):
             raise SettingsError("A tool has no name; use Tool(..., name=...), or give the tools as a dict")
@@ -110,6 +131,13 @@ def tools_by_name(tools: Tools) -> dict[str, Tool]:
             raise SettingsError(f"Two tools are named {tool.name!r}")
         named[tool.name] = tool
     return named
+
+
+def _read_tool(given: ToolLike, name: str | None) -> Tool:
+    if isinstance(given, Mapping):
+        with validating(f"The tool {name!r}" if name else "A tool"):
+            return Tool(**dict(_ToolShape.model_validate(given)))
+    return copy(given) if isinstance(given, Tool) else Tool(given, name=name)
 
 
 def _in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
@@ -135,8 +163,19 @@ def _parameters(function: Callable[..., Any], subject: str) -> list[inspect.Para
         raise SettingsError(f"The signature of {subject} cannot be read: {error}") from None
 
 
-def _is_context(parameter: inspect.Parameter) -> bool:
-    return (get_origin(parameter.annotation) or parameter.annotation) is ToolContext
+def _is_context(annotation: Any) -> bool:
+    if (origin := get_origin(annotation)) in (Annotated, Union, UnionType):
+        return any(map(_is_context, get_args(annotation)))
+    return (origin or annotation) is ToolContext
+
+
+def _takes_whole_input(parameters: list[inspect.Parameter], contexts: list[str]) -> bool:
+    try:
+        inspect.Signature(parameters).bind(None, **dict.fromkeys(contexts))
+    except TypeError:
+        return False
+    # An input is an object, so a parameter of such a type was meant for one of its fields.
+    return parameters[0].annotation not in (str, int, float, bool)
 
 
 def _keywords_of(parameters: list[inspect.Parameter], subject: str) -> Callable[..., dict[str, Any]]:

@@ -109,7 +109,9 @@ def count(n: int):
     pytest.fail("the tool ran")
 
 
-@pytest.mark.parametrize("tool", [count, Tool(count, input_schema={"properties": {"n": {"type": "integer"}}})])
+@pytest.mark.parametrize(
+    "tool", [count, Tool(lambda given: count(**given), input_schema={"properties": {"n": {"type": "integer"}}})]
+)
 async def test_a_tool_never_runs_on_invalid_input(tmp_path, tool):
     output, is_error = await outcome_of(tmp_path, tool, {"n": "many"})
     assert is_error
@@ -117,7 +119,7 @@ async def test_a_tool_never_runs_on_invalid_input(tmp_path, tool):
 
 
 async def test_a_remote_schema_reference_is_not_fetched(tmp_path):
-    tool = Tool(count, input_schema={"$ref": "http://127.0.0.1:1/schema"})
+    tool = Tool(lambda given: count(**given), input_schema={"$ref": "http://127.0.0.1:1/schema"})
     output, _ = await outcome_of(tmp_path, tool)
     assert "leads nowhere" in output["error"]
 
@@ -239,3 +241,40 @@ async def test_calls_are_checked_against_the_merged_tools(tmp_path):
     assert "no tool named 'mystery'" in done.tool_calls[2].error
     assert done.tool_calls[4].input == "{oops"
     assert [failure.error for failure in done.tool_errors] == ["no such file"]
+
+
+def orders_of(user: str, item: str, **more: str):
+    return [user, item]
+
+
+async def test_what_a_partial_has_bound_is_hidden_from_the_model_and_cannot_be_changed(tmp_path):
+    tool = Tool(partial(orders_of, user="ann"))
+    assert "ann" not in str(tool.spec.to_wire())
+    assert list(tool.spec.input_schema["properties"]) == ["item"]
+    output, *_ = await outcome_of(tmp_path, tool, {"item": "tea", "user": "bob"})
+    assert output == ["ann", "tea"]
+
+
+@pytest.mark.parametrize("annotation", [ToolContext | None, Annotated[ToolContext[int], "hidden"]])
+async def test_a_context_parameter_may_be_optional_or_annotated(tmp_path, annotation):
+    def tool(context: annotation = None):
+        return context.tool_call_id
+
+    assert (await outcome_of(tmp_path, tool))[0] == "c"
+
+
+async def test_a_tool_may_have_upstreams_shape(tmp_path):
+    tool = {"description": "Doubles.", "inputSchema": {"required": ["n"]}, "execute": lambda given: given["n"] * 2}
+    assert (await outcome_of(tmp_path, tool, {"n": 2}))[0] == 4
+
+
+def one_field(city: str): ...
+
+
+def context_first(context: ToolContext, given): ...
+
+
+@pytest.mark.parametrize("function", [one_field, lambda: None, lambda a, b: None, lambda **fields: None, context_first])
+def test_a_function_that_cannot_take_the_whole_input_is_refused(function):
+    with pytest.raises(SettingsError, match="the whole input as its first argument"):
+        Tool(function, input_schema={"type": "object"})
