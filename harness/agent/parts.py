@@ -123,6 +123,18 @@ class ApprovalRequestPart(Record):
     is_automatic: bool | None = None
     type: Literal["tool-approval-request"] = "tool-approval-request"
 
+    @property
+    def tool_call_id(self) -> str:
+        return self.tool_call.tool_call_id
+
+    @property
+    def tool_name(self) -> str:
+        return self.tool_call.tool_name
+
+    @property
+    def input(self) -> Any:
+        return self.tool_call.input
+
     def approve(self) -> ApprovalAnswer:
         return ApprovalAnswer(approval_id=self.approval_id, approved=True)
 

@@ -11,6 +11,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, field_serializer, mod
 from harness.agent.parts import Content, Part, ToolCallPart
 from harness.agent.paths import StreamedInput
 from harness.agent.records import Record
+from harness.agent.values import map_strings
 from harness.errors import LimitError, SessionStateError
 from harness.models import WireModel, validating
 from harness.protocol import codec
@@ -37,8 +38,8 @@ class _Saved(WireModel):
 
     @model_serializer(mode="wrap")
     def _omit_unset(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """The AI SDK refuses null for an optional field (BR-16)."""
-        return {key: value for key, value in serialize(self).items() if value is not None}
+        """The AI SDK refuses null for an optional field (BR-16), and pydantic cannot write half a character."""
+        return {key: map_strings(value) for key, value in serialize(self).items() if value is not None}
 
 
 class PendingApproval(_Saved):
@@ -107,6 +108,10 @@ class Progress(Record):
     """Whether a slice has ended by listing what is pending."""
     ended: bool = False
     raw_events: bool = False
+
+    @field_serializer("parts", "settled", mode="wrap")
+    def _as_list(self, items: object, serialize: SerializerFunctionWrapHandler) -> list[Any]:
+        return list(serialize(items))
 
     @model_validator(mode="before")
     @classmethod

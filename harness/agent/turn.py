@@ -11,6 +11,7 @@ from harness.adapter import LifecycleData, Runtime, TurnOptions
 from harness.agent.answers import Answer, ApprovalAnswer
 from harness.agent.callbacks import Audience
 from harness.agent.calls import RunTool
+from harness.agent.claims import claim_approvals
 from harness.agent.machine import TurnMachine
 from harness.agent.parts import AbortPart, ErrorPart
 from harness.agent.runner import ToolRunner
@@ -65,6 +66,8 @@ class Turn:
         self._saving = False
         self._restored = saved is not None
         self._answered: set[str] = set()
+        approvals = () if rerun else self.machine.calls.approvals.values()
+        self._unclaimed = {approval.approval_id for approval in approvals if approval.kind == "custom"}
         if saved:
             self.tools.take_over(place.session_id)
 
@@ -78,8 +81,16 @@ class Turn:
         await self._connect(send)
 
     async def resume(self, answers: Sequence[Answer]) -> None:
-        if not (self._connected or self.machine.progress.ended):
-            await self._connect(lambda: self.place.runtime.continue_turn(self.plan.options))
+        claims = self._unclaimed & {answer.approval_id for answer in answers if isinstance(answer, ApprovalAnswer)}
+        self._unclaimed -= claims
+
+        async def take_up() -> None:
+            await claim_approvals(self.place.sandbox, self.place.session_id, sorted(claims))
+            if not self._connected:
+                await self.place.runtime.continue_turn(self.plan.options)
+
+        if (claims or not self._connected) and not self.machine.progress.ended:
+            await self._connect(take_up)
         if not self.machine.progress.ended:
             self.machine.answer(answers)
             self._carry_out()

@@ -19,6 +19,9 @@ class Nowhere(Folder):
     def __init__(self):
         self.default_working_directory = "/box"
 
+    def restricted(self):
+        return self
+
     async def run(self, command, **options):
         return RunResult(0, "", "")
 

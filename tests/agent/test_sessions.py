@@ -348,3 +348,39 @@ async def test_a_replay_that_holds_a_tools_result_does_not_run_the_tool_again(tm
         assert [outcome.output for outcome in (await again.continue_generate()).tool_results] == ["late"]
         await again.detach()
     assert case.runs == 1
+
+
+async def paused_at_a_payment(tmp_path, prompt="go"):
+    paid = []
+    tools = {"pay": lambda cents: paid.append(cents)}
+    script = [*host_call("c", "pay", {"cents": 5}), *reply("ok")]
+    agent = agent_for(tmp_path, script, tools=tools, tool_approval={"pay": "user-approval"}, instructions=prompt)
+    session = await agent.create_session(session_id="s")
+    [request] = (await session.generate(prompt)).pending_approvals
+    assert (request.tool_call_id, request.tool_name, request.input) == ("c", "pay", {"cents": 5})
+    return agent, await session.detach(), request, paid
+
+
+@pytest.mark.parametrize(
+    "as_text", [lambda state: state.model_dump_json(), lambda state: json.dumps(state.model_dump())]
+)
+async def test_a_saved_turn_is_plain_json_whatever_its_text(tmp_path, as_text):
+    agent, state, request, paid = await paused_at_a_payment(tmp_path, "a file name that is not UTF-8: \udcff")
+    async with agent.create_session(session_id="s", resume_from=as_text(state)) as session:
+        assert ((await session.continue_generate(request.approve())).text, paid) == ("ok", [5])
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+async def test_a_state_that_is_used_twice_runs_its_approved_tool_once(tmp_path, at_once):
+    agent, state, request, paid = await paused_at_a_payment(tmp_path)
+
+    async def approve():
+        session = await agent.create_session(session_id="s", resume_from=state)
+        try:
+            return (await session.continue_generate(request.approve())).text
+        except SessionStateError as error:
+            return str(error)
+
+    outcomes = await asyncio.gather(approve(), approve()) if at_once else [await approve(), await approve()]
+    refusal, text = sorted(outcomes)
+    assert ("was answered before" in refusal, text, paid) == (True, "ok", [5])
