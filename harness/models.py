@@ -1,6 +1,6 @@
 """Base classes for typed objects that are snake_case in Python and camelCase in JSON."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
@@ -39,9 +39,15 @@ class Settings(WireModel):
             valid = {key for name, field in cls.model_fields.items() for key in (name, field.alias or name)}
             for key in data:
                 if key not in valid:
-                    nearest = get_close_matches(str(key), sorted(valid), n=1, cutoff=0)
-                    raise ValueError(f"unknown key {key!r}" + "".join(f"; did you mean {n!r}?" for n in nearest))
+                    raise ValueError(f"unknown key {key!r}{suggestion(str(key), valid, listed=cls.model_fields)}")
         return data
+
+
+def suggestion(word: str, valid: Collection[str], *, listed: Collection[str] = ()) -> str:
+    """The end of a message about an unknown name: the valid one that is near it, or else all that are `listed`."""
+    for nearest in get_close_matches(word, sorted(valid), n=1):
+        return f"; did you mean {nearest!r}?"
+    return f"; the choices are {', '.join(sorted(listed or valid))}" if valid else ""
 
 
 def describe(error: ValidationError) -> str:

@@ -2,11 +2,11 @@
 
 import inspect
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, Generic, Unpack
 
-from pydantic import Field, PositiveFloat, field_validator
+from pydantic import Field, InstanceOf, PositiveFloat, field_validator
 
 from harness.adapter import Adapter, BuiltinTool, StartOptions, TurnOptions
 from harness.agent import diagnostics
@@ -14,7 +14,6 @@ from harness.agent.callbacks import Callbacks, Telemetry
 from harness.agent.output import Output, OutputT
 from harness.agent.planning import Instructions, Planner, PrepareCall, Skills, read_instructions, read_skills
 from harness.agent.provision import Provisioner, SandboxConfigLike, read_config, restricted
-from harness.agent.questions import ASK_USER_QUESTIONS
 from harness.agent.schemas import Schema
 from harness.agent.session import Session, clean_up
 from harness.agent.slice import StopCondition
@@ -34,7 +33,7 @@ _RESERVED_HEADERS = ("authorization", "x-api-key", "user-agent", "x-client-app")
 
 
 class _Plain(Settings):
-    """The settings that are plain data, and so can be checked as such."""
+    """The settings that pydantic can check by their type."""
 
     model: str | None
     permission_mode: PermissionMode
@@ -44,6 +43,11 @@ class _Plain(Settings):
     headers: dict[str, str] = Field(repr=False)
     timeout: PositiveFloat | None
     debug: DebugSettings
+    forward_credentials: bool
+    raw_events: bool
+    stop_when: list[StopCondition]
+    telemetry: list[InstanceOf[Telemetry]]
+    hooks: dict[str, Callable[..., Any] | None]
 
     @field_validator("headers")
     @classmethod
@@ -68,15 +72,15 @@ class HarnessAgent(Generic[OutputT]):
         id: str | None = None,
         model: str | None = None,
         instructions: Instructions | None = None,
-        skills: Skills = (),
-        tools: Tools = (),
+        skills: Skills | None = None,
+        tools: Tools | None = None,
         tools_context: Mapping[str, Any] | None = None,
         active_tools: Collection[str] | None = None,
         inactive_tools: Collection[str] | None = None,
         permission_mode: PermissionMode = "allow-all",
         tool_approval: Mapping[str, str | Mapping[str, str] | ToolApproval] | None = None,
         output: type[OutputT] | Output[OutputT] | Mapping[str, Any] | None = None,
-        stop_when: StopCondition | Sequence[StopCondition] = (),
+        stop_when: StopCondition | Sequence[StopCondition] | None = None,
         timeout: float | None = None,
         call_options_schema: Any = None,
         prepare_call: PrepareCall | None = None,
@@ -85,7 +89,7 @@ class HarnessAgent(Generic[OutputT]):
         raw_events: bool = False,
         debug: bool | DebugSettings | Mapping[str, Any] | None = None,
         on_log: diagnostics.Sink | None = None,
-        telemetry: Telemetry | Sequence[Telemetry] = (),
+        telemetry: Telemetry | Sequence[Telemetry] | None = None,
         **callbacks: Unpack[Callbacks],
     ) -> None:
         if callbacks:
@@ -108,42 +112,44 @@ class HarnessAgent(Generic[OutputT]):
                     "headers": headers or {},
                     "timeout": timeout,
                     "debug": {"enabled": debug} if isinstance(debug, bool | None) else debug,
+                    "forward_credentials": forward_credentials,
+                    "raw_events": raw_events,
+                    "stop_when": [stop_when] if callable(stop_when) else stop_when or [],
+                    "telemetry": [telemetry] if isinstance(telemetry, Telemetry) else telemetry or [],
+                    "hooks": {"prepare_call": prepare_call, "on_log": on_log, **callbacks},
                 }
             )
         if permission_mode != "allow-all" and harness.builtin_tools and not harness.supports_builtin_approvals:
             message = f"Harness {harness.harness_id!r} cannot ask for approval, so permission_mode must be 'allow-all'"
             raise CapabilityUnsupportedError(message, harness_id=harness.harness_id)
-        toolbox = Toolbox(harness, tools, plain.active_tools, plain.inactive_tools, plain.tool_approval)
+        toolbox = Toolbox(harness, tools or (), plain.active_tools, plain.inactive_tools, plain.tool_approval)
         if not prepare_call:  # which may bring more tools
-            toolbox.refuse_unknown_filter_names()
-            refuse_unknown(
-                "tool_approval", plain.tool_approval.keys() - {ASK_USER_QUESTIONS}, toolbox.host, "host tool"
-            )
+            toolbox.refuse_unknown_names()
         reader = output if output is None or isinstance(output, Output) else Output(output)
         options = TurnOptions(
             model=model,
             instructions=read_instructions(instructions),
-            skills=read_skills(skills),
+            skills=read_skills(skills or ()),
             tools=toolbox.specs,
             response_format=reader.response_format if reader else None,
-            raw_events=raw_events,
+            raw_events=plain.raw_events,
         )
         self.id = id
         self.harness = harness
         self.tools: Mapping[str, Tool | BuiltinTool] = toolbox.merged
         """The built-in tools and the host tools, by name."""
         self._provider, self._config = sandbox, read_config(sandbox_config)
-        self._forward_credentials, self._on_log = forward_credentials, on_log
+        self._on_log = on_log
         self._planner = Planner(
             agent_id=id,
             base=Plan(options, toolbox, tools_context or {}),
             output=reader,
             options_schema=None if call_options_schema is None else Schema(call_options_schema, "the call options"),
             prepare_call=prepare_call,
-            stop_when=[stop_when] if callable(stop_when) else list(stop_when),
+            stop_when=plain.stop_when,
             timeout=plain.timeout,
             callbacks=callbacks,
-            telemetry=[telemetry] if isinstance(telemetry, Telemetry) else list(telemetry),
+            telemetry=plain.telemetry,
         )
 
     def create_session(
@@ -228,7 +234,7 @@ class HarnessAgent(Generic[OutputT]):
             permission_mode=self._plain.permission_mode,
             builtin_filtering=self._planner.base.toolbox.filtering,
             headers=self._plain.headers,
-            forward_credentials=self._forward_credentials,
+            forward_credentials=self._plain.forward_credentials,
             debug=debug,
             report=partial(diagnostics.report, session_id, sinks + [t.on_diagnostic for t in self._planner.telemetry]),
         )

@@ -47,7 +47,7 @@ def read_answer(given: object) -> Answer:
             f"A {type(given).__name__} is not an answer; make one with approve(), deny() or answer(), or pass a dict"
         )
     fields = given.get("approvalResponse") or given.get("approval_response") or given
-    with validating("The answer"):
+    with validating("An answer is {approvalId, approved} or {toolCallId, output}"):
         if "approved" in fields or "approvalId" in fields or "approval_id" in fields:
             return ApprovalAnswer.model_validate(fields)
         answer = ToolAnswer.model_validate(fields)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Generic, get_origin
 
-from pydantic import create_model
+from pydantic import Field, create_model
 from pydantic_core import from_json
 from typing_extensions import TypeVar
 
@@ -11,9 +11,17 @@ from harness.agent.parts import BlockPart, DeltaPart, Part
 from harness.agent.schemas import Schema
 from harness.agent.values import map_strings
 from harness.errors import LimitError, OutputError
+from harness.models import Settings, validating
 from harness.protocol import codec
 
 OutputT = TypeVar("OutputT", default=Any)
+
+
+class _ResponseFormat(Settings):
+    type: str
+    json_schema: dict[str, Any] = Field(alias="schema")
+    name: str | None = None
+    description: str | None = None
 
 
 class Output(Generic[OutputT]):
@@ -22,6 +30,10 @@ class Output(Generic[OutputT]):
     def __init__(
         self, schema: type[OutputT] | Mapping[str, Any], *, name: str | None = None, description: str | None = None
     ) -> None:
+        if isinstance(schema, Mapping) and schema.get("type") == "json":  # the AI SDK's `responseFormat`
+            with validating("output"):
+                given = _ResponseFormat.model_validate(schema)
+            schema, name, description = given.json_schema, name or given.name, description or given.description
         self._schema = Schema(schema, "the output")
         self.is_list = (get_origin(schema) or schema) is list
         self._key = None

@@ -57,8 +57,11 @@ class Planner:
 
     def slice_options(self, call: CallOptions) -> SliceOptions:
         refuse_unknown("The call", call, CallOptions.__optional_keys__, "argument")
+        timeout: object = call.get("timeout", self.timeout)
+        if not (timeout is None or isinstance(timeout, int | float)):
+            raise SettingsError(f"timeout must be a number of seconds, not a {type(timeout).__name__}")
         audience = Audience([self.callbacks, call], self.telemetry)
-        return SliceOptions(self.agent_id, audience, self.stop_when, self.output, call.get("timeout", self.timeout))
+        return SliceOptions(self.agent_id, audience, self.stop_when, self.output, timeout)
 
     def check_options(self, options: Any) -> Any:
         try:

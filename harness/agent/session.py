@@ -97,6 +97,8 @@ class Session(Generic[OutputT]):
         **call: Unpack[CallOptions],
     ) -> Stream[OutputT]:
         """Take an unfinished turn further. Everything that is pending needs an answer."""
+        if unknown := call.keys() - CallOptions.__optional_keys__:
+            raise SettingsError(f"There is no argument named {min(unknown)!r}; answers are passed by position")
         read = read_answers([*answers, *tool_approval_continuations, *tool_result_continuations])
         settings = self._planner.slice_options(call)
         return Stream(lambda: self._continue(read, settings), self._planner.output)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from copy import copy
-from difflib import get_close_matches
 from typing import Any, Literal
 
 from pydantic import model_validator
@@ -12,7 +11,7 @@ from harness.agent.questions import ASK_USER_QUESTIONS, Questions
 from harness.agent.schemas import Schema
 from harness.agent.tools import Tool, Tools, tools_by_name
 from harness.errors import CapabilityUnsupportedError, SettingsError
-from harness.models import Settings
+from harness.models import Settings, suggestion
 from harness.protocol.settings import BuiltinFiltering
 
 
@@ -46,6 +45,8 @@ class Toolbox:
         self._builtin_schemas: dict[str, Schema] = {}
         self.approvals = approvals or {}
         self._set_host_tools(tools)
+        for name in (self.approvals.keys() & self._builtins) - {*self.host, ASK_USER_QUESTIONS}:
+            raise SettingsError(f"tool_approval is for host tools; permission_mode governs the built-in {name!r}")
 
         self.filtering: BuiltinFiltering | None = None
         if excluded := [name for name in self._builtins if not self.is_active(name)]:
@@ -73,7 +74,8 @@ class Toolbox:
         other._set_host_tools(tools)
         return other
 
-    def refuse_unknown_filter_names(self) -> None:
+    def refuse_unknown_names(self) -> None:
+        refuse_unknown("tool_approval", self.approvals.keys() - {ASK_USER_QUESTIONS}, self.host, "host tool")
         refuse_unknown("active_tools", self._allowed or (), self.merged)
         refuse_unknown("inactive_tools", self._denied, self.merged)
 
@@ -104,5 +106,4 @@ class Toolbox:
 def refuse_unknown(setting: str, names: Collection[str], known: Collection[str], kind: str = "tool") -> None:
     for name in names:
         if name not in known:
-            nearest = "".join(f"; did you mean {match!r}?" for match in get_close_matches(name, known, n=1, cutoff=0))
-            raise SettingsError(f"{setting}: there is no {kind} named {name!r}{nearest}")
+            raise SettingsError(f"{setting}: there is no {kind} named {name!r}{suggestion(name, known)}")

@@ -20,6 +20,7 @@ class City(BaseModel):
     [
         (City, '{"name": "Oslo", "people": 7}', City(name="Oslo", people=7)),
         ({"type": "object", "required": ["a"]}, '{"a": 1}', {"a": 1}),
+        ({"type": "json", "schema": {"type": "object", "required": ["a"]}}, '{"a": 1}', {"a": 1}),
         (list[int], '{"elements": [1, 2]}', [1, 2]),
         (Literal["yes", "no"], '{"result": "no"}', "no"),
     ],

@@ -23,6 +23,15 @@ from tests.support.scripted import Scripted, agent_for, finish, host_call, reply
         ({"headers": {"x-a": "sk-1\r\nx-b: 2"}}, "a header cannot hold"),
         ({"instructions": {"role": "user", "content": "x"}}, "instructions must be"),
         ({"skills": [{"name": "../a", "description": "", "content": ""}]}, "not a skill name"),
+        ({"tool_approval": {"bash": "user-approval"}, "prepare_call": print}, "permission_mode governs"),
+        ({"inactive_tools": ["shell"]}, "the choices are askUserQuestions, bash, read"),
+        ({"tools": print}, "tools must be a list"),
+        ({"tools": {"pay": {"parameters": {}}}}, "The tool 'pay': unknown key 'parameters'"),
+        ({"stop_when": 3}, "stop_when: "),
+        ({"telemetry": {"integrations": []}}, "telemetry: "),
+        ({"on_end": "log"}, "on_end: Input should be callable"),
+        ({"forward_credentials": "never"}, "forward_credentials: "),
+        ({"output": {"type": "json"}}, "output: schema: Field required"),
         ({"timeout": 0}, "greater than 0"),
         ({"debug": {"levl": "info"}}, "did you mean 'level'"),
         ({"sandbox_config": {"bootstrap_hash": "v1"}}, "together"),
@@ -53,6 +62,10 @@ async def test_settings_reach_the_adapter(tmp_path):
     async with agent.create_session() as session:
         with pytest.raises(SettingsError, match="did you mean 'timeout'"):
             await session.generate("go", timout=1)
+        with pytest.raises(SettingsError, match="number of seconds"):
+            await session.generate("go", timeout="5")
+        with pytest.raises(SettingsError, match="answers are passed by position"):
+            await session.continue_generate(approvals=[])
         await session.generate("go")
     (start,), ((_, turn),) = agent.harness.starts, agent.harness.bridge.sent("start")
     assert (start.permission_mode, start.headers, start.forward_credentials) == ("allow-edits", {"x-team": "a"}, True)

@@ -43,6 +43,7 @@ def test_settings_take_upstreams_spelling():
     ("settings", "cause"),
     [
         ({"efort": "low"}, "did you mean 'effort'"),
+        ({"model": "claude-opus-4-1"}, "a setting of the agent"),
         ({"effort": "huge"}, "'xhigh'"),
         ({"auth": "direct"}, "'anthropic'"),
         ({"thinking": {"type": "enabled"}}, "budget_tokens"),

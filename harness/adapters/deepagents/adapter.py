@@ -9,6 +9,7 @@ from harness.adapters.deepagents.runtime import HARNESS_ID, DeepAgentsRuntime
 from harness.adapters.deepagents.settings import DeepAgentsSettings
 from harness.bridge.host.standby import start_standby
 from harness.bridge.recipe import bridge_recipe
+from harness.errors import SettingsError
 from harness.models import validating
 from harness.sandbox.bootstrap import Recipe
 from harness.sandbox.contract import Sandbox
@@ -36,6 +37,8 @@ class DeepAgents(Adapter):
     supports_builtin_filtering = True
 
     def __init__(self, **settings: Any) -> None:
+        if "model" in settings:
+            raise SettingsError("The model is a setting of the agent: HarnessAgent(model=...)")
         with validating("DeepAgents"):
             self.settings = DeepAgentsSettings.model_validate(settings)
         self.builtin_tools = {
