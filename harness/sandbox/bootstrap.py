@@ -1,9 +1,9 @@
 """Bootstrap recipes: what an adapter needs installed in a sandbox, and installing it once."""
 
-import asyncio
 import hashlib
 import shlex
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from harness.errors import BootstrapError
 from harness.protocol import codec
 from harness.sandbox.contract import Sandbox
 from harness.terminal import printable
+from harness.waiting import uninterrupted
 
 LOCK_SECONDS = 30 * 60
 OUTPUT_CHARACTERS = 4000
@@ -78,6 +79,14 @@ async def run_once(sandbox: Sandbox, directory: str, identity: str, action: Call
     lock = f"{quoted}/.bootstrap.lock"
     holder = await sandbox.spawn(_HOLD_LOCK.format(directory=quoted, lock=lock, seconds=LOCK_SECONDS))
     held = False
+
+    async def unlock() -> None:
+        if held:
+            # A link left in a snapshot could name a pid that is in use when the snapshot is started.
+            with suppress(Exception):
+                await sandbox.run(f"rm -f {lock}")
+        await holder.kill()
+
     try:
         held = await anext(holder.stdout, None) is not None
         if not held:
@@ -88,9 +97,7 @@ async def run_once(sandbox: Sandbox, directory: str, identity: str, action: Call
             await action()
             await sandbox.write_bytes(marker, b"")
     finally:
-        # A link left in a snapshot could name a pid that is in use when the snapshot is started.
-        await asyncio.shield(asyncio.gather(*([sandbox.run(f"rm -f {lock}")] if held else []), return_exceptions=True))
-        await asyncio.shield(holder.kill())
+        await uninterrupted(unlock())
 
 
 async def _run(sandbox: Sandbox, command: str, directory: str | None = None) -> None:

@@ -10,6 +10,7 @@ from harness import limits
 from harness.errors import CapabilityUnsupportedError, LimitError, SandboxError
 from harness.opening import Opening
 from harness.sandbox.network import NetworkPolicy, RequestTransformation
+from harness.waiting import uninterrupted
 
 PortProtocol = Literal["http", "https", "ws"]
 Transformations = Sequence[RequestTransformation | Mapping[str, Any]]
@@ -73,7 +74,7 @@ class Sandbox(ABC):
             stdout, stderr = await readers
             return RunResult(await process.wait(), stdout.decode(errors="replace"), stderr.decode(errors="replace"))
         except BaseException:
-            await asyncio.shield(process.kill())
+            await uninterrupted(process.kill())
             raise
 
     async def read_bytes(self, path: str) -> bytes | None:

@@ -1,18 +1,17 @@
 """How credentials reach a runtime: as placeholders that are swapped outside the sandbox, or by consent."""
 
-import inspect
 import os
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from harness.errors import CapabilityUnsupportedError, SettingsError
 from harness.sandbox.contract import NetworkSandbox, Sandbox, Transformations
 from harness.sandbox.network import EntryMatcher, Matcher, RequestMatch, RequestTransformation, Transform
+from harness.waiting import resolved
 
-T = TypeVar("T")
 Environment = Mapping[str, str]
 Auth = str | Environment
 """`auto`, `ai-gateway`, an adapter's direct mode, or a map that stands in for the process environment."""
@@ -125,7 +124,7 @@ async def admit_credentials(
         placeholders = {name: known.get(name) or await _forward(forwarding, name, _placeholder()) for name in real}
         sandbox_env = environment(placeholders)
         try:
-            rules = await _result(brokering(env=environment(real), sandbox_env=sandbox_env))
+            rules = await resolved(brokering(env=environment(real), sandbox_env=sandbox_env))
         except _NotSwappableError as error:
             obstacle = str(error)
         else:
@@ -149,13 +148,9 @@ def _placeholder() -> str:
 async def _forward(forwarding: CredentialForwarding | None, name: str, value: str) -> str:
     if forwarding is None:
         return value
-    forwarded = await _result(forwarding(credential=value, environment_variable_name=name))
+    forwarded = await resolved(forwarding(credential=value, environment_variable_name=name))
     if not isinstance(forwarded, str):
         raise SettingsError(
             f"credential_forwarding must return a string; for {name} it gave {type(forwarded).__name__}"
         )
     return forwarded
-
-
-async def _result(value: T | Awaitable[T]) -> T:
-    return await value if inspect.isawaitable(value) else value

@@ -22,6 +22,7 @@ from harness.sandbox.credentials import (
     credential_source,
     find_gateway,
 )
+from harness.waiting import resolved
 
 logger = logging.getLogger("harness.acp")
 
@@ -85,7 +86,7 @@ class AgentEnvironment:
             env=self._with(self._credentials), sandbox_env=self._admitted, credential_brokering_available=brokered
         )
         with validating("authentication_files"):
-            files = [HomeFile.model_validate(file) for file in (await made if inspect.isawaitable(made) else made)]
+            files = [HomeFile.model_validate(file) for file in await resolved(made)]
         for file in files:
             exposed = [name for name, secret in self._credentials.items() if secret and secret in file.content]
             if exposed and not self._options.forward_credentials:
