@@ -13,6 +13,7 @@ from mock_sandbox.guest.link import Link
 from mock_sandbox.settings import Launch
 from mock_sandbox.state import SandboxRecord, Snapshot
 
+MARK = "HARNESS_SANDBOX"
 SPARE_DELAY_SECONDS = 1  # long enough to leave the cores to whatever the new sandbox starts first
 
 
@@ -33,7 +34,7 @@ class ProcessEngine(DirectoryEngine):
             "HOME": str(files / "home"),
             "TMPDIR": str(temporary),
             "PATH": os.pathsep.join([str(tools_folder()), launch.path]),
-            "HARNESS_SANDBOX": record.key,
+            MARK: record.key,
         }
         if sys.platform == "darwin":
             env["LANG"] = "en_US.UTF-8"  # older releases have no C.UTF-8
@@ -44,8 +45,9 @@ class ProcessEngine(DirectoryEngine):
 
         async def end() -> str:
             complaint = await guest.end()
-            if guest.process.returncode:
-                _kill_strays(record)
+            # A guest that was killed has left its commands behind, and only on Linux can one adopt their orphans.
+            if guest.process.returncode or sys.platform != "linux":
+                processes.send(await asyncio.to_thread(processes.with_variable, MARK, record.key))
             self._keep_spare()
             return complaint
 
@@ -68,9 +70,3 @@ class ProcessEngine(DirectoryEngine):
 
 def _temporary(record: SandboxRecord | Snapshot) -> Path:
     return state.runtime_folder() / record.key
-
-
-def _kill_strays(record: SandboxRecord) -> None:
-    """A guest that was killed has left its commands behind. The mark in their environment finds them."""
-    mark = f"HARNESS_SANDBOX={record.key}".encode()
-    processes.send(pid for pid, environment in processes.proc_files("environ") if mark in environment.split(b"\0"))

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 OPEN_FILES = 8192
+HAS_PROC = sys.platform == "linux"
 
 
 def allow_many_files() -> None:
@@ -37,20 +38,30 @@ def send(targets: Iterable[int], number: int = signal.SIGKILL) -> None:
             os.kill(target, number)
 
 
-def proc_files(name: str) -> Iterator[tuple[int, bytes]]:
-    """Each process's `/proc/<pid>/<name>`, on Linux."""
-    for entry in os.listdir("/proc") if sys.platform == "linux" else ():
-        if entry.isdigit():
-            with suppress(OSError), open(f"/proc/{entry}/{name}", "rb", buffering=0) as file:
-                yield int(entry), file.read()
+def with_variable(name: str, value: str) -> list[int]:
+    """The processes that were started with this variable, whose value has no space."""
+    found, separator = (_proc_files("environ"), b"\0") if HAS_PROC else (_ps("axeww", "command="), b" ")
+    return [pid for pid, environment in found if f"{name}={value}".encode() in environment.split(separator)]
 
 
 def _live_processes() -> Iterator[tuple[int, int]]:
-    if sys.platform == "linux":
-        lines = [b"%d%s" % (pid, stat.rpartition(b")")[2]) for pid, stat in proc_files("stat") if stat]
-    else:
-        lines = subprocess.check_output(["/bin/ps", "-axo", "pid=,stat=,ppid="]).splitlines()
-    for line in lines:
-        pid, state, parent = line.split(maxsplit=3)[:3]
-        if not state.startswith(b"Z"):
-            yield int(pid), int(parent)
+    for pid, status in _proc_files("stat") if HAS_PROC else _ps("ax", "stat=", "ppid="):
+        fields = status.rpartition(b")")[2].split(maxsplit=2)
+        if fields and not fields[0].startswith(b"Z"):
+            yield pid, int(fields[1])
+
+
+def _proc_files(name: str) -> Iterator[tuple[int, bytes]]:
+    for entry in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError), open(f"/proc/{entry}/{name}", "rb", buffering=0) as file:
+            yield int(entry), file.read()
+
+
+def _ps(options: str, *columns: str) -> Iterator[tuple[int, bytes]]:
+    """It leaves out `ps` itself, which would look like a child that cannot be killed."""
+    command = ["/bin/ps", options, *(part for column in ("pid=", *columns) for part in ("-o", column))]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as ps:
+        output, _ = ps.communicate()
+    for pid, _, rest in (line.strip().partition(b" ") for line in output.splitlines()):
+        if pid.isdigit() and int(pid) != ps.pid:
+            yield int(pid), rest
