@@ -86,6 +86,8 @@ class Channel:
 
     async def write(self, data: bytes) -> None:
         """Send bytes, in messages of at most `CHUNK`, as fast as the peer reads them."""
+        if isinstance(data, str):  # it would spoil the one write that the frames of all channels share
+            raise TypeError("Bytes were expected, not text")
         for start in range(0, len(data), CHUNK):
             if self.closed.done():
                 raise self._error or ChannelError("The other end has closed the channel")

@@ -164,3 +164,15 @@ async def test_streams_that_are_dropped_unread_do_not_use_up_channels(box):
     for _ in range(20):
         assert await box.read_stream("big")
     await eventually(lambda: not link.channels)
+
+
+@on_one_engine
+async def test_text_in_place_of_bytes_is_refused_and_harms_nothing(box):
+    process = await box.spawn("cat", stdin=True)
+    for write in (box.write_bytes("a", "text"), process.write_stdin("text")):
+        with pytest.raises(TypeError, match="Bytes were expected"):
+            await write
+    await process.write_stdin(b"bytes")
+    await process.close_stdin()
+    assert await read_all(process.stdout) == b"bytes"
+    assert await box.read_bytes("a") is None
