@@ -11,8 +11,10 @@ _HERE = Path(__file__).parent
 _ROOT = _HERE.parents[1]
 _SHARED_MODULES = (
     "harness.errors",
+    "harness.hiding",
     "harness.limits",
     "harness.protocol.codec",
+    "harness.bridge.guard",
     "harness.bridge.server",
     "harness.bridge.standby",
     "harness.bridge.websocket",

@@ -23,6 +23,7 @@ def hand_over(socket_path: str, flags: list[str]) -> None:
             os.chdir(directory)
         socket.send_fds(link, [b"\0"], [0, 1, 2])
         link.sendall(marshal.dumps((flags, dict(os.environ), directory)))
+        signal.signal(signal.SIGTERM, lambda *_: link.send(b"\0"))
         os._exit((link.recv(1) or b"\1")[0])
 
 
@@ -51,11 +52,12 @@ def stand_by(socket_path: str) -> list[str]:
                     with link, suppress(OSError):
                         link.send(bytes([status]))
         elif ready is not listener:
-            # The stand-in was killed, so its bridge must go too.
-            child = links.pop(ready)
-            os.kill(child, signal.SIGTERM)
-            os.kill(child, signal.SIGCONT)
-            ready.close()
+            # A bridge shares its stand-in's fate: a byte says that it was asked to stop, and silence that it is dead.
+            if _read_byte(ready):
+                os.kill(links[ready], signal.SIGTERM)
+            else:
+                os.kill(links.pop(ready), signal.SIGKILL)
+                ready.close()
         elif request := _take_request(link := listener.accept()[0]):
             streams, (flags, environment, directory) = request
             if child := os.fork():
@@ -85,6 +87,12 @@ def _take_request(link: socket.socket) -> tuple[list[int], tuple[list[str], dict
         for descriptor in (*streams, link.detach()):
             os.close(descriptor)
         return None
+
+
+def _read_byte(link: socket.socket) -> bytes:
+    with suppress(OSError):
+        return link.recv(1)
+    return b""
 
 
 def _reap() -> list[tuple[int, int]]:

@@ -32,6 +32,8 @@ def dumps(value: Any) -> bytes:
     try:
         return to_json(value, inf_nan_mode="null")
     except PydanticSerializationError as error:
+        if "depth exceeded" in str(error):
+            raise _too_deep() from None
         if "surrogates not allowed" not in str(error):
             raise
     finite = json.loads(json.dumps(value, default=to_jsonable_python), parse_constant=lambda _: None)

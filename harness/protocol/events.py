@@ -8,6 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from harness.errors import CapabilityUnsupportedError, HarnessError, LimitError, ProtocolError, TurnError
 from harness.models import WireModel, describe
 from harness.protocol import codec
+from harness.terminal import printable
 
 Metadata = dict[str, dict[str, Any]]
 UnifiedReason = Literal["stop", "length", "content-filter", "tool-calls", "error", "other"]
@@ -155,7 +156,8 @@ class Error(Event):
     def to_exception(self) -> HarnessError:
         fields = self.error if isinstance(self.error, dict) else {"message": self.error}
         message = fields.get("message")
-        text = codec.mend(message) if isinstance(message, str) else codec.dumps_text(self.error)
+        # Its traceback may be printed, and `details` keeps the message as it came.
+        text = printable(codec.mend(message) if isinstance(message, str) else codec.dumps_text(self.error))
         if fields.get("name") == CapabilityUnsupportedError.wire_name:
             return CapabilityUnsupportedError(text)
         return TurnError(text, details=self.error)

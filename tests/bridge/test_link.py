@@ -183,7 +183,7 @@ async def test_a_dead_bridge_gives_its_events_then_its_last_words_and_the_next_t
     assert deltas(await runtime.until("text-end")) == [0, 1]
     with pytest.raises(BridgeError, match="exited with code 7") as caught:
         await runtime.receive()
-    assert "last words \\x1b[2J <secret>" in str(caught.value)
+    assert "last words \\x1b[2J <hidden>" in str(caught.value)
     assert deltas(await runtime.run(["count", 1])) == [0]
     assert runtime.restores == 1
 
@@ -335,7 +335,20 @@ async def test_readiness_may_come_from_the_meta_file_alone(rig):
     assert (await (await rig.open(bridge_command=hushed)).run())[-1].type == "finish"
 
 
-async def test_a_port_that_never_upgrades_gives_one_timeout_and_no_open_socket(rig):
+async def test_a_first_connection_that_is_cut_does_not_cost_the_start(rig):
+    async def port():
+        if proxy.connections == 1:
+            raise ConnectionError
+        return rig.meta["port"]
+
+    async with CuttableProxy(port) as proxy:
+        runtime = await rig.open(port_endpoint={"url": proxy.url})
+        assert (await runtime.run(["count", 1]))[-1].type == "finish"
+        await runtime.destroy()
+    assert proxy.connections == 2
+
+
+async def test_a_port_that_never_upgrades_gives_a_timeout_and_no_open_socket(rig):
     hung_up = asyncio.Event()
 
     async def ignore(reader, writer):
@@ -346,6 +359,6 @@ async def test_a_port_that_never_upgrades_gives_one_timeout_and_no_open_socket(r
     async with await asyncio.start_server(ignore, "127.0.0.1", 0) as server:
         ready = json.dumps({"type": "bridge-ready", "port": server.sockets[0].getsockname()[1]})
         command = shlex.join(["sh", "-c", f"echo '{ready}'; exec sleep 600"])
-        with pytest.raises(BridgeError, match="sent no bridge-hello within 2 s"):
+        with pytest.raises(BridgeError, match=r"cannot be reached in 3 tries .*sent no bridge-hello"):
             await rig.open(bridge_command=command, startup_timeout_ms=2000)
         await hung_up.wait()

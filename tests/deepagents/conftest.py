@@ -2,10 +2,7 @@
 
 import json
 import os
-import shlex
 import signal
-import subprocess
-import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -17,22 +14,7 @@ from harness.adapters import DeepAgents
 from harness.adapters.deepagents.settings import DeepAgentsSettings
 from mock_sandbox import LocalSandbox, ScriptedModel
 from tests.support.engines import eventually
-from tests.support.needs import ROOT
-
-BRIDGE = [sys.executable, str(ROOT / "harness/bridge/boot.py"), "harness.adapters.deepagents.bridge.main"]
-
-
-@pytest.fixture(scope="session")
-def standby(tmp_path_factory):
-    home = tmp_path_factory.mktemp("standby")
-    socket = home / "standby.sock"
-    with subprocess.Popen([*BRIDGE, "--standby", socket], stdout=subprocess.PIPE, env={"HOME": home}) as process:
-        try:
-            assert b"bridge-standby" in process.stdout.readline()
-            process.bridge_command = shlex.join(["env", f"HARNESS_BRIDGE_STANDBY={socket}", *BRIDGE])
-            yield process
-        finally:
-            process.kill()
+from tests.support.standby import standby  # noqa: F401
 
 
 class Rig:
@@ -82,7 +64,7 @@ class Rig:
 
 
 @pytest.fixture
-async def rig(standby):
+async def rig(standby):  # noqa: F811
     async with AsyncExitStack() as stack:
         model = await stack.enter_async_context(ScriptedModel([], side_calls=False))
         box = await stack.enter_async_context(LocalSandbox(engine="process").create_session())

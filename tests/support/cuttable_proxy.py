@@ -12,6 +12,7 @@ class CuttableProxy:
         self._writers = set()
         self._silenced = set()
         self._tasks = set()
+        self._down = False
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
@@ -30,11 +31,21 @@ class CuttableProxy:
         """Open connections swallow all that is written to them, and stay open."""
         self._silenced |= self._writers
 
+    def go_down(self):
+        """Cut every connection, new ones too, until `come_up`."""
+        self._down = True
+        self.cut()
+
+    def come_up(self):
+        self._down = False
+
     def refuse(self):
         self._server.close()
         self.cut()
 
     async def _accept(self, reader, writer):
+        if self._down:
+            return writer.transport.abort()
         self._tasks.add(asyncio.current_task())
         self.connections += 1
         self._writers.add(writer)

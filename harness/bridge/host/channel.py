@@ -128,19 +128,20 @@ class Channel:
         if self._start or self._unconfirmed:
             await self._until(lambda: self._link.is_open)
 
-    async def end(self, command: str, seconds: float) -> None:
-        """Send `stop` or `destroy` and wait for the bridge to hang up (BR-44). An unconfirmed `stop` raises."""
+    async def end(self, command: str, seconds: float) -> bool:
+        """Send `stop` or `destroy`, and say if the bridge hung up in time (BR-44). An unconfirmed `stop` raises."""
         self._discard()
         self._last_error = None
         try:
             self._farewell = [self._encode({"type": command})]
             self._link.send(self._farewell)
-            await asyncio.wait([self._keeper], timeout=seconds)
+            hung_up, _ = await asyncio.wait([self._keeper], timeout=seconds)
         finally:
             await self.close()
         if command == "stop" and not self._stopped:
             cause = self._last_error.to_exception() if self._last_error else self.failure
             raise BridgeError(f"The bridge may not have saved its state: {cause}")
+        return bool(hung_up)
 
     async def close(self) -> None:
         self._discarding = True

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from harness.errors import BridgeError, HarnessError, SandboxError
+from harness.hiding import Secrets
 from harness.protocol import codec
 from harness.protocol.codec import Frame
 from harness.sandbox.contract import Process, Sandbox
@@ -31,10 +32,10 @@ def parse_object(data: bytes | None) -> Frame:
 
 
 class BridgeProcess:
-    def __init__(self, process: Process, bridge_type: str, secrets: Mapping[str, str]) -> None:
+    def __init__(self, process: Process, bridge_type: str, env: Mapping[str, str]) -> None:
         self._process = process
         self._type = bridge_type
-        self._secrets = [secret for secret in secrets.values() if len(secret) >= 8]
+        self._secrets = Secrets(env)
         self._tails: dict[str, deque[str]] = {name: deque(maxlen=TAIL_LINES) for name in ("stdout", "stderr")}
         self._port: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._stdout = asyncio.create_task(self._read("stdout", process.stdout))
@@ -110,9 +111,7 @@ class BridgeProcess:
             if announcement.get("type") == "bridge-ready" and (port := _port_in(announcement)):
                 self._port.set_result(port)
                 return
-        if text := printable(line.decode(errors="replace").rstrip()):
-            for secret in self._secrets:
-                text = text.replace(secret, "<secret>")
+        if text := printable(self._secrets.hide(line.decode(errors="replace").rstrip())):
             self._tails[name].append(text)
             if name == "stderr":
                 logger.warning("[harness:%s:stderr] %s", self._type, text)

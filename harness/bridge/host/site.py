@@ -1,19 +1,20 @@
 """A session's place in its sandbox, where a bridge is launched or found again (BR-04, BR-07, BR-71, BR-72)."""
 
-import re
 import secrets
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import Field
 
 from harness.adapter import StartOptions
+from harness.bridge.host.attached import AttachedProcess
 from harness.bridge.host.channel import Channel
 from harness.bridge.host.process import BridgeProcess, parse_object
 from harness.bridge.host.settings import BridgeSettings
 from harness.bridge.recipe import launcher
-from harness.errors import BridgeError, CapabilityUnsupportedError, HarnessError, SandboxError, SettingsError
+from harness.errors import BridgeError, CapabilityUnsupportedError, SettingsError
 from harness.models import WireModel
 from harness.protocol import codec
 from harness.protocol.events import Hello
@@ -21,8 +22,7 @@ from harness.sandbox.contract import NetworkSandbox, PortEndpoint
 
 ATTACH_SECONDS = 30
 EXIT_SECONDS = 5
-
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+EARLY_DIALS = (0.08, 0.08)  # their shares of the deadline: a first connection that is lost must not cost the start
 
 
 class Coordinates(WireModel):
@@ -42,27 +42,23 @@ class LiveBridge:
     channel: Channel
     hello: Hello
     coordinates: Coordinates
-    process: BridgeProcess | None
-    """None for a bridge that another handle spawned."""
+    process: BridgeProcess | AttachedProcess
 
     async def end(self, command: str, seconds: float) -> None:
         """Send `stop` or `destroy`, and leave no process behind (BR-44)."""
         grace = 0
         try:
-            await self.channel.end(command, seconds)
-            grace = EXIT_SECONDS
+            if await self.channel.end(command, seconds):
+                grace = EXIT_SECONDS
         finally:
-            if self.process:
-                await self.process.end(grace)
+            await self.process.end(grace)
 
     async def release(self) -> None:
         await self.channel.close()
-        if self.process:
-            await self.process.release()
+        await self.process.release()
 
     async def kill(self) -> None:
-        if self.process:
-            await self.process.end()
+        await self.process.end()
         await self.channel.close()
 
 
@@ -84,13 +80,17 @@ class Site:
         program = settings.bridge_command or launcher(await self._sandbox.default_directory(), self._harness_id)
         command = f"exec {program} {shlex.join(word for flag in flags.items() for word in flag)}"
         await self._sandbox.write_bytes(self._meta_path, codec.dumps({"type": self._harness_id, "state": "starting"}))
-        hidden = {name: value for name, value in env.items() if _SECRET_NAME.search(name)}
-        process = BridgeProcess(await self._sandbox.spawn(command, env=env), self._harness_id, hidden)
+        process = BridgeProcess(await self._sandbox.spawn(command, env=env), self._harness_id, env)
         try:
             port = await process.ready(self._sandbox, self._meta_path, seconds)
-            return await self._connect(Coordinates(port=port, token=token), process, seconds)
+            coordinates = Coordinates(port=port, token=token)
+            for share in EARLY_DIALS:
+                with suppress(ConnectionError):
+                    return await self._connect(coordinates, process, seconds * share)
+            return await self._connect(coordinates, process, seconds * (1 - sum(EARLY_DIALS)))
         except ConnectionError as error:
-            failure = await process.post_mortem() or process.error(f"is listening but cannot be reached ({error})")
+            unreachable = f"is listening but cannot be reached in {len(EARLY_DIALS) + 1} tries ({error})"
+            failure = await process.post_mortem() or process.error(unreachable)
             await process.end()
             raise failure from None
         except BaseException:
@@ -99,9 +99,11 @@ class Site:
 
     async def attach(self, coordinates: Coordinates) -> LiveBridge | None:
         """None if no bridge with that token answers there."""
+        pid = parse_object(await self._sandbox.read_bytes(self._meta_path)).get("pid")
+        process = AttachedProcess(self._sandbox, self._harness_id, self._state_dir, pid)
         try:
             seconds = min(self._settings.startup_timeout_ms / 1000, ATTACH_SECONDS)
-            return await self._connect(coordinates, None, seconds)
+            return await self._connect(coordinates, process, seconds)
         except (ConnectionError, BridgeError):
             return None
 
@@ -112,28 +114,20 @@ class Site:
         frames = [parse_object(line.encode()) for line in found.stdout.split("\n")]
         return next((f["seq"] for f in frames if f.get("type") == "finish" and isinstance(f.get("seq"), int)), 0)
 
-    async def _connect(self, coordinates: Coordinates, process: BridgeProcess | None, seconds: float) -> LiveBridge:
+    async def _connect(
+        self, coordinates: Coordinates, process: BridgeProcess | AttachedProcess, seconds: float
+    ) -> LiveBridge:
         if given := self._settings.port_endpoint:
             endpoint = PortEndpoint(given.url, given.headers)
         elif self._network:
             endpoint = await self._network.port_endpoint(coordinates.port, "ws")
         else:
             raise self._needs_port()
-        post_mortem = process.post_mortem if process else self._post_mortem
-        channel = Channel(endpoint, coordinates.token, self._settings.reconnect, self._options.report, post_mortem)
+        policy, report = self._settings.reconnect, self._options.report
+        channel = Channel(endpoint, coordinates.token, policy, report, process.post_mortem)
         channel.on_thread = lambda thread_id: setattr(self, "thread_id", thread_id)
         hello = await channel.open(seconds)
         return LiveBridge(channel, hello, coordinates.model_copy(update={"sandbox_id": self.sandbox_id}), process)
-
-    async def _post_mortem(self) -> HarnessError | None:
-        """For a bridge that another handle spawned, all that can be known is whether its pid is gone."""
-        try:
-            pid = parse_object(await self._sandbox.read_bytes(self._meta_path)).get("pid")
-            if isinstance(pid, int) and (await self._sandbox.run(f"kill -0 {pid}")).exit_code:
-                return BridgeError(f"The {self._harness_id} bridge has exited.")
-        except SandboxError as error:
-            return BridgeError(f"The {self._harness_id} bridge was lost with its sandbox ({error}).")
-        return None
 
     def _mint_token(self) -> str:
         if not (mint := self._settings.mint_bridge_token):

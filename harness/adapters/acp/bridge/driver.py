@@ -26,6 +26,7 @@ from harness.protocol.codec import Frame
 
 CANCEL_SECONDS = 8
 CATALOG_SECONDS = 10
+RELAY_SECONDS = 3  # for an agent to replace an MCP server that has died
 
 _FIXED_SETTINGS = ("instructionMapping", "permissionMode", "permissionModeMapping", "mcpServers")
 _CONTENT_UPDATES = (*CHUNK_BLOCKS, *TOOL_UPDATES, "user_message_chunk")
@@ -38,7 +39,7 @@ class AcpDriver(Driver):
         self._launch = launch
         self._question_method = launch.configuration.get("askUserQuestionsRequestMethod")
         self._mcp = McpServer(self._invoke)
-        self._relay = Relay(self._mcp)
+        self._relay = Relay(self._mcp, lambda: asyncio.get_running_loop().call_later(RELAY_SECONDS, self._mind_relay))
         self._agent: Agent | None = None
         self._about: Object = {}
         self._session_id: str | None = None
@@ -120,6 +121,15 @@ class AcpDriver(Driver):
             raise RpcError(INTERNAL_ERROR, "Host tools can be called only during a turn")
         return prompt.invoke(invocation)
 
+    def _mind_relay(self) -> None:
+        """An agent that has lost the host's tools may wait for them for ever. A new process gets them back."""
+        if self._relay.lost and self._mcp.has_tools and self._agent and self._agent.alive:
+            reason = "the MCP server that gave the agent the host's tools has died"
+            if self._agent.restorable:
+                self._agent.kill(reason)
+            else:
+                self._turn.warn(f"Host tools are out of reach: {reason}, and the agent cannot be restarted")
+
     # Before the prompt.
 
     async def _prepare(self, start: Frame, turn: Turn) -> None:
@@ -132,6 +142,7 @@ class AcpDriver(Driver):
             if self._agent and settings != self._settings:
                 raise BridgeError(f"these cannot change once the session has started: {', '.join(_FIXED_SETTINGS)}")
             self._settings = settings
+            self._mind_relay()
             # A dead agent that cannot be restored is kept, to fail each prompt with the cause of its death.
             if not self._agent or (not self._agent.alive and self._agent.restorable):
                 # Agents need not save a session that has had no prompt.

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,9 @@ from typing import Any
 
 from harness.adapters.acp.bridge.templates import as_variable, resolve_variable, template_sources
 from harness.adapters.acp.bridge.values import Object, as_object, merged, nested
+from harness.bridge.guard import Guard
 from harness.errors import BridgeError
+from harness.hiding import Secrets
 
 CONFIGURATION = "AI_SDK_ACP_BRIDGE_CONFIGURATION"
 APP_VARIABLES = ("AI_SDK_ACP_CLIENT_APP_NAME", "AI_SDK_ACP_CLIENT_APP_VERSION")
@@ -23,7 +24,6 @@ _PRIVATE_VARIABLES = {
     *(CONFIGURATION, *APP_VARIABLES, *_GATEWAY_VARIABLES, SPAWN_EARLY, STARTUP_TIMEOUT),
     *("BRIDGE_CHANNEL_TOKEN", "BRIDGE_WS_PORT", "BRIDGE_WS_HOST", "BRIDGE_IDLE_TIMEOUT_MS", "BRIDGE_REPLAY_FROM_DISK"),
 }
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 _FLAGS = ("--workdir", "--bridge-state-dir", "--implementation-dir", "--bridge-type")
 _DESCRIPTOR_FIELDS = {"executablePath": str, "privateHome": bool, "args": list, "envKeys": list}
 _CONFIGURATION_FIELDS = {
@@ -34,32 +34,29 @@ _CONFIGURATION_FIELDS = {
 
 
 class Child:
-    """The agent, in a process group of its own that dies with the bridge, even if the bridge is killed."""
+    """The agent, in a process group of its own. All that it starts dies with it, and with the bridge."""
 
     def __init__(self, command: Sequence[str], directory: str, env: Mapping[str, str]) -> None:
-        pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
+        self._guard, self._killed = Guard(), False
+        pipe, env = subprocess.PIPE, {**env, **self._guard.mark}
         try:
             self.process = subprocess.Popen(
                 command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, cwd=directory, env=env, process_group=0
             )
         except OSError as error:
             raise BridgeError(f"the agent cannot be started: {error}") from None
-        # The guard's input ends when the bridge does. While it lives, the group's id cannot pass to another process.
-        guard = ["/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -KILL 0"]
-        self._guard = subprocess.Popen(
-            guard, stdin=pipe, stdout=nothing, stderr=nothing, env={}, process_group=self.process.pid
-        )
+        self._guard.watch([self.process.pid])
 
     def signal(self, number: int) -> None:
-        if self._guard.returncode is None:
+        if not self._killed:  # or the group's id may have passed to another
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, number)
 
     def kill(self) -> None:
         self.signal(signal.SIGKILL)
         self.process.kill()
-        if self._guard.returncode is None:
-            self._guard.communicate()
+        self._killed = True
+        self._guard.release()
 
 
 class Launch:
@@ -79,7 +76,7 @@ class Launch:
         if descriptor["privateHome"]:
             search_path = filter(None, [f"{directory}/home/.local/bin", self._env.get("PATH")])
             self._env |= {"HOME": f"{directory}/home", "PATH": ":".join(search_path)}
-        self._secrets = [value for name, value in self._env.items() if _SECRET_NAME.search(name) and len(value) >= 8]
+        self.without_secrets = Secrets(self._env).hide
         self._early: Child | None = None
         if env.get(SPAWN_EARLY) == "1" and env.get("BRIDGE_REPLAY_FROM_DISK") != "1":
             with suppress(BridgeError):  # the first turn tries again, and has a host to tell
@@ -105,16 +102,6 @@ class Launch:
             child.kill()
             with child.process:  # closes its pipes and reaps it
                 pass
-
-    def without_secrets(self, value: Any) -> Any:
-        """What the agent said, fit to be quoted in an error or a log."""
-        if type(value) is dict:
-            return {key: self.without_secrets(item) for key, item in value.items()}
-        if type(value) is list:
-            return [self.without_secrets(item) for item in value]
-        for secret in self._secrets if type(value) is str else ():
-            value = value.replace(secret, "<hidden>")
-        return value
 
     def session_meta(self, start: Object) -> Object | None:
         meta: Object | None = self.configuration.get("sessionMeta")

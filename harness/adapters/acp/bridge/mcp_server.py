@@ -34,6 +34,10 @@ class McpServer:
         self._needs_objects = False
         self.listed.clear()
 
+    @property
+    def has_tools(self) -> bool:
+        return bool(self._tools)
+
     def offer(self, tools: Sequence[Object]) -> bool:
         """Replace the tools, and say whether they differ."""
         if tools == self._offered:

@@ -7,6 +7,7 @@ import asyncio
 import hmac
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 
@@ -27,14 +28,19 @@ class _Refusal(Exception):
 
 
 class Relay:
-    def __init__(self, server: McpServer) -> None:
+    def __init__(self, server: McpServer, on_lost: Callable[[], object] = lambda: None) -> None:
+        self.lost = False
+        """Whether the agent's last `mcp_stdio` process has died without being asked to end."""
+        self._on_lost = on_lost
+        self._stdio: set[Peer] = set()
         self._server = server
         self._credential = os.urandom(32).hex()
         self._listener: asyncio.Server | None = None
         self._posts: set[Peer] = set()
 
     async def entry(self, transport: str) -> Object:
-        """The server as an item of `mcpServers`. The first call opens the port."""
+        """The server as an item of `mcpServers`. The first call opens the port, and each is for a new agent."""
+        self.lost, self._stdio = False, set()
         self._listener = self._listener or await asyncio.start_server(self._serve, "127.0.0.1", 0, limit=CHUNK_BYTES)
         url = f"http://127.0.0.1:{self._listener.sockets[0].getsockname()[1]}/mcp"
         if transport == "http":
@@ -66,9 +72,7 @@ class Relay:
         if not hmac.compare_digest(headers.get(b"authorization", b""), f"Bearer {self._credential}".encode()):
             raise _Refusal(401, "The bearer credential is missing or wrong")
         if (method, path) == (b"CONNECT", b"/stdio"):
-            client: set[Peer] = set()
-            client.add(peer := self._server.peer(writer.write, client))
-            await self._listen(peer, reader)
+            await self._serve_stdio(reader, writer)
         elif path != b"/mcp":
             raise _Refusal(404, "There is nothing at this path")
         elif method == b"POST":
@@ -83,6 +87,21 @@ class Relay:
             await self._listen(peer, reader)
         else:
             raise _Refusal(405, "Use POST or GET")
+
+    async def _serve_stdio(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        client: set[Peer] = set()
+        client.add(peer := self._server.peer(writer.write, client))
+        self._stdio.add(peer)
+        self.lost = False
+        try:
+            await self._listen(peer, reader)
+        except ConnectionError:
+            if self._stdio == {peer}:
+                self.lost = True
+                self._on_lost()
+            raise
+        finally:
+            self._stdio.discard(peer)
 
     async def _listen(self, peer: Peer, reader: asyncio.StreamReader) -> None:
         self._server.listeners.add(peer)

@@ -49,7 +49,8 @@ class Checkpoints(SqliteSaver):
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        self.put_writes(config, writes, task_id, task_path)
+        # A failed step is run again whether or not its error is kept, and a model's error may quote the key.
+        self.put_writes(config, [write for write in writes if write[0] != "__error__"], task_id, task_path)
 
     async def aput(
         self,

@@ -22,8 +22,10 @@ from harness.adapters.deepagents.bridge.middleware import HarnessMiddleware
 from harness.adapters.deepagents.bridge.model import build_model, model_failure
 from harness.adapters.deepagents.bridge.run import McpTool, Run, current_run
 from harness.adapters.deepagents.bridge.shell import Shell
+from harness.bridge.guard import Guard
 from harness.bridge.server import Turn
 from harness.errors import TurnError
+from harness.hiding import Secrets
 from harness.protocol import codec
 from harness.protocol.codec import Frame
 
@@ -49,9 +51,9 @@ class Conversation:
         self._access = access
         self._http = http or anthropic.DefaultAsyncHttpxClient()
         self._checkpoints = Checkpoints(database)
-        self._shell = Shell(work_dir)
+        self._guard = Guard()
         # The runtime moves long results and old messages into files, by default at the root of the file system.
-        self._backend = CompositeBackend(self._shell, routes={}, artifacts_root=artifacts_dir)
+        self._backend = CompositeBackend(Shell(work_dir, self._guard), routes={}, artifacts_root=artifacts_dir)
         self._servers: dict[str, McpServer] = {}
         self._model_name: str | None = None
         self._built_from: object = None
@@ -77,8 +79,9 @@ class Conversation:
         try:
             resuming = start.get("rerun") and await self._take_up(start.get("turnId"), config, run)
             await self._graph.ainvoke(None if resuming else news, config, durability="sync")
-        except anthropic.APIError as error:
-            raise model_failure(error) from None
+        except (anthropic.APIError, TurnError) as error:
+            failure = error if isinstance(error, TurnError) else model_failure(error)
+            raise TurnError(Secrets(self._access.env).hide(str(failure)), details=failure.details) from None
         except sqlite3.Error as error:
             raise TurnError(f"The conversation's checkpoint could not be used: {error}") from None
         finally:
@@ -86,8 +89,8 @@ class Conversation:
         run.events.finish()
 
     async def close(self) -> None:
-        self._shell.kill_jobs()
         await asyncio.gather(*(server.close() for server in self._servers.values()))
+        self._guard.release()
 
     async def _take_up(self, turn_id: str | None, config: RunnableConfig, run: Run) -> bool:
         """Whether the checkpoint has this turn's prompt, so that the graph can go on from where it was."""
@@ -133,7 +136,7 @@ class Conversation:
             if name not in self._servers:
                 from harness.adapters.deepagents.bridge.mcp_servers import McpServer
 
-                self._servers[name] = McpServer(name, definitions[name], self._work_dir)
+                self._servers[name] = McpServer(name, definitions[name], self._work_dir, self._guard)
         tools: dict[str, McpTool] = {}
         for name in definitions:
             tools |= await self._servers[name].tools()

@@ -15,6 +15,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from harness.adapters.deepagents.bridge.run import McpTool, Outcome
+from harness.bridge.guard import Guard
 from harness.errors import TurnError
 from harness.protocol import codec
 from harness.protocol.codec import Frame
@@ -26,11 +27,12 @@ CALL_SECONDS = 600
 class McpServer:
     """A task of its own holds the connection, because the client must be closed by the task that opened it."""
 
-    def __init__(self, name: str, definition: Frame, work_dir: str) -> None:
+    def __init__(self, name: str, definition: Frame, work_dir: str, guard: Guard) -> None:
         self.definition = definition
         self.broken = False
         self._name = name
         self._work_dir = work_dir
+        self._guard = guard
         self._tools = asyncio.Future[dict[str, McpTool]]()
         self._closing = asyncio.Event()
         self._task = asyncio.create_task(self._hold())
@@ -70,10 +72,11 @@ class McpServer:
             return await stack.enter_async_context(Client(transport, mode="legacy"))
 
         if "command" in definition:
+            self._guard.start()
             server = StdioServerParameters(
                 command=definition["command"],
                 args=definition.get("args") or [],
-                env={**os.environ, **(definition.get("env") or {})},
+                env={**os.environ, **(definition.get("env") or {}), **self._guard.mark},
                 cwd=os.path.join(self._work_dir, definition.get("cwd") or ""),
             )
             return await over(stdio_client(server, errlog=sys.__stderr__ or sys.stderr))

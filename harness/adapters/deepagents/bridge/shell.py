@@ -10,48 +10,51 @@ from deepagents.backends import LocalShellBackend
 from deepagents.backends.local_shell import DEFAULT_EXECUTE_TIMEOUT
 from deepagents.backends.protocol import ExecuteResponse
 
+from harness.bridge.guard import Guard
+
 OUTPUT_BYTES = 100_000
 _LAST_OUTPUT_SECONDS = 0.1
 _STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class Shell(LocalShellBackend):
-    def __init__(self, work_dir: str) -> None:
+    def __init__(self, work_dir: str, guard: Guard) -> None:
         # With real paths, the file tools and the shell mean the same file by one name.
         super().__init__(work_dir, virtual_mode=False)
+        self._guard = guard
         self._jobs: set[int] = set()
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         seconds = timeout or DEFAULT_EXECUTE_TIMEOUT
+        self._guard.start()
         transport, output = await asyncio.get_running_loop().subprocess_shell(
             _Output,
             command,
             stdin=subprocess.DEVNULL,
             cwd=self.cwd,
-            env={"PATH": _STANDARD_PATH, **os.environ},
+            env={"PATH": _STANDARD_PATH, **os.environ, **self._guard.mark},
             process_group=0,
         )
         group = transport.get_pid()
         self._jobs.add(group)
+        self._guard.watch(self._jobs)
         try:
             await asyncio.wait([output.exited], timeout=seconds)
         finally:
             if not (in_time := output.exited.done()):
                 _signal(group, signal.SIGKILL)
+                self._jobs.discard(group)
+                self._guard.watch(self._jobs)
         # A job in the background may hold the pipes open for good, so their end is not waited for.
         await asyncio.wait([output.closed], timeout=_LAST_OUTPUT_SECONDS)
         self._jobs = {job for job in self._jobs if _signal(job, 0)}
+        self._guard.watch(self._jobs)
         text = output.text()
         if not in_time:
             notice = f"Error: The command was killed after {seconds} seconds. A larger timeout gives it more time."
             return ExecuteResponse(f"{text.rstrip()}\n\n{notice}", 124, output.truncated)
         code = transport.get_returncode()
         return ExecuteResponse(f"{text.rstrip()}\n\nExit code: {code}" if code else text, code, output.truncated)
-
-    def kill_jobs(self) -> None:
-        """End what is still running, in the background too."""
-        for job in self._jobs:
-            _signal(job, signal.SIGKILL)
 
 
 class _Output(asyncio.SubprocessProtocol):

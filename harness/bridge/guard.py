@@ -1,0 +1,57 @@
+"""A watcher that kills what a bridge has started once the bridge is gone, even by SIGKILL. Imports are few."""
+
+import os
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import IO
+
+# Its input ends when the bridge does. Its parent exits at once, so killing the bridge's tree does not reach it.
+# Where there is /proc, the mark also finds the processes that have left their group, as agents' commands often do.
+_SCRIPT = """
+exec 3<&0
+{
+  trap '' HUP INT TERM
+  while read -r line; do groups=$line; done
+  for group in $groups; do kill -s KILL -- "-$group"; done
+  for round in 1 2 3 4 5; do
+    marked=$(grep -lsF "$1" /proc/[0-9]*/environ | cut -d / -f 3)
+    [ -n "$marked" ] || break
+    kill -s KILL $marked
+  done
+} <&3 &
+"""
+
+
+class Guard:
+    def __init__(self) -> None:
+        self.mark = {"HARNESS_GUARD": os.urandom(8).hex()}
+        """Add this to the environment of each process to be guarded."""
+        self._input: IO[bytes] | None = None
+
+    def start(self) -> None:
+        if not self._input:
+            shell = subprocess.Popen(
+                ["/bin/sh", "-c", _SCRIPT, "guard", *map("=".join, self.mark.items())],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={"PATH": os.environ.get("PATH", os.defpath)},
+                start_new_session=True,
+            )
+            shell.wait()
+            self._input = shell.stdin
+
+    def watch(self, groups: Iterable[int]) -> None:
+        """Name all the process groups to kill. One that has ended must be left out, as its id may be used again."""
+        self.start()
+        assert self._input
+        with suppress(BrokenPipeError):  # somebody has killed the guard
+            self._input.write(f"{' '.join(map(str, groups))}\n".encode())
+
+    def release(self) -> None:
+        """Have everything killed now. It does not wait for that."""
+        if self._input:
+            self._input.close()
+            self._input = None

@@ -1,0 +1,43 @@
+"""A bridge process that another handle spawned. All that this one has of it is its pid."""
+
+import asyncio
+import shlex
+from contextlib import suppress
+
+from harness.bridge.host.process import KILL_SECONDS
+from harness.errors import BridgeError, SandboxError
+from harness.sandbox.contract import Sandbox
+
+# Only a process that has the state directory open is the bridge: its pid may have passed to another.
+_END = """
+is_bridge() {{ for fd in /proc/{pid}/fd/*; do [ "$fd" -ef {state_dir} ] && return; done; return 1; }}
+waits={waits}
+while is_bridge; do [ $((waits -= 1)) -ge 0 ] || kill -s KILL {pid}; sleep {pause}; done
+"""
+_PAUSE_SECONDS = 0.01
+
+
+class AttachedProcess:
+    def __init__(self, sandbox: Sandbox, bridge_type: str, state_dir: str, pid: object) -> None:
+        self._sandbox, self._type, self._state_dir = sandbox, bridge_type, shlex.quote(state_dir)
+        self._pid = pid if isinstance(pid, int) and pid > 0 else None
+
+    async def post_mortem(self) -> BridgeError | None:
+        try:
+            if self._pid and (await self._sandbox.run(f"kill -0 {self._pid}")).exit_code:
+                return BridgeError(f"The {self._type} bridge has exited.")
+        except SandboxError as error:
+            return BridgeError(f"The {self._type} bridge was lost with its sandbox ({error}).")
+        return None
+
+    async def end(self, grace_seconds: float = 0) -> None:
+        """Kill the bridge unless it exits by itself first, or its lock would keep the next one out."""
+        if self._pid:
+            waits = round(grace_seconds / _PAUSE_SECONDS)
+            script = _END.format(pid=self._pid, state_dir=self._state_dir, waits=waits, pause=_PAUSE_SECONDS)
+            with suppress(SandboxError, TimeoutError):
+                async with asyncio.timeout(2 * grace_seconds + KILL_SECONDS):
+                    await self._sandbox.run(script)
+
+    async def release(self) -> None:
+        """Nothing is being watched."""
