@@ -13,6 +13,10 @@ from websockets.protocol import Protocol, State
 
 CLOSE_SECONDS = 2
 
+# A host that sends this header is closed with this code when another takes the stream. Others would wait for ever.
+EXCLUSIVE_HEADER = "x-harness-exclusive"
+DISPLACED = 4000
+
 
 class WebSocket(asyncio.Protocol):
     def __init__(self, protocol: Protocol) -> None:

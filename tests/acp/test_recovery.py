@@ -1,5 +1,7 @@
 """Attach, disk replay, rerun and cold restore. The sandbox is the test's own, so it outlives each session."""
 
+import asyncio
+
 import psutil
 import pytest
 
@@ -28,6 +30,23 @@ async def test_attaching_finds_the_same_agent_and_the_names_of_its_open_calls(bo
     assert [one.tool_name for one in (await session.continue_generate()).tool_results] == ["execute"]
     session = await box.open(resume_from=await session.detach())
     assert (await report(session))["pid"] == pid
+
+
+async def test_a_handle_whose_state_is_used_again_is_told_and_leaves_the_other_alone(box, tmp_path):
+    go = tmp_path / "go"
+    prompt = script(("say", "a"), ("await_file", str(go)), ("say", "b"))
+    state = await box.suspend_at("text-start", await box.open(), prompt)
+    first, second = await box.open(continue_from=state), await box.open(continue_from=state)
+    streams = first.continue_stream(), second.continue_stream()
+    for stream in streams:
+        while (await anext(stream)).type != "text-delta":
+            pass
+    async with asyncio.timeout(30):
+        for call in (streams[0].result(), first.generate(prompt)):
+            with pytest.raises(SessionStateError, match="taken over"):
+                await call
+    go.touch()
+    assert (await streams[1].result()).text == "ab"
 
 
 async def test_a_finished_turn_is_replayed_from_disk_and_the_session_goes_on(box, tmp_path):

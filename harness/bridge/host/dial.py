@@ -9,8 +9,8 @@ from websockets.http11 import Request, Response
 from websockets.uri import parse_uri
 
 from harness import limits
-from harness.bridge.websocket import WebSocket
-from harness.errors import BridgeError, LimitError, ProtocolError
+from harness.bridge.websocket import DISPLACED, EXCLUSIVE_HEADER, WebSocket
+from harness.errors import BridgeError, HarnessError, LimitError, ProtocolError, SessionStateError
 from harness.protocol.events import Hello, parse_event
 from harness.sandbox.contract import PortEndpoint
 
@@ -35,11 +35,13 @@ class Link(WebSocket):
         if not self.closed.done():
             self._beat(heartbeat_seconds)
 
-    def final_error(self) -> BridgeError | LimitError | None:
+    def final_error(self) -> HarnessError | None:
         """Why the link closed, if connecting again cannot help."""
         codes = {close.code for close in (self.protocol.close_rcvd, self.protocol.close_sent) if close}
         if 1008 in codes:
             return BridgeError("The bridge refused the session's token")
+        if DISPLACED in codes:
+            return SessionStateError("The session was taken over by another handle, resumed from the same state")
         if 1009 in codes:
             return LimitError(f"A frame on the bridge link was over the limit of {limits.FRAME_BYTES} bytes")
         return None
@@ -94,7 +96,7 @@ async def dial(endpoint: PortEndpoint, token: str, seconds: float) -> tuple[Link
     # Its debug log would show the token.
     protocol.debug = False
     request = protocol.connect()
-    request.headers.update(endpoint.headers)
+    request.headers.update({**endpoint.headers, EXCLUSIVE_HEADER: "1"})
     place = f"{uri.host}:{uri.port}"
     link = None
     try:

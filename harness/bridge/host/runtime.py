@@ -216,6 +216,8 @@ class BridgeRuntime(Runtime):
         if bridge.channel.turn_open and not bridge.channel.failure:
             with suppress(HarnessError):
                 await bridge.channel.abandon_turn(ABORT_SECONDS)
+        if isinstance(bridge.channel.failure, SessionStateError):
+            raise bridge.channel.failure  # the bridge is well, and serves another handle
         if bridge.channel.failure:
             self._bridge = None
             await bridge.kill()

@@ -10,7 +10,7 @@ from websockets.http11 import Request, Response
 from websockets.server import ServerProtocol
 
 from harness import limits
-from harness.bridge.websocket import WebSocket
+from harness.bridge.websocket import DISPLACED, EXCLUSIVE_HEADER, WebSocket
 from harness.protocol import codec
 from harness.protocol.codec import Frame
 
@@ -31,7 +31,12 @@ class Connection(WebSocket):
         super().__init__(ServerProtocol(max_size=limits.FRAME_BYTES))
         self._token = token.encode()
         self._listener = listener
-        self._trusted = False
+        self._trusted = self._exclusive = False
+
+    def displace(self) -> None:
+        """Another socket now owns the stream. As a rule this one is not told (BR-20)."""
+        if self._exclusive:
+            self.close(DISPLACED, "displaced")
 
     def reply(self, frame: Frame) -> None:
         """Send an unsequenced frame. A peer that keeps asking and never reads is dropped."""
@@ -53,6 +58,7 @@ class Connection(WebSocket):
         offered = parse_qs(message.path.partition("?")[2]).get("agent_bridge_token", [""])[0]
         self._trusted = hmac.compare_digest(offered.encode(errors="replace"), self._token)
         if self._trusted:
+            self._exclusive = EXCLUSIVE_HEADER in message.headers
             self.drop_after(None)
             self._listener.opened(self)
         else:

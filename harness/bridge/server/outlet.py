@@ -2,15 +2,15 @@
 
 import asyncio
 
+from harness.bridge.server.connection import Connection
 from harness.bridge.server.event_log import EventLog
-from harness.bridge.websocket import WebSocket
 from harness.protocol.codec import Frame
 
 
 class Outlet:
     def __init__(self, log: EventLog) -> None:
         self.log = log
-        self.owner: WebSocket | None = None
+        self.owner: Connection | None = None
         self._sent = log.last_seq
         self._loop = asyncio.get_running_loop()
         self._scheduled = False
@@ -23,11 +23,13 @@ class Outlet:
             self._scheduled = True
             self._loop.call_soon(self.flush)
 
-    def claim(self, socket: WebSocket, after: int) -> None:
+    def claim(self, socket: Connection, after: int) -> None:
+        if self.owner and self.owner is not socket:
+            self.owner.displace()
         self.owner, self._sent = socket, after
         self.flush()
 
-    def restart(self, socket: WebSocket) -> None:
+    def restart(self, socket: Connection) -> None:
         """Empty the log for a new turn."""
         self.flush()
         self.log.clear()
