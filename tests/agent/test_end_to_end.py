@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import shlex
 from contextlib import suppress
 
@@ -16,7 +15,7 @@ from tests.support.cuttable_proxy import CuttableProxy
 from tests.support.engines import need_engine, unique
 from tests.support.needs import ROOT
 from tests.support.programs import program
-from tests.support.scripted import drain
+from tests.support.scripted import comparable, drain
 
 
 def turn():
@@ -44,13 +43,6 @@ def double(runs):
         return n * 2
 
     return double
-
-
-def comparable(parts):
-    """Without the parts that frame each call, and with ids numbered in the order of their first use."""
-    ids = {}
-    wire = json.dumps([part.to_wire() for part in parts if part.type not in ("start", "finish")])
-    return re.sub(r'"(?:toolCallId|id)": "([^"]+)"', lambda match: f"id {ids.setdefault(match[1], len(ids))}", wire)
 
 
 async def test_a_turn_that_is_suspended_after_every_part_is_the_uncut_turn(double, runs):

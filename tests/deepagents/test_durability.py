@@ -8,8 +8,9 @@ import pytest
 
 from harness import Tool
 from harness.errors import BridgeError, SessionStateError, TurnLostError
-from mock_sandbox import call_tool, hold, say, shell
+from mock_sandbox import call_tool, hold, reply, say, shell, think
 from tests.support.needs import ROOT
+from tests.support.scripted import comparable
 
 COUNT = shell("echo once >> runs")
 
@@ -46,6 +47,37 @@ async def test_the_conversation_outlives_its_handle(rig, ending):
     assert said(rig.model.requests[-1]) == ["I am Ada.", "Hi Ada.", "Who am I?"]
     await resumed.destroy()
     assert not list(rig.state_dir(session).glob("conversation*"))
+
+
+async def test_a_turn_that_is_suspended_after_every_part_is_the_uncut_turn(rig):
+    doubled = []
+
+    def double(n: int):
+        doubled.append(n)
+        return n * 2
+
+    async def read_turn(cutting):
+        rig.model.add(think("Hm."), reply(say("One ", "😀"), COUNT), call_tool("double", n=2), say("Two ", "more."))
+        agent = rig.agent(tools=[double], permission_mode="allow-edits")
+        session, seen = await rig.open(agent), []
+        stream = session.stream("Work.")
+        while not seen or seen[-1].type != "finish":
+            async for part in stream:
+                if part.type == "start" or (part.type == "finish" and session.has_unfinished_turn()):
+                    continue  # these frame each call
+                seen.append(part)
+                if cutting:
+                    break
+            if session.has_unfinished_turn():
+                if cutting:
+                    state = (await session.suspend_turn()).model_dump_json()
+                    session = await rig.open(agent, session_id=session.id, continue_from=state)
+                stream = session.continue_stream([request.approve() for request in session.pending_approvals])
+        return comparable(seen), seen[-1], runs(session)
+
+    uncut = await read_turn(cutting=False)
+    assert await read_turn(cutting=True) == uncut
+    assert (uncut[2], doubled, "tool-approval-response" in uncut[0]) == (1, [2, 2], True)
 
 
 async def test_a_session_stopped_before_its_first_turn_resumes(rig):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -295,3 +296,12 @@ async def drain(stream):
 
 def types(parts):
     return [part.type for part in parts]
+
+
+def comparable(parts):
+    """Without the parts that frame each call, and with ids numbered in the order of their first use."""
+    ids = {}
+    wire = json.dumps([part.to_wire() for part in parts if part.type not in ("start", "finish")])
+    return re.sub(
+        r'"(?:toolCallId|approvalId|id)": "([^"]+)"', lambda match: f"id {ids.setdefault(match[1], len(ids))}", wire
+    )
