@@ -9,6 +9,7 @@ from aiohttp import web
 from respx.models import AllMockedAssertionError, PassThrough
 
 from harness import limits
+from mock_sandbox.loopback import serving
 
 
 @asynccontextmanager
@@ -19,12 +20,8 @@ async def serve_router(router: respx.Router) -> AsyncIterator[str]:
     app = web.Application(client_max_size=limits.FILE_BYTES)
     app.router.add_route("*", "/{path:.*}", answer)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1, auto_decompress=False)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
+    async with serving(runner, "A respx router") as url:
+        yield url
 
 
 async def _answer(router: respx.Router, request: web.Request) -> web.StreamResponse:

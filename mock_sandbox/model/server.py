@@ -5,6 +5,7 @@ import inspect
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
@@ -13,6 +14,7 @@ from aiohttp import web
 from harness import limits
 from harness.errors import LimitError, SettingsError
 from harness.protocol.codec import loads
+from mock_sandbox.loopback import serving
 from mock_sandbox.model.apis.anthropic import Anthropic
 from mock_sandbox.model.apis.base import Api
 from mock_sandbox.model.apis.gemini import Gemini
@@ -57,7 +59,8 @@ class ScriptedModel:
         self._tools = tools or {}
         self._side_calls = side_calls
         self._port = port
-        self._runner: web.ServerRunner | None = None
+        self._url: str | None = None
+        self._resources = AsyncExitStack()
         self._last_with_tools: ModelRequest | None = None
         self._arrival = asyncio.Event()
         self._handlers: set[asyncio.Task[object]] = set()
@@ -65,9 +68,9 @@ class ScriptedModel:
 
     @property
     def url(self) -> str:
-        if self._runner is None:
+        if self._url is None:
             raise ScriptError("The scripted model is not running. Use it with `async with`.")
-        return f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        return self._url
 
     @property
     def errors(self) -> list[Exception]:
@@ -98,21 +101,14 @@ class ScriptedModel:
 
     async def __aenter__(self) -> Self:
         runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True, access_log=None))
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", self._port).start()
-        except OSError as error:
-            await runner.cleanup()
-            raise SettingsError(f"The scripted model cannot listen on port {self._port}: {error.strerror}") from None
-        self._runner = runner
+        self._url = await self._resources.enter_async_context(serving(runner, "The scripted model", self._port))
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        runner, self._runner = self._runner, None
+        self._url = None
         for handler in self._handlers:
             handler.cancel()
-        if runner:
-            await runner.cleanup()
+        await self._resources.aclose()
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
         if "upgrade" in http.headers.get("connection", "").lower() and http.method == "GET":
@@ -137,7 +133,7 @@ class ScriptedModel:
         try:
             return await self._respond(http, api, request)
         except (asyncio.CancelledError, ConnectionError):
-            request.closed_by_client = self._runner is not None
+            request.closed_by_client = self._url is not None
             raise asyncio.CancelledError from None
         finally:
             request.finished.set()

@@ -15,9 +15,11 @@ from aiohttp.typedefs import Handler
 from harness import limits
 from harness.errors import CapabilityUnsupportedError, HarnessError, LimitError, SettingsError
 from harness.protocol.codec import dumps
+from harness.waiting import uninterrupted
 from mock_sandbox import LocalSandbox, choose_engine
 from mock_sandbox.gateway import host_environment
 from mock_sandbox.gateway.registries import find_registries
+from mock_sandbox.loopback import serving
 from mock_sandbox.settings import EngineName
 from mock_sandbox.vercel_api import sandbox_endpoints, session_endpoints
 from mock_sandbox.vercel_api.errors import ApiError, bad_request
@@ -79,18 +81,12 @@ class VercelApi:
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         async with AsyncExitStack() as resources:
             resources.push_async_callback(sandboxes.close)
-            await runner.setup()
-            resources.push_async_callback(runner.cleanup)
-            try:
-                await web.TCPSite(runner, "127.0.0.1", self._port).start()
-            except OSError as error:
-                raise SettingsError(f"The API cannot listen on port {self._port}: {error.strerror}") from None
+            self.url = await resources.enter_async_context(serving(runner, "The API", self._port))
             self._resources = resources.pop_all()
-        self.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await asyncio.shield(self._resources.aclose())
+        await uninterrupted(self._resources.aclose())
 
     def _setup(self) -> Setup:
         only_hosts = None
