@@ -11,15 +11,17 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from platformdirs import user_state_path
 from pydantic import Field
 
-from harness.errors import SandboxError
+from harness.errors import HarnessError, SandboxError
 from harness.models import WireModel, validating
 from harness.protocol import codec
 from mock_sandbox.settings import Spec
+
+Stored = TypeVar("Stored", bound=WireModel)
 
 VERSION = 1
 LOCK_POLL_SECONDS = 0.02
@@ -86,6 +88,19 @@ def remove_tree(path: Path) -> None:
         shutil.rmtree(path)
 
 
+def read_stored(model: type[Stored], path: Path, failure: type[HarnessError], remedy: str) -> Stored:
+    """A JSON file of the state folder. One of another version than the model's is refused by name."""
+    try:
+        data = codec.loads(path.read_bytes())
+    except ValueError as error:
+        raise failure(f"{path} is damaged ({error}). {remedy}") from None
+    version = model.model_fields["version"].default
+    if isinstance(data, dict) and data.get("version") != version:
+        raise failure(f"{path} has version {data.get('version')}, and this harness-kit reads {version}")
+    with validating(str(path), failure):
+        return model.model_validate(data)
+
+
 class Record(WireModel):
     """`name` is the user's and may change or be any text. `key` names the directory, container or image."""
 
@@ -115,15 +130,9 @@ class Record(WireModel):
     @classmethod
     def read(cls, path: Path) -> Self | None:
         try:
-            data = codec.loads(path.read_bytes())
+            return read_stored(cls, path, SandboxError, "Delete it, then run `harness sandbox prune`.")
         except FileNotFoundError:
             return None
-        except ValueError as error:
-            raise SandboxError(f"{path} is damaged ({error}). Delete it, then run `harness sandbox prune`.") from None
-        if isinstance(data, dict) and data.get("version") != VERSION:
-            raise SandboxError(f"{path} has version {data.get('version')}, and this harness-kit reads {VERSION}")
-        with validating(str(path), SandboxError):
-            return cls.model_validate(data)
 
     @property
     def directory(self) -> Path:

@@ -6,10 +6,10 @@ from typing import Any, Self
 from pydantic import Field
 
 from harness.errors import SessionStateError
-from harness.models import WireModel, validating
+from harness.models import WireModel
 from harness.protocol import codec
 from harness.protocol.settings import PermissionMode
-from mock_sandbox.state import SandboxRecord
+from mock_sandbox.state import SandboxRecord, read_stored
 
 VERSION = 1
 
@@ -39,14 +39,7 @@ class SavedConversation(WireModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            data = codec.loads(path.read_bytes())
-        except ValueError as error:
-            raise SessionStateError(f"{path} is damaged: {error}") from None
-        if isinstance(data, dict) and data.get("version") != VERSION:
-            raise SessionStateError(f"{path} has version {data.get('version')}, and this harness-kit reads {VERSION}")
-        with validating(str(path), SessionStateError):
-            return cls.model_validate(data)
+        return read_stored(cls, path, SessionStateError, "`harness sandbox exec` still reaches the session's files.")
 
     def save(self) -> None:
         if record := SandboxRecord.find(self.id):
