@@ -9,7 +9,7 @@ from typing import Any
 
 from harness import Session
 from harness.agent.answers import Answer
-from harness.agent.parts import ApprovalRequestPart, ToolCallPart
+from harness.agent.parts import ApprovalRequestPart
 from harness.errors import HarnessError, SettingsError, TurnAbortedError
 from mock_sandbox import ScriptedModel
 from mock_sandbox.cli.conversation.folder import Folder
@@ -88,10 +88,10 @@ class Conversation:
                 async for part in stream:
                     self.view.part(part)
                 result = await stream.result()
-                if not (result.pending_approvals or result.pending_tool_calls):
+                if not result.pending_approvals:
                     break
                 answers = [await self._decide(request) for request in result.pending_approvals]
-                stream = self._session.continue_stream(*answers, *map(_decline, result.pending_tool_calls))
+                stream = self._session.continue_stream(*answers)
         except TurnAbortedError:
             return INTERRUPTED
         except HarnessError as error:
@@ -176,11 +176,6 @@ class Conversation:
             self._session.abort()
         else:
             main.cancel()
-
-
-def _decline(call: ToolCallPart) -> Answer:
-    """The command line has no host tools, so a pending call is the agent's question."""
-    return call.answer({"action": "declined"})
 
 
 def _diff(folder: Folder, change: Change) -> list[str]:
