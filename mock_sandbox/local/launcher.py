@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from harness.errors import CapabilityUnsupportedError, SettingsError
+from harness.errors import CapabilityUnsupportedError, SandboxError, SettingsError
 from harness.sandbox.contract import SandboxHook
 from harness.terminal import printable
 from mock_sandbox import gateway
@@ -65,12 +65,12 @@ class Launcher:
             plan = await self._plan(link, identity)
             if identity and on_first_create and not plan["ready"]:
                 await self._build_template(plan, identity, on_first_create)
-            session = await self._start(link, resources, plan, name, plan.get("template", self._snapshot))
-            if on_first_create and not identity:
-                await _bootstrap(session, on_first_create)
-            if on_standby:
-                await on_standby(session.restricted())
-            return session
+            async with self._starting(link, resources, plan, name, plan.get("template", self._snapshot)) as session:
+                if on_first_create and not identity:
+                    await _bootstrap(session, on_first_create)
+                if on_standby:
+                    await on_standby(session.restricted())
+                return session
 
     async def resume(self, name: str) -> LocalSession:
         record = SandboxRecord.find(name)
@@ -95,13 +95,16 @@ class Launcher:
         async with locked(Snapshot.path_of(plan["template"]).with_suffix(".lock")):
             if Snapshot.find(plan["template"]):
                 return
-            async with self._connection() as (link, resources):
-                session = await self._start(link, resources, plan, None, self._snapshot, bootstrap=True)
+            async with (
+                self._connection() as (link, resources),
+                self._starting(link, resources, plan, None, self._snapshot, bootstrap=True) as session,
+            ):
                 await _bootstrap(session, on_first_create)
                 await session.ask("snapshot", name=plan["template"], identity=identity)
                 await session.destroy()
 
-    async def _start(
+    @asynccontextmanager
+    async def _starting(
         self,
         link: Link,
         resources: AsyncExitStack,
@@ -109,7 +112,7 @@ class Launcher:
         name: str | None,
         snapshot: str | None,
         bootstrap: bool = False,
-    ) -> LocalSession:
+    ) -> AsyncIterator[LocalSession]:
         key = secrets.token_hex(6)
         spec = self._spec.model_copy(update={"engine": plan["engine"], "image": plan["image"]})
         request = {
@@ -119,7 +122,13 @@ class Launcher:
             "launch": self._launch(spec.engine, bootstrap),
             "gateway": await self._gateway_settings(spec.engine, resources),
         }
-        return LocalSession(link, await link.call(request), resources)
+        try:
+            yield LocalSession(link, await link.call(request), resources)
+        except BaseException:
+            if link.lost.done():  # its supervisor cannot undo the start, so the next one must
+                with suppress(SandboxError):
+                    await LocalSession(link, {"record": request["record"], "home": "", "cwd": ""}).destroy()
+            raise
 
     def _launch(self, engine: str, bootstrap: bool = False) -> Json:
         trust = {name: os.environ[name] for name in _TRUST_VARIABLES if name in os.environ and engine == "process"}

@@ -37,6 +37,7 @@ class LocalSession(NetworkSandbox):
         self._resources = resources or AsyncExitStack()
         self._processes: set[LocalProcess] = set()
         self._describe(description)
+        link.lost.add_done_callback(self._link_lost)
 
     def __repr__(self) -> str:
         return f"<LocalSession {self.id!r} on {self.engine}>"
@@ -176,8 +177,23 @@ class LocalSession(NetworkSandbox):
         except Failure as failure:
             if failure.kind != "NoSuchSandbox":
                 raise
+        except SandboxError:
+            self._leave_word(kept=op == "stop")
+            raise
         finally:
             await self._let_go(outcome)
+
+    def _link_lost(self, lost: asyncio.Future[str]) -> None:
+        """A frozen supervisor that wakes would take the closed connection for this program's end."""
+        if client.was_silent(self._link):
+            self._leave_word(kept=True)
+
+    def _leave_word(self, *, kept: bool) -> None:
+        """Tell a supervisor that does not answer whether to keep the files."""
+        with suppress(SandboxError, OSError):
+            if (stored := SandboxRecord.find(self.id)) and stored.key == self._record.key:
+                stored.kept = kept
+                stored.save()
 
     async def _let_go(self, outcome: str) -> None:
         self._link.close(f"The sandbox {self.id!r} was {outcome}")

@@ -37,6 +37,8 @@ class Caller:
         if (machine := self._held) and self in machine.owners:
             machine.owners.remove(self)
             if not machine.owners:
+                with suppress(SandboxError):  # an owner that got no answer has left word in the record
+                    machine.record.kept = (SandboxRecord.find(machine.record.name) or machine.record).kept
                 await (machine.stop("Its owner ended") if machine.record.kept else machine.destroy())
 
     @property

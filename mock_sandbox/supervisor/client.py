@@ -78,6 +78,11 @@ async def connection(preferred: str = "") -> AsyncIterator[Link]:
         link.close("The connection was closed")
 
 
+def was_silent(link: Link) -> bool:
+    """Whether the connection was given up because the supervisor stopped answering."""
+    return link.lost.done() and "not answered" in link.lost.result()
+
+
 async def _dial(path: str) -> Link | None:
     link = Link("The sandbox supervisor", dialled=True)
     try:
@@ -85,7 +90,7 @@ async def _dial(path: str) -> Link | None:
         link.keep_alive()
         await link.call({"op": "hello"})  # one that is just leaving accepts and then says nothing
     except BaseException as error:
-        silent = link.lost.done() and "not answered" in link.lost.result()
+        silent = was_silent(link)
         link.close("The connection was closed")
         if silent:
             raise SandboxError(f"{error}. It listens on {path}; end that process and try again.") from None
