@@ -1,0 +1,35 @@
+"""A relay that dies costs its agent a restart. One that the agent ends does not."""
+
+import signal
+
+import psutil
+import pytest
+
+from tests.faults.stage import part_of
+from tests.support.acp import agent_for, report, scripted_acp
+from tests.support.engines import eventually
+from tests.support.programs import has_exited
+
+
+def answer() -> int:
+    return 42
+
+
+@pytest.mark.parametrize(
+    ("number", "tools", "behaviour", "restarted"),
+    [
+        (signal.SIGKILL, [answer], {}, True),
+        (signal.SIGTERM, [answer], {}, False),
+        (signal.SIGKILL, [], {}, False),
+        (signal.SIGKILL, [answer], {"initialize": {"agentCapabilities": {}}}, False),
+    ],
+    ids=["killed", "asked to end", "not needed", "the agent cannot be restored"],
+)
+async def test_the_end_of_a_relay_between_turns(number, tools, behaviour, restarted):
+    async with agent_for(scripted_acp(behaviour), tools=tools).create_session() as session:
+        before = await report(session)
+        relay = part_of(psutil.Process(before["pid"]), "relay")
+        relay.send_signal(number)
+        await eventually(lambda: has_exited(relay))
+        after = await report(session)
+    assert (after["pid"] != before["pid"], len(after["history"])) == (restarted, 2)
