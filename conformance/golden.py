@@ -58,7 +58,7 @@ class ConformanceSuite(Suite):
             for name, rule in () if self._stage.command else _named("rules/host", HOST_RULES):
                 cases.append(Case(name, partial(check_host_rule, self._stage, name, rule), "rules, host"))
         # Deep Agents takes seconds to load, so its bridge comes last.
-        return sorted(cases, key=lambda case: self._needs.get(case.id) == "deepagents")
+        return sorted(cases, key=lambda case: case.id.startswith("deepagents"))
 
     @asynccontextmanager
     async def running(self, selected: Sequence[Case]) -> AsyncIterator[None]:

@@ -1,6 +1,7 @@
 """The protocol's rules for a host, checked on ours against a played bridge."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -12,7 +13,7 @@ from conformance.host.proxy import AdapterProxy
 from conformance.transcripts.compare import containing, including
 from harness import HarnessAgent, Session, is_step_count
 from harness.adapters import DeepAgents
-from harness.bridge.host.process import parse_object
+from harness.bridge.host.process import logger, parse_object
 from harness.errors import BridgeError, HarnessError, ProtocolError
 from harness.protocol import codec
 from harness.protocol.codec import Frame
@@ -55,9 +56,12 @@ class HostDrill(PlayedBridge):
         try:
             yield opening.result()
         finally:
-            self.processes[-1].exit(0)
-            await self.sockets[-1].close()
-            await opening.result().destroy()
+            ending = self.aside(opening.result().destroy())
+            await self.until(
+                lambda: ending.done() or self.commands[-1:] == [{"type": "destroy"}], "its destroy command"
+            )
+            await self.exit("destroy")
+            await ending
 
     async def emit(self, *frames: Frame) -> None:
         for frame in frames:
@@ -113,6 +117,9 @@ async def a_bridge_that_exits_early_is_reported_with_its_last_words(drill: HostD
     drill.announces = False
     opening = drill.opening()
     await drill.launched()
+    # With no handler at all, Python would print the bridge's stderr into the report.
+    logger.addHandler(quiet := logging.NullHandler())
+    drill.resources.callback(logger.removeHandler, quiet)
     drill.processes[-1].complain("no such module")
     drill.processes[-1].exit(7)
     _fails_with(await drill.outcome(opening), BridgeError, "no such module", "7")
