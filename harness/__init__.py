@@ -151,3 +151,4 @@ else:
             ".sandbox.vercel": ["VercelSandbox"],
         },
     )
+    __all__.remove("VercelSandbox")  # it needs an extra, without which `import *` and `help` must still work
