@@ -11,7 +11,17 @@ import pytest
 
 from harness import limits
 from harness.errors import CapabilityUnsupportedError, TurnError
-from tests.support.acp import agent_for, is_gone, params_of, report, script, scripted_acp, tool_call, tool_update
+from tests.support.acp import (
+    SOURCE,
+    agent_for,
+    is_gone,
+    params_of,
+    report,
+    script,
+    scripted_acp,
+    tool_call,
+    tool_update,
+)
 from tests.support.engines import eventually
 
 CANNOT_RESTORE = {"initialize": {"agentCapabilities": {}}}
@@ -79,6 +89,15 @@ async def test_an_agent_that_dies_before_its_first_prompt_is_started_afresh():
         with pytest.raises(TurnError, match=r"model selection failed.*signal 9"):
             await stream.result()
         assert (await session.generate("again")).text == "again"
+
+
+async def test_an_agent_may_be_written_into_the_work_directory_after_its_session_is_made():
+    early = "echo $$ > pid; exec python3 agent.py"
+    async with agent_for(scripted_acp(executable="sh", args=["-c", early])).create_session() as session:
+        pid = Path(session.work_dir, "pid")
+        await eventually(lambda: pid.exists() and pid.read_text() and is_gone(int(pid.read_text())))
+        await session.sandbox.write_text(f"{session.work_dir}/agent.py", SOURCE)
+        assert (await session.generate("hi")).text == "hi"
 
 
 async def test_a_crash_is_noticed_though_a_child_keeps_stdout_open():

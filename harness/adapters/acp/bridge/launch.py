@@ -83,7 +83,7 @@ class Launch:
                 self._early = Child(self._command, self.work_dir, self._env)
 
     def spawn(self, start: Object) -> Child:
-        """The agent for a turn: the one spawned at boot, unless the turn would have started it otherwise."""
+        """The agent for a turn: the one spawned at boot, unless it has died or the turn needs another start."""
         env = self._env
         if mapping := _instruction_mapping(start, "launch-env-json"):
             name = mapping["variable"]
@@ -91,7 +91,9 @@ class Launch:
                 _read_object(env.get(name) or "{}", name, {}), nested(mapping["path"], start["instructions"])
             )
             env = env | {name: as_variable(value)}
-        if env is not self._env or start.get("restartAgent"):
+        # It may have lacked a file that the caller has written since.
+        died = self._early and self._early.process.poll() is not None
+        if died or env is not self._env or start.get("restartAgent"):
             self.discard_early()
         child, self._early = self._early, None
         return child or Child(self._command, self.work_dir, env)
