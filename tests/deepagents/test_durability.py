@@ -186,21 +186,21 @@ def from_a_later_release(path):
 
 
 @pytest.mark.parametrize(
-    ("harm", "error", "cause"),
+    ("harm", "cause"),
     [
-        (Path.unlink, SessionStateError, "is missing"),
-        (lambda path: path.write_bytes(b""), BridgeError, "damaged"),
-        (lambda path: path.write_bytes(path.read_bytes()[:6000]), BridgeError, "cannot be read"),
-        (lambda path: path.write_text("deepagents-memory-saver-v1\n" * 9), BridgeError, "cannot be read"),
-        (from_a_later_release, BridgeError, "version 2"),
+        (Path.unlink, "is missing"),
+        (lambda path: path.write_bytes(b""), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:6000]), "cannot be read"),
+        (lambda path: path.write_text("deepagents-memory-saver-v1\n" * 9), "cannot be read"),
+        (from_a_later_release, "version 2"),
     ],
 )
-async def test_an_unusable_checkpoint_is_never_an_empty_session(rig, harm, error, cause):
+async def test_an_unusable_checkpoint_is_never_an_empty_session(rig, harm, cause):
     session = await rig.session(say("Hi."))
     await session.generate("Hello.")
     state = await session.stop()
     harm(rig.state_dir(session) / "conversation.checkpoint")
-    with pytest.raises(error, match=cause):
+    with pytest.raises(SessionStateError, match=cause):
         await rig.open(rig.agent(), session_id=session.id, resume_from=state)
 
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from harness.errors import BridgeError, HarnessError, SandboxError
+from harness.errors import BridgeError, HarnessError, SandboxError, SessionStateError
 from harness.hiding import Secrets
 from harness.protocol import codec
 from harness.protocol.codec import Frame
@@ -38,6 +38,7 @@ class BridgeProcess:
         self._secrets = Secrets(env)
         self._tails: dict[str, deque[str]] = {name: deque(maxlen=TAIL_LINES) for name in ("stdout", "stderr")}
         self._port: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._refusal: str | None = None
         self._stdout = asyncio.create_task(self._read("stdout", process.stdout))
         self._stderr = asyncio.create_task(self._read("stderr", process.stderr))
         self._exit = asyncio.create_task(self._wait())
@@ -53,6 +54,8 @@ class BridgeProcess:
                         return self._port.result()
                     if self._stdout.done() or self._exit.done():
                         ending = await self._ending() or "closed its stdout"
+                        if self._refusal:
+                            raise SessionStateError(self._refusal)
                         raise self.error(f"{ending} before it was ready")
                     meta = parse_object(await sandbox.read_bytes(meta_path))
                     if (meta.get("type"), meta.get("state")) == (self._type, "waiting") and (port := _port_in(meta)):
@@ -111,6 +114,8 @@ class BridgeProcess:
             if announcement.get("type") == "bridge-ready" and (port := _port_in(announcement)):
                 self._port.set_result(port)
                 return
+            if announcement.get("type") == "bridge-state-unusable":
+                self._refusal = printable(self._secrets.hide(str(announcement.get("message"))))
         if text := printable(self._secrets.hide(line.decode(errors="replace").rstrip())):
             self._tails[name].append(text)
             if name == "stderr":

@@ -13,6 +13,7 @@ from harness.adapters.deepagents.bridge import checkpoint_file
 from harness.adapters.deepagents.bridge.access import VARIABLES, Access
 from harness.bridge.server import Driver, Turn, serve
 from harness.errors import CapabilityUnsupportedError, SessionStateError
+from harness.protocol import codec
 from harness.protocol.codec import Frame
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ def main(argv: list[str]) -> None:
     try:
         driver = DeepAgentsDriver(flags["--workdir"], state_dir, access, resume=flags.get("--resume") == "true")
     except SessionStateError as error:
+        print(codec.dumps_text({"type": "bridge-state-unusable", "message": str(error)}), flush=True)
         sys.exit(f"[harness:deepagents:error] {error}")
     serve("deepagents", state_dir, driver)
 
