@@ -15,7 +15,7 @@ _READABLE = Like("a readable name", lambda found: isinstance(found, str) and not
 
 def add_extra_fields(transcript: Transcript) -> Iterator[Edit]:
     for line in (line for line in transcript.lines if line.is_command(*_EXTRAS)):
-        # A recording whose host was a script may lack what a real host keeps for recovery.
+        # Not every recorder keeps what the host saves for recovery.
         kept = ["turnStartConfig"] if transcript.adapter == "acp" and "prompt" in line.msg else []
         extras = [*_EXTRAS[line.msg["type"]], *(field for field in kept if field not in line.msg)]
         yield change(line, **dict.fromkeys(extras, anything("ours")))

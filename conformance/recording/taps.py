@@ -25,6 +25,8 @@ from harness.protocol.codec import Frame
 from harness.sandbox.contract import PortEndpoint, Process
 
 _MODEL_TAP = Path(__file__).with_name("model_tap.py")
+# A transcript is fuller with raw frames. The bridge ignores the other field, which hashes settings that it never sees.
+_LEFT_OUT = ("rawEvents", "turnStartConfig")
 
 
 async def tap_link(log: Watch, bridge: PortEndpoint) -> PortEndpoint:
@@ -39,8 +41,7 @@ async def tap_link(log: Watch, bridge: PortEndpoint) -> PortEndpoint:
             async def pass_commands() -> None:
                 with suppress(ConnectionClosed):
                     async for data in host:
-                        # Raw frames cost the host nothing here, and a transcript is fuller with them.
-                        command = {key: value for key, value in object_in(data).items() if key != "rawEvents"}
+                        command = {key: value for key, value in object_in(data).items() if key not in _LEFT_OUT}
                         log.log("host>bridge", command)
                         await link.send(codec.dumps(command), text=True)
                 await link.close()

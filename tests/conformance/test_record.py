@@ -51,6 +51,7 @@ def test_an_acp_session_replays_without_its_agent(tmp_path):
     agent = {"harness_id": "mine", "executable": "python3", "args": [str(ROOT / "tests/support/acp_agent.py")]}
     settings = "".join(f"{key} = {json.dumps(value)}\n" for key, value in agent.items())
     settings += f'source = {{ type = "preinstalled" }}\nenv = {{ AGENT_PASSWORD = "{SECRET}" }}\n'
+    settings += 'model_mapping = { type = "session-model", path = "modelId" }\n'
     (tmp_path / "mine.toml").write_text(f"version = 1\n[agent]\n{settings}")
     first = script(
         ("say", SECRET[:9]), ("say", SECRET[9:]), tool_call("c1", kind="execute"), tool_update("c1", status="completed")
