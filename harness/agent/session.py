@@ -1,5 +1,6 @@
 """A session: one sandbox, one runtime and one conversation."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
@@ -43,6 +44,7 @@ class Session(Generic[OutputT]):
         self._place, self._planner, self._turn = place, planner, turn
         self._owned = sandbox if owned and isinstance(sandbox, NetworkSandbox) else None
         self._slice: Slice | None = None
+        self._loop = asyncio.get_running_loop()
 
     def __repr__(self) -> str:
         return f"Session(id={self.id!r}, status={self.status!r}, turn_state={self.turn_state!r})"
@@ -184,6 +186,11 @@ class Session(Generic[OutputT]):
     def _require_active(self) -> None:
         if self.status != "active":
             raise SessionStateError(f"Session {self.id!r} is {self.status}; create or resume another")
+        if asyncio.get_running_loop() is not self._loop:
+            raise SessionStateError(
+                f"Session {self.id!r} belongs to another event loop. To use it in more than one asyncio.run(), "
+                "detach it in each and resume it in the next."
+            )
 
     def _begin(self, prompt: Prompt, options: Any, settings: SliceOptions) -> tuple[Slice, Awaitable[None]]:
         self._require_active()

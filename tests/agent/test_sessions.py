@@ -384,3 +384,10 @@ async def test_a_state_that_is_used_twice_runs_its_approved_tool_once(tmp_path, 
     outcomes = await asyncio.gather(approve(), approve()) if at_once else [await approve(), await approve()]
     refusal, text = sorted(outcomes)
     assert ("was answered before" in refusal, text, paid) == (True, "ok", [5])
+
+
+async def test_a_call_from_another_event_loop_is_refused_and_costs_nothing(tmp_path):
+    async with agent_for(tmp_path, reply("ok")).create_session() as session:
+        with pytest.raises(SessionStateError, match="another event loop"):
+            await asyncio.to_thread(asyncio.run, session.generate("go"))
+        assert (await session.generate("go")).text == "ok"
