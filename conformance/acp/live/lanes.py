@@ -16,7 +16,6 @@ from conformance.acp.traffic import PROMPT
 Need = Literal["nothing", "agent", "session", "turn", "model"]
 Play = Callable[[Scene], Awaitable[None]]
 
-LANES_AT_ONCE = 8
 NO_MODEL = "The agent did not call the scripted model."
 NO_MODEL_REMEDY = "If it has a model, aim it there with --env 'NAME={url}' or a profile."
 
@@ -52,7 +51,6 @@ class Run:
         self._stage = stage
         self._announce = announce
         self._surveyed = asyncio.Event()
-        self._slots = asyncio.Semaphore(LANES_AT_ONCE)
 
     async def play(self, lanes: Sequence[Lane]) -> list[Finding]:
         async with asyncio.TaskGroup() as group:
@@ -71,15 +69,14 @@ class Run:
             await self._surveyed.wait()
         scene = Scene(self._stage, {"protocolVersion": lane.version, "clientCapabilities": lane.offers})
         exit_seconds = 0.0
-        async with self._slots:
-            try:
-                for each in lane.scenarios:
-                    await self._scenario(scene, each)
-                    self._surveyed.set()
-                # One lane is enough to hear what the agent says on its way out.
-                exit_seconds = scene.patience.grace if is_first else 3 * scene.patience.moment
-            finally:
-                await scene.stop(exit_seconds)
+        try:
+            for each in lane.scenarios:
+                await self._scenario(scene, each)
+                self._surveyed.set()
+            # One lane is enough to hear what the agent says on its way out.
+            exit_seconds = scene.patience.grace if is_first else 3 * scene.patience.moment
+        finally:
+            await scene.stop(exit_seconds)
         return [finding for traffic in scene.traffics for finding in apply_rules(traffic)] + scene.findings
 
     async def _scenario(self, scene: Scene, scenario: Scenario) -> None:

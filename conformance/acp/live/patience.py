@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 _SLICE = 0.1
 _MOST_STRETCH = 8
@@ -16,20 +17,21 @@ class Patience:
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
-        self._slowest_start = 0.0
+        self._start = 0.0
 
     def note_start(self, seconds: float) -> None:
-        self._slowest_start = max(self._slowest_start, seconds / _load())
+        """The first start shows how slow the agent is. Later ones compete with each other."""
+        self._start = self._start or seconds / _load()
 
     @property
     def deadline(self) -> float:
         """For what must happen."""
-        return max(self._timeout, 3 * self._slowest_start)
+        return max(self._timeout, 3 * self._start)
 
     @property
     def grace(self) -> float:
         """For what should happen soon, or may not happen at all."""
-        return max(self._timeout / 5, self._slowest_start)
+        return max(self._timeout / 5, self._start)
 
     async def until(self, condition: Callable[[], object], seconds: float, changed: asyncio.Event) -> bool:
         """Time counts in slices, so a stretch in which this process did not run at all counts as one."""
@@ -47,4 +49,8 @@ class Patience:
 
 def _load() -> float:
     """How many processes compete for each core."""
-    return min(max(os.getloadavg()[0] / (os.cpu_count() or 1), 1), _MOST_STRETCH)
+    try:  # Linux says how many run at this instant, this one included. The average lags by a minute.
+        running = float(Path("/proc/loadavg").read_text().split()[3].partition("/")[0]) - 1
+    except OSError:
+        running = os.getloadavg()[0]
+    return min(max(running / (os.cpu_count() or 1), 1), _MOST_STRETCH)

@@ -25,33 +25,34 @@ _EVERYTHING = _FILES | {
     "elicitation": {"form": {}, "url": {}},
     "session": {"configOptions": {"boolean": {}}},
 }
+_READING = {"fs": {"readTextFile": True, "writeTextFile": False}, "terminal": False}
 
+# Each lane costs a start of the agent, which takes a real one seconds, so there are few.
 LANES = (
-    Lane([handshake.first_turn, content.second_turn, content.large_payloads, handshake.bad_requests]),
+    Lane(
+        [
+            *(handshake.first_turn, content.second_turn, content.large_payloads, *content.KINDS),
+            *(content.cut_short, content.model_error, handshake.bad_requests),
+        ]
+    ),
     Lane([history.load, history.resume]),
-    Lane([permissions.refused, cancelling.during_permission, cancelling.during_command]),
-    Lane([mcp.over_stdio, mcp.over_http, mcp.over_sse]),
+    Lane([cancelling.during_command, permissions.refused, cancelling.during_permission, cancelling.while_idle]),
+    Lane([mcp.over_stdio, mcp.over_http, mcp.over_sse, cancelling.mid_stream, cancelling.one_request]),
     Lane([tools.commands, tools.two_at_once, files.on_disk, tools.failing, extras.plan, extras.question_withheld]),
     Lane(
         [
-            files.through_client,
-            tools.in_terminal,
-            cancelling.in_terminal,
-            cancelling.with_client_tools,
-            extras.question_declined,
-            settings.flags,
+            *(files.through_client, tools.in_terminal, cancelling.in_terminal, cancelling.with_client_tools),
+            *(extras.question_declined, settings.flags),
         ],
         _EVERYTHING,
     ),
-    Lane([cancelling.mid_stream, cancelling.while_idle, cancelling.one_request, cancelling.without_model]),
-    Lane([sessions.in_turn, sessions.side_by_side, sessions.close, sessions.listing]),
-    Lane([*content.KINDS, content.cut_short, content.model_error, settings.model_choice]),
+    Lane([sessions.in_turn, sessions.side_by_side, sessions.close, sessions.listing, cancelling.without_model]),
     Lane(
         [
-            *(files.read_only_client, settings.modes, settings.options, extras.system_prompt, extras.title),
-            *(sessions.more_directories, handshake.sign_in_and_out),
+            *(files.read_only_client, settings.modes, settings.options, settings.model_choice, extras.system_prompt),
+            *(extras.title, sessions.more_directories, handshake.sign_in_and_out),
         ],
-        {"fs": {"readTextFile": True, "writeTextFile": False}, "terminal": False},
+        _READING,
     ),
     Lane([handshake.unknown_version], version=65535),
 )
