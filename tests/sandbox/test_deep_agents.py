@@ -50,7 +50,7 @@ async def test_the_model_gets_the_real_key_and_the_sandbox_never_has_it(identity
 
 
 async def test_after_prepare_a_turn_runs_with_loopback_as_the_only_network():
-    done = await harness_command("prepare", "--engine", need_engine("docker"))
+    done = await harness_command("prepare", "--agent", "deepagents", "--engine", need_engine("docker"))
     assert (done.exit_code, done.stdout) == (0, "deepagents is ready on docker\n"), done.stderr
     body = """
 import psutil
@@ -69,3 +69,13 @@ async with ScriptedModel([say("Offline.")]) as model:
     env = {**os.environ, **docker, "HARNESS_SUPERVISOR_LINGER": "1"}
     async with program(body, offline, env=env) as process:
         assert (await process.stdout.read()).split() == [b"{'127.0.0.1'}", b"Offline."]
+
+
+async def test_after_prepare_the_conformance_suite_installs_nothing(monkeypatch):
+    done = await harness_command("prepare", "--engine", "process")
+    assert done.stdout == "deepagents is ready on process\nconformance is ready on process\n", done.stderr
+    # uv now fails, so a missing template cannot be built
+    monkeypatch.setenv("UV_CACHE_DIR", os.devnull)
+    for cases in ("acp/abort", "acp/abort or deepagents/abort"):
+        done = await harness_command("conformance", "-k", cases)
+        assert done.exit_code == 0, done.stdout + done.stderr

@@ -1,0 +1,53 @@
+"""`harness prepare`: does now everything that needs the network."""
+
+from typing import Any
+
+import click
+
+
+@click.command()
+@click.option(
+    "--agent",
+    "agents",
+    metavar="deepagents|PROFILE",
+    multiple=True,
+    help="Prepare this agent alone: Deep Agents, or a profile's name or file. May be repeated.",
+)
+@click.option("--engine", type=click.Choice(["auto", "docker", "bubblewrap", "process"]), default="auto")
+def prepare(agents: tuple[str, ...], engine: Any) -> None:
+    """Build the image and templates now, for use offline later.
+
+    With no --agent, those of Deep Agents and of `harness conformance`.
+    """
+    import asyncio
+
+    from harness.adapters import DeepAgents
+    from harness.adapters.acp.profile import Profile
+    from harness.agent.provision import prepare_harness_sandbox_template
+    from harness.terminal import printable
+    from mock_sandbox import LocalSandbox, choose_engine
+
+    names = agents or ["deepagents"]
+    adapters = {name: DeepAgents() if name == "deepagents" else Profile.load(name).adapter() for name in names}
+    provider = LocalSandbox(engine=choose_engine(engine))
+    for name, adapter in adapters.items():
+        click.echo(printable(f"Preparing {name} on {provider.engine}"), err=True)
+        asyncio.run(prepare_harness_sandbox_template(harness=adapter, sandbox_provider=provider))
+        click.echo(printable(f"{name} is ready on {provider.engine}"))
+    if not agents:
+        # Unless it is given an engine, the suite runs its own transcripts on `process`.
+        for name in ("process", provider.engine) if engine == "auto" else (engine,):
+            click.echo(f"Preparing conformance on {name}", err=True)
+            asyncio.run(_prepare_conformance(name))
+            click.echo(f"conformance is ready on {name}")
+
+
+async def _prepare_conformance(engine: Any) -> None:
+    """A run that selects no case of Deep Agents has a template without it."""
+    from conformance.bridge.stage import Stage
+
+    stage = Stage(engine=engine, command=None, deadline=0)
+    async with stage.opened(["acp"], models=0):
+        pass
+    async with stage.opened(["acp", "deepagents"], models=0):
+        pass
