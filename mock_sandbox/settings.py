@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -79,6 +80,9 @@ class Spec(Settings):
 
     def target_of(self, mount: Mount) -> str:
         return posixpath.normpath(posixpath.join(self.work_path, mount.target or mount.source))
+
+    def is_mounted(self, path: str) -> bool:
+        return any(PurePosixPath(path).is_relative_to(self.target_of(mount)) for mount in self.mounts)
 
     def refuse_unsupported(self) -> None:
         """An engine that cannot honour a setting says so; it never ignores one."""

@@ -66,6 +66,8 @@ class LocalSandbox(SandboxProvider):
         spec.refuse_unsupported()
         self.engine = spec.engine
         self._launcher = Launcher(spec, checked_ports(ports), network, routes or {}, extras.env, snapshot)
+        # What a hook writes there would land in the mount, and leave an empty template for every other provider.
+        self._has_templates = not (spec.is_mounted(spec.work_path) or spec.is_mounted(spec.home_path))
         self._pool_size = extras.pool
         self._pools: dict[str | None, Pool] = {}
 
@@ -83,6 +85,8 @@ class LocalSandbox(SandboxProvider):
         on_first_create: SandboxHook | None = None,
         on_standby: SandboxHook | None = None,
     ) -> Opening[LocalSession]:
+        identity = identity if self._has_templates else None
+
         async def create() -> LocalSession:
             if self._pool_size and (identity or not on_first_create):
                 if session_id and SandboxRecord.find(session_id):  # or it would use up the whole pool to find out

@@ -66,6 +66,21 @@ async def test_a_hook_with_no_identity_runs_in_each_sandbox(engine):
         assert await box.read_text(f"{TREE}/marker") == "top\n"
 
 
+@on_isolating_engines
+@pytest.mark.parametrize("covered", ["/workspace", "/home"])
+async def test_a_mount_over_what_a_hook_fills_spoils_no_template(engine, identity, tmp_path, covered):
+    async def fill(box):
+        await box.run("echo w >/workspace/filled; echo h >~/filled")
+
+    (tmp_path / "sandbox").mkdir()
+    for folder in (tmp_path, tmp_path / "sandbox"):
+        folder.chmod(0o777)
+    for mounts in ([{"source": tmp_path, "target": covered, "read_only": False}], []):
+        provider = LocalSandbox(engine=engine, mounts=mounts)
+        async with provider.create_session(identity=identity, on_first_create=fill) as box:
+            assert (await box.run("cat filled ~/filled")).stdout == "w\nh\n"
+
+
 @on_engines("process", "bubblewrap")
 async def test_installed_trees_are_not_copied(engine, identity):
     async with LocalSandbox(engine=engine).create_session(identity=identity, on_first_create=install_tree) as box:
