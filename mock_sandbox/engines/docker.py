@@ -4,9 +4,9 @@ import asyncio
 import os
 import re
 import socket
+import ssl
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
-from pathlib import PurePosixPath
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 from docker import APIClient
@@ -17,6 +17,7 @@ from harness.errors import SandboxError
 from mock_sandbox import state
 from mock_sandbox.engines import docker_client, docker_image
 from mock_sandbox.engines.base import UV_CACHE, Boot, Engine, Progress
+from mock_sandbox.engines.docker_remote import in_the_clear
 from mock_sandbox.engines.docker_stream import LOADER, AttachedStream
 from mock_sandbox.guest.link import Json, Link
 from mock_sandbox.settings import Host, Launch, Spec
@@ -168,8 +169,7 @@ def _cache_volume() -> str:
 
 def _account(spec: Spec, directories: list[str]) -> Json:
     """The caller's own ids, so that a mounted folder can be written; never root's. Mounted folders keep their owner."""
-    mounted = [spec.target_of(mount) for mount in spec.mounts]
-    own = [path for path in directories if not any(map(PurePosixPath(path).is_relative_to, mounted))]
+    own = [path for path in directories if not spec.is_mounted(path)]
     ids = {"uid": os.getuid() or 1000, "gid": os.getgid() or 1000}
     return {"name": spec.account, "home": spec.home_path, "sudo": spec.sudo, "directories": own, **ids}
 
@@ -229,7 +229,8 @@ def _attach_and_start(client: APIClient, record: SandboxRecord) -> socket.socket
         stream = client.attach_socket(_container(record), dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1))
     except NotFound:
         raise SandboxError(f"The container of the sandbox {record.name!r} has been removed from Docker") from None
-    with stream._response:
+    with ExitStack() as response:
+        response.enter_context(stream._response)
         try:
             client.start(_container(record))
         except APIError as error:
@@ -239,6 +240,8 @@ def _attach_and_start(client: APIClient, record: SandboxRecord) -> socket.socket
                     "HARNESS_BASE_IMAGE to have the default image built on it."
                 ) from None
             raise
+        if isinstance(stream, ssl.SSLSocket):
+            return in_the_clear(stream, response.pop_all())
         return socket.socket(fileno=os.dup(stream.fileno()))
 
 

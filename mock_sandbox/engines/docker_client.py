@@ -4,11 +4,16 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import docker
-from docker.errors import APIError, DockerException
+from docker.constants import MINIMUM_DOCKER_API_VERSION
+from docker.errors import APIError, DockerException, TLSParameterError
+from docker.utils import kwargs_from_env
+from requests.exceptions import SSLError
 
 from harness.errors import SandboxError
+from mock_sandbox.engines.docker_remote import ssh_adapter
 
 DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
 TIMEOUT_SECONDS = 120
@@ -25,18 +30,6 @@ def address() -> str:
     return DEFAULT_ADDRESS if context.Name == "default" else str(context.Host)
 
 
-@cache
-def _client(host: str) -> docker.APIClient:
-    if not host.startswith(("unix://", "tcp://")) or os.environ.get("DOCKER_TLS_VERIFY"):
-        raise SandboxError(
-            f"Docker at {host} is reached over SSH or TLS, which is not supported. Forward its socket "
-            "(`ssh -NL /tmp/docker.sock:/var/run/docker.sock HOST`) and set DOCKER_HOST=unix:///tmp/docker.sock."
-        )
-    client = docker.APIClient(host, version="auto", timeout=TIMEOUT_SECONDS, max_pool_size=POOL_SIZE)
-    client.trust_env = False  # the SDK would look up proxies and .netrc for each request
-    return client
-
-
 @contextmanager
 def engine_at(host: str | None) -> Iterator[docker.APIClient]:
     host = host or address()
@@ -45,8 +38,39 @@ def engine_at(host: str | None) -> Iterator[docker.APIClient]:
     except APIError as error:
         raise SandboxError(f"Docker refused: {error.explanation or error}") from None
     except (DockerException, OSError) as error:
-        if "Permission denied" in str(error):
-            remedy = "Add yourself to the docker group (`sudo usermod -aG docker $USER`) and log in again."
-        else:
-            remedy = "Install or start Docker (`sudo systemctl start docker`, or Docker Desktop), or set DOCKER_HOST."
-        raise SandboxError(f"Docker does not answer at {host}. {remedy}") from error
+        raise SandboxError(f"Docker does not answer at {host}. {_remedy(host, error)}") from error
+
+
+@cache
+def _client(host: str) -> docker.APIClient:
+    ssh = ssh_adapter(host, POOL_SIZE) if host.startswith("ssh://") else None
+
+    def client(version: str) -> docker.APIClient:
+        url = "tcp://localhost:80" if ssh else host
+        made = docker.APIClient(url, version, TIMEOUT_SECONDS, _tls_for(host) or False, max_pool_size=POOL_SIZE)
+        made.trust_env = False  # or REQUESTS_CA_BUNDLE would beat the engine's CA, and each request look up proxies
+        if ssh:
+            made.mount("http://", ssh)
+        return made
+
+    with client(MINIMUM_DOCKER_API_VERSION) as first:
+        return client(first.version(api_version=False)["ApiVersion"])
+
+
+def _tls_for(host: str) -> Any:
+    """By address, because a stored sandbox may be on another engine than the current one."""
+    if not host.startswith("tcp://"):
+        return None
+    if host == os.environ.get("DOCKER_HOST"):
+        return kwargs_from_env()["tls"] if os.environ.get("DOCKER_TLS_VERIFY") else None
+    return next((context.TLSConfig for context in docker.ContextAPI.contexts() if context.Host == host), None)
+
+
+def _remedy(host: str, error: Exception) -> str:
+    if host.startswith("ssh://"):
+        return f"Check that `ssh {host} docker version` works with no prompt."
+    if isinstance(error, SSLError | TLSParameterError):
+        return f"{error}. Check ca.pem, cert.pem and key.pem in DOCKER_CERT_PATH, or the context's."
+    if "Permission denied" in str(error):
+        return "Add yourself to the docker group (`sudo usermod -aG docker $USER`) and log in again."
+    return "Install or start Docker (`sudo systemctl start docker`, or Docker Desktop), or set DOCKER_HOST."

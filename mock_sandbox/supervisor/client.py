@@ -19,10 +19,11 @@ from mock_sandbox.guest.link import ChannelError, Link
 
 ATTEMPTS = 3
 
+_ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH")
 # The supervisor serves many programs, so it gets none of the first one's secrets.
 _INHERITED = re.compile(
     r"PATH|HOME|LANG|LC_\w+|LD_LIBRARY_PATH|PYTHON(PATH|HOME|USERBASE)|XDG_\w+_(HOME|DIR)|SSL_CERT_\w+"
-    r"|DOCKER_(HOST|CONTEXT|CONFIG|TLS_VERIFY|CERT_PATH)|HARNESS_SUPERVISOR_LINGER"
+    rf"|{'|'.join(_ENGINE_VARIABLES)}|SSH_AUTH_SOCK|HARNESS_SUPERVISOR_LINGER"
 )
 _PACKAGE = Path(__file__).parents[1]
 
@@ -52,7 +53,7 @@ async def connect(preferred: str = "") -> Link:
     """A new connection: to the supervisor at `preferred` if that one still runs, or else to our own."""
     if preferred and (link := await _dial(preferred)):
         return link
-    key = state.digest(_code_stamp(), state.home(), *map(os.environ.get, ("DOCKER_HOST", "DOCKER_CONTEXT")))
+    key = state.digest(_code_stamp(), state.home(), *map(os.environ.get, _ENGINE_VARIABLES))
     path = str(state.runtime_folder() / f"{key}.sock")
     if link := await _dial(path):
         return link
