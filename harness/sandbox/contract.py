@@ -151,7 +151,7 @@ class NetworkSandbox(Sandbox):
     async def set_ports(self, ports: Sequence[int]) -> None:
         raise CapabilityUnsupportedError("This sandbox cannot change its ports")
 
-    async def set_network_policy(self, policy: NetworkPolicy | Mapping[str, Any]) -> None:
+    async def set_network_policy(self, policy: str | NetworkPolicy | Mapping[str, Any]) -> None:
         raise CapabilityUnsupportedError("This sandbox cannot enforce a network policy")
 
     async def set_request_transformations(self, rules: Transformations) -> None:

@@ -141,9 +141,10 @@ class EgressRecord(WireModel):
     """Why it was denied, or why it failed."""
 
 
-def parse_policy(policy: NetworkPolicy | Mapping[str, Any]) -> NetworkPolicy:
+def parse_policy(policy: str | NetworkPolicy | Mapping[str, Any]) -> NetworkPolicy:
+    """A string is a mode that needs no lists."""
     with validating("Network policy"):
-        return NetworkPolicy.model_validate(policy)
+        return NetworkPolicy.model_validate({"mode": policy} if isinstance(policy, str) else policy)
 
 
 def parse_transformations(rules: Iterable[RequestTransformation | Mapping[str, Any]]) -> list[RequestTransformation]:

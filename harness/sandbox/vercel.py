@@ -68,7 +68,7 @@ class VercelSandbox(SandboxProvider):
         project_id: str | None = None,
         base_url: str | None = None,
     ) -> None:
-        self._policy = parse_policy({"mode": network} if isinstance(network, str) else network)
+        self._policy = parse_policy(network)
         with validating("VercelSandbox"):
             self._settings = _Settings.model_validate(
                 {

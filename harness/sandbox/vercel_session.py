@@ -16,6 +16,7 @@ from harness.sandbox.network_rules import merged
 from harness.sandbox.vercel_errors import status_of, translating
 from harness.sandbox.vercel_policy import from_vercel, ruled_domains, to_vercel
 from harness.sandbox.vercel_process import VercelProcess
+from harness.waiting import uninterrupted
 
 BRIDGE_PORT = 24680
 _PIECE_BYTES = 256 * 1024
@@ -95,7 +96,7 @@ class VercelSession(NetworkSandbox):
             await self._sandbox.update(ports=with_bridge_port(ports))
         self.ports = list(dict.fromkeys(ports))
 
-    async def set_network_policy(self, policy: NetworkPolicy | Mapping[str, Any]) -> None:
+    async def set_network_policy(self, policy: str | NetworkPolicy | Mapping[str, Any]) -> None:
         async with self._changing:
             self._refuse_to_lose(self._unknown_rules)
             await self._install(parse_policy(policy), self._rules)
@@ -114,10 +115,10 @@ class VercelSession(NetworkSandbox):
         await self._let_go("detached")
 
     async def stop(self) -> None:
-        await asyncio.shield(self._end("stopped"))
+        await uninterrupted(self._end("stopped"))
 
     async def destroy(self) -> None:
-        await asyncio.shield(self._end("destroyed"))
+        await uninterrupted(self._end("destroyed"))
 
     async def _end(self, outcome: str) -> None:
         if self._ended in (outcome, "destroyed"):

@@ -19,7 +19,7 @@ def policy_for(network: str | NetworkPolicy | Mapping[str, Any], routed_hosts: I
         return parse_policy({"mode": "custom", "allowedHosts": hosts} if hosts else {"mode": "deny-all"})
     if isinstance(network, str) and network not in ("allow-all", "deny-all"):
         raise SettingsError(f"network must be 'allow-all', 'deny-all', 'routes-only' or a policy, not {network!r}")
-    return parse_policy({"mode": network} if isinstance(network, str) else network)
+    return parse_policy(network)
 
 
 def check_route_url(text: str) -> str:

@@ -13,6 +13,8 @@ from harness.errors import CapabilityUnsupportedError, SandboxError, SettingsErr
 from harness.models import validating
 from harness.sandbox import network
 from harness.sandbox.contract import NetworkSandbox, PortEndpoint, PortProtocol, Transformations
+from harness.waiting import uninterrupted
+from mock_sandbox import gateway
 from mock_sandbox.guest.link import Channel, ChannelError, Json, Link
 from mock_sandbox.local.process import LocalProcess
 from mock_sandbox.settings import BRIDGE_PORT, Port, Seconds
@@ -116,8 +118,9 @@ class LocalSession(NetworkSandbox):
             seconds = TypeAdapter(Seconds).validate_python(seconds)
         await self.ask("set_lifetime", seconds=seconds)
 
-    async def set_network_policy(self, policy: "NetworkPolicy | Mapping[str, Any]") -> None:
-        parsed = network.parse_policy(policy)
+    async def set_network_policy(self, policy: "str | NetworkPolicy | Mapping[str, Any]") -> None:
+        """It takes whatever `LocalSandbox(network=...)` does."""
+        parsed = gateway.policy_for(policy, (self._record.gateway or {}).get("routes", ()))
         if self.transforms_requests or parsed.mode != "allow-all":
             await self.update_gateway({"policy": parsed.to_wire()})
 
@@ -150,11 +153,11 @@ class LocalSession(NetworkSandbox):
 
     async def stop(self) -> None:
         if not self._stopped:  # a second call must not stop a later resume
-            await asyncio.shield(self._end("stop", "stopped"))
+            await uninterrupted(self._end("stop", "stopped"))
             self._stopped = True
 
     async def destroy(self) -> None:
-        await asyncio.shield(self._end("destroy", "destroyed"))
+        await uninterrupted(self._end("destroy", "destroyed"))
 
     async def ask(self, op: str, **arguments: object) -> Json:
         with translating():

@@ -125,8 +125,11 @@ async def test_the_policy_changes_while_it_runs_and_deny_all_stops_dns(box):
     assert (await box.run(look_up)).exit_code == 0
     await box.set_network_policy({"mode": "deny-all"})
     assert "gaierror" in (await box.run(look_up)).stderr
-    await box.set_network_policy({"mode": "custom", "allowedHosts": ["api.test"]})
-    assert (await box.run("curl -sS http://api.test:8123")).stdout == "hello"
+    for policy in ({"mode": "custom", "allowedHosts": ["api.test"]}, "routes-only"):
+        await box.set_network_policy("deny-all")
+        assert (await box.run("curl -sS http://api.test:8123")).exit_code == 6
+        await box.set_network_policy(policy)
+        assert (await box.run("curl -sS http://api.test:8123")).stdout == "hello"
 
 
 @on_isolating_engines
