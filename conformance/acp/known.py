@@ -27,7 +27,7 @@ class KnownFailures(Settings):
         if not isinstance(failures, dict):
             return failures
         # Without quotes, TOML reads `cancel.stop-reason` as a table and a key in it.
-        flat = {}
+        flat: dict[str, object] = {}
         for key, value in failures.items():
             flat |= {f"{key}.{name}": why for name, why in value.items()} if isinstance(value, dict) else {key: value}
         for id in flat.keys() - checkable().keys():

@@ -76,7 +76,8 @@ def _result(requirement: Requirement, found: Sequence[Finding]) -> Result:
 
 def _around(marked: Sequence[Entry], entries: Sequence[Entry]) -> list[Entry]:
     near = {index for e in marked for index in range(e.index - _MESSAGES_AROUND, e.index + _MESSAGES_AROUND + 1)}
-    return [entries[index] for index in sorted(near) if 0 <= index < len(entries)]
+    scenarios = {entry.scenario for entry in marked}
+    return [entries[i] for i in sorted(near) if 0 <= i < len(entries) and entries[i].scenario in scenarios]
 
 
 def _message(entry: Entry, marked: bool) -> Message:

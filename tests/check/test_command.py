@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from conformance import AgentCheck
 from conformance.acp.live.command import locate
 from harness.errors import SettingsError
 from tests.support.check import AGENTS, judge
@@ -63,3 +64,16 @@ async def test_the_agent_cannot_write_its_folder_or_see_the_next_one(tmp_path):
     script = make(echo.with_name("run"), f"#!/bin/sh\n! cat {secret} && ! touch {echo} && exec python3 {echo}\n")
     results = await judge([script], "prompt.text", engine=need_engine("bubblewrap"))
     assert results["prompt.text"].status == "pass"
+
+
+async def test_without_bubblewrap_a_command_runs_unconfined_and_the_report_says_why(monkeypatch):
+    monkeypatch.setattr("conformance.acp.live.target.engine_problem", lambda name: "bubblewrap is not installed.")
+    suite = AgentCheck([AGENTS / "echo_agent.py"])
+    assert (await suite.judge(["prompt.text"]))["prompt.text"].status == "pass"
+    assert suite.facts["Engine"].startswith("process, which isolates neither")
+    assert "bubblewrap is not installed" in suite.facts["Engine"]
+
+
+async def test_a_command_can_run_in_docker():
+    results = await judge([AGENTS / "echo_agent.py"], "rpc.unknown-method", engine=need_engine("docker"))
+    assert results["rpc.unknown-method"].status == "pass"

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from conformance.acp.traffic import Traffic
 from mock_sandbox.model.request import ModelRequest
 from mock_sandbox.model.side_calls import side_call_answer, side_call_purpose
-from mock_sandbox.model.steps import Answer, Fail, Text, say
+from mock_sandbox.model.steps import Answer, Fail, Hold, Reply, Text, UseAction, say
 
 Move = Answer | Callable[[ModelRequest], Answer]
 
@@ -34,8 +34,22 @@ class Script:
         else:  # a retry gets the same again
             move = self.moves[-1] if isinstance(self.moves[-1], Text | Fail) else say("Done.")
         answer = move(request) if callable(move) else move
-        self.traffic.note("model", "agent", "reply", repr(answer)[:_SHOWN_CHARACTERS])
+        self.traffic.note("model", "agent", "reply", _describe(answer))
         return answer
+
+
+def _describe(answer: Answer) -> object:
+    match answer:
+        case Reply():
+            return {"parts": [_describe(part) for part in answer.parts], "stop": answer.stop}
+        case Text():
+            return {"text": "".join(answer.chunks)[:_SHOWN_CHARACTERS]}
+        case Hold():
+            return {"text, then a pause": answer.text}
+        case UseAction():
+            return {answer.action: dict(answer.values)}
+        case _:
+            return asdict(answer)
 
 
 class Director:

@@ -216,7 +216,7 @@ class Scene:
         for expected in map(str.strip, said):
             position = text.find(expected, position)
             detail = f"The model said {quote(expected)}; the client got {quote(text)}."
-            self.judge(id, position >= 0 and text.count(expected) == 1, detail, *chunks[-2:] or [turn.prompt.response])
+            self.judge(id, position >= 0 and text.count(expected) == 1, detail, *chunks[-2:] or turn.ending)
 
     @property
     def offer(self) -> ModelRequest:

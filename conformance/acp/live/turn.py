@@ -58,6 +58,11 @@ class Turn:
         return self.prompt.response is not None
 
     @property
+    def ending(self) -> list[Entry]:
+        """The message to point at when what is wrong is that something is missing."""
+        return [self.prompt.response or self.prompt]
+
+    @property
     def text(self) -> str:
         return text_of(self.prompt.updates)
 

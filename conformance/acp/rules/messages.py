@@ -45,7 +45,7 @@ def schemas(traffic: Traffic) -> Iterator[Finding]:
 def trace_keys(traffic: Traffic) -> Iterator[Finding]:
     for entry in traffic.sent_by("agent", "request", "notification", "response"):
         meta = mapping(entry.params or entry.result, "_meta")
-        wrong = [key for key in ("tracestate", "baggage") if key in meta and not isinstance(meta[key], str)]
+        wrong: list[str] = [key for key in ("tracestate", "baggage") if key in meta and not isinstance(meta[key], str)]
         if "traceparent" in meta and not _TRACEPARENT.match(string(meta, "traceparent")):
             wrong.append("traceparent")
         yield judged("extension.trace-keys", not wrong, f"Not W3C trace context in `_meta`: {wrong}.", entry)

@@ -71,7 +71,7 @@ def lives(traffic: Traffic) -> Iterator[Finding]:
     for call in tool_calls(traffic.entries):
         first, name = call.entries[0], quote(call.id)
         if first.session in earlier:
-            reused = call.reuses and call.reuses.entries[0]
+            reused = call.reuses.entries[0] if call.reuses else None
             yield judged("tool.unique-id", not reused, f"Two tool calls have the id {name}.", reused, first)
         earlier.add(first.session)
         # A permission request carries the call's details, so it introduces the call too.
@@ -92,11 +92,15 @@ def permissions(traffic: Traffic) -> Iterator[Finding]:
         turns[call.turn].append(call)
     for calls in turns.values():
         # Those that were announced and that no permission request names: a request with a made-up id is about one.
-        unasked = [call for call in calls if call.is_announced and len(call.reports) == len(call.entries)]
+        unasked: list[Call] = []
         for call in calls:
-            for request in (entry for entry in call.entries if not entry.update):
-                meant = [call] if call.reports else [other for other in unasked if _is_open(other, request)]
-                yield from _permission(request, call, meant)
+            requests = [entry for entry in call.entries if not entry.update]
+            if not requests and call.is_announced:
+                unasked.append(call)
+            elif not call.reports:
+                unasked = [other for other in unasked if _is_open(other, requests[0])]
+            for request in requests:
+                yield from _permission(request, call, [call] if call.reports else unasked)
 
 
 def _permission(request: Entry, call: Call, meant: list[Call]) -> Iterator[Finding]:
@@ -118,8 +122,7 @@ def _permission(request: Entry, call: Call, meant: list[Call]) -> Iterator[Findi
 
 
 def _is_open(call: Call, moment: Entry) -> bool:
-    statuses = [entry.update.get("status") for entry in call.entries if entry.index < moment.index]
-    return bool(statuses) and not any(status in FINAL for status in statuses)
+    return not any(entry.update.get("status") in FINAL for entry in call.entries if entry.index < moment.index)
 
 
 def _ran_to_its_end(turn: Entry) -> bool:

@@ -46,6 +46,7 @@ async def large_payloads(scene: Scene) -> None:
 
 def _kind(name: str, capability: str | None, block: Json, *signs: str) -> Scenario:
     """An agent may convert or describe a block, so any of the `signs` in the model's request will do."""
+    id = f"prompt.{name}"
 
     async def play(scene: Scene) -> None:
         if capability:
@@ -60,7 +61,6 @@ def _kind(name: str, capability: str | None, block: Json, *signs: str) -> Scenar
         has_arrived = any(sent.count(sign.lower()) > usual.count(sign.lower()) for sign in signs)
         scene.judge(id, has_arrived, f"The model was told nothing of the {block['type']} block.", turn.prompt)
 
-    id = f"prompt.{name}"
     return Scenario(f"content/{name}", play, "turn", [id])
 
 

@@ -6,7 +6,7 @@ from conformance.acp.findings import Finding, kept
 from conformance.acp.live.lanes import NO_MODEL, NO_MODEL_REMEDY, scenario
 from conformance.acp.live.scene import AUTHENTICATION_REQUIRED, SIGN_IN_REMEDY, Scene, not_offered, not_provoked
 from conformance.acp.rules.logs import refusal_of_method, refusal_of_params
-from conformance.acp.shapes import dig, quote
+from conformance.acp.shapes import Json, dig, quote
 from conformance.acp.traffic import LOAD, PROMPT
 from harness.adapters.acp.jsonrpc import METHOD_NOT_FOUND
 from harness.sandbox.network import EgressRecord
@@ -75,7 +75,10 @@ async def bad_requests(scene: Scene) -> None:
     for method in ("_harness.check/unknown_method", "session/unknown_method"):
         await agent.response(request := agent.send(method, {}))
         scene.add(refusal_of_method(request))
-    unknown = {PROMPT: {"prompt": [{"type": "text", "text": "Hello."}]}, LOAD: {"cwd": cwd, "mcpServers": []}}
+    unknown: dict[str, Json] = {
+        PROMPT: {"prompt": [{"type": "text", "text": "Hello."}]},
+        LOAD: {"cwd": cwd, "mcpServers": []},
+    }
     for method in (PROMPT, LOAD) if agent.has("loadSession") else (PROMPT,):
         response = await agent.response(request := agent.send(method, {"sessionId": str(uuid4()), **unknown[method]}))
         is_refused = response.error or request.stop_reason == "refusal"

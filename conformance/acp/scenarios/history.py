@@ -1,6 +1,7 @@
 """What a restarted agent knows of a conversation."""
 
 from conformance.acp.findings import broken, kept
+from conformance.acp.live.director import Move
 from conformance.acp.live.lanes import scenario
 from conformance.acp.live.scene import Scene
 from conformance.acp.live.turn import Session
@@ -51,10 +52,10 @@ async def resume(scene: Scene) -> None:
 async def _converse(scene: Scene) -> tuple[Session, list[PastTurn]]:
     session = await scene.working_session()
     uses_tool = scene.survey.request and can(scene, shell("true"))
-    exchanges = (
+    exchanges: list[tuple[str, list[Move], str]] = [
         ("My cat is called Zoë 🐈.", [], "What a fine name for a cat."),
         ("She is nine years old.", [shell("echo nine")] if uses_tool else [], "Nine is a good age."),
-    )
+    ]
     past = []
     for asked, calls, said in exchanges:
         turn = await scene.turn(session, *calls, say(said[:7], said[7:]), text=asked)

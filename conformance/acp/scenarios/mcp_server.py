@@ -60,7 +60,8 @@ def serve_http() -> None:
         def do_GET(self) -> None:
             if self.path != "/sse":
                 return self.begin(405)
-            streams.append(events := SimpleQueue())
+            events: SimpleQueue[bytes] = SimpleQueue()
+            streams.append(events)
             self.begin(200, "text/event-stream")
             self.wfile.write(b"event: endpoint\ndata: /messages/%d\n\n" % streams.index(events))
             while True:

@@ -42,7 +42,7 @@ def judge_effect(scene: Scene, turn: Turn, has_happened: object, detail: str, *,
     lacks_excuse = turn.permissions and scene.offers.get("terminal")
     if not has_happened and not lacks_excuse and not any(call.status == "completed" for call in turn.calls):
         raise not_provoked("The agent did not run the tool that the model called.", REFUSED_REMEDY)
-    scene.judge(id, has_happened, detail, *reports[-1:] or [turn.prompt.response])
+    scene.judge(id, has_happened, detail, *reports[-1:] or turn.ending)
     if not has_happened:
         raise not_provoked(f"An earlier step failed, under {id}.", MEND)
     if failed := [call.reports[-1] for call in turn.calls if call.status == "failed"]:
