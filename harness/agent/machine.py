@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from harness import errors
 from harness.agent import parts
 from harness.agent.answers import Answer
 from harness.agent.calls import ToolCalls
@@ -16,26 +17,29 @@ from harness.agent.states import ContinueState, Progress
 from harness.agent.toolbox import Toolbox
 from harness.agent.usage import Usage
 from harness.agent.values import map_strings, random_id
-from harness.errors import ProtocolError
 from harness.protocol import codec, events
 
 _REPLACEMENT = "\ufffd"
+# What a caller recovers from in a way of its own. Any other error comes out of a saved state as a `TurnError`.
+_SAVED_ERRORS: dict[str | None, type[Exception]] = {
+    kind.__name__: kind
+    for kind in (errors.TurnLostError, errors.BridgeError, errors.SandboxError, errors.SessionStateError)
+}
 
 
 class TurnMachine:
-    def __init__(
-        self, toolbox: Toolbox, work_dir: str, saved: ContinueState | None = None, *, rerun: bool = False
-    ) -> None:
+    def __init__(self, toolbox: Toolbox, work_dir: str, saved: ContinueState | None = None) -> None:
         self.progress = (saved and saved.progress) or Progress(caller_knows=saved is not None)
         self.parts = self.progress.parts
         self.cursor = 0
         """The `seq` of the last event that was fed."""
-        self._may_start_over = rerun
         self._halves = self.progress.halves
         self._paths = PathShortener(work_dir)
         self.calls = ToolCalls(toolbox, self._paths, self.progress, self._emit)
         if saved:
             self.calls.restore(saved)
+        if self.parts and isinstance(last := self.parts[-1], parts.ErrorPart):
+            last.error = _SAVED_ERRORS.get(self.progress.error_name, errors.TurnError)(str(last.error))
 
     @property
     def should_pause(self) -> bool:
@@ -75,9 +79,9 @@ class TurnMachine:
             case events.Finish():
                 self._finish(event)
             case events.StreamStart():
-                if self._may_start_over:
-                    self._end_blocks()
-                    self.calls.start_over()
+                # Something is open only if this is a rerun, which an earlier handle may have begun.
+                self._end_blocks()
+                self.calls.start_over()
                 progress.model_id = event.model_id
                 progress.warnings += map_strings(event.warnings or [])
             case events.ToolCall():
@@ -127,12 +131,13 @@ class TurnMachine:
         self._end_blocks()
         self.parts.append(last)
         self.progress.ended = True
+        self.progress.error_name = type(last.error).__name__ if isinstance(last, parts.ErrorPart) else None
         for pending in (self.calls.approvals, self.calls.results, self.calls.asked, self.calls.effects):
             pending.clear()
 
     def _finish(self, event: events.Finish) -> None:
         if self.progress.needs_finish_step:
-            raise ProtocolError("The runtime sent finish without a finish-step for its last step (BR-52)")
+            raise errors.ProtocolError("The runtime sent finish without a finish-step for its last step (BR-52)")
         self.calls.end_step()
         self._end_blocks()
         reason, usage = event.finish_reason, Usage.from_wire(event.total_usage)

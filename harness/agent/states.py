@@ -107,6 +107,7 @@ class Progress(Record):
     caller_knows: bool = False
     """Whether a slice has ended by listing what is pending."""
     ended: bool = False
+    error_name: str | None = None
     raw_events: bool = False
 
     @field_serializer("parts", "settled", mode="wrap")

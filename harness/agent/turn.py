@@ -51,7 +51,7 @@ class Plan:
 class Turn:
     def __init__(self, place: Place, plan: Plan, saved: ContinueState | None = None, *, rerun: bool = False) -> None:
         self.place, self.plan = place, plan
-        self.machine = TurnMachine(plan.toolbox, place.work_dir, saved, rerun=rerun)
+        self.machine = TurnMachine(plan.toolbox, place.work_dir, saved)
         self.events: deque[Event] = deque()
         """Received, and not yet fed. There is one such queue for all slices (AX-03)."""
         self.tools = ToolRunner(self.machine.calls, place.sandbox, place.work_dir, plan.tools_context, self._changed)

@@ -391,3 +391,14 @@ async def test_a_call_from_another_event_loop_is_refused_and_costs_nothing(tmp_p
         with pytest.raises(SessionStateError, match="another event loop"):
             await asyncio.to_thread(asyncio.run, session.generate("go"))
         assert (await session.generate("go")).text == "ok"
+
+
+async def test_an_error_that_was_saved_unread_keeps_its_type(tmp_path):
+    agent = agent_for(tmp_path, gated("c"))
+    session = await agent.create_session(session_id="s")
+    [request] = (await session.generate("go")).pending_approvals
+    session = await agent.create_session(session_id="s", resume_from=await session.stop())
+    await session.continue_stream(request.approve())
+    async with agent.create_session(session_id="s", resume_from=(await session.stop()).model_dump_json()) as session:
+        with pytest.raises(TurnLostError, match="lost"):
+            await session.continue_generate()

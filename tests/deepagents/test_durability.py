@@ -170,6 +170,24 @@ async def test_a_pending_approval_can_be_answered_in_a_later_handle(rig, ending,
     assert runs(session) == 1
 
 
+@pytest.mark.parametrize("answered", ["before the stop", "in the rerun"])
+async def test_a_rerun_can_be_detached_before_it_has_asked_again(rig, answered):
+    rig.model.add(shell("until [ -e go ]; do sleep 0.05; done"), say("Done."))
+    agent = rig.agent(permission_mode="allow-edits")
+    session = await rig.open(agent)
+    answers = [request.approve() for request in (await session.generate("Work.")).pending_approvals]
+    if answered == "before the stop":
+        await session.continue_stream(answers.pop())
+    session = await rig.open(agent, session_id=session.id, resume_from=await session.stop(), rerun=True)
+    Path(session.work_dir, "go").touch()
+    await session.continue_stream(answers)
+    session = await rig.open(agent, session_id=session.id, resume_from=(await session.detach()).model_dump_json())
+    result = await session.continue_generate(timeout=30)
+    if answered == "before the stop":  # the command is run again, so it is asked about again
+        result = await session.continue_generate(result.pending_approvals[0].approve(), timeout=30)
+    assert result.text == "Done."
+
+
 async def test_a_pending_host_tool_can_be_answered_in_a_rerun(rig):
     agent = rig.agent(tools=[Tool(name="ask", input_schema={"type": "object"})])
     rig.model.add(call_tool("ask"), say("Done."))

@@ -31,9 +31,16 @@ class _LastTurn(WireModel):
     prompt: str
 
 
+class _Answer(WireModel):
+    approved: bool
+    reason: str | None = None
+
+
 class _Data(WireModel):
     sandbox_credential_environment: dict[str, str] | None = Field(default=None, repr=False)
     last_turn: _LastTurn | None = None
+    held_answers: dict[str, _Answer] | None = None
+    """Approvals given in a rerun. One that comes before the new bridge has asked is dropped there."""
 
 
 class DeepAgentsRuntime(BridgeRuntime):
@@ -46,7 +53,6 @@ class DeepAgentsRuntime(BridgeRuntime):
         self._env: Mapping[str, str] = {}
         self._skills_root = ""
         self._skills: Sequence[Skill] | None = None
-        self._held_answers: dict[str, tuple[bool, str | None]] = {}
 
     async def admit_credentials(self) -> None:
         credentials = await admit(self._settings, self.options, self._data.sandbox_credential_environment)
@@ -65,7 +71,6 @@ class DeepAgentsRuntime(BridgeRuntime):
         turn = _LastTurn(id=uuid4().hex, prompt="\n\n".join(prompt))
         frame = await self._frame(turn, options)
         self._data.last_turn = turn
-        self._held_answers.clear()
         return frame
 
     async def rerun_frame(self, options: TurnOptions) -> Frame:
@@ -77,18 +82,20 @@ class DeepAgentsRuntime(BridgeRuntime):
         return self._data.to_wire()
 
     def submit_approval(self, approval_id: str, approved: bool, reason: str | None = None) -> None:
-        # After a rerun the answer comes before the new bridge has asked, and that drops it.
         if self.recovery == "lossy-rerun":
-            self._held_answers[approval_id] = approved, reason
+            answer = {approval_id: _Answer(approved=approved, reason=reason)}
+            self._data.held_answers = (self._data.held_answers or {}) | answer
         super().submit_approval(approval_id, approved, reason)
 
     def translate(self, events: list[Event]) -> list[Event]:
-        return [event for event in events if not self._answered_before(event)] if self._held_answers else events
+        held = self._data.held_answers
+        return [event for event in events if not self._answered_before(event, held)] if held else events
 
-    def _answered_before(self, event: Event) -> bool:
-        if not isinstance(event, ApprovalRequest) or event.approval_id not in self._held_answers:
+    def _answered_before(self, event: Event, held: Mapping[str, _Answer]) -> bool:
+        if not isinstance(event, ApprovalRequest) or event.approval_id not in held:
             return False
-        super().submit_approval(event.approval_id, *self._held_answers.pop(event.approval_id))
+        answer = held[event.approval_id]
+        super().submit_approval(event.approval_id, answer.approved, answer.reason)
         return True
 
     async def _frame(self, turn: _LastTurn, options: TurnOptions) -> Frame:
@@ -96,6 +103,7 @@ class DeepAgentsRuntime(BridgeRuntime):
         if wanted.get("type") == "json" and wanted.get("schema") is None:
             raise CapabilityUnsupportedError("Deep Agents needs a schema for JSON output", harness_id=HARNESS_ID)
         changed = await self._sync_skills(options.skills)
+        self._data.held_answers = None
         optional = {
             "instructions": options.instructions,
             "headers": dict(self.options.headers),
