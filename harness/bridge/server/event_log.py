@@ -18,6 +18,7 @@ UNSAVED_BYTES = 32 * limits.MIB
 
 class EventLog:
     _disk_failed: bool
+    _tail: list[bytes]
     _tail_bytes: int
 
     def __init__(self, path: str, *, replay: bool) -> None:
@@ -94,7 +95,7 @@ class EventLog:
     def _forget(self) -> None:
         self._base_seq = self._saved_seq = self.last_seq
         self._total_bytes = self._tail_bytes = self._saved_bytes = 0
-        self._tail: list[bytes] = []
+        self._tail = []
         # Each page is the seq before its first frame, and its offset in the file.
         self._pages = [(self.last_seq, 0)]
         self._disk_failed = False
