@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 from aiohttp import web
 
 from harness import limits
-from harness.errors import LimitError, SettingsError
+from harness.errors import LimitError
 from harness.protocol.codec import loads
 from mock_sandbox.loopback import serving
 from mock_sandbox.model.apis.anthropic import Anthropic
@@ -24,7 +24,7 @@ from mock_sandbox.model.calls import ToolMapping
 from mock_sandbox.model.request import ModelRequest
 from mock_sandbox.model.responding import json_response, send_failure, send_replay, send_reply
 from mock_sandbox.model.side_calls import side_call_answer, side_call_purpose
-from mock_sandbox.model.steps import Answer, Fail, Replay, Reply, Step, Text, UseAction, UseTool, fail
+from mock_sandbox.model.steps import Answer, Fail, Replay, Reply, Step, Text, UseAction, UseTool, check_step, fail
 from mock_sandbox.model.tools import ScriptError, ToolCall
 
 if TYPE_CHECKING:
@@ -79,8 +79,7 @@ class ScriptedModel:
 
     def add(self, *steps: Step) -> None:
         for step in steps:
-            if not (isinstance(step, Answer) or callable(step)):
-                raise SettingsError(f"A script is made of steps such as say(...), not of {type(step).__name__}.")
+            check_step(step)
         self.steps.extend(steps)
 
     def call_for(self, step: UseAction | UseTool, request: ModelRequest) -> ToolCall:

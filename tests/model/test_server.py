@@ -93,7 +93,7 @@ async def test_a_step_that_raises_is_reported_to_client_and_test(model):
 
 
 def test_a_script_of_strings_is_refused():
-    with pytest.raises(SettingsError, match=r"such as say\(...\), not of str"):
+    with pytest.raises(SettingsError, match=r"such as say\(...\), not str"):
         ScriptedModel(["Hello"])
 
 
