@@ -102,12 +102,15 @@ class ToolUse:
 
     async def _run_here(self, command: str) -> tuple[int | None, str]:
         pipes = asyncio.subprocess
-        process = await asyncio.create_subprocess_shell(
-            command, cwd=self._cwd, stdin=pipes.DEVNULL, stdout=pipes.PIPE, stderr=pipes.STDOUT, start_new_session=True
+        streams: Json = {"stdin": pipes.DEVNULL, "stdout": pipes.PIPE, "stderr": pipes.STDOUT}
+        starting = asyncio.create_task(
+            pipes.create_subprocess_shell(command, cwd=self._cwd, process_group=0, **streams)
         )
         try:
+            process = await asyncio.shield(starting)
             output, _ = await process.communicate()
         except asyncio.CancelledError:
+            process = await starting
             with suppress(ProcessLookupError):
                 (os.kill if has("cancel.stops-tools") else os.killpg)(process.pid, signal.SIGKILL)
             raise

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from conformance.acp.findings import Finding, judged
 from conformance.acp.shapes import Json, mapping, objects, quote, string
-from conformance.acp.traffic import LOAD, PROMPT, TOOL_UPDATES, Entry, Traffic
+from conformance.acp.traffic import LOAD, PROMPT, RESUME, TOOL_UPDATES, Entry, Traffic
 
 PERMISSION = "session/request_permission"
 FINAL = ("completed", "failed")
@@ -68,6 +68,7 @@ def tool_calls(entries: Iterable[Entry]) -> list[Call]:
 
 def lives(traffic: Traffic) -> Iterator[Finding]:
     earlier: set[str] = set()
+    resumed = {entry.session for entry in traffic.calls(RESUME)}
     for call in tool_calls(traffic.entries):
         first, name = call.entries[0], quote(call.id)
         if first.session in earlier:
@@ -76,7 +77,8 @@ def lives(traffic: Traffic) -> Iterator[Finding]:
         earlier.add(first.session)
         # A permission request carries the call's details, so it introduces the call too.
         detail = f"The tool call {name} was updated, but never announced before."
-        yield judged("tool.announced", first.update_kind != "tool_call_update", detail, first)
+        if first.session not in resumed or len(call.entries) > 1:  # one update may be for an earlier connection's call
+            yield judged("tool.announced", first.update_kind != "tool_call_update", detail, first)
         statuses = [(string(entry.update, "status"), entry) for entry in call.reports]
         if finished := next((entry for status, entry in statuses if status in FINAL), None):
             again = [e for status, e in statuses if status in ("pending", "in_progress") and e.index > finished.index]

@@ -140,8 +140,10 @@ async def _cancel_command(scene: Scene) -> None:
         await scene.finish(turn, may_fail=True)
         raise not_provoked("The agent did not run the command that the model called.", REFUSED_REMEDY)
     await _judge_progress(scene, turn)
+    await scene.linger(3)  # the command may be quicker to start than the agent is to take hold of it
     stop = cancel(scene, turn)
-    if not (has_stopped := await scene.soon(ended.done)):
+    has_stopped = await scene.soon(ended.done)
+    if not has_stopped and not turn.is_over:  # the answer may be waiting for the command
         scene.watch(box.run(": > gate", working_directory=session.cwd))
     if not await scene.soon(lambda: turn.is_over):
         waiting.release()

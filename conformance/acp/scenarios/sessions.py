@@ -2,7 +2,7 @@
 
 from uuid import uuid4
 
-from conformance.acp.findings import kept
+from conformance.acp.findings import MEND, kept
 from conformance.acp.live.lanes import scenario
 from conformance.acp.live.scene import Scene, not_offered, not_provoked
 from conformance.acp.live.turn import Session, Turn
@@ -37,6 +37,8 @@ def _misplaced(scene: Scene, turn: Turn, other: Session) -> list[Entry]:
 @scenario("model", "session.isolated", "cancel.other-sessions")
 async def side_by_side(scene: Scene) -> None:
     first, second = await scene.new_session(), await scene.new_session()
+    if first.id == second.id:
+        raise not_provoked("Both sessions have the same id.", MEND)
     stream = Streaming(scene, first)
     await stream.reach()
     middle = hold("The other session ")
