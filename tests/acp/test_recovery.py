@@ -49,6 +49,24 @@ async def test_a_handle_whose_state_is_used_again_is_told_and_leaves_the_other_a
     assert (await streams[1].result()).text == "ab"
 
 
+async def test_an_abort_reaches_a_turn_that_was_resumed_and_never_continued(box, tmp_path):
+    stopped = tmp_path / "stopped"
+    prompt = script(("say", "a"), ["await_cancel"], ("touch", str(stopped)))
+    session = await box.open(continue_from=await box.suspend_at("text-delta", await box.open(), prompt))
+    session.abort()
+    await eventually(stopped.exists)
+
+
+async def test_nothing_of_a_turn_that_is_still_ending_enters_the_next_through_a_saved_state(box):
+    session = await box.open()
+    stream = session.stream(script(("say", "old"), ("sleep", 1), ("say", "older")))
+    await anext(stream.text_stream)
+    session.abort()
+    session = await box.open(resume_from=await session.detach())
+    session = await box.open(continue_from=await box.suspend_at("start", session, "new"))
+    assert (await session.continue_generate()).text == "new"
+
+
 async def test_a_finished_turn_is_replayed_from_disk_and_the_session_goes_on(box, tmp_path):
     go = tmp_path / "go"
     prompt = script(("say", "a"), ("await_file", str(go)), ("say", "b"))

@@ -42,6 +42,8 @@ class Channel:
         self.failure: HarnessError | None = None
         self.turn_open = False
         """Whether the bridge owes the terminal frame of a turn."""
+        self.claimed = False
+        """Whether this channel has asked for the bridge's events."""
         self.on_thread: Callable[[str], None] = lambda thread_id: None
         self._endpoint, self._token, self._policy = endpoint, token, policy
         self._report, self._post_mortem = report, post_mortem
@@ -50,7 +52,7 @@ class Channel:
         self._farewell: list[bytes] = []
         self._unconfirmed: dict[tuple[str, str], bytes] = {}
         self._steering: dict[str, tuple[bytes, asyncio.Future[UserMessageResponse]]] = {}
-        self._claimed = self._discarding = self._stopped = False
+        self._discarding = self._stopped = False
         self._last_error: Error | None = None
         self._progress = asyncio.Event()
 
@@ -69,15 +71,15 @@ class Channel:
     def resume(self, cursor: int) -> None:
         """Take up the bridge's turn after `cursor`."""
         self._inbox.cursor = cursor
-        self._claimed = self.turn_open = True
+        self.claimed = self.turn_open = True
         self._link.send([self._resume_command()])
 
     def start(self, frame: Frame) -> None:
         data = self._encode(frame)
         self._inbox.clear()
-        self._inbox.may_skip |= not self._claimed
+        self._inbox.may_skip |= not self.claimed
         self._start, self._cursor_at_start = data, self.cursor
-        self._claimed = self.turn_open = True
+        self.claimed = self.turn_open = True
         self._link.transport.resume_reading()
         self._link.send([data])
 
@@ -240,7 +242,7 @@ class Channel:
     def _commands_to_repeat(self, hello: Hello) -> list[bytes]:
         if self._farewell:
             return self._farewell
-        commands = [self._resume_command()] if self._claimed else []
+        commands = [self._resume_command()] if self.claimed else []
         # An idle bridge that has numbered nothing since `start` never got it.
         if self._start and hello.state == "waiting" and hello.last_seq == self._cursor_at_start:
             commands.append(self._start)

@@ -163,6 +163,7 @@ class BridgeRuntime(Runtime):
         self._answer(frame)
 
     def abort(self) -> None:
+        self._join_running_turn()
         self._answer({"type": "abort"})
 
     async def detach(self, cursor: int | None = None) -> LifecycleData:
@@ -198,6 +199,11 @@ class BridgeRuntime(Runtime):
         self.recovery = recovery
         self._live.channel.resume(self._floor)
 
+    def _join_running_turn(self) -> None:
+        """A turn that an earlier handle left running can be ended, and its end seen, only by the stream's owner."""
+        if (bridge := self._bridge) and bridge.hello.state == "running" and not bridge.channel.claimed:
+            bridge.channel.resume(bridge.channel.cursor)
+
     def _answer(self, frame: Frame) -> None:
         # A link that has failed says so to the reader, who has the turn's last events to take first.
         if self._bridge and not self._bridge.channel.failure:
@@ -213,6 +219,7 @@ class BridgeRuntime(Runtime):
         """Be done with the turn before, and with a bridge that has failed."""
         if not (bridge := self._bridge):
             return
+        self._join_running_turn()
         if bridge.channel.turn_open and not bridge.channel.failure:
             with suppress(HarnessError):
                 await bridge.channel.abandon_turn(ABORT_SECONDS)
