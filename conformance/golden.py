@@ -64,6 +64,8 @@ class ConformanceSuite(Suite):
     async def running(self, selected: Sequence[Case]) -> AsyncIterator[None]:
         stage = self._stage
         ours = set() if stage.command else {self._needs[case.id] for case in selected if case.id in self._needs}
+        if ours:
+            ours.add("acp")  # it is small, and this leaves two templates to build, not three
         self.announce("Starting a sandbox; the first run also installs the bridges")
         async with stage.opened(ours, self.concurrency):
             self.facts["engine"] = stage.engine + (" (isolates nothing)" if stage.engine == "process" else "")

@@ -51,6 +51,7 @@ class _Expected:
         elif kind == "tool-call":
             yield call, {"type": kind} | self._calls.setdefault(call.name, self._call_fields(frame))
         elif kind == "tool-approval-request":
+            self._steps.append([])  # a pause ends the caller's step
             yield call, {"type": kind, "approvalId": frame["approvalId"]}
             if answer := self._turn.answers.get(frame["approvalId"]):
                 yield call, answer.msg

@@ -128,6 +128,8 @@ class _Player:
         if line.dir == "model>bridge":
             await self._answer_as_model(line)
         elif line.is_command(*QUESTIONS):
+            if self._script.adapter == "acp":  # the answer must not overtake what the agent has said before it
+                await self._catch_up()
             key = QUESTIONS[line.msg["type"]]
             await self._send(line.msg | {key: await self._live_id("bridge>host", line.msg[key])})
         elif line.dir in ("agent>bridge", "agent>mcp") or line.is_event("pause", "agent-exit"):
@@ -155,6 +157,8 @@ class _Player:
                 await self._until(lambda: frames[-1].get("seq", 0) >= last, f"the replay up to seq {last}")
         else:
             await self._send(line.msg)
+            if line.is_command("user-message"):  # nothing acknowledges it, and the agent must not overtake it
+                await scene.peek()
 
     @property
     def _connected(self) -> Socket:
