@@ -58,7 +58,9 @@ def _shape(value: Any) -> Any:
         return [_shape(item) for item in value]
     if isinstance(value, str) and value not in _all_constants():
         return value and "?"
-    return 1 if type(value) is int and 0 < value < 2**16 else value
+    if type(value) in (int, float) and value > 0:  # the schema's only bounds are 0 and 65535
+        return (1 if value < 2**16 else 2**16) + bool(value % 1) / 2
+    return value
 
 
 @cache

@@ -52,6 +52,13 @@ def test_a_script_brings_the_environment_of_its_interpreter(home, monkeypatch):
     assert (command.mounts, command.path[0]) == ([home / name for name in shown], str(home / "venv" / "bin"))
 
 
+def test_a_version_managers_shim_gives_way_to_the_real_program(home):
+    real = make(home / ".snakenv" / "versions" / "3" / "snake")
+    make(home / ".snakenv" / "bin" / "snakenv", f'#!/bin/sh\n[ "$*" = "which snake" ] && echo {real}')
+    command = locate([str(make(home / ".snakenv" / "shims" / "snake"))])
+    assert (command.argv, command.mounts) == ([str(real)], [real.parent])
+
+
 def test_a_file_that_is_not_executable_is_named_as_such(home):
     Path("agent").touch()
     with pytest.raises(SettingsError, match="is not executable"):

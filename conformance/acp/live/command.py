@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,11 +25,10 @@ class HostCommand:
 
 
 def locate(command: Sequence[str], mounts: Iterable[Path] = ()) -> HostCommand:
-    found = shutil.which(command[0])
-    if not found:
+    program = _which(command[0])
+    if not program:
         reason = "is not executable" if os.path.isfile(command[0]) and "/" in command[0] else "was not found"
         raise SettingsError(f"The command {command[0]!r} {reason}.")
-    program = Path(os.path.abspath(found))
     files = {arg: Path(os.path.abspath(arg)) for arg in command[1:] if os.path.isfile(arg)}
     programs = [program, *_interpreter(program)]
     needed = [path for each in programs for path in _installation(each)]
@@ -57,8 +57,20 @@ def _interpreter(program: Path) -> list[Path]:
         return []
     words = line[2:].split() if line.startswith("#!") else []
     name = next((word for word in words if not word.endswith("/env") and word[0] != "-" and "=" not in word), None)
-    found = shutil.which(name) if name else None
-    return [Path(os.path.abspath(found))] if found else []
+    return [found] if name and (found := _which(name)) else []
+
+
+def _which(name: str) -> Path | None:
+    if not (found := shutil.which(name)):
+        return None
+    path = Path(os.path.abspath(found))
+    # The shim of a version manager, such as pyenv or asdf, needs the user's home. The manager knows the real program.
+    root = path.parent.parent
+    search = f"{root / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
+    if path.parent.name == "shims" and (manager := shutil.which(root.name.lstrip("."), path=search)):
+        real = subprocess.run([manager, "which", path.name], capture_output=True, text=True, check=False).stdout.strip()
+        return Path(real) if os.path.isfile(real) else path
+    return path
 
 
 def _installation(program: Path) -> Iterator[Path]:
@@ -67,6 +79,9 @@ def _installation(program: Path) -> Iterator[Path]:
         if (prefix / "pyvenv.cfg").is_file():
             yield prefix
             yield from _editable_installs(prefix)
+            # An environment made of copies has no link to the Python whose library it uses.
+            homes = re.findall(r"(?m)^home\s*=\s*(/.+)", (prefix / "pyvenv.cfg").read_text(errors="replace"))
+            yield from (library for home in homes if (library := Path(home).parent / "lib").is_dir())
         elif path.parent.name == "bin" and "node_modules" not in path.parts and (prefix / "lib").is_dir():
             # Not the whole prefix, which may be a home directory or `~/.local`.
             yield from (path, prefix / "lib")

@@ -20,6 +20,7 @@ from mock_sandbox.settings import EngineName
 
 # Plain HTTP, like the loopback address that it stands for, so that an agent needs no TLS to follow a variable.
 _MODEL_HOST = "scripted-model.test"
+_DIRECTORY = "/harness-check"  # a project may well lie in /workspace, the usual one
 _NO_BROWSER = {"BROWSER": "true", "NO_BROWSER": "1"}  # `authenticate` may try to open one
 
 
@@ -82,7 +83,10 @@ class Target:
             return LocalSandbox(engine="process")
         routes = dict.fromkeys([_MODEL_HOST, *self.scripted.hosts], model_url)
         mounts = outermost([*self.read_only, *more_mounts])
-        return LocalSandbox(engine=self.engine, network="routes-only", routes=routes, mounts=mounts)
+        directory = _DIRECTORY if self.command else None
+        return LocalSandbox(
+            engine=self.engine, network="routes-only", routes=routes, mounts=mounts, working_directory=directory
+        )
 
     def open_sandbox(self, model_url: str) -> Opening[LocalSession]:
         if self.command or not self.profile:
