@@ -5,14 +5,16 @@ import random
 from itertools import product
 from typing import NamedTuple
 
-SEED = os.environ.get("HARNESS_FAULT_SEED", "1")
-
 ADAPTERS = ("acp", "deepagents")
 PHASES = ("bootstrap", "start", "mid-text", "mid-tool", "approval", "saving")
 CALLS = ("bootstrap", "create", "resume", "generate", "continue", "suspend", "detach", "stop", "destroy")
 EXITS = ("break", "close", "unread")
 
 TIMEOUT = 30  # the `timeout` of a turn, where nothing else can tell a frozen part from one that is thinking
+
+
+def seed():
+    return os.environ.get("HARNESS_FAULT_SEED", "1")
 
 
 class Promise(NamedTuple):
@@ -77,7 +79,7 @@ class Cell(NamedTuple):
         return PROMISES[self.part, self.fault]
 
     def dice(self):
-        return random.Random(f"{SEED} {self}")
+        return random.Random(f"{seed()} {self}")
 
     @property
     def attached(self):
@@ -114,7 +116,7 @@ CELLS = [cell for cell in MATRIX if not cell.impossible]
 
 def sample():
     """One seeded cell for each promise, and for each call and way of leaving a stream."""
-    dice, groups = random.Random(SEED), {}
+    dice, groups = random.Random(seed()), {}
     for cell in CELLS:
         if (cell.adapter, cell.engine) != ("deepagents", "docker"):
             groups.setdefault((cell.part, cell.fault, cell.part in _MOMENTS and cell.phase), []).append(cell)

@@ -46,6 +46,17 @@ def processes_in(folder):
     return found
 
 
+def jobs_in(folder):
+    """The commands that the tests' agents leave running."""
+    return [process for process in processes_in(folder) if command_of(process) == ["sleep", "600"]]
+
+
+def command_of(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.cmdline() or [""]
+    return [""]
+
+
 def bridge_meta(folder):
     """What the bridge that works under a folder says of itself."""
     patterns = ("work/.agent-runs/*", "home/.ai-sdk/harness-acp/*/*")
@@ -57,11 +68,9 @@ def bridge_meta(folder):
 def part_of(bridge, part):
     """The process of a part, from that of the bridge. None if it has not started."""
     word = {"agent": "A scripted ACP agent", "relay": "mcp_stdio.py"}.get(part)
-    for child in bridge.children(recursive=True) if word else ():
-        with suppress(psutil.NoSuchProcess):
-            if word in " ".join(child.cmdline()):
-                return child
-    return None if word else bridge
+    if not word:
+        return bridge
+    return next((child for child in bridge.children(recursive=True) if word in " ".join(command_of(child))), None)
 
 
 class Stage(AsyncExitStack):
@@ -93,7 +102,7 @@ class Stage(AsyncExitStack):
         """Everything but the templates, once the supervisor has had time to go."""
         with suppress(TimeoutError):
             await eventually(lambda: asyncio.sleep(0.5, not processes_in(self.folder)), 30)
-        left = [f"process {process.cmdline()[-3:]}"[:200] for process in processes_in(self.folder)]
+        left = [f"process {command_of(process)[-3:]}"[:200] for process in processes_in(self.folder)]
         if self.cell.engine == "docker":
             left += [f"container {found['Name']}" for found in await asyncio.to_thread(containers_of, self.home)]
         temporary = [path for key in self._keys if (path := state.runtime_folder() / key).exists()]
@@ -161,7 +170,7 @@ class Stage(AsyncExitStack):
             case "recovered":
                 with suppress(TimeoutError):
                     await eventually(lambda: all(map(has_exited, self.orphans)), 10)
-                self._note("orphans", commands=[one.cmdline()[:2] for one in self.orphans if not has_exited(one)])
+                self._note("orphans", commands=[command_of(one)[:2] for one in self.orphans if not has_exited(one)])
                 self._host.stdin.write(b"\n")
 
     async def _strike(self):
@@ -221,16 +230,17 @@ class Stage(AsyncExitStack):
             return self._program
         if part not in ("supervisor", "guest"):
             return part_of(psutil.Process(self._meta()["pid"]), part)
-        supervisor = next(found for found in processes_in(self.folder) if "mock_sandbox.supervisor" in found.cmdline())
+        supervisor = next(
+            found for found in processes_in(self.folder) if "mock_sandbox.supervisor" in command_of(found)
+        )
         if part == "supervisor":
             return supervisor
         # A spare guest is still in the supervisor's directory, and so is bubblewrap itself.
-        guests = (child for child in supervisor.children(recursive=True) if "guest.main" in child.cmdline()[-1])
+        guests = (child for child in supervisor.children(recursive=True) if "guest.main" in command_of(child)[-1])
         return next(guest for guest in guests if guest.cwd() != supervisor.cwd())
 
     def _started_by(self, parent):
-        jobs = [process for process in processes_in(self.folder) if process.cmdline() == ["sleep", "600"]]
-        return [parent, *parent.children(recursive=True), *jobs]
+        return [parent, *parent.children(recursive=True), *jobs_in(self.folder)]
 
     def _meta(self):
         return next(filter(None, map(bridge_meta, self.home.glob("sandboxes/*/files"))), {})

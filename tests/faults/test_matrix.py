@@ -11,7 +11,7 @@ from harness import prepare_harness_sandbox_template
 from harness.adapters import DeepAgents
 from mock_sandbox import LocalSandbox, engine_problem
 from tests.faults import oracle
-from tests.faults.matrix import CELLS, MATRIX, PROMISES, SEED, sample
+from tests.faults.matrix import CELLS, MATRIX, PROMISES, sample, seed
 from tests.faults.stage import Stage, can_mount
 from tests.support.acp import scripted_acp
 from tests.support.needs import ROOT, require
@@ -61,7 +61,7 @@ async def play_all(cells, tmp_path, hosts, standby):
     failures = [str(outcome) for outcome in outcomes if not isinstance(outcome, str)]
     print(f"{len(cells)} cells:", dict(Counter(outcome for outcome in outcomes if isinstance(outcome, str))))
     if failures:
-        pytest.fail(f"{len(failures)} of {len(cells)} cells, seed {SEED}:\n\n" + "\n\n".join(failures), pytrace=False)
+        pytest.fail(f"{len(failures)} of {len(cells)} cells, seed {seed()}:\n\n" + "\n\n".join(failures), pytrace=False)
     require(not missing, f"some cells were left out: {missing}")
 
 

@@ -10,7 +10,7 @@ import pytest
 from mock_sandbox import LocalSandbox, ScriptedModel, shell
 from tests.faults import play
 from tests.faults.matrix import ADAPTERS
-from tests.faults.stage import bridge_meta, processes_in
+from tests.faults.stage import bridge_meta, jobs_in
 from tests.support.acp import script
 from tests.support.engines import eventually
 from tests.support.programs import has_exited
@@ -37,13 +37,9 @@ async def test_running_commands_end_with_their_bridge(standby, adapter, ending):
         )
         session = await agent.create_session(sandbox_session=box)
         await session.stream(script(("shell", COMMAND)))
-
-        def commands():
-            return [process for process in processes_in(files) if process.cmdline() == ["sleep", "600"]]
-
-        await eventually(lambda: len(commands()) == 3)
+        await eventually(lambda: len(jobs_in(files)) == 3)
         bridge = psutil.Process(bridge_meta(files)["pid"])
-        family = [bridge, *bridge.children(recursive=True), *commands()]
+        family = [bridge, *bridge.children(recursive=True), *jobs_in(files)]
         if ending == "frozen and attached":
             state = await session.detach()
             session = await agent.create_session(session_id=session.id, resume_from=state, sandbox_session=box)

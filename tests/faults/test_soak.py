@@ -16,14 +16,14 @@ from harness import limits, prepare_harness_sandbox_template
 from harness.errors import HarnessError
 from mock_sandbox import LocalSandbox, ScriptedModel
 from tests.faults import oracle, play
-from tests.faults.matrix import ADAPTERS, PROMISES, SEED, Cell
+from tests.faults.matrix import ADAPTERS, PROMISES, Cell, seed
 from tests.faults.stage import bridge_meta, part_of, processes_in, share_templates
 from tests.support.acp import scripted_acp
 from tests.support.cuttable_proxy import CuttableProxy
 from tests.support.engines import eventually
 from tests.support.programs import supervisor
 
-GROWTH_BYTES = 10 * limits.MIB
+GROWTH_BYTES = 4 * limits.MIB
 TURN_SECONDS = 120
 
 # Freezes are left to the matrix: each would only add its deadline to the run.
@@ -39,7 +39,7 @@ class User:
     """One session, with a proxy on each of its links."""
 
     def __init__(self, number, model, standby, tally):
-        self._adapter, self._dice = ADAPTERS[number % 2], random.Random(f"{SEED} {number}")
+        self._adapter, self._dice = ADAPTERS[number % 2], random.Random(f"{seed()} {number}")
         self._model, self._standby, self._tally = model, standby, tally
         self._strikes = [one for one in STRIKES if not Cell(*one, "mid-text", self._adapter, "process").impossible]
 
@@ -129,7 +129,8 @@ class User:
 
 
 @pytest.mark.parametrize(("sessions", "turns"), [(4, 10), pytest.param(20, 50, marks=pytest.mark.soak)])
-async def test_random_faults_leave_memory_flat(sessions, turns, standby, tmp_path, monkeypatch):
+async def test_random_faults_leave_memory_flat(sessions, turns, standby, tmp_path, monkeypatch, caplog):
+    caplog.set_level("ERROR", "harness")  # or pytest would keep each warning, with its error and all that this holds
     await prepare_harness_sandbox_template(harness=scripted_acp(), sandbox_provider=LocalSandbox(engine="process"))
     share_templates(tmp_path)
     monkeypatch.setenv("HARNESS_HOME", str(tmp_path))

@@ -46,14 +46,15 @@ class CuttableProxy:
     async def _accept(self, reader, writer):
         if self._down:
             return writer.transport.abort()
-        self._tasks.add(asyncio.current_task())
+        self._tasks.add(task := asyncio.current_task())
+        task.add_done_callback(self._tasks.discard)
         self.connections += 1
         self._writers.add(writer)
         with suppress(OSError):
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", await self._target_port())
             self._writers.add(far_writer)
             await asyncio.gather(self._carry(reader, far_writer), self._carry(far_reader, writer))
-        writer.close()
+        self._close(writer)
 
     async def _carry(self, reader, writer):
         with suppress(OSError):
@@ -61,4 +62,8 @@ class CuttableProxy:
                 if writer not in self._silenced:
                     writer.write(data)
                     await writer.drain()
+        self._close(writer)
+
+    def _close(self, writer):
         writer.close()
+        self._writers.discard(writer)
