@@ -104,3 +104,9 @@ async def test_an_interrupt_ends_the_agent():
 async def test_bad_usage_is_explained(arguments, message):
     done = await harness_command("check", *map(str, arguments))
     assert (done.exit_code, message in done.stderr) == (2, True), done.stderr
+
+
+async def test_the_drafted_profile_takes_host_tools_round_a_broken_stdio_transport(tmp_path):
+    results = await judge(faulty("mcp.stdio"), "harness.host-tools", timeout=5, emit_profile=tmp_path / "profile.toml")
+    assert (list(with_status(results, "fail")), results["harness.host-tools"].status) == (["mcp.stdio"], "pass")
+    assert 'host_tool_mcp_transport = "http"' in (tmp_path / "profile.toml").read_text()
