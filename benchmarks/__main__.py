@@ -4,17 +4,17 @@ import asyncio
 import json
 import sys
 
-from benchmarks import deep_agents, sandboxes, versus_upstream
+from benchmarks import deep_agents, growth, sandboxes, versus_upstream
 from benchmarks.setting import BUILD
 from mock_sandbox import engine_problem
 
 
 async def main(names: list[str]) -> None:
-    measures = [*versus_upstream.MEASURES, *deep_agents.MEASURES]
+    measures = [*versus_upstream.MEASURES, *deep_agents.MEASURES, *growth.MEASURES]
     if problem := engine_problem("docker"):
         print(f"Leaving out the Docker measures: {problem}")
     else:
-        measures += [*sandboxes.DOCKER_MEASURES, *versus_upstream.DOCKER_MEASURES]
+        measures += [*sandboxes.DOCKER_MEASURES, *versus_upstream.DOCKER_MEASURES, *growth.DOCKER_MEASURES]
     if unknown := set(names) - {measure.name for measure in measures}:
         sys.exit(f"No such measure: {', '.join(sorted(unknown))}")
     results = {}

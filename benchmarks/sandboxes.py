@@ -24,7 +24,7 @@ KEPT_ALIVE = """
 import http.client, statistics, sys, time
 link = getattr(http.client, sys.argv[1])(sys.argv[2])
 times = []
-for _ in range(300):
+for _ in range(int(sys.argv[4])):
     start = time.perf_counter()
     link.request("GET", "/", headers={"x-api-key": "placeholder"})
     assert link.getresponse().read().decode() == sys.argv[3]
@@ -103,18 +103,18 @@ async def request_time(box: Sandbox, *arguments: str) -> float:
     return float((await box.run(shlex.join(["python3", "-c", KEPT_ALIVE, *arguments]))).stdout)
 
 
-async def swapped_request() -> float:
+async def swapped_request(count: int = 300) -> float:
     async with key_echo() as address:
         provider = LocalSandbox(engine="docker", network="routes-only", routes={"api.test": f"http://{address}"})
         async with provider.create_session() as box:
             rule = {"match": {"host": "api.test"}, "transform": {"headers": {"x-api-key": "real"}}}
             await box.add_request_transformations([rule])
-            return await request_time(box, "HTTPSConnection", "api.test", "real")
+            return await request_time(box, "HTTPSConnection", "api.test", "real", str(count))
 
 
 async def direct_request_plus_allowance() -> float:
     async with key_echo() as address, LocalSandbox(engine="process").create_session() as box:
-        return 2 + await request_time(box, "HTTPConnection", address, "placeholder")
+        return 2 + await request_time(box, "HTTPConnection", address, "placeholder", "300")
 
 
 async def transfer_memory(megabytes: int) -> float:
