@@ -15,6 +15,9 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 
 def main(module_name: str, flags: list[str]) -> None:
     sys.path[:0] = [os.path.join(HERE, "src"), os.path.join(HERE, "lib")]
+    if sys.platform == "darwin":
+        # With no proxy variable, urllib asks the system, which can crash a process that was forked from a standby.
+        os.environ.setdefault("no_proxy", "localhost")
     default_socket = os.path.join(os.environ.get("HOME", HERE), f".standby-{os.path.basename(HERE)}.sock")
     socket_path = os.environ.pop("HARNESS_BRIDGE_STANDBY", default_socket)
     if flags[:1] in (["--check"], ["--standby"]):

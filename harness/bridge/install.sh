@@ -21,5 +21,7 @@ fi
 ln -sf "$("$python" -c 'import os, sys; print(os.path.realpath(sys.executable))')" python
 rm -rf lib
 uv pip install --quiet --python ./python --target lib --requirements requirements.txt
+# Only an unreleased websockets uses this import, which would be a fifth of a bridge's start.
+sed -i.orig '/^import importlib.metadata$/d' lib/websockets/version.py
 # The directory may be read-only when the bridge runs. `--check` compiles what is used of lib.
 ./python -I -m compileall -q src
