@@ -17,7 +17,8 @@ from harness.protocol import codec
 from harness.protocol.codec import Frame
 from harness.protocol.order import BLOCKS
 
-_SHOWN_PATH = re.compile(rf"""(?<![^\s"'`=]){WORK_DIR}(/|(?![^\s"'`;&|<>()]))""")
+_IN_A_NAME = r"""[^/\s"'`;&|<>()]"""
+_SHOWN_PATH = re.compile(rf"""(?<![^\s"'`=]){WORK_DIR}(/(?={_IN_A_NAME})|(?!{_IN_A_NAME}))""")
 
 
 def expected_parts(number: int, turn: RecordedTurn) -> Iterator[Placed]:

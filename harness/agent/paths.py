@@ -10,7 +10,9 @@ from harness.protocol import codec
 
 # Streamed input is JSON text, in which a line break is spelled `\n` and a quote may be `\"`.
 _BEFORE = re.compile(r"""(?:\A|[\s"'`=]|\\[nrt])\Z""")
-_AFTER = r"""(?:(/)|(?=\Z|[\s"'`;&|<>()]|\\["nrt]))"""
+_END = r"""/|\Z|[\s"'`;&|<>()]|\\["nrt]"""
+# The slash goes too only if a name follows it: `rm -rf <work dir>/` must not be shown as `rm -rf `.
+_AFTER = rf"(?:(/)(?!{_END})|(?={_END}))"
 
 
 @dataclass(slots=True)
@@ -42,12 +44,16 @@ class PathShortener:
     def _scan(self, text: str, done: int, last: bool) -> tuple[str, int]:
         pieces = []
         for match in re.compile(re.escape(self._work_dir) + _AFTER).finditer(text, done):
-            if not (last or match[1]) and match.end() == len(text):
+            if not last and self._may_go_on(text, match.start()):
                 break
             if _BEFORE.search(text[max(match.start() - 2, 0) : match.start()]):
                 pieces += [text[done : match.start()], "" if match[1] else "."]
                 done = match.end()
-        undecided = self._work_dir + "\\"
-        starts = () if last else range(max(done, len(text) - len(undecided)), len(text))
-        end = next((start for start in starts if undecided.startswith(text[start:])), len(text))
+        starts = () if last else range(max(done, len(text) - len(self._work_dir) - 2), len(text))
+        end = next((start for start in starts if self._may_go_on(text, start)), len(text))
         return "".join([*pieces, text[done:end]]), end
+
+    def _may_go_on(self, text: str, start: int) -> bool:
+        """Whether it takes the next piece to tell how to show the end of `text`."""
+        rest = text[start : start + len(self._work_dir) + 3]
+        return f"{self._work_dir}\\".startswith(rest) or f"{self._work_dir}/\\".startswith(rest)

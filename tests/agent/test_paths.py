@@ -17,6 +17,7 @@ PATHS = PathShortener("/w/d")
         ("/w/d", "."),
         ("cd /w/d&& ls '/w/d' --out=/w/d/x\n/w/d/y", "cd .&& ls '.' --out=x\ny"),
         ("/w/d2/a /mnt/w/d/a file:///w/d/a /w/d.bak", "/w/d2/a /mnt/w/d/a file:///w/d/a /w/d.bak"),
+        ("rm -rf /w/d/ /w/d//etc '/w/d/' /w/d/", "rm -rf ./ .//etc './' ./"),
         ("/w/d/w/d/a", "w/d/a"),
     ],
 )
