@@ -1,5 +1,6 @@
 """A relay that dies costs its agent a restart. One that the agent ends does not."""
 
+import os
 import signal
 
 import psutil
@@ -8,7 +9,6 @@ import pytest
 from tests.faults.stage import part_of
 from tests.support.acp import agent_for, report, scripted_acp
 from tests.support.engines import eventually
-from tests.support.programs import has_exited
 
 
 def answer() -> int:
@@ -29,7 +29,10 @@ async def test_the_end_of_a_relay_between_turns(number, tools, behaviour, restar
     async with agent_for(scripted_acp(behaviour), tools=tools).create_session() as session:
         before = await report(session)
         relay = part_of(psutil.Process(before["pid"]), "relay")
+        bridge, [link] = relay.parent().parent(), relay.net_connections()
+        [its_end] = [theirs.fd for theirs in bridge.net_connections() if theirs.raddr == link.laddr]
+        path = f"/proc/{bridge.pid}/fd/{its_end}"
         relay.send_signal(number)
-        await eventually(lambda: has_exited(relay))
+        await eventually(lambda: not os.path.lexists(path))  # the bridge has noticed
         after = await report(session)
     assert (after["pid"] != before["pid"], len(after["history"])) == (restarted, 2)
