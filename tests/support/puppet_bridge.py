@@ -68,7 +68,7 @@ class Puppet(Driver):
         self.fail_save = True
 
     async def die(self, turn):
-        await turn.drain()
+        await asyncio.sleep(0.05)
         print("last words \x1b[2J", os.environ.get("PUPPET_KEY", ""), file=sys.stderr, flush=True)
         os._exit(7)
 

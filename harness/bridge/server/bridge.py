@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from harness import limits
 from harness.bridge.server import steering
 from harness.bridge.server.commands import read_command
 from harness.bridge.server.connection import Connection
@@ -52,6 +53,8 @@ def serve(bridge_type: str, state_dir: str, driver: Driver) -> NoReturn:
     async def run() -> int:
         return await Bridge(bridge_type, state_dir, driver).run()
 
+    # Once it has freed a block this large, glibc stops mapping and unmapping memory for each of asyncio's reads.
+    bytes(16 * limits.MIB)
     try:
         # Not `asyncio.run`, which would wait for a runtime's stuck tasks and threads.
         status = asyncio.new_event_loop().run_until_complete(run())

@@ -24,20 +24,22 @@ class EventLog:
     def __init__(self, path: str, *, replay: bool) -> None:
         self.last_seq = 0
         self._fd = -1
+        self._file_is_stale = False
         with suppress(OSError):
             self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         self._forget()
         if replay and self._fd >= 0:
             self._load()
         else:
-            self.clear()
+            self._truncate()
 
     @property
     def full(self) -> bool:
         """Whether the disk has failed and memory holds all that it should."""
         return self._tail_bytes > UNSAVED_BYTES
 
-    def append(self, frame: Frame) -> None:
+    def append(self, frame: Frame) -> int:
+        """Number a frame and return its size."""
         frame["seq"] = self.last_seq + 1
         line = codec.dumps(frame)
         size = len(line)
@@ -49,11 +51,14 @@ class EventLog:
         self._total_bytes += size
         self._tail_bytes += size
         self._tail.append(line)
+        return size
 
     def save(self) -> None:
         count = self.last_seq - self._saved_seq
         if not count or self._disk_failed:
             return
+        if self._file_is_stale:
+            self._truncate()
         data = b"\n".join([*self._tail[-count:], b""])
         try:
             self._disk_failed = os.pwrite(self._fd, data, self._saved_bytes) < len(data)
@@ -86,11 +91,15 @@ class EventLog:
         return os.pread(self._fd, end - start, start).split(b"\n")[after - before_page : -1], last
 
     def clear(self) -> None:
+        """The file is emptied with the next save, when the agent is already at work."""
         self._forget()
-        try:
+        self._file_is_stale = True
+
+    def _truncate(self) -> None:
+        self._file_is_stale = False
+        # If this fails, so does the write that follows.
+        with suppress(OSError):
             os.ftruncate(self._fd, 0)
-        except OSError:
-            self._disk_failed = True
 
     def _forget(self) -> None:
         self._base_seq = self._saved_seq = self.last_seq

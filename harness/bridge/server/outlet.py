@@ -6,6 +6,8 @@ from harness.bridge.server.connection import Connection
 from harness.bridge.server.event_log import EventLog
 from harness.protocol.codec import Frame
 
+BATCH_BYTES = 16 * 1024
+
 
 class Outlet:
     def __init__(self, log: EventLog) -> None:
@@ -13,15 +15,14 @@ class Outlet:
         self.owner: Connection | None = None
         self._sent = log.last_seq
         self._loop = asyncio.get_running_loop()
-        self._scheduled = False
+        self._unflushed_bytes = 0
         self._ready = asyncio.Event()
 
     def emit(self, frame: Frame) -> None:
-        """Frames emitted in one pass of the event loop share one write to the disk and one to the socket."""
-        self.log.append(frame)
-        if not self._scheduled:
-            self._scheduled = True
-            self._loop.call_soon(self.flush)
+        """Frames share one write to the disk and one to the socket with those of the next pass of the event loop."""
+        if not self._unflushed_bytes:
+            self._loop.call_soon(self._loop.call_soon, self.flush)
+        self._unflushed_bytes += self.log.append(frame)
 
     def claim(self, socket: Connection, after: int) -> None:
         if self.owner and self.owner is not socket:
@@ -36,7 +37,7 @@ class Outlet:
         self.claim(socket, self.log.last_seq)
 
     def flush(self) -> None:
-        self._scheduled = False
+        self._unflushed_bytes = 0
         self.log.save()
         owner = self.owner
         while owner and owner.is_open and not owner.congested and self._sent < self.log.last_seq:
@@ -53,5 +54,6 @@ class Outlet:
         self._ready.set()
 
     async def drain(self) -> None:
-        self.flush()
+        if self._unflushed_bytes > BATCH_BYTES:
+            self.flush()
         await self._ready.wait()
