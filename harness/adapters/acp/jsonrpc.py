@@ -61,21 +61,25 @@ class Lines:
     """Cuts a byte stream at each newline, and refuses a line as soon as it passes the limit."""
 
     def __init__(self) -> None:
-        self._rest = bytearray()
+        self._pieces: list[bytes] = []
+        self._size = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        lines = chunk.split(b"\n")
-        if len(self._rest) + len(lines[0]) > limits.LINE_BYTES:
+        lines = chunk.split(b"\n") if b"\n" in chunk else [chunk]  # looking is far quicker than splitting
+        if self._size + len(lines[0]) > limits.LINE_BYTES:
             raise LimitError(f"A line of JSON-RPC is longer than the limit of {limits.LINE_BYTES // limits.MIB} MiB")
         rest = lines.pop()
-        if lines and self._rest:
-            lines[0] = self.flush() + lines[0]
-        self._rest += rest
+        if lines and self._pieces:
+            self._pieces.append(lines[0])
+            lines[0] = self.flush()
+        if rest:
+            self._pieces.append(rest)
+            self._size += len(rest)
         return lines
 
     def flush(self) -> bytes:
         """What follows the last newline."""
-        rest, self._rest = bytes(self._rest), bytearray()
+        rest, self._pieces, self._size = b"".join(self._pieces), [], 0
         return rest
 
 
