@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 _SHORTEST = 8  # a shorter value would match ordinary words
 
 
 class Secrets:
     def __init__(self, env: Mapping[str, str]) -> None:
-        self._values = [value for name, value in env.items() if _SECRET_NAME.search(name) and len(value) >= _SHORTEST]
+        self._values = [value for name, value in env.items() if SECRET_NAME.search(name) and len(value) >= _SHORTEST]
 
     def hide(self, value: Any) -> Any:
         """A text or other JSON value without them."""

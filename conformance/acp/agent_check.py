@@ -4,9 +4,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from conformance.acp.drafting import SECRET_NAME, draft_profile
+from conformance.acp.drafting import draft_profile
 from conformance.acp.findings import MEND, Finding
 from conformance.acp.live.lanes import NO_MODEL, NO_MODEL_REMEDY, Run
 from conformance.acp.live.stage import Stage, open_stage
@@ -19,6 +18,7 @@ from conformance.acp.verdicts import results_of
 from conformance.results import Result
 from harness.adapters.acp.profile import Profile
 from harness.errors import HarnessError, SettingsError
+from harness.hiding import Secrets
 from mock_sandbox.settings import EngineName
 
 TIMEOUT = 20.0
@@ -46,13 +46,14 @@ class AgentCheck(RequirementSuite):
         loaded = None if profile is None else Profile.load(profile)
         self._target = Target(argv, loaded, env or {}, [Path(path) for path in mounts], engine)
         self._timeout, self._profile_file = timeout, emit_profile
+        self._secrets = Secrets(env or {})
         self._subject = shlex.join(argv) or f"the profile {profile}"
 
     def ids(self) -> list[str]:
         return [*super().ids(), *FEATURES]
 
     async def judge(self, ids: Sequence[str]) -> Mapping[str, Result]:
-        self.facts["Command"] = self._hidden(self._subject)
+        self.facts["Command"] = self._secrets.hide(self._subject)
         try:
             self._target.host_command  # noqa: B018
         except SettingsError as error:
@@ -103,20 +104,10 @@ class AgentCheck(RequirementSuite):
         return results
 
     def _without_secrets(self, result: Result) -> Result:
-        messages = [replace(message, body=self._hidden(message.body)) for message in result.messages]
-        return replace(
-            result, detail=self._hidden(result.detail), stderr=self._hidden(result.stderr), messages=messages
-        )
-
-    def _hidden(self, value: Any) -> Any:
         """An agent may print a secret that it was given with `env`."""
-        if isinstance(value, dict):
-            return {key: self._hidden(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._hidden(item) for item in value]
-        for name, secret in self._target.env.items() if isinstance(value, str) else ():
-            value = value.replace(secret, f"${name}") if SECRET_NAME.search(name) and len(secret) >= 8 else value
-        return value
+        hide = self._secrets.hide
+        messages = [replace(message, body=hide(message.body)) for message in result.messages]
+        return replace(result, detail=hide(result.detail), stderr=hide(result.stderr), messages=messages)
 
 
 def _otherwise(stage: Stage) -> Finding:

@@ -7,8 +7,7 @@ from conformance.acp.live.stage import Stage
 from conformance.acp.live.turn import Session
 from conformance.acp.shapes import Json, string
 from harness.adapters.acp.profile import Profile, Scripted
-
-SECRET_NAME = re.compile("key|token|secret|passw|credential", re.IGNORECASE)
+from harness.hiding import SECRET_NAME
 
 _CREDENTIALS: dict[str, Json] = {
     "anthropic": {

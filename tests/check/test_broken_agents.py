@@ -74,7 +74,7 @@ async def test_escape_sequences_and_given_secrets_stay_out_of_the_reports(tmp_pa
     (script := tmp_path / "agent.sh").write_text('printf "\\033]0;$MY_TOKEN\\n" | tee /dev/stderr')
     options = ["--engine", "process", "--env", "MY_TOKEN=hunter2hunter2", "--html", tmp_path / "report.html"]
     done, report = await check_command(tmp_path, *options, "--", "sh", script)
-    assert (done.exit_code, "$MY_TOKEN" in done.stdout, "\x1b" in done.stdout) == (1, True, False)
+    assert (done.exit_code, "<hidden>" in done.stdout, "\x1b" in done.stdout) == (1, True, False)
     assert "hunter2" not in f"{done}{report}{(tmp_path / 'report.html').read_text()}"
 
 
