@@ -144,6 +144,8 @@ class Traffic:
             entry.offered = self._offered = mapping(entry.params, "clientCapabilities")
         elif entry.method in (PROMPT, LOAD, RESUME):
             running.append(entry)
+        elif entry.method.startswith("session/set_"):
+            self._last.pop(entry.session, None)  # what follows may be a remark on the change, and not late
         elif entry.method in ("session/cancel", "session/close") and running and running[0].method == PROMPT:
             running[0].stopped_by = running[0].stopped_by or entry
 

@@ -3,6 +3,8 @@
 import sys
 import tomllib
 
+import pytest
+
 from tests.support.check import AGENTS, REFERENCE, check_command, judge, with_status
 from tests.support.engines import need_engine
 
@@ -64,3 +66,10 @@ async def test_an_agent_without_a_model_gets_the_checks_that_need_none(tmp_path)
 async def test_an_agent_without_a_model_is_cancelled_while_it_asks_for_permission():
     results = await judge([AGENTS / "echo_agent.py", "--deaf"], "cancel.stop-reason")
     assert list(with_status(results, "fail")) == ["cancel.stop-reason"]
+
+
+@pytest.mark.parametrize(("manner", "status"), [("correct", "pass"), ("ends-turn", "fail"), ("counts-on", "fail")])
+async def test_an_agent_without_a_model_is_cancelled_in_a_short_turn(manner, status):
+    results = await judge([AGENTS / "counting_agent.py", manner], "cancel.stop-reason")
+    assert results["cancel.stop-reason"].status == status
+    assert with_status(results, "fail").keys() <= {"cancel.stop-reason"}

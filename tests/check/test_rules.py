@@ -92,6 +92,7 @@ LEGAL = {
     "updates between a cancel and the response": turn(call(), CANCEL, progress("completed"), stop="cancelled"),
     "a cancel after the response": [*turn(), CANCEL],
     "state changes outside a turn": [*turn(CANCEL, stop="cancelled"), update("usage_update", used=1, size=2)],
+    "a remark on a new mode": [*turn(), client(4, "session/set_mode", sessionId="s"), text("Now in plan."), result(4)],
     "an extension and a draft method": [
         agent(None, "_auth/status_update"),
         ("agent", {"method": "quota/status_update", "params": {"pools": []}}),

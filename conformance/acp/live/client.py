@@ -17,7 +17,7 @@ from mock_sandbox import LocalSession
 NOT_FOUND = -32002
 CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
 
-_OPTION_KINDS = {"allow": ("allow_once", "allow_always"), "reject": ("reject_once", "reject_always")}
+_OPTION_KINDS = {"allow": ("allow_once", "allow_always"), "reject": ("reject_once", "reject_always"), "cancel": ()}
 
 
 @dataclass
@@ -44,7 +44,7 @@ class _Terminal:
 
 class Client:
     def __init__(self, box: LocalSession) -> None:
-        self.permit: Literal["allow", "reject", "wait"] = "allow"
+        self.permit: Literal["allow", "reject", "cancel", "wait"] = "allow"
         self.directories: dict[str, str] = {}
         """Each session's `cwd`."""
         self._box = box

@@ -49,6 +49,8 @@ class Agent:
         try:
             return bent(method, await handler(params))
         except KeyError as error:
+            if has("rpc.answers:bad-params"):
+                await asyncio.Event().wait()
             raise RpcError(
                 INTERNAL_ERROR if has("rpc.invalid-params") else INVALID_PARAMS, f"Missing {error}"
             ) from None
@@ -152,6 +154,9 @@ class Agent:
             raise RpcError(INTERNAL_ERROR, "The turn went wrong")
         if has("cancel.late-update" if session.is_cancelled else "turn.late-update"):
             self._late_update(session)
+        if has("turn.late-text") and not session.is_cancelled:
+            rest = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": " That is all."}}
+            asyncio.get_running_loop().call_later(0.01, session.send, rest)
         return {"stopReason": "cancelled" if session.is_cancelled else stop_reason}
 
     async def on_session_close(self, params: Json) -> Json:

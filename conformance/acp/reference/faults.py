@@ -56,13 +56,14 @@ _EDITS: dict[str, tuple[str, Callable[[Any], object]]] = {
 _IN_BEHAVIOUR = """
     transport.stdout transport.stdout:farewell transport.stdout:flood transport.utf8
     rpc.envelope rpc.response-id rpc.notification-reply rpc.request-id rpc.unknown-method rpc.invalid-params
-    rpc.answers rpc.answers:exit rpc.answers:flood extension.prefix extension.unknown-notification
+    rpc.answers rpc.answers:exit rpc.answers:flood rpc.answers:bad-params
+    extension.prefix extension.unknown-notification
     initialize.answer initialize.answer:silent initialize.version
     capability.fs capability.terminal capability.elicitation capability.updates capability.boolean-options
     capability.terminal-auth auth.authenticate auth.logout auth.status
     session.new session.unique-id session.cwd session.additional-directories session.isolated session.unknown
     session.system-prompt prompt.text prompt.resource-link prompt.image prompt.audio prompt.embedded-resource
-    prompt.delivered turn.context turn.model-error turn.late-update
+    prompt.delivered prompt.delivered:first-block turn.context turn.model-error turn.late-text turn.late-update
     tool.reported tool.unique-id tool.stays-final tool.effect tool.result permission.respected fs.missing-file
     terminal.released terminal.after-release cancel.stop-reason:error cancel.stop-reason:streams-on cancel.late-update
     cancel.stops-model cancel.stops-tools cancel.next-turn cancel.other-sessions cancel.request

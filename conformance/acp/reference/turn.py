@@ -21,6 +21,8 @@ async def take_turn(session: Session, prompt: list[Json]) -> str:
         saved.messages.clear()
     saved.updates += [{"sessionUpdate": "user_message_chunk", "content": block} for block in prompt]
     kept = [block for block in prompt if not has(f"prompt.{_KINDS.get(block['type'])}")]
+    if has("prompt.delivered:first-block"):
+        kept[1:] = [block for block in kept[1:] if block["type"] != "text"]
     saved.messages.append({"role": "user", "content": [_for_model(block) for block in kept]})
     while True:
         blocks, stop_reason = await _ask_model(session)

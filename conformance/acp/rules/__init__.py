@@ -19,12 +19,14 @@ _VERSION_1: Sequence[Rule] = (
 )
 # In a live run the scenarios judge these, since they know what the model said and how long they waited.
 _SAVED: Sequence[Rule] = (logs.answers, logs.bad_requests, logs.replays)
+# In a log, text between turns may tell of work in the background. The scenarios start none.
+_LIVE: Sequence[Rule] = (turns.late_text,)
 
 
 def apply_rules(traffic: Traffic, *, saved: bool = False) -> list[Finding]:
     rules = [*_ANY_VERSION]
     if traffic.version == 1 or type(traffic.version) is not int:
-        rules += [*_VERSION_1, *(_SAVED if saved else ())]
+        rules += [*_VERSION_1, *(_SAVED if saved else _LIVE)]
     findings = [finding for rule in rules for finding in rule(traffic)]
     passes = {finding.id: finding for finding in findings if finding.status == "pass"}
     return [*passes.values(), *(replace(finding, traffic=traffic) for finding in findings if finding.status != "pass")]

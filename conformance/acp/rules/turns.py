@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.shapes import dig, quote
-from conformance.acp.traffic import CONVERSATION_UPDATES, LOAD, PROMPT, RESUME, Entry, Traffic
+from conformance.acp.traffic import AGENT_TEXT, CONVERSATION_UPDATES, LOAD, PROMPT, RESUME, Entry, Traffic
 from harness.adapters.acp.jsonrpc import REQUEST_CANCELLED
 
 
@@ -40,6 +40,14 @@ def late_updates(traffic: Traffic) -> Iterator[Finding]:
             yield broken(id, detail, request.response, late[0])
         elif request.method == PROMPT or _conversation(request):
             yield kept(id)
+
+
+def late_text(traffic: Traffic) -> Iterator[Finding]:
+    for prompt in traffic.calls(PROMPT):
+        if prompt.stop_reason and not prompt.stopped_by:
+            late = [entry for entry in prompt.updates if entry.after and entry.update_kind == AGENT_TEXT]
+            detail = "Text of the answer came after the response to session/prompt."
+            yield judged("turn.late-text", not late, detail, prompt.response, *late[:1])
 
 
 def resumptions(traffic: Traffic) -> Iterator[Finding]:

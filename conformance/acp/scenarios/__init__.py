@@ -32,7 +32,7 @@ LANES = (
     Lane(
         [
             *(handshake.first_turn, content.second_turn, content.large_payloads, *content.KINDS),
-            *(content.cut_short, content.model_error, handshake.bad_requests),
+            *(content.several_blocks, content.cut_short, content.model_error, handshake.bad_requests),
         ]
     ),
     Lane([history.load, history.resume]),

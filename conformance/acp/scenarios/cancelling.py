@@ -6,11 +6,12 @@ from conformance.acp.live.turn import Session, Turn
 from conformance.acp.scenarios.permissions import asking_turn, judge_not_run, refused
 from conformance.acp.scenarios.tools import REFUSED_REMEDY, require_shell
 from conformance.acp.shapes import dig, quote
-from conformance.acp.traffic import Entry
+from conformance.acp.traffic import CONVERSATION_UPDATES, Entry
 from harness.adapters.acp.jsonrpc import REQUEST_CANCELLED
 from mock_sandbox import hold, reply, say, shell
 
 _PIECES = 16
+_TRIES = 3
 
 # The script and its child keep the pipe `alive` open, so its reader sees them start and end, even if the agent runs
 # them in a sandbox of its own. They end by themselves only when the pipe `gate` is opened.
@@ -184,15 +185,34 @@ async def one_request(scene: Scene) -> None:
 
 @scenario("turn", "cancel.stop-reason", "cancel.late-update")
 async def without_model(scene: Scene) -> None:
-    """Nothing holds the turn, so a wrong stop reason counts only if the agent had ample time to see the cancel."""
+    """Nothing holds the turn, so a wrong stop reason counts only if each try shows that the agent had the cancel."""
     if scene.survey.request:
         return
-    turn = scene.start(await scene.new_session())
-    await scene.agent.until(lambda: turn.prompt.updates or turn.is_over, scene.patience.moment)
-    if not turn.is_over:
+    for _ in range(_TRIES):
+        scene.agent.client.permit = "allow"
+        whole = await scene.turn(await scene.new_session())
+        turn = scene.start(await scene.new_session())
+        await scene.agent.until(lambda: _progress(turn) or turn.is_over, 3 * scene.patience.moment)  # noqa: B023
+        if turn.is_over:
+            break
         stop = cancel(scene, turn)
-        stop.racing = await scene.agent.until(lambda: turn.is_over, scene.patience.grace / 4)
+        stop.racing, scene.agent.client.permit = True, "cancel"
+        # Input is read in order, so the agent has the cancel by the time that it answers this.
+        probe = scene.agent.send("session/new", {"cwd": turn.session.cwd, "mcpServers": []})
+        had_time = not await scene.agent.until(lambda: turn.is_over, scene.patience.grace / 4)  # noqa: B023
         with scene.blaming("cancel.stop-reason"):
             await scene.agent.response(turn.prompt)
         await scene.linger(5)
+        went_on = probe.response and any(entry.index > probe.response.index for entry in _progress(turn))
+        if had_time or turn.prompt.stop_reason == "cancelled":
+            stop.racing = False
+            break
+        if not went_on and len(_progress(turn)) >= len(_progress(whole)):
+            break
+    else:
+        stop.racing = False
     raise not_provoked("With no model to hold, the turn ended before a cancel could take effect.", NO_MODEL_REMEDY)
+
+
+def _progress(turn: Turn) -> list[Entry]:
+    return [entry for entry in turn.prompt.updates if entry.during and entry.update_kind in CONVERSATION_UPDATES]

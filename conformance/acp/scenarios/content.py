@@ -16,7 +16,7 @@ _WAVE_HEADER = "52494646 c4000000 57415645 666d7420 10000000 01000100 401f0000 4
 _SILENCE = b64encode(bytes.fromhex(_WAVE_HEADER) + b"\x80" * 160).decode()
 
 
-@scenario("model", "turn.context", "turn.late-update")
+@scenario("model", "turn.context", "turn.late-text", "turn.late-update")
 async def second_turn(scene: Scene) -> None:
     session = await scene.new_session()
     first = await scene.turn(session, say("I will remember ", "the heron."), text="Remember the number 7391.")
@@ -42,6 +42,15 @@ async def large_payloads(scene: Scene) -> None:
         scene.judge("prompt.delivered", turn.model_saw(question), detail, turn.prompt)
     if turn.script.requests:
         scene.judge_text(turn, "".join(chunks))
+
+
+@scenario("model", "prompt.delivered")
+async def several_blocks(scene: Scene) -> None:
+    blocks = [{"type": "text", "text": text} for text in ("First, the curlew.", "Then, the plover.")]
+    with scene.blaming("prompt.delivered"):
+        turn = await scene.finish(scene.start(await scene.new_session(), extra=blocks))
+    is_whole = all(turn.model_saw(block["text"]) for block in blocks)
+    scene.judge("prompt.delivered", is_whole, "The model did not get all three text blocks of the prompt.", turn.prompt)
 
 
 def _kind(name: str, capability: str | None, block: Json, *signs: str) -> Scenario:

@@ -83,9 +83,8 @@ async def bad_requests(scene: Scene) -> None:
         response = await agent.response(request := agent.send(method, {"sessionId": str(uuid4()), **unknown[method]}))
         is_refused = response.error or request.stop_reason == "refusal"
         scene.judge("session.unknown", is_refused, f"{method} succeeded for a made-up session.", request, response)
-    with scene.blaming("rpc.invalid-params"):
-        await agent.response(request := agent.send("session/new", {"mcpServers": []}))
-        scene.add(refusal_of_params(request))
+    await agent.response(request := agent.send("session/new", {"mcpServers": []}))
+    scene.add(refusal_of_params(request))
 
 
 @scenario("agent", "auth.authenticate", "auth.status", "auth.logout")
