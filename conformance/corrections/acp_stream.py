@@ -3,18 +3,19 @@
 import re
 from bisect import bisect
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
 from conformance.corrections.acp_turn import Call, turns_of
 from conformance.corrections.edits import Edit, add_frame, change, drop
 from conformance.transcripts.compare import ABSENT, containing, error_like
-from conformance.transcripts.transcript import Line, Transcript, TurnTracker, frames_of
+from conformance.transcripts.transcript import Line, Transcript, TurnTracker, frames_of, split_turns
 from conformance.transcripts.values import object_at
 from harness.errors import CapabilityUnsupportedError
 from harness.protocol.codec import Frame
 from harness.protocol.order import BLOCKS
 
 _CONTENT = ("agent_message_chunk", "agent_thought_chunk", "user_message_chunk", "tool_call", "tool_call_update")
+_CLOSED = "ACP connection closed"
 _STAGE = re.compile(r"ACP (session initialization|session cancellation|prompt update stream) failed: ")
 
 
@@ -100,7 +101,7 @@ def explain_errors(transcript: Transcript) -> Iterator[Edit]:
                 details = {"code": refusals[-1].get("code"), "data": refusals[-1].get("data") or ABSENT}
                 yield change(turn.end, error=error_like(*stage, said, **details))
         elif exit_code is not None:
-            if message.endswith("ACP connection closed"):
+            if message.endswith(_CLOSED):
                 yield change(turn.end, error=error_like(*stage, f"code {exit_code}"))
         elif error.get("name") == CapabilityUnsupportedError.wire_name:
             yield change(turn.end, error=error_like(name=error["name"]))
@@ -114,11 +115,19 @@ def restart_dead_agents(transcript: Transcript) -> Iterator[Edit]:
         object_at(line.msg, "result", "agentCapabilities") for line in transcript.lines if line.dir == "agent>bridge"
     )
     restorable = any(one.get("loadSession") or "resume" in object_at(one, "sessionCapabilities") for one in replies)
-    died = over = False
-    for line in transcript.lines if restorable else ():
-        died |= line.is_event("agent-exit")
-        if over := over or (died and line.is_command("start")):
-            yield drop(line)
+    lines = transcript.lines
+    death = next((index for index, line in enumerate(lines) if line.is_event("agent-exit")), len(lines))
+    later = list(dropwhile(lambda line: not line.is_command("start"), lines[death:]))
+    if restorable and all(map(_fails_for_want_of_an_agent, split_turns(later)[1:])):
+        yield from map(drop, later)
+
+
+def _fails_for_want_of_an_agent(turn: list[Line]) -> bool:
+    frames = [line.msg for line in frames_of(turn)]
+    kinds = [frame["type"] for frame in frames]
+    return kinds in (["error"], ["bridge-thread", "stream-start", "error"]) and str(
+        object_at(frames[-1], "error").get("message")
+    ).endswith(_CLOSED)
 
 
 def reword_the_mcp_server(transcript: Transcript) -> Iterator[Edit]:

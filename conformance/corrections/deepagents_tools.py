@@ -83,10 +83,21 @@ def report_calls_that_never_ran(transcript: Transcript) -> Iterator[Edit]:
                     yield from _run_now(
                         turn, use, call_ids.get(use.id), end, str(told.get(use.id)) if invalid else None
                     )
-    if any(use.name in ("write_file", "edit_file", "execute") for use in skipped):
-        yield change(transcript.lines[-1], files=anything("what the calls that upstream skipped have made"))
+    yield change(last := transcript.lines[-1], files=_files_after(last.msg["files"], skipped))
     for line in (line for line in transcript.lines if line.dir == "bridge>model" and skipped):
         yield change(line, messages=list(_with_any_results(line.msg["messages"], {use.id for use in skipped})))
+
+
+def _files_after(recorded: Frame, skipped: list[ToolUse]) -> Any:
+    """A file tool changes only the file that it names. A command may change any."""
+    if any(use.name == "execute" for use in skipped):
+        return anything("what the commands that upstream skipped have made")
+    paths = (_file_named_by(use) for use in skipped if use.name in ("write_file", "edit_file"))
+    return recorded | dict.fromkeys(paths, anything("what the call that upstream skipped has made"))
+
+
+def _file_named_by(use: ToolUse) -> str:
+    return posixpath.relpath(posixpath.join(WORK_DIR, str(object_at(use.input).get("file_path"))), WORK_DIR)
 
 
 def _run_now(turn: Turn, use: ToolUse, call_id: str | None, before: Line, error: str | None) -> Iterator[Edit]:
@@ -130,9 +141,7 @@ def follow_the_python_file_tools(transcript: Transcript) -> Iterator[Edit]:
         given, said = object_at(use.input), told.get(use.id, "")
         if use.name == "write_file" and said.startswith("Cannot write to ") and "already exists" in said:
             outcomes[use.id] = f"Updated file {given.get('file_path')}", False
-            written[posixpath.relpath(posixpath.join(WORK_DIR, str(given.get("file_path"))), WORK_DIR)] = given.get(
-                "content"
-            )
+            written[_file_named_by(use)] = given.get("content")
         elif said.startswith("No files found") and not any(
             path.startswith(str(given.get("path", ""))) for path in known
         ):

@@ -90,6 +90,12 @@ def _cut_short(header: Header, lines: list[Line]) -> str | None:
     """What shows that the file ends early. If only the bridge's last frames are missing, the replay shows it."""
     if not any(line.frame_type for line in lines):
         return "the bridge sends nothing in it"
+    if not any(line.dir == "host>bridge" or line.is_event("disconnect") for line in lines):
+        return "the host sends nothing in it"
+    if lines[-1].is_event("connect"):
+        return "the bridge does not answer the connect"
+    if any(line.is_command("stop") for line in lines) and not any(line.is_event("bridge-exit") for line in lines):
+        return "no bridge-exit event follows the stop"
     if header.adapter == "deepagents":
         return None if lines[-1].is_event("files-after") else "it does not end with the files-after event"
     unfinished: Line | None = None

@@ -15,7 +15,7 @@ from conformance.bridge.watch import Stuck
 from conformance.transcripts.calls import QUESTIONS
 from conformance.transcripts.model_traffic import OUTPUT_TOOL, exchanges_in, input_pieces, opening_of
 from conformance.transcripts.progress import Cue, Progress
-from conformance.transcripts.transcript import Line, Transcript
+from conformance.transcripts.transcript import Line, Transcript, frames_of
 from conformance.transcripts.values import map_strings, object_at
 from harness.errors import HarnessError
 from harness.protocol.codec import Frame
@@ -64,6 +64,7 @@ class _Player:
         self._recorded_tokens = {repr(line.msg.get("id")): token for line in script.lines if (token := _token_in(line))}
         self._live_tokens: dict[str, str] = {}
         self._restored_tokens: dict[str, str] = {}
+        self._given = {line.msg.get(key) for line in frames_of(script.lines) for key in QUESTIONS.values()}
         self._requests = {exchange.reply: exchange.request for exchange in exchanges_in(script.lines)}
         self._openings = {opening_of(request.msg) for request in self._requests.values()}
         scene.on_line = self._hear
@@ -119,7 +120,8 @@ class _Player:
     async def _live_id(self, direction: str, recorded_id: Any) -> Any:
         """The id under which the bridge asks the same question now."""
         if not (question := self._recorded.question(direction, recorded_id)):
-            return recorded_id
+            # A bridge may count its approvals, so an id that the recording never gives could match a live one.
+            return recorded_id if direction != "bridge>host" or recorded_id in self._given else f"unasked-{recorded_id}"
         if not await self._reach(*question):
             raise Stuck(f"The bridge ended the turn without {question[0].what}.")
         return self._live.id_of(question)

@@ -61,6 +61,13 @@ def test_altered_recordings_fail_with_their_file_line_and_a_diff(tmp_path):
     assert '- delta: "Checking.!"\n  + delta: "Checking."' in run.output
 
 
+def test_an_answer_to_an_approval_that_was_never_asked_for_fails(tmp_path):
+    text = (BUNDLED / "acp/permission-allow-reads.ndjson").read_text()
+    (tmp_path / "t.ndjson").write_text(text.replace("acp-permission-1", "acp-permission-9", 1))
+    run = conformance("--engine", "process", "--timeout", 5, "--transcript", "t.ndjson", cwd=tmp_path)
+    assert (run.code, list(run.by_status("fail"))) == (1, ["acp/t/bridge"]), run.output
+
+
 def test_a_transcript_as_an_editor_saves_it_passes(tmp_path):
     path = tmp_path / "säved copy.ndjson"
     path.write_bytes(b"\xef\xbb\xbf" + TEXT_PLAIN.read_bytes().replace(b"\n", b"\r\n\r\n"))

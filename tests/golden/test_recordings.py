@@ -88,11 +88,11 @@ def test_consumer_stream(run, name, snapshot):
     assert steady(parts).replace(performance.work_dir, "/workspace") == snapshot.use_extension(Ndjson)
 
 
-@pytest.mark.parametrize("name", GOLDEN)
+@pytest.mark.parametrize("name", [*GOLDEN, "more-acp-crash-restorable"])
 def test_every_alteration_of_what_the_bridge_did_is_caught(run, name):
     performance, missed, tried = run(name, "bridge"), [], Counter()
     for alter in alterations.OF_THE_BRIDGE:
-        for line, altered in alter(GOLDEN[name]):
+        for line, altered in alter(ALL[name]):
             tried[alter] += 1
             if not Expectation(altered).judge(performance, ours=True):
                 missed.append(f"{alter.__name__} on line {line.number}")
