@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from conformance.acp.shapes import string
+from conformance.acp.shapes import quote, string
 from conformance.acp.traffic import Party, Traffic
 from harness import limits
 from harness.errors import LimitError, SettingsError
@@ -15,6 +15,15 @@ _SENDERS: dict[str, Party] = {
     "bridge>agent": "client",
     "agent>bridge": "agent",
 }
+_REST_OF_A_TRANSCRIPT = (
+    "host>bridge",
+    "bridge>host",
+    "agent>mcp",
+    "mcp>agent",
+    "bridge>model",
+    "model>bridge",
+    "event",
+)
 
 
 def read_log(path: Path) -> Traffic:
@@ -51,3 +60,7 @@ def _add(traffic: Traffic, line: str, number: int, path: Path) -> None:
         raise SettingsError(f'{path}, line {number}: expected an object with "dir" and "msg"')
     if sender:
         traffic.add(sender, record["msg"]).line = number
+    elif record["dir"] not in _REST_OF_A_TRANSCRIPT:
+        raise SettingsError(
+            f'{path}, line {number}: "dir" is {quote(record["dir"])}, not "client>agent" or "agent>client"'
+        )

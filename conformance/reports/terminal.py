@@ -1,5 +1,7 @@
 """Live progress and the closing summary."""
 
+import sys
+from io import TextIOWrapper
 from typing import Self
 
 from rich import box
@@ -19,7 +21,7 @@ class LiveProgress:
     """A bar on a terminal, and a line for each case anywhere else."""
 
     def __init__(self) -> None:
-        self._console = Console(highlight=False, soft_wrap=True)
+        self._console = _console()
         self._bar = Progress(
             *(SpinnerColumn(), BarColumn(24), MofNCompleteColumn(), TimeElapsedColumn()),
             TextColumn("{task.description}", markup=False),
@@ -53,7 +55,7 @@ class LiveProgress:
 
 
 def print_summary(report: Report) -> None:
-    console = Console(highlight=False, soft_wrap=True)
+    console = _console()
     alike: dict[object, list[Result]] = {}
     for result in report.failures:
         alike.setdefault((result.outcome, result.detail, result.diff, result.link), []).append(result)
@@ -73,6 +75,12 @@ def print_summary(report: Report) -> None:
     counts = ", ".join(f"{count} {outcome}" for outcome, count in report.totals.items())
     verdict = (report.verdict.upper(), _VERDICT_STYLES[report.verdict])
     console.print(Text.assemble(verdict, f": {counts} in {report.seconds:.1f} s"))
+
+
+def _console() -> Console:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a character that a report quotes
+    return Console(highlight=False, soft_wrap=True)
 
 
 def _unexercised(report: Report) -> dict[str, list[str]]:

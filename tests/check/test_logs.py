@@ -15,6 +15,7 @@ from conformance.acp.verdicts import results_of
 from conformance.results import Report
 from harness.errors import HarnessError
 from tests.support.check import check_command, with_status
+from tests.support.conformance import harness
 from tests.support.needs import ROOT
 
 RECORDINGS = sorted((ROOT / "fixtures" / "agents").glob("*.ndjson"))
@@ -55,6 +56,11 @@ async def test_the_command_points_at_the_line(tmp_path):
     assert f"line {marked['line']}: " in done.stdout
 
 
+def test_the_summary_is_printed_in_an_ascii_locale(tmp_path):
+    done = harness("check", "--log", CLEAN.with_name("claude-load.ndjson"), cwd=tmp_path, PYTHONIOENCODING="ascii")
+    assert (done.stderr, "FAIL: " in done.stdout) == ("", True)
+
+
 async def test_a_log_works_as_an_editor_saves_it(tmp_path):
     report = await report_on(saved(tmp_path, b"\xef\xbb\xbf" + CLEAN.read_bytes().replace(b"\n", b"\r\n\r\n")))
     assert report.verdict == "pass"
@@ -79,6 +85,7 @@ async def test_a_log_that_stops_early_is_incomplete(tmp_path, lines):
         (b'{"kind": "header"}\n{"dir": ', "line 2: not JSON"),
         (b'{"jsonrpc": "2.0", "id": 1}', 'line 1: expected an object with "dir" and "msg"'),
         ('{"dir": "agent>client"}'.encode("utf-16"), "not encoded as UTF-8"),
+        (b'{"dir": "agent->client", "msg": {}}', 'line 1: "dir" is "agent->client"'),
         (b"[" * 500 + b"]" * 500, "line 1: JSON is nested deeper"),
     ],
 )
