@@ -12,10 +12,10 @@ from conformance.acp.live.stage import Stage, open_stage
 from conformance.acp.live.target import Target
 from conformance.acp.readiness import FEATURES, Readiness, feature_result
 from conformance.acp.scenarios import LANES, lanes_for
-from conformance.acp.shapes import string
 from conformance.acp.suite import FilePath, RequirementSuite
 from conformance.acp.verdicts import results_of
 from conformance.results import Result
+from conformance.values import string
 from harness.adapters.acp.profile import Profile
 from harness.errors import HarnessError, SettingsError
 from harness.hiding import Secrets

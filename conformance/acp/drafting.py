@@ -5,7 +5,7 @@ from typing import Any
 
 from conformance.acp.live.stage import Stage
 from conformance.acp.live.turn import Session
-from conformance.acp.shapes import Json, string
+from conformance.values import Json, string
 from harness.adapters.acp.profile import Profile, Scripted
 from harness.hiding import SECRET_NAME
 

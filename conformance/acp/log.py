@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from conformance.acp.shapes import quote, string
 from conformance.acp.traffic import Party, Traffic
+from conformance.values import quote, string
 from harness import limits
 from harness.errors import LimitError, SettingsError
 from harness.protocol.codec import loads

@@ -15,9 +15,10 @@ from conformance.acp.live.command import locate
 from conformance.acp.live.director import Move, Script
 from conformance.acp.live.lanes import NO_MODEL, NO_MODEL_REMEDY
 from conformance.acp.live.stage import Stage
-from conformance.acp.shapes import choices, objects, string
+from conformance.acp.shapes import choices
 from conformance.acp.traffic import Traffic
 from conformance.results import Result, Status
+from conformance.values import objects, string
 from harness import HarnessAgent
 from harness.adapters.acp.profile import Profile
 from harness.agent.results import Result as TurnResult

@@ -8,8 +8,8 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
 
-from conformance.acp.shapes import Json, quote
 from conformance.fixtures import FIXTURES
+from conformance.values import Json, quote
 from harness.protocol.codec import dumps, loads
 
 _DOCUMENT = loads((FIXTURES / "acp" / "schema.json").read_bytes())

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from conformance.acp.shapes import Json, dig, mapping, string
+from conformance.values import Json, dig, mapping, string
 from harness.errors import LimitError
 from harness.protocol.codec import dumps, loads, mend
 

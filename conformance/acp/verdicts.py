@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from conformance.acp.catalogue import Requirement, checkable
 from conformance.acp.findings import MEND, Finding
-from conformance.acp.shapes import dig, quote
 from conformance.acp.traffic import Entry
 from conformance.results import Message, Result
+from conformance.values import dig, quote
 
 _MALFORMED = ("transport.utf8", "rpc.envelope", "schema.valid")
 """A message that breaks one of these is reported under the first that it breaks, and under nothing else."""

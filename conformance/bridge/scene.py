@@ -16,7 +16,7 @@ from conformance.bridge.stage import Stage
 from conformance.bridge.strings import Strings, puppet_agent
 from conformance.bridge.watch import Stuck, Watch, object_in
 from conformance.transcripts.transcript import BRIDGE_DIR, WORK_DIR, Header
-from conformance.transcripts.values import map_strings, objects_at
+from conformance.values import map_strings, objects
 from harness import limits
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from harness.bridge.host.process import BridgeProcess
@@ -167,7 +167,7 @@ class Scene(Watch):
         if self.agents[-1].has_child:
             return
         requests = (line.msg for line in reversed(self.lines) if line.dir == "bridge>agent")
-        servers = (server for request in requests for server in objects_at(request, "params", "mcpServers"))
+        servers = (server for request in requests for server in objects(request, "params", "mcpServers"))
         if not (server := next((s for s in servers if s.get("name") == SERVER_NAME and "command" in s), None)):
             raise Stuck(f"The bridge named no stdio MCP server {SERVER_NAME} to the agent.")
         env = {variable["name"]: variable["value"] for variable in server.get("env", ())}

@@ -9,7 +9,7 @@ from conformance.corrections.acp_turn import Call, turns_of
 from conformance.corrections.edits import Edit, add_frame, change, drop
 from conformance.transcripts.compare import ABSENT, containing, error_like
 from conformance.transcripts.transcript import Line, Transcript, TurnTracker, frames_of, split_turns
-from conformance.transcripts.values import object_at
+from conformance.values import mapping
 from harness.errors import CapabilityUnsupportedError
 from harness.protocol.codec import Frame
 from harness.protocol.order import BLOCKS
@@ -23,7 +23,7 @@ def split_blocks_at_calls(transcript: Transcript) -> Iterator[Edit]:
     """Upstream's hold lets a call overtake text, which then joins the text that came after the call."""
     for turn in turns_of(transcript):
         updates = turn.updates("agent_message_chunk", "agent_thought_chunk")
-        chunks = [line.number for line, update in updates if "text" in object_at(update, "content")]
+        chunks = [line.number for line, update in updates if "text" in mapping(update, "content")]
         overtaking = (_overtaking(call) for call in turn.calls.values())
         breaks = sorted(line.number for lines in overtaking for line in lines)
         deltas = list(frames_of(turn.lines, "text-delta", "reasoning-delta"))
@@ -56,20 +56,20 @@ def drop_late_updates(transcript: Transcript) -> Iterator[Edit]:
         stale = earlier_calls - announced | {str(update["toolCallId"]) for update in late if "toolCallId" in update}
         yield from (drop(line) for call_id in stale & turn.calls.keys() for line in turn.calls[call_id].frames)
         chunks = sum(
-            update["sessionUpdate"].startswith("agent") and "text" in object_at(update, "content") for update in late
+            update["sessionUpdate"].startswith("agent") and "text" in mapping(update, "content") for update in late
         )
         deltas = list(frames_of(turn.lines, "text-delta", "reasoning-delta"))
         emptied = {line.msg["id"] for line in deltas[:chunks]} - {line.msg["id"] for line in deltas[chunks:]}
         yield from map(drop, [*deltas[:chunks], *(x for x in frames_of(turn.lines, *BLOCKS) if x.msg["id"] in emptied)])
         for line in frames_of(turn.lines, "raw"):
-            if (update := object_at(line.msg, "rawValue")) in late:
+            if (update := mapping(line.msg, "rawValue")) in late:
                 late.remove(update)
                 yield drop(line)
             elif update.get("sessionUpdate") == "tool_call_update" and str(update.get("toolCallId")) in stale:
                 yield drop(line)
         earlier_calls |= turn.calls.keys()
         answer = max(
-            (x.number for x in turn.lines if x.dir == "agent>bridge" and "stopReason" in object_at(x.msg, "result")),
+            (x.number for x in turn.lines if x.dir == "agent>bridge" and "stopReason" in mapping(x.msg, "result")),
             default=None,
         )
         late = [update for line, update in turn.updates(*_CONTENT) if answer and line.number > answer]
@@ -91,7 +91,7 @@ def explain_errors(transcript: Transcript) -> Iterator[Edit]:
     exit_code = None
     for turn in turns_of(transcript):
         exit_code = next((line.msg.get("code") or 0 for line in turn.lines if line.is_event("agent-exit")), exit_code)
-        error = object_at(turn.end.msg, "error") if turn.end else {}
+        error = mapping(turn.end.msg, "error") if turn.end else {}
         if not turn.end or not isinstance(message := error.get("message"), str):
             continue
         stage = [found[0]] if (found := _STAGE.match(message)) else []
@@ -112,9 +112,9 @@ def explain_errors(transcript: Transcript) -> Iterator[Edit]:
 def restart_dead_agents(transcript: Transcript) -> Iterator[Edit]:
     """What a restarted agent would say was never recorded, so the expectation ends with the turn of the crash."""
     replies = (
-        object_at(line.msg, "result", "agentCapabilities") for line in transcript.lines if line.dir == "agent>bridge"
+        mapping(line.msg, "result", "agentCapabilities") for line in transcript.lines if line.dir == "agent>bridge"
     )
-    restorable = any(one.get("loadSession") or "resume" in object_at(one, "sessionCapabilities") for one in replies)
+    restorable = any(one.get("loadSession") or "resume" in mapping(one, "sessionCapabilities") for one in replies)
     lines = transcript.lines
     death = next((index for index, line in enumerate(lines) if line.is_event("agent-exit")), len(lines))
     later = list(dropwhile(lambda line: not line.is_command("start"), lines[death:]))
@@ -126,7 +126,7 @@ def _fails_for_want_of_an_agent(turn: list[Line]) -> bool:
     frames = [line.msg for line in frames_of(turn)]
     kinds = [frame["type"] for frame in frames]
     return kinds in (["error"], ["bridge-thread", "stream-start", "error"]) and str(
-        object_at(frames[-1], "error").get("message")
+        mapping(frames[-1], "error").get("message")
     ).endswith(_CLOSED)
 
 
@@ -134,10 +134,10 @@ def reword_the_mcp_server(transcript: Transcript) -> Iterator[Edit]:
     tools = {}
     for line in transcript.lines:
         if line.dir == "agent>mcp":
-            tools[line.msg.get("id")] = str(object_at(line.msg, "params").get("name", ""))
-        elif line.dir == "mcp>agent" and (about := object_at(line.msg, "result", "serverInfo")):
+            tools[line.msg.get("id")] = str(mapping(line.msg, "params").get("name", ""))
+        elif line.dir == "mcp>agent" and (about := mapping(line.msg, "result", "serverInfo")):
             yield change(line, result=line.msg["result"] | {"serverInfo": about | {"version": containing()}})
-        elif line.dir == "mcp>agent" and (error := object_at(line.msg, "error")):
+        elif line.dir == "mcp>agent" and (error := mapping(line.msg, "error")):
             named = [name for name in [tools.get(line.msg.get("id"))] if name and name in str(error.get("message"))]
             yield change(line, error=error | {"message": containing(*named)})
 

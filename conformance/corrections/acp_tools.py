@@ -6,7 +6,7 @@ from conformance.corrections.acp_turn import CANDIDATE, Call, Turn, turns_of
 from conformance.corrections.edits import Edit, Insert, add_frame, change, drop
 from conformance.transcripts.compare import Like, containing, including
 from conformance.transcripts.transcript import Line, Transcript, frames_of
-from conformance.transcripts.values import canonical, object_at, objects_at, parsed
+from conformance.values import canonical, mapping, objects, parsed
 from harness.adapters.acp.bridge.naming import find_builtin, tool_name
 from harness.adapters.acp.bridge.tool_call import ToolCall
 from harness.protocol.codec import Frame
@@ -28,7 +28,7 @@ def decide_permissions(transcript: Transcript) -> Iterator[Edit]:
         for call_id, call in turn.calls.items():
             for request in call.requests:
                 params = request.msg["params"]
-                options = {str(one.get("kind")): one.get("optionId") for one in objects_at(params, "options")}
+                options = {str(one.get("kind")): one.get("optionId") for one in objects(params, "options")}
                 reply = turn.replies.get(request.msg.get("id"))
                 if not reply or "allow_once" not in options or (turn.end and request.number > turn.end.number):
                     continue
@@ -36,7 +36,7 @@ def decide_permissions(transcript: Transcript) -> Iterator[Edit]:
                 needs_host = _needs_host(turn, call.merged(request))
                 if "reject_once" not in options and reply.msg["result"] == _CANCELLED:
                     yield from _refused_by_host(turn, call_id, request, reply) if needs_host else [allowed]
-                elif _needs_host(turn, object_at(params, "toolCall")) and not needs_host:
+                elif _needs_host(turn, mapping(params, "toolCall")) and not needs_host:
                     for asking in frames_of(call.frames, "tool-approval-request"):
                         yield from (
                             drop(one) for one in turn.lines if one.msg.get("approvalId") == asking.msg["approvalId"]
@@ -139,9 +139,9 @@ def report_changes_on_success(transcript: Transcript) -> Iterator[Edit]:
             if fields.get("status") != "completed" or not result:
                 yield from map(drop, changes if call.reports else ())
                 continue
-            items = [item for _, given in call.reports for item in objects_at(given, "content")]
+            items = [item for _, given in call.reports for item in objects(given, "content")]
             created = [item.get("path") for item in items if item.get("type") == "diff" and item.get("oldText") is None]
-            located = [place.get("path") for place in objects_at(fields, "locations")]
+            located = [place.get("path") for place in objects(fields, "locations")]
             asked = call.frame("tool-approval-request")
             for line in changes:
                 event = "delete" if fields.get("kind") == "delete" else line.msg["event"]
@@ -166,7 +166,7 @@ def describe_calls_when_shown(transcript: Transcript) -> Iterator[Edit]:
             candidate = call.frame(CANDIDATE)
             if not candidate or not (call.requests or turn.start.get("tools")):
                 continue
-            recorded = object_at(candidate.msg, "toolCall")
+            recorded = mapping(candidate.msg, "toolCall")
             moments = [call.merged(line) for line, _ in call.reports] + [fields for _, fields in call.reports]
             defaults = {"title": recorded.get("title")}
             snapshots = [defaults | _described(moment) for moment in moments]
@@ -180,7 +180,7 @@ def keep_announced_inputs(transcript: Transcript) -> Iterator[Edit]:
         for call in turn.calls.values():
             shown = call.frame("tool-call")
             for request in call.requests[:1] if shown and shown.msg["input"] == "{}" else ():
-                if shown and "rawInput" not in object_at(request.msg, "params", "toolCall"):
+                if shown and "rawInput" not in mapping(request.msg, "params", "toolCall"):
                     yield change(shown, input=canonical(call.merged(request).get("rawInput", {})))
 
 

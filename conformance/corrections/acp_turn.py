@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from conformance.transcripts.calls import call_of
 from conformance.transcripts.transcript import Line, Transcript, frames_of, split_turns
-from conformance.transcripts.values import object_at
+from conformance.values import mapping
 from harness.protocol.codec import Frame
 
 CANDIDATE = "acp-tool-call-candidate"
@@ -43,8 +43,8 @@ class Turn:
         }
         sessions = {line.msg["threadId"] for line in frames_of(lines, "bridge-thread")}
         for line in lines:
-            params = object_at(line.msg, "params")
-            fields = object_at(params, "update") or object_at(params, "toolCall")
+            params = mapping(line.msg, "params")
+            fields = mapping(params, "update") or mapping(params, "toolCall")
             if line.dir == "agent>bridge" and "toolCallId" in fields and str(params.get("sessionId")) in sessions:
                 self.calls[str(fields["toolCallId"])].reports.append((line, fields))
             elif line.frame_type and (call_id := call_of(line.msg)) is not None:
@@ -52,7 +52,7 @@ class Turn:
 
     def updates(self, *kinds: str) -> Iterator[tuple[Line, Frame]]:
         for line in self.lines:
-            update = object_at(line.msg, "params", "update")
+            update = mapping(line.msg, "params", "update")
             if line.dir == "agent>bridge" and update.get("sessionUpdate") in kinds:
                 yield line, update
 

@@ -7,7 +7,7 @@ from conformance.corrections.deepagents_turn import Turn, result_of, turns_of
 from conformance.corrections.edits import Edit, add_frame, change, drop
 from conformance.transcripts.compare import containing, error_like
 from conformance.transcripts.transcript import Line, Transcript, frames_of
-from conformance.transcripts.values import object_at
+from conformance.values import mapping
 from harness.protocol.codec import Frame
 
 _REASONS = {"end_turn": "stop", "stop_sequence": "stop", "tool_use": "tool-calls", "max_tokens": "length"} | {
@@ -116,10 +116,10 @@ def close_before_errors(transcript: Transcript) -> Iterator[Edit]:
 
 def reword_errors(transcript: Transcript) -> Iterator[Edit]:
     for turn in turns_of(transcript):
-        if not turn.end or not isinstance(message := object_at(turn.end.msg, "error").get("message"), str):
+        if not turn.end or not isinstance(message := mapping(turn.end.msg, "error").get("message"), str):
             continue
         reply = turn.exchanges[-1].reply if turn.exchanges else None
-        causes = [object_at(reply.msg, "body", "error"), *_stream_errors(reply.msg)] if reply else []
+        causes = [mapping(reply.msg, "body", "error"), *_stream_errors(reply.msg)] if reply else []
         if said := next((str(cause["message"]) for cause in causes if "message" in cause), None):
             pieces = [said] if not reply or reply.msg["status"] == 200 else [str(reply.msg["status"]), said]
             if all(piece in message for piece in pieces):
@@ -129,7 +129,7 @@ def reword_errors(transcript: Transcript) -> Iterator[Edit]:
 
 
 def _stream_errors(reply: Frame) -> Iterator[Frame]:
-    return (object_at(event["data"], "error") for event in reply.get("events", ()))
+    return (mapping(event["data"], "error") for event in reply.get("events", ()))
 
 
 def _structured_answer(turn: Turn) -> Line | None:

@@ -10,8 +10,8 @@ from conformance.corrections.edits import Edit, Insert, add_frame, change, drop
 from conformance.transcripts.compare import Like, anything
 from conformance.transcripts.model_traffic import ToolUse, blocks_of, exchanges_in, tool_results_in
 from conformance.transcripts.transcript import WORK_DIR, Line, Transcript, frames_of
-from conformance.transcripts.values import canonical, object_at
 from conformance.transcripts.wording import tells_of_failure, text_of
+from conformance.values import canonical, mapping
 from harness.protocol.codec import Frame
 
 _FILTERED = "Tool '{}' is inactive due to the HarnessAgent tool filtering policy."
@@ -97,7 +97,7 @@ def _files_after(recorded: Frame, skipped: list[ToolUse]) -> Any:
 
 
 def _file_named_by(use: ToolUse) -> str:
-    return posixpath.relpath(posixpath.join(WORK_DIR, str(object_at(use.input).get("file_path"))), WORK_DIR)
+    return posixpath.relpath(posixpath.join(WORK_DIR, str(mapping(use.input).get("file_path"))), WORK_DIR)
 
 
 def _run_now(turn: Turn, use: ToolUse, call_id: str | None, before: Line, error: str | None) -> Iterator[Edit]:
@@ -138,7 +138,7 @@ def follow_the_python_file_tools(transcript: Transcript) -> Iterator[Edit]:
     outcomes: dict[str, tuple[Any, Any]] = {}
     written = {}
     for use in uses:
-        given, said = object_at(use.input), told.get(use.id, "")
+        given, said = mapping(use.input), told.get(use.id, "")
         if use.name == "write_file" and said.startswith("Cannot write to ") and "already exists" in said:
             outcomes[use.id] = f"Updated file {given.get('file_path')}", False
             written[_file_named_by(use)] = given.get("content")

@@ -6,7 +6,7 @@ from typing import Any
 from conformance.corrections.edits import Change
 from conformance.transcripts.model_traffic import Exchange, exchanges_in, of_the_main_agent, tool_results_in
 from conformance.transcripts.transcript import Line, Transcript, frames_of, split_turns
-from conformance.transcripts.values import map_strings, object_at, parsed
+from conformance.values import map_strings, mapping, parsed
 from harness.protocol.codec import Frame
 
 COMMON_NAMES = {"read_file": "read", "write_file": "write", "edit_file": "edit", "execute": "bash"}
@@ -38,7 +38,7 @@ class Turn:
         return ids
 
     def is_filtered(self, native_name: str) -> bool:
-        filtering = object_at(self.start, "builtinToolFiltering")
+        filtering = mapping(self.start, "builtinToolFiltering")
         listed = COMMON_NAMES.get(native_name, native_name) in filtering.get("toolNames", ())
         return native_name in BUILTINS and listed != (filtering.get("mode") == "allow")
 

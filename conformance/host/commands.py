@@ -8,7 +8,7 @@ from conformance.host.replay import HostPerformance
 from conformance.transcripts.calls import QUESTIONS
 from conformance.transcripts.compare import Like, Placed, Strand, containing
 from conformance.transcripts.transcript import WORK_DIR, Line, Transcript, split_turns
-from conformance.transcripts.values import object_at, parsed
+from conformance.values import mapping, parsed
 from harness.protocol.codec import Frame
 
 
@@ -26,7 +26,7 @@ def commands_in(lines: list[Line]) -> Iterator[Placed]:
 
 
 def _in_any_order(command: Frame) -> Frame:
-    if filtering := object_at(command, "builtinToolFiltering"):
+    if filtering := mapping(command, "builtinToolFiltering"):
         return command | {"builtinToolFiltering": filtering | {"toolNames": sorted(filtering.get("toolNames", ()))}}
     return command
 
@@ -45,7 +45,7 @@ def expected_launch(recording: Transcript) -> Frame:
 
 def launch_of(performance: HostPerformance, recording: Transcript) -> Frame:
     argv = [word.replace(performance.work_dir, WORK_DIR) for word in performance.launch.get("argv", ())]
-    env = object_at(performance.launch, "env")
+    env = mapping(performance.launch, "env")
     chosen = {name: env[name] for name in recording.header.config.env if _host_sets(name) and name in env}
     values = {name: value if name.startswith("BRIDGE_") else parsed(value) for name, value in chosen.items()}
     return {"flags": dict(zip(argv[::2], argv[1::2], strict=False)), "env": values}

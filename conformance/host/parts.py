@@ -11,7 +11,7 @@ from conformance.host.recorded import RecordedTurn
 from conformance.host.replay import Consumed
 from conformance.transcripts.compare import Like, Placed, Strand, containing
 from conformance.transcripts.transcript import WORK_DIR, Line
-from conformance.transcripts.values import map_strings, object_at, parsed
+from conformance.values import map_strings, mapping, parsed
 from harness.errors import CapabilityUnsupportedError
 from harness.protocol import codec
 from harness.protocol.codec import Frame
@@ -137,8 +137,8 @@ def _last_part(line: Line) -> Frame:
         }
     if line.frame_type == "error":
         error = line.msg["error"]
-        unsupported = object_at(error).get("name") == CapabilityUnsupportedError.wire_name
-        message = object_at(error).get("message", error)
+        unsupported = mapping(error).get("name") == CapabilityUnsupportedError.wire_name
+        message = mapping(error).get("message", error)
         return {
             "type": "error",
             "unsupported": unsupported,
@@ -148,7 +148,7 @@ def _last_part(line: Line) -> Frame:
 
 
 def _usage(usage: Frame) -> Frame:
-    given, made = object_at(usage, "inputTokens"), object_at(usage, "outputTokens")
+    given, made = mapping(usage, "inputTokens"), mapping(usage, "outputTokens")
     totals = [side["total"] for side in (given, made) if "total" in side]
     flat = {
         "inputTokens": given.get("total"),

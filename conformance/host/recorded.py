@@ -9,7 +9,7 @@ from referencing import Registry
 
 from conformance.transcripts.calls import QUESTIONS
 from conformance.transcripts.transcript import Line, Transcript, frames_of, split_turns
-from conformance.transcripts.values import canonical, object_at, objects_at, parsed
+from conformance.values import canonical, mapping, objects, parsed
 from harness.adapters import DeepAgents
 from harness.protocol.codec import Frame
 
@@ -26,7 +26,7 @@ class RecordedTurn:
         requests = frames_of(lines, "tool-approval-request")
         self.left_waiting = next((line for line in requests if line.msg["approvalId"] not in self.answers), None)
         """An approval request that the host never answered. A caller sees nothing after it."""
-        declared = (*objects_at(self.start.msg, "builtinTools"), *objects_at(self.start.msg, "tools"))
+        declared = (*objects(self.start.msg, "builtinTools"), *objects(self.start.msg, "tools"))
         self._schemas = {tool.get("name", tool.get("toolName")): tool.get("inputSchema") for tool in declared}
         if isinstance(self.start.msg["prompt"], str):
             self._schemas = {
@@ -34,7 +34,7 @@ class RecordedTurn:
             } | self._schemas
 
     def fits_its_schema(self, call: Frame) -> bool:
-        validator = _validator(canonical(object_at(self._schemas.get(call["toolName"]))))
+        validator = _validator(canonical(mapping(self._schemas.get(call["toolName"]))))
         return not validator or validator.is_valid(parsed(call["input"]))
 
     def oddities(self) -> Iterator[tuple[Line, str]]:

@@ -13,7 +13,7 @@ from conformance.host.recorded import RecordedTurn, recorded_turns
 from conformance.host.settings import agent_for, needs_another_agent, turn_settings
 from conformance.transcripts.calls import QUESTIONS
 from conformance.transcripts.transcript import WORK_DIR, Line, Transcript, frames_of
-from conformance.transcripts.values import map_strings
+from conformance.values import map_strings
 from harness import RawPart, Result, Session, Tool, ToolContext
 from harness.errors import HarnessError
 from harness.protocol.codec import Frame

@@ -6,7 +6,7 @@ from typing import Any
 
 from conformance.host.proxy import AdapterProxy
 from conformance.transcripts.transcript import Transcript
-from conformance.transcripts.values import object_at, parsed
+from conformance.values import mapping, parsed
 from harness import HarnessAgent, Output, Tool
 from harness.adapter import Adapter
 from harness.adapters import ACP, DeepAgents
@@ -33,15 +33,13 @@ def turn_settings(transcript: Transcript) -> list[Frame]:
     instructions = None
     for number, start in enumerate(starts_of(transcript)):
         texts = (
-            [start["prompt"]]
-            if isinstance(start["prompt"], str)
-            else [object_at(b).get("text") for b in start["prompt"]]
+            [start["prompt"]] if isinstance(start["prompt"], str) else [mapping(b).get("text") for b in start["prompt"]]
         )
         if len(texts) > 1 and (guidance := _GUIDANCE.fullmatch(str(texts[0]))):
             instructions, texts = guidance[1], texts[1:]
         instructions = start.get("instructions", instructions if transcript.adapter == "acp" else None)
         read = {"prompt": texts, "instructions": instructions, "model": start.get("model")}
-        given = {"instructions": None} | object_at(stated[number]) if number < len(stated) else {}
+        given = {"instructions": None} | mapping(stated[number]) if number < len(stated) else {}
         turns.append(read | {key: value for key, value in given.items() if key != "prompt" or isinstance(value, str)})
     return turns
 
@@ -52,7 +50,7 @@ def agent_for(
     """The agent of turn `number`, from 0, and of later turns that differ only in what `prepare_call` can change."""
     starts, turns = starts_of(transcript), turn_settings(transcript)
     start = starts[number] if starts else {}
-    filtering, wanted = object_at(start, "builtinToolFiltering"), object_at(start, "responseFormat")
+    filtering, wanted = mapping(start, "builtinToolFiltering"), mapping(start, "responseFormat")
 
     def prepare(call: Call) -> None:
         call.model, call.instructions = turns[call.options]["model"], turns[call.options]["instructions"]
@@ -85,7 +83,7 @@ def needs_another_agent(before: Frame, after: Frame) -> bool:
 
 def _acp(transcript: Transcript, link: dict[str, Any]) -> Adapter:
     config, starts = transcript.header.config, starts_of(transcript)
-    launch = object_at(parsed(config.env.get("AI_SDK_ACP_BRIDGE_CONFIGURATION")))
+    launch = mapping(parsed(config.env.get("AI_SDK_ACP_BRIDGE_CONFIGURATION")))
     stated = config.host_settings or {}
     builtins = {
         tool["toolName"]: {k: v for k, v in tool.items() if k != "toolName"}

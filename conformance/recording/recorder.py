@@ -24,7 +24,7 @@ from conformance.transcripts.transcript import (
     Transcript,
     TurnTracker,
 )
-from conformance.transcripts.values import object_at, parsed
+from conformance.values import mapping, parsed
 from harness.adapter import Adapter, Runtime, StartOptions
 from harness.adapters.acp.bridge.launch import APP_VARIABLES, CONFIGURATION, SPAWN_EARLY
 from harness.errors import SandboxError
@@ -70,7 +70,7 @@ class Recorder(Watch):
             place = words.index("--implementation-dir") + 1
             words[place] = await taps.tap_agent(self, self._props, words[place])
             env = {name: value for name, value in env.items() if name != SPAWN_EARLY}
-            configuration = object_at(parsed(env.get(CONFIGURATION)))
+            configuration = mapping(parsed(env.get(CONFIGURATION)))
             configuration.pop("hostToolMcpTransport", None)
             env[CONFIGURATION] = codec.dumps_text(configuration)
         else:
@@ -121,7 +121,7 @@ class Recorder(Watch):
         config: Frame = {"env": _DUMMY_MODEL}
         if self._adapter == "acp":
             flags["--implementation-dir"] = f"{BRIDGE_DIR}/implementation"
-            given = object_at(parsed(self._env.get(CONFIGURATION)))
+            given = mapping(parsed(self._env.get(CONFIGURATION)))
             kept = codec.dumps_text({key: given[key] for key in _REPLAYABLE_CONFIGURATION if key in given})
             env = {name: self._env[name] for name in APP_VARIABLES} | {CONFIGURATION: kept}
             config = {"env": env, "hostSettings": {"harnessId": flags["--bridge-type"]}}

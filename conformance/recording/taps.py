@@ -15,7 +15,7 @@ from conformance.bridge.scene import summary_of
 from conformance.bridge.stage import Props
 from conformance.bridge.strings import Strings, puppet_agent
 from conformance.bridge.watch import Watch, object_in
-from conformance.transcripts.values import parsed
+from conformance.values import parsed
 from harness import limits
 from harness.adapters.acp.jsonrpc import Lines
 from harness.bridge.host.process import parse_object

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from conformance.transcripts.transcript import AdapterName
-from conformance.transcripts.values import canonical, object_at, parsed
+from conformance.values import canonical, mapping, parsed
 from harness.protocol.codec import Frame
 from harness.protocol.order import TOOL_INPUT
 
@@ -14,7 +14,7 @@ QUESTIONS = {"tool-result": "toolCallId", "tool-approval-response": "approvalId"
 
 def call_of(frame: Frame) -> str | None:
     """The id of the tool call that a frame is about."""
-    holder = object_at(frame, "toolCall") or object_at(frame, "harnessMetadata", "acp") or frame
+    holder = mapping(frame, "toolCall") or mapping(frame, "harnessMetadata", "acp") or frame
     call_id = frame.get("id") if frame["type"] in TOOL_INPUT else holder.get("toolCallId")
     return None if call_id is None else str(call_id)
 

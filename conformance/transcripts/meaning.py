@@ -13,8 +13,8 @@ from conformance.transcripts.calls import CallNames, call_of
 from conformance.transcripts.compare import Placed, Strand, Strands, by_strand
 from conformance.transcripts.model_traffic import OUTPUT_TOOL, blocks_of, opening_of
 from conformance.transcripts.transcript import AdapterName, Line, Transcript, split_turns
-from conformance.transcripts.values import object_at, parsed
 from conformance.transcripts.wording import facts_of, text_of
+from conformance.values import mapping, parsed
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from harness.protocol.codec import Frame
 from harness.protocol.order import BLOCKS
@@ -55,7 +55,7 @@ class _TurnFrames:
     def take(self, frame: Frame) -> Iterator[_Found]:
         kind = frame["type"]
         value = {key: item for key, item in frame.items() if key != "seq"}
-        if kind == "error" and "stack" in object_at(frame, "error"):
+        if kind == "error" and "stack" in mapping(frame, "error"):
             value["error"] = {key: item for key, item in frame["error"].items() if key != "stack"}
         self._names.take(frame)
         if kind in ("raw", "user-message-response"):
@@ -108,13 +108,13 @@ def _other_traffic(line: Line) -> Iterator[_Found]:
 
 def _request(message: Frame) -> Frame:
     request = message | {"id": "<generated>"} if "id" in message else dict(message)
-    if isinstance(servers := object_at(message, "params").get("mcpServers"), list):
+    if isinstance(servers := mapping(message, "params").get("mcpServers"), list):
         request["params"] = message["params"] | {"mcpServers": list(map(_without_launch, servers))}
     return request
 
 
 def _without_launch(server: Any) -> Any:
-    if object_at(server).get("name") != SERVER_NAME:
+    if mapping(server).get("name") != SERVER_NAME:
         return server
     return {key: "<varies>" if key in ("command", "args", "env") else item for key, item in server.items()}
 

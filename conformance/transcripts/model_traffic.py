@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from conformance.transcripts.transcript import Line
-from conformance.transcripts.values import object_at, parsed
+from conformance.values import mapping, parsed
 from harness.protocol.codec import Frame
 
 OUTPUT_TOOL = re.compile(r"extract-\d+")
@@ -33,18 +33,18 @@ class Exchange:
 
     @property
     def stop_reason(self) -> str:
-        return next((str(object_at(data, "delta").get("stop_reason")) for data in self._data("message_delta")), "")
+        return next((str(mapping(data, "delta").get("stop_reason")) for data in self._data("message_delta")), "")
 
     @property
     def opening_usage(self) -> Frame:
-        return next((object_at(data, "message", "usage") for data in self._data("message_start")), {})
+        return next((mapping(data, "message", "usage") for data in self._data("message_start")), {})
 
     @cached_property
     def tool_uses(self) -> list[ToolUse]:
         inputs = input_pieces(self.reply.msg) if self.reply else {}
         uses = []
         for data in self._data("content_block_start"):
-            if (block := object_at(data, "content_block")).get("type") == "tool_use":
+            if (block := mapping(data, "content_block")).get("type") == "tool_use":
                 text = "".join(piece["partial_json"] for piece in inputs.get(str(data.get("index")), ()))
                 uses.append(ToolUse(str(block.get("id")), str(block.get("name")), parsed(text or "{}")))
         return uses
@@ -98,6 +98,6 @@ def input_pieces(reply: Frame) -> dict[str, list[Frame]]:
     """The deltas that spell out each tool's input, by the index of their block."""
     pieces: dict[str, list[Frame]] = {}
     for event in reply.get("events", ()):
-        if isinstance((delta := object_at(event["data"], "delta")).get("partial_json"), str):
+        if isinstance((delta := mapping(event["data"], "delta")).get("partial_json"), str):
             pieces.setdefault(str(event["data"].get("index")), []).append(delta)
     return pieces

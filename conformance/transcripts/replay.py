@@ -16,7 +16,7 @@ from conformance.transcripts.calls import QUESTIONS
 from conformance.transcripts.model_traffic import OUTPUT_TOOL, exchanges_in, input_pieces, opening_of
 from conformance.transcripts.progress import Cue, Progress
 from conformance.transcripts.transcript import Line, Transcript, frames_of
-from conformance.transcripts.values import map_strings, object_at
+from conformance.values import map_strings, mapping
 from harness.errors import HarnessError
 from harness.protocol.codec import Frame
 from mock_sandbox import fail, hold, replay
@@ -228,7 +228,7 @@ class _Player:
 
 def _token_in(line: Line) -> str | None:
     """The token in a host tool's result, which the agent may repeat to the bridge."""
-    token = object_at(line.msg, "result", "_meta").get(_CORRELATION_KEY) if line.dir == "mcp>agent" else None
+    token = mapping(line.msg, "result", "_meta").get(_CORRELATION_KEY) if line.dir == "mcp>agent" else None
     return token if isinstance(token, str) else None
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from conformance.transcripts.transcript import WORK_DIR
-from conformance.transcripts.values import parsed
+from conformance.values import parsed
 from harness.protocol.codec import Frame
 
 _FAILURE = re.compile(r"Error\b|Cannot write to |Invalid regex")

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from conformance.acp.shapes import Json, dig, objects, string
+from conformance.values import Json, dig, objects, string
 from harness import limits
 from harness.adapters.acp.jsonrpc import INVALID_PARAMS, RpcError, method_not_found
 from harness.sandbox.contract import Process

@@ -9,8 +9,9 @@ from typing import Any
 
 from conformance.acp.live.client import Client
 from conformance.acp.live.patience import Patience
-from conformance.acp.shapes import Json, advertised, dig, mapping, quote
+from conformance.acp.shapes import advertised
 from conformance.acp.traffic import Entry, Traffic
+from conformance.values import Json, dig, mapping, quote
 from harness import limits
 from harness.adapters.acp.jsonrpc import Direction, Peer
 from harness.errors import LimitError, SandboxError

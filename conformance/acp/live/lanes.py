@@ -10,8 +10,8 @@ from conformance.acp.live.connection import Failed
 from conformance.acp.live.scene import Scene, Stopped
 from conformance.acp.live.stage import Stage, Survey
 from conformance.acp.rules import apply_rules
-from conformance.acp.shapes import Json
 from conformance.acp.traffic import PROMPT
+from conformance.values import Json
 
 Need = Literal["nothing", "agent", "session", "turn", "model"]
 Play = Callable[[Scene], Awaitable[None]]

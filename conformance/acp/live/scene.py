@@ -13,8 +13,8 @@ from conformance.acp.live.connection import Connection, Failed
 from conformance.acp.live.director import Move
 from conformance.acp.live.stage import Stage
 from conformance.acp.live.turn import Session, Turn
-from conformance.acp.shapes import Json, objects, quote, string
 from conformance.acp.traffic import AGENT_TEXT, PROMPT, Entry, Traffic
+from conformance.values import Json, objects, quote, string
 from mock_sandbox import ModelRequest, NoSuchToolError, say
 
 T = TypeVar("T")

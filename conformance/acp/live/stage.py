@@ -14,7 +14,7 @@ from conformance.acp.live.director import Director
 from conformance.acp.live.patience import Patience
 from conformance.acp.live.target import Launch, Target
 from conformance.acp.live.turn import Session
-from conformance.acp.shapes import Json
+from conformance.values import Json
 from mock_sandbox import LocalSession, ModelRequest, ScriptedModel
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from conformance.acp.live.command import HostCommand, locate, outermost
-from conformance.acp.shapes import string
+from conformance.values import string
 from harness.adapters.acp.profile import DUMMY_KEY, Profile, Scripted
 from harness.adapters.acp.sources import Preinstalled
 from harness.errors import SettingsError

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from conformance.acp.live.director import Script
 from conformance.acp.rules.tools import PERMISSION, Call, tool_calls
-from conformance.acp.shapes import Json, choices, objects, string
+from conformance.acp.shapes import choices
 from conformance.acp.traffic import Entry, text_of
+from conformance.values import Json, objects, string
 
 
 @dataclass(frozen=True)

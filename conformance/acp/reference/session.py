@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from conformance.acp.reference.faults import bent, has
-from conformance.acp.shapes import Json, advertised
+from conformance.acp.shapes import advertised
+from conformance.values import Json
 from harness.adapters.acp.jsonrpc import Peer
 from harness.protocol.codec import dumps, loads
 

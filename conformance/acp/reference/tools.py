@@ -9,7 +9,7 @@ from typing import Any
 
 from conformance.acp.reference.faults import has
 from conformance.acp.reference.session import Session
-from conformance.acp.shapes import Json
+from conformance.values import Json
 from harness.adapters.acp.jsonrpc import RpcError
 
 _TEXT = {"type": "string"}

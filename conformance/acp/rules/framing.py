@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, broken, kept
-from conformance.acp.shapes import dig, quote
 from conformance.acp.traffic import Entry, Traffic
+from conformance.values import dig, quote
 
 
 def lines(traffic: Traffic) -> Iterator[Finding]:

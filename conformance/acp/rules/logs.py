@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.rules.replays import PastTurn, compare_replay
-from conformance.acp.shapes import dig, quote
 from conformance.acp.traffic import LOAD, PROMPT, Entry, Traffic
+from conformance.values import dig, quote
 from harness.adapters.acp.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND
 
 

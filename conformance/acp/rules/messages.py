@@ -6,8 +6,8 @@ from typing import Any
 
 from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.schema import SENT_BY_AGENT, Checker
-from conformance.acp.shapes import dig, mapping, objects, quote, string
 from conformance.acp.traffic import TOOL_UPDATES, Entry, Traffic
+from conformance.values import dig, mapping, objects, quote, string
 from harness.protocol.codec import dumps_text
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:[\\/]|\\\\")  # a saved log may come from Windows

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, judged
-from conformance.acp.shapes import advertised, mapping, objects, quote, string
+from conformance.acp.shapes import advertised
 from conformance.acp.traffic import LOAD, Entry, Traffic
+from conformance.values import mapping, objects, quote, string
 
 
 def lives(traffic: Traffic) -> Iterator[Finding]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from conformance.acp.findings import Finding, judged
-from conformance.acp.shapes import Json, mapping, objects, quote, string
 from conformance.acp.traffic import LOAD, PROMPT, RESUME, TOOL_UPDATES, Entry, Traffic
+from conformance.values import Json, mapping, objects, quote, string
 
 PERMISSION = "session/request_permission"
 FINAL = ("completed", "failed")

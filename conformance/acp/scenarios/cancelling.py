@@ -5,8 +5,8 @@ from conformance.acp.live.scene import Scene, not_provoked
 from conformance.acp.live.turn import Session, Turn
 from conformance.acp.scenarios.permissions import asking_turn, judge_not_run, refused
 from conformance.acp.scenarios.tools import REFUSED_REMEDY, require_shell
-from conformance.acp.shapes import dig, quote
 from conformance.acp.traffic import CONVERSATION_UPDATES, Entry
+from conformance.values import dig, quote
 from harness.adapters.acp.jsonrpc import REQUEST_CANCELLED
 from mock_sandbox import hold, reply, say, shell
 

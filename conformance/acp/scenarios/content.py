@@ -6,7 +6,7 @@ from conformance.acp.findings import kept
 from conformance.acp.live.lanes import Scenario, scenario
 from conformance.acp.live.scene import Scene
 from conformance.acp.live.turn import Session
-from conformance.acp.shapes import Json, quote
+from conformance.values import Json, quote
 from harness.protocol.codec import dumps_text
 from mock_sandbox import fail, reply, say
 

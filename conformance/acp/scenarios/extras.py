@@ -8,7 +8,7 @@ from conformance.acp.live.lanes import scenario
 from conformance.acp.live.scene import Scene, not_offered
 from conformance.acp.live.turn import Turn
 from conformance.acp.scenarios.cancelling import cancel
-from conformance.acp.shapes import dig, mapping, objects, quote, string
+from conformance.values import dig, mapping, objects, quote, string
 from mock_sandbox import call_tool, say
 from mock_sandbox.model.tools import OfferedTool, example, words
 

@@ -6,7 +6,7 @@ from conformance.acp.live.lanes import scenario
 from conformance.acp.live.scene import Scene
 from conformance.acp.live.turn import Session, Turn
 from conformance.acp.scenarios.tools import can, judge_effect, judge_reported, judge_result, no_tool
-from conformance.acp.shapes import dig, objects, quote, string
+from conformance.values import dig, objects, quote, string
 from harness.protocol.codec import dumps_text
 from mock_sandbox import read_file, say, write_file
 

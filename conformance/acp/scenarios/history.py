@@ -7,8 +7,8 @@ from conformance.acp.live.scene import Scene
 from conformance.acp.live.turn import Session
 from conformance.acp.rules.replays import PastTurn, compare_replay
 from conformance.acp.scenarios.tools import can
-from conformance.acp.shapes import quote
 from conformance.acp.traffic import LOAD, RESUME, Entry
+from conformance.values import quote
 from mock_sandbox import say, shell
 
 

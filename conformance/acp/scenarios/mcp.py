@@ -10,7 +10,7 @@ from conformance.acp.findings import MEND
 from conformance.acp.live.lanes import scenario
 from conformance.acp.live.scene import Scene, not_provoked
 from conformance.acp.live.turn import Session
-from conformance.acp.shapes import Json
+from conformance.values import Json
 from harness.protocol.codec import dumps_text
 from mock_sandbox import ModelRequest, NoSuchToolError, call_mcp_tool, say
 from mock_sandbox.model.steps import Answer

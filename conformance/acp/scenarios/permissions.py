@@ -7,7 +7,7 @@ from conformance.acp.live.lanes import scenario
 from conformance.acp.live.scene import Scene, not_provoked
 from conformance.acp.live.turn import Session, Turn
 from conformance.acp.scenarios.tools import can, no_tool
-from conformance.acp.shapes import string
+from conformance.values import string
 from mock_sandbox import say, shell, write_file
 
 _SOUNDS_CAUTIOUS = re.compile("ask|default|manual|read|approv|confirm|prompt|safe|supervis", re.IGNORECASE)

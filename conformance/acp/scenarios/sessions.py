@@ -8,8 +8,8 @@ from conformance.acp.live.scene import Scene, not_offered, not_provoked
 from conformance.acp.live.turn import Session, Turn
 from conformance.acp.scenarios.cancelling import Streaming, cancel
 from conformance.acp.scenarios.tools import can
-from conformance.acp.shapes import objects, quote, string
 from conformance.acp.traffic import AGENT_TEXT, Entry
+from conformance.values import objects, quote, string
 from mock_sandbox import hold, reply, say, shell
 
 _MOST_PAGES = 50

@@ -4,8 +4,9 @@ from conformance.acp.findings import kept
 from conformance.acp.live.lanes import scenario
 from conformance.acp.live.scene import Scene, not_offered
 from conformance.acp.live.turn import Session
-from conformance.acp.shapes import Json, choices, objects, quote
+from conformance.acp.shapes import choices
 from conformance.acp.traffic import Entry
+from conformance.values import Json, objects, quote
 
 
 @scenario("session", "mode.set", "mode.current", "config.mode-in-step")

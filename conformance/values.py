@@ -1,4 +1,4 @@
-"""Reading JSON values whose shape nobody has promised."""
+"""Reads JSON that may have any shape. What is missing or of the wrong type reads as empty."""
 
 import json
 from collections.abc import Callable
@@ -6,20 +6,34 @@ from typing import Any
 
 from harness.errors import LimitError
 from harness.protocol import codec
-from harness.protocol.codec import Frame
+
+Json = dict[str, Any]
 
 
-def object_at(value: Any, *path: str) -> Frame:
-    """The object at `path`, or an empty one."""
-    for key in path:
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
+    return value
 
 
-def objects_at(value: Any, *path: str) -> list[Frame]:
-    """The objects in the list at `path`."""
-    items = object_at(value, *path[:-1]).get(path[-1])
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+def mapping(value: Any, *keys: str) -> Json:
+    found = dig(value, *keys)
+    return found if isinstance(found, dict) else {}
+
+
+def string(value: Any, *keys: str) -> str:
+    found = dig(value, *keys)
+    return found if isinstance(found, str) else ""
+
+
+def objects(value: Any, *keys: str) -> list[Json]:
+    found = dig(value, *keys)
+    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
+
+
+def quote(value: Any, limit: int = 160) -> str:
+    text = codec.dumps_text(value)
+    return text if len(text) <= limit else f"{text[:limit]}…"
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
