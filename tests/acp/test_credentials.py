@@ -118,6 +118,7 @@ def test_the_bridge_resolves_templates_for_a_host_that_leaves_that_to_it(tmp_pat
     lines = child.process.communicate()[0].decode().splitlines()
     child.kill()
     config = f'CONFIG={{"url":"https://gateway.test/v1","headers":["Bearer {KEY}","<app/2>"]}}'
+    assert lines.pop().startswith("HARNESS_GUARD=")
     assert lines == [f"MODEL_KEY={KEY}", config]
 
 
