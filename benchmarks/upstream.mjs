@@ -91,5 +91,7 @@ const measures = {
   tool_result: generated("tool_result"),
 };
 
+// Upstream reconnects on timers that do not keep Node running.
+setInterval(() => {}, 1000);
 console.log(await measures[measure]());
 process.exit();
