@@ -1,7 +1,7 @@
 import pytest
 from pydantic import BaseModel
 
-from harness.errors import CapabilityUnsupportedError, TurnError
+from harness.errors import CapabilityUnsupportedError, SettingsError, TurnError
 from mock_sandbox import call_tool, drop, fail, hold, replay, reply, say, shell, think
 
 
@@ -23,6 +23,14 @@ async def test_thinking_effort_headers_and_instructions_reach_the_model(rig):
     assert result.steps[0].content[0].text == "Hm."
     sent_back = request.body["messages"][1]["content"][0]
     assert (sent_back["thinking"], bool(sent_back["signature"])) == ("Hm.", True)
+
+
+async def test_a_blank_prompt_does_not_enter_the_conversation(rig):
+    session = await rig.session(say("Hello."))
+    with pytest.raises(SettingsError, match="blank"):
+        await session.generate(" \n")
+    assert (await session.generate("Hi.")).text == "Hello."
+    assert len(rig.model.requests[-1].body["messages"]) == 1
 
 
 async def test_the_model_and_instructions_can_change_between_turns(rig):

@@ -13,7 +13,7 @@ from harness.adapters.deepagents.auth import admit
 from harness.adapters.deepagents.bridge.checkpoint_file import FILE_NAME
 from harness.adapters.deepagents.settings import DeepAgentsSettings
 from harness.bridge.host.runtime import BridgeRuntime
-from harness.errors import CapabilityUnsupportedError, SessionStateError, TurnLostError
+from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError, TurnLostError
 from harness.models import WireModel, validating
 from harness.protocol.codec import Frame
 from harness.protocol.events import ApprovalRequest, Event
@@ -69,6 +69,9 @@ class DeepAgentsRuntime(BridgeRuntime):
 
     async def start_frame(self, prompt: Sequence[str], options: TurnOptions) -> Frame:
         turn = _LastTurn(id=uuid4().hex, prompt="\n\n".join(prompt))
+        if not turn.prompt.strip():
+            # It would stay in the conversation, and the model's API takes no request that holds an empty message.
+            raise SettingsError("The prompt is blank")
         frame = await self._frame(turn, options)
         self._data.last_turn = turn
         return frame
