@@ -60,7 +60,7 @@ class WebSocket(asyncio.Protocol):
     def flush(self) -> None:
         chunks = self.protocol.data_to_send()
         if chunks and not self.transport.is_closing():
-            self.transport.write(b"".join(chunks))
+            self.transport.write(memoryview(b"".join(chunks)))
             if not chunks[-1]:
                 # `websockets` asks for the end of the stream with an empty chunk.
                 self.transport.close()
@@ -76,7 +76,7 @@ class WebSocket(asyncio.Protocol):
             if not isinstance(event, Frame):
                 self.on_handshake(event)
             elif event.opcode is Opcode.TEXT and event.fin:
-                messages.append(bytes(event.data))
+                messages.append(cast(bytes, event.data))  # or a bytearray, which its readers take without a copy
             elif event.opcode <= Opcode.BINARY:
                 self._fragments.append(bytes(event.data))
                 if event.fin:
