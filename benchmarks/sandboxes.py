@@ -6,6 +6,7 @@ import shlex
 import statistics
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import docker
 from aiohttp import web
@@ -125,8 +126,11 @@ async def transfer_memory(megabytes: int) -> float:
             yield MEGABYTE
 
     async with LocalSandbox(engine="docker", ports=[4000]).create_session() as box, client.connection() as link:
+        pids = ["self", (await link.call({"op": "hello"}))["pid"]]
+        for pid in pids:
+            Path(f"/proc/{pid}/clear_refs").write_text("5")  # forgets the peak so far
         await box.write_stream("large", chunks())
-        assert sum([len(chunk) async for chunk in await box.read_stream("large") or chunks()]) == megabytes << 20
+        assert sum([len(chunk) async for chunk in await box.read_stream("large")]) == megabytes << 20
         sink = await box.spawn(shlex.join(["python3", "-c", SINK]))
         await anext(sink.stdout)
         port = int((await box.port_endpoint(4000, "http")).url.rstrip("/").rpartition(":")[2])
@@ -136,7 +140,7 @@ async def transfer_memory(megabytes: int) -> float:
             await writer.drain()
         writer.close()
         await sink.wait()
-        return peak_megabytes("self") + peak_megabytes((await link.call({"op": "hello"}))["pid"])
+        return sum(map(peak_megabytes, pids))
 
 
 DOCKER_MEASURES = [
