@@ -16,6 +16,7 @@ from harness.adapters import DeepAgents
 from harness.errors import HarnessError
 from mock_sandbox import LocalSandbox, ScriptedModel, fail, say, state
 from tests.support.acp import script, scripted_acp
+from tests.support.engines import eventually
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b1m"
 
@@ -57,6 +58,8 @@ class Witness:
         self.shown += traceback.format_exception(raised.value)
 
     async def check(self, session):
+        # The bridge's stderr travels apart from its events, and may come after them.
+        await eventually(lambda: "[harness:" in self._caplog.text)
         saved = await session.detach()
         self.see(session, session.sandbox, saved)
         files = ["grep", "-rlsF", "--devices=skip", *(f"--regexp={secret}" for secret in self.secrets)]
