@@ -59,13 +59,13 @@ class EventLog:
             return
         if self._file_is_stale:
             self._truncate()
-        data = b"\n".join([*self._tail[-count:], b""])
+        lines = b"\n".join(self._tail[-count:])  # one large frame is not copied
         try:
-            self._disk_failed = os.pwrite(self._fd, data, self._saved_bytes) < len(data)
+            self._disk_failed = os.pwritev(self._fd, [lines, b"\n"], self._saved_bytes) <= len(lines)
         except OSError:
             self._disk_failed = True
         if not self._disk_failed:
-            self._mark_saved(count, len(data))
+            self._mark_saved(count, len(lines) + 1)
 
     def trim(self, sent: int) -> None:
         """Drop from memory what the disk has or, failing that, the oldest of what was sent."""

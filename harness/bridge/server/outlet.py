@@ -6,7 +6,7 @@ from harness.bridge.server.connection import Connection
 from harness.bridge.server.event_log import EventLog
 from harness.protocol.codec import Frame
 
-BATCH_BYTES = 16 * 1024
+BATCH_BYTES = 32 * 1024
 
 
 class Outlet:
@@ -23,6 +23,8 @@ class Outlet:
         if not self._unflushed_bytes:
             self._loop.call_soon(self._loop.call_soon, self.flush)
         self._unflushed_bytes += self.log.append(frame)
+        if self._unflushed_bytes > BATCH_BYTES:
+            self.flush()
 
     def claim(self, socket: Connection, after: int) -> None:
         if self.owner and self.owner is not socket:
@@ -54,6 +56,4 @@ class Outlet:
         self._ready.set()
 
     async def drain(self) -> None:
-        if self._unflushed_bytes > BATCH_BYTES:
-            self.flush()
         await self._ready.wait()
