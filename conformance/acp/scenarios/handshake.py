@@ -99,7 +99,7 @@ async def sign_in_and_out(scene: Scene) -> None:
             with scene.blaming("auth.authenticate"):
                 await agent.result(request)
         if request.response and not error:
-            await scene.new_session(blame="auth.authenticate")
+            await scene.new_session()
             scene.add(kept("auth.authenticate"))
         else:
             detail = f"The method {quote(methods[0])} did not succeed without a person or a real account."
