@@ -12,10 +12,13 @@ T = TypeVar("T", bound=Destroyable, covariant=True)
 
 
 class Opening(Generic[T]):
-    """`await` gives the resource; `async with` also destroys it on exit."""
+    """`await` gives the resource; `async with` also ends it on exit, with `leave` or else by destroying it."""
 
-    def __init__(self, open_resource: Callable[[], Awaitable[T]]) -> None:
+    def __init__(
+        self, open_resource: Callable[[], Awaitable[T]], leave: Callable[[T], Awaitable[None]] | None = None
+    ) -> None:
         self._open = open_resource
+        self._leave = leave
 
     def __await__(self) -> Generator[Any, None, T]:
         return self._open().__await__()
@@ -25,4 +28,4 @@ class Opening(Generic[T]):
         return self._resource
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await self._resource.destroy()
+        await (self._leave(self._resource) if self._leave else self._resource.destroy())

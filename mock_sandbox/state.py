@@ -174,3 +174,18 @@ class SandboxRecord(Record):
     kept: bool = False
     """It has been detached or stopped, so its files outlive any owner."""
     ended_because: str | None = None
+    term: int = 0
+    """Counts its holders. Only the handle of the latest term may end it."""
+
+    @property
+    def has_unapplied_changes(self) -> bool:
+        """Whether it has work that is not yet in the user's folder. `harness sandbox prune` spares it if so."""
+        return (self.directory / "unapplied").exists()
+
+    def set_unapplied_changes(self, unapplied: bool) -> None:
+        """It is a file beside the record, which only the supervisor writes."""
+        marker = self.directory / "unapplied"
+        if unapplied:
+            marker.touch(mode=0o600)
+        else:
+            marker.unlink(missing_ok=True)

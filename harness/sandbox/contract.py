@@ -126,6 +126,9 @@ class NetworkSandbox(Sandbox):
     transforms_requests = False
     """Whether headers can be injected outside the sandbox. Credentials are brokered exactly when they can."""
 
+    is_holder = True
+    """False if another handle held the sandbox when this one resumed it. Only the holder can change or end it."""
+
     bridge_bind_address = "0.0.0.0"
     """Where a bridge must listen for `port_endpoint` to reach it."""
 
@@ -147,6 +150,10 @@ class NetworkSandbox(Sandbox):
 
     async def detach(self) -> None:
         """Let go of this handle and leave the sandbox running, even after this program ends."""
+
+    async def leave(self) -> None:
+        """What the end of an `async with` block does: `destroy`, unless this handle has stopped or detached."""
+        await self.destroy()
 
     async def set_ports(self, ports: Sequence[int]) -> None:
         raise CapabilityUnsupportedError("This sandbox cannot change its ports")

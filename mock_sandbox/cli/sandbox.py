@@ -56,22 +56,26 @@ def logs(as_json: bool, name: str) -> None:
 
 
 @sandbox.command()
+@click.option("-f", "--force", is_flag=True, help="Also remove one that a running program holds.")
 @click.argument("names", nargs=-1, required=True)
-def rm(names: tuple[str, ...]) -> None:
+def rm(force: bool, names: tuple[str, ...]) -> None:
     """Stop sandboxes and delete their files."""
     import asyncio
 
     from mock_sandbox.cli import sandbox_actions as actions
 
-    asyncio.run(actions.remove(names))
+    asyncio.run(actions.remove(names, force))
 
 
 @sandbox.command()
 @click.option("--templates", is_flag=True, help="Also remove download caches, and templates that no sandbox uses.")
-@click.option("--all", "everything", is_flag=True, help="Also remove running sandboxes, snapshots and templates.")
+@click.option("--all", "everything", is_flag=True, help="Remove every sandbox, snapshot and template, even in use.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 def prune(templates: bool, everything: bool, yes: bool) -> None:
-    """Delete stopped sandboxes and whatever a crash left behind."""
+    """Delete stopped sandboxes and whatever a crash left behind.
+
+    One that a program holds, or that has changes not yet applied to your folder, is spared.
+    """
     import asyncio
 
     from mock_sandbox.cli import sandbox_actions as actions

@@ -75,11 +75,7 @@ async def log_rows(name: str) -> list[Row]:
 
 async def execute(name: str, command: str | Sequence[str], interactive: bool) -> int:
     async with AsyncExitStack() as stack:
-        if (record := SandboxRecord.find(name)) and not housekeeping.is_running(record):
-            box = await LocalSandbox().resume_session(name)
-            stack.push_async_callback(box.stop)
-        else:
-            box = await stack.enter_async_context(LocalSession.visit(name))
+        box = await stack.enter_async_context(LocalSandbox().borrow(name))
         process = await box.spawn(command, stdin=interactive)
         stack.push_async_callback(process.kill)
         if interactive:
@@ -88,13 +84,13 @@ async def execute(name: str, command: str | Sequence[str], interactive: bool) ->
         return await process.wait()
 
 
-async def remove(names: Sequence[str]) -> None:
+async def remove(names: Sequence[str], force: bool) -> None:
     """One that cannot be removed does not spare the rest."""
     problems = []
     for name in names:
         try:
             async with LocalSession.visit(name) as box:
-                await box.destroy()
+                await box.ask("destroy", force=force)
             click.echo(printable(f"Removed sandbox {name}"))
         except SandboxError as error:
             problems.append(str(error))
@@ -103,8 +99,8 @@ async def remove(names: Sequence[str]) -> None:
 
 
 async def prune(templates: bool, everything: bool) -> None:
-    async for removed in housekeeping.prune(templates=templates, everything=everything):
-        click.echo(printable(f"Removed {removed}"))
+    async for line in housekeeping.prune(templates=templates, everything=everything):
+        click.echo(printable(line))
 
 
 async def _copy(chunks: AsyncIterator[bytes], sink: TextIO) -> None:

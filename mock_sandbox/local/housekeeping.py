@@ -24,7 +24,7 @@ def is_running(record: SandboxRecord) -> bool:
 
 
 async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:
-    """Remove stopped sandboxes and the leftovers of crashes, naming each thing as it goes.
+    """Remove stopped sandboxes and the leftovers of crashes, with a line on each thing that goes or is spared.
 
     What cannot be removed, such as a sandbox of an engine that is down, is reported after the rest has gone.
     """
@@ -32,13 +32,13 @@ async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:
     snapshots = sorted(Snapshot.all(), key=lambda snapshot: -snapshot.created_at)
     for record in (*SandboxRecord.all(), *snapshots):
         try:
-            if removed := await _remove(record, templates, everything):
-                yield removed
+            if line := await _remove(record, templates, everything):
+                yield line
         except SandboxError as error:
             if (path := record.path_of(record.name)).exists():
                 problems.append(f"Cannot remove {record.name}: {error} If it is gone for good, delete {path}.")
     for leftover in await asyncio.to_thread(lambda: list(_remove_leftovers(caches=templates or everything))):
-        yield leftover
+        yield f"Removed {leftover}"
     async with client.connection() as link:
         await link.call({"op": "leave"})
     if problems:
@@ -47,16 +47,25 @@ async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:
 
 async def _remove(record: state.Record, templates: bool, everything: bool) -> str | None:
     if isinstance(record, SandboxRecord):
-        if everything or not is_running(record):
-            async with LocalSession.visit(record.name, record.key) as visitor:
-                if (await visitor.ask("destroy", ifStopped=not everything))["destroyed"]:
-                    return f"sandbox {record.name}"
-    elif isinstance(record, Snapshot) and (everything or (templates and record.identity)):
+        return await _remove_sandbox(record, everything)
+    if isinstance(record, Snapshot) and (everything or (templates and record.identity)):
         needed = any(record.key in other.layers for other in _records() if other.key != record.key)
         if not (record.identity and needed):
             await LocalSandbox.delete_snapshot(record.name)
-            return f"template {record.identity}" if record.identity else f"snapshot {record.name}"
+            return f"Removed template {record.identity}" if record.identity else f"Removed snapshot {record.name}"
     return None
+
+
+async def _remove_sandbox(record: SandboxRecord, everything: bool) -> str | None:
+    if not everything and is_running(record):
+        return None
+    if not everything and record.has_unapplied_changes:
+        return f"Spared sandbox {record.name}: it has changes that are not in your folder"
+    async with LocalSession.visit(record.name, record.key) as visitor:
+        answer = await visitor.ask("destroy", ifStopped=not everything, force=everything)
+    if pid := answer.get("holder"):
+        return f"Spared sandbox {record.name}: process {pid} holds it"
+    return f"Removed sandbox {record.name}" if answer["destroyed"] else None
 
 
 def _records() -> list[state.Record]:

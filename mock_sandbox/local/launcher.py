@@ -80,7 +80,21 @@ class Launcher:
             # The policy, and routes that nobody replaces, are the sandbox's own by now.
             changes = {name: value for name, value in settings.items() if value and name != "policy"}
             request = {"op": "attach", "name": name, "launch": self._launch(engine), "gateway": changes}
-            return LocalSession(link, await link.call(request), resources)
+            return LocalSession(link, await link.call(request | {"pid": os.getpid()}), resources)
+
+    @asynccontextmanager
+    async def borrow(self, name: str) -> AsyncIterator[LocalSession]:
+        """A visit that starts a stopped sandbox, which stops again afterwards unless somebody has resumed it."""
+        record = SandboxRecord.find(name)
+        async with client.connection(record.supervisor if record else "") as link:
+            engine = record.spec.engine if record else "process"
+            changes = {} if engine == "process" else {"hostEnvironment": gateway.host_environment()}
+            request = {"op": "attach", "name": name, "launch": self._launch(engine), "gateway": changes}
+            try:
+                yield LocalSession(link, await link.call(request | {"borrow": True}))
+            finally:
+                with suppress(ChannelError):
+                    await link.call({"op": "undo"})
 
     async def _plan(self, link: Link, identity: str | None) -> Json:
         host = Host(base_image=os.environ.get("HARNESS_BASE_IMAGE"), environment=gateway.host_environment())
@@ -117,6 +131,7 @@ class Launcher:
         spec = self._spec.model_copy(update={"engine": plan["engine"], "image": plan["image"]})
         request = {
             "op": "create",
+            "pid": os.getpid(),
             "record": SandboxRecord(name=name or key, key=key, spec=spec, ports=self._ports).to_wire(),
             "snapshot": snapshot,
             "launch": self._launch(spec.engine, bootstrap),
@@ -127,7 +142,7 @@ class Launcher:
         except BaseException:
             if link.lost.done():  # its supervisor cannot undo the start, so the next one must
                 with suppress(SandboxError):
-                    await LocalSession(link, {"record": request["record"], "home": "", "cwd": ""}).destroy()
+                    await LocalSession(link, {"record": request["record"], "home": "", "cwd": "", "term": 1}).destroy()
             raise
 
     def _launch(self, engine: str, bootstrap: bool = False) -> Json:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Self
 
 from pydantic import Field
@@ -22,12 +23,6 @@ from mock_sandbox.supervisor import client
 class _Extras(Settings):
     env: dict[str, str] = Field(repr=False)
     pool: int = Field(ge=0)
-
-
-class _SessionOpening(Opening[LocalSession]):
-    async def __aexit__(self, *exc_info: object) -> None:
-        if not self._resource.detached:
-            await super().__aexit__(*exc_info)
 
 
 class LocalSandbox(SandboxProvider):
@@ -94,10 +89,14 @@ class LocalSandbox(SandboxProvider):
                 return await self._pool(identity, on_first_create, on_standby).take(session_id)
             return await self._launcher.create(session_id, identity, on_first_create)
 
-        return _SessionOpening(create)
+        return Opening(create, LocalSession.leave)
 
     def resume_session(self, session_id: str) -> Opening[LocalSession]:
-        return _SessionOpening(lambda: self._launcher.resume(session_id))
+        return Opening(lambda: self._launcher.resume(session_id), LocalSession.leave)
+
+    def borrow(self, session_id: str) -> AbstractAsyncContextManager[LocalSession]:
+        """Commands and files for the length of a block, without holding the sandbox. A stopped one runs meanwhile."""
+        return self._launcher.borrow(session_id)
 
     async def pool_ready(self) -> None:
         """Wait until every pool is full. A pool starts to fill with the first session of its identity."""

@@ -27,14 +27,14 @@ if TYPE_CHECKING:
 
 
 class LocalSession(NetworkSandbox):
-    """It owns the sandbox for as long as its connection to the supervisor is open."""
+    """The supervisor knows which handle holds the sandbox, and lets only that one change or end it."""
 
     bridge_bind_address = "127.0.0.1"
 
     def __init__(self, link: Link, description: Json, resources: AsyncExitStack | None = None) -> None:
         self.detached = False
         self.extra_env: dict[str, str] = {}
-        self._stopped = False
+        self._stopped = self._asked_to_keep = False
         self._link = link
         self._resources = resources or AsyncExitStack()
         self._processes: set[LocalProcess] = set()
@@ -46,11 +46,11 @@ class LocalSession(NetworkSandbox):
 
     @classmethod
     @asynccontextmanager
-    async def visit(cls, name: str, key: str | None = None) -> AsyncIterator[Self]:
-        """A handle that neither starts the sandbox nor owns it."""
+    async def visit(cls, name: str, key: str | None = None, term: int | None = None) -> AsyncIterator[Self]:
+        """A handle that neither starts the sandbox nor holds it. With `term`, it acts for the handle of that term."""
         record = SandboxRecord.find(name)
         async with client.connection(record.supervisor if record else "") as link:
-            yield cls(link, await link.call({"op": "attach", "name": name, "key": key}))
+            yield cls(link, await link.call({"op": "attach", "name": name, "key": key, "term": term}))
 
     @property
     def bridge_port(self) -> int:
@@ -145,6 +145,18 @@ class LocalSession(NetworkSandbox):
     async def claim(self, name: str | None) -> None:
         self._describe(await self.ask("claim", name=name))
 
+    async def keep(self) -> None:
+        """From now on the files outlive this program, however it ends. This handle goes on holding the sandbox."""
+        if not self._record.kept:
+            await self.ask("keep")
+        self._record.kept = self._asked_to_keep = True
+
+    async def leave(self) -> None:
+        if self._asked_to_keep and not self.detached:
+            await self.stop()
+        elif not (self.detached or self._stopped):
+            await self.destroy()
+
     async def detach(self) -> None:
         if not self._link.lost.done():
             await self.ask("detach")
@@ -170,7 +182,7 @@ class LocalSession(NetworkSandbox):
         except SandboxError:
             if not self._link.lost.done():
                 raise
-        async with LocalSession.visit(self.id, self._record.key) as visitor:
+        async with LocalSession.visit(self.id, self._record.key, self._term) as visitor:
             return await visitor.ask(op, **arguments)
 
     async def _end(self, op: str, outcome: str) -> None:
@@ -194,11 +206,12 @@ class LocalSession(NetworkSandbox):
     def _leave_word(self, *, kept: bool) -> None:
         """Tell a supervisor that does not answer whether to keep the files."""
         with suppress(SandboxError, OSError):
-            if (stored := SandboxRecord.find(self.id)) and stored.key == self._record.key:
+            if (stored := SandboxRecord.find(self.id)) and (stored.key, stored.term) == (self._record.key, self._term):
                 stored.kept = kept
                 stored.save()
 
     async def _let_go(self, outcome: str) -> None:
+        self.is_holder = False
         self._link.close(f"The sandbox {self.id!r} was {outcome}")
         for process in list(self._processes):
             await process.abandon()
@@ -207,6 +220,9 @@ class LocalSession(NetworkSandbox):
     def _describe(self, description: Json) -> None:
         self._record = SandboxRecord.model_validate(description["record"])
         self._home: str = description["home"]
+        # A sandbox may still run under the supervisor of an earlier release, for which every handle holds it.
+        self.is_holder = description.get("holds", True)
+        self._term: int | None = description.get("term", self._record.term)
         self.id = self._record.name
         self.engine = self._record.spec.engine
         self.ports = self._record.ports

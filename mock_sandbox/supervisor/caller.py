@@ -1,10 +1,9 @@
-"""One connection to the supervisor and its requests. It holds at most one sandbox, which goes when it does."""
+"""One connection to the supervisor and its requests. It serves one sandbox, which goes with it if it is the holder."""
 
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from harness.errors import CapabilityUnsupportedError, SandboxError
@@ -13,6 +12,7 @@ from mock_sandbox.engines import choose_engine, engine_named
 from mock_sandbox.guest.link import Channel, ChannelError, Json, Link
 from mock_sandbox.settings import BRIDGE_PORT, Host, Launch, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.supervisor.holding import Holder
 from mock_sandbox.supervisor.machine import Machine
 from mock_sandbox.supervisor.snapshots import find_snapshot, remove_snapshot
 
@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from mock_sandbox.supervisor.server import Supervisor
 
 GUEST_OPS = frozenset({"run", "signal", "read", "write"})
+HOLDER_OPS = frozenset(
+    {"claim", "keep", "set_lifetime", "set_ports", "update_gateway", "open_registries", "close_registries"}
+)
+NO_TERM = -1
 
 
 class Caller:
@@ -28,29 +32,36 @@ class Caller:
     def __init__(self, supervisor: "Supervisor") -> None:
         self.link = Link("The caller", self._handle, dialled=False)
         self._supervisor = supervisor
-        self._held: Machine | None = None
+        self._attached: Machine | None = None
+        self._term: int | None = None
+        """The term in which its handle held the sandbox. `NO_TERM` if it found it held, and None for a visitor."""
         self._undo: Callable[[], Awaitable[None]] | None = None
 
     async def attend(self) -> None:
         await self.link.lost
         await asyncio.gather(*self.link.tasks)
-        if (machine := self._held) and self in machine.owners:
-            machine.owners.remove(self)
-            if not machine.owners:
-                with suppress(SandboxError):  # an owner that got no answer has left word in the record
+        if not (machine := self._attached):
+            return
+        async with machine.holding.lock:
+            await self._end_loan()
+            if machine.holding.is_with(self.link):
+                machine.holding.holder = None
+                with suppress(SandboxError):  # a holder that got no answer has left word in the record
                     machine.record.kept = (SandboxRecord.find(machine.record.name) or machine.record).kept
                 await (machine.stop("Its owner ended") if machine.record.kept else machine.destroy())
 
     @property
     def _machine(self) -> Machine:
-        if not self._held:
-            raise SandboxError("This connection holds no sandbox")
-        return self._held
+        if not self._attached:
+            raise SandboxError("This connection has no sandbox")
+        return self._attached
 
     async def _handle(self, channel: Channel, request: Json) -> Json | None:
         if request["op"] in GUEST_OPS:
             await self._pass_to_guest(channel, request)
             return None
+        if request["op"] in HOLDER_OPS and not self._machine.holding.is_with(self.link):
+            raise self._machine.holding.refusal("Only its holder can change it; `hold()` takes it over.")
         answer: Json | None = await getattr(self, f"op_{request['op']}")(request, channel)
         return answer or {}
 
@@ -94,19 +105,20 @@ class Caller:
         source = Snapshot.find(request["snapshot"]) if request.get("snapshot") else None
         if request.get("snapshot") and (not source or source.spec.engine != record.spec.engine):
             raise SandboxError(f"The {record.spec.engine} engine has no snapshot named {request['snapshot']!r}")
-        machine = self._held = self._supervisor.add(record)
-        machine.owners.add(self)
+        machine = self._attached = self._supervisor.add(record)
+        self._term = machine.holding.give_to(Holder(self.link, request["pid"]))
         self._undo = machine.destroy
-        try:
-            with _unique(record.name):
-                record.save(new=True)
-            if request.get("gateway"):
-                machine.update_gateway(request["gateway"])
-            await machine.create(source, Launch.model_validate(request["launch"]))
-        except Exception:
-            await machine.destroy()
-            raise
-        return machine.describe()
+        async with machine.holding.lock:
+            try:
+                with _unique(record.name):
+                    record.save(new=True)
+                if request.get("gateway"):
+                    machine.update_gateway(request["gateway"])
+                await machine.create(source, Launch.model_validate(request["launch"]))
+            except Exception:
+                await machine.destroy()
+                raise
+        return self._describe()
 
     async def op_claim(self, request: Json, channel: Channel) -> Json:
         """Put a sandbox from a pool to use: it gets its name and its whole lifetime."""
@@ -120,43 +132,54 @@ class Caller:
             record.name = name
         machine.set_lifetime(record.spec.lifetime)
         machine.save()
-        return machine.describe()
+        return self._describe()
 
     async def op_attach(self, request: Json, channel: Channel) -> Json:
-        """Hold an existing sandbox. With `launch`, own it too, and start it if it is stopped."""
-        machine = self._held = self._supervisor.find(request["name"], request.get("key"))
-        if launch := request.get("launch"):
-            if not machine.running:
-                self._supervisor.make_room()
-                self._undo = partial(machine.stop, "It was stopped")
-            if request.get("gateway") and machine.engine.isolates:
-                machine.update_gateway(request["gateway"])
-            machine.owners.add(self)
-            await machine.start(Launch.model_validate(launch))
-            machine.save()
-        return machine.describe()
+        """Turn to an existing sandbox. With `launch`, start it if it is stopped, and hold it if it is free.
+
+        With `take` as well, hold it even if it is not. With `borrow`, start it without holding it.
+        """
+        machine = self._attached = self._supervisor.find(request["name"], request.get("key"))
+        self._term = request.get("term", self._term)
+        if request.get("launch"):
+            async with machine.holding.lock:
+                await (self._borrow(request) if request.get("borrow") else self._resume(request))
+        return self._describe()
 
     async def op_undo(self, request: Json, channel: Channel) -> None:
-        """The caller has given up on a start: leave the sandbox as it was found, be that absent, stopped or running."""
-        if self._held:
-            self._held.owners.discard(self)
-        if self._undo:
-            await self._undo()
+        """Leave the sandbox as it was found, be that absent, stopped, running or held by another."""
+        if machine := self._attached:
+            async with machine.holding.lock:
+                await self._end_loan()
+                if self._undo and machine.holding.is_with(self.link):
+                    await self._undo()
 
-    async def op_detach(self, request: Json, channel: Channel) -> None:
+    async def op_keep(self, request: Json, channel: Channel) -> None:
         self._machine.record.kept = True
-        self._machine.owners.clear()
         self._machine.save()
 
+    async def op_detach(self, request: Json, channel: Channel) -> None:
+        if self._machine.holding.is_with(self.link):
+            self._machine.holding.holder = None
+            await self.op_keep(request, channel)
+
     async def op_stop(self, request: Json, channel: Channel) -> None:
-        self._machine.record.kept = True
-        await self._machine.stop("It was stopped")
-        await self.op_detach(request, channel)
+        machine = self._machine
+        async with machine.holding.lock:
+            if self._may_end(request):
+                machine.record.kept = True
+                await machine.stop("It was stopped")
+                machine.holding.holder = None
+                machine.save()
 
     async def op_destroy(self, request: Json, channel: Channel) -> Json:
-        if not self._held or (request.get("ifStopped") and self._held.running):
-            return {"destroyed": False}
-        await self._held.destroy()
+        machine = self._machine
+        async with machine.holding.lock:
+            if request.get("ifStopped") and ((holder := machine.holding.live_holder) or machine.running):
+                return {"destroyed": False, "holder": holder and holder.pid}
+            if not self._may_end(request):
+                return {"destroyed": False}
+            await machine.destroy()
         return {"destroyed": True}
 
     async def op_snapshot(self, request: Json, channel: Channel) -> Json:
@@ -196,6 +219,65 @@ class Caller:
 
     async def op_close_registries(self, request: Json, channel: Channel) -> None:
         self._machine.gateway.end_bootstrap()
+
+    def _describe(self) -> Json:
+        return self._machine.describe() | {"term": self._term, "holds": self._machine.holding.is_with(self.link)}
+
+    def _may_end(self, request: Json) -> bool:
+        """A handle that has lost the sandbox is passed over. A visitor is refused while anybody holds it."""
+        holding = self._machine.holding
+        if self._term is not None:
+            return self._term == self._machine.record.term
+        if holding.live_holder and not request.get("force"):
+            raise holding.refusal("End that program first, or use `harness sandbox rm --force`.")
+        return True
+
+    async def _resume(self, request: Json) -> None:
+        machine = self._machine
+        holding, record, was_running = machine.holding, machine.record, machine.takes_commands
+        if holding.is_with(self.link) and was_running:
+            return
+        if holding.live_holder and was_running and not request.get("take"):
+            self._term = NO_TERM
+            return
+        if not was_running:
+            self._supervisor.make_room()
+        holder, term, own_term, borrowers = holding.holder, record.term, self._term, holding.borrowers
+
+        async def undo() -> None:
+            holding.holder, record.term = holder, term
+            self._term = NO_TERM if own_term is None else own_term
+            holding.borrowers = {link for link in borrowers if not link.lost.done()}
+            if not was_running or (borrowers and not holding.borrowers):
+                await machine.stop("It was stopped")
+            machine.save()
+
+        self._term, self._undo = holding.give_to(Holder(self.link, request["pid"])), undo
+        record.kept = True
+        try:
+            if request.get("gateway") and machine.engine.isolates:
+                machine.update_gateway(request["gateway"])
+            await machine.start(Launch.model_validate(request["launch"]))
+            machine.save()
+        except Exception:
+            await undo()
+            raise
+
+    async def _borrow(self, request: Json) -> None:
+        machine = self._machine
+        if machine.holding.borrowers or not machine.takes_commands:
+            self._supervisor.make_room()
+            machine.holding.borrowers.add(self.link)
+            if request.get("gateway"):
+                machine.update_gateway(request["gateway"])
+            await machine.start(Launch.model_validate(request["launch"]))
+
+    async def _end_loan(self) -> None:
+        borrowers = self._machine.holding.borrowers
+        if self.link in borrowers:
+            borrowers.remove(self.link)
+            if not borrowers:
+                await self._machine.stop("It was stopped")
 
 
 async def _carry_input(outer: Channel, inner: Channel) -> None:

@@ -15,6 +15,7 @@ from mock_sandbox.guest.link import Channel, ChannelError, Json, Link
 from mock_sandbox.settings import BRIDGE_PORT, Launch
 from mock_sandbox.state import SandboxRecord, Snapshot
 from mock_sandbox.supervisor import egress
+from mock_sandbox.supervisor.holding import Holding
 from mock_sandbox.supervisor.ports import Ports
 from mock_sandbox.supervisor.snapshots import save_snapshot
 
@@ -25,7 +26,7 @@ class Machine:
     def __init__(self, record: SandboxRecord) -> None:
         self.record = record
         self.engine = engine_named(record.spec.engine)
-        self.owners: set[object] = set()
+        self.holding = Holding(record)
         self.destroyed = False
         self.ports = Ports(self.open)
         self._gateway: Gateway | None = None
@@ -43,6 +44,10 @@ class Machine:
     def running(self) -> bool:
         """True from the start of a start to the end of a stop."""
         return self._link is not None or self._changing.locked()
+
+    @property
+    def takes_commands(self) -> bool:
+        return self._link is not None and not self._link.lost.done()
 
     @property
     def gateway(self) -> Gateway:

@@ -53,7 +53,7 @@ async def test_one_that_died_while_waiting_is_passed_over(own_home):
         await provider.pool_ready()
         (waiting,) = names() - {first.id}
         async with LocalSession.visit(waiting) as visitor:
-            await visitor.stop()
+            await visitor.ask("stop", force=True)
         async with provider.create_session() as second:
             assert (await second.run("echo ok")).stdout == "ok\n"
         assert waiting not in names()
