@@ -74,7 +74,7 @@ async def test_files_survive_the_supervisor_and_no_exit_code_is_invented(engine,
         await eventually(lambda: not processes_with(mark))
         again = await provider.resume_session("a")
         assert await again.read_text("a") == "work"
-        await again.detach()
+        await again.destroy()
     assert nothing_is_left(engine, own_home)
 
 
