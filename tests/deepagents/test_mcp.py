@@ -1,15 +1,36 @@
 import asyncio
+import base64
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
 from harness.errors import TurnError
-from mock_sandbox import call_mcp_tool, say
+from mock_sandbox import call_mcp_tool, call_tool, fail, reply, say
+from tests.deepagents import plain_mcp_server
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 STDIO = {"calc": {"command": sys.executable, "args": [SERVER], "env": {"FLAVOUR": "mint"}}}
 ADD = call_mcp_tool("calc", "add", a=1, b=2)
+PNG = {"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png"}
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def blob(mime_type, data):
+    resource = {"uri": "file:///a", "mimeType": mime_type, "blob": base64.b64encode(data).decode()}
+    return {"type": "resource", "resource": resource}
+
+
+def source(kind, media_type, data):
+    return {"type": kind, "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+
+def told(request):
+    return [block["content"] for block in request.body["messages"][-1]["content"]]
 
 
 async def test_a_stdio_server_is_gated_restarted_when_it_dies_and_ended_with_the_session(rig):
@@ -50,3 +71,82 @@ async def test_a_server_that_does_not_start_fails_the_turn_by_name(rig, command)
     session = await rig.session(mcp_servers={"broken": {"command": command}})
     with pytest.raises(TurnError, match="MCP server 'broken'"):
         await session.generate("Go.")
+
+
+async def test_servers_that_speak_only_the_newest_version_are_reached(rig):
+    with plain_mcp_server.over_http("first", "last") as http:
+        threading.Thread(target=http.serve_forever, args=[0.01]).start()
+        try:
+            servers = {
+                "web": {"url": f"http://127.0.0.1:{http.server_port}/mcp"},
+                "local": plain_mcp_server.definition("first", "last", version=plain_mcp_server.NEW),
+            }
+            calls = reply(*(call_mcp_tool(server, "last", n=1) for server in servers))
+            await (await rig.session(calls, say("Done."), mcp_servers=servers)).generate("Go.")
+        finally:
+            http.shutdown()
+    assert told(rig.model.requests[-1]) == ['["last", {"n": 1}]'] * 2
+
+
+async def test_the_model_is_told_each_kind_of_content_and_the_caller_gets_the_whole_result(rig):
+    unreadable = "[{} content, which the model cannot read]".format
+    link = {"type": "resource_link", "name": "a", "uri": "file:///a", "size": 3}
+    noted = text("Hi.") | {"annotations": {"audience": ["user"], "priority": 0.5}, "_meta": {"a": None}}
+    cases = [
+        ({"content": [text("Found.")], "structuredContent": {"n": 2**70}}, f'Found.\n\n{{"n":{2**70}}}'),
+        ({"content": [], "structuredContent": {"n": None}}, '{"n":null}'),
+        ({"content": [text('{"n": 1}')], "structuredContent": {"n": 1}}, '{"n": 1}'),
+        ({"content": [text("3")], "structuredContent": {"result": 3}}, "3"),
+        ({"content": [text("No.")], "structuredContent": {"code": 7}, "isError": True}, 'No.\n\n{"code":7}'),
+        ({"content": [noted], "_meta": {"trace": "7"}}, "Hi."),
+        ({"content": []}, ""),
+        ({"content": [text("long " * 30_000)]}, "long " * 30_000),
+        ({"content": [PNG], "structuredContent": {}}, [source("image", "image/png", PNG["data"]), text("{}")]),
+        ({"content": [PNG], "isError": True}, unreadable("image/png")),
+        ({"content": [PNG | {"mimeType": "image/tiff"}]}, unreadable("image/tiff")),
+        ({"content": [{"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}]}, unreadable("audio/wav")),
+        ({"content": [link]}, '{"name":"a","uri":"file:///a","size":3,"type":"resource_link"}'),
+        ({"content": [{"type": "resource", "resource": {"uri": "a:b", "text": "Hi."}}]}, "Resource a:b:\nHi."),
+        ({"content": [blob("text/csv", b"a,b")]}, [text("Resource file:///a:"), text("a,b")]),
+        (
+            {"content": [blob("application/pdf", b"%PDF")]},
+            [text("Resource file:///a:"), source("document", "application/pdf", "JVBERg==")],
+        ),
+    ]
+    calls = reply(*(call_mcp_tool("s", "echo", result=result) for result, _ in cases))
+    session = await rig.session(calls, say("Done."), mcp_servers={"s": plain_mcp_server.definition("echo")})
+    result = await session.generate("Go.")
+    assert told(rig.model.requests[-1]) == [expected for _, expected in cases]
+    outcomes = [part for part in result.content if part.type in ("tool-result", "tool-error")]
+    assert len(outcomes) == len(cases)
+    assert [part.provider_metadata["mcp"] for part in outcomes] == [part.input["result"] for part in outcomes]
+
+
+async def test_an_image_that_the_api_refuses_does_not_spoil_the_session(rig):
+    def refuse_images(request):
+        return fail(400, "Could not process image") if "media_type" in str(request.body["messages"]) else say("Done.")
+
+    rig.model.otherwise = refuse_images
+    call = call_mcp_tool("s", "echo", result={"content": [text("Look."), PNG]})
+    session = await rig.session(call, mcp_servers={"s": plain_mcp_server.definition("echo")})
+    assert [(await session.generate(prompt)).text for prompt in ("Go.", "Again.")] == ["Done.", "Done."]
+    assert told(rig.model.requests[2]) == [[text("Look."), text("[An image or document that the model's API refused]")]]
+    assert len(rig.model.requests) == 4
+
+
+async def test_tools_whose_names_coincide_are_all_offered_under_names_that_stay(rig):
+    tools = {"a": ["x.y", "x_y", "x/y", "b__c", "only.one", *(f"{'n' * 40}{n}{'n' * 40}" for n in "12")], "a__b": ["c"]}
+
+    def call_all(request):
+        return reply(*(call_tool(tool.name) for tool in request.tools if tool.name.startswith("mcp__")))
+
+    async def reached(order):
+        servers = {name: plain_mcp_server.definition(*tools[name][::order]) for name in list(tools)[::order]}
+        result = await (await rig.session(call_all, say("Done."), mcp_servers=servers)).generate("Go.")
+        return {part.tool_name: part.output.split('"')[1] for part in result.tool_results}
+
+    found = await reached(1)
+    assert sorted(found.values()) == sorted([*tools["a"], "c"])
+    assert (found["mcp__a__x_y"], found["mcp__a__only_one"]) == ("x_y", "only.one")
+    assert max(map(len, found)) == 64
+    assert await reached(-1) == found

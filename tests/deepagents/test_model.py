@@ -160,3 +160,53 @@ async def test_an_empty_or_cut_off_reply_runs_nothing_and_leaves_a_history_that_
     request = rig.model.requests[-1]
     assert all(message["content"] for message in request.body["messages"])
     assert [(m.call_id, m.is_error) for m in request.messages if m.role == "tool"] == [("cut", True)]
+
+
+def failing_inside(kind, *events):
+    start = {"type": "message_start", "message": {"usage": {"input_tokens": 7}}}
+    error = {"type": "error", "error": {"type": kind, "message": "Not now."}}
+    return replay([{"event": event["type"], "data": event} for event in (start, *events, error)])
+
+
+HALF = {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "Half"}}
+
+
+async def test_a_reply_that_fails_before_any_of_it_is_shown_is_tried_again(rig):
+    delegate = call_tool("task", description="Go.", subagent_type="general-purpose")
+    steps = failing_inside("overloaded_error"), delegate, failing_inside("api_error", HALF), say("Inner."), say("Done.")
+    result = await (await rig.session(*steps)).generate("Go.")
+    assert (result.text, result.tool_results[0].output, result.usage.input_tokens) == ("Done.", "Inner.", 300)
+
+
+async def test_a_reply_is_not_tried_again_once_shown_or_if_the_request_is_at_fault(rig):
+    session = await rig.session(failing_inside("overloaded_error", HALF), failing_inside("invalid_request_error"))
+    for cause in ("overloaded_error", "invalid_request_error"):
+        with pytest.raises(TurnError, match=cause):
+            await session.generate("Go.")
+    assert len(rig.model.requests) == 2
+
+
+async def test_a_turn_that_names_no_model_keeps_the_last_one_after_a_restart(rig):
+    session = await rig.session(say("Hi."), say("Again."), model="claude-haiku-4-5")
+    await session.generate("Go.")
+    resumed = await rig.open(rig.agent(), session_id=session.id, resume_from=await session.stop())
+    await resumed.generate("Go.")
+    assert [request.model for request in rig.model.requests] == ["claude-haiku-4-5"] * 2
+
+
+async def test_citations_and_the_details_of_a_reply_reach_the_caller(rig):
+    citation = {"type": "char_location", "cited_text": "Half", "document_index": 0}
+    why = {"type": "refusal", "category": "cyber", "explanation": "No."}
+    events = [
+        {"type": "message_start", "message": {"id": "m", "usage": {"input_tokens": 7, "service_tier": "priority"}}},
+        HALF,
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "citations_delta", "citation": citation}},
+        {"type": "message_delta", "delta": {"stop_reason": "refusal", "stop_details": why, "stop_sequence": None}},
+    ]
+    session = await rig.session(replay([{"event": event["type"], "data": event} for event in events]), say("Hi."))
+    result = await session.generate("Go.")
+    cited = [{"type": "text", "text": "Half", "citations": [citation]}]
+    details = {"anthropic": {"service_tier": "priority", "stop_details": why, "cited": cited}}
+    assert result.provider_metadata == result.steps[0].provider_metadata == details
+    await session.generate("Again.")
+    assert rig.model.requests[-1].body["messages"][1]["content"] == cited

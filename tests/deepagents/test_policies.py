@@ -93,11 +93,11 @@ async def test_a_host_tool_schema_reaches_the_model_unchanged(rig):
         "properties": {"colour": {"$ref": "#/$defs/colour"}, "coats": {"anyOf": [{"minimum": 1}, {"type": "null"}]}},
         "$defs": {"colour": {"enum": ["red", "blue"]}},
     }
-    tools = [Tool(name="paint", input_schema=schema), Tool(name="either", input_schema={"anyOf": [schema]})]
+    tools = [Tool(name="paint", input_schema=schema), Tool(name="listed", input_schema={"type": "array"})]
     session = await rig.session(say("Done."), tools=tools)
     warnings = [part.warnings async for part in session.stream("Go.") if part.type == "start-step"]
     assert {tool.name: tool.schema for tool in rig.model.requests[0].tools}["paint"] == schema
-    assert [(warning["type"], warning["tool"]) for warning in warnings[0]] == [("unsupported-tool", "either")]
+    assert [(warning["type"], warning["tool"]) for warning in warnings[0]] == [("unsupported-tool", "listed")]
 
 
 async def test_abort_ends_the_wait_for_an_approval(rig):

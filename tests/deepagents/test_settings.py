@@ -52,6 +52,13 @@ def test_settings_take_upstreams_spelling():
         ({"mcp_servers": {"a": {}}}, "either a command or a url"),
         ({"mcp_servers": {"a": {"command": "x", "type": "http"}}}, "type must be 'stdio'"),
         ({"mcp_servers": {"a": {"command": "x", "args": "-v"}}}, "args must be a list"),
+        ({"mcp_servers": {"a": {"command": "x", "allowedTools": ["read"]}}}, "allowedTools cannot be applied"),
+        ({"mcp_servers": {"a": {"command": "x", "disabled": True}}}, "disabled cannot be applied"),
+        ({"mcp_servers": {"a": {"command": "x", "headers": {}}}}, "headers cannot be applied"),
+        ({"mcp_servers": {"a": {"url": "x", "authProvider": {}}}}, "authProvider cannot be applied"),
+        ({"mcp_servers": {"a": {"url": "x", "outputHandling": "artifact"}}}, "outputHandling cannot be applied"),
+        ({"mcp_servers": {"a": {"url": "x", "automaticSSEFallback": "no"}}}, "must be a bool"),
+        ({"mcp_servers": {"a": {"url": "x", "defaultToolTimeout": 0}}}, "greater than 0"),
     ],
 )
 def test_a_bad_setting_is_refused_at_construction(settings, cause):

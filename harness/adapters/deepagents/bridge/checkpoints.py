@@ -35,8 +35,9 @@ class Checkpoints(SqliteSaver):
     """A write takes less time than the hops to a thread that `AsyncSqliteSaver` would add to it."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
-        super().__init__(connection)
-        self._history = SqliteSaver(connection, serde=_RememberingSerializer())
+        # MessagePack has no integers past 64 bits, and a call's arguments may.
+        super().__init__(connection, serde=JsonPlusSerializer(pickle_fallback=True))
+        self._history = SqliteSaver(connection, serde=_RememberingSerializer(pickle_fallback=True))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self.get_tuple(config)

@@ -5,6 +5,7 @@ import os
 import sqlite3
 from collections import Counter
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 import anthropic
 import httpx2
@@ -12,14 +13,17 @@ from deepagents import create_deep_agent
 from deepagents.backends import CompositeBackend
 from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
 from langchain.agents.middleware import AgentMiddleware, TodoListMiddleware
-from langchain_core.messages import HumanMessage
+from langchain_core.exceptions import ContextOverflowError
+from langchain_core.messages import AnyMessage, HumanMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 
 from harness.adapters.deepagents.bridge.access import Access
 from harness.adapters.deepagents.bridge.checkpoints import Checkpoints
+from harness.adapters.deepagents.bridge.context import context_middleware
+from harness.adapters.deepagents.bridge.mcp_names import named_tools
 from harness.adapters.deepagents.bridge.middleware import HarnessMiddleware
-from harness.adapters.deepagents.bridge.model import build_model, model_failure
+from harness.adapters.deepagents.bridge.model import DEFAULT_MODEL, build_model, model_failure, overflow_failure
 from harness.adapters.deepagents.bridge.run import McpTool, Run, current_run
 from harness.adapters.deepagents.bridge.shell import Shell
 from harness.bridge.guard import Guard
@@ -59,31 +63,41 @@ class Conversation:
         self._built_from: object = None
 
     async def run_turn(self, start: Frame, turn: Turn) -> None:
-        self._model_name = start.get("model") or self._model_name
-        skills = [path for path in start.get("skillsPaths") or () if os.path.isdir(path)]
-        settings = (self._model_name, skills, *map(start.get, _BUILT_IN))
-        if rebuilt := settings != self._built_from:
-            self._build(start, skills)
-            self._built_from = settings
-        run = Run(start, turn, await self._mcp_tools(start.get("mcpServers") or {}))
-        current_run.set(run)
-        warnings = {"warnings": run.warnings} if run.warnings else {}
-        turn.emit({"type": "stream-start", "modelId": self._model_id, **warnings})
-
-        config: RunnableConfig = {"configurable": {"thread_id": THREAD}}
-        if run.recursion_limit:
-            config["recursion_limit"] = run.recursion_limit
-        news: Frame = {"messages": [HumanMessage(codec.mend(start["prompt"]), id=start.get("turnId"))]}
-        if skills and (rebuilt or start.get("skillsChanged")):
-            news["skills_metadata"] = None
         try:
-            resuming = start.get("rerun") and await self._take_up(start.get("turnId"), config, run)
-            await self._graph.ainvoke(None if resuming else news, config, durability="sync")
+            await self._run_turn(start, turn)
         except (anthropic.APIError, TurnError) as error:
             failure = error if isinstance(error, TurnError) else model_failure(error)
             raise TurnError(Secrets(self._access.env).hide(str(failure)), details=failure.details) from None
         except sqlite3.Error as error:
             raise TurnError(f"The conversation's checkpoint could not be used: {error}") from None
+
+    async def _run_turn(self, start: Frame, turn: Turn) -> None:
+        skills = [path for path in start.get("skillsPaths") or () if os.path.isdir(path)]
+        self._model_name = start.get("model") or self._model_name
+        rebuilt = self._build_if_changed(start, skills)
+        if not self._model_name:
+            # Only a graph can read the checkpoint.
+            self._model_name = _last_model(await self._saved_messages())
+            self._build_if_changed(start, skills)
+        run = Run(start, turn, await self._mcp_tools(start.get("mcpServers") or {}))
+        current_run.set(run)
+        warnings = {"warnings": run.warnings} if run.warnings else {}
+        turn.emit({"type": "stream-start", "modelId": self._model_id, **warnings})
+
+        config = _config()
+        if run.recursion_limit:
+            config["recursion_limit"] = run.recursion_limit
+        turn_id = start.get("turnId") or uuid4().hex
+        prompt = HumanMessage(codec.mend(start["prompt"]), id=turn_id, response_metadata={"model_name": self._model_id})
+        news: Frame = {"messages": [prompt]}
+        if skills and (rebuilt or start.get("skillsChanged")):
+            news["skills_metadata"] = None
+        try:
+            resuming = start.get("rerun") and await self._take_up(turn_id, run)
+            await self._graph.ainvoke(None if resuming else news, config, durability="sync")
+        except ContextOverflowError as error:
+            await self._forget_if_unanswered(turn_id)
+            raise overflow_failure(error) from None
         finally:
             run.events.close_all()
         run.events.finish()
@@ -92,10 +106,18 @@ class Conversation:
         await asyncio.gather(*(server.close() for server in self._servers.values()))
         self._guard.release()
 
-    async def _take_up(self, turn_id: str | None, config: RunnableConfig, run: Run) -> bool:
+    async def _saved_messages(self) -> list[AnyMessage]:
+        state = await self._graph.aget_state(_config())
+        return list(state.values.get("messages", []))
+
+    async def _forget_if_unanswered(self, turn_id: str) -> None:
+        """A prompt that cannot fit would be sent again with every later one."""
+        if (await self._saved_messages())[-1].id == turn_id:
+            await self._graph.aupdate_state(_config(), {"messages": [RemoveMessage(turn_id)]}, as_node="model")
+
+    async def _take_up(self, turn_id: str, run: Run) -> bool:
         """Whether the checkpoint has this turn's prompt, so that the graph can go on from where it was."""
-        state = await self._graph.aget_state(config)
-        messages = state.values.get("messages", [])
+        messages = await self._saved_messages()
         if not any(message.id == turn_id for message in messages):
             return False
         if messages[-1].type == "ai" and not messages[-1].tool_calls:
@@ -105,9 +127,17 @@ class Conversation:
             run.events.replied(last.response_metadata.get("stop_reason", "end_turn"), Counter())
         return True
 
+    def _build_if_changed(self, start: Frame, skills: list[str]) -> bool:
+        settings = (self._model_name or DEFAULT_MODEL, skills, *map(start.get, _BUILT_IN))
+        if changed := settings != self._built_from:
+            self._build(start, skills)
+            self._built_from = settings
+        return changed
+
     def _build(self, start: Frame, skills: list[str]) -> None:
         def middleware(*, nested: bool) -> list[AgentMiddleware[Any, Any, Any]]:
-            return [TodoListMiddleware(), HarnessMiddleware(self._work_dir, nested=nested)]
+            context = context_middleware(model, self._backend)
+            return [*context, TodoListMiddleware(), HarnessMiddleware(self._work_dir, nested=nested)]
 
         model = build_model(self._model_name, start, self._access, self._http)
         self._model_id = model.model
@@ -137,7 +167,13 @@ class Conversation:
                 from harness.adapters.deepagents.bridge.mcp_servers import McpServer
 
                 self._servers[name] = McpServer(name, definitions[name], self._work_dir, self._guard)
-        tools: dict[str, McpTool] = {}
-        for name in definitions:
-            tools |= await self._servers[name].tools()
-        return tools
+        return named_tools({name: await self._servers[name].tools() for name in definitions})
+
+
+def _config() -> RunnableConfig:
+    return {"configurable": {"thread_id": THREAD}}
+
+
+def _last_model(messages: list[AnyMessage]) -> str:
+    names = (message.response_metadata.get("model_name") for message in reversed(messages))
+    return next(filter(None, names), DEFAULT_MODEL)

@@ -26,6 +26,7 @@ class Events:
         self._open_calls: dict[str, Frame] = {}
         self._has_content = False
         self._step: Counter[str] | None = None
+        self._details: Frame = {}
         self._total = Counter[str]()
         self._reason: Frame = {"unified": "stop"}
 
@@ -38,10 +39,11 @@ class Events:
         """Add any model call to the turn's total: a subagent's and a summary's too."""
         self._total.update(tokens)
 
-    def replied(self, stop_reason: str, tokens: Counter[str]) -> None:
+    def replied(self, stop_reason: str, tokens: Counter[str], details: Frame | None = None) -> None:
         """The main agent's model has answered. Its step stays open for the tools that it called."""
         self._close_block()
         self._step = tokens
+        self._details = {"harnessMetadata": {"anthropic": details}} if details else {}
         self._reason = {"unified": _FINISH_REASONS.get(stop_reason, "other"), "raw": stop_reason}
 
     def call(self, call_id: str, name: str, arguments: Frame, fields: Frame) -> None:
@@ -51,10 +53,12 @@ class Events:
         self._open_calls[call_id] = named | {"dynamic": True} if fields.get("dynamic") else named
         self._emit({"type": "tool-call", **named, "input": codec.dumps_text(arguments), **fields})
 
-    def result(self, call_id: str, result: Any, *, is_error: bool) -> None:
+    def result(self, call_id: str, result: Any, *, is_error: bool, metadata: Frame | None = None) -> None:
         """Does nothing unless the call was reported and has no result yet."""
         if call := self._open_calls.pop(call_id, None):
-            self._emit({"type": "tool-result", **call, "result": result, **({"isError": True} if is_error else {})})
+            optional = {"isError": is_error, "providerMetadata": metadata}
+            given = {name: value for name, value in optional.items() if value}
+            self._emit({"type": "tool-result", **call, "result": result, **given})
 
     def answer(self, text: str, id_prefix: str) -> None:
         """Give the turn's answer a step of its own, so that nothing else is joined to it."""
@@ -68,12 +72,13 @@ class Events:
         self.close_all()
         if self._step is not None or self._has_content:
             usage = wire_usage(self._step or Counter())
-            self._emit({"type": "finish-step", "finishReason": self._reason, "usage": usage})
+            self._emit({"type": "finish-step", "finishReason": self._reason, "usage": usage, **self._details})
         self._step, self._has_content = None, False
 
     def finish(self) -> None:
         self.finish_step()
-        self._emit({"type": "finish", "finishReason": self._reason, "totalUsage": wire_usage(self._total)})
+        usage = wire_usage(self._total)
+        self._emit({"type": "finish", "finishReason": self._reason, "totalUsage": usage, **self._details})
 
     def close_all(self) -> None:
         self._close_block()

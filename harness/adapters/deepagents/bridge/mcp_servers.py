@@ -2,9 +2,9 @@
 
 import asyncio
 import os
-import re
 import sys
-from contextlib import AsyncExitStack
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -14,10 +14,10 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from harness.adapters.deepagents.bridge.mcp_results import content_of
 from harness.adapters.deepagents.bridge.run import McpTool, Outcome
 from harness.bridge.guard import Guard
 from harness.errors import TurnError
-from harness.protocol import codec
 from harness.protocol.codec import Frame
 
 CONNECT_SECONDS = 60
@@ -68,9 +68,6 @@ class McpServer:
     async def _connect(self, stack: AsyncExitStack) -> Client:
         definition = self.definition
 
-        async def over(transport: Any) -> Client:
-            return await stack.enter_async_context(Client(transport, mode="legacy"))
-
         if "command" in definition:
             self._guard.start()
             server = StdioServerParameters(
@@ -78,8 +75,9 @@ class McpServer:
                 args=definition.get("args") or [],
                 env={**os.environ, **(definition.get("env") or {}), **self._guard.mark},
                 cwd=os.path.join(self._work_dir, definition.get("cwd") or ""),
+                encoding=definition.get("encoding") or "utf-8",
             )
-            return await over(stdio_client(server, errlog=sys.__stderr__ or sys.stderr))
+            return await _open(stack, lambda: stdio_client(server, errlog=sys.__stderr__ or sys.stderr))
         url, headers = definition["url"], definition.get("headers")
         if (definition.get("transport") or definition.get("type")) != "sse":
             statuses: list[int] = []
@@ -89,47 +87,46 @@ class McpServer:
 
             timeout = httpx2.Timeout(CONNECT_SECONDS, read=None)
             http = httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note]})
+            await stack.enter_async_context(http)
             try:
-                return await over(streamable_http_client(url, http_client=await stack.enter_async_context(http)))
+                return await _open(stack, lambda: streamable_http_client(url, http_client=http))
             except Exception:
                 # These are how a server that has only the older transport answers.
                 if statuses not in ([400], [404], [405]) or definition.get("automaticSSEFallback") is False:
                     raise
-        return await over(sse_client(url, headers=headers))
+        return await _open(stack, lambda: sse_client(url, headers=headers))
 
     async def _list_tools(self, client: Client) -> dict[str, McpTool]:
-        tools, cursor = {}, None
-        while True:
+        """By the server's own names."""
+        tools = {}
+        cursor, asked = None, set[str | None]()
+        # The last page has no cursor, as the first had. A server that repeats one would be asked for ever.
+        while cursor not in asked:
+            asked.add(cursor)
             page = await client.list_tools(cursor=cursor)
             for tool in page.tools:
-                name = re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{self._name}__{tool.name}")
-                tools[name] = McpTool(tool.description or "", tool.input_schema, partial(self._call, client, tool.name))
-            if not (cursor := page.next_cursor):
-                return tools
+                call = partial(self._call, client, tool.name)
+                tools[tool.name] = McpTool(tool.description or tool.title or "", tool.input_schema, call)
+            cursor = page.next_cursor
+        return tools
 
-    async def _call(self, client: Client, name: str, arguments: Frame) -> Outcome:
+    async def _call(self, client: Client, name: str, arguments: Frame) -> tuple[Outcome, Frame | None]:
         seconds = self.definition.get("defaultToolTimeout", CALL_SECONDS * 1000) / 1000
         try:
             result = await client.call_tool(name, arguments, read_timeout_seconds=seconds)
         except Exception as error:
             self.broken |= getattr(error, "code", types.CONNECTION_CLOSED) == types.CONNECTION_CLOSED
-            return f"Error: The MCP server {self._name!r} failed: {_cause(error)}", True
-        blocks = [_block(item) for item in result.content]
-        if not blocks:
-            return codec.dumps_text(result.structured_content), result.is_error
-        return blocks[0]["text"] if len(blocks) == 1 and "text" in blocks[0] else blocks, result.is_error
+            return (f"Error: The MCP server {self._name!r} failed: {_cause(error)}", True), None
+        return (content_of(result), result.is_error), result.model_dump(by_alias=True, exclude_unset=True)
 
 
-def _block(item: types.ContentBlock) -> Frame:
-    match item:
-        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
-            return {"type": "text", "text": text}
-        case types.ImageContent():
-            return {"type": "image", "base64": item.data, "mime_type": item.mime_type}
-        case types.ResourceLink():
-            return {"type": "text", "text": item.model_dump_json(by_alias=True, exclude_none=True)}
-        case _:
-            return {"type": "text", "text": f"[{item.type} content, which the model cannot read]"}
+async def _open(stack: AsyncExitStack, transport: Callable[[], Any]) -> Client:
+    """The handshake is tried first, because some older servers exit or stay silent at any other first request."""
+    # The tool has run by the time that its result misses its schema, so the model should still see it.
+    client = partial(Client, validate_tool_results=False)
+    with suppress(Exception):
+        return await stack.enter_async_context(client(transport(), mode="legacy"))
+    return await stack.enter_async_context(client(transport(), mode="auto"))
 
 
 def _cause(error: BaseException) -> str:

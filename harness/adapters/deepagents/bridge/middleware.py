@@ -4,13 +4,21 @@ This sees all that the host must be told, at a fraction of the cost of LangGraph
 """
 
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import takewhile
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
-from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+)
+from langchain_core.exceptions import ModelInvalidRequestError
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, GraphRecursionError
 from langgraph.types import Command
@@ -22,6 +30,7 @@ from harness.bridge.server import TurnAborted
 
 ToolResult = ToolMessage | Command[Any]
 
+_ABOUT_MEDIA = re.compile("image|pdf|document|base64", re.IGNORECASE)
 _DEFAULTS = {"ls": {"path": "."}, "glob": {"path": "."}, "grep": {"path": ".", "output_mode": "content"}}
 
 
@@ -32,7 +41,7 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
-    ) -> ModelResponse[Any] | AIMessage:
+    ) -> ExtendedModelResponse[Any] | ModelResponse[Any] | AIMessage:
         run = current_run.get()
         # The runtime gives a subagent a limit of its own, whatever the run's is.
         if self._nested and run.recursion_limit and get_config()["metadata"]["langgraph_step"] > run.recursion_limit:
@@ -51,13 +60,24 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
                 request = request.override(tools=[*request.tools, output.tool], tool_choice=choice)
             run.events.finish_step()
             request = request.override(model_settings=request.model_settings | {"shown": True})
-        response = await handler(request)
+        replaced: list[ToolMessage] = []
+        try:
+            response = await handler(request)
+        except ModelInvalidRequestError as error:
+            # An image or document that the API refuses would otherwise fail every later request too.
+            replaced = [_without_media(result) if _has_mcp_media(result) else result for result in results]
+            if replaced == results or not _ABOUT_MEDIA.search(str(error)):
+                raise
+            response = await handler(request.override(messages=[*request.messages[: -len(results)], *replaced]))
         reply = response.result[0]
         assert isinstance(reply, AIMessage)
+        metadata = reply.response_metadata
         if not self._nested:
-            run.events.replied(reply.response_metadata["stop_reason"], Counter(reply.response_metadata["tokens"]))
+            run.events.replied(metadata["stop_reason"], Counter(metadata["tokens"]), metadata["details"])
         run.expect(reply.tool_calls, nested=self._nested)
-        return response
+        if metadata["stop_reason"] == "tool_use":
+            response.result += _answer_unreadable_calls(reply)
+        return ExtendedModelResponse(response, Command(update={"messages": replaced})) if replaced else response
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
@@ -92,6 +112,26 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
 def _last_results(messages: Sequence[AnyMessage]) -> list[ToolMessage]:
     latest = list(takewhile(lambda message: isinstance(message, ToolMessage), reversed(messages)))
     return [message for message in reversed(latest) if isinstance(message, ToolMessage)]
+
+
+def _answer_unreadable_calls(reply: AIMessage) -> list[ToolMessage]:
+    """As calls that have failed already, they let the model try again. The runtime would end the turn."""
+    calls = [ToolCall(name=call["name"] or "", id=call["id"], args={}) for call in reply.invalid_tool_calls]
+    reply.tool_calls += calls
+    reply.invalid_tool_calls = []
+    error = "Error: The input is not a JSON object, is nested too deeply or has a number that is too large."
+    return [ToolMessage(error, name=call["name"], tool_call_id=call["id"], status="error") for call in calls]
+
+
+def _has_mcp_media(result: ToolMessage) -> bool:
+    from_mcp = current_run.get().policy.origin(result.name or "") is Origin.MCP
+    return from_mcp and any(block["type"] != "text" for block in result.content_blocks)
+
+
+def _without_media(result: ToolMessage) -> ToolMessage:
+    note = {"type": "text", "text": "[An image or document that the model's API refused]"}
+    blocks = [block if block["type"] == "text" else note for block in result.content_blocks]
+    return result.model_copy(update={"content": blocks})
 
 
 def _message_of(result: ToolResult) -> ToolMessage:

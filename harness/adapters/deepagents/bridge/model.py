@@ -1,20 +1,24 @@
 """The Anthropic chat model, with its reply streamed straight to the host."""
 
+import asyncio
+import random
 import re
 from typing import Any
 
 import anthropic
 import httpx2
 from langchain_anthropic import ChatAnthropic
-from langchain_anthropic.chat_models import _handle_anthropic_bad_request, _supports_forced_tool_choice
+from langchain_anthropic.chat_models import AnthropicInvalidRequestError, _supports_forced_tool_choice
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun
+from langchain_core.exceptions import ContextOverflowError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 from langchain_core.outputs import ChatGeneration, ChatResult
 
+from harness.adapters.deepagents.bridge import thinking
 from harness.adapters.deepagents.bridge.access import Access
-from harness.adapters.deepagents.bridge.reply import Reply, wire_usage
+from harness.adapters.deepagents.bridge.reply import BrokenReplyError, RefusedRequestError, Reply, wire_usage
 from harness.adapters.deepagents.bridge.run import current_run
 from harness.errors import TurnError
 from harness.protocol import codec
@@ -24,10 +28,15 @@ DEFAULT_MODEL = "claude-sonnet-4-6"
 RETRIES = 4
 API_VERSION = "2023-06-01"  # what LangChain writes its requests for
 UNKNOWN_MODEL_OUTPUT_TOKENS = 16_384
+_FIRST_RETRY_SECONDS = 0.5
+_TOO_LONG = re.compile("prompt is too long|exceed context limit")
+_BAD_THINKING = re.compile(r"messages\.\d+.*thinking|thinking.*signature|signature.*thinking")
 
 
 class StreamedModel(ChatAnthropic):
     """LangChain builds and merges a message object for each delta. This builds one for the whole reply."""
+
+    context_window: int | None = None
 
     async def _agenerate(
         self,
@@ -36,34 +45,69 @@ class StreamedModel(ChatAnthropic):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        run = current_run.get()
         shown = kwargs.pop("shown", False)
-        reply = Reply()
-        response = await self._send(self._get_request_payload(messages, stop=stop, stream=True, **kwargs))
+
+        async def ask(history: list[BaseMessage]) -> Reply:
+            return await self._ask(self._get_request_payload(history, stop=stop, stream=True, **kwargs), shown)
+
+        binding = thinking.binding_of(messages, kwargs.get("tools"))
+        metadata: Frame = {thinking.BINDING: binding}
+        messages = thinking.without_stale_blocks(messages, binding)
+        try:
+            reply = await ask(messages)
+        except (anthropic.BadRequestError, RefusedRequestError) as error:
+            if not _BAD_THINKING.search(str(error)) or (bare := thinking.without_blocks(messages)) == messages:
+                raise
+            reply = await ask(bare)
+            metadata[thinking.STARTS_AFRESH] = True
+        current_run.get().events.count(reply.tokens)
+        return ChatResult(generations=[ChatGeneration(message=self._message(reply, metadata))])
+
+    async def _ask(self, payload: Frame, shown: bool) -> Reply:
+        """The client retries by status. This retries what fails later, as long as the host has seen none of it."""
+        retries = 0
+        while True:
+            reply = Reply()
+            try:
+                await self._read(await self._send(payload), reply, shown)
+                return reply
+            except (BrokenReplyError, RefusedRequestError) as error:
+                if shown and reply.has_text:
+                    raise TurnError(str(error)) from None
+                if isinstance(error, RefusedRequestError) or retries == RETRIES:
+                    raise
+            await asyncio.sleep(_FIRST_RETRY_SECONDS * 2**retries * random.uniform(0.75, 1))
+            retries += 1
+
+    async def _send(self, payload: Frame) -> httpx2.Response:
+        """Encoding the body here spares the client's walk over the whole history."""
+        try:
+            return await self._async_client.post(
+                "/v1/messages", cast_to=httpx2.Response, content=codec.dumps(payload), stream=True
+            )
+        except anthropic.APIStatusError as error:
+            # The runtime shortens a history or drops a refused file, if it is told in LangChain's terms.
+            if error.status_code == 413 or _TOO_LONG.search(error.message):
+                raise ContextOverflowError(error.message) from error
+            if error.status_code == 400:
+                raise AnthropicInvalidRequestError(error.message, response=error.response, body=error.body) from error
+            raise
+
+    async def _read(self, response: httpx2.Response, reply: Reply, shown: bool) -> None:
+        run = current_run.get()
         try:
             async for event in anthropic.AsyncStream.raw_events(response):
                 if event.data and (piece := reply.take(codec.loads(event.data))) and shown:
                     run.events.delta(*piece)
                     await run.turn.drain()
         except anthropic.APIConnectionError as error:
-            raise TurnError(f"The model's reply broke off before its end: {error.__cause__ or error!r}") from None
+            kind = TurnError if isinstance(error, anthropic.APITimeoutError) else BrokenReplyError
+            raise kind(f"The model's reply broke off before its end: {error.__cause__ or error!r}") from None
         finally:
             await response.aclose()
-        run.events.count(reply.tokens)
-        return ChatResult(generations=[ChatGeneration(message=self._message(reply))])
+        reply.check_whole()
 
-    async def _send(self, payload: Frame) -> httpx2.Response:
-        """Encoding the body here spares the client's walk over the whole history."""
-        try:
-            response = await self._async_client.post(
-                "/v1/messages", cast_to=httpx2.Response, content=codec.dumps(payload), stream=True
-            )
-        except anthropic.BadRequestError as error:
-            # The runtime shortens a history that is too long, if it is told in LangChain's terms.
-            _handle_anthropic_bad_request(error)
-        return response
-
-    def _message(self, reply: Reply) -> AIMessage:
+    def _message(self, reply: Reply, metadata: Frame) -> AIMessage:
         blocks = reply.blocks()
         calls, broken = [], []
         for block in blocks:
@@ -82,6 +126,8 @@ class StreamedModel(ChatAnthropic):
                 "model_name": self.model,
                 "stop_reason": reply.stop_reason,
                 "tokens": dict(reply.tokens),
+                "details": reply.details,
+                **metadata,
             },
         )
 
@@ -104,12 +150,15 @@ def build_model(name: str | None, start: Frame, access: Access, http: httpx2.Asy
     client = anthropic.AsyncAnthropic(
         api_key="unused", base_url=access.base_url, default_headers=headers, max_retries=RETRIES, http_client=http
     )
-    profile = ChatAnthropic(model=_anthropic_name(name)).profile or {}
+    profile = (ChatAnthropic(model=_anthropic_name(name)).profile or {}).copy()
+    # Given this, the runtime refuses by a rough count much that fits. The API is the judge of what does.
+    context_window = profile.pop("max_input_tokens", None)
     thinking_budget = (start.get("thinking") or {}).get("budget_tokens", 0)
     return StreamedModel(
         model=name if access.through_gateway else _without_creator(name),
         max_tokens=profile.get("max_output_tokens") or UNKNOWN_MODEL_OUTPUT_TOKENS + thinking_budget,
         profile=profile,
+        context_window=context_window,
         thinking=start.get("thinking"),
         output_config={"effort": start["effort"]} if start.get("effort") else None,
         async_client=client,
@@ -122,6 +171,13 @@ def can_be_forced(model: BaseChatModel) -> bool:
     assert isinstance(model, ChatAnthropic)
     thinks = model.thinking is not None and model.thinking.get("type") != "disabled"
     return not thinks and _supports_forced_tool_choice(_anthropic_name(model.model))
+
+
+def overflow_failure(error: BaseException) -> TurnError:
+    """The runtime wraps the API's refusal, which says by how much the input is too long."""
+    while error.__cause__ and not isinstance(error, anthropic.APIError):
+        error = error.__cause__
+    return TurnError(f"The input does not fit the model's context window: {error}")
 
 
 def model_failure(error: anthropic.APIError) -> TurnError:

@@ -2,16 +2,12 @@
 
 import re
 
+from harness.adapters.deepagents.bridge.schemas import fits_a_tool, under_value
 from harness.errors import CapabilityUnsupportedError
 from harness.protocol import codec
 from harness.protocol.codec import Frame
 
 RETRIES = 3
-
-
-def fits_a_tool(schema: Frame) -> bool:
-    """Whether the Anthropic API takes this schema as a tool's input."""
-    return schema.get("type") == "object" and not schema.keys() & {"anyOf", "oneOf", "allOf"}
 
 
 class Output:
@@ -23,7 +19,7 @@ class Output:
         usable = "title" in schema and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", title) and title not in taken
         self.name = title if usable else "extract-1"
         self._wrapped = not fits_a_tool(schema)
-        self._schema = _wrap(schema) if self._wrapped else schema
+        self._schema = under_value(schema) if self._wrapped else schema
         self._retries = RETRIES
         description = response_format.get("description") or schema.get("description") or ""
         self.tool = {
@@ -44,10 +40,3 @@ class Output:
             self._retries -= 1
             return f"The answer does not fit the schema at {error.json_path}: {error.message}. Try again.", True
         return codec.dumps_text(arguments.get("value") if self._wrapped else arguments), False
-
-
-def _wrap(schema: Frame) -> Frame:
-    """References point at the root, so definitions stay there."""
-    rooted: Frame = {key: schema[key] for key in ("$schema", "$defs", "definitions") if key in schema}
-    value = {key: item for key, item in schema.items() if key not in rooted}
-    return {"type": "object", "properties": {"value": value}, "required": ["value"], **rooted}

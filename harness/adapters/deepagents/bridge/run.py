@@ -10,8 +10,9 @@ from uuid import uuid4
 
 from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME
 from harness.adapters.deepagents.bridge.events import Events
-from harness.adapters.deepagents.bridge.output import Output, fits_a_tool
+from harness.adapters.deepagents.bridge.output import Output
 from harness.adapters.deepagents.bridge.policy import Origin, Policy
+from harness.adapters.deepagents.bridge.schemas import tool_definition
 from harness.bridge.server import Turn
 from harness.protocol import codec
 from harness.protocol.codec import Frame
@@ -24,7 +25,8 @@ Outcome = tuple[Content, bool]
 class McpTool(NamedTuple):
     description: str
     input_schema: Frame
-    call: Callable[[Frame], Awaitable[Outcome]]
+    call: Callable[[Frame], Awaitable[tuple[Outcome, Frame | None]]]
+    """Also returns the result as the server sent it, if it sent one."""
 
 
 @dataclass
@@ -57,10 +59,10 @@ class Run:
         self.tools: list[Frame] = []
         self.warnings: list[Frame] = []
         for name, (description, schema) in specs.items():
-            if fits_a_tool(schema := {"type": "object"} | schema):
-                self.tools.append({"name": name, "description": description, "input_schema": schema})
+            if definition := tool_definition(name, description, schema):
+                self.tools.append(definition)
             else:
-                details = "The Anthropic API needs an object schema with no anyOf, oneOf or allOf at its top level"
+                details = "A model's call is always an object, and this tool's schema allows none"
                 self.warnings.append({"type": "unsupported-tool", "tool": name, "details": details})
         wanted = start.get("responseFormat") or {}
         self.output = Output(wanted, {*specs, *BY_NATIVE_NAME}) if wanted.get("type") == "json" else None
@@ -92,7 +94,7 @@ class Run:
             case Origin.HOST:
                 return call, await self._call_host(call)
             case Origin.MCP:
-                return call, await self._mcp_tools[call.name].call(call.arguments)
+                return call, await self._call_mcp(call)
             case Origin.FILTERED:
                 name = BY_NATIVE_NAME[call.name].name
                 return call, (f"Tool '{name}' is inactive due to the HarnessAgent tool filtering policy.", True)
@@ -124,6 +126,11 @@ class Run:
         output, failed = answer.get("output"), bool(answer.get("isError"))
         self.events.result(call.wire_id, output, is_error=failed)
         return codec.mend(output) if isinstance(output, str) else codec.dumps_text(output), failed
+
+    async def _call_mcp(self, call: Call) -> Outcome:
+        (content, failed), whole = await self._mcp_tools[call.name].call(call.arguments)
+        self.events.result(call.wire_id, content, is_error=failed, metadata=whole and {"mcp": whole})
+        return content, failed
 
     def _report(self, call: Call, *, even_nested: bool = False) -> None:
         """A subagent's calls stay hidden, but for those that the host must answer."""
