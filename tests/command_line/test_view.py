@@ -1,6 +1,9 @@
 import json
 
+import pytest
+
 from harness.agent.parts import DeltaPart, ToolCallPart, ToolResultPart
+from harness.terminal import printable
 from mock_sandbox.cli.conversation.view import JsonView, View
 
 DIFF = {"type": "diff", "path": "a.txt", "oldText": "one\n", "newText": "two\n"}
@@ -19,10 +22,59 @@ def test_output_is_cut_short_but_a_command_to_approve_is_not(capsys):
     View().part(ToolResultPart("1", "bash", output={"content": [{"text": command}]}))
     assert capsys.readouterr().err == "  true\n" * 8 + "  … 13 more lines\n"
     View().request(ToolCallPart("1", "bash", {"command": command}))
-    assert capsys.readouterr().err.endswith("true\n" * 20 + "\\x1b[1Arm -r x\n")
+    assert capsys.readouterr().err.endswith("  command:\n" + "    | true\n" * 20 + "    | \\x1b[1Arm -r x\n")
 
 
 def test_json_keeps_control_characters_as_escapes(capsys):
     JsonView().part(DeltaPart("text-delta", "1", "é\x1b\x9b"))
     line = capsys.readouterr().out
     assert (json.loads(line)["text"], line.strip().isprintable()) == ("é\x1b\x9b", True)
+
+
+def asked(capsys, call):
+    view = View()
+    view.part(call)
+    capsys.readouterr()
+    view.request(call)
+    return capsys.readouterr().err.split("\n")[1:-1]
+
+
+@pytest.mark.parametrize(
+    ("input", "lines"),
+    [
+        ({"path": "a", "content": "x\0y"}, ["  path: a", "  content: x\\x00y"]),
+        ({"path": "a", "content": "x" * 200_001}, ["  path: a", "  content: " + "x" * 200_001]),
+        (
+            {"path": "a", "old": "x\n", "new": "x\r\n"},
+            ["  path: a", "  old:", "    | x", "    | ", "  new:", "    | x\\x0d", "    | "],
+        ),
+        ({"path": "a", "content": "one", "text": "two"}, ["  path: a", "  content: one", "  text: two"]),
+        ({"command": "ls\n  cwd: /tmp"}, ["  command:", "    | ls", "    |   cwd: /tmp"]),
+        ({"a\n  b": 1, "command: ls #": "x"}, ['  "a\\n  b": 1', '  "command: ls #": x']),
+        ({"command": "é\u200d\u202e\xa0\u3164\U000e0041"}, ["  command: é\\u200d\\u202e\\xa0\\u3164\\U000e0041"]),
+        ({"argv": ["rm", "a\u2066b"]}, ['  argv: ["rm","a\\u2066b"]']),
+        (0, ["  input: 0"]),
+    ],
+    ids=range(9),
+)
+def test_an_approval_shows_every_character_of_every_field(capsys, input, lines):
+    assert asked(capsys, ToolCallPart("1", "tool", input)) == lines
+
+
+def test_an_approval_shows_the_edits_that_an_agent_tells_of_beside_the_input(capsys):
+    told = {"acp": {"title": "Editing", "content": [DIFF | {"oldText": "a", "newText": "b\0"}]}}
+    assert asked(capsys, ToolCallPart("1", "edit", {"id": 7}, provider_metadata=told)) == [
+        "  id: 7",
+        "  changes: a.txt",
+        "  from: a",
+        "  to: b\\x00",
+    ]
+    assert asked(capsys, ToolCallPart("1", "edit", {}, provider_metadata=told)) == [
+        "  title: Editing",
+        '  content: [{"type":"diff","path":"a.txt","oldText":"a","newText":"b\\u0000"}]',
+    ]
+
+
+def test_printed_text_cannot_be_turned_around_but_keeps_the_joiners_of_its_script():
+    assert printable("a\u202eb\u200bc\u200dd\ufeff\ud800") == "a\\u202eb\\u200bc\\u200dd\\ufeff\ufffd"
+    assert printable(kept := "👩\u200d💻 می\u200cروم\tx\n") == kept

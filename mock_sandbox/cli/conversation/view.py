@@ -1,6 +1,7 @@
 """Shows a conversation: to a person, or as JSON lines to a program."""
 
 import difflib
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -9,13 +10,14 @@ import click
 
 from harness.agent import parts
 from harness.protocol.codec import dumps_text
-from harness.terminal import printable
+from harness.terminal import exact_line, printable
 from mock_sandbox.model.tools import role_of
 
 _PREVIEW_LINES = 8
 _PREVIEW_WIDTH = 200
 _DIFF_CHARACTERS = 200_000  # difflib is quadratic at worst
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_PLAIN_NAME = re.compile(r"[\w.-]+")
 _PLAN_MARKS = {"completed": "x", "in_progress": ">"}
 # JSON escapes the other control characters itself.
 _C1_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}
@@ -55,12 +57,14 @@ class View:
                 self._end_line()
 
     def request(self, call: parts.ToolCallPart) -> None:
-        """Show the whole of what is about to be approved."""
-        self._line(f"? {call.tool_name} needs approval", fg="yellow", bold=True)
-        input = call.input or {"title": _title(call)}
-        for name, value in input.items() if isinstance(input, Mapping) else [("input", input)]:
-            if call.tool_call_id not in self._diffed or role_of(name) not in ("content", "old", "new"):
-                self._line(f"  {name}: {value if isinstance(value, str) else dumps_text(value)}")
+        """Show the whole of what is about to be approved. A diff is no substitute, as it leaves things out."""
+        self._line(f"? {exact_line(call.tool_name)} needs approval", fg="yellow", bold=True)
+        for name, value in _fields_to_approve(call):
+            label = exact_line(name if _PLAIN_NAME.fullmatch(name) else dumps_text(name))
+            text = value if isinstance(value, str) else dumps_text(value)
+            lines = [exact_line(line) for line in text.split("\n")]
+            # The margin keeps a line of a value from passing for another field.
+            self._line(f"  {label}: {lines[0]}" if len(lines) == 1 else "\n    | ".join([f"  {label}:", *lines]))
 
     def change(self, name: str, kind: str, outcome: str, diff: Iterable[str]) -> None:
         self._line(f"{kind} {name} ({outcome})", bold=True)
@@ -165,6 +169,18 @@ def diff_lines(old: str, new: str) -> list[str]:
 def _title(call: parts.ToolCallPart) -> str:
     """All that some ACP agents tell of a call."""
     return str((call.provider_metadata or {}).get("acp", {}).get("title", ""))
+
+
+def _fields_to_approve(call: parts.ToolCallPart) -> list[tuple[str, Any]]:
+    """The input, and what an ACP agent tells of the call only beside it."""
+    if call.input in (None, {}):
+        return list((call.provider_metadata or {}).get("acp", {}).items())
+    fields = list(call.input.items()) if isinstance(call.input, Mapping) else [("input", call.input)]
+    values = [value for _, value in fields]
+    for path, old, new in dict.fromkeys(_edits(call.provider_metadata)):
+        if new not in values:
+            fields += [("changes", path), ("from", old), ("to", new)]
+    return fields
 
 
 def _roles(input: Any) -> dict[str | None, str]:
