@@ -117,6 +117,8 @@ class Adapter(ABC):
     builtin_tools: Mapping[str, BuiltinTool] = {}
     supports_builtin_approvals = False
     supports_builtin_filtering = False
+    has_unlisted_tools = False
+    """Whether the runtime has tools besides `builtin_tools`, which `active_tools` could not turn off."""
 
     def recipe(self) -> Recipe | None:
         return None

@@ -7,9 +7,13 @@ from conformance.corrections.acp_turn import CANDIDATE
 from conformance.corrections.edits import Edit, change
 from conformance.transcripts.calls import call_of
 from conformance.transcripts.compare import ABSENT, Like, anything
-from conformance.transcripts.transcript import Transcript, frames_of, split_turns
+from conformance.transcripts.transcript import WORK_DIR, Transcript, frames_of, split_turns
+from conformance.values import mapping, parsed
+from harness.protocol import codec
 
 _EXTRAS = {"start": ("turnId", "rawEvents", "restartAgent"), "tool-result": ("toolResult",)}
+_PATH_KEYS = ("path", "file_path", "filePath")
+_BASE_WORDS = ("cwd", "pwd", "dir", "folder", "root", "base")
 _READABLE = Like("a readable name", lambda found: isinstance(found, str) and not found.startswith("acp_tool"))
 
 
@@ -43,3 +47,24 @@ def name_undeclared_calls(transcript: Transcript) -> Iterator[Edit]:
         for call in (line for line in frames_of(lines, "tool-call") if line.msg["toolCallId"] in undeclared):
             name = call.msg["toolName"]
             yield change(call, dynamic=True, toolName=_READABLE if name.startswith("acp_tool") else name)
+
+
+def shorten_only_paths(transcript: Transcript) -> Iterator[Edit]:
+    for line in frames_of(transcript.lines, "file-change"):
+        yield change(line, path=_from_work_dir(line.msg["path"]))
+    for line in frames_of(transcript.lines, "tool-call"):
+        given = mapping(parsed(line.msg["input"]))
+        is_builtin = line.msg.get("providerExecuted") and not line.msg.get("dynamic")
+        has_base = any(word in key.lower() for key in given for word in _BASE_WORDS)
+        paths = {key: _from_work_dir(given[key]) for key in _PATH_KEYS if isinstance(given.get(key), str)}
+        if is_builtin and paths and not has_base:
+            yield change(line, input=codec.dumps_text(given | paths))
+
+
+def _from_work_dir(path: str) -> str:
+    names, above = path.split("/"), WORK_DIR.split("/")
+    below = names[len(above) :]
+    if names[: len(above)] != above or any(name in ("", ".", "..") or ":" in name for name in below):
+        return path
+    relative = "/".join(below) or "."
+    return relative if relative[0].isalnum() or relative[0] in "._" else path

@@ -132,6 +132,9 @@ HOST_DIFFERENCES: Sequence[Difference] = (
     Difference("readable-names", "acp", host.name_undeclared_calls,
         "A call to an undeclared tool is `dynamic` and has a readable name.",
         "Upstream shows it as an invalid call named `acp_tool_<id>`."),
+    Difference("paths-only", None, host.shorten_only_paths,
+        "Only a file change's path and a built-in tool's path argument are shown relative to the work directory.",
+        "Upstream also rewrites commands, file contents and results, so an approval can show another command."),
 )  # fmt: skip
 
 NOTES: Mapping[tuple[AdapterName, str], Difference] = {

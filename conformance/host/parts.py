@@ -3,7 +3,6 @@
 This is worked out from the frames alone, apart from the agent that it checks.
 """
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,9 +15,6 @@ from harness.errors import CapabilityUnsupportedError
 from harness.protocol import codec
 from harness.protocol.codec import Frame
 from harness.protocol.order import BLOCKS
-
-_IN_A_NAME = r"""[^/\s"'`;&|<>()]"""
-_SHOWN_PATH = re.compile(rf"""(?<![^\s"'`=]){WORK_DIR}(/(?={_IN_A_NAME})|(?!{_IN_A_NAME}))""")
 
 
 def expected_parts(number: int, turn: RecordedTurn) -> Iterator[Placed]:
@@ -48,7 +44,7 @@ class _Expected:
                 self._steps[-1] += [part["text"]] if part["type"] == "text-delta" else []
                 yield self._stream, part
         elif kind == "raw":
-            yield Strand(self._number, "the raw parts"), map_strings(frame["rawValue"], codec.mend)
+            yield Strand(self._number, "the raw parts"), _mended(frame["rawValue"])
         elif kind == "tool-call":
             yield call, {"type": kind} | self._calls.setdefault(call.name, self._call_fields(frame))
         elif kind == "tool-approval-request":
@@ -63,7 +59,7 @@ class _Expected:
             yield call, self._outcome(frame, frame["result"])
         elif kind == "file-change":
             self._changes += 1
-            yield Strand(self._number, "the file changes"), {"event": frame["event"], "path": _displayed(frame["path"])}
+            yield Strand(self._number, "the file changes"), {"event": frame["event"], "path": _mended(frame["path"])}
         elif kind == "finish-step":
             yield from self._end_step(frame)
 
@@ -93,12 +89,12 @@ class _Expected:
 
     def _call_fields(self, frame: Frame) -> Frame:
         dynamic = bool(frame.get("dynamic")) or not self._turn.fits_its_schema(frame)
-        fields = {"toolName": frame["toolName"], "input": _displayed(parsed(frame["input"])), "dynamic": dynamic}
+        fields = {"toolName": frame["toolName"], "input": _mended(parsed(frame["input"])), "dynamic": dynamic}
         return fields | {"providerExecuted": frame.get("providerExecuted")}
 
     def _outcome(self, frame: Frame, value: Any) -> Frame:
         kind, key = ("tool-error", "error") if frame.get("isError") else ("tool-result", "output")
-        return {"type": kind, key: _displayed(value)} | self._calls.get(frame["toolCallId"], {})
+        return {"type": kind, key: _mended(value)} | self._calls.get(frame["toolCallId"], {})
 
 
 class _Text:
@@ -161,8 +157,8 @@ def _usage(usage: Frame) -> Frame:
     }
 
 
-def _displayed(value: Any) -> Any:
-    return map_strings(value, lambda text: _SHOWN_PATH.sub(lambda path: "" if path[1] else ".", codec.mend(text)))
+def _mended(value: Any) -> Any:
+    return map_strings(value, codec.mend)
 
 
 def parts_of(turn: int, consumed: Consumed, work_dir: str) -> Iterator[Placed]:

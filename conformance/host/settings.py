@@ -56,12 +56,13 @@ def agent_for(
         call.model, call.instructions = turns[call.options]["model"], turns[call.options]["instructions"]
         call.tools = [make_tool(spec) for spec in starts[call.options].get("tools", ())]
 
-    host_tools = [tool["name"] for one in starts for tool in one.get("tools", ())]
+    host_tools = {tool["name"] for one in starts for tool in one.get("tools", ())}
     # The proxy has no recipe, which would displace the real bridge that shares this sandbox.
     return HarnessAgent(
         harness=AdapterProxy(_acp(transcript, link))
         if transcript.adapter == "acp"
         else _deep_agents(transcript, start, link),
+        tools=[Tool(name=name) for name in host_tools],
         permission_mode=start.get("permissionMode", "allow-all"),
         active_tools=[*filtering["toolNames"], *host_tools] if filtering.get("mode") == "allow" else None,
         inactive_tools=filtering["toolNames"] if filtering.get("mode") == "deny" else None,

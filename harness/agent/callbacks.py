@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -86,7 +87,7 @@ class Audience:
         for callbacks in self._callbacks:
             if callback := callbacks.get(name):
                 try:
-                    await resolved(callback(subject))
+                    await resolved(callback(_own_copy(subject)))
                 except Exception:
                     logger.exception("The %s callback failed", name)
 
@@ -94,8 +95,15 @@ class Audience:
         for listener in self._listeners:
             if method := getattr(listener, name, None):
                 try:
-                    method(subject)
+                    method(_own_copy(subject))
                 except Exception:
                     logger.exception("The telemetry's %s failed", name)
         if name in ("on_end", "on_error"):
             self._listeners = []
+
+
+def _own_copy(subject: object) -> object:
+    """A hook that changes what it is given, say to redact it, changes neither what runs nor the record of it."""
+    if isinstance(subject, Result):
+        return deepcopy(subject, {id(subject.read_output): subject.read_output})
+    return deepcopy(subject) if isinstance(subject, ToolCallPart | ToolOutcome | Step) else subject

@@ -1,5 +1,6 @@
 """The tool calls of a turn, from call through approval to result. No I/O: what must be done is listed as effects."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +15,7 @@ from harness.agent.parts import (
     ToolOutcome,
     ToolResultPart,
 )
-from harness.agent.paths import PathShortener
+from harness.agent.paths import shorten_arguments
 from harness.agent.questions import QuestionsOutput
 from harness.agent.schemas import Schema
 from harness.agent.states import CompletedResult, ContinueState, PendingApproval, PendingResult, Progress
@@ -26,8 +27,6 @@ from harness.protocol import codec, events
 
 @dataclass(slots=True)
 class RunTool:
-    """`call` has the input as the runtime sent it."""
-
     call: ToolCallPart
 
 
@@ -41,15 +40,15 @@ Effect = RunTool | SubmitResult | ApprovalAnswer
 
 
 class ToolCalls:
-    def __init__(self, toolbox: Toolbox, paths: PathShortener, progress: Progress, emit: Callable[[Part], None]):
+    def __init__(self, toolbox: Toolbox, work_dir: str, progress: Progress, emit: Callable[[Part], None]):
         self.toolbox = toolbox
         self.effects: list[Effect] = []
         self.approvals: dict[str, PendingApproval] = {}
         self.results: dict[str, PendingResult] = {}
         self.asked: dict[str, PendingResult] = {}
         """The results that the caller must give."""
-        self._paths, self._progress, self._emit = paths, progress, emit
-        self._open = progress.calls
+        self._work_dir, self._progress, self._emit = work_dir, progress, emit
+        self._open = progress.calls  # never handed out, so that no reader can change what an approval shows
         self._events: dict[str, events.ToolCall] = {}
 
     def restore(self, state: ContinueState) -> None:
@@ -65,23 +64,38 @@ class ToolCalls:
                 self.asked[call_id] = pending
 
     def _reopen(self, pending: PendingApproval | PendingResult, by_runtime: bool) -> None:
-        """A state that the AI SDK saved has no record of the call's part."""
-        shown = self._paths.shorten(_parse(pending.input)[0])
-        call = ToolCallPart(pending.tool_call_id, pending.tool_name, shown, by_runtime)
-        self._open.setdefault(pending.tool_call_id, call)
+        """What is shown comes from the input that will run, whatever else the state says of the call."""
+        call_id, name = pending.tool_call_id, pending.tool_name
+        # A state that the AI SDK saved has no record of the call's part.
+        call = self._open.setdefault(call_id, ToolCallPart(call_id, name, None, by_runtime))
+        call.input, _ = self._read_input(name, pending.input, by_runtime)
+        for part in (*self._progress.content, *self._progress.parts):
+            shown = part.tool_call if isinstance(part, ApprovalRequestPart) else part
+            if isinstance(shown, ToolCallPart) and shown.tool_call_id == call_id:
+                shown.input = map_strings(call.input)
+
+    def _read_input(self, name: str, text: str, by_runtime: bool) -> tuple[Any, str | None]:
+        """A call's input, or its text and why that is no input."""
+        try:
+            value = map_strings(codec.loads(text.strip() or "{}"))
+            if by_runtime and text.strip():
+                # Which of two values for a key the runtime takes is not known, so both must be seen.
+                json.loads(text.strip(), object_pairs_hook=_refuse_repeated_keys)
+        except (ValueError, LimitError) as error:
+            return codec.mend(text), f"The tool's input is not JSON: {error}"
+        if by_runtime and name in self.toolbox.builtins:
+            value = shorten_arguments(value, self._work_dir)
+        return value, None
 
     @property
     def waiting(self) -> bool:
         return bool(self.approvals or self.asked)
 
     def pending_approvals(self) -> list[ApprovalRequestPart]:
-        return [ApprovalRequestPart(key, self._open[each.tool_call_id]) for key, each in self.approvals.items()]
+        return [ApprovalRequestPart(key, _copy(self._open[each.tool_call_id])) for key, each in self.approvals.items()]
 
     def pending_calls(self) -> list[ToolCallPart]:
-        return [self._original(pending) for pending in self.asked.values()]
-
-    def _original(self, pending: PendingResult) -> ToolCallPart:
-        return replace(self._open[pending.tool_call_id], input=map_strings(_parse(pending.input)[0]))
+        return [_copy(self._open[call_id]) for call_id in self.asked]
 
     # What the runtime says
 
@@ -93,16 +107,14 @@ class ToolCalls:
             return
         self._progress.calls_seen += 1
         self._progress.calls_expected = self._progress.calls_expected or event.step_tool_call_count or 0
-        value, fault = _parse(event.input)
         by_runtime = bool(event.provider_executed)
+        value, fault = self._read_input(name, event.input, by_runtime)
         if not (fault or (by_runtime and event.dynamic and name not in self.toolbox.merged)):
-            fault = self.toolbox.fault(name, map_strings(value), by_runtime=by_runtime)
-        call = ToolCallPart(
-            call_id, name, self._paths.shorten(value), event.provider_executed, event.dynamic, event.provider_metadata
-        )
+            fault = self.toolbox.fault(name, value, by_runtime=by_runtime)
+        call = ToolCallPart(call_id, name, value, event.provider_executed, event.dynamic, event.provider_metadata)
         if fault:
             call.dynamic, call.invalid, call.error = True, True, fault
-        self._open[call_id], self._events[call_id] = call, event
+        self._open[call_id], self._events[call_id] = _copy(call), event
         self._emit(call)
         if not by_runtime:
             self._route(call, codec.mend(event.input))
@@ -149,7 +161,7 @@ class ToolCalls:
             provider_executed=by_runtime,
             native_name=event.native_name if event else None,
         )
-        self._emit(ApprovalRequestPart(approval_id, call))
+        self._emit(ApprovalRequestPart(approval_id, _copy(call)))
 
     def returned(self, event: events.ToolResult) -> None:
         call_id = event.tool_call_id
@@ -192,8 +204,8 @@ class ToolCalls:
         metadata: events.Metadata | None = None,
         preliminary: bool | None = None,
     ) -> ToolOutcome:
-        shared = (call.tool_call_id, call.tool_name, call.input, call.provider_executed, call.dynamic, metadata)
-        shown = self._paths.shorten(value)
+        given, shown = map_strings(call.input), map_strings(value)
+        shared = (call.tool_call_id, call.tool_name, given, call.provider_executed, call.dynamic, metadata)
         return ToolErrorPart(*shared, shown) if failed else ToolResultPart(*shared, shown, preliminary)
 
     # What the host says
@@ -208,7 +220,11 @@ class ToolCalls:
 
     def check(self, answers: Sequence[Answer]) -> list[Answer]:
         """The answers as they will be sent. Raises, with nothing changed, if the turn could not go on with them."""
-        approved = {answer.approval_id for answer in answers if isinstance(answer, ApprovalAnswer)}
+        verdicts = [answer for answer in answers if isinstance(answer, ApprovalAnswer)]
+        refused = {answer.approval_id for answer in verdicts if not answer.approved}
+        if both := [answer.approval_id for answer in verdicts if answer.approved and answer.approval_id in refused]:
+            raise SettingsError(f"The approval {both[0]!r} is both approved and denied")
+        approved = {answer.approval_id for answer in verdicts}
         given = {answer.tool_call_id for answer in answers if isinstance(answer, ToolAnswer)}
         missing = [f"approval {key!r} ({p.tool_name})" for key, p in self.approvals.items() if key not in approved]
         missing += [f"the result of call {key!r} ({p.tool_name})" for key, p in self.asked.items() if key not in given]
@@ -248,7 +264,7 @@ class ToolCalls:
                 self._complete(self.asked.pop(answer.tool_call_id), result)
 
     def _decide(self, approval: PendingApproval, answer: ApprovalAnswer) -> None:
-        call = self._open[approval.tool_call_id]
+        call = _copy(self._open[approval.tool_call_id])
         self._progress.settled.add(approval.approval_id)
         self._emit(
             ApprovalResponsePart(answer.approval_id, call, answer.approved, answer.reason, approval.provider_executed)
@@ -258,7 +274,10 @@ class ToolCalls:
             return
         self._progress.settled.add(call.tool_call_id)
         pending = self._expect(call, approval.input)
-        if answer.approved:
+        policy = self.toolbox.approvals.get(call.tool_name)
+        if policy and policy.type == "denied":  # the agent that resumed the turn is stricter than the one that asked
+            self._complete(pending, CompletedResult(output=denial(policy.reason)))
+        elif answer.approved:
             self._run_or_ask(pending)
         else:
             self._complete(pending, CompletedResult(output=denial(answer.reason)))
@@ -275,7 +294,7 @@ class ToolCalls:
     def _run_or_ask(self, pending: PendingResult) -> None:
         tool = self.toolbox.active.get(pending.tool_name)
         if tool and tool.execute:
-            self.effects.append(RunTool(self._original(pending)))
+            self.effects.append(RunTool(_copy(self._open[pending.tool_call_id])))
         else:
             self.asked[pending.tool_call_id] = pending
 
@@ -284,9 +303,10 @@ class ToolCalls:
         self.effects.append(SubmitResult(pending.tool_call_id, result))
 
 
-def _parse(text: str) -> tuple[Any, str | None]:
-    """A call's input, or its text and why that is no input."""
-    try:
-        return codec.loads(text.strip() or "{}"), None
-    except (ValueError, LimitError) as error:
-        return text, f"The tool's input is not JSON: {error}"
+def _copy(call: ToolCallPart) -> ToolCallPart:
+    return replace(call, input=map_strings(call.input), provider_metadata=map_strings(call.provider_metadata))
+
+
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("an object has the same key twice")

@@ -12,7 +12,8 @@ from harness import errors
 from harness.agent import parts
 from harness.agent.answers import Answer
 from harness.agent.calls import ToolCalls
-from harness.agent.paths import PathShortener, StreamedInput
+from harness.agent.ids import escape_id
+from harness.agent.paths import shorten_path
 from harness.agent.states import ContinueState, Progress
 from harness.agent.toolbox import Toolbox
 from harness.agent.usage import Usage
@@ -34,8 +35,8 @@ class TurnMachine:
         self.cursor = 0
         """The `seq` of the last event that was fed."""
         self._halves = self.progress.halves
-        self._paths = PathShortener(work_dir)
-        self.calls = ToolCalls(toolbox, self._paths, self.progress, self._emit)
+        self._work_dir = work_dir
+        self.calls = ToolCalls(toolbox, work_dir, self.progress, self._emit)
         if saved:
             self.calls.restore(saved)
         if self.parts and isinstance(last := self.parts[-1], parts.ErrorPart):
@@ -50,17 +51,16 @@ class TurnMachine:
         """The hot path: a delta's part, which the caller may deliver itself if the part before it was a delta."""
         self.cursor = event.seq or self.cursor
         text = event.delta
-        if (self._halves or not text.isascii()) and not (text := self._whole_characters(event.id, text)):
+        block = event.id if event.id.isascii() else escape_id(event.id)
+        if (self._halves or not text.isascii()) and not (text := self._whole_characters(block, text)):
             return None
-        return parts.DeltaPart(event.type, event.id, text, event.harness_metadata)
+        return parts.DeltaPart(event.type, block, text, event.harness_metadata)
 
     def feed(self, event: events.Event) -> None:
         """Raises `HarnessError` if the event fails the turn."""
         self.cursor = event.seq or self.cursor
         progress = self.progress
-        for name in ("harness_metadata", "provider_metadata"):
-            if metadata := vars(event).get(name):
-                setattr(event, name, map_strings(metadata))
+        _mend_fields(event)
         match event:
             case events.Delta():
                 progress.needs_finish_step = True
@@ -96,7 +96,7 @@ class TurnMachine:
                 if event.id not in progress.calls and event.id not in progress.settled:
                     self._stream_input(event)
             case events.FileChange():
-                change = {"event": event.event, "path": self._paths.shorten(event.path)}
+                change = {"event": event.event, "path": shorten_path(codec.mend(event.path), self._work_dir)}
                 self._emit_pair("fileChange", "file-change", change, change, event.harness_metadata)
             case events.Compaction():
                 output = event.model_dump(exclude_none=True, exclude={"type", "seq", "harness_metadata"})
@@ -175,17 +175,17 @@ class TurnMachine:
 
     def _stream_input(self, event: events.ToolInputStart | events.ToolInputDelta | events.ToolInputEnd) -> None:
         call_id, metadata = event.id, event.provider_metadata
-        streamed = self.progress.inputs.setdefault(call_id, StreamedInput())
+        if held := self.progress.inputs.pop(call_id, {}).get("held"):
+            self._emit(parts.ToolInputDeltaPart(call_id, held))
         if isinstance(event, events.ToolInputStart):
             details = (event.provider_executed, event.dynamic, event.title and codec.mend(event.title), metadata)
             self._emit(parts.ToolInputStartPart(call_id, event.tool_name, *details))
         elif isinstance(event, events.ToolInputDelta):
-            if shown := self._paths.shorten_piece(streamed, self._whole_characters(call_id, event.delta)):
-                self._emit(parts.ToolInputDeltaPart(call_id, shown, metadata))
+            if text := self._whole_characters(call_id, event.delta):
+                self._emit(parts.ToolInputDeltaPart(call_id, text, metadata))
         else:
-            rest = _REPLACEMENT if self._halves.pop(call_id, None) else ""
-            if shown := self._paths.shorten_piece(self.progress.inputs.pop(call_id), rest, last=True):
-                self._emit(parts.ToolInputDeltaPart(call_id, shown))
+            if self._halves.pop(call_id, None):
+                self._emit(parts.ToolInputDeltaPart(call_id, _REPLACEMENT))
             self._emit(parts.ToolInputEndPart(call_id, metadata))
 
     def _emit_pair(self, name: str, label: str, given: Any, output: Any, metadata: events.Metadata | None) -> None:
@@ -194,3 +194,12 @@ class TurnMachine:
         shared = (f"harness-{label}-{random_id()}", name, given, True, True, metadata)
         self._emit(parts.ToolCallPart(*shared))
         self._emit(parts.ToolResultPart(*shared, output))
+
+
+def _mend_fields(event: events.Event) -> None:
+    """Leave no half character in what a state may come to hold."""
+    fields = vars(event)
+    for name in fields.keys() & {"id", "tool_call_id", "approval_id"}:
+        fields[name] = escape_id(fields[name])
+    for name in fields.keys() & {"tool_name", "native_name", "model_id", "harness_metadata", "provider_metadata"}:
+        fields[name] = map_strings(fields[name])

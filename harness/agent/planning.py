@@ -1,7 +1,7 @@
 """From an agent's settings and one call to the plan of a turn."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from harness.agent.callbacks import Audience, Callbacks, CallCallbacks, Telemetry
@@ -33,6 +33,11 @@ class Call:
     skills: Skills
     tools: Tools
     tools_context: Mapping[str, Any] = field(repr=False)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """`call.active_tools = ...` would otherwise look like a guard, and do nothing."""
+        refuse_unknown("prepare_call", [name], [each.name for each in fields(self)], "field of Call")
+        super().__setattr__(name, value)
 
 
 PrepareCall = Callable[[Call], Call | Awaitable[Call | None] | None]
@@ -83,13 +88,14 @@ class Planner:
             tools_context=dict(base.tools_context),
         )
         returned: object = self.prepare_call(call)
-        returned = await resolved(returned) or call
-        if not isinstance(returned, Call):
+        returned = await resolved(returned)
+        if not isinstance(returned, Call | None):
             raise SettingsError(f"prepare_call must return a Call or None, not a {type(returned).__name__}")
-        call = returned
+        call = returned or call
         if answers_in(call.prompt):
             raise SettingsError("prepare_call cannot turn a new prompt into the continuation of a paused turn")
         toolbox = base.toolbox if call.tools == base.toolbox.host else base.toolbox.with_tools(call.tools)
+        toolbox.refuse_unknown_names()
         turn_options = replace(
             base.options,
             model=call.model,
@@ -111,6 +117,7 @@ class Planner:
             options = replace(
                 options, model=frozen.model, instructions=frozen.instructions, skills=frozen.skills, tools=frozen.tools
             )
+        toolbox.refuse_unknown_names()
         return Plan(options, toolbox, self.base.tools_context if tools_context is None else tools_context)
 
 

@@ -11,7 +11,7 @@ from harness.agent.calls import ToolCalls
 from harness.agent.parts import ToolCallPart
 from harness.agent.states import CompletedResult
 from harness.agent.tools import Tool, ToolContext
-from harness.agent.values import to_json_value
+from harness.agent.values import map_strings, to_json_value
 from harness.protocol import codec
 from harness.sandbox.contract import Sandbox
 
@@ -100,7 +100,8 @@ class ToolRunner:
         await audience.tell("on_tool_execution_start", call)
         try:
             context = ToolContext(call.tool_call_id, self._sandbox, self._work_dir, self._context(tool), self._aborted)
-            output = await tool.run(tool.input.validate_json_value(call.input), context, on_yield)
+            own_input = tool.input.validate_json_value(map_strings(call.input))  # a copy, which the tool may change
+            output = await tool.run(own_input, context, on_yield)
             result = CompletedResult(output=to_json_value(output))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field, SerializerFunctionWrapHandler, field_serializer, model_serializer, model_validator
 
 from harness.agent.parts import Content, Part, ToolCallPart
-from harness.agent.paths import StreamedInput
 from harness.agent.records import Record
 from harness.agent.values import map_strings
 from harness.errors import LimitError, SessionStateError
@@ -97,7 +96,8 @@ class Progress(Record):
     blocks: dict[str, Literal["text", "reasoning"]] = field(default_factory=dict)
     halves: dict[str, int] = field(default_factory=dict)
     """The first half of a surrogate pair, by the block that it ended."""
-    inputs: dict[str, StreamedInput] = field(default_factory=dict)
+    inputs: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Only read: a state may have the end of a call's streamed input under `held`, not yet shown."""
     calls: dict[str, ToolCallPart] = field(default_factory=dict)
     """The calls that have no result yet."""
     settled: set[str] = field(default_factory=set)

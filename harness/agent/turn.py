@@ -12,6 +12,7 @@ from harness.agent.answers import Answer, ApprovalAnswer
 from harness.agent.callbacks import Audience
 from harness.agent.calls import RunTool
 from harness.agent.claims import claim_approvals
+from harness.agent.ids import escape_id, unescape_id
 from harness.agent.machine import TurnMachine
 from harness.agent.parts import AbortPart, ErrorPart
 from harness.agent.runner import ToolRunner
@@ -106,7 +107,8 @@ class Turn:
                 raise ProtocolError("The runtime ended its events without a finish (AX-05)")
             if self._restored:
                 # A replay can show that a call was settled long ago, by another host or by the runtime giving up.
-                self._answered = {e.tool_call_id for e in self.events if type(e) is ToolResult and not e.preliminary}
+                results = (event for event in self.events if type(event) is ToolResult and not event.preliminary)
+                self._answered = {escape_id(result.tool_call_id) for result in results}
 
         await self._wait(read)
 
@@ -214,11 +216,12 @@ class Turn:
                     if effect.call.tool_call_id not in self._answered:
                         self.tools.start(effect.call, self.audience)
                 elif isinstance(effect, ApprovalAnswer):
-                    runtime.submit_approval(effect.approval_id, effect.approved, effect.reason)
+                    runtime.submit_approval(unescape_id(effect.approval_id), effect.approved, effect.reason)
                 elif not self._saving:  # if so, the state has the result, and it is submitted on resume
-                    done = effect.result
-                    failed = bool(done.is_error)
-                    runtime.submit_tool_result(effect.tool_call_id, done.output, is_error=failed, part=done.tool_result)
+                    call_id, done = unescape_id(effect.tool_call_id), effect.result
+                    runtime.submit_tool_result(
+                        call_id, done.output, is_error=bool(done.is_error), part=done.tool_result
+                    )
         except Exception as error:
             self._end(ErrorPart(error), tell_runtime=True)
 

@@ -2,7 +2,6 @@
 
 import secrets
 import string
-from collections.abc import Callable
 from typing import Any
 
 from harness import limits
@@ -10,14 +9,14 @@ from harness.errors import LimitError
 from harness.protocol import codec
 
 
-def map_strings(value: Any, change: Callable[[str], str] = codec.mend) -> Any:
-    """A copy with each string changed. Keys are only mended."""
+def map_strings(value: Any) -> Any:
+    """A copy with each string mended."""
     if isinstance(value, str):
-        return change(value)
+        return codec.mend(value)
     if isinstance(value, list):
-        return [map_strings(item, change) for item in value]
+        return [map_strings(item) for item in value]
     if isinstance(value, dict):
-        return {codec.mend(key): map_strings(item, change) for key, item in value.items()}
+        return {codec.mend(key): map_strings(item) for key, item in value.items()}
     return value
 
 

@@ -116,7 +116,7 @@ def script_of(names, ending):
 async def test_one_cut_at_every_part_of_a_turn_that_has_everything():
     script = script_of(PIECES, ENDINGS[0])
     uncut = await read_turn(script, set(), 1000)
-    assert (uncut[1], uncut[2] > 60, "cat 😀" in uncut[0]) == ({7: 1, 8: 1, 9: 1}, True, True)
+    assert (uncut[1], uncut[2] > 60, f"cat {WORK_DIR}/😀" in uncut[0]) == ({7: 1, 8: 1, 9: 1}, True, True)
     for cut in range(1, uncut[2]):
         assert await read_turn(script, {cut, -cut}, 1000) == uncut, cut
 

@@ -192,7 +192,7 @@ async def test_a_result_in_a_message_is_unwrapped(tmp_path, output, sent, is_err
 async def test_a_question_always_pauses_and_its_answer_is_checked(tmp_path):
     asked = {"allowPartialAnswers": False, "questions": [{"id": "q", "question": "Which?"}]}
     script = [call("c", "askUserQuestions", asked), step(), finish()]
-    agent = agent_for(tmp_path, script, tool_approval={"askUserQuestions": "denied"})
+    agent = agent_for(tmp_path, script)
     answer = {"action": "answered", "answers": {"q": {"optionIds": [], "freeform": "this"}}}
     async with agent.create_session() as session:
         (pending,) = (await session.generate("go")).pending_tool_calls

@@ -4,6 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from harness import HarnessAgent, SettingsError, Skill, Tool
+from harness.adapters import DeepAgents
 from tests.support.scripted import Scripted, agent_for, finish, host_call, reply
 
 
@@ -24,6 +25,10 @@ from tests.support.scripted import Scripted, agent_for, finish, host_call, reply
         ({"instructions": {"role": "user", "content": "x"}}, "instructions must be"),
         ({"skills": [{"name": "../a", "description": "", "content": ""}]}, "not a skill name"),
         ({"tool_approval": {"bash": "user-approval"}, "prepare_call": print}, "permission_mode governs"),
+        ({"tool_approval": {"askUserQuestions": "denied"}}, "tool_approval is for host tools"),
+        ({"tools": [Tool(name="pay")], "tool_approval": {"pay": {"typ": "denied"}}}, "did you mean 'type'"),
+        ({"tools": [Tool(name="pay")], "tool_approval": "pay"}, "tool_approval: Input should be a valid dict"),
+        ({"harness": DeepAgents(), "inactive_tools": ["execute"]}, "runtime's name for the built-in 'bash'"),
         ({"inactive_tools": ["shell"]}, "the choices are askUserQuestions, bash, read"),
         ({"tools": print}, "tools must be a list"),
         ({"tools": {"pay": {"parameters": {}}}}, "The tool 'pay': unknown key 'parameters'"),

@@ -199,7 +199,7 @@ async def test_a_tool_gets_the_original_path_its_context_and_a_restricted_sandbo
     )
     async with agent.create_session() as session:
         (outcome,) = (await session.generate("go")).tool_results
-    assert (outcome.input, outcome.output) == ({"path": "a"}, [True, 7, False, "in a"])
+    assert (outcome.input, outcome.output) == ({"path": path}, [True, 7, False, f"in {path}"])
     assert (tmp_path / "box/repo/a").read_text() == "x"
 
 

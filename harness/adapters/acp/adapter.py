@@ -21,6 +21,7 @@ class ACP(Adapter):
     """Runs an ACP agent as a child of the bridge. The keywords are the fields of `AcpSettings`."""
 
     supports_builtin_approvals = True
+    has_unlisted_tools = True
 
     def __init__(self, **settings: Any) -> None:
         with validating("ACP"):

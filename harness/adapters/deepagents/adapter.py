@@ -41,6 +41,7 @@ class DeepAgents(Adapter):
             raise SettingsError("The model is a setting of the agent: HarnessAgent(model=...)")
         with validating("DeepAgents"):
             self.settings = DeepAgentsSettings.model_validate(settings)
+        self.has_unlisted_tools = bool(self.settings.mcp_servers)
         self.builtin_tools = {
             tool.name: BuiltinTool(native_name=native, tool_use_kind=tool.kind, input_schema=_schema(tool.required))
             for native, tool in BY_NATIVE_NAME.items()
