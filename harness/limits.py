@@ -5,6 +5,7 @@ MIB = 1024 * 1024
 FRAME_BYTES = 100 * MIB  # one bridge frame; upstream's peers accept no more
 LINE_BYTES = 100 * MIB  # one line of JSON-RPC or of a transcript
 NESTING = 200  # levels of JSON
+VALUE_NESTING = 190  # levels of a tool's input or result, around which frames and model requests add their own
 EVENT_LOG_BYTES = 1024 * MIB  # the events of one turn
 FILE_BYTES = 1024 * MIB  # a file or a command's output that is read whole; streams have no limit
 SANDBOXES = 256  # running at once under one supervisor

@@ -26,7 +26,7 @@ def to_json_value(value: Any) -> Any:
     # The value is sent inside a frame, and comes back inside another.
     if len(data) > limits.FRAME_BYTES - limits.MIB:
         raise LimitError(f"{len(data)} bytes of JSON do not fit the frame limit of {limits.FRAME_BYTES} bytes")
-    plain = codec.loads(data)
+    plain = codec.loads_value(data)
     return map_strings(plain) if b"\\ud" in data else plain
 
 

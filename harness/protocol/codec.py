@@ -27,6 +27,18 @@ def loads(data: bytes | bytearray | str) -> Any:
         return _loads_with_surrogates(data if isinstance(data, str) else data.decode())
 
 
+def loads_value(data: bytes) -> Any:
+    """Parse valid JSON that will be sent on inside other JSON. Raises `LimitError` if it leaves no room for that."""
+    room = limits.NESTING - limits.VALUE_NESTING
+    try:
+        value = loads(b"[" * room + data + b"]" * room)
+    except LimitError:
+        raise _too_deep(limits.VALUE_NESTING) from None
+    for _ in range(room):
+        [value] = value
+    return value
+
+
 def dumps(value: Any) -> bytes:
     """Compact UTF-8 JSON. NaN and Infinity become null, as in JavaScript."""
     try:
@@ -75,5 +87,5 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
-def _too_deep() -> LimitError:
-    return LimitError(f"JSON is nested deeper than the limit of {limits.NESTING} levels")
+def _too_deep(limit: int = limits.NESTING) -> LimitError:
+    return LimitError(f"JSON is nested deeper than the limit of {limit} levels")

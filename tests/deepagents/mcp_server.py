@@ -16,6 +16,11 @@ def add(a: int, b: int) -> str:
 
 
 @server.tool()
+def repeat(times: int) -> str:
+    return "a" * times
+
+
+@server.tool()
 def whoami() -> str:
     return f"{os.getpid()} {os.environ.get('FLAVOUR')} {os.environ.get('ANTHROPIC_API_KEY')}"
 

@@ -50,14 +50,16 @@ async def test_long_results_arrive_whole_for_a_subagent_too_and_with_no_tool_to_
     assert "0" * 90_000 in printed.tool_results[-1].text
 
 
-async def test_a_result_that_cannot_fit_is_kept_in_a_file_that_the_model_is_told_of(rig):
+@pytest.mark.parametrize("inactive", [[], ["read"]])
+async def test_a_result_that_cannot_fit_is_kept_in_a_file_that_the_model_is_told_of(rig, inactive):
     rig.model.otherwise = within_the_window
     text = "a line\n" * 150_000
-    session = await rig.session(call_tool("fetch"), tools=[giving(text)], model=SMALL_MODEL)
+    session = await rig.session(call_tool("fetch"), tools=[giving(text)], model=SMALL_MODEL, inactive_tools=inactive)
     result = await session.generate("Go.")
     assert (result.text, result.tool_results[0].output) == ("Read.", text)
     [path] = re.findall(r"at this path: (\S+)", rig.model.requests[-1].tool_results[-1].text)
     assert Path(path).read_text() == text
+    assert inactive or len(rig.model.requests) == 2
     assert (await session.generate("Go on.")).text == "Read."
 
 

@@ -60,6 +60,8 @@ async def test_a_url_is_reached_over_whichever_transport_it_speaks(rig, transpor
         session = await rig.session(ADD, say("Done."), mcp_servers={"calc": {"url": url}})
         [result] = (await session.generate("Go.")).tool_results
         assert (result.tool_name, result.output, result.dynamic) == ("mcp__calc__add", "3", True)
+        rig.model.add(call_mcp_tool("calc", "repeat", times=1_100_000), say("Done."))
+        assert (await session.generate("More.")).tool_results[0].output == "a" * 1_100_000
         await session.destroy()
     finally:
         server.kill()

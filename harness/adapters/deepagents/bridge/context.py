@@ -8,7 +8,7 @@ from typing import Any
 
 from deepagents.backends.protocol import BackendProtocol
 from deepagents.middleware import FilesystemMiddleware, SummarizationMiddleware
-from deepagents.middleware.filesystem import TOOLS_EXCLUDED_FROM_EVICTION
+from deepagents.middleware.filesystem import NUM_CHARS_PER_TOKEN, TOOLS_EXCLUDED_FROM_EVICTION
 from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
@@ -16,6 +16,8 @@ from langgraph.types import Command
 from harness.adapters.deepagents.bridge.model import StreamedModel
 from harness.adapters.deepagents.bridge.policy import Origin
 from harness.adapters.deepagents.bridge.run import current_run
+
+_Result = ToolMessage | Command[Any]
 
 _FULL = 0.85
 _KEPT = 0.1
@@ -26,33 +28,45 @@ _UNKNOWN_MODEL_KEPT_MESSAGES = 6
 class _WholeMessages(FilesystemMiddleware):
     """The runtime's own moves any long prompt or result into a file, which the model may have no tool to read."""
 
-    def __init__(self, backend: BackendProtocol) -> None:
+    def __init__(self, backend: BackendProtocol, full_tokens: int) -> None:
+        # The option that keeps all results whole would also stop `read_file` from paging.
         super().__init__(backend=backend, human_message_token_limit_before_evict=None)
+        self._full_tokens = full_tokens
 
     @property
     def name(self) -> str:
         return FilesystemMiddleware.__name__
 
     async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]]
-    ) -> ToolMessage | Command[Any]:
-        name, policy = request.tool_call["name"], current_run.get().policy
-        # A command's long output is still set aside, if the model can read it there.
-        set_aside = name == "execute" and policy.origin(name) is policy.origin("read_file") is Origin.BUILTIN
-        # The option that keeps all results whole would also stop `read_file` from paging.
-        if set_aside or name in TOOLS_EXCLUDED_FROM_EVICTION:
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
+    ) -> _Result:
+        if request.tool_call["name"] in TOOLS_EXCLUDED_FROM_EVICTION:
             return await super().awrap_tool_call(request, handler)
-        return await handler(request)
+        result = await handler(request)
+
+        async def answered(_: ToolCallRequest) -> _Result:
+            return result
+
+        return await super().awrap_tool_call(request, answered) if self._may_set_aside(result) else result
+
+    def _may_set_aside(self, result: _Result) -> bool:
+        """A command's output, or a result that would fill the context alone, if the model can read the file."""
+        policy = current_run.get().policy
+        if not isinstance(result, ToolMessage) or policy.origin("read_file") is not Origin.BUILTIN:
+            return False
+        from_command = result.name == "execute" and policy.origin("execute") is Origin.BUILTIN
+        return from_command or len(result.text) > self._full_tokens * NUM_CHARS_PER_TOKEN
 
 
 def context_middleware(model: StreamedModel, backend: BackendProtocol) -> list[AgentMiddleware[Any, Any, Any]]:
     """Unlike the runtime's own, this summariser cuts no arguments out of earlier calls."""
     window = model.context_window
+    full_tokens = int(window * _FULL) if window else _UNKNOWN_MODEL_FULL_TOKENS
     summariser = SummarizationMiddleware(
         model,
         backend=backend,
-        trigger=("tokens", int(window * _FULL) if window else _UNKNOWN_MODEL_FULL_TOKENS),
+        trigger=("tokens", full_tokens),
         keep=("tokens", int(window * _KEPT)) if window else ("messages", _UNKNOWN_MODEL_KEPT_MESSAGES),
         trim_tokens_to_summarize=None,
     )
-    return [_WholeMessages(backend), summariser]
+    return [_WholeMessages(backend, full_tokens), summariser]

@@ -1,6 +1,7 @@
 """Connections to MCP servers. Only a session that has some imports this."""
 
 import asyncio
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -13,7 +14,9 @@ from mcp import Client, StdioServerParameters, types
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from pydantic import ValidationError
 
+from harness import limits
 from harness.adapters.deepagents.bridge.mcp_results import content_of
 from harness.adapters.deepagents.bridge.run import McpTool, Outcome
 from harness.bridge.guard import Guard
@@ -78,6 +81,8 @@ class McpServer:
                 encoding=definition.get("encoding") or "utf-8",
             )
             return await _open(stack, lambda: stdio_client(server, errlog=sys.__stderr__ or sys.stderr))
+        # The SDK's limit on an event, 1 MiB, is less than many an image.
+        longest = limits.LINE_BYTES
         url, headers = definition["url"], definition.get("headers")
         if (definition.get("transport") or definition.get("type")) != "sse":
             statuses: list[int] = []
@@ -89,12 +94,16 @@ class McpServer:
             http = httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note]})
             await stack.enter_async_context(http)
             try:
-                return await _open(stack, lambda: streamable_http_client(url, http_client=http))
+                return await _open(
+                    stack, lambda: streamable_http_client(url, http_client=http, max_sse_event_size=longest)
+                )
             except Exception:
                 # These are how a server that has only the older transport answers.
                 if statuses not in ([400], [404], [405]) or definition.get("automaticSSEFallback") is False:
                     raise
-        return await _open(stack, lambda: sse_client(url, headers=headers))
+        return await _open(
+            stack, lambda: sse_client(url, headers, sse_read_timeout=math.inf, max_sse_event_size=longest)
+        )
 
     async def _list_tools(self, client: Client) -> dict[str, McpTool]:
         """By the server's own names."""
@@ -114,6 +123,8 @@ class McpServer:
         seconds = self.definition.get("defaultToolTimeout", CALL_SECONDS * 1000) / 1000
         try:
             result = await client.call_tool(name, arguments, read_timeout_seconds=seconds)
+        except ValidationError as error:
+            return (f"Error: The MCP server {self._name!r} gave a malformed result: {error}", True), None
         except Exception as error:
             self.broken |= getattr(error, "code", types.CONNECTION_CLOSED) == types.CONNECTION_CLOSED
             return (f"Error: The MCP server {self._name!r} failed: {_cause(error)}", True), None

@@ -119,12 +119,10 @@ def wire_usage(tokens: Counter[str]) -> Frame:
 
 def _parse_input(text: str) -> dict[str, Any]:
     try:
-        value = codec.loads(text)
         # A number past the range of a float would go on as null.
-        exact = json.dumps(value, ensure_ascii=False, allow_nan=False)
+        written = json.dumps(codec.loads(text), ensure_ascii=False, allow_nan=False)
+        # The API refuses a request that holds half a character, so one would spoil the conversation for good.
+        value = codec.loads_value(codec.mend(written).encode())
     except (ValueError, LimitError):
-        return {"partial_json": text}
-    # The API refuses a request that holds half a character, so one would spoil the conversation for good.
-    if (mended := codec.mend(exact)) != exact:
-        value = codec.loads(mended)
+        value = None
     return {"input": value} if isinstance(value, dict) else {"partial_json": text}
