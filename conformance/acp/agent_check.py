@@ -46,7 +46,7 @@ class AgentCheck(RequirementSuite):
         loaded = None if profile is None else Profile.load(profile)
         self._target = Target(argv, loaded, env or {}, [Path(path) for path in mounts], engine)
         self._timeout, self._profile_file = timeout, emit_profile
-        self._secrets = Secrets(env or {})
+        self._secrets = Secrets([env, argv, loaded and loaded.agent])
         self._subject = shlex.join(argv) or f"the profile {profile}"
 
     def ids(self) -> list[str]:
@@ -78,7 +78,8 @@ class AgentCheck(RequirementSuite):
     def _describe(self, stage: Stage) -> None:
         survey = stage.survey
         if name := string(survey.introduction, "agentInfo", "name"):
-            self.facts["Agent"] = f"{name} {string(survey.introduction, 'agentInfo', 'version')}"[:200]
+            agent = f"{name} {string(survey.introduction, 'agentInfo', 'version')}"
+            self.facts["Agent"] = self._secrets.hide(agent)[:200]
         if survey.has_turn:
             request = survey.request
             self.facts["Model"] = f"{request.api} API, {len(request.tools)} tools" if request else "none was called"
@@ -104,7 +105,7 @@ class AgentCheck(RequirementSuite):
         return results
 
     def _without_secrets(self, result: Result) -> Result:
-        """An agent may print a secret that it was given with `env`."""
+        """An agent may print a secret that it was given."""
         hide = self._secrets.hide
         messages = [replace(message, body=hide(message.body)) for message in result.messages]
         return replace(result, detail=hide(result.detail), stderr=hide(result.stderr), messages=messages)

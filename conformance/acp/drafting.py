@@ -7,7 +7,7 @@ from conformance.acp.live.stage import Stage
 from conformance.acp.live.turn import Session
 from conformance.values import Json, string
 from harness.adapters.acp.profile import Profile, Scripted
-from harness.hiding import SECRET_NAME
+from harness.secret_values import secrets_in
 
 _CREDENTIALS: dict[str, Json] = {
     "anthropic": {
@@ -42,7 +42,8 @@ def draft_profile(stage: Stage, working: set[str]) -> Profile:
         agent |= _mappings(session, survey.asking_mode)
     # A value that aims the agent at the scripted model, or may be a secret, stays out of its real settings.
     scripted = {name: value for name, value in target.env.items() if re.search(r"\{(url|key)\}", value)}
-    scripted |= {name: "{key}" for name in target.env if name not in scripted and SECRET_NAME.search(name)}
+    secret = [name for name, value in target.env.items() if any(secrets_in({name: value}))]
+    scripted = dict.fromkeys(secret, "{key}") | scripted
     env = {name: value for name, value in target.env.items() if name not in scripted}
     base = target.profile or _new_profile(stage)
     own_command = {key: agent[key] for key in ("source", "executable", "args") if key in agent}

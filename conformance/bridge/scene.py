@@ -21,6 +21,7 @@ from harness import limits
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from harness.bridge.host.process import BridgeProcess
 from harness.errors import BridgeError
+from harness.hiding import Secrets
 from harness.protocol import codec
 from harness.protocol.codec import Frame
 from harness.sandbox.contract import Process
@@ -106,7 +107,7 @@ class Scene(Watch):
         """Start the bridge and wait for its ready line."""
         self.exit_code = None
         self.process = await self.spawn_bridge(env)
-        watched = BridgeProcess(self.process, self.header.adapter, {})
+        watched = BridgeProcess(self.process, self.header.adapter, Secrets())
         self.resources.push_async_callback(watched.release)
         self.port = await watched.ready(self.sandbox, f"{self.folder}/no-meta-file", self.deadline)
         self.url = (await self.stage.props.reach(self.port)).url.rstrip("/")

@@ -13,7 +13,7 @@ from conformance.bridge.stage import Props
 from conformance.bridge.watch import Watch
 from conformance.host.proxy import AdapterProxy
 from conformance.recording import taps
-from conformance.recording.masking import mask, relocate, secrets_among, secrets_in_settings
+from conformance.recording.masking import mask, relocate
 from conformance.transcripts.transcript import (
     BRIDGE_DIR,
     OWN_RECORDER,
@@ -27,11 +27,14 @@ from conformance.transcripts.transcript import (
 from conformance.values import mapping, parsed
 from harness.adapter import Adapter, Runtime, StartOptions
 from harness.adapters.acp.bridge.launch import APP_VARIABLES, CONFIGURATION, SPAWN_EARLY
+from harness.bridge.host.runtime import BridgeRuntime
 from harness.errors import SandboxError
+from harness.hiding import Secrets
 from harness.protocol import codec
 from harness.protocol.codec import Frame
 from harness.sandbox.bootstrap import Recipe
 from harness.sandbox.contract import NetworkSandbox, PortEndpoint, PortProtocol, Process, Transformations
+from harness.secret_values import LONG, named_secrets
 
 _WIND_DOWN_SECONDS = 20
 _REPLAYABLE_CONFIGURATION = ("authentication", "sessionMeta", "clientCapabilities")
@@ -46,6 +49,8 @@ class Recorder(Watch):
     def __init__(self) -> None:
         super().__init__(_WIND_DOWN_SECONDS)
         self.line_limit = 2**62
+        self.secrets = Secrets()
+        """Those of the runtime, once it has started."""
         self._turns = TurnTracker()
         self._flags: dict[str, str] = {}
         self._env: Mapping[str, str] = {}
@@ -96,8 +101,12 @@ class Recorder(Watch):
         records = [("header", deepcopy(header)), *((line.dir, deepcopy(line.msg)) for line in self.lines)]
         bootstrap = f"{self._props.sandbox.default_working_directory}/.harness-bootstrap"
         relocate(records, {self._work_dir: WORK_DIR, self._home: f"{BRIDGE_DIR}/home", bootstrap: BRIDGE_DIR})
-        settings = [line.msg for line in self.lines if line.dir in ("host>bridge", "bridge>agent")]
-        mask(records, {*secrets_among(os.environ), *secrets_among(self._env), *secrets_in_settings(settings)})
+        secrets = deepcopy(self.secrets)
+        secrets.add_settings(os.environ)
+        # These hold the results of tools too, where a short `key` is seldom a secret.
+        sent = [line.msg for line in self.lines if line.dir in ("host>bridge", "bridge>agent")]
+        secrets.add(value for value in named_secrets(sent) if len(value) >= LONG)
+        mask(records, secrets)
         lines = [Line(number, kind, msg) for number, (kind, msg) in enumerate(records[1:], start=2)]
         return Transcript(scenario, Header.model_validate(records[0][1]), lines)
 
@@ -139,7 +148,10 @@ class _RecordedAdapter(AdapterProxy):
     async def start(self, options: StartOptions) -> Runtime:
         assert isinstance(options.sandbox, NetworkSandbox)
         await self._recorder.enter(options.sandbox, options.work_dir)
-        return await super().start(replace(options, sandbox=_TappedSandbox(options.sandbox, self._recorder)))
+        runtime = await super().start(replace(options, sandbox=_TappedSandbox(options.sandbox, self._recorder)))
+        assert isinstance(runtime, BridgeRuntime)
+        self._recorder.secrets = runtime.secrets
+        return runtime
 
 
 class _TappedSandbox(NetworkSandbox):

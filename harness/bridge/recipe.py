@@ -14,6 +14,7 @@ _SHARED_MODULES = (
     "harness.hiding",
     "harness.limits",
     "harness.protocol.codec",
+    "harness.secret_values",
     "harness.bridge.guard",
     "harness.bridge.server",
     "harness.bridge.standby",

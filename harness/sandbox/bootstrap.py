@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from harness.errors import BootstrapError
+from harness.hiding import Secrets, keep_end
 from harness.protocol import codec
 from harness.sandbox.contract import Sandbox
 from harness.terminal import printable
@@ -103,5 +104,6 @@ async def run_once(sandbox: Sandbox, directory: str, identity: str, action: Call
 async def _run(sandbox: Sandbox, command: str, directory: str | None = None) -> None:
     done = await sandbox.run(command, working_directory=directory)
     if done.exit_code:
-        output = printable((done.stdout + done.stderr).strip()[-OUTPUT_CHARACTERS:])
-        raise BootstrapError(f"The bootstrap command `{command}` exited with code {done.exit_code}:\n{output}")
+        output = printable(keep_end((done.stdout + done.stderr).strip(), OUTPUT_CHARACTERS))
+        message = f"The bootstrap command `{command}` exited with code {done.exit_code}:\n{output}"
+        raise BootstrapError(Secrets(command).hide(message))

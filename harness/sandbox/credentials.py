@@ -46,6 +46,8 @@ class SandboxCredentials:
     """What the runtime's environment gets."""
     placeholders: dict[str, str] | None = field(default=None, repr=False)
     """To be saved as `sandboxCredentialEnvironment`. None without brokering, so no state holds a real value."""
+    secret_values: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The real credentials, and what was forwarded in their place."""
 
 
 class _NotSwappableError(CapabilityUnsupportedError):
@@ -129,7 +131,7 @@ async def admit_credentials(
             obstacle = str(error)
         else:
             await sandbox.add_request_transformations(rules)
-            return SandboxCredentials(sandbox_env, placeholders)
+            return SandboxCredentials(sandbox_env, placeholders, tuple(real.values()))
 
     forwarded = {name: await _forward(forwarding, name, value) for name, value in real.items()}
     exposed = [name for name, value in forwarded.items() if any(secret in value for secret in real.values())]
@@ -138,7 +140,7 @@ async def admit_credentials(
             f"The real value of {', '.join(exposed)} would enter the sandbox, because {obstacle}. "
             "To allow that, give the agent forward_credentials=True."
         )
-    return SandboxCredentials(environment(forwarded))
+    return SandboxCredentials(environment(forwarded), None, (*real.values(), *forwarded.values()))
 
 
 def _placeholder() -> str:

@@ -2,8 +2,9 @@
 
 import json
 
-from conformance.recording.masking import mask, relocate, secrets_in_settings
+from conformance.recording.masking import mask, relocate
 from conformance.transcripts.files import read_transcript
+from harness.hiding import Secrets
 from tests.support.acp import script, tool_call, tool_update
 from tests.support.conformance import conformance, harness
 from tests.support.needs import ROOT
@@ -81,10 +82,18 @@ def test_secrets_are_found_by_name_and_by_form_and_nothing_else_is_touched():
         ("b", {"said": "sk-ant-0123456789abcdefgh"}),
         ("b", {"said": "next"}),
     ]
-    mask(records, secrets_in_settings(records[0][1]))
+    mask(records, Secrets(records[0][1]))
     assert (servers[0]["env"][0]["value"], servers[0]["headers"]["Authorization"]) == ("*" * 11, "Bearer " + "*" * 13)
     assert [records[0][1]["KEY_FILE"], records[1][1]["said"], records[2][1]["said"]] == [
         "/etc/key.pem",
         "*" * 25,
         "next",
+    ]
+
+
+def test_a_short_password_is_masked_without_harm_to_the_protocols_words():
+    records = [("a", {"role": "user", "delta": piece}) for piece in ("users: us", "er, hun", "ter2 4096")]
+    mask(records, Secrets({"DB_PASSWD": "user", "DB_PASS": "hunter2", "MAX_TOKENS": "4096"}))
+    assert [record for _, record in records] == [
+        {"role": "user", "delta": piece} for piece in ("users: **", "**, ***", "**** 4096")
     ]

@@ -116,3 +116,14 @@ async def test_a_model_that_repeats_the_key_and_writes_escapes(witness, standby)
         await witness.fails(session, "Again.", "401")
         assert (model.requests[0].api_key, model.requests[0].headers["x-team-token"]) == (witness.key, witness.header)
         await witness.check(session)
+
+
+async def test_secrets_that_only_the_host_knows_to_be_secret(witness):
+    said = f"refused {witness.key} and {witness.header}"
+    server = {"type": "stdio", "command": "true", "args": ["--token", witness.header], "env": []}
+    behaviour = {"banner": f"{said}\n", "errors": {"session/new": {"code": 401, "message": said, "data": {said: 1}}}}
+    credentials = {"credential_env": ["ODD"], "auth": {"ODD": witness.key}, "credential_brokering": lambda **_: []}
+    harness = scripted_acp(behaviour, **credentials, mcp_servers={"other": server})
+    async with witness.agent(harness).create_session() as session:
+        await witness.fails(session, "Hello.", "refused <hidden> and <hidden>")
+    assert [text for text in witness.shown if witness.key in text or witness.header in text] == []

@@ -15,6 +15,7 @@ from conformance.values import Json, dig, mapping, quote
 from harness import limits
 from harness.adapters.acp.jsonrpc import Direction, Peer
 from harness.errors import LimitError, SandboxError
+from harness.hiding import CUT
 from mock_sandbox.local.process import LocalProcess
 
 MOST_MESSAGES = 100_000
@@ -148,7 +149,7 @@ class Connection:
         with suppress(SandboxError):
             async for chunk in self._process.stderr:
                 tail = (tail + chunk)[-_STDERR_BYTES:]
-                self.stderr = tail.decode(errors="replace")
+                self.stderr = (CUT if len(tail) == _STDERR_BYTES else "") + tail.decode(errors="replace")
 
     async def _write(self) -> None:
         with suppress(SandboxError):  # the reader reports an agent that has gone

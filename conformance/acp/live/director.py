@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 
 from conformance.acp.traffic import Traffic
+from harness.hiding import keep_end
 from mock_sandbox.model.request import ModelRequest
 from mock_sandbox.model.side_calls import side_call_answer, side_call_purpose
 from mock_sandbox.model.steps import Answer, Fail, Hold, Reply, Text, UseAction, say
@@ -28,7 +29,7 @@ class Script:
     def answer(self, request: ModelRequest) -> Answer:
         self.requests.append(request)
         last = next((message for message in reversed(request.messages) if message.role != "system"), None)
-        self.traffic.note("agent", "model", "request", last and {last.role: last.text[-_SHOWN_CHARACTERS:]})
+        self.traffic.note("agent", "model", "request", last and {last.role: keep_end(last.text, _SHOWN_CHARACTERS)})
         if len(self.requests) <= len(self.moves):
             move = self.moves[len(self.requests) - 1]
         else:  # a retry gets the same again

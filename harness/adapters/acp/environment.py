@@ -18,6 +18,7 @@ from harness.sandbox.credentials import (
     GATEWAY_KEY_VARIABLES,
     Brokering,
     Environment,
+    SandboxCredentials,
     admit_credentials,
     credential_source,
     find_gateway,
@@ -44,7 +45,7 @@ class AgentEnvironment:
                 self._credentials[name] = self.gateway.key
         self._admitted: dict[str, str] = {}
 
-    async def admit(self, saved_placeholders: Environment | None) -> None:
+    async def admit(self, saved_placeholders: Environment | None) -> SandboxCredentials:
         admitted = await admit_credentials(
             self._options.sandbox,
             self._credentials,
@@ -55,6 +56,7 @@ class AgentEnvironment:
             forward_credentials=self._options.forward_credentials,
         )
         self._admitted, self.placeholders = admitted.env, admitted.placeholders
+        return admitted
 
     def for_bridge(self) -> dict[str, str]:
         settings = self._settings

@@ -38,7 +38,10 @@ class AcpRuntime(BridgeRuntime):
         self._begin(TurnOptions())
 
     async def open(self) -> Self:
-        await self._environment.admit(self._state.sandbox_credential_environment)
+        credentials = await self._environment.admit(self._state.sandbox_credential_environment)
+        self.secrets.add(credentials.secret_values)
+        settings = self._settings.model_dump(include={"args", "authentication", "mcp_servers", "session"})
+        self.secrets.add_settings([credentials.env, settings])
         return await super().open()
 
     async def launch_settings(self, resuming: bool) -> tuple[Mapping[str, str], Mapping[str, str]]:

@@ -56,6 +56,8 @@ class DeepAgentsRuntime(BridgeRuntime):
 
     async def admit_credentials(self) -> None:
         credentials = await admit(self._settings, self.options, self._data.sandbox_credential_environment)
+        self.secrets.add(credentials.secret_values)
+        self.secrets.add_settings([credentials.env, self._settings.model_dump(include={"mcp_servers"})])
         self._env = credentials.env | {"AI_SDK_HARNESS_CLIENT_APP": _client_app()}
         self._data.sandbox_credential_environment = credentials.placeholders
 

@@ -3,12 +3,12 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
 from harness.errors import BridgeError, HarnessError, SandboxError, SessionStateError
-from harness.hiding import Secrets
+from harness.hiding import Secrets, keep_start
 from harness.protocol import codec
 from harness.protocol.codec import Frame
 from harness.sandbox.contract import Process, Sandbox
@@ -18,7 +18,8 @@ POLL_SECONDS = 0.1
 EXIT_CODE_SECONDS = 0.25
 KILL_SECONDS = 5
 TAIL_LINES = 20
-LINE_BYTES = 4096
+LINE_CHARACTERS = 4096
+LINE_BYTES = 8 * LINE_CHARACTERS  # more than those can take, so that the cut which shows is marked
 
 logger = logging.getLogger("harness.bridge")
 
@@ -32,10 +33,10 @@ def parse_object(data: bytes | None) -> Frame:
 
 
 class BridgeProcess:
-    def __init__(self, process: Process, bridge_type: str, env: Mapping[str, str]) -> None:
+    def __init__(self, process: Process, bridge_type: str, secrets: Secrets) -> None:
         self._process = process
         self._type = bridge_type
-        self._secrets = Secrets(env)
+        self._secrets = secrets
         self._tails: dict[str, deque[str]] = {name: deque(maxlen=TAIL_LINES) for name in ("stdout", "stderr")}
         self._port: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._refusal: str | None = None
@@ -116,7 +117,8 @@ class BridgeProcess:
                 return
             if announcement.get("type") == "bridge-state-unusable":
                 self._refusal = printable(self._secrets.hide(str(announcement.get("message"))))
-        if text := printable(self._secrets.hide(line.decode(errors="replace").rstrip())):
+        start = keep_start(line.decode(errors="replace"), LINE_CHARACTERS)
+        if text := printable(self._secrets.hide(start.rstrip())):
             self._tails[name].append(text)
             if name == "stderr":
                 logger.warning("[harness:%s:stderr] %s", self._type, text)

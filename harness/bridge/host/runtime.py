@@ -4,19 +4,30 @@ import logging
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, TypeVar
 
 from harness.adapter import LifecycleData, Runtime, StartOptions, TurnOptions
 from harness.bridge.host.settings import BridgeSettings
 from harness.bridge.host.site import Coordinates, LiveBridge, Site
 from harness.errors import BridgeError, HarnessError, SessionStateError, TurnLostError
+from harness.hiding import Secrets
 from harness.models import WireModel, validating
 from harness.protocol.codec import Frame
-from harness.protocol.events import BridgeThread, DebugEvent, Error, Event, Extension, Finish
+from harness.protocol.events import BridgeThread, DebugEvent, Error, Event, Extension, Finish, SandboxLog, StreamStart
 
 ABORT_SECONDS = 15
 STOP_SECONDS = 12
 DESTROY_SECONDS = 5
+# Where the bridge and its agent speak of themselves, and may quote their settings.
+_QUOTING_FIELDS: dict[type[Event], tuple[str, ...]] = {
+    Error: ("error",),
+    StreamStart: ("warnings",),
+    SandboxLog: ("line",),
+    DebugEvent: ("message", "attrs", "error"),
+}
+
+E = TypeVar("E", bound=Event)
 
 logger = logging.getLogger("harness.bridge")
 
@@ -29,10 +40,12 @@ class _Saved(WireModel):
 class BridgeRuntime(Runtime):
     def __init__(self, harness_id: str, settings: BridgeSettings, options: StartOptions, state_dir: str) -> None:
         self.harness_id = harness_id
-        self.options = options
+        self.options = replace(options, report=lambda event: options.report(self._without_secrets(event)))
+        self.secrets = Secrets({"headers": options.headers})
+        """What errors and diagnostics must not show. An adapter adds its credentials and settings."""
         self.recovery: str | None = None
         """How a saved turn was taken up: `attach`, `disk-replay` or `lossy-rerun`."""
-        self._site = Site(harness_id, settings, options, state_dir)
+        self._site = Site(harness_id, settings, self.options, state_dir, self.secrets)
         self._bridge: LiveBridge | None = None
         self._has_history = options.saved is not None
         # The cursor from before the first event that this object has been given of the current turn.
@@ -106,7 +119,7 @@ class BridgeRuntime(Runtime):
         while True:
             for event in await channel.receive():
                 if isinstance(event, Error):
-                    raise event.to_exception()
+                    raise self._without_secrets(event).to_exception()
                 events.append(event)
                 if isinstance(event, Finish):
                     return events
@@ -147,8 +160,8 @@ class BridgeRuntime(Runtime):
     async def receive(self) -> Sequence[Event]:
         while True:
             events = self.translate(await self._live.channel.receive())
-            if not {BridgeThread, Extension}.isdisjoint(map(type, events)):
-                events = [event for event in events if self._is_for_consumer(event)]
+            if not {BridgeThread, Extension, Error, StreamStart}.isdisjoint(map(type, events)):
+                events = [self._without_secrets(event) for event in events if self._is_for_consumer(event)]
             if events:
                 return events
 
@@ -208,6 +221,11 @@ class BridgeRuntime(Runtime):
         # A link that has failed says so to the reader, who has the turn's last events to take first.
         if self._bridge and not self._bridge.channel.failure:
             self._bridge.channel.send({name: value for name, value in frame.items() if value is not None})
+
+    def _without_secrets(self, event: E) -> E:
+        for name in _QUOTING_FIELDS.get(type(event), ()):
+            setattr(event, name, self.secrets.hide(getattr(event, name)))
+        return event
 
     def _is_for_consumer(self, event: Event) -> bool:
         if isinstance(event, Extension):

@@ -15,6 +15,7 @@ from harness.bridge.host.process import BridgeProcess, parse_object
 from harness.bridge.host.settings import BridgeSettings
 from harness.bridge.recipe import launcher
 from harness.errors import BridgeError, CapabilityUnsupportedError, SettingsError
+from harness.hiding import Secrets
 from harness.models import WireModel
 from harness.protocol import codec
 from harness.protocol.events import Hello
@@ -63,9 +64,11 @@ class LiveBridge:
 
 
 class Site:
-    def __init__(self, harness_id: str, settings: BridgeSettings, options: StartOptions, state_dir: str) -> None:
+    def __init__(
+        self, harness_id: str, settings: BridgeSettings, options: StartOptions, state_dir: str, hidden: Secrets
+    ) -> None:
         self._harness_id, self._settings, self._options, self._state_dir = harness_id, settings, options, state_dir
-        self._sandbox = options.sandbox
+        self._sandbox, self._hidden = options.sandbox, hidden
         self._network = options.sandbox if isinstance(options.sandbox, NetworkSandbox) else None
         self.sandbox_id = self._network.id if self._network else None
         self.thread_id: str | None = None
@@ -76,11 +79,12 @@ class Site:
         seconds = settings.startup_timeout_ms / 1000
         token = self._mint_token()
         env = {**env, **self._link_variables(token, replay)}
+        self._hidden.add_settings(env)
         flags = {"--workdir": self._options.work_dir, "--bridge-state-dir": self._state_dir, **flags}
         program = settings.bridge_command or launcher(await self._sandbox.default_directory(), self._harness_id)
         command = f"exec {program} {shlex.join(word for flag in flags.items() for word in flag)}"
         await self._sandbox.write_bytes(self._meta_path, codec.dumps({"type": self._harness_id, "state": "starting"}))
-        process = BridgeProcess(await self._sandbox.spawn(command, env=env), self._harness_id, env)
+        process = BridgeProcess(await self._sandbox.spawn(command, env=env), self._harness_id, self._hidden)
         try:
             port = await process.ready(self._sandbox, self._meta_path, seconds)
             coordinates = Coordinates(port=port, token=token)
@@ -123,6 +127,7 @@ class Site:
             endpoint = await self._network.port_endpoint(coordinates.port, "ws")
         else:
             raise self._needs_port()
+        self._hidden.add([coordinates.token])
         policy, report = self._settings.reconnect, self._options.report
         channel = Channel(endpoint, coordinates.token, policy, report, process.post_mortem)
         channel.on_thread = lambda thread_id: setattr(self, "thread_id", thread_id)

@@ -178,7 +178,7 @@ class Bridge:
         turn.on_abort(lambda: self._loop.call_later(ABORT_SECONDS, give_up))
         try:
             self._files.write_start(start)
-            self._diagnostics.configure(start.get("debug"))
+            self._diagnostics.configure(start)
             await self._driver.run_turn(start, turn)
             if not turn.ended:
                 raise TurnAborted() if turn.aborted else BridgeError("The adapter ended the turn without a finish")

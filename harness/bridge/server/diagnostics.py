@@ -7,7 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TextIO
 
+from harness.bridge.server.state_files import SECRET_FIELDS
 from harness.errors import LimitError
+from harness.hiding import Secrets, keep_start
 from harness.protocol.codec import Frame
 
 LEVELS = ("error", "warn", "info", "debug", "trace")
@@ -17,6 +19,7 @@ LINE_CHARACTERS = 64 * 1024
 class Diagnostics:
     def __init__(self, bridge_type: str, emit: Callable[[Frame], None]) -> None:
         self.enabled = False
+        self.secrets = Secrets(os.environ)
         self._type = bridge_type
         self._emit = emit
         self._loop = asyncio.get_running_loop()
@@ -31,7 +34,9 @@ class Diagnostics:
             "subsystems": [name.strip() for name in subsystems if name.strip()],
         }
 
-    def configure(self, debug: Frame | None) -> None:
+    def configure(self, start: Frame) -> None:
+        self.secrets.add_settings({name: start.get(name) for name in SECRET_FIELDS})
+        debug = start.get("debug")
         settings = self._defaults | {key: value for key, value in (debug or {}).items() if value is not None}
         self.enabled = bool(settings["enabled"])
         self._threshold = LEVELS.index(settings["level"] if settings["level"] in LEVELS else "debug")
@@ -45,22 +50,23 @@ class Diagnostics:
         if LEVELS.index(level) > self._threshold:
             return
         if not self._subsystems or f"{subsystem}.".startswith(tuple(self._subsystems)):
-            frame: Frame = {"type": "debug-event", "level": level, "subsystem": subsystem, "message": message}
-            self._send(frame | {"attrs": attrs} if attrs else frame)
+            frame: Frame = {"type": "debug-event", "level": level, "subsystem": subsystem}
+            quoted = {"message": message, "attrs": attrs} if attrs else {"message": message}
+            self._send(frame, quoted)
 
     def warn(self, message: str, level: str = "warn") -> None:
         # Nobody may be reading: a detached bridge outlives its host.
         with suppress(OSError):
-            print(f"[harness:{self._type}:{level}] {message}", file=self._stderr, flush=True)
+            print(f"[harness:{self._type}:{level}] {self.secrets.hide(message)}", file=self._stderr, flush=True)
 
     def _printed(self, stream: str, line: str) -> None:
-        frame = {"type": "sandbox-log", "source": self._type, "stream": stream, "line": line}
-        self._loop.call_soon_threadsafe(self._send, frame)
+        frame = {"type": "sandbox-log", "source": self._type, "stream": stream}
+        self._loop.call_soon_threadsafe(self._send, frame, {"line": line})
 
-    def _send(self, frame: Frame) -> None:
+    def _send(self, frame: Frame, quoted: Frame) -> None:
         if self.enabled:
             with suppress(LimitError):
-                self._emit(frame)
+                self._emit(frame | {name: self.secrets.hide(value) for name, value in quoted.items()})
 
 
 class _Tee:
@@ -71,7 +77,7 @@ class _Tee:
 
     def write(self, text: str) -> int:
         *lines, partial = (self._partial + text).split("\n")
-        self._partial = partial[:LINE_CHARACTERS]
+        self._partial = keep_start(partial, LINE_CHARACTERS)
         for line in filter(None, map(str.rstrip, lines)):
             self._on_line(line)
         return self._stream.write(text)

@@ -36,6 +36,7 @@ class Turn:
         self.debug = diagnostics.debug
         self.warn = diagnostics.warn
         self._outlet = outlet
+        self._secrets = diagnostics.secrets
         self._on_end = on_end
         self._on_abort: list[Callable[[], object]] = []
         self._waits: dict[tuple[str, str], asyncio.Future[Frame]] = {}
@@ -84,7 +85,7 @@ class Turn:
     def fail(self, error: BaseException) -> None:
         """End the turn with an error now, and tell the adapter to stop working on it."""
         if not self.ended:
-            self.emit({"type": "error", "error": error_value(error)})
+            self.emit({"type": "error", "error": self._secrets.hide(error_value(error))})
             self.abort()
 
     def abort(self) -> None:

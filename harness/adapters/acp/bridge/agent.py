@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from harness.adapters.acp.bridge.launch import Child
 from harness.adapters.acp.jsonrpc import CHUNK_BYTES, Peer
 from harness.errors import BridgeError
+from harness.hiding import keep_start
 from harness.terminal import printable
 
 EXIT_SECONDS = 1
@@ -127,7 +128,7 @@ class Agent:
             self._client.warn(f"The agent wrote something other than ACP to its stdout: {self._quotable(text)}")
 
     def _quotable(self, text: str) -> str:
-        return printable(_COLOUR.sub("", self._without_secrets(text)[:LINE_CHARACTERS]).rstrip())
+        return printable(self._without_secrets(keep_start(_COLOUR.sub("", text).rstrip(), LINE_CHARACTERS)))
 
 
 def _describe_exit(code: int) -> str:

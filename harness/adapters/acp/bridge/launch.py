@@ -76,11 +76,11 @@ class Launch:
         if descriptor["privateHome"]:
             search_path = filter(None, [f"{directory}/home/.local/bin", self._env.get("PATH")])
             self._env |= {"HOME": f"{directory}/home", "PATH": ":".join(search_path)}
-        self.without_secrets = Secrets(self._env).hide
         self._early: Child | None = None
         if env.get(SPAWN_EARLY) == "1" and env.get("BRIDGE_REPLAY_FROM_DISK") != "1":
             with suppress(BridgeError):  # the first turn tries again, and has a host to tell
                 self._early = Child(self._command, self.work_dir, self._env)
+        self.without_secrets = Secrets(self._env).hide
 
     def spawn(self, start: Object) -> Child:
         """The agent for a turn: the one spawned at boot, unless it has died or the turn needs another start."""
