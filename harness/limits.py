@@ -8,4 +8,5 @@ NESTING = 200  # levels of JSON
 VALUE_NESTING = 190  # levels of a tool's input or result, around which frames and model requests add their own
 EVENT_LOG_BYTES = 1024 * MIB  # the events of one turn
 FILE_BYTES = 1024 * MIB  # a file or a command's output that is read whole; streams have no limit
+PROJECT_PATHS = 500_000  # of a folder that is copied into or out of a sandbox, less what is ignored
 SANDBOXES = 256  # running at once under one supervisor

@@ -11,20 +11,20 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from platformdirs import user_state_path
 from pydantic import Field
 
-from harness.errors import HarnessError, SandboxError
-from harness.models import WireModel, validating
+from harness.errors import SandboxError
+from harness.models import WireModel
 from harness.protocol import codec
+from harness.stored import read_stored
 from mock_sandbox.settings import Spec
-
-Stored = TypeVar("Stored", bound=WireModel)
 
 VERSION = 1
 LOCK_POLL_SECONDS = 0.02
+BACKUPS = "backups"  # the folder of the files that `--apply` has replaced or deleted
 
 
 def home() -> Path:
@@ -86,19 +86,6 @@ def remove_tree(path: Path) -> None:
                 if not child.is_symlink():
                     child.chmod(0o700)
         shutil.rmtree(path)
-
-
-def read_stored(model: type[Stored], path: Path, failure: type[HarnessError], remedy: str) -> Stored:
-    """A JSON file of the state folder. One of another version than the model's is refused by name."""
-    try:
-        data = codec.loads(path.read_bytes())
-    except ValueError as error:
-        raise failure(f"{path} is damaged ({error}). {remedy}") from None
-    version = model.model_fields["version"].default
-    if isinstance(data, dict) and data.get("version") != version:
-        raise failure(f"{path} has version {data.get('version')}, and this harness-kit reads {version}")
-    with validating(str(path), failure):
-        return model.model_validate(data)
 
 
 class Record(WireModel):

@@ -1,0 +1,36 @@
+"""Each path as it was when the folder and the sandbox last agreed on it."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from harness.errors import SessionStateError
+from harness.models import WireModel
+from harness.sandbox.project.tree import Entry, Update
+from harness.stored import read_stored, write_stored
+
+
+class Baseline(WireModel):
+    """A change is a difference from this. One that is out of date can cause a needless conflict, but no loss."""
+
+    version: int = 1
+    entries: dict[str, Entry] = Field(default_factory=dict, repr=False)
+
+    @classmethod
+    def read(cls, path: Path) -> "Baseline":
+        """An empty one if there is no such file."""
+        try:
+            return read_stored(cls, path, SessionStateError, "The sandbox still has the agent's files.")
+        except FileNotFoundError:
+            return cls()
+
+    def save(self, path: Path) -> None:
+        """Write it whole or not at all."""
+        write_stored(path, {"version": self.version, "entries": self.entries})
+
+    def agree(self, update: Update) -> None:
+        """Record that the other side has dealt with an update."""
+        if update.new:
+            self.entries[update.name] = update.new
+        else:
+            self.entries.pop(update.name, None)

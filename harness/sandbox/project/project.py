@@ -1,0 +1,230 @@
+"""A user's folder and its copy in a sandbox.
+
+Each path is compared three ways: as it is in the folder, as it is in the sandbox, and as it is in the baseline, where
+both last agreed. These promises hold whatever either side does to its files:
+
+1. Nothing of the user's is lost. A path is replaced or deleted only if it is as in the baseline, and after a backup.
+2. Nothing of the agent's is lost. `send` leaves alone what the agent has changed. Unless a report is `complete`, the
+   sandbox has work that the folder lacks, and must be kept.
+3. What is ignored does not cross and is not read. That is decided at each transfer, by the ignore files as they are
+   then. If it cannot be decided, nothing is copied.
+4. A transfer can be cut short at any moment, and the next one finishes it.
+5. Nothing outside the folder is read or written, whatever the sandbox answers.
+"""
+
+import asyncio
+import codecs
+import hashlib
+import posixpath
+import tempfile
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from harness import limits
+from harness.errors import LimitError, SandboxError, SettingsError
+from harness.sandbox.contract import Sandbox
+from harness.sandbox.project.baseline import Baseline
+from harness.sandbox.project.folder import FolderWriter, preview
+from harness.sandbox.project.ignore import IgnoreRules
+from harness.sandbox.project.remote import RemoteTree, remote_tree
+from harness.sandbox.project.report import Change, Report
+from harness.sandbox.project.scan import Scan, scan
+from harness.sandbox.project.tree import IGNORE_FILE, Entry, Listing, Outcome, Tree, Update, parents
+from harness.waiting import uninterrupted
+
+
+@dataclass
+class _Work:
+    """What the agent has done, as fetched from the sandbox."""
+
+    updates: list[Update]
+    pack: IO[bytes]
+    unread: list[Change]
+    left: list[str]
+
+
+class Project:
+    """Moves changes between `folder` on this machine and `work_dir` in a sandbox, which needs `python3`.
+
+    `baseline_file` lasts as long as the sandbox does, and need not exist yet. `backups` gets a directory for each
+    `apply` that replaces or deletes something. `private` names directories that never go in, wherever they lie.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        sandbox: Sandbox,
+        work_dir: str,
+        *,
+        baseline_file: Path,
+        backups: Path,
+        private: Iterable[Path] = (),
+    ) -> None:
+        self._root = folder.resolve()
+        self._folder = Tree(str(self._root))
+        self._sandbox, self._work_dir = sandbox, work_dir
+        self._baseline_file, self._backups = baseline_file, backups
+        self._baseline = Baseline.read(baseline_file)
+        inside = (path for path in map(Path.resolve, private) if path.is_relative_to(self._root))
+        self._private = {str(path.relative_to(self._root)) for path in inside}
+
+    async def send(self) -> dict[str, str]:
+        """Copy the user's changes in. Returns each path that was passed over, with the reason.
+
+        What is ignored now leaves the sandbox, unless the agent has changed it. Raises `SettingsError` if the folder or
+        its ignore rules cannot be read, and `LimitError` if it is too large; nothing has been copied then.
+        """
+        found = await self._scan_folder()
+        if sum(found.sizes.values()) > limits.FILE_BYTES:
+            largest = max(found.sizes, key=found.sizes.__getitem__)
+            raise LimitError(
+                f"{self._root} holds more than the limit of {limits.FILE_BYTES // limits.MIB} MiB that git does not "
+                f"ignore. Its largest file is {largest}."
+            )
+        with tempfile.TemporaryFile() as pack:
+            packing = asyncio.to_thread(self._folder.pack, self._known(found), pack, limits.FILE_BYTES)
+            updates, unread = await uninterrupted(packing)
+            refused = await uninterrupted(self._send(_in_order([*updates, *self._deletions(found)]), pack))
+        return found.problems | unread | refused
+
+    async def diff(self) -> Report:
+        """The agent's changes, none of them applied."""
+        async with self._fetch() as work:
+            changes = await uninterrupted(asyncio.to_thread(preview, self._folder, work.updates, work.pack))
+        return Report(_worth_telling([*changes, *work.unread]), work.left)
+
+    async def apply(self) -> Report:
+        """Bring the agent's changes into the folder. Once writing has begun, cancelling waits for its end."""
+        async with self._fetch() as work:
+            return await uninterrupted(asyncio.to_thread(self._apply, work))
+
+    async def _scan_folder(self) -> Scan:
+        async def list_directories(directories: Sequence[str]) -> dict[str, Listing]:
+            return await asyncio.to_thread(self._folder.list, directories)
+
+        rules = await asyncio.to_thread(IgnoreRules, self._root)
+        top = await list_directories([""])
+        if top[""].problem:
+            raise SettingsError(f"Cannot read {self._root}: {top[''].problem}")
+        return await scan(list_directories, top, rules, self._baseline.entries, self._private)
+
+    async def _send(self, updates: Sequence[Update], pack: IO[bytes]) -> dict[str, str]:
+        async with remote_tree(self._sandbox, self._work_dir) as remote:
+            outcomes = await remote.update(updates, pack)
+        refused = {}
+        for update, outcome in zip(updates, outcomes, strict=True):
+            if outcome in (Outcome.DONE, Outcome.NOT_NEEDED):
+                self._baseline.agree(update)
+            else:
+                refused[update.name] = outcome
+        self._baseline.save(self._baseline_file)
+        return refused
+
+    @asynccontextmanager
+    async def _fetch(self) -> AsyncIterator[_Work]:
+        with tempfile.TemporaryFile() as pack:
+            async with remote_tree(self._sandbox, self._work_dir) as remote:
+                found, deletions = await self._scan_sandbox(remote)
+                updates, unread = await remote.pack(self._known(found), pack, limits.FILE_BYTES)
+                moved = await _moved_into(remote, found.caches, deletions)
+                left = sorted([*found.ignored, *moved]) + await self._beside_work_dir(remote)
+            unread_changes = [
+                Change(name, "modified" if name in self._baseline.entries else "added", note=problem)
+                for name, problem in (found.problems | unread).items()
+            ]
+            yield _Work(_in_order([*updates, *deletions]), pack, unread_changes, left)
+
+    async def _scan_sandbox(self, remote: RemoteTree) -> tuple[Scan, list[Update]]:
+        ignore_files: dict[str, str | None] = {}
+
+        async def list_directories(directories: Sequence[str]) -> dict[str, Listing]:
+            listings = await remote.list(directories)
+            ignore_files.update((directory, listing.ignore_file) for directory, listing in listings.items())
+            return listings
+
+        def amend(directory: str, users: bytes | None) -> bytes | None:
+            text = ignore_files.get(directory)
+            agreed = self._baseline.entries.get(posixpath.join(directory, IGNORE_FILE))
+            return _ignore_file_once_applied(agreed, users, None if text is None else text.encode("latin-1"))
+
+        top = await list_directories([""])
+        if top[""].problem:
+            raise SandboxError(f"Cannot read the work directory {self._work_dir}: {top[''].problem}")
+        rules = await asyncio.to_thread(IgnoreRules, self._root, amend)
+        found = await scan(list_directories, top, rules, self._baseline.entries, self._private)
+
+        def not_ignored(update: Update) -> bool:
+            return not rules.ignores(update.name, is_directory=bool(update.old and update.old.kind == "directory"))
+
+        return found, await asyncio.to_thread(lambda: list(filter(not_ignored, self._deletions(found))))
+
+    async def _beside_work_dir(self, remote: RemoteTree) -> list[str]:
+        """What an agent has put in the two other places that last. Its own state there has hidden names."""
+        places = sorted({await self._sandbox.default_directory(), await self._sandbox.home_directory()})
+        listings = await remote.list([place for place in places if place != self._work_dir])
+        paths = (f"{place}/{name}" for place in listings for name in listings[place].entries if name[0] != ".")
+        return sorted(path for path in paths if not f"{self._work_dir}/".startswith(f"{path}/"))
+
+    def _apply(self, work: _Work) -> Report:
+        writer = FolderWriter(self._folder, work.pack, self._backups)
+        changes = []
+        try:
+            for update in work.updates:
+                change = writer.apply(update)
+                if change is None or change.applied:
+                    self._baseline.agree(update)
+                if change:
+                    changes.append(change)
+        finally:
+            self._baseline.save(self._baseline_file)
+        return Report(_worth_telling([*changes, *work.unread]), work.left, writer.backup)
+
+    def _known(self, found: Scan) -> Mapping[str, Entry | None]:
+        """Smallest first, so that one huge file keeps no other from crossing."""
+        return {name: self._baseline.entries.get(name) for name in sorted(found.sizes, key=found.sizes.__getitem__)}
+
+    def _deletions(self, found: Scan) -> list[Update]:
+        missing = self._baseline.entries.keys() - found.sizes.keys()
+        known_to_be_gone = (name for name in missing if not _is_within(name, found.problems))
+        return [Update(name, self._baseline.entries[name], None) for name in known_to_be_gone]
+
+
+async def _moved_into(remote: RemoteTree, caches: Sequence[str], deletions: Sequence[Update]) -> Sequence[str]:
+    """A file of the user's is no cache, wherever the agent has put it."""
+    files = [update.old for update in deletions if update.old and update.old.size]
+    return await remote.find(caches, files) if caches and files else []
+
+
+def _ignore_file_once_applied(agreed: Entry | None, users: bytes | None, agents: bytes | None) -> bytes | None:
+    """The version of whichever side has changed it, or else the rules of both."""
+
+    def is_unchanged(content: bytes | None) -> bool:
+        if content is None or agreed is None:
+            return content is None and agreed is None
+        return hashlib.sha256(content).hexdigest() == agreed.content
+
+    if is_unchanged(agents):
+        return users
+    if is_unchanged(users):
+        return agents
+    return b"\n".join(content.removeprefix(codecs.BOM_UTF8) for content in (agents, users) if content)
+
+
+def _in_order(updates: Sequence[Update]) -> list[Update]:
+    """Deletions come first, innermost first, so that a file and a directory can take each other's place."""
+    by_name = sorted(updates, key=lambda update: update.name)
+    return [update for update in reversed(by_name) if not update.new] + [update for update in by_name if update.new]
+
+
+def _worth_telling(changes: Sequence[Change]) -> list[Change]:
+    """By path, and without the directories that only came or went with their files."""
+    implied = {f"{parent}/" for change in changes for parent in parents(change.path.removesuffix("/"))}
+    told = (change for change in changes if change.path not in implied or change.kind == "modified" or change.note)
+    return sorted(told, key=lambda change: change.path)
+
+
+def _is_within(name: str, directories: Collection[str]) -> bool:
+    return any(path in directories for path in (*parents(name), name))

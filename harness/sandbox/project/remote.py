@@ -1,0 +1,115 @@
+"""Runs `tree.py` in a sandbox. Its answers are not trusted: they are checked here before anything acts on them."""
+
+import asyncio
+import json
+import posixpath
+import shlex
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+from pydantic import TypeAdapter
+
+from harness import limits
+from harness.errors import SandboxError
+from harness.models import validating
+from harness.protocol import codec
+from harness.sandbox.contract import Sandbox
+from harness.sandbox.project import tree
+from harness.sandbox.project.tree import Entry, Listing, Update
+from harness.terminal import printable
+
+_DAMAGED = "The sandbox gave a damaged account of its files"
+
+
+class RemoteTree:
+    """A directory in a sandbox, with the calls of `Tree`. Each raises `SandboxError` if the sandbox fails."""
+
+    def __init__(self, sandbox: Sandbox, root: str, scratch: str) -> None:
+        self._sandbox, self._root, self._scratch = sandbox, root, scratch
+        self._pack_path = f"{scratch}/pack"
+
+    async def list(self, directories: Sequence[str]) -> dict[str, Listing]:
+        """See `Tree.list`. An absolute path is listed too."""
+        listings: dict[str, Listing] = await self._ask(dict[str, Listing], op="list", directories=directories)
+        names = (name for listing in listings.values() for name in listing.entries)
+        if listings.keys() != set(directories) or not all(map(_is_plain_name, names)):
+            raise SandboxError(_DAMAGED)
+        return listings
+
+    async def pack(
+        self, known: Mapping[str, Entry | None], pack: IO[bytes], budget: int
+    ) -> tuple[Sequence[Update], dict[str, str]]:
+        """See `Tree.pack`."""
+        answer = tuple[Sequence[Update], dict[str, str]]
+        updates, problems = await self._ask(answer, op="pack", known=known, budget=budget)
+        chunks = await self._sandbox.read_stream(self._pack_path)
+        if chunks is None:
+            raise SandboxError(_DAMAGED)
+        async for chunk in chunks:
+            pack.write(chunk)
+            if pack.tell() > budget:
+                raise SandboxError(_DAMAGED)
+        if not all(update.name in known and update.offset >= 0 for update in updates):
+            raise SandboxError(_DAMAGED)
+        updates = [update._replace(old=known[update.name]) for update in updates]
+        sizes = [update.new.size or 0 for update in updates if update.new and update.brings_content]
+        if min(sizes, default=0) < 0 or sum(sizes) > budget:
+            raise SandboxError(_DAMAGED)
+        return updates, problems
+
+    async def find(self, directories: Sequence[str], entries: Sequence[Entry]) -> Sequence[str]:
+        """See `Tree.find`."""
+        found: Sequence[str] = await self._ask(Sequence[str], op="find", directories=directories, entries=entries)
+        return found
+
+    async def update(self, updates: Sequence[Update], pack: IO[bytes]) -> Sequence[str]:
+        """`Tree.update` for each, in order."""
+        await self._sandbox.write_stream(self._pack_path, _chunks(pack))
+        outcomes: Sequence[str] = await self._ask(Sequence[str], op="update", updates=updates)
+        if len(outcomes) != len(updates):
+            raise SandboxError(_DAMAGED)
+        return outcomes
+
+    async def _ask(self, answer: Any, **request: object) -> Any:
+        path = f"{self._scratch}/request.json"
+        await self._sandbox.write_bytes(path, json.dumps({"root": self._root, **request}).encode())
+        script = f"{self._scratch}/tree.py"
+        done = await self._sandbox.run(shlex.join(["python3", "-I", "-S", script, path, self._pack_path]))
+        if done.exit_code:
+            raise SandboxError(f"Copying the project failed in the sandbox: {printable(done.stderr.strip()[-2000:])}")
+        try:
+            parsed = codec.loads(done.stdout)
+        except ValueError:
+            raise SandboxError(_DAMAGED) from None
+        with validating(_DAMAGED, SandboxError):
+            return _adapter(answer).validate_python(parsed)
+
+
+@asynccontextmanager
+async def remote_tree(sandbox: Sandbox, root: str) -> AsyncIterator[RemoteTree]:
+    """The scratch directory has a fixed name, so that what a killed transfer left is cleared by the next."""
+    scratch = posixpath.join(await sandbox.default_directory(), f".harness-transfer-{posixpath.basename(root)}")
+    try:
+        await sandbox.write_bytes(f"{scratch}/tree.py", Path(tree.__file__).read_bytes())
+        yield RemoteTree(sandbox, root, scratch)
+    finally:
+        with suppress(SandboxError):
+            await asyncio.shield(sandbox.run(f"rm -rf {shlex.quote(scratch)}"))
+
+
+@cache
+def _adapter(answer: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(answer)
+
+
+def _is_plain_name(name: str) -> bool:
+    return name not in ("", ".", "..") and "/" not in name and "\0" not in name
+
+
+async def _chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
+    file.seek(0)
+    while chunk := file.read(limits.MIB):
+        yield chunk

@@ -1,0 +1,79 @@
+"""Walks one side of a project and sorts its paths into those that are copied and those that are not."""
+
+import asyncio
+import posixpath
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from harness import limits
+from harness.errors import LimitError
+from harness.sandbox.project.ignore import IgnoreRules
+from harness.sandbox.project.tree import Listing, parents
+
+# Tools make these again by themselves, and most are large or tied to one platform.
+CACHES = frozenset(
+    {".venv", "node_modules", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox"}
+)
+
+ListDirectories = Callable[[Sequence[str]], Awaitable[Mapping[str, Listing]]]
+
+
+@dataclass
+class Scan:
+    """One side's paths. Nothing below an ignored or unreadable one has been looked at."""
+
+    sizes: dict[str, int] = field(default_factory=dict)
+    """The files, links and directories that are copied."""
+    ignored: list[str] = field(default_factory=list)
+    caches: list[str] = field(default_factory=list)
+    problems: dict[str, str] = field(default_factory=dict)
+    """The directories that cannot be read, with the cause."""
+
+
+async def scan(
+    list_directories: ListDirectories,
+    top: Mapping[str, Listing],
+    rules: IgnoreRules,
+    known: Collection[str],
+    excluded: Collection[str] = (),
+) -> Scan:
+    """`top` is the root's listing. A directory that holds only what is not copied is left out, unless it is `known`.
+
+    It goes level by level, so that a sandbox is asked once for each depth and never enters what is ignored.
+    """
+    found = Scan()
+    directories: set[str] = set()
+
+    def sort_level(listings: Mapping[str, Listing]) -> list[str]:
+        below = []
+        for directory, listing in listings.items():
+            if listing.problem:
+                found.problems[directory] = listing.problem
+            elif not listing.entries or directory in known:
+                directories.add(directory)
+            for base_name, (kind, size) in listing.entries.items():
+                name = posixpath.join(directory, base_name)
+                if kind == "special" or name in excluded or (kind == "link" and base_name in CACHES):
+                    continue
+                if kind == "directory" and base_name in CACHES:
+                    found.caches.append(name)
+                # `.git` holds credentials, and hooks that run on this machine. A Mac ignores the case of names.
+                elif base_name.lower() == ".git" or rules.ignores(name, is_directory=kind == "directory"):
+                    found.ignored.append(name)
+                elif kind == "directory":
+                    below.append(name)
+                else:
+                    found.sizes[name] = size
+                    directories.add(directory)
+        return below
+
+    listings, count = top, 0
+    while listings:
+        count += sum(len(listing.entries) for listing in listings.values())
+        if count > limits.PROJECT_PATHS:
+            raise LimitError(f"The project has more than the limit of {limits.PROJECT_PATHS} paths")
+        below = await asyncio.to_thread(sort_level, listings)
+        listings = await list_directories(below) if below else {}
+    for directory in filter(None, directories):
+        found.sizes.update(dict.fromkeys((*parents(directory), directory), 0))
+    return found
