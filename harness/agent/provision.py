@@ -80,10 +80,13 @@ class Provisioner:
             on_standby=self._adapter.stand_by,
         )
 
+    def work_dir(self, default_directory: str, session_id: str) -> str:
+        """Where that session's agent works."""
+        return posixpath.join(default_directory, self._config.work_dir or f"{self._adapter.harness_id}-{session_id}")
+
     async def enter(self, sandbox: Sandbox, session_id: str) -> str:
         """Make any sandbox ready for a session, and return the work directory."""
-        name = self._config.work_dir or f"{self._adapter.harness_id}-{session_id}"
-        work_dir = posixpath.join(await sandbox.default_directory(), name)
+        work_dir = self.work_dir(await sandbox.default_directory(), session_id)
         # In a sandbox made from a template, each of these is one round trip.
         outcomes = await asyncio.gather(
             self._bootstrap(sandbox), _make_directory(sandbox, work_dir), return_exceptions=True

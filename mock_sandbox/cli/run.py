@@ -24,6 +24,7 @@ def run(prompt: str | None, **options: Any) -> None:
     from mock_sandbox.cli.conversation.conversation import Conversation, converse
 
     async def one_turn(conversation: Conversation) -> int:
-        return await conversation.turn(prompt) if prompt else 0
+        assert prompt
+        return await conversation.turn(prompt)
 
-    sys.exit(converse(Options(**options), one_turn, interactive=False))
+    sys.exit(converse(Options(**options), one_turn if prompt else None, interactive=False))

@@ -69,7 +69,7 @@ def rm(force: bool, names: tuple[str, ...]) -> None:
 
 @sandbox.command()
 @click.option("--templates", is_flag=True, help="Also remove download caches, and templates that no sandbox uses.")
-@click.option("--all", "everything", is_flag=True, help="Remove every sandbox, snapshot and template, even in use.")
+@click.option("--all", "everything", is_flag=True, help="Remove all sandboxes, in use or not, and all that is saved.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 def prune(templates: bool, everything: bool, yes: bool) -> None:
     """Delete stopped sandboxes and whatever a crash left behind.

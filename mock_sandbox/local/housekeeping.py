@@ -39,6 +39,9 @@ async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:
                 problems.append(f"Cannot remove {record.name}: {error} If it is gone for good, delete {path}.")
     for leftover in await asyncio.to_thread(lambda: list(_remove_leftovers(caches=templates or everything))):
         yield f"Removed {leftover}"
+    if everything and any(state.folder(state.BACKUPS).iterdir()):
+        await asyncio.to_thread(state.remove_tree, state.folder(state.BACKUPS))
+        yield "Removed the backups of applied changes"
     async with client.connection() as link:
         await link.call({"op": "leave"})
     if problems:

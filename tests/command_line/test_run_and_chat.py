@@ -1,10 +1,10 @@
 """The commands as a user runs them: real processes, real Deep Agents, and a terminal for the chat."""
 
-import json
 import os
 import signal
 import subprocess
 import sys
+from hashlib import sha256
 
 import pexpect
 import pytest
@@ -12,35 +12,11 @@ from click.testing import CliRunner
 
 from harness.cli import main
 from harness.errors import SessionStateError
-from mock_sandbox.cli.conversation.saved import SavedConversation
+from harness.sandbox.project.baseline import Baseline
+from mock_sandbox.cli.conversation.saved import SavedConversation, baseline_file
 from mock_sandbox.state import SandboxRecord
+from tests.support.command_line import HARNESS, events, harness
 from tests.support.needs import ROOT
-
-HARNESS = [sys.executable, "-m", "harness"]
-
-
-@pytest.fixture
-def script(tmp_path):
-    def write(*steps):
-        (path := tmp_path / "script.toml").write_text("".join(f"[[steps]]\n{step}\n" for step in steps))
-        return ["--engine", "process", "--script", str(path)]
-
-    return write
-
-
-@pytest.fixture
-def project(tmp_path):
-    (folder := tmp_path / "project").mkdir()
-    (folder / "a.txt").write_text("one\n")
-    return folder
-
-
-def harness(*arguments, input=""):
-    return subprocess.run([*HARNESS, *arguments], input=input, capture_output=True, text=True, timeout=240)
-
-
-def events(output):
-    return [json.loads(line) for line in output.splitlines()]
 
 
 def test_the_example_script_runs_offline_whatever_the_environment_holds(monkeypatch):
@@ -135,12 +111,23 @@ def test_bad_usage_says_what_is_wrong(arguments, message):
 
 
 def test_a_saved_conversation_of_version_1_opens_and_a_newer_one_is_refused(tmp_path):
-    sample = ROOT / "tests" / "formats" / "chat-v1.json"
-    saved = SavedConversation.read(sample)
-    assert (saved.permission_mode, list(saved.agreed), saved.script_port) == ("allow-edits", ["run.sh"], 0)
-    (newer := tmp_path / "newer.json").write_text(sample.read_text().replace('"version":1', '"version":2'))
-    with pytest.raises(SessionStateError, match="has version 2"):
-        SavedConversation.read(newer)
+    sample = (ROOT / "tests" / "formats" / "chat-v1.json").read_text()
+    (path := tmp_path / "conversation.json").write_text(sample)
+    saved = SavedConversation.read(path)
+    assert (saved.permission_mode, saved.script_port) == ("allow-edits", 0)
+    assert Baseline.read(baseline_file(tmp_path)).entries == {"run.sh": ("file", sha256().hexdigest(), 0o755, None)}
+    path.write_text(sample.replace('"version":1', '"version":3'))
+    with pytest.raises(SessionStateError, match="has version 3"):
+        SavedConversation.read(path)
+
+
+def test_a_saved_conversation_of_version_2_opens_with_its_baseline():
+    assert SavedConversation.read(ROOT / "tests" / "formats" / "chat-v2.json").directory == "/home/user/project"
+    assert Baseline.read(ROOT / "tests" / "formats" / "baseline-v1.json").entries == {
+        "bin": ("directory", "", 0o700, 0),
+        "bin/run.sh": ("file", sha256().hexdigest(), 0o755, 0),
+        "run": ("link", "bin/run.sh", 0, 0),
+    }
 
 
 def test_a_missing_key_fails_the_turn_and_is_named():

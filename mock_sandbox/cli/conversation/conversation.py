@@ -4,21 +4,21 @@ import asyncio
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from pathlib import Path
 from typing import Any
 
-from harness import Session
 from harness.agent.answers import Answer
 from harness.agent.parts import ApprovalRequestPart
 from harness.errors import HarnessError, SettingsError, TurnAbortedError
+from harness.sandbox.project import Project, Report
+from harness.waiting import uninterrupted
 from mock_sandbox import ScriptedModel
-from mock_sandbox.cli.conversation.folder import Folder
+from mock_sandbox.cli.conversation.changes import show_passed_over, show_report
+from mock_sandbox.cli.conversation.held import HeldSandbox
 from mock_sandbox.cli.conversation.keyboard import Keyboard
 from mock_sandbox.cli.conversation.options import Options
-from mock_sandbox.cli.conversation.project import Change, Project
 from mock_sandbox.cli.conversation.saved import SavedConversation
-from mock_sandbox.cli.conversation.setup import Adapt, build, plan
-from mock_sandbox.cli.conversation.view import JsonView, View, diff_lines
+from mock_sandbox.cli.conversation.setup import Adapt, build, missing_key, plan
+from mock_sandbox.cli.conversation.view import JsonView, View
 
 Talk = Callable[["Conversation"], Awaitable[int]]
 
@@ -26,8 +26,11 @@ FAILED = 1
 INTERRUPTED = 130
 
 
-def converse(options: Options, talk: Talk, *, interactive: bool, adapt: Adapt = lambda adapter: adapter) -> int:
-    """Open a session, run `talk` in it and close it. Returns the exit code. `adapt` may wrap the adapter."""
+def converse(options: Options, talk: Talk | None, *, interactive: bool, adapt: Adapt = lambda adapter: adapter) -> int:
+    """Open a session, run `talk` in it and close it. Returns the exit code. `adapt` may wrap the adapter.
+
+    With no `talk` the agent is not started, and its changes are only shown or applied.
+    """
     conversation = Conversation(plan(options, interactive=interactive), options, interactive=interactive)
     try:
         return asyncio.run(conversation.run(talk, adapt))
@@ -40,7 +43,9 @@ def converse(options: Options, talk: Talk, *, interactive: bool, adapt: Adapt = 
 
 
 class Conversation:
-    _session: Session[Any]
+    """One command's turns and approvals, and its decision whether to keep the session."""
+
+    _held: HeldSandbox
     _model: ScriptedModel | None
 
     def __init__(self, saved: SavedConversation, options: Options, *, interactive: bool) -> None:
@@ -49,41 +54,42 @@ class Conversation:
         self._saved = saved
         self._options = options
         self._interactive = interactive
-        self._worth_keeping = bool(options.resume)
         self._project: Project | None = None
         self._always: set[str] = set()
+        self._had_turn = False
         self._in_turn = False
+        self._only_ignored_is_left = False
 
-    async def run(self, talk: Talk, adapt: Adapt) -> int:
+    async def run(self, talk: Talk | None, adapt: Adapt) -> int:
+        """However it ends, the session is then kept or deleted, and that step cannot be interrupted."""
         main, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert main
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
             loop.add_signal_handler(number, self._on_signal, number, main)
         async with AsyncExitStack() as stack:
-            agent, self._model = await build(self._saved, self._options, stack, adapt)
+            setup = await build(self._saved, self._options, stack, adapt)
+            self._model = setup.model
+            open_sandbox = HeldSandbox.resume if self._options.resume else HeldSandbox.create
             slow = loop.call_later(3, self.view.notice, "Starting the sandbox. An agent's first start installs it.")
             try:
-                self._session = await agent.create_session(session_id=self._saved.id, resume_from=self._saved.state)
+                self._held = await open_sandbox(setup, self._saved)
             finally:
                 slow.cancel()
-            # Until it is known that all changes have come out, the sandbox may hold the only copy of some.
-            holds_changes = False
+            code = None
             try:
-                await self._bring_project_in()
-                holds_changes = self._project is not None
-                code = await talk(self)
-                holds_changes = await self.review(apply=self._options.apply and not code) if self._project else False
-                return code or (FAILED if holds_changes and self._options.apply else 0)
+                code = await self._work(talk)
+                return code
             finally:
-                await self._close(holds_changes)
+                await uninterrupted(self._close(succeeded=code == 0))
 
     async def turn(self, prompt: str) -> int:
         """Run one turn to its end, through any approvals. Returns an exit code."""
         known_errors = len(self._model.errors) if self._model else 0
+        if not self._had_turn:
+            await self._prepare_for_first_turn()
         self._in_turn = True
-        self._worth_keeping |= self._interactive
         try:
-            stream = self._session.stream(prompt)
+            stream = self._held.session.stream(prompt)
             while True:
                 async for part in stream:
                     self.view.part(part)
@@ -91,7 +97,7 @@ class Conversation:
                 if not result.pending_approvals:
                     break
                 answers = [await self._decide(request) for request in result.pending_approvals]
-                stream = self._session.continue_stream(*answers)
+                stream = self._held.session.continue_stream(*answers)
         except TurnAbortedError:
             return INTERRUPTED
         except HarnessError as error:
@@ -102,33 +108,60 @@ class Conversation:
         if self._model and (errors := self._model.errors[known_errors:]):  # some agents pass these off as an answer
             self.view.error(errors[0])
             return FAILED
+        if self._interactive and self._is_kept(succeeded=False):
+            await self._held.keep()
         return 0
 
-    async def review(self, *, apply: bool) -> bool:
-        """Show the agent's changes, or bring them out. Returns whether any are still only in the sandbox."""
+    async def review(self, *, apply: bool) -> Report | None:
+        """Show the agent's changes, or bring them out. None if the session has no folder."""
         if not self._project:
             self.view.notice("This session has no project folder. Start one with --dir.")
-            return False
-        changes = await self._project.changes()
-        for change in changes:
-            kind = "deleted" if not change.fingerprint else "modified" if change.name in self._saved.agreed else "added"
-            diff = [] if apply else _diff(self._project.folder, change)
-            outcome = self._project.apply(change) or "applied" if apply else "not applied"
-            self.view.change(change.name, kind, outcome, diff)
-        if self._project.ignored:
-            self.view.notice(f"New files that git ignores stay in the sandbox: {len(self._project.ignored)}.")
-        if not changes:
-            self.view.notice("No changes.")
-        return any(change.fingerprint != self._saved.agreed.get(change.name) for change in changes)
+            return None
+        if apply:
+            # An interrupt must not keep the user from learning what was changed, and where the old files are.
+            return await uninterrupted(self._apply(self._project))
+        report = await self._project.diff()
+        show_report(self.view, report, with_diffs=True)
+        return report
 
-    async def _bring_project_in(self) -> None:
-        work_dir = self._session.work_dir
+    async def _apply(self, project: Project) -> Report:
+        report = await project.apply()
+        show_report(self.view, report, with_diffs=False)
+        return report
+
+    async def _work(self, talk: Talk | None) -> int:
+        self._project = self._held.project()
+        code = 0
+        if talk:
+            await self._start()
+            code = await talk(self)
+        if not self._project:
+            return code
+        await self._held.stop_agent()
+        report = await self.review(apply=self._options.apply and not code)
+        assert report
+        self._held.record.set_unapplied_changes(not report.complete)
+        all_applied = all(change.applied for change in report.changes)
+        self._only_ignored_is_left = all_applied and not report.complete
+        return code or (FAILED if self._options.apply and not all_applied else 0)
+
+    async def _start(self) -> None:
         if self._model:
-            self._model.work_dir = work_dir
-        if self._saved.directory:
-            folder = Folder(Path(self._saved.directory))
-            self._project = Project(folder, self._session.sandbox, work_dir, self._saved.agreed)
-            await self._project.send()
+            self._model.work_dir = self._held.work_dir
+        if self._project:
+            show_passed_over(self.view, await self._project.send())
+        if self._options.resume and not self._saved.state:
+            self.view.notice("The session has no saved conversation. A new one starts, with the same files.")
+        if warning := missing_key(self._saved):
+            self.view.notice(warning)
+        await self._held.start_agent()
+
+    async def _prepare_for_first_turn(self) -> None:
+        self._had_turn = True
+        if self._project:
+            self._held.record.set_unapplied_changes(True)
+        if self._is_kept(succeeded=False):
+            await self._held.keep()
 
     async def _decide(self, request: ApprovalRequestPart) -> Answer:
         name = request.tool_call.tool_name
@@ -140,7 +173,7 @@ class Conversation:
             return request.deny("Nobody is there to approve it.")
         answer = await self.keyboard.ask("Allow? y / n / a (always for this tool) / or say what to do instead: ")
         if answer is None:
-            self._session.abort()
+            self._held.session.abort()
             self.view.notice("Aborted.")
             raise TurnAbortedError("The turn was aborted")
         choice = answer.strip().lower()
@@ -150,36 +183,34 @@ class Conversation:
             return request.approve()
         return request.deny(None if choice in ("", "n", "no") else answer)
 
-    async def _close(self, holds_changes: bool) -> None:
+    def _is_kept(self, *, succeeded: bool) -> bool:
+        options = self._options
+        has_work = self._held.record.has_unapplied_changes
+        if options.keep is None:
+            return has_work or bool(options.resume) or (self._interactive and self._had_turn)
+        # --no-keep gives up work only if the command has done what it was asked to.
+        return options.keep or (has_work and options.apply) or (bool(options.resume) and not succeeded)
+
+    async def _close(self, *, succeeded: bool) -> None:
         id = self._saved.id
-        kept = self._worth_keeping or holds_changes if self._options.keep is None else self._options.keep
-        if kept:
-            self._saved.save()  # what has been applied is on record even if stopping fails
-            self._session.abort()
-            self._saved.state = (await self._session.stop()).to_wire()
-            self._saved.save()
-        else:
-            await self._session.destroy()
-        use = (
-            f"Bring its changes out with `harness run --resume {id} --apply`"
-            if holds_changes
-            else f"Go on with --resume {id}"
-        )
-        self.view.session(
-            id, kept=kept, advice=f"The session is kept. {use}, or delete it with `harness sandbox rm {id}`."
-        )
+        if not self._is_kept(succeeded=succeeded):
+            await self._held.destroy()
+            return self.view.session(id, kept=False, advice="")
+        use = f"Go on with --resume {id}"
+        if self._held.record.has_unapplied_changes:
+            use = f"Bring its changes out with `harness run --resume {id} --apply`"
+        if self._only_ignored_is_left:
+            use = f"Read what is left with `harness sandbox exec {id} COMMAND`, in {self._held.work_dir}"
+        try:
+            await self._held.stop()
+        finally:
+            advice = f"The session is kept. {use}, or delete it with `harness sandbox rm {id}`."
+            self.view.session(id, kept=True, advice=advice)
 
     def _on_signal(self, number: int, main: asyncio.Task[Any]) -> None:
         """The first Ctrl-C aborts the turn. Any other signal, or a second one, ends the command."""
         if number == signal.SIGINT and self._in_turn:
             self._in_turn = False
-            self._session.abort()
-        else:
+            self._held.session.abort()
+        elif not main.cancelling():  # a second cancellation would cut the saving short
             main.cancel()
-
-
-def _diff(folder: Folder, change: Change) -> list[str]:
-    path = folder.root / change.name
-    is_file = not folder.is_blocked(change.name) and not path.is_symlink() and path.is_file()
-    old, new = path.read_bytes() if is_file else b"", change.content or b""
-    return diff_lines(old.decode(errors="replace"), new.decode(errors="replace"))

@@ -57,7 +57,7 @@ _OPTIONS = [
     click.option(
         "--keep/--no-keep",
         default=None,
-        help="Keep the session for --resume. By default a chat is kept, and so is a run with unapplied changes.",
+        help="Keep the session for --resume. By default a chat is kept, and so is a run with unapplied work.",
     ),
     click.option("--json", is_flag=True, help="Write one JSON event per line."),
 ]

@@ -4,16 +4,14 @@ import os
 import secrets
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from typing import Any
-
-import click
 
 from harness import HarnessAgent
 from harness.adapter import Adapter
 from harness.adapters.acp.profile import Profile, Scripted
 from harness.errors import SettingsError
 from harness.sandbox.credentials import find_gateway
-from harness.terminal import printable
 from mock_sandbox import LocalSandbox, ScriptedModel, choose_engine, load_script
 from mock_sandbox.cli.conversation.options import Options
 from mock_sandbox.cli.conversation.saved import SavedConversation
@@ -21,6 +19,15 @@ from mock_sandbox.cli.conversation.saved import SavedConversation
 Adapt = Callable[[Adapter], Adapter]
 
 _DEEP_AGENTS = "deepagents"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a conversation runs on. `model` is None unless it is scripted."""
+
+    agent: HarnessAgent[Any]
+    provider: LocalSandbox
+    model: ScriptedModel | None
 
 
 def plan(options: Options, *, interactive: bool) -> SavedConversation:
@@ -38,6 +45,8 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
     given: dict[str, Any] = {name: value for name, value in fixed.items() if value}
     if options.resume:
         saved = SavedConversation.find(options.resume)
+        if saved.directory and not os.path.isdir(saved.directory):
+            saved.directory = given.get("directory", saved.directory)
         for name, value in given.items():
             if value != (first := getattr(saved, name)):
                 raise SettingsError(f"A session keeps its {name.replace('_', ' ')}. That of {saved.id} is {first}.")
@@ -53,23 +62,26 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
     if options.apply and not saved.directory:
         raise SettingsError("--apply needs --dir, the folder to bring the changes into.")
     if saved.directory and not os.path.isdir(saved.directory):
-        raise SettingsError(f"The session's folder is gone: {saved.directory}")
+        raise SettingsError(f"The session's folder is gone: {saved.directory}. If you moved it, say where with --dir.")
     saved.model = options.model or saved.model
     saved.instructions = options.instructions or saved.instructions
     return saved
 
 
-async def build(
-    saved: SavedConversation, options: Options, stack: AsyncExitStack, adapt: Adapt
-) -> tuple[HarnessAgent[Any], ScriptedModel | None]:
-    profile = None if saved.agent == _DEEP_AGENTS else Profile.load(saved.agent)
+async def build(saved: SavedConversation, options: Options, stack: AsyncExitStack, adapt: Adapt) -> Setup:
+    """It starts nothing but a scripted model, which ends with `stack`."""
+    profile = _profile(saved)
     sandbox: dict[str, Any] = {"engine": saved.engine}
     model = url = None
     if saved.script_port is not None:
         # A scripted session stays offline when it is resumed, even with no script.
         scripted = profile.scripted if profile else Scripted()
         steps = load_script(options.script) if options.script else []
-        model = await stack.enter_async_context(ScriptedModel(steps, tools=scripted.tools, port=saved.script_port))
+        model = ScriptedModel(steps, tools=scripted.tools, port=saved.script_port)
+        try:
+            await stack.enter_async_context(model)
+        except SettingsError as error:  # only a port that was saved can be taken
+            raise SettingsError(f"{error}. The session {saved.id} may be in use by another command.") from None
         if saved.engine == "process":
             url, saved.script_port = model.url, int(model.url.rpartition(":")[2])
         else:
@@ -79,23 +91,31 @@ async def build(
         sandbox["network"] = {"mode": "custom", "allowed_hosts": saved.allowed_hosts}
     agent = HarnessAgent(
         harness=adapt(_adapter(profile, url)),
-        sandbox=LocalSandbox(**sandbox),
         model=saved.model,
         instructions=saved.instructions,
         permission_mode=saved.permission_mode,
         forward_credentials=options.forward_credentials or model is not None,  # a scripted run has only dummy keys
     )
-    return agent, model
+    return Setup(agent, LocalSandbox(**sandbox), model)
+
+
+def missing_key(saved: SavedConversation) -> str | None:
+    """A warning if the agent needs a key and has none. The agents' own errors do not all name the cause."""
+    profile = _profile(saved)
+    keys = [credential.variable for credential in profile.credentials] if profile else []
+    if saved.script_port is None and keys and not any(map(os.environ.get, keys)) and not find_gateway("auto"):
+        return f"The agent has no key. Set {' or '.join(keys)}, or use --script."
+    return None
+
+
+def _profile(saved: SavedConversation) -> Profile | None:
+    return None if saved.agent == _DEEP_AGENTS else Profile.load(saved.agent)
 
 
 def _adapter(profile: Profile | None, scripted_url: str | None) -> Adapter:
     if profile and scripted_url:
         return profile.aimed_at(scripted_url).adapter()
     if profile:
-        keys = [credential.variable for credential in profile.credentials]
-        if keys and not any(map(os.environ.get, keys)) and not find_gateway("auto"):
-            # The agents' own errors do not all name the cause.
-            click.echo(printable(f"The agent has no key. Set {' or '.join(keys)}, or use --script."), err=True)
         return profile.adapter()
     from harness.adapters import DeepAgents
 

@@ -4,6 +4,7 @@ import difflib
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import click
@@ -69,6 +70,9 @@ class View:
     def change(self, name: str, kind: str, outcome: str, diff: Iterable[str]) -> None:
         self._line(f"{kind} {name} ({outcome})", bold=True)
         self._diff(diff)
+
+    def backup(self, directory: Path) -> None:
+        self.notice(f"What was replaced or deleted is saved in {directory}")
 
     def session(self, id: str, *, kept: bool, advice: str) -> None:
         if kept:
@@ -139,6 +143,10 @@ class View:
 class JsonView(View):
     """Stream parts in the AI SDK's shapes, and `project-change` and `session` lines of our own."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._backups: list[str] = []
+
     def part(self, part: parts.Part) -> None:
         if not isinstance(part, parts.ErrorPart):
             self._emit(part.to_wire())
@@ -146,8 +154,11 @@ class JsonView(View):
     def change(self, name: str, kind: str, outcome: str, diff: Iterable[str]) -> None:
         self._emit({"type": "project-change", "path": name, "kind": kind, "outcome": outcome, "diff": "\n".join(diff)})
 
+    def backup(self, directory: Path) -> None:
+        self._backups.append(str(directory))
+
     def session(self, id: str, *, kept: bool, advice: str) -> None:
-        self._emit({"type": "session", "id": id, "kept": kept})
+        self._emit({"type": "session", "id": id, "kept": kept, "backups": self._backups})
 
     def error(self, error: Exception) -> None:
         self._emit({"type": "error", "error": str(error)})
