@@ -35,6 +35,7 @@ class Connection:
         self._is_opaque_tls = False
 
     async def run(self) -> None:
+        """Raises unless the connection ended well, and has then reset the server's side."""
         try:
             greeting = await self._greeting()
             self._settle_destination(greeting)
@@ -45,8 +46,10 @@ class Connection:
                 await self._open_tls()
             else:
                 await self._pass_through(greeting)
-        finally:
             self._close_link()
+        finally:
+            if self._link:
+                self._link.stream.abort()
 
     def objection(self) -> str | None:
         """Why this connection cannot go on under the rules as they now are."""
@@ -127,13 +130,15 @@ class Connection:
             link = await self._connect()
         except DeniedError as denial:
             record = self._egress.record(host, port, "denied", rule=denial.rule, reason=str(denial))
-            if greeting.protocol == "tls":  # nothing is dialled: this handshake only carries the reason to the client
-                client = await self._accept_tls()
-                await tell_denial(client, record)
-                await client.say_goodbye()
+            if greeting.protocol != "tls":
+                raise ConnectionRefusedError(str(denial)) from None
+            client = await self._accept_tls()  # nothing is dialled: this only carries the reason to the client
+            await tell_denial(client, record)
+            await client.say_goodbye()
         except OSError as error:
             rule = self._egress.judge(self._to).rule
             self._egress.record(host, port, "allowed", rule=rule, reason=f"it cannot be reached: {explain(error)}")
+            raise
         else:
             self._egress.record(host, port, "allowed", rule=link.rule, routed=self._link_route is not None)
             await splice(self._client, Peekable(link.stream))

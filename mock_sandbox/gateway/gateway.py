@@ -89,7 +89,7 @@ class Gateway:
         return not decision.refusal
 
     async def handle(self, stream: Stream, host: str, port: int) -> None:
-        """Carry one connection to its end, and close it. Only cancellation is raised."""
+        """Carry one connection to its end, and reset it unless that is clean. Only cancellation is raised."""
         from mock_sandbox.gateway.connection import Connection
 
         host = normal_host(host)
@@ -101,13 +101,14 @@ class Gateway:
                 async with asyncio.timeout(None) as cut:
                     self._open[connection] = (cut, host, port)
                     await connection.run()
+                stream.close()
         except OSError:
-            pass  # the client has gone, or the connection was cut
+            pass  # either side broke off, or the connection was refused or cut
         except Exception:
             _log.exception("The gateway failed on a connection to %s:%s", host, port)
         finally:
             self._open.pop(connection, None)
-            stream.close()
+            stream.abort()
 
     @cached_property
     def _authority(self) -> "Authority":

@@ -1,11 +1,12 @@
 """One side of an HTTP/1.1 conversation. Bodies move piece by piece and are never held."""
 
+import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import h11
 
-from mock_sandbox.gateway.streams import Peekable, Stream
+from mock_sandbox.gateway.streams import Peekable, Stream, background, splice
 
 _HEAD_BYTES = 256 * 1024
 
@@ -76,6 +77,34 @@ class HttpPeer:
         """The stream after an upgrade, with the bytes that were read past the last message."""
         self.stream.ahead = self.http.trailing_data[0] + self.stream.ahead
         return self.stream
+
+
+async def pass_exchange(client: HttpPeer, server: HttpPeer, on_head: Callable[[int], None]) -> None:
+    """Carry a request whose head is queued on `server`, its response, and whatever follows an upgrade.
+
+    Both directions run at once: a server may answer early, and a client may wait for 100 Continue.
+    """
+    sent = asyncio.Event()
+    async with background(_upload(client, server, sent)):
+        await server.pass_message_to(client, on_head)
+        await sent.wait()
+    if client.http.our_state is h11.SWITCHED_PROTOCOL:
+        await splice(client.switched_stream(), server.switched_stream())
+
+
+async def _upload(client: HttpPeer, server: HttpPeer, sent: asyncio.Event) -> None:
+    """Send the request, then tell the server if the client gives up: that is how a model call is aborted."""
+    try:
+        try:
+            await client.pass_message_to(server)
+        finally:
+            sent.set()
+        if not (client.stream.ahead or await client.stream.peek()):
+            server.stream.write_eof()
+    except h11.ProtocolError:
+        server.stream.write_eof()
+    except OSError:
+        server.stream.abort()
 
 
 def encoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:

@@ -1,17 +1,15 @@
 """Carries the HTTP requests of one connection, applying the rule that claims each."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 import h11
 
 from harness.sandbox.network import DirectResponse, RequestTransformation
 from harness.sandbox.network_rules import Request, first_match
 from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, Link, Record, explain
-from mock_sandbox.gateway.http_peer import HttpPeer, encoded
+from mock_sandbox.gateway.http_peer import HttpPeer, encoded, pass_exchange
 from mock_sandbox.gateway.rulebook import LostTransformation, Rule, header_names
-from mock_sandbox.gateway.streams import Stream, background, splice
+from mock_sandbox.gateway.streams import Stream, background
 
 _LOGGED_CHARACTERS = 200
 
@@ -26,6 +24,7 @@ class Proxy:
         self._admitted_by = egress.judge(to).rule
 
     async def run(self) -> None:
+        """If it raises, the server's connection is left for the caller to reset."""
         try:
             while isinstance(request := await self._next_request(), h11.Request):
                 await self._exchange(request)
@@ -38,8 +37,7 @@ class Proxy:
                 await _fail(
                     self._client, None, record, error.error_status_hint, "the request is not well-formed HTTP/1.1"
                 )
-        finally:
-            self._drop_server()
+        self._drop_server()
 
     async def _next_request(self) -> object:
         if self._server is None:
@@ -88,13 +86,16 @@ class Proxy:
             record.update(verdict="rewritten", rule=rule.match.host, headerNames=header_names(rule))
         server.queue(self._rewritten(request, rule))
         try:
-            await self._relay(server, record)
-        except (OSError, h11.ProtocolError):
+            await pass_exchange(self._client, server, lambda status: record.update(status=status))
+        except (OSError, h11.ProtocolError) as error:
             record["reason"] = reason = "the connection broke before the response was complete"
-            self._drop_server()
+            if isinstance(error, OSError) or self._client.http.our_state is not h11.SEND_RESPONSE:
+                raise ConnectionResetError(reason) from None
             # A kept-alive connection may close just as it is used. Clients know that case if they see it as it is.
-            if self._client.http.our_state is h11.SEND_RESPONSE and not is_reused:
+            if not is_reused:
                 await _fail(self._client, request, record, 502, reason)
+        if not server.start_next() or server.http.trailing_data[0]:
+            self._drop_server()
 
     async def _open_server(self) -> HttpPeer:
         link = await self._connect()
@@ -114,28 +115,6 @@ class Proxy:
         kept = [(name, value) for name, value in request.headers.raw_items() if name.lower().decode() not in added]
         return h11.Request(method=request.method, target=target, headers=kept + encoded(added.items()))
 
-    async def _relay(self, server: HttpPeer, record: Record) -> None:
-        """Both directions run at once: a server may answer early, and a client may wait for 100 Continue."""
-        sent = asyncio.Event()
-        async with background(self._upload(server, sent)):
-            await server.pass_message_to(self._client, lambda status: record.update(status=status))
-            await sent.wait()
-        if self._client.http.our_state is h11.SWITCHED_PROTOCOL:
-            await splice(self._client.switched_stream(), server.switched_stream())
-        elif not server.start_next() or server.http.trailing_data[0]:
-            self._drop_server()
-
-    async def _upload(self, server: HttpPeer, sent: asyncio.Event) -> None:
-        """Send the request, then tell the server if the client gives up: that is how a model call is aborted."""
-        with suppress(OSError, h11.ProtocolError):
-            try:
-                await self._client.pass_message_to(server)
-            finally:
-                sent.set()
-            if self._client.stream.ahead or await self._client.stream.peek():
-                return
-        server.stream.write_eof()
-
     async def _respond_directly(self, request: h11.Request, record: Record, rule: DirectResponse) -> None:
         response = rule.response
         record.update(verdict="rewritten", rule=rule.match.host, status=response.status_code)
@@ -153,10 +132,13 @@ class Proxy:
 async def tell_denial(stream: Stream, record: Record) -> None:
     """If a client that has been denied speaks HTTP, give it the reason."""
     client = HttpPeer(h11.SERVER, stream)
-    with suppress(h11.RemoteProtocolError):
-        if isinstance(request := await client.receive(), h11.Request):
-            record.update(_summary(request))
-            await _fail(client, request, record, 403, record["reason"])
+    try:
+        request = await client.receive()
+    except h11.RemoteProtocolError:
+        raise ConnectionRefusedError(record["reason"]) from None
+    if isinstance(request, h11.Request):
+        record.update(_summary(request))
+        await _fail(client, request, record, 403, record["reason"])
 
 
 async def _fail(client: HttpPeer, request: h11.Request | None, record: Record, status: int, reason: str) -> None:

@@ -5,10 +5,14 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Protocol, TypeVar
 
+from mock_sandbox.guest.relay import close_cleanly, close_flushed, reset_on_close
+
 T = TypeVar("T")
 
 CHUNK_BYTES = 256 * 1024
 _LINGER_SECONDS = 30
+
+_closing: set[asyncio.Task[None]] = set()
 
 
 class Stream(Protocol):
@@ -25,11 +29,18 @@ class Stream(Protocol):
     def close(self) -> None:
         """What was written is still delivered."""
 
+    def abort(self) -> None:
+        """End it so that the other side's next read fails. Closing it afterwards changes nothing."""
+
 
 class SocketStream:
+    """Unless it is closed, the other side sees a reset."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
+        self._is_closed = False
+        reset_on_close(writer)
 
     async def read(self) -> bytes:
         return await self._reader.read(CHUNK_BYTES)
@@ -42,9 +53,25 @@ class SocketStream:
         self._writer.write_eof()
 
     def close(self) -> None:
-        self._writer.close()
-        if self._writer.transport.get_write_buffer_size():  # a peer that never reads would hold the socket for ever
-            asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._writer.transport.abort)
+        if not self._writer.transport.get_write_buffer_size():
+            close_flushed(self._writer)
+        elif not self._is_closed:
+            task = asyncio.create_task(self._flush_and_close())
+            _closing.add(task)
+            task.add_done_callback(_closing.discard)
+        self._is_closed = True
+
+    def abort(self) -> None:
+        if not self._is_closed:
+            self._reader.set_exception(ConnectionResetError("The connection was reset"))
+            self._writer.transport.abort()
+
+    async def _flush_and_close(self) -> None:
+        try:
+            async with asyncio.timeout(_LINGER_SECONDS):  # a peer that never reads would hold the socket for ever
+                await close_cleanly(self._writer)
+        except OSError:
+            self._writer.transport.abort()
 
 
 class Peekable:
@@ -74,6 +101,9 @@ class Peekable:
     def close(self) -> None:
         self._stream.close()
 
+    def abort(self) -> None:
+        self._stream.abort()
+
 
 @asynccontextmanager
 async def background(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task[T]]:
@@ -88,9 +118,11 @@ async def background(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task
 
 
 async def splice(one: Peekable, other: Peekable) -> None:
-    """Copy both ways until both have ended, or until either can no longer be read."""
+    """Copy both ways until both have ended, and raise as soon as either can no longer be read."""
     async with background(_copy(one, other)) as there, background(_copy(other, one)) as back:
-        await asyncio.wait([there, back], return_when=asyncio.FIRST_EXCEPTION)
+        ended, _ = await asyncio.wait([there, back], return_when=asyncio.FIRST_EXCEPTION)
+        for copy in ended:
+            copy.result()
 
 
 async def _copy(source: Peekable, sink: Peekable) -> None:

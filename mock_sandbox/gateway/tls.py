@@ -55,6 +55,9 @@ class TlsStream:
     def close(self) -> None:
         self._stream.close()
 
+    def abort(self) -> None:
+        self._stream.abort()
+
     def _advance_handshake(self) -> bool:
         try:
             self._tls.do_handshake()

@@ -113,6 +113,13 @@ class Channel:
         self._send(CLOSE, json.dumps(failure).encode() if error else b"")
         self.finish(None)
 
+    def abort(self) -> None:
+        """End both directions as a reset does: each side reads what it has been sent, and then fails."""
+        if not self.closed.done():
+            reset = ChannelError("The connection was reset", "ConnectionResetError")
+            self.close(reset)
+            self._error = reset
+
     def finish(self, error: ChannelError | None) -> None:
         if not self.closed.done():
             del self._link.channels[self._number]
@@ -155,6 +162,7 @@ class Link(asyncio.Protocol):
         self.writable.set()
         self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.tasks: set[asyncio.Future[None]] = set()
+        self.peer_is_paused = False  # by us, so its silence means nothing
         self._peer = peer
         self._handler = handler
         self._next_number = 1 if dialled else 2
@@ -191,7 +199,7 @@ class Link(asyncio.Protocol):
 
     def keep_alive(self) -> None:
         """End the link if the peer stops answering. Pings are counted, not timed, so a laptop may sleep."""
-        self._silent_pings += 1
+        self._silent_pings = 0 if self.peer_is_paused else self._silent_pings + 1
         if self._silent_pings > SILENT_PINGS:
             self.close(f"{self._peer} has not answered for {SILENT_PINGS * PING_SECONDS} seconds")
         elif not self.lost.done():

@@ -11,7 +11,7 @@ from typing import Any
 
 from . import dns, netlink
 from .link import CHUNK, ChannelError, Link
-from .relay import relay
+from .relay import relay, reset_on_close
 
 SO_ORIGINAL_DST = 80
 
@@ -44,6 +44,7 @@ class Outbound(asyncio.DatagramProtocol):
             self._udp.sendto(dns.answer(query, self._names.address_of(query.name) if allowed else None), client)
 
     async def _dial(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        reset_on_close(writer)
         try:
             original = writer.get_extra_info("socket").getsockopt(socket.SOL_IP, SO_ORIGINAL_DST, 16)
             port, address = struct.unpack_from("!2xHI", original)

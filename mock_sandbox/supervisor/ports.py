@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from mock_sandbox.guest.link import CHUNK, Channel, ChannelError, Json
-from mock_sandbox.guest.relay import relay
+from mock_sandbox.guest.relay import relay, reset_on_close
 
 
 class Ports:
     def __init__(self, open_channel: Callable[[Json], Channel]) -> None:
         self._open_channel = open_channel
         self._servers: dict[int, asyncio.Server] = {}
-        self._connections: dict[asyncio.StreamWriter, int] = {}
+        self._connections: dict[asyncio.StreamWriter, tuple[int, Channel]] = {}
         self._lock = asyncio.Lock()
 
     async def expose(self, port: int) -> int:
@@ -26,18 +26,22 @@ class Ports:
             return host_port
 
     def keep_only(self, ports: Collection[int]) -> None:
-        """Close every other port, and the connections that came through it."""
+        """Close every other port, and reset the connections that came through it."""
         for port in self._servers.keys() - ports:
             self._servers.pop(port).close()
-        for writer, port in self._connections.items():
+        for writer, (port, channel) in self._connections.items():
             if port not in ports:
+                channel.abort()
                 writer.transport.abort()
 
     async def _forward(self, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._connections[writer] = port
         try:
-            await relay(self._open_channel({"op": "connect", "port": port}), reader, writer)
+            channel = self._open_channel({"op": "connect", "port": port})
         except ChannelError:
-            writer.close()
+            reset_on_close(writer)
+            return writer.close()
+        self._connections[writer] = port, channel
+        try:
+            await relay(channel, reader, writer)
         finally:
             del self._connections[writer]

@@ -50,7 +50,8 @@ async def test_deny_all_stops_dns_routes_and_addresses(world):
     assert not world.gateway.may_resolve("a.test")
     assert "deny-all" in await world.send("a.test", GET, server_name="a.test")
     assert "deny-all" in await world.send(PUBLIC, GET, port=80)
-    assert await world.send(PUBLIC, "hello", port=7) == ""
+    with pytest.raises(ConnectionResetError):
+        await world.send(PUBLIC, "hello", port=7)
     assert world.looked_up == world.dialled == []
     assert [(r["port"], r["verdict"]) for r in world.gateway.log()] == [(p, "denied") for p in (None, 443, 80, 7)]
 
@@ -131,7 +132,8 @@ async def test_a_new_policy_cuts_only_the_connections_it_rules_out(world):
         writer.write(b"x")
         await reader.readexactly(1)
     allow(world, "a.test")
-    assert await ends["b.test"][0].read() == b""
+    with pytest.raises(ConnectionResetError):
+        await ends["b.test"][0].read()
     ends["a.test"][1].write(b"y")
     assert await ends["a.test"][0].readexactly(1) == b"Y"
     assert "was cut" in world.gateway.log()[-1]["reason"]
@@ -184,7 +186,8 @@ async def test_registries_are_open_under_deny_all_only_while_bootstrapping(world
 async def test_names_from_a_tampered_guest_are_refused_and_logged_harmlessly(world):
     assert not world.gateway.may_resolve("\x1b[2J" + "a" * 1000)
     for host, port in (("a\n.test", 80), ("a.test", 70000)):
-        assert await (await world.connect(host, port))[0].read() == b""
+        with pytest.raises(ConnectionResetError):
+            await (await world.connect(host, port))[0].read()
     assert world.looked_up == []
     assert all(record["host"].isprintable() for record in world.gateway.log())
     assert len(json.dumps(world.gateway.log())) < 1000
@@ -196,5 +199,6 @@ async def test_a_sandbox_cannot_hold_connections_past_the_limit(world, monkeypat
     reader, writer = await world.connect("a.test", 7)
     writer.write(b"x")
     await reader.readexactly(1)
-    assert await (await world.connect("a.test", 7))[0].read() == b""
+    with pytest.raises(ConnectionResetError):
+        await (await world.connect("a.test", 7))[0].read()
     assert "open already" in world.gateway.log()[-1]["reason"]

@@ -1,7 +1,9 @@
 """A gateway between real clients and real loopback servers, in a made-up internet. It dials nothing else."""
 
 import asyncio
+import socket
 import ssl
+import struct
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import aiohttp
@@ -19,6 +21,20 @@ PUBLIC = "11.0.0.1"
 
 def swap(host, sets=None, **match):
     return {"match": {"host": host, **match}, "transform": {"headers": sets or {"x-api-key": "real-key"}}}
+
+
+def reset(writer):
+    writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    writer.transport.abort()
+
+
+async def ending(reader):
+    """How a connection ends, after whatever is still to be read."""
+    try:
+        await reader.read()
+    except ConnectionResetError:
+        return "reset"
+    return "clean"
 
 
 async def echo(request):
