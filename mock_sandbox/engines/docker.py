@@ -6,8 +6,9 @@ import re
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from docker import APIClient
 from docker.errors import APIError, NotFound
@@ -15,7 +16,7 @@ from docker.types import LogConfig, Mount
 
 from harness.errors import SandboxError
 from mock_sandbox import state
-from mock_sandbox.engines import docker_client, docker_image
+from mock_sandbox.engines import docker_client, docker_image, docker_volumes
 from mock_sandbox.engines.base import UV_CACHE, Boot, Engine, Progress
 from mock_sandbox.engines.docker_remote import in_the_clear
 from mock_sandbox.engines.docker_stream import LOADER, AttachedStream
@@ -33,6 +34,8 @@ HOME_LABEL = "harness-kit.home"
 
 # Only for the guest's first moments, before any command runs: it adds the user, sets up loopback and drops them all.
 _SETUP_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "NET_ADMIN", "SETGID", "SETPCAP", "SETUID"]
+
+_links: WeakValueDictionary[str, Link] = WeakValueDictionary()  # to the guests, by their sandboxes' keys
 
 
 class DockerEngine(Engine):
@@ -80,6 +83,7 @@ class DockerEngine(Engine):
             await _ask(record, lambda client: _halt(client, record))
         attached = await _ask(record, lambda client: _attach_and_start(client, record))
         stream = AttachedStream(link)
+        _links[record.key] = link
         await asyncio.get_running_loop().create_connection(lambda: stream, sock=attached)
 
         async def end() -> str:
@@ -98,11 +102,14 @@ class DockerEngine(Engine):
         flatten = len(record.layers) >= STACKED_SNAPSHOTS
 
         def save(client: APIClient) -> int:
-            if flatten:
-                _import_flat(client, record, snapshot)
-            else:
-                client.commit(_container(record), SNAPSHOTS, snapshot.key)
-            return int(client.history(_image(snapshot.key))[0]["Size"])  # type: ignore[no-untyped-call]
+            container = client.inspect_container(_container(record))
+            with _paused(client, record) if container["State"]["Running"] else nullcontext():
+                volume_bytes = docker_volumes.save(client, container, snapshot)
+                if flatten:
+                    _import_flat(client, record, snapshot)
+                else:
+                    client.commit(_container(record), SNAPSHOTS, snapshot.key)
+            return volume_bytes + int(client.history(_image(snapshot.key))[0]["Size"])  # type: ignore[no-untyped-call]
 
         snapshot.layers = [] if flatten else record.layers
         snapshot.size = await _ask(record, save)
@@ -114,7 +121,10 @@ class DockerEngine(Engine):
         def remove(client: APIClient) -> None:
             with suppress(NotFound):
                 if isinstance(record, SandboxRecord):
-                    client.remove_container(_container(record), force=True, v=True)
+                    # Also any that was copying a volume when its supervisor died, as it would keep the volume.
+                    found = client.containers(all=True, filters={"name": _container(record)})
+                    for container in sorted(found, key=lambda one: one["Names"]):  # the sandbox's own comes last
+                        client.remove_container(container["Id"], force=True, v=True)
             # A deleted snapshot's image stays until the last container and image that stand on it have gone.
             own = [record.key] if isinstance(record, Snapshot) else []
             for key in reversed([*record.layers, *own]):
@@ -179,6 +189,9 @@ def _create_container(client: APIClient, record: SandboxRecord, source: Snapshot
     mounts = [Mount(spec.target_of(mount), mount.source, "bind", mount.read_only) for mount in spec.mounts]
     if launch.bootstrap:
         mounts.append(Mount(UV_CACHE, _cache_volume(), "volume"))
+    taken = {mount["Target"] for mount in mounts}
+    volumes = [path for path in docker_volumes.saved_paths(source) if path not in taken] if source else []
+    mounts += map(docker_volumes.empty_volume, volumes)
     privileges: dict[str, Any] = (
         {"cap_add": ["NET_ADMIN"]}
         if spec.sudo
@@ -210,6 +223,20 @@ def _create_container(client: APIClient, record: SandboxRecord, source: Snapshot
             **privileges,
         ),
     )
+    if source and volumes:
+        docker_volumes.restore(client, client.inspect_container(_container(record)), source, volumes)
+
+
+@contextmanager
+def _paused(client: APIClient, record: SandboxRecord) -> Iterator[None]:
+    """So that the files and the volumes are saved as of one moment, however long that takes."""
+    with ExitStack() as undo:
+        if link := _links.get(record.key):
+            link.peer_is_paused = True
+            undo.callback(setattr, link, "peer_is_paused", False)
+        client.pause(_container(record))
+        undo.callback(client.unpause, _container(record))
+        yield
 
 
 def _import_flat(client: APIClient, record: SandboxRecord, snapshot: Snapshot) -> None:
