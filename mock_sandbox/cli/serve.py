@@ -43,8 +43,8 @@ def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, .
 def serve(command: tuple[str, ...], script: Path | None, network: str | None, **options: Any) -> None:
     """Serve the Vercel Sandbox API, and run COMMAND aimed at it.
 
-    COMMAND is an unmodified Node or Python app, and its exit code is this command's. Without one, the server runs until
-    interrupted: stdout gets its URL, and stderr the variables that aim an app at it.
+    COMMAND is an unmodified Node, Bun or Python app, and its exit code is this command's. Without one, the server runs
+    until interrupted: stdout gets its URL, and stderr the variables that aim an app at it.
     """
     import asyncio
 
@@ -56,9 +56,13 @@ async def _serve(command: tuple[str, ...], script: Path | None, options: dict[st
     from contextlib import AsyncExitStack
 
     from mock_sandbox.vercel_api import apps
+    from mock_sandbox.vercel_api.interceptor import Interceptor
+    from mock_sandbox.vercel_api.outside import Outside
     from mock_sandbox.vercel_api.server import VercelApi
 
+    apps.undo_redirect(os.environ)
     env = dict(os.environ)
+    outside = Outside(env)
     async with AsyncExitStack() as resources:
         if script:
             from mock_sandbox import ScriptedModel, load_script
@@ -68,9 +72,10 @@ async def _serve(command: tuple[str, ...], script: Path | None, options: dict[st
             options["routes"] = dict.fromkeys(apps.MODEL_HOSTS, model.url) | options["routes"]
             env = apps.with_dummy_model_keys(env)
         api = await resources.enter_async_context(VercelApi(**options))
+        variables = apps.app_variables(await resources.enter_async_context(Interceptor(api, outside)), env)
         if command:
-            return await _run(command, env | apps.app_variables(api, env))
-        await _announce_and_wait(api.url, apps.app_variables(api, env))
+            return await _run(command, env | variables)
+        await _announce_and_wait(api.url, variables)
         return 0
 
 

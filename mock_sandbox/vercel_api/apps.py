@@ -1,28 +1,38 @@
-"""The environment that aims an unmodified Node or Python app at the server."""
+"""The environment that aims an unmodified Node, Bun or Python app at the server."""
 
+import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 
 from harness.adapters.acp.profile import DUMMY_KEY, Scripted
-from mock_sandbox.vercel_api.server import PROJECT_ID, TEAM_ID, VercelApi
+from mock_sandbox.gateway import CA_VARIABLES
+from mock_sandbox.vercel_api.interceptor import API_HOSTS, Interceptor
+from mock_sandbox.vercel_api.server import PROJECT_ID, TEAM_ID
 
 MODEL_HOSTS = (*Scripted().hosts, "ai-gateway.vercel.sh")
 
 _PRELOAD = Path(__file__).with_name("preload")
+_PLAN = "HARNESS_VERCEL_REDIRECT"
 _TOKEN_VARIABLES = ("VERCEL_TOKEN", "VERCEL_OIDC_TOKEN")
 _MODEL_SETTINGS = re.compile(r"(ANTHROPIC|OPENAI|CODEX|GEMINI|GOOGLE|AI_GATEWAY|CLAUDE)_\w*(KEY|TOKEN|BASE_URL|BASE)")
 
 
-def app_variables(api: VercelApi, inherited: Mapping[str, str]) -> dict[str, str]:
-    """What to set on top of `inherited`."""
-
-    def extended(name: str, ours: str, separator: str) -> str:
-        return separator.join(filter(None, (ours, inherited.get(name))))
-
-    script = re.sub(r'[\\"]', r"\\\g<0>", str(_PRELOAD / "node.cjs"))
-    direct = extended("no_proxy" if "no_proxy" in inherited else "NO_PROXY", "127.0.0.1", ",")
+def app_variables(interceptor: Interceptor, inherited: Mapping[str, str]) -> dict[str, str]:
+    """What to set on top of `inherited`. One of them tells the preloads how to set the rest again for a child."""
+    api = interceptor.api
+    proxy, trust, lists = _proxy_variables(interceptor), _trust_variables(interceptor), _preloads(interceptor)
+    plan = {
+        "url": api.url,
+        "token": api.token,
+        "socket": str(interceptor.socket_path),
+        "hosts": API_HOSTS,
+        "proxy": proxy,
+        "trust": trust,
+        "lists": lists,
+        "before": {name: inherited.get(name) for name in (*proxy, *trust, *lists)},
+    }
     return {
         **dict.fromkeys(_TOKEN_VARIABLES, api.token),
         "VERCEL_OIDC_TOKEN_FILE": "",
@@ -30,10 +40,65 @@ def app_variables(api: VercelApi, inherited: Mapping[str, str]) -> dict[str, str
         "VERCEL_PROJECT_ID": PROJECT_ID,
         "HARNESS_VERCEL_URL": api.url,
         "HARNESS_VERCEL_TOKEN": api.token,
-        "NODE_OPTIONS": extended("NODE_OPTIONS", f'--require "{script}"', " "),
-        "PYTHONPATH": extended("PYTHONPATH", str(_PRELOAD), os.pathsep),
-        "NO_PROXY": direct,
-        "no_proxy": direct,
+        **proxy,
+        **trust,
+        **{
+            name: separator.join(filter(None, (ours, inherited.get(name)))) for name, (ours, separator) in lists.items()
+        },
+        _PLAN: json.dumps(plan),
+    }
+
+
+def undo_redirect(env: MutableMapping[str, str]) -> None:
+    """Take out what an earlier server had a shell export. Its proxy and its files may be gone."""
+    for name, value in json.loads(env.pop(_PLAN, "{}")).get("before", {}).items():
+        if value is None:
+            env.pop(name, None)
+        else:
+            env[name] = value
+
+
+def _proxy_variables(interceptor: Interceptor) -> dict[str, str]:
+    """They reach what no preload can: Bun's own fetch, an isolated Python, and programs in other languages."""
+    entries = interceptor.outside.unproxied
+    hosts = (*API_HOSTS, "harness-local-1.vercel.run")
+    kept = [entry for entry in entries if not any(_covers(entry, host) for host in hosts)]
+    variables = {"https_proxy": interceptor.proxy_url, "no_proxy": ",".join(["127.0.0.1", "localhost", *kept])}
+    if "*" in entries:  # without that entry, these would come into force
+        variables |= {"http_proxy": "", "all_proxy": ""}
+    return variables | {name.upper(): value for name, value in variables.items()}
+
+
+def _covers(entry: str, host: str) -> bool:
+    """Whether any client would take an entry of `NO_PROXY` to apply to a host. Some only compare the ends."""
+    name = entry.lower().rpartition("://")[2].partition(":")[0].strip("*.")
+    return entry == "*" or (bool(name) and host.endswith(name))
+
+
+def _trust_variables(interceptor: Interceptor) -> dict[str, str]:
+    """Writes bundles that have the interceptor's CA besides all that was trusted before."""
+    outside = interceptor.outside
+    usual = outside.default_bundle()
+    bundles = {
+        "SSL_CERT_FILE": usual,
+        "REQUESTS_CA_BUNDLE": outside.bundle_in("CURL_CA_BUNDLE") or usual,
+        "NODE_EXTRA_CA_CERTS": b"",
+    }
+    bundles |= {name: own for name in CA_VARIABLES if (own := outside.bundle_in(name))}
+    for name, bundle in bundles.items():
+        (interceptor.folder / f"{name}.pem").write_bytes(interceptor.authority.pem + bundle)
+    return {name: str(interceptor.folder / f"{name}.pem") for name in bundles}
+
+
+def _preloads(interceptor: Interceptor) -> dict[str, tuple[str, str]]:
+    """For each variable that holds a list, our entry and the separator."""
+    script = interceptor.folder / "preload.cjs"  # Bun takes no path that needs quoting
+    script.symlink_to(_PRELOAD / "node.cjs")
+    quoted = re.sub(r'[\\"]', r"\\\g<0>", str(_PRELOAD / "node.cjs"))
+    return {
+        "NODE_OPTIONS": (f'--require "{quoted}"', " "),
+        "BUN_OPTIONS": (f"--preload={script}", " "),
+        "PYTHONPATH": (str(_PRELOAD), os.pathsep),
     }
 
 

@@ -111,6 +111,7 @@ async def delete_snapshot(request: web.Request) -> web.Response:
     return reply({"snapshot": snapshot.view()})
 
 
+@routes.route("*", "/v1/drives{rest:.*}")
 @routes.route("*", BASE + "/drives")
 @routes.route("*", BASE + "/drives/{rest:.*}")
 async def drives(request: web.Request) -> web.Response:

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from typing import Any, Literal, TypeVar
 
 from harness.errors import HarnessError
-from mock_sandbox import state
+from mock_sandbox import LocalSession, state
 from mock_sandbox.gateway.rulebook import Rulebook
 from mock_sandbox.vercel_api import snapshots
 from mock_sandbox.vercel_api.claims import Claims, checked
@@ -110,7 +110,11 @@ class Sandboxes:
         return await self._add(asked, Options(), Rulebook(), asked.runtime, image, None, asked.source)
 
     async def fork(self, name: str, asked: Fork) -> ApiSandbox:
-        original = self.find(name)
+        if _has_leftover(original := self.find(name)):
+            async with self._changing(name) as original:
+                await _save_leftover(original)
+        if "env" not in asked.model_fields_set:
+            original.require_env()
         base_id = original.current_snapshot_id or original.base_snapshot_id
         base = snapshots.use(base_id) if base_id and asked.image in (None, original.image) else None
         runtime, image = (None, asked.image) if asked.image else (original.runtime, original.image)
@@ -121,6 +125,8 @@ class Sandboxes:
         async with self._changing(name) as sandbox:
             if name in self._machines:
                 return sandbox, False
+            sandbox.require_env()
+            await _save_leftover(sandbox)
             if not sandbox.current_snapshot_id:
                 raise snapshot_gone(f"The sandbox {name!r} has no snapshot to resume from")
             sandbox.add_session(snapshots.use(sandbox.current_snapshot_id).name)
@@ -136,13 +142,18 @@ class Sandboxes:
         book = _rulebook_of(asked)
         async with self._changing(name) as sandbox:
             current = asked.current_snapshot_id and snapshots.use(asked.current_snapshot_id).name
+            if current:  # or the next resume would save the leftover over this choice
+                await _save_leftover(sandbox)
             if machine := self._machines.get(name):
+                await self._keep_files(machine, asked.applied_to(sandbox.options))
                 if book:
                     await machine.enforce(book)
                 if "ports" in asked.model_fields_set:
                     await machine.expose(asked.ports)
             if book:
                 self._set_rulebook(sandbox, book)
+            if "env" in asked.model_fields_set:
+                sandbox.sealed_env = None
             sandbox.options = asked.applied_to(sandbox.options)
             sandbox.current_snapshot_id = current or sandbox.current_snapshot_id
             sandbox.updated_at = now()
@@ -174,6 +185,9 @@ class Sandboxes:
         async with self._changing(name, save=False) as sandbox:
             if name in self._machines:
                 await self._halt(sandbox, None)
+            elif _has_leftover(sandbox):
+                async with LocalSession.visit(sandbox.session.id) as box:
+                    await box.destroy()
             sandbox.erase()
             self._rulebooks.pop(sandbox.key, None)
         if with_orphans:
@@ -188,7 +202,8 @@ class Sandboxes:
         await snapshots.sweep()
         for sandbox in self.all():
             is_old = sandbox.session.has_ended and sandbox.session.created_at + 2 * DAY_MS < now()
-            if is_old and not state.Snapshot.find(sandbox.current_snapshot_id or ""):
+            has_files = state.Snapshot.find(sandbox.current_snapshot_id or "") or _has_leftover(sandbox)
+            if is_old and not has_files:
                 sandbox.erase()
 
     async def close(self) -> None:
@@ -225,6 +240,7 @@ class Sandboxes:
         async with self._claims.turn(name):
             if name in self._machines:
                 raise _name_taken(name)
+            self._made.add(sandbox.key)
             try:
                 sandbox.directory.mkdir(mode=0o700, parents=True)
                 with self._claims.hold(sandbox):
@@ -235,7 +251,6 @@ class Sandboxes:
                 sandbox.erase()
                 self._rulebooks.pop(sandbox.key, None)
                 raise _name_taken(name) if isinstance(error, FileExistsError) else error from None
-        self._made.add(sandbox.key)
         return sandbox
 
     async def _boot(self, sandbox: ApiSandbox, source: GitSource | TarballSource | None = None) -> None:
@@ -246,6 +261,7 @@ class Sandboxes:
                 await fetch_source(machine.box, source)
             await machine.enforce(self._rulebook(sandbox))
             await machine.expose(sandbox.options.ports)
+            await self._keep_files(machine, sandbox.options)
             sandbox.session.become("running")
             sandbox.save()
         except BaseException:
@@ -253,6 +269,11 @@ class Sandboxes:
             raise
         self._machines[sandbox.name] = machine
         self._schedule_expiry(machine)
+
+    async def _keep_files(self, machine: Machine, options: Options) -> None:
+        """Have a persistent sandbox's files outlast this server, should it be killed."""
+        if options.persistent and not (self._temporary and machine.sandbox.key in self._made):
+            await machine.box.keep()
 
     async def _halt(
         self, sandbox: ApiSandbox, method: Literal["manual", "automatic"] | None, expiration: int | None = None
@@ -308,6 +329,20 @@ class Sandboxes:
                 finally:
                     if save:
                         sandbox.save()
+
+
+def _has_leftover(sandbox: ApiSandbox) -> bool:
+    """Whether its last session ended unsaved, and the files are still in the local sandbox."""
+    local = state.SandboxRecord.find(sandbox.session.id) if sandbox.session.status == "aborted" else None
+    return bool(local and local.kept)
+
+
+async def _save_leftover(sandbox: ApiSandbox) -> None:
+    """Take the snapshot that a killed server, or a stop that failed, did not."""
+    if _has_leftover(sandbox):
+        async with LocalSession.visit(sandbox.session.id) as box:
+            await snapshots.take(sandbox, box, "automatic", None)
+            await box.destroy()
 
 
 def _rulebook_of(asked: Change) -> Rulebook | None:

@@ -88,7 +88,7 @@ async def test_a_snapshot_has_the_volumes_as_they_were_and_not_the_mounts_inside
 
 async def test_a_template_has_the_volumes_and_never_fills_a_mount(image, identity, tmp_path):
     async def fill(box):
-        await as_root(box, FILL)
+        await box.run("sudo sh -c 'echo rows >/data/db; echo deep >/data/inner/file'")
 
     settings = {"engine": "docker", "image": image, "sudo": True, "network": "deny-all"}
     async with LocalSandbox(**settings).create_session(identity=identity, on_first_create=fill):

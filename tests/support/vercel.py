@@ -4,10 +4,16 @@ import asyncio
 import os
 import socket
 import sys
+from contextlib import AsyncExitStack, closing, suppress
+from functools import partial
+from pathlib import Path
 
 import pytest
 
-from tests.support.needs import PEERS
+from mock_sandbox.gateway.streams import Peekable, SocketStream, background, splice
+from mock_sandbox.supervisor import client
+from mock_sandbox.vercel_api.records import ApiSandbox
+from tests.support.needs import require
 
 _INHERITED = (
     "PATH",
@@ -17,8 +23,10 @@ _INHERITED = (
     "HARNESS_HOME",
     "HARNESS_BASE_IMAGE",
     "SSL_CERT_FILE",
+    "XDG_DATA_HOME",
 )
-LOOPBACK_ONLY = f'--require "{PEERS / "loopback-only.cjs"}"'
+_NO_NETWORK = Path(__file__).with_name("no_network.py")
+_SPARE_SOCKETS = 32
 
 
 @pytest.fixture(autouse=True)
@@ -36,13 +44,55 @@ def loopback_only(monkeypatch):
 
 def clean_env(**more):
     inherited = {name: os.environ[name] for name in (*_INHERITED, "HOME") if name in os.environ}
-    return {**inherited, "NODE_OPTIONS": LOOPBACK_ONLY, **more}
+    return {**inherited, **more}
 
 
-async def start_serve(*arguments, **env):
-    command = [sys.executable, "-m", "harness", "sandbox", "serve", *map(str, arguments)]
-    pipe = asyncio.subprocess.PIPE
-    return await asyncio.create_subprocess_exec(*command, env=clean_env(**env), stdout=pipe, stderr=pipe)
+async def start_serve(*arguments, host_ports=(), own_supervisor=False, **env):
+    """The server and its app have a loopback of their own as their only network. Hand the process to `finish`.
+
+    `host_ports` and the sandboxes' exposed ports lead from there to the host's loopback. The supervisor is the host's,
+    so that routes reach the test's servers. With `own_supervisor`, which needs a state folder of its own, it is inside.
+    """
+    require(sys.platform == "linux", "needs Linux, to keep the SDKs off the network")
+    ours, theirs = socket.socketpair()
+    async with AsyncExitStack() as resources:
+        resources.enter_context(ours)
+        if not own_supervisor:
+            await resources.enter_async_context(client.connection())
+        command = [sys.executable, "-S", _NO_NETWORK, theirs.fileno(), _SPARE_SOCKETS]
+        command += [sys.executable, "-m", "harness", "sandbox", "serve", *arguments]
+        pipes = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE)
+        with theirs:
+            process = await asyncio.create_subprocess_exec(
+                *map(str, command), env=clean_env(**env), pass_fds=[theirs.fileno()], **pipes
+            )
+        descriptors = (await asyncio.to_thread(socket.recv_fds, ours, 1, _SPARE_SOCKETS))[1]
+        spare = [resources.enter_context(socket.socket(fileno=descriptor)) for descriptor in descriptors]
+        await resources.enter_async_context(background(_lead_to_host(spare, host_ports)))
+        process.resources = resources.pop_all()
+    return process
+
+
+async def _lead_to_host(spare, host_ports):
+    known = {route.url for sandbox in ApiSandbox.all() for route in sandbox.routes}
+    wanted = list(host_ports)
+    async with AsyncExitStack() as servers:
+        while True:
+            for port in wanted:
+                listener = spare.pop()
+                listener.bind(("127.0.0.1", port))
+                servers.callback((await asyncio.start_server(partial(_forward, port), sock=listener)).close)
+            await asyncio.sleep(0.02)
+            new = {route.url for sandbox in ApiSandbox.all() for route in sandbox.routes} - known
+            known |= new
+            wanted = [int(url.rpartition(":")[2]) for url in new]
+
+
+async def _forward(port, *inside):
+    with suppress(OSError), closing(SocketStream(*inside)) as one:
+        other = SocketStream(*await asyncio.open_connection("127.0.0.1", port))
+        with closing(other):
+            await splice(Peekable(one), Peekable(other))
 
 
 async def finish(process):
@@ -54,6 +104,7 @@ async def finish(process):
         if process.returncode is None:
             process.terminate()
             await process.wait()
+        await process.resources.aclose()
 
 
 async def serve(*arguments, **env):

@@ -8,6 +8,8 @@ import sys
 import pytest
 
 from mock_sandbox import state
+from mock_sandbox.vercel_api import sealing
+from mock_sandbox.vercel_api.errors import ApiError
 from mock_sandbox.vercel_api.records import ApiSandbox
 from tests.support import needs
 from tests.support.engines import eventually, on_engines, unique
@@ -15,12 +17,8 @@ from tests.support.vercel import finish, serve, start_serve
 
 REAL = dict.fromkeys(("VERCEL_TOKEN", "VERCEL_OIDC_TOKEN", "MY_TOKEN"), "real-token")
 
-# In case the preload failed, the app may look up no name.
 PYTHON_PROLOGUE = """
-import os, sys
-def guard(event, arguments):
-    assert event != "socket.getaddrinfo" or arguments[0] in ("127.0.0.1", b"127.0.0.1"), arguments
-sys.addaudithook(guard)
+import os
 from vercel.sandbox import sync as sdk
 def sh(box, script):
     print(box.run_process("bash", ["-c", script], capture_output=True).stdout.strip(), flush=True)
@@ -38,16 +36,15 @@ async def test_the_javascript_sdk_drives_every_endpoint(engine, echo_url, source
     assert "# pass 4\n" in await serve("--engine", engine, "--temporary", *routes, "--", *app, **REAL)
 
 
-async def test_a_node_app_in_these_tests_can_reach_no_other_host(engine, echo_url):
-    """Under another spelling of its address, the test's own server stands for the outside."""
-    other = echo_url.replace("http://127.0.0.1", "://[::ffff:127.0.0.1]")
-    app = f"for (const url of ['http{other}', 'https{other}']) fetch(url).catch((e) => console.log(e.cause.message))"
-    assert (await serve("--engine", engine, needs.node(), "-e", app)).count("a test tried to reach") == 2
+async def test_an_app_in_these_tests_has_loopback_as_its_only_network(engine):
+    app = "import socket; print(socket.if_nameindex())"
+    assert await serve("--engine", engine, sys.executable, "-c", app) == "[(1, 'lo')]\n"
 
 
-async def test_a_commonjs_app_gets_local_port_urls_and_its_real_token_is_not_used(engine):
+@pytest.mark.parametrize("sdk", ["@vercel/sandbox", "vercel-sandbox-5"])
+async def test_a_commonjs_app_gets_local_port_urls_and_its_real_token_is_not_used(engine, sdk):
     app = f"""
-    const {{ Sandbox }} = require({json.dumps(str(needs.PEERS / "node_modules/@vercel/sandbox"))});
+    const {{ Sandbox }} = require({json.dumps(str(needs.PEERS / "node_modules" / sdk))});
     Sandbox.create({{ ports: [3000], token: process.env.MY_TOKEN, teamId: "t", projectId: "p" }})
       .then((box) => console.log(box.domain(3000), process.env.VERCEL_TOKEN, process.env.VERCEL_OIDC_TOKEN));
     """
@@ -67,7 +64,9 @@ sh(box, "curl -sS https://unrouted.example.test")
 print(os.environ["ANTHROPIC_API_KEY"], os.environ.get("AI_GATEWAY_API_KEY"))
 """
     keys = {"ANTHROPIC_API_KEY": "real-key", "AI_GATEWAY_API_KEY": "real-key", "PYTHONPATH": str(tmp_path), **REAL}
-    out = await serve("--engine", engine, "--temporary", "--script", tmp_path / "script.toml", *python_app(app), **keys)
+    keys |= {"HARNESS_HOME": str(tmp_path / "home"), "HARNESS_SUPERVISOR_LINGER": "1"}
+    options = ["--engine", engine, "--temporary", "--script", tmp_path / "script.toml"]
+    out = await serve(*options, *python_app(app), own_supervisor=True, **keys)
     assert out.count("their own") == 2  # in the server and in the app
     assert "Scripted." in out
     assert "unrouted.example.test is not among the hosts" in out
@@ -115,6 +114,33 @@ while os.getppid() == parent:
         after = f'box = sdk.get_sandbox(name="{name}"); print(box.status); box.destroy()'
         assert await serve("--engine", engine, *python_app(after)) == "aborted\n"
     assert ApiSandbox.find(name) is None
+
+
+async def test_a_killed_servers_files_and_variables_are_there_at_the_next_resume(engine, tmp_path):
+    name, doomed = unique(), unique()
+    first = f"""
+sdk.create_sandbox(name="{doomed}")
+sh(sdk.create_sandbox(name="{name}", env={{"KEY": "hunter2"}}), "echo unsaved >file")
+os.kill(os.getppid(), 9)
+"""
+    await finish(await start_serve("--engine", engine, *python_app(first)))
+    sessions = [ApiSandbox.find(one).session.id for one in (name, doomed)]
+    assert "hunter2" not in ApiSandbox.path_of(name).read_text()
+
+    key = sealing.key_path().rename(tmp_path / "moved")
+    with pytest.raises(ApiError, match="stored with another key"):
+        ApiSandbox.find(name).require_env()
+    ApiSandbox.find(name).save()
+    assert key.rename(sealing.key_path()).stat().st_mode & 0o777 == 0o600
+
+    second = f"""
+box = sdk.get_sandbox(name="{name}")
+sh(box, "echo $(cat file) $KEY")
+box.destroy(delete_orphan_snapshots=True)
+sdk.get_sandbox(name="{doomed}").destroy()
+"""
+    assert await serve("--engine", engine, *python_app(second)) == "unsaved hunter2\n"
+    assert [state.SandboxRecord.find(session) for session in sessions] == [None, None]
 
 
 async def test_alone_it_prints_its_url_and_the_variables_for_an_app(engine):

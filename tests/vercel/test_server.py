@@ -151,6 +151,7 @@ async def test_stored_records_open_expire_and_are_refused_when_newer(tmp_path, m
     shutil.copy(FORMATS / "vercel-snapshot-v1.json", ApiSnapshot.path_of("snap_sample"))
     sandbox, snapshot = ApiSandbox.find("sample").view(), ApiSnapshot.find("snap_sample").view()
     assert sandbox["networkPolicy"]["injectionRules"] == [{"domain": "a.test", "headerNames": ["x-api-key"]}]
+    assert ApiSandbox.find("sample").options.env == {"A": "1"}
     assert (sandbox["currentSnapshotId"], snapshot["status"]) == (snapshot["id"], "created")
 
     monkeypatch.setattr(records.time, "time_ns", lambda: (snapshot["expiresAt"] + DAY_MS) * 1_000_000)

@@ -1,20 +1,105 @@
-// Loaded before a Node app, through NODE_OPTIONS. It aims @vercel/sandbox at `harness sandbox serve`.
+// Loaded before an app, on Node or Bun, in each of its threads and processes. It aims @vercel/sandbox at
+// `harness sandbox serve`, whatever the SDK's version, its HTTP client or the bundler.
 "use strict";
 
-const API = /^https:\/\/(?:vercel\.com\/api|api\.vercel\.com)(?=\/v\d+\/sandboxes(?:[/?]|$))/;
-const PORT = /^https:\/\/harness-local-(\d+)\.vercel\.run(?=[/?#]|$)/;
-const SDK_FILE = /^(.*[\\/]@vercel[\\/]sandbox[\\/]dist[\\/])api-client[\\/][\w-]+(\.c?js)$/;
+const childProcess = require("node:child_process");
+const diagnostics = require("node:diagnostics_channel");
+const { readFileSync } = require("node:fs");
+const { syncBuiltinESMExports } = require("node:module");
+const tls = require("node:tls");
+const threads = require("node:worker_threads");
 
-const { HARNESS_VERCEL_URL: server, HARNESS_VERCEL_TOKEN: token } = process.env;
-const realFetch = globalThis.fetch;
-const repairs = new Map();
+const PLAN_VARIABLE = "HARNESS_VERCEL_REDIRECT";
+const HOSTS = /^(?:(?:api\.)?vercel\.com|harness-local-\d+\.vercel\.run)\.?$/i;
+const API_PATH = /\/v\d+\/sandboxes\b/;
+const PORT_URL = /^https:\/\/harness-local-(\d+)\.vercel\.run$/;
+const SDK_FILE = /^(.*[\\/]dist[\\/])api-client[\\/](?:base|api)-client(\.c?js)$/;
 
-const localPort = (url) => url.replace(PORT, "http://127.0.0.1:$1");
+const planText = process.env[PLAN_VARIABLE];
+const plan = planText && JSON.parse(planText);
+const ourCertificate = () => readFileSync(plan.trust.NODE_EXTRA_CA_CERTS, "utf8");
+const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+
+// Every HTTP client that is written in JavaScript ends up here, also when it has a proxy of its own.
+function redirectTls() {
+  const { connect } = tls;
+  tls.connect = function (...args) {
+    const options = args.find(isObject) ?? {};
+    const host = [options.servername, options.host, args[1]].find((name) => typeof name === "string" && HOSTS.test(name));
+    if (!host) return connect.apply(this, args);
+    options.socket?.destroy();
+    if (!plan) throw new Error(`${host} is closed: pass ${PLAN_VARIABLE}, from \`harness sandbox serve\`, on to this process`);
+    const ca = ourCertificate();
+    const local = { path: plan.socket, servername: host.replace(/\.$/, ""), ca, ALPNProtocols: options.ALPNProtocols };
+    return connect(local, args.find((arg) => typeof arg === "function"));
+  };
+}
+
+// Node needs no proxy to be redirected, so its libraries get the settings that the user had.
+function hideProxy() {
+  for (const [name, ours] of Object.entries(plan.proxy)) {
+    if (process.env[name] !== ours) continue;
+    if (plan.before[name] === null) delete process.env[name];
+    else process.env[name] = plan.before[name];
+  }
+}
+
+// A child's variables, with those that redirect it.
+function redirected(given) {
+  const own = {};
+  for (const name in given ?? process.env) own[name] = (given ?? process.env)[name]; // inherited ones count too
+  const env = { ...plan.trust, ...own, ...plan.proxy, [PLAN_VARIABLE]: planText };
+  for (const [name, [ours, separator]] of Object.entries(plan.lists)) {
+    if (!env[name]?.includes(ours)) env[name] = [ours, env[name]].filter(Boolean).join(separator);
+  }
+  return env;
+}
+
+// For a function that takes a command, perhaps its arguments, and perhaps options.
+function withRedirectedEnv(start) {
+  return new Proxy(start, {
+    apply(target, self, args) {
+      const found = args.findIndex(isObject);
+      const at = found >= 0 ? found : Array.isArray(args[1]) ? 2 : 1;
+      return Reflect.apply(target, self, Object.assign(args, { [at]: { ...args[at], env: redirected(args[at]?.env) } }));
+    },
+  });
+}
+
+function redirectChildren() {
+  if (process.versions.bun) {
+    for (const name of ["spawn", "spawnSync"]) Bun[name] = withRedirectedEnv(Bun[name]);
+  }
+  for (const name of ["spawnSync", "execSync", "execFileSync"]) childProcess[name] = withRedirectedEnv(childProcess[name]);
+
+  const { spawn } = childProcess.ChildProcess.prototype; // which all the asynchronous functions call
+  childProcess.ChildProcess.prototype.spawn = function (options) {
+    const given = options.envPairs?.map((pair) => pair.split(/=(.*)/s, 2));
+    const pairs = Object.entries(redirected(given && Object.fromEntries(given)));
+    return spawn.call(this, { ...options, envPairs: pairs.map((pair) => pair.join("=")) });
+  };
+}
+
+function withPreload(Worker) {
+  return new Proxy(Worker, {
+    construct(target, [file, given], newTarget) {
+      const options = { ...given };
+      if (options.env !== threads.SHARE_ENV) options.env = redirected(options.env);
+      if (process.versions.bun) options.preload = [__filename, options.preload ?? []].flat();
+      return Reflect.construct(target, [file, options], newTarget);
+    },
+  });
+}
+
+function redirectThreads() {
+  threads.Worker = withPreload(threads.Worker);
+  if (process.versions.bun) globalThis.Worker = withPreload(globalThis.Worker);
+}
 
 // The SDK may be installed anywhere, more than once, and as either kind of module. The call stack says which is calling.
 function callingSessionModule() {
   const { prepareStackTrace, stackTraceLimit } = Error;
-  Object.assign(Error, { prepareStackTrace: (_, frames) => frames, stackTraceLimit: 50 });
+  Object.assign(Error, { prepareStackTrace: (_, frames) => frames, stackTraceLimit: 100 });
   try {
     const found = new Error().stack.map((frame) => SDK_FILE.exec(frame.getFileName() ?? "")).find(Boolean);
     return found && `${found[1]}session${found[2]}`;
@@ -23,32 +108,58 @@ function callingSessionModule() {
   }
 }
 
-// domain() builds an https://….vercel.run address whatever the server says.
-async function repairDomain(file) {
-  const { Session } = file.startsWith("file:") ? await import(file) : require(file);
-  const { domain } = Session.prototype;
-  Session.prototype.domain = function (port) {
-    return localPort(domain.call(this, port));
-  };
-}
-
-// A token from the app's own variables, such as those of a .env file, is replaced. No other token is sent on either.
-function withOurToken(given) {
-  const headers = new Headers(given);
-  const presented = headers.get("authorization")?.replace(/^Bearer /i, "");
-  const known = presented && Object.values(process.env).includes(presented);
-  headers.set("authorization", `Bearer ${known ? token : "unknown"}`);
-  return headers;
-}
-
-globalThis.fetch = async function fetch(input, init) {
-  const url = String(input?.url ?? input);
-  const aimed = (address) => (input instanceof Request ? new Request(address, input) : address);
-  if (PORT.test(url)) return realFetch(aimed(localPort(url)), init);
-  if (!API.test(url)) return realFetch(input, init);
-
+// domain() builds an https://….vercel.run address whatever the server says, and no browser could open that.
+const repaired = new Set();
+async function repairDomain() {
   const file = callingSessionModule();
-  if (file && !repairs.has(file)) repairs.set(file, repairDomain(file));
-  await repairs.get(file);
-  return realFetch(aimed(url.replace(API, server)), { ...init, headers: withOurToken(init?.headers ?? input.headers) });
-};
+  if (!file || repaired.has(file)) return;
+  repaired.add(file);
+  try {
+    const { Session } = file.endsWith(".cjs") ? require(file) : await import(file);
+    const { domain } = Session.prototype;
+    Session.prototype.domain = function (port) {
+      return domain.call(this, port).replace(PORT_URL, "http://127.0.0.1:$1");
+    };
+  } catch {
+    // Another package's files look like the SDK's. An address that is not repaired still works in the app.
+  }
+}
+
+// Only a token from the app's variables stands for the server's. Any other is dropped, so the call is refused.
+const isKnown = (authorization) => Object.values(process.env).includes(String(authorization).replace(/^Bearer /i, ""));
+
+// Every copy of undici reports here, Node's own too.
+function watchRequests() {
+  diagnostics.subscribe("undici:request:create", ({ request: { origin, path, headers } }) => {
+    if (!API_PATH.test(path) || !HOSTS.test(new URL(origin).hostname) || !Array.isArray(headers)) return;
+    const at = headers.findIndex((name, index) => index % 2 === 0 && /^authorization$/i.test(name));
+    if (at >= 0 && !isKnown(headers[at + 1])) headers.splice(at, 2);
+    repairDomain();
+  });
+}
+
+// Bun's fetch is native. It obeys the proxy variables, but an app may change those.
+function redirectBunFetch() {
+  globalThis.fetch = new Proxy(globalThis.fetch, {
+    apply(fetch, self, [input, init]) {
+      const url = URL.parse(input?.url ?? input);
+      if (url?.protocol !== "https:" || !HOSTS.test(url.hostname)) return fetch(input, init);
+      const headers = new Headers(init?.headers ?? input.headers);
+      if (API_PATH.test(url.pathname)) {
+        if (!isKnown(headers.get("authorization"))) headers.delete("authorization");
+        repairDomain();
+      }
+      return fetch(input, { ...init, headers, proxy: undefined, unix: plan.socket, tls: { ca: ourCertificate() } });
+    },
+  });
+}
+
+redirectTls();
+if (plan) {
+  redirectChildren();
+  redirectThreads();
+  watchRequests();
+  if (process.versions.bun) redirectBunFetch();
+  else hideProxy();
+}
+syncBuiltinESMExports();

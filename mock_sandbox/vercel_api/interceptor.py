@@ -1,0 +1,211 @@
+"""Stands between an app and Vercel's hosts, below its HTTP client, and keeps the SDKs' requests on this machine.
+
+It is an HTTPS proxy, and also takes TLS directly on a Unix socket. Whatever is not an SDK's goes where it was going.
+"""
+
+import asyncio
+import base64
+import re
+import secrets
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+from urllib.parse import unquote, urlsplit
+
+import h11
+
+from harness.protocol.codec import dumps
+from harness.sandbox.network_patterns import normal_host
+from mock_sandbox import state
+from mock_sandbox.gateway.authority import Authority
+from mock_sandbox.gateway.host import client_context
+from mock_sandbox.gateway.http_peer import HttpPeer, pass_exchange
+from mock_sandbox.gateway.sniff import sniff
+from mock_sandbox.gateway.streams import Peekable, SocketStream, Stream, splice
+from mock_sandbox.gateway.tls import TlsStream
+from mock_sandbox.vercel_api.errors import ApiError
+from mock_sandbox.vercel_api.outside import Outside, dial
+from mock_sandbox.vercel_api.server import VercelApi
+
+API_HOSTS = ("vercel.com", "api.vercel.com")
+PORT_HOST = re.compile(r"harness-local-(\d{1,5})\.vercel\.run")
+
+_SDK_PATH = re.compile(r"/v\d+/+(sandbox(es)?|drives)\b", re.IGNORECASE)
+_SDK_AGENT = re.compile(rb"vercel/(sandbox|drives|oidc)")
+# With no usable token, an SDK takes the Vercel CLI's stored login and asks for one, or for a project to use.
+_SIGN_IN = re.compile(
+    r"(api\.vercel\.com|vercel\.com/api)/v\d+/projects/[^/]+/token\b|vercel\.com/api/v\d+/(user|teams|projects)\b"
+)
+
+
+class Interceptor:
+    """Use it with `async with`. `folder` is private, and is deleted at the end."""
+
+    proxy_url: str
+    folder: Path
+
+    def __init__(self, api: VercelApi, outside: Outside) -> None:
+        self.api = api
+        self.outside = outside
+        self.authority = Authority()
+        self._login = f"harness:{secrets.token_hex(16)}"
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._resources = AsyncExitStack()
+
+    @property
+    def socket_path(self) -> Path:
+        return self.folder / "tls.sock"
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as resources:
+            self.folder = Path(resources.enter_context(TemporaryDirectory(prefix="serve-", dir=state.runtime_folder())))
+            resources.push_async_callback(self._end_connections)
+            proxy = await asyncio.start_server(partial(self._accept, self._serve_proxy), "127.0.0.1", 0)
+            resources.callback(proxy.close)
+            direct = await asyncio.start_unix_server(partial(self._accept, self._serve_direct), self.socket_path)
+            resources.callback(direct.close)
+            self.proxy_url = f"http://{self._login}@127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+            self._resources = resources.pop_all()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._resources.aclose()
+
+    async def _end_connections(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _accept(
+        self, serve: Callable[[Stream], Awaitable[None]], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        task = asyncio.create_task(_carry(SocketStream(reader, writer), serve))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _serve_direct(self, stream: Stream) -> None:
+        client = Peekable(stream)
+        while not (greeting := sniff(client.ahead)):
+            if not await client.peek():
+                return
+        if greeting.server_name and _is_ours(greeting.server_name):
+            await self._open_tls(client, greeting.server_name)
+
+    async def _serve_proxy(self, stream: Stream) -> None:
+        client = HttpPeer(h11.SERVER, stream)
+        if not isinstance(request := await client.receive(), h11.Request):
+            return
+        try:
+            host, port = self._admit(request)
+        except ApiError as error:
+            return await _refuse(client, request, error)
+        if _is_ours(host):
+            return await self._open_tls(await _grant(client), host)
+
+        async def tunnel(server: Stream) -> None:
+            await splice(await _grant(client), Peekable(server))
+
+        # A host that cannot be reached gives a reset, as some clients would take our 502 for the host's answer.
+        await _carry(await self.outside.connect(host, port), tunnel, client.stream)
+
+    def _admit(self, request: h11.Request) -> tuple[str, int]:
+        """Where a request to the proxy wants to go. Other users of the machine can reach it too."""
+        presented = dict(request.headers).get(b"proxy-authorization", b"")
+        if not secrets.compare_digest(presented, b"Basic " + base64.b64encode(self._login.encode())):
+            raise ApiError(407, "forbidden", "This proxy needs the password in its URL (HTTPS_PROXY)")
+        with suppress(ValueError):
+            target = urlsplit("//" + request.target.decode())
+            if request.method == b"CONNECT" and target.hostname and target.port:
+                return normal_host(target.hostname), target.port
+        raise ApiError(400, "bad_request", "The proxy of `harness sandbox serve` takes only CONNECT host:port")
+
+    async def _open_tls(self, stream: Stream, host: str) -> None:
+        tls = TlsStream(stream, self.authority.server_context(host))
+        await tls.handshake()
+        if port := PORT_HOST.fullmatch(host):
+            server = await dial("127.0.0.1", int(port[1]))
+            await _carry(server, lambda server: splice(Peekable(tls), Peekable(server)), tls)
+        else:
+            await self._serve_requests(HttpPeer(h11.SERVER, tls), host)
+        await tls.say_goodbye()
+
+    async def _serve_requests(self, client: HttpPeer, host: str) -> None:
+        """Each is judged by itself, as an SDK and the rest of the app may share a connection."""
+        while isinstance(request := await client.receive(), h11.Request):
+            try:
+                stream, request = await self._destination(request, host)
+            except ApiError as error:
+                return await _refuse(client, request, error)
+            await _carry(stream, partial(_exchange, client, request), client.stream)
+            if not client.start_next():
+                return
+
+    async def _destination(self, request: h11.Request, host: str) -> tuple[Stream, h11.Request]:
+        """A connection to whoever is to answer, and the request to send on it."""
+        path = unquote(request.target.decode("latin-1").partition("?")[0])
+        if _SDK_PATH.search(path):
+            api = urlsplit(self.api.url)
+            return await dial("127.0.0.1", api.port or 80), self._for_the_api(request, api.netloc)
+        if _SIGN_IN.match(host + path) or _SDK_AGENT.search(dict(request.headers).get(b"user-agent", b"")):
+            advice = "Leave VERCEL_OIDC_TOKEN as it sets it"
+            raise ApiError(403, "forbidden", f"`harness sandbox serve` keeps the SDK from signing in. {advice}.")
+        return await self._connect_securely(host), request
+
+    def _for_the_api(self, request: h11.Request, address: str) -> h11.Request:
+        replaced = {b"host": address.encode(), b"authorization": f"Bearer {self.api.token}".encode()}
+        headers = [(name, replaced.get(name, value)) for name, value in request.headers]
+        return h11.Request(method=request.method, target=request.target, headers=headers)
+
+    async def _connect_securely(self, host: str) -> Stream:
+        server = TlsStream(await self.outside.connect(host, 443), self._client_context, host)
+        try:
+            await server.handshake()
+        except BaseException:
+            server.abort()
+            raise
+        return server
+
+    @cached_property
+    def _client_context(self) -> ssl.SSLContext:
+        return client_context(self.outside.trusted())
+
+
+def _is_ours(host: str) -> bool:
+    return host in API_HOSTS or bool(PORT_HOST.fullmatch(host))
+
+
+async def _carry(stream: Stream, work: Callable[[Stream], Awaitable[None]], *others: Stream) -> None:
+    """Close `stream` after `work`. If that breaks off, reset it and the `others`."""
+    try:
+        await work(stream)
+        stream.close()
+    except (OSError, h11.ProtocolError):
+        for other in others:
+            other.abort()
+    finally:
+        stream.abort()
+
+
+async def _exchange(client: HttpPeer, request: h11.Request, stream: Stream) -> None:
+    server = HttpPeer(h11.CLIENT, stream)
+    server.queue(request)
+    await pass_exchange(client, server, lambda status: None)
+
+
+async def _grant(client: HttpPeer) -> Peekable:
+    """Answer a CONNECT, and give the tunnel."""
+    await client.receive()  # the end of the request
+    client.queue(h11.Response(status_code=200, headers=[]))
+    await client.flush()
+    return client.switched_stream()
+
+
+async def _refuse(client: HttpPeer, request: h11.Request, error: ApiError) -> None:
+    headers = [("content-type", "application/json"), ("connection", "close")]
+    if error.status == 407:  # some clients send their password only when asked
+        headers.append(("proxy-authenticate", 'Basic realm="harness"'))
+    await client.respond(request, error.status, headers, dumps(error.body))

@@ -1,0 +1,88 @@
+"""The app's own way to the internet: the proxy and the certificates that its variables name."""
+
+import asyncio
+import base64
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import certifi
+import h11
+
+from harness.errors import SettingsError
+from mock_sandbox.gateway.host import host_bundle
+from mock_sandbox.gateway.http_peer import HttpPeer
+from mock_sandbox.gateway.streams import CHUNK_BYTES, SocketStream, Stream
+
+
+class Outside:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self.unproxied = self._setting("no_proxy").replace(",", " ").split()
+        """The entries of `NO_PROXY`."""
+        url = self._setting("https_proxy") or self._setting("all_proxy")
+        self._proxy = urlsplit(url if "://" in url else f"http://{url}") if url else None
+        if self._proxy and self._proxy.scheme not in ("http", "https"):
+            raise SettingsError(
+                f"The app's traffic cannot be passed on to a {self._proxy.scheme} proxy. "
+                "Name an HTTP proxy in HTTPS_PROXY, or unset it and ALL_PROXY."
+            )
+
+    def trusted(self) -> bytes:
+        """The certificates that the app's clients trust between them, as PEM."""
+        return b"\n".join([self.default_bundle(), self.bundle_in("NODE_EXTRA_CA_CERTS")])
+
+    def default_bundle(self) -> bytes:
+        """What `SSL_CERT_FILE` names, or else the system's bundle, Python clients' usual one and `SSL_CERT_DIR`."""
+        if self._env.get("SSL_CERT_FILE"):
+            return host_bundle(self._env)
+        folders = filter(None, self._env.get("SSL_CERT_DIR", "").split(":"))
+        more = [_read(Path(path)) for path in (certifi.where(), *folders)]
+        return b"\n".join([host_bundle(self._env), *more])
+
+    def bundle_in(self, variable: str) -> bytes:
+        return _read(Path(self._env[variable])) if self._env.get(variable) else b""
+
+    async def connect(self, host: str, port: int) -> Stream:
+        if not self._proxy or proxy_bypass_environment(f"{host}:{port}", {"no": ",".join(self.unproxied)}):
+            return await dial(host, port)
+        is_tls = self._proxy.scheme == "https"
+        stream = await dial(self._proxy.hostname or "", self._proxy.port or (443 if is_tls else 80), tls=is_tls)
+        try:
+            return await self._tunnel(
+                HttpPeer(h11.CLIENT, stream), f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+            )
+        except BaseException:
+            stream.abort()
+            raise
+
+    async def _tunnel(self, proxy: HttpPeer, address: str) -> Stream:
+        headers = [("host", address)]
+        if self._proxy and self._proxy.username:
+            login = unquote(f"{self._proxy.username}:{self._proxy.password or ''}")
+            headers.append(("proxy-authorization", f"Basic {base64.b64encode(login.encode()).decode()}"))
+        proxy.queue(h11.Request(method="CONNECT", target=address, headers=headers))
+        proxy.queue(h11.EndOfMessage())
+        await proxy.flush()
+        await proxy.receive()
+        if proxy.http.their_state is not h11.SWITCHED_PROTOCOL:
+            raise ConnectionRefusedError("your proxy refused the connection")
+        return proxy.switched_stream()
+
+    def _setting(self, name: str) -> str:
+        return self._env.get(name) or self._env.get(name.upper(), "")
+
+
+async def dial(host: str, port: int, *, tls: bool = False) -> Stream:
+    return SocketStream(*await asyncio.open_connection(host, port, ssl=tls, limit=CHUNK_BYTES))
+
+
+def _read(path: Path) -> bytes:
+    """A bundle, or a folder of hashed certificates. What cannot be read gave the app no trust either."""
+    if path.is_dir():
+        return b"\n".join(map(_read, path.glob("*.[0-9]")))
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
