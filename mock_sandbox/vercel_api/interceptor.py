@@ -5,11 +5,13 @@ It is an HTTPS proxy, and also takes TLS directly on a Unix socket. Whatever is 
 
 import asyncio
 import base64
+import fcntl
+import os
 import re
 import secrets
 import ssl
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -34,6 +36,7 @@ from mock_sandbox.vercel_api.server import VercelApi
 API_HOSTS = ("vercel.com", "api.vercel.com")
 PORT_HOST = re.compile(r"harness-local-(\d{1,5})\.vercel\.run")
 
+_SOCKET = "tls.sock"
 _SDK_PATH = re.compile(r"/v\d+/+(sandbox(es)?|drives)\b", re.IGNORECASE)
 _SDK_AGENT = re.compile(rb"vercel/(sandbox|drives|oidc)")
 # With no usable token, an SDK takes the Vercel CLI's stored login and asks for one, or for a project to use.
@@ -58,11 +61,11 @@ class Interceptor:
 
     @property
     def socket_path(self) -> Path:
-        return self.folder / "tls.sock"
+        return self.folder / _SOCKET
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as resources:
-            self.folder = Path(resources.enter_context(TemporaryDirectory(prefix="serve-", dir=state.runtime_folder())))
+            self.folder = resources.enter_context(_private_folder())
             resources.push_async_callback(self._end_connections)
             proxy = await asyncio.start_server(partial(self._accept, self._serve_proxy), "127.0.0.1", 0)
             resources.callback(proxy.close)
@@ -172,6 +175,27 @@ class Interceptor:
     @cached_property
     def _client_context(self) -> ssl.SSLContext:
         return client_context(self.outside.trusted())
+
+
+@contextmanager
+def _private_folder() -> Iterator[Path]:
+    """Also removes those that killed servers have left. One that has a socket was locked for as long as it served."""
+    for socket_path in state.runtime_folder().glob(f"serve-*/{_SOCKET}"):
+        with suppress(FileNotFoundError), _opened(socket_path.parent) as descriptor, suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            state.remove_tree(socket_path.parent)
+    with TemporaryDirectory(prefix="serve-", dir=state.runtime_folder()) as name, _opened(Path(name)) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield Path(name)
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def _is_ours(host: str) -> bool:

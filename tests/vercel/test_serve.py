@@ -4,6 +4,7 @@ import asyncio
 import json
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -121,9 +122,10 @@ async def test_a_killed_servers_files_and_variables_are_there_at_the_next_resume
     first = f"""
 sdk.create_sandbox(name="{doomed}")
 sh(sdk.create_sandbox(name="{name}", env={{"KEY": "hunter2"}}), "echo unsaved >file")
+print(os.environ["SSL_CERT_FILE"], flush=True)
 os.kill(os.getppid(), 9)
 """
-    await finish(await start_serve("--engine", engine, *python_app(first)))
+    _, bundle, _ = await finish(await start_serve("--engine", engine, *python_app(first)))
     sessions = [ApiSandbox.find(one).session.id for one in (name, doomed)]
     assert "hunter2" not in ApiSandbox.path_of(name).read_text()
 
@@ -141,6 +143,7 @@ sdk.get_sandbox(name="{doomed}").destroy()
 """
     assert await serve("--engine", engine, *python_app(second)) == "unsaved hunter2\n"
     assert [state.SandboxRecord.find(session) for session in sessions] == [None, None]
+    assert Path(bundle.strip()).parent not in state.runtime_folder().iterdir()
 
 
 async def test_alone_it_prints_its_url_and_the_variables_for_an_app(engine):
