@@ -32,8 +32,8 @@ def loads_value(data: bytes) -> Any:
     room = limits.NESTING - limits.VALUE_NESTING
     try:
         value = loads(b"[" * room + data + b"]" * room)
-    except LimitError:
-        raise _too_deep(limits.VALUE_NESTING) from None
+    except LimitError as error:
+        raise LimitError(f"{error}, of which {room} are kept for the message around it") from None
     for _ in range(room):
         [value] = value
     return value
@@ -87,5 +87,5 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
-def _too_deep(limit: int = limits.NESTING) -> LimitError:
-    return LimitError(f"JSON is nested deeper than the limit of {limit} levels")
+def _too_deep() -> LimitError:
+    return LimitError(f"JSON is nested deeper than the limit of {limits.NESTING} levels")

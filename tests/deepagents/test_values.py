@@ -5,7 +5,7 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from harness import Tool
+from harness import HarnessError, Tool
 from harness.adapters.deepagents.bridge.schemas import under_value
 from mock_sandbox import call_mcp_tool, call_tool, replay, reply, say
 from tests.deepagents import plain_mcp_server
@@ -89,11 +89,19 @@ async def test_half_a_character_is_replaced_for_all_alike_because_the_api_refuse
 async def test_a_call_that_cannot_be_read_exactly_does_not_run_and_the_model_is_told(rig):
     got = []
     session = await rig.session(tools=[echo_tool(got)])
-    for text in ('{"n": 1e999}', '{"n": }', '{"n":' + "[" * 195 + "]" * 195 + "}"):
+    for text in ('{"n": 1e999}', '{"n": }'):
         rig.model.add(raw_call(text, f"call{len(text)}"), say("Sorry."))
         assert (await session.generate("Go.")).text == "Sorry."
         assert rig.model.requests[-1].tool_results[-1].is_error
     assert got == []
+
+
+async def test_a_call_too_deep_for_its_frame_fails_its_turn_alone(rig):
+    got = []
+    session = await rig.session(raw_call('{"n":' + "[" * 195 + "]" * 195 + "}"), say("Next."), tools=[echo_tool(got)])
+    with pytest.raises(HarnessError, match="limit of 200 levels"):
+        await session.generate("Go.")
+    assert ((await session.generate("Go.")).text, got) == ("Next.", [])
 
 
 async def test_a_host_result_too_deep_for_its_frame_is_an_error_of_the_call(rig):
@@ -102,7 +110,7 @@ async def test_a_host_result_too_deep_for_its_frame_is_an_error_of_the_call(rig)
 
     tool = Tool(name="dig", input_schema={"type": "object"}, execute=execute)
     assert (await (await rig.session(call_tool("dig"), say("Done."), tools=[tool])).generate("Go.")).text == "Done."
-    assert "limit of 190 levels" in rig.model.requests[-1].tool_results[-1].text
+    assert "limit of 200 levels, of which 10 are kept" in rig.model.requests[-1].tool_results[-1].text
 
 
 async def test_a_tool_with_a_combinator_at_the_top_is_offered_and_checked_against_its_own_schema(rig):

@@ -119,7 +119,7 @@ def _answer_unreadable_calls(reply: AIMessage) -> list[ToolMessage]:
     calls = [ToolCall(name=call["name"] or "", id=call["id"], args={}) for call in reply.invalid_tool_calls]
     reply.tool_calls += calls
     reply.invalid_tool_calls = []
-    error = "Error: The input is not a JSON object, is nested too deeply or has a number that is too large."
+    error = "Error: The input is not a JSON object, or has a number that is too large."
     return [ToolMessage(error, name=call["name"], tool_call_id=call["id"], status="error") for call in calls]
 
 

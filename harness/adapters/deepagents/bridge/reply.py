@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from typing import Any
 
-from harness.errors import LimitError, TurnError
+from harness.errors import TurnError
 from harness.protocol import codec
 from harness.protocol.codec import Frame
 
@@ -123,6 +123,6 @@ def _parse_input(text: str) -> dict[str, Any]:
         written = json.dumps(codec.loads(text), ensure_ascii=False, allow_nan=False)
         # The API refuses a request that holds half a character, so one would spoil the conversation for good.
         value = codec.loads_value(codec.mend(written).encode())
-    except (ValueError, LimitError):
+    except ValueError:
         value = None
     return {"input": value} if isinstance(value, dict) else {"partial_json": text}
