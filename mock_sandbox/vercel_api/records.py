@@ -2,15 +2,13 @@
 
 import secrets
 import time
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from harness.models import WireModel
 from mock_sandbox import state
 from mock_sandbox.gateway.rulebook import Rulebook
-from mock_sandbox.vercel_api import sealing
-from mock_sandbox.vercel_api.errors import bad_request
 from mock_sandbox.vercel_api.inputs import Options
 from mock_sandbox.vercel_api.policy import read_back
 
@@ -83,8 +81,6 @@ class ApiSandbox(_ApiRecord):
     kind = "vercel-sandboxes"
 
     options: Options
-    sealed_env: str | None = None
-    """`options.env` as it is stored. Once the record is read, this is set only if it could not be opened."""
     network: Rulebook = Rulebook()
     """With no header value."""
     sessions: list[ApiSession] = Field(default_factory=list)
@@ -92,26 +88,6 @@ class ApiSandbox(_ApiRecord):
     base_snapshot_id: str | None = None
     current_snapshot_id: str | None = None
     updated_at: int = Field(default_factory=now)
-
-    @model_validator(mode="after")
-    def _unseal_env(self) -> Self:
-        if self.sealed_env and (env := sealing.unseal(self.sealed_env)) is not None:
-            self.options.env, self.sealed_env = env, None
-        return self
-
-    def to_wire(self) -> Json:
-        fields = super().to_wire()
-        if env := fields["options"].pop("env"):
-            fields["sealedEnv"] = sealing.seal(env)
-        return fields
-
-    def require_env(self) -> None:
-        """Commands must not run without the variables that the sandbox was given."""
-        if self.sealed_env:
-            raise bad_request(
-                f"The env of the sandbox {self.name!r} was stored with another key than {sealing.key_path()}. "
-                "Restore that file, or set env again."
-            )
 
     @property
     def session(self) -> ApiSession:

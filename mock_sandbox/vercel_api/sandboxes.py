@@ -113,8 +113,6 @@ class Sandboxes:
         if _has_leftover(original := self.find(name)):
             async with self._changing(name) as original:
                 await _save_leftover(original)
-        if "env" not in asked.model_fields_set:
-            original.require_env()
         base_id = original.current_snapshot_id or original.base_snapshot_id
         base = snapshots.use(base_id) if base_id and asked.image in (None, original.image) else None
         runtime, image = (None, asked.image) if asked.image else (original.runtime, original.image)
@@ -125,7 +123,6 @@ class Sandboxes:
         async with self._changing(name) as sandbox:
             if name in self._machines:
                 return sandbox, False
-            sandbox.require_env()
             await _save_leftover(sandbox)
             if not sandbox.current_snapshot_id:
                 raise snapshot_gone(f"The sandbox {name!r} has no snapshot to resume from")
@@ -152,8 +149,6 @@ class Sandboxes:
                     await machine.expose(asked.ports)
             if book:
                 self._set_rulebook(sandbox, book)
-            if "env" in asked.model_fields_set:
-                sandbox.sealed_env = None
             sandbox.options = asked.applied_to(sandbox.options)
             sandbox.current_snapshot_id = current or sandbox.current_snapshot_id
             sandbox.updated_at = now()

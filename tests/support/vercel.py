@@ -23,7 +23,6 @@ _INHERITED = (
     "HARNESS_HOME",
     "HARNESS_BASE_IMAGE",
     "SSL_CERT_FILE",
-    "XDG_DATA_HOME",
 )
 _NO_NETWORK = Path(__file__).with_name("no_network.py")
 _SPARE_SOCKETS = 32

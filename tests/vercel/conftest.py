@@ -12,12 +12,6 @@ from tests.support.sources import source_server  # noqa: E402
 from tests.support.vercel import client_for, loopback_only  # noqa: E402, F401
 
 
-@pytest.fixture(autouse=True)
-def own_key(tmp_path, monkeypatch):
-    """The key for stored variables stays out of the user's home."""
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
-
-
 @pytest.fixture
 async def echo_url():
     async with http_server() as port:

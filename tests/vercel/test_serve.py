@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 
 from mock_sandbox import state
-from mock_sandbox.vercel_api import sealing
-from mock_sandbox.vercel_api.errors import ApiError
 from mock_sandbox.vercel_api.records import ApiSandbox
 from tests.support import needs
 from tests.support.engines import eventually, on_engines, unique
@@ -117,7 +115,7 @@ while os.getppid() == parent:
     assert ApiSandbox.find(name) is None
 
 
-async def test_a_killed_servers_files_and_variables_are_there_at_the_next_resume(engine, tmp_path):
+async def test_a_killed_servers_files_and_variables_are_there_at_the_next_resume(engine):
     name, doomed = unique(), unique()
     first = f"""
 sdk.create_sandbox(name="{doomed}")
@@ -127,13 +125,6 @@ os.kill(os.getppid(), 9)
 """
     _, bundle, _ = await finish(await start_serve("--engine", engine, *python_app(first)))
     sessions = [ApiSandbox.find(one).session.id for one in (name, doomed)]
-    assert "hunter2" not in ApiSandbox.path_of(name).read_text()
-
-    key = sealing.key_path().rename(tmp_path / "moved")
-    with pytest.raises(ApiError, match="stored with another key"):
-        ApiSandbox.find(name).require_env()
-    ApiSandbox.find(name).save()
-    assert key.rename(sealing.key_path()).stat().st_mode & 0o777 == 0o600
 
     second = f"""
 box = sdk.get_sandbox(name="{name}")
