@@ -34,6 +34,8 @@ class StartOptions:
     """Absolute. It exists."""
     saved: LifecycleData | None = field(default=None, repr=False)
     """The `data` of the state being resumed."""
+    origin_unknown: bool = False
+    """Whether that state names no incarnation, so that it may come from an earlier sandbox with this one's id."""
     continuing: bool = False
     """Whether `saved` was taken during a turn, so that `continue_turn` comes next."""
     rerun: bool = False
@@ -62,6 +64,11 @@ class Runtime(ABC):
     A turn's events are pulled with `receive`, up to a `Finish` or an `Error`; a runtime that is not read waits.
     `detach`, `stop` and `destroy` each end the object, and no `receive` may be waiting then.
     """
+
+    @property
+    def taken_over(self) -> bool:
+        """Whether the runtime has turned out to serve another handle. `stop` and `destroy` then leave it running."""
+        return False
 
     @abstractmethod
     async def start_turn(self, prompt: Sequence[str], options: TurnOptions) -> None:

@@ -106,6 +106,8 @@ class Launch(WireModel):
     """What the caller adds at each start. It may hold secrets, so it stays in memory."""
 
     env: dict[str, str] = Field(default_factory=dict, repr=False)
+    env_digest: str | None = Field(default=None, repr=False)
+    """Stands for the part of `env` that the user gave."""
     path: str = os.defpath
     uv_cache: str | None = None
     bootstrap: bool = False

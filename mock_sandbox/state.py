@@ -4,12 +4,14 @@ import asyncio
 import fcntl
 import hashlib
 import os
+import re
 import secrets
 import shutil
 import stat
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -23,8 +25,13 @@ from harness.stored import read_stored
 from mock_sandbox.settings import Spec
 
 VERSION = 1
+NO_TERM = -1  # of a handle that has not held its sandbox
 LOCK_POLL_SECONDS = 0.02
 BACKUPS = "backups"  # the folder of the files that `--apply` has replaced or deleted
+
+_RECORD_FOLDERS = ("sandboxes", "snapshots", "vercel-sandboxes", "vercel-snapshots", "supervisors")
+_OTHER_FOLDERS = ("tools", "uv-cache", BACKUPS)
+_OUR_ENTRY = re.compile(r"[0-9a-f]{12}|[0-9a-f]{16}\.(json|lock|log)")
 
 
 def home() -> Path:
@@ -33,9 +40,28 @@ def home() -> Path:
 
 def folder(name: str) -> Path:
     """A private folder in the state folder."""
-    path = home() / name
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    root = home()
+    if not (path := root / name).is_dir():
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.mkdir(mode=0o700, exist_ok=True)
+    _make_private(root)
     return path
+
+
+@cache
+def _make_private(root: Path) -> None:
+    """Close what is open to other users. A folder that has other things in it keeps its mode, and so do they."""
+    names = set(os.listdir(root))
+    is_ours = names <= {*_RECORD_FOLDERS, *_OTHER_FOLDERS}
+    paths = [root, *(root / name for name in names)] if is_ours else []
+    for name in names.intersection(_RECORD_FOLDERS):
+        if entries := [entry for entry in (root / name).iterdir() if _OUR_ENTRY.fullmatch(entry.name)]:
+            paths += [root / name, *entries, *(inner for entry in entries for inner in entry.glob("*"))]
+    for path in paths:
+        with suppress(FileNotFoundError):
+            found = path.stat()
+            if found.st_mode & 0o077 and found.st_uid == os.getuid() and (path == root or not path.is_symlink()):
+                path.chmod(found.st_mode & 0o700)
 
 
 def runtime_folder() -> Path:
@@ -63,6 +89,14 @@ def try_lock(path: Path) -> int | None:
     return descriptor
 
 
+def is_locked(path: Path) -> bool:
+    if not path.exists():
+        return False
+    if (lock := try_lock(path)) is not None:
+        os.close(lock)
+    return lock is None
+
+
 @asynccontextmanager
 async def locked(path: Path) -> AsyncIterator[None]:
     """A lock between processes. It goes with its holder, however that ends."""
@@ -76,6 +110,14 @@ async def locked(path: Path) -> AsyncIterator[None]:
 
 def name_is_taken(name: str) -> SandboxError:
     return SandboxError(f"There is already a sandbox {name!r}. Resume it, or remove it with `harness sandbox rm`.")
+
+
+class NoSuchSandbox(SandboxError):
+    pass
+
+
+def no_such_sandbox(name: str) -> SandboxError:
+    return NoSuchSandbox(f"There is no sandbox {name!r}. It was destroyed, or HARNESS_HOME has changed.")
 
 
 def remove_tree(path: Path) -> None:
@@ -123,12 +165,13 @@ class Record(WireModel):
 
     @property
     def directory(self) -> Path:
-        return home() / self.kind / self.key
+        return folder(self.kind) / self.key
 
     def save(self, *, new: bool = False) -> None:
         """Write the record whole or not at all. With `new`, a name that is taken raises `FileExistsError`."""
         draft = self.directory / "record.partial"
         try:
+            draft.touch(mode=0o600)
             draft.write_bytes(codec.dumps(self.to_wire()))
             (os.link if new else os.replace)(draft, self.path_of(self.name))
         finally:
@@ -153,6 +196,8 @@ class Snapshot(Record):
 class SandboxRecord(Record):
     kind = "sandboxes"
 
+    image_name: str | None = None
+    """The image as the user named it. `spec` has its id."""
     ports: list[int] = Field(default_factory=list)
     gateway: dict[str, Any] | None = None
     supervisor: str = ""

@@ -11,6 +11,7 @@ from pydantic import Field, InstanceOf, PositiveFloat, field_validator
 from harness.adapter import Adapter, BuiltinTool, StartOptions, TurnOptions
 from harness.agent import diagnostics
 from harness.agent.callbacks import Callbacks, Telemetry
+from harness.agent.holding import Hold
 from harness.agent.output import Output, OutputT
 from harness.agent.planning import Instructions, Planner, PrepareCall, Skills, read_instructions, read_skills
 from harness.agent.provision import Provisioner, SandboxConfigLike, read_config, restricted
@@ -174,23 +175,21 @@ class HarnessAgent(Generic[OutputT]):
             if tools_context is not None and not unfinished:
                 raise SettingsError("create_session takes tools_context only with an unfinished turn to continue")
             plan = self._planner.saved_turn(unfinished, tools_context) if unfinished else None
-            owned = None if sandbox_session else await self._obtain_sandbox(chosen_id, resuming=state is not None)
+            owned = None if sandbox_session else await self._obtain_sandbox(chosen_id, state)
             sandbox = sandbox_session or owned
             assert sandbox is not None
             try:
-                place = await self._start(sandbox, chosen_id, state, rerun)
-            except BaseException as error:
+                place = await self._start(sandbox, chosen_id, state, rerun, owned=bool(owned))
+            except BaseException:
                 if owned:
-                    # A refused state must not cost the live session that it came from.
-                    refused = state and isinstance(error, SessionStateError) and "bridge" in state.data
-                    await uninterrupted(
-                        clean_up(chosen_id, owned.detach if refused else owned.stop if state else owned.destroy)
-                    )
+                    # A failed resume must not cost the live session that its state came from.
+                    undo = partial(owned.release, seems_running="bridge" in state.data) if state else owned.destroy
+                    await uninterrupted(clean_up(chosen_id, undo))
                 raise
             turn = Turn(place, plan, unfinished, rerun=rerun) if plan else None
             return Session(place, self._planner, sandbox, owned=bool(owned), is_resume=bool(state), turn=turn)
 
-        return Opening(open_session)
+        return Opening(open_session, Session.leave)
 
     @cached_property
     def _provisioner(self) -> Provisioner:
@@ -210,18 +209,23 @@ class HarnessAgent(Generic[OutputT]):
             return state.continue_from or state, state.continue_from
         return None, None
 
-    async def _obtain_sandbox(self, session_id: str, *, resuming: bool) -> NetworkSandbox:
+    async def _obtain_sandbox(self, session_id: str, state: ResumeState | ContinueState | None) -> NetworkSandbox:
         if self._provider is None:
             raise SettingsError(
                 "There is no sandbox: pass sandbox= to HarnessAgent or sandbox_session= to create_session"
             )
-        if resuming:
+        if state:
+            if state.sandbox_incarnation:  # first, as a resume would start the sandbox and change its settings
+                _refuse_other_sandbox(state, await self._provider.incarnation_of(session_id))
             return await self._provider.resume_session(session_id)
         return await self._provisioner.create(self._provider, session_id)
 
     async def _start(
-        self, sandbox: Sandbox, session_id: str, state: ResumeState | ContinueState | None, rerun: bool
+        self, sandbox: Sandbox, session_id: str, state: ResumeState | ContinueState | None, rerun: bool, *, owned: bool
     ) -> Place:
+        incarnation = sandbox.incarnation if isinstance(sandbox, NetworkSandbox) else None
+        if state:
+            _refuse_other_sandbox(state, incarnation)
         debug, sinks = diagnostics.resolve(self._plain.debug, self._on_log)
         work_dir = await self._provisioner.enter(sandbox, session_id)
         options = StartOptions(
@@ -229,6 +233,7 @@ class HarnessAgent(Generic[OutputT]):
             sandbox=sandbox,
             work_dir=work_dir,
             saved=state.data if state else None,
+            origin_unknown=bool(state and incarnation and not state.sandbox_incarnation),
             continuing=isinstance(state, ContinueState) and not (state.progress and state.progress.ended),
             rerun=rerun,
             permission_mode=self._plain.permission_mode,
@@ -238,8 +243,15 @@ class HarnessAgent(Generic[OutputT]):
             debug=debug,
             report=partial(diagnostics.report, session_id, sinks + [t.on_diagnostic for t in self._planner.telemetry]),
         )
-        return Place(
-            session_id, self.harness.harness_id, await self.harness.start(options), restricted(sandbox), work_dir
+        runtime = await self.harness.start(options)
+        hold = Hold(session_id, sandbox, runtime, owned=owned, is_resume=bool(state))
+        return Place(session_id, self.harness.harness_id, runtime, restricted(sandbox), work_dir, hold)
+
+
+def _refuse_other_sandbox(state: ResumeState | ContinueState, incarnation: str | None) -> None:
+    if incarnation and state.sandbox_incarnation not in (None, incarnation):
+        raise SessionStateError(
+            "The state belongs to another sandbox. If this one has the same id, the state's own was deleted."
         )
 
 

@@ -24,6 +24,7 @@ TOOL_SECONDS = 5.0
 
 Status = Literal["active", "detached", "stopped", "destroyed"]
 TurnState = Literal["idle", "running", "awaiting-approval", "awaiting-tool-result", "suspended"]
+_Ending = Callable[[NetworkSandbox], Awaitable[None]]
 
 logger = logging.getLogger("harness.agent")
 
@@ -143,7 +144,7 @@ class Session(Generic[OutputT]):
         self._require_active()
         await self._place.runtime.compact(custom_instructions)
 
-    # Endings. Each goes on to its end if its caller is cancelled.
+    # Endings. Each goes on to its end if its caller is cancelled. In a session that has lost, each only lets go.
 
     async def detach(self, *, tool_timeout: float | None = TOOL_SECONDS) -> ResumeState:
         """Leave the sandbox and the runtime running. Running host tools get `tool_timeout` seconds to finish."""
@@ -164,16 +165,31 @@ class Session(Generic[OutputT]):
 
     async def destroy(self) -> None:
         """End the runtime and delete the sandbox. Failures are logged. Does nothing once the session has ended."""
+        await self._discard(lambda sandbox: sandbox.destroy())
+
+    async def leave(self) -> None:
+        """What the end of an `async with` block does: `destroy`, but a sandbox that was stopped or kept stays."""
+        await self._discard(lambda sandbox: sandbox.leave())
+
+    async def _discard(self, end_sandbox: _Ending) -> None:
         if self.status != "active":
             return
         self.status = "destroyed"
-        steps = [self._place.runtime.destroy]
+        hold, runtime = self._place.hold, self._place.runtime
+
+        async def end_runtime() -> None:
+            await (runtime.detach() if await hold.is_lost() else runtime.destroy())
+
+        steps = [end_runtime, lambda: self._end_sandbox(end_sandbox)]
         if self._turn:
             self._turn.abort(TurnAbortedError("its session was destroyed"), tell_runtime=False)
             steps.insert(0, self._turn.close)
-        if self._owned:
-            steps.append(self._owned.destroy)
         await uninterrupted(clean_up(self.id, *steps))
+
+    async def _end_sandbox(self, end: _Ending) -> None:
+        if owned := self._owned:
+            hold = self._place.hold
+            await (hold.let_go(owned) if await hold.is_lost() else end(owned))
 
     @property
     def _unfinished(self) -> Turn | None:
@@ -230,8 +246,11 @@ class Session(Generic[OutputT]):
     async def _leave(self, status: Literal["detached", "stopped"], tool_timeout: float | None) -> ResumeState:
         self._require_active()
         self.status = status
-        turn, unfinished, runtime, owned = self._turn, self._unfinished, self._place.runtime, self._owned
+        turn, unfinished, runtime = self._turn, self._unfinished, self._place.runtime
         farewell = running.cut() if (running := self._running) else None
+
+        async def end_sandbox(end: _Ending) -> None:
+            await clean_up(self.id, lambda: self._end_sandbox(end))
 
         async def save() -> ResumeState:
             try:
@@ -239,17 +258,23 @@ class Session(Generic[OutputT]):
                     await (turn.freeze(tool_timeout) if unfinished else turn.close())
                 if farewell:
                     await farewell
-                end = runtime.detach if status == "detached" else runtime.stop
-                data = await end(unfinished.machine.cursor if unfinished else None)
+                stops = status == "stopped" and not await self._place.hold.is_lost()
+                data = await (runtime.stop if stops else runtime.detach)(
+                    unfinished.machine.cursor if unfinished else None
+                )
             except BaseException:
                 # With no state to come back to, nothing is left running. The files stay.
-                await clean_up(self.id, *([owned.stop] if owned else []))
+                await end_sandbox(lambda sandbox: sandbox.stop())
                 raise
+            incarnation = self.sandbox.incarnation if isinstance(self.sandbox, NetworkSandbox) else None
             self.saved_state = ResumeState(
-                harness_id=self._place.harness_id, data=data, continue_from=unfinished and unfinished.save(data)
+                harness_id=self._place.harness_id,
+                data=data,
+                sandbox_incarnation=incarnation,
+                continue_from=unfinished
+                and unfinished.save(data).model_copy(update={"sandbox_incarnation": incarnation}),
             )
-            if owned:
-                await clean_up(self.id, owned.detach if status == "detached" else owned.stop)
+            await end_sandbox(lambda sandbox: sandbox.stop() if stops else sandbox.detach())
             return self.saved_state
 
         return await uninterrupted(save())

@@ -127,6 +127,8 @@ class _State(_Saved):
     harness_id: str
     specification_version: Literal["harness-v1"] = "harness-v1"
     data: dict[str, Any]
+    sandbox_incarnation: str | None = None
+    """Our addition, which the AI SDK ignores: which of the sandboxes that have had the session's id it belongs to."""
 
     def __repr_args__(self) -> list[tuple[str, str]]:
         return [("harness_id", self.harness_id)]

@@ -11,7 +11,7 @@ from harness.adapter import LifecycleData, Runtime, TurnOptions
 from harness.agent.answers import Answer, ApprovalAnswer
 from harness.agent.callbacks import Audience
 from harness.agent.calls import RunTool
-from harness.agent.claims import claim_approvals
+from harness.agent.holding import Hold
 from harness.agent.ids import escape_id, unescape_id
 from harness.agent.machine import TurnMachine
 from harness.agent.parts import AbortPart, ErrorPart
@@ -37,6 +37,7 @@ class Place:
     runtime: Runtime
     sandbox: Sandbox
     work_dir: str
+    hold: Hold
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Turn:
             self.plan = plan = await prepare()
             self.machine.calls.toolbox, self.tools.contexts = plan.toolbox, plan.tools_context
             self.machine.progress.raw_events = plan.options.raw_events
+            await self.place.hold.take()
             await self.place.runtime.start_turn(plan.prompt, plan.options)
 
         await self._connect(send)
@@ -86,7 +88,7 @@ class Turn:
         self._unclaimed -= claims
 
         async def take_up() -> None:
-            await claim_approvals(self.place.sandbox, self.place.session_id, sorted(claims))
+            await self.place.hold.take(sorted(claims))
             if not self._connected:
                 await self.place.runtime.continue_turn(self.plan.options)
 

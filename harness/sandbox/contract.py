@@ -129,6 +129,12 @@ class NetworkSandbox(Sandbox):
     is_holder = True
     """False if another handle held the sandbox when this one resumed it. Only the holder can change or end it."""
 
+    term = 0
+    """This handle's place in the line of the sandbox's holders, or 0 if it has none or the provider keeps no count."""
+
+    incarnation: str | None = None
+    """Tells this sandbox from an earlier or later one with the same id."""
+
     bridge_bind_address = "0.0.0.0"
     """Where a bridge must listen for `port_endpoint` to reach it."""
 
@@ -150,6 +156,17 @@ class NetworkSandbox(Sandbox):
 
     async def detach(self) -> None:
         """Let go of this handle and leave the sandbox running, even after this program ends."""
+
+    async def hold(self) -> None:
+        """Become the holder, in place of any other. The settings that the resume was given then apply."""
+
+    async def was_taken_over(self) -> bool:
+        """Whether another handle holds the sandbox, or has held it since this one did."""
+        return False
+
+    async def release(self, *, seems_running: bool = True) -> None:
+        """Let go, and leave a resumed sandbox as it was found. A provider that cannot tell goes by `seems_running`."""
+        await (self.detach() if seems_running else self.stop())
 
     async def leave(self) -> None:
         """What the end of an `async with` block does: `destroy`, unless this handle has stopped or detached."""
@@ -223,6 +240,10 @@ class SandboxProvider(ABC):
     def resume_session(self, session_id: str) -> Opening[NetworkSandbox]:
         """Attach to that session's sandbox, starting it again if it is stopped."""
         raise CapabilityUnsupportedError(f"The {self.provider_id} sandbox provider cannot resume sessions")
+
+    async def incarnation_of(self, session_id: str) -> str | None:
+        """That sandbox's `incarnation`, without touching it. None if there is none, or the provider cannot tell."""
+        return None
 
 
 async def _collect(stream: AsyncIterator[bytes], subject: str) -> bytes:

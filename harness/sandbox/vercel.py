@@ -14,19 +14,24 @@ from harness.opening import Opening
 from harness.sandbox.bootstrap import identity_of
 from harness.sandbox.contract import NetworkSandbox, SandboxHook, SandboxProvider
 from harness.sandbox.network import NetworkPolicy, parse_policy
+from harness.sandbox.variables import has_variables, runs_with_other_env
+from harness.waiting import uninterrupted
 
 try:
     from vercel import sandbox as sdk
 except ImportError as error:
     raise CapabilityUnsupportedError("VercelSandbox needs an extra: pip install 'harness-kit[vercel]'") from error
 
-from harness.sandbox.vercel_errors import PROVIDER_ID, status_of, translating
+from harness.sandbox import vercel_tags as tags
+from harness.sandbox.vercel_errors import PROVIDER_ID, status_of, translating, unless_gone
 from harness.sandbox.vercel_policy import to_vercel
-from harness.sandbox.vercel_session import VercelSession, end_sandbox, with_bridge_port
+from harness.sandbox.vercel_resuming import Given
+from harness.sandbox.vercel_session import VercelSession, with_bridge_port
 
 _SESSION_PREFIX = "ai-sdk-harness-session-"  # upstream's, so either host finds the other's sessions
 _TEMPLATE_PREFIX = "harness-kit-template-"
 _POLL_SECONDS = 1
+LIFETIME_SECONDS = 30 * 60
 
 
 class _Settings(Settings):
@@ -56,31 +61,40 @@ class VercelSandbox(SandboxProvider):
     def __init__(
         self,
         *,
-        ports: Sequence[int] = (),
-        network: str | NetworkPolicy | Mapping[str, Any] = "allow-all",
+        ports: Sequence[int] | None = None,
+        network: str | NetworkPolicy | Mapping[str, Any] | None = None,
         env: Mapping[str, str] | None = None,
         image: str | None = None,
         vcpus: int | None = None,
         region: str | None = None,
-        lifetime: float = 30 * 60,
+        lifetime: float | None = None,
         token: str | None = None,
         team_id: str | None = None,
         project_id: str | None = None,
         base_url: str | None = None,
     ) -> None:
-        self._policy = parse_policy(network)
+        self._policy = parse_policy("allow-all" if network is None else network)
         with validating("VercelSandbox"):
             self._settings = _Settings.model_validate(
                 {
-                    "ports": ports,
+                    "ports": ports or (),
                     "env": env or {},
                     "image": image,
                     "vcpus": vcpus,
                     "region": region,
-                    "lifetime": lifetime,
+                    "lifetime": LIFETIME_SECONDS if lifetime is None else lifetime,
                 }
                 | {"token": token, "team_id": team_id, "project_id": project_id, "base_url": base_url}
             )
+        self._given = Given(
+            policy=None if network is None else self._policy,
+            ports=None if ports is None else with_bridge_port(self._settings.ports),
+            env=None if env is None else self._settings.env,
+            image=image,
+            vcpus=self._settings.vcpus,
+            region=region,
+            lifetime=None if lifetime is None else self._settings.lifetime,
+        )
 
     def create_session(
         self,
@@ -90,20 +104,46 @@ class VercelSandbox(SandboxProvider):
         on_first_create: SandboxHook | None = None,
         on_standby: SandboxHook | None = None,
     ) -> Opening[NetworkSandbox]:
-        return Opening(lambda: self._create(session_id or secrets.token_hex(8), identity, on_first_create))
+        def create() -> Awaitable[NetworkSandbox]:
+            return self._create(session_id or secrets.token_hex(8), identity, on_first_create)
+
+        return Opening(create, lambda session: session.leave())
 
     def resume_session(self, session_id: str) -> Opening[NetworkSandbox]:
-        async def resume() -> NetworkSandbox:
-            client = self._connect()
-            try:
-                with translating(f"Cannot resume the sandbox {session_id!r}"):
-                    sandbox = await client.resume_sandbox(name=_SESSION_PREFIX + session_id)
-                return VercelSession(session_id, sandbox, client, self._connect)
-            except BaseException:
-                await client.aclose()
-                raise
+        return Opening(lambda: self._resume(session_id), lambda session: session.leave())
 
-        return Opening(resume)
+    async def incarnation_of(self, session_id: str) -> str | None:
+        with translating(f"Cannot resume the sandbox {session_id!r}"), unless_gone():
+            async with aclosing(self._connect()) as client:
+                return tags.incarnation(await client.get_sandbox(name=_SESSION_PREFIX + session_id))
+        return None
+
+    async def _resume(self, session_id: str) -> NetworkSandbox:
+        client, given = self._connect(), self._given
+        try:
+            with translating(f"Cannot resume the sandbox {session_id!r}"):
+                found = await client.get_sandbox(name=_SESSION_PREFIX + session_id)
+            session = VercelSession(session_id, found, client, self._connect, given)
+        except BaseException:
+            await client.aclose()
+            raise
+        try:
+            given.check(found, session_id)
+            env_is_unknown = tags.is_running(found) and not tags.tag(found, tags.ENV)  # another host made it
+            if given.env and env_is_unknown and not await has_variables(session, given.env):
+                raise runs_with_other_env(session_id)
+            if not tags.is_held(found):
+                await uninterrupted(session.take(found))
+            elif given.changes_policy(found):
+                raise SandboxError(
+                    f"The sandbox {session_id!r} is held by another handle. "
+                    "A resume cannot change its network policy meanwhile."
+                )
+        except BaseException:
+            with suppress(SandboxError):
+                await session.release()
+            raise
+        return session
 
     async def _create(self, session_id: str, identity: str | None, hook: SandboxHook | None) -> NetworkSandbox:
         options: dict[str, Any] = {"ports": with_bridge_port(self._settings.ports), "image": self._settings.image}
@@ -133,7 +173,8 @@ class VercelSandbox(SandboxProvider):
                         if snapshot.status == "created":
                             return snapshot.id
                 if status in ("stopped", "failed", "aborted"):
-                    await end_sandbox(client, name, destroy=True)
+                    with unless_gone():
+                        await (await client.get_sandbox(name=name)).destroy(delete_orphan_snapshots=True)
                 elif status:
                     await asyncio.sleep(_POLL_SECONDS)
                 elif built := await self._build(client, name, hook):
@@ -158,6 +199,8 @@ class VercelSandbox(SandboxProvider):
     async def _start(self, session_id: str, name: str, options: dict[str, Any]) -> tuple[VercelSession, sdk.Sandbox]:
         settings, client = self._settings, self._connect()
         resources = sdk.SandboxResources(vcpus=settings.vcpus) if settings.vcpus else None
+        noted = {tags.ENV: tags.env_digest(settings.env), tags.IMAGE: tags.image_digest(settings.image)}
+        options["tags"] = noted | tags.Ticket().next().as_tag()
         creation = client.create_sandbox(
             name=name, env=settings.env, resources=resources, execution_time_limit=settings.lifetime, **options
         )
@@ -184,12 +227,9 @@ class VercelSandbox(SandboxProvider):
 
 
 async def _status(client: sdk.SandboxClient, name: str) -> str | None:
-    try:
+    with unless_gone():
         return (await client.get_sandbox(name=name)).status
-    except sdk.SandboxApiError as error:
-        if status_of(error) == 404:
-            return None
-        raise
+    return None
 
 
 async def _undo(creating: Awaitable[sdk.Sandbox], client: sdk.SandboxClient) -> None:

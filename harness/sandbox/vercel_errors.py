@@ -27,3 +27,13 @@ def translating(subject: str) -> Iterator[None]:
             advice = "Set VERCEL_OIDC_TOKEN, or give VercelSandbox a token, a team_id and a project_id."
             raise SandboxAuthenticationError(f"{message}\n{advice}", provider_id=PROVIDER_ID) from error
         raise SandboxError(message) from error
+
+
+@contextmanager
+def unless_gone() -> Iterator[None]:
+    """A sandbox that does not exist ends the block, and is no error."""
+    try:
+        yield
+    except sdk.SandboxApiError as error:
+        if status_of(error) != 404:
+            raise

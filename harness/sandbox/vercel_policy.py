@@ -15,7 +15,7 @@ def to_vercel(policy: NetworkPolicy, rules: Sequence[RequestTransformation]) -> 
     if policy.mode == "allow-all" and not rules:
         return sdk.NetworkPolicy.allow_all()
     # Vercel does not say which of two matching domains wins, so each domain gets every rule that covers it.
-    domains = dict.fromkeys([*ruled_domains(policy, rules), *_allowed(policy)])
+    domains = dict.fromkeys([*ruled_domains(policy, rules), *allowed_domains(policy)])
     narrowest_first = sorted(domains, key=lambda domain: ("*" in domain, -len(domain)))
     allow = {
         domain: [_rule(rule) for rule in rules if host_matches(rule.match.host, domain)] for domain in narrowest_first
@@ -44,13 +44,13 @@ def ruled_domains(policy: NetworkPolicy, rules: Sequence[RequestTransformation])
     """Listing a domain allows it, so a rule goes on the narrower of its own pattern and an allowed one."""
     domains = []
     for host in (normal_host(rule.match.host) for rule in rules):
-        for allowed in _allowed(policy):
+        for allowed in allowed_domains(policy):
             if host_matches(allowed, host) or host_matches(host, allowed):
                 domains.append(host if host_matches(allowed, host) else allowed)
     return domains
 
 
-def _allowed(policy: NetworkPolicy) -> list[str]:
+def allowed_domains(policy: NetworkPolicy) -> list[str]:
     return ["*"] if policy.mode == "allow-all" else [normal_host(host) for host in policy.allowed_hosts or ()]
 
 

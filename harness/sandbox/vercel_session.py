@@ -2,20 +2,22 @@
 
 import asyncio
 import posixpath
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import Any
 
 from vercel import sandbox as sdk
 
 from harness.errors import CapabilityUnsupportedError, SandboxError
+from harness.sandbox import vercel_tags as tags
 from harness.sandbox.contract import NetworkSandbox, PortEndpoint, PortProtocol, Process, Transformations
 from harness.sandbox.network import NetworkPolicy, RequestTransformation, parse_policy, parse_transformations
 from harness.sandbox.network_patterns import normal_host
 from harness.sandbox.network_rules import merged
-from harness.sandbox.vercel_errors import status_of, translating
+from harness.sandbox.vercel_errors import translating, unless_gone
 from harness.sandbox.vercel_policy import from_vercel, ruled_domains, to_vercel
 from harness.sandbox.vercel_process import VercelProcess
+from harness.sandbox.vercel_resuming import Given
 from harness.waiting import uninterrupted
 
 BRIDGE_PORT = 24680
@@ -28,25 +30,28 @@ class VercelSession(NetworkSandbox):
     transforms_requests = True
 
     def __init__(
-        self, session_id: str, sandbox: sdk.Sandbox, client: sdk.SandboxClient, connect: Callable[[], sdk.SandboxClient]
+        self,
+        session_id: str,
+        sandbox: sdk.Sandbox,
+        client: sdk.SandboxClient,
+        connect: Callable[[], sdk.SandboxClient],
+        given: Given | None = None,
     ) -> None:
-        if sandbox.current_session is None or sandbox.current_session.cwd is None:
-            raise SandboxError(f"Vercel gave no session for the sandbox {sandbox.name!r}")
+        """`given` comes with a resume. Without it, this handle has made the sandbox and holds it."""
         self.id = session_id
-        self.default_working_directory = sandbox.current_session.cwd
-        self.description = f"Vercel sandbox. The working directory is {self.default_working_directory}."
-        self.ports = [route.port for route in sandbox.routes if route.port != BRIDGE_PORT]
-        self._sandbox = sandbox
-        self._session = sandbox.current_session
+        self.incarnation = tags.incarnation(sandbox)
+        self.is_holder = given is None
+        self._given = given or Given()
+        self._ticket = tags.Ticket.of(sandbox) if self.is_holder else None
+        self.term = self._ticket.term if self._ticket else 0
+        self._found: sdk.Sandbox | None = None
+        """The sandbox as it was before this handle took hold."""
         self._client = client
         self._connect = connect
         self._ended: str | None = None
         self._processes: set[VercelProcess] = set()
-        installed = self._session.network_policy
-        self._policy = from_vercel(installed)
-        self._rules: list[RequestTransformation] = []
-        self._unknown_rules = {normal_host(rule.domain) for rule in installed.injection_rules} if installed else set()
         self._changing = asyncio.Lock()
+        self._describe(sandbox)
 
     @property
     def bridge_port(self) -> int:
@@ -91,7 +96,7 @@ class VercelSession(NetworkSandbox):
         raise CapabilityUnsupportedError(f"Port {port} is not exposed. Add it to `ports`, or call set_ports.")
 
     async def set_ports(self, ports: Sequence[int]) -> None:
-        self._running()
+        await self._require_hold()
         with translating("Cannot change the ports"):
             await self._sandbox.update(ports=with_bridge_port(ports))
         self.ports = list(dict.fromkeys(ports))
@@ -111,29 +116,103 @@ class VercelSession(NetworkSandbox):
             self._refuse_to_lose(self._unknown_rules - set(ruled_domains(self._policy, added)))
             await self._install(self._policy, merged(self._rules, added, lambda rule: rule.transform.headers))
 
+    async def hold(self) -> None:
+        self._running()
+        sandbox = await self._look_up()
+        if not sandbox or tags.incarnation(sandbox) != self.incarnation:
+            raise SandboxError(f"The sandbox {self.id!r} was destroyed")
+        if not self._has_latest_term(sandbox):
+            await self.take(sandbox)
+
+    async def take(self, found: sdk.Sandbox) -> None:
+        """Write this handle's ticket and settings, and then start the sandbox if it is stopped."""
+        self._given.check(found, self.id)
+        changes, ticket = self._given.changes(found), tags.Ticket.of(found).next()
+        changes["tags"] = {**(found.tags or {}), **changes["tags"], **ticket.as_tag()}
+        self._found, self._ticket, self.term = found, ticket, ticket.term
+        with translating(f"Cannot resume the sandbox {self.id!r}"):
+            await (await self._client.get_sandbox(name=found.name)).update(**changes)
+            self._describe(await self._client.resume_sandbox(name=found.name))
+        self.is_holder = self._has_latest_term(self._sandbox)
+
+    async def was_taken_over(self) -> bool:
+        sandbox = await self._look_up()
+        taken = sandbox is not None and not self._has_latest_term(sandbox)
+        self.is_holder = not (taken or self._ended)
+        return taken
+
+    async def release(self, *, seems_running: bool = True) -> None:
+        async def restore(sandbox: sdk.Sandbox) -> None:
+            if not (found := self._found):
+                return await self._mark_free(sandbox)
+            if not tags.is_running(found):
+                await sandbox.stop()
+            before = tags.Ticket.of(found).as_tag(let_go=not tags.is_held(found))
+            await sandbox.update(tags={**(sandbox.tags or {}), **before})
+
+        await uninterrupted(self._end("detached", restore))
+
+    async def leave(self) -> None:
+        if self._ended not in ("stopped", "detached"):
+            await self.destroy()
+
     async def detach(self) -> None:
-        await self._let_go("detached")
+        await uninterrupted(self._end("detached", self._mark_free))
 
     async def stop(self) -> None:
-        await uninterrupted(self._end("stopped"))
+        await uninterrupted(self._end("stopped", lambda sandbox: sandbox.stop()))
 
     async def destroy(self) -> None:
-        await uninterrupted(self._end("destroyed"))
+        await uninterrupted(self._end("destroyed", lambda sandbox: sandbox.destroy(delete_orphan_snapshots=True)))
 
-    async def _end(self, outcome: str) -> None:
+    async def _end(self, outcome: str, action: Callable[[sdk.Sandbox], Awaitable[object]]) -> None:
         if self._ended in (outcome, "destroyed"):
             return
         try:
-            with translating(f"The sandbox {self.id!r} was not {outcome}"):
+            with translating(f"The sandbox {self.id!r} was not {outcome}"), unless_gone():
                 async with aclosing(self._connect()) as client:  # this handle's own client may have been closed
-                    await end_sandbox(client, self._sandbox.name, destroy=outcome == "destroyed")
+                    if self._has_latest_term(sandbox := await client.get_sandbox(name=self._sandbox.name)):
+                        await action(sandbox)
         except BaseException:
             await self._let_go("let go of")
             raise
         await self._let_go(outcome)
 
+    async def _mark_free(self, sandbox: sdk.Sandbox) -> None:
+        await sandbox.update(tags={**(sandbox.tags or {}), **tags.Ticket.of(sandbox).as_tag(let_go=True)})
+
+    async def _look_up(self) -> sdk.Sandbox | None:
+        with translating(f"Cannot look up the sandbox {self.id!r}"), unless_gone():
+            async with aclosing(self._connect()) as client:
+                return await client.get_sandbox(name=self._sandbox.name)
+        return None
+
+    def _has_latest_term(self, sandbox: sdk.Sandbox) -> bool:
+        return (tags.incarnation(sandbox), tags.Ticket.of(sandbox)) == (self.incarnation, self._ticket)
+
+    async def _require_hold(self) -> None:
+        self._running()
+        if await self.was_taken_over():
+            raise SandboxError(
+                f"The sandbox {self.id!r} is held by another handle. "
+                "Only its holder can change it; `hold()` takes it over."
+            )
+
+    def _describe(self, sandbox: sdk.Sandbox) -> None:
+        if sandbox.current_session is None or sandbox.current_session.cwd is None:
+            raise SandboxError(f"Vercel gave no session for the sandbox {sandbox.name!r}")
+        self.default_working_directory = sandbox.current_session.cwd
+        self.description = f"Vercel sandbox. The working directory is {self.default_working_directory}."
+        self.ports = [route.port for route in sandbox.routes if route.port != BRIDGE_PORT]
+        self._sandbox = sandbox
+        self._session = sandbox.current_session
+        installed = self._session.network_policy
+        self._policy = from_vercel(installed)
+        self._rules: list[RequestTransformation] = []
+        self._unknown_rules = {normal_host(rule.domain) for rule in installed.injection_rules} if installed else set()
+
     async def _let_go(self, outcome: str) -> None:
-        self._ended = outcome
+        self._ended, self.is_holder = outcome, False
         if following := [process.following for process in self._processes]:
             for task in following:
                 task.cancel()
@@ -146,7 +225,7 @@ class VercelSession(NetworkSandbox):
         return self._session
 
     async def _install(self, policy: NetworkPolicy, rules: list[RequestTransformation]) -> None:
-        self._running()
+        await self._require_hold()
         with translating("Cannot change the network policy"):
             await self._sandbox.update(network_policy=to_vercel(policy, rules))
         self._policy, self._rules, self._unknown_rules = policy, rules, set()
@@ -161,13 +240,3 @@ class VercelSession(NetworkSandbox):
 
 def with_bridge_port(ports: Sequence[int]) -> list[int]:
     return list(dict.fromkeys([*ports, BRIDGE_PORT]))
-
-
-async def end_sandbox(client: sdk.SandboxClient, name: str, *, destroy: bool) -> None:
-    """One that is already gone is no error."""
-    try:
-        sandbox = await client.get_sandbox(name=name)
-        await (sandbox.destroy(delete_orphan_snapshots=True) if destroy else sandbox.stop())
-    except sdk.SandboxApiError as error:
-        if status_of(error) != 404:
-            raise

@@ -62,7 +62,7 @@ class BubblewrapEngine(DirectoryEngine):
         node, node_files = _node(launch.path)
         tools = tools_folder(node)
         env = {"HOME": spec.home_path, "USER": spec.account, "PATH": f"{OURS}/bin:{SYSTEM_PATH}"}
-        (record.directory / "tmp").mkdir(exist_ok=True)
+        (record.directory / "tmp").mkdir(mode=0o700, exist_ok=True)
         binds = {
             "/tmp": record.directory / "tmp",
             spec.home_path: record.directory / "files" / "home",
@@ -145,6 +145,7 @@ def _settings_files(record: SandboxRecord) -> list[str]:
     }
     arguments = []
     for name, content in contents.items():
+        (record.directory / name).touch(mode=0o600)
         (record.directory / name).write_text(content)
         arguments += ["--ro-bind", str(record.directory / name), f"/etc/{name}"]
     return arguments

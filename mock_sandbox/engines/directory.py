@@ -34,8 +34,8 @@ class DirectoryEngine(Engine):
         if source:
             record.layers = source.layers
             await self.copy(source.directory / "files", record.directory)
-        for name in ("work", "home"):
-            (record.directory / "files" / name).mkdir(parents=True, exist_ok=True)
+        for name in ("files", "files/work", "files/home"):
+            (record.directory / name).mkdir(mode=0o700, exist_ok=True)
 
     async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> None:
         snapshot.layers = record.layers
@@ -107,7 +107,7 @@ def tools_folder(extra: dict[str, str] | None = None) -> Path:
     path = state.folder("tools") / state.digest(tools)
     if not path.exists():
         draft = path.with_suffix(f".{secrets.token_hex(4)}")
-        draft.mkdir()
+        draft.mkdir(mode=0o700)
         for name, target in tools.items():
             (draft / name).symlink_to(target)
         try:

@@ -29,7 +29,7 @@ class ProcessEngine(DirectoryEngine):
     async def start(self, record: SandboxRecord, launch: Launch, link: Link) -> Boot:
         files = (record.directory / "files").resolve()
         temporary = _temporary(record)
-        temporary.mkdir(exist_ok=True)
+        temporary.mkdir(mode=0o700, exist_ok=True)
         env = {
             "HOME": str(files / "home"),
             "TMPDIR": str(temporary),

@@ -1,7 +1,6 @@
 """Lists and removes what is in the state folder, whichever program made it."""
 
 import asyncio
-import os
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
@@ -20,7 +19,7 @@ SETTLE_SECONDS = 60  # a younger directory with no record may be one that is jus
 
 def is_running(record: SandboxRecord) -> bool:
     """A supervisor that was killed leaves the record as it was, but lets go of the lock."""
-    return record.expires_at is not None and _is_held(record.directory)
+    return record.expires_at is not None and state.is_locked(record.directory)
 
 
 async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:
@@ -94,13 +93,5 @@ def _remove_leftovers(*, caches: bool) -> Iterator[str]:
 
 def _is_abandoned(path: Path) -> bool:
     with suppress(FileNotFoundError):
-        return time.time() - path.stat().st_mtime > SETTLE_SECONDS and not _is_held(path)
+        return time.time() - path.stat().st_mtime > SETTLE_SECONDS and not state.is_locked(path)
     return False
-
-
-def _is_held(path: Path) -> bool:
-    if not path.exists():
-        return False
-    if (lock := state.try_lock(path)) is not None:
-        os.close(lock)
-    return lock is None

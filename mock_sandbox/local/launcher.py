@@ -10,15 +10,17 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from harness.errors import CapabilityUnsupportedError, SandboxError, SettingsError
+from harness.errors import SandboxError, SettingsError
 from harness.sandbox.contract import SandboxHook
+from harness.sandbox.variables import has_variables, runs_with_other_env
 from harness.terminal import printable
 from mock_sandbox import gateway
 from mock_sandbox.gateway.registries import find_registries
 from mock_sandbox.guest.link import ChannelError, Json, Link
+from mock_sandbox.local import resuming
 from mock_sandbox.local.session import LocalSession
 from mock_sandbox.settings import Host, Launch, Spec
-from mock_sandbox.state import SandboxRecord, Snapshot, locked
+from mock_sandbox.state import SandboxRecord, Snapshot, digest, locked, no_such_sandbox
 from mock_sandbox.supervisor import client
 
 # With no gateway, commands on the process engine verify real servers, and need the same roots as this program.
@@ -29,24 +31,24 @@ class Launcher:
     def __init__(
         self,
         spec: Spec,
-        ports: list[int],
+        ports: list[int] | None,
         network: Any,
-        routes: Mapping[str, Any],
-        env: dict[str, str],
+        routes: Mapping[str, Any] | None,
+        env: dict[str, str] | None,
         snapshot: str | None,
     ) -> None:
+        """None stands for a setting that was not given."""
         self._spec = spec
         self._ports = ports
+        self._network = network
         self._routes = routes
         self._env = env
         self._snapshot = snapshot
-        gateway.Routes(routes)  # refuses bad ones now
-        self._policy = gateway.policy_for(network, list(routes))
-        if spec.engine == "process" and (routes or self._policy.mode != "allow-all"):
-            raise CapabilityUnsupportedError(
-                "The process engine shares this machine's network, so it cannot enforce a policy or routes. "
-                'Use engine="docker" or "bubblewrap".'
-            )
+        gateway.Routes(routes or {})  # refuses bad ones now
+        self._policy = gateway.policy_for("allow-all" if network is None else network, list(routes or ()))
+        self._needs_gateway = bool(routes) or self._policy.mode != "allow-all"
+        if spec.engine == "process" and self._needs_gateway:
+            raise resuming.no_gateway()
 
     async def create(
         self,
@@ -74,19 +76,62 @@ class Launcher:
 
     async def resume(self, name: str) -> LocalSession:
         record = SandboxRecord.find(name)
-        async with self._connection(record.supervisor if record else "") as (link, resources):
-            engine = record.spec.engine if record else "process"
-            settings = await self._gateway_settings(engine, resources)
-            # The policy, and routes that nobody replaces, are the sandbox's own by now.
-            changes = {name: value for name, value in settings.items() if value and name != "policy"}
-            request = {"op": "attach", "name": name, "launch": self._launch(engine), "gateway": changes}
-            return LocalSession(link, await link.call(request | {"pid": os.getpid()}), resources)
+        if not record:
+            raise no_such_sandbox(name)
+        resuming.refuse_other_spec(self._spec, record)
+        if record.spec.engine == "process" and self._needs_gateway:
+            raise resuming.no_gateway()
+        async with self._connection(await resuming.supervisor_for(record)) as (link, resources):
+            await self._refuse_other_image(link, record)
+            request = await self._resume_settings(record, resources)
+            found = await link.call({"op": "attach", "name": name, "key": record.key})
+            session = LocalSession(link, found, resources, request)
+            if "holds" in found:
+                await session.resume()
+            else:
+                await self._resume_under_earlier_release(session, request, running="expiresAt" in found["record"])
+            return session
+
+    async def _resume_under_earlier_release(self, session: LocalSession, request: Json, running: bool) -> None:
+        """A sandbox stays with the supervisor that runs it. One that keeps no holder applies only network settings."""
+        if running and self._env and not await has_variables(session, self._env):
+            raise runs_with_other_env(session.id)
+        await session.resume()
+        if request["ports"] is not None:
+            await session.set_ports(request["ports"])
+        if request["lifetime"]:
+            await session.set_lifetime(request["lifetime"])
+
+    async def _refuse_other_image(self, link: Link, record: SandboxRecord) -> None:
+        image, made_with = self._spec.image, record.spec
+        if image in (None, record.image_name):
+            return
+        if made_with.engine != "docker" or (await self._plan(link, None))["image"] != made_with.image:
+            raise resuming.cannot_change(record, "image", record.image_name or made_with.image)
+
+    async def _resume_settings(self, record: SandboxRecord, resources: AsyncExitStack) -> Json:
+        """What to start it with, and the changes that were asked for."""
+        changes = await self._gateway_settings(record.spec.engine, resources)
+        if self._routes is None and changes:
+            del changes["routes"]
+            stored_routes = (record.gateway or {}).get("routes", ())
+            changes["policy"] = gateway.policy_for(self._network or "allow-all", stored_routes).to_wire()
+        if self._network is None:
+            changes.pop("policy", None)
+        return {
+            "pid": os.getpid(),
+            "launch": self._launch(record.spec.engine),
+            "envGiven": self._env is not None,
+            "gateway": changes,
+            "ports": self._ports,
+            "lifetime": self._spec.lifetime if "lifetime" in self._spec.model_fields_set else None,
+        }
 
     @asynccontextmanager
     async def borrow(self, name: str) -> AsyncIterator[LocalSession]:
         """A visit that starts a stopped sandbox, which stops again afterwards unless somebody has resumed it."""
         record = SandboxRecord.find(name)
-        async with client.connection(record.supervisor if record else "") as link:
+        async with client.connection(await resuming.supervisor_for(record)) as link:
             engine = record.spec.engine if record else "process"
             changes = {} if engine == "process" else {"hostEnvironment": gateway.host_environment()}
             request = {"op": "attach", "name": name, "launch": self._launch(engine), "gateway": changes}
@@ -129,16 +174,20 @@ class Launcher:
     ) -> AsyncIterator[LocalSession]:
         key = secrets.token_hex(6)
         spec = self._spec.model_copy(update={"engine": plan["engine"], "image": plan["image"]})
+        record = SandboxRecord(
+            name=name or key, key=key, spec=spec, image_name=self._spec.image, ports=self._ports or []
+        )
         request = {
             "op": "create",
             "pid": os.getpid(),
-            "record": SandboxRecord(name=name or key, key=key, spec=spec, ports=self._ports).to_wire(),
+            "record": record.to_wire(),
             "snapshot": snapshot,
             "launch": self._launch(spec.engine, bootstrap),
             "gateway": await self._gateway_settings(spec.engine, resources),
         }
         try:
-            yield LocalSession(link, await link.call(request), resources)
+            restart = {"pid": os.getpid(), "launch": request["launch"]}
+            yield LocalSession(link, await link.call(request), resources, restart)
         except BaseException:
             if link.lost.done():  # its supervisor cannot undo the start, so the next one must
                 with suppress(SandboxError):
@@ -149,7 +198,8 @@ class Launcher:
         trust = {name: os.environ[name] for name in _TRUST_VARIABLES if name in os.environ and engine == "process"}
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "uv"
         return Launch(
-            env={**trust, **self._env},
+            env=trust | (self._env or {}),
+            env_digest=digest(sorted((self._env or {}).items())),
             path=os.environ.get("PATH", os.defpath),
             uv_cache=os.environ.get("UV_CACHE_DIR", str(cache)),
             bootstrap=bootstrap,
@@ -158,7 +208,7 @@ class Launcher:
     async def _gateway_settings(self, engine: str, resources: AsyncExitStack) -> Json:
         if engine == "process":
             return {}
-        routes = gateway.Routes(self._routes)
+        routes = gateway.Routes(self._routes or {})
         resources.push_async_callback(routes.close)
         urls = await routes.open()
         return {"policy": self._policy.to_wire(), "routes": urls, "hostEnvironment": gateway.host_environment()}

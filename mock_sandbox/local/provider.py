@@ -15,18 +15,21 @@ from harness.sandbox.network import NetworkPolicy
 from mock_sandbox.local.launcher import Launcher
 from mock_sandbox.local.pool import Pool
 from mock_sandbox.local.session import LocalSession, checked_ports
-from mock_sandbox.settings import LIFETIME_SECONDS, EngineName, Mount, Spec
+from mock_sandbox.settings import EngineName, Mount, Spec
 from mock_sandbox.state import SandboxRecord, name_is_taken
 from mock_sandbox.supervisor import client
 
 
 class _Extras(Settings):
-    env: dict[str, str] = Field(repr=False)
+    env: dict[str, str] | None = Field(repr=False)
     pool: int = Field(ge=0)
 
 
 class LocalSandbox(SandboxProvider):
-    """Makes sandboxes with Docker, bubblewrap or plain processes. docs/sandbox.md describes each setting."""
+    """Makes sandboxes with Docker, bubblewrap or plain processes. docs/sandbox.md describes each setting.
+
+    A setting that is left out has its default in a new sandbox, and stays as it was in a resumed one.
+    """
 
     provider_id = "local"
 
@@ -34,33 +37,35 @@ class LocalSandbox(SandboxProvider):
         self,
         *,
         engine: EngineName = "auto",
-        ports: Sequence[int] = (),
-        network: str | NetworkPolicy | Mapping[str, Any] = "allow-all",
+        ports: Sequence[int] | None = None,
+        network: str | NetworkPolicy | Mapping[str, Any] | None = None,
         routes: Mapping[str, Any] | None = None,
         env: Mapping[str, str] | None = None,
-        mounts: Sequence[str | os.PathLike[str] | Mount | Mapping[str, Any]] = (),
+        mounts: Sequence[str | os.PathLike[str] | Mount | Mapping[str, Any]] | None = None,
         image: str | None = None,
         snapshot: str | None = None,
         memory_mb: int | None = None,
         cpus: float | None = None,
         processes: int | None = None,
-        sudo: bool = False,
+        sudo: bool | None = None,
         user: str | None = None,
         home: str | None = None,
         working_directory: str | None = None,
-        lifetime: float = LIFETIME_SECONDS,
+        lifetime: float | None = None,
         pool: int = 0,
     ) -> None:
+        settings = (
+            {"engine": None if engine == "auto" else engine, "image": image, "mounts": mounts, "lifetime": lifetime}
+            | {"memory_mb": memory_mb, "cpus": cpus, "processes": processes}
+            | {"sudo": sudo, "user": user, "home": home, "working_directory": working_directory}
+        )
         with validating("LocalSandbox"):
-            extras = _Extras.model_validate({"env": env or {}, "pool": pool})
-            spec = Spec.model_validate(
-                {"engine": engine, "image": image, "mounts": mounts, "lifetime": lifetime}
-                | {"memory_mb": memory_mb, "cpus": cpus, "processes": processes}
-                | {"sudo": sudo, "user": user, "home": home, "working_directory": working_directory}
-            )
+            extras = _Extras.model_validate({"env": env, "pool": pool})
+            spec = Spec.model_validate({name: value for name, value in settings.items() if value is not None})
         spec.refuse_unsupported()
+        ports = None if ports is None else checked_ports(ports)
         self.engine = spec.engine
-        self._launcher = Launcher(spec, checked_ports(ports), network, routes or {}, extras.env, snapshot)
+        self._launcher = Launcher(spec, ports, network, routes, extras.env, snapshot)
         # What a hook writes there would land in the mount, and leave an empty template for every other provider.
         self._has_templates = not (spec.is_mounted(spec.work_path) or spec.is_mounted(spec.home_path))
         self._pool_size = extras.pool
@@ -93,6 +98,9 @@ class LocalSandbox(SandboxProvider):
 
     def resume_session(self, session_id: str) -> Opening[LocalSession]:
         return Opening(lambda: self._launcher.resume(session_id), LocalSession.leave)
+
+    async def incarnation_of(self, session_id: str) -> str | None:
+        return record.key if (record := SandboxRecord.find(session_id)) else None
 
     def borrow(self, session_id: str) -> AbstractAsyncContextManager[LocalSession]:
         """Commands and files for the length of a block, without holding the sandbox. A stopped one runs meanwhile."""

@@ -18,7 +18,7 @@ from mock_sandbox import gateway
 from mock_sandbox.guest.link import Channel, ChannelError, Json, Link
 from mock_sandbox.local.process import LocalProcess
 from mock_sandbox.settings import BRIDGE_PORT, Port, Seconds
-from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.state import NO_TERM, SandboxRecord, Snapshot
 from mock_sandbox.supervisor import client
 from mock_sandbox.supervisor.client import Failure, translating
 
@@ -31,7 +31,13 @@ class LocalSession(NetworkSandbox):
 
     bridge_bind_address = "127.0.0.1"
 
-    def __init__(self, link: Link, description: Json, resources: AsyncExitStack | None = None) -> None:
+    def __init__(
+        self, link: Link, description: Json, resources: AsyncExitStack | None = None, settings: Json | None = None
+    ) -> None:
+        """`settings` are those that this handle gives the sandbox when it resumes it or takes it over."""
+        self._settings = settings or {}
+        self._resumed = False
+        self._term: int | None = None
         self.detached = False
         self.extra_env: dict[str, str] = {}
         self._stopped = self._asked_to_keep = False
@@ -145,6 +151,31 @@ class LocalSession(NetworkSandbox):
     async def claim(self, name: str | None) -> None:
         self._describe(await self.ask("claim", name=name))
 
+    async def resume(self, *, take: bool = False) -> None:
+        """Start the sandbox if it is stopped, and hold it if it is free."""
+        self._describe(await self.ask("attach", **self._settings, name=self.id, key=self._record.key, take=take))
+        self._resumed = True
+
+    async def hold(self) -> None:
+        if await self.was_taken_over():
+            await self.resume(take=True)
+
+    async def was_taken_over(self) -> bool:
+        stored = SandboxRecord.find(self.id)
+        taken = stored is not None and (stored.key, stored.term) != (self._record.key, self._term)
+        self.is_holder = not (taken or self._link.lost.done())
+        return taken
+
+    async def release(self, *, seems_running: bool = True) -> None:
+        if not self._resumed:
+            return await self.detach()
+        self.detached, self._term = True, NO_TERM
+        try:
+            if not self._link.lost.done():
+                await self.ask("undo")
+        finally:
+            await self._let_go("let go of")
+
     async def keep(self) -> None:
         """From now on the files outlive this program, however it ends. This handle goes on holding the sandbox."""
         if not self._record.kept:
@@ -222,8 +253,10 @@ class LocalSession(NetworkSandbox):
         self._home: str = description["home"]
         # A sandbox may still run under the supervisor of an earlier release, for which every handle holds it.
         self.is_holder = description.get("holds", True)
-        self._term: int | None = description.get("term", self._record.term)
+        self._term = description.get("term", self._record.term)
+        self.term = max(self._term or 0, 0)
         self.id = self._record.name
+        self.incarnation = self._record.key
         self.engine = self._record.spec.engine
         self.ports = self._record.ports
         self.default_working_directory = description["cwd"]

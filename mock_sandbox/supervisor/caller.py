@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from harness.errors import CapabilityUnsupportedError, SandboxError
+from harness.sandbox.variables import runs_with_other_env
 from mock_sandbox import state
 from mock_sandbox.engines import choose_engine, engine_named
 from mock_sandbox.guest.link import Channel, ChannelError, Json, Link
 from mock_sandbox.settings import BRIDGE_PORT, Host, Launch, Spec
-from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.state import NO_TERM, SandboxRecord, Snapshot
 from mock_sandbox.supervisor.holding import Holder
 from mock_sandbox.supervisor.machine import Machine
 from mock_sandbox.supervisor.snapshots import find_snapshot, remove_snapshot
@@ -23,7 +24,6 @@ GUEST_OPS = frozenset({"run", "signal", "read", "write"})
 HOLDER_OPS = frozenset(
     {"claim", "keep", "set_lifetime", "set_ports", "update_gateway", "open_registries", "close_registries"}
 )
-NO_TERM = -1
 
 
 class Caller:
@@ -32,7 +32,7 @@ class Caller:
     def __init__(self, supervisor: "Supervisor") -> None:
         self.link = Link("The caller", self._handle, dialled=False)
         self._supervisor = supervisor
-        self._attached: Machine | None = None
+        self.attached: Machine | None = None
         self._term: int | None = None
         """The term in which its handle held the sandbox. `NO_TERM` if it found it held, and None for a visitor."""
         self._undo: Callable[[], Awaitable[None]] | None = None
@@ -40,7 +40,7 @@ class Caller:
     async def attend(self) -> None:
         await self.link.lost
         await asyncio.gather(*self.link.tasks)
-        if not (machine := self._attached):
+        if not (machine := self.attached):
             return
         async with machine.holding.lock:
             await self._end_loan()
@@ -52,9 +52,9 @@ class Caller:
 
     @property
     def _machine(self) -> Machine:
-        if not self._attached:
+        if not self.attached:
             raise SandboxError("This connection has no sandbox")
-        return self._attached
+        return self.attached
 
     async def _handle(self, channel: Channel, request: Json) -> Json | None:
         if request["op"] in GUEST_OPS:
@@ -80,7 +80,11 @@ class Caller:
         return {"pid": os.getpid()}
 
     async def op_leave(self, request: Json, channel: Channel) -> None:
-        self._supervisor.leave_when_idle()
+        """Exit once idle. With `key`, only give up that sandbox."""
+        if key := request.get("key"):
+            self._supervisor.give_up(key)
+        else:
+            self._supervisor.leave_when_idle()
 
     async def op_plan(self, request: Json, channel: Channel) -> Json:
         """Choose the engine, build its image with progress, and look for the template."""
@@ -105,7 +109,7 @@ class Caller:
         source = Snapshot.find(request["snapshot"]) if request.get("snapshot") else None
         if request.get("snapshot") and (not source or source.spec.engine != record.spec.engine):
             raise SandboxError(f"The {record.spec.engine} engine has no snapshot named {request['snapshot']!r}")
-        machine = self._attached = self._supervisor.add(record)
+        machine = self.attached = self._supervisor.add(record)
         self._term = machine.holding.give_to(Holder(self.link, request["pid"]))
         self._undo = machine.destroy
         async with machine.holding.lock:
@@ -139,7 +143,7 @@ class Caller:
 
         With `take` as well, hold it even if it is not. With `borrow`, start it without holding it.
         """
-        machine = self._attached = self._supervisor.find(request["name"], request.get("key"))
+        machine = self.attached = self._supervisor.find(request["name"], request.get("key"))
         self._term = request.get("term", self._term)
         if request.get("launch"):
             async with machine.holding.lock:
@@ -148,7 +152,7 @@ class Caller:
 
     async def op_undo(self, request: Json, channel: Channel) -> None:
         """Leave the sandbox as it was found, be that absent, stopped, running or held by another."""
-        if machine := self._attached:
+        if machine := self.attached:
             async with machine.holding.lock:
                 await self._end_loan()
                 if self._undo and machine.holding.is_with(self.link):
@@ -237,7 +241,13 @@ class Caller:
         holding, record, was_running = machine.holding, machine.record, machine.takes_commands
         if holding.is_with(self.link) and was_running:
             return
+        launch, settings = Launch.model_validate(request["launch"]), machine.settings()
+        if was_running and request.get("envGiven") and launch.env_digest != machine.env_digest:
+            raise runs_with_other_env(record.name)
         if holding.live_holder and was_running and not request.get("take"):
+            # Its commands would run under the holder's policy. Its other settings can wait until it takes over.
+            if (policy := request["gateway"].get("policy")) and policy != settings["gateway"]["policy"]:
+                raise holding.refusal("A resume cannot change its network policy meanwhile.")
             self._term = NO_TERM
             return
         if not was_running:
@@ -250,14 +260,14 @@ class Caller:
             holding.borrowers = {link for link in borrowers if not link.lost.done()}
             if not was_running or (borrowers and not holding.borrowers):
                 await machine.stop("It was stopped")
+            machine.apply(settings)
             machine.save()
 
         self._term, self._undo = holding.give_to(Holder(self.link, request["pid"])), undo
         record.kept = True
         try:
-            if request.get("gateway") and machine.engine.isolates:
-                machine.update_gateway(request["gateway"])
-            await machine.start(Launch.model_validate(request["launch"]))
+            machine.apply(request)
+            await machine.start(launch)
             machine.save()
         except Exception:
             await undo()
@@ -268,8 +278,7 @@ class Caller:
         if machine.holding.borrowers or not machine.takes_commands:
             self._supervisor.make_room()
             machine.holding.borrowers.add(self.link)
-            if request.get("gateway"):
-                machine.update_gateway(request["gateway"])
+            machine.apply(request)
             await machine.start(Launch.model_validate(request["launch"]))
 
     async def _end_loan(self) -> None:

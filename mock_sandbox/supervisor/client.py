@@ -25,7 +25,7 @@ _INHERITED = re.compile(
     r"PATH|HOME|LANG|LC_\w+|LD_LIBRARY_PATH|PYTHON(PATH|HOME|USERBASE)|XDG_\w+_(HOME|DIR)|SSL_CERT_\w+"
     rf"|{'|'.join(_ENGINE_VARIABLES)}|SSH_AUTH_SOCK|HARNESS_SUPERVISOR_LINGER"
 )
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGES = (Path(__file__).parents[1], Path(errors.__file__).parent)
 
 
 class Failure(SandboxError):
@@ -49,16 +49,21 @@ def translating(subject: str = "") -> Iterator[None]:
         raise Failure(message, error.kind) from None
 
 
+def own_address() -> str:
+    """The socket of the supervisor for this code, state folder and Docker engine."""
+    key = state.digest(_code_stamp(), state.home(), *map(os.environ.get, _ENGINE_VARIABLES))
+    return str(state.runtime_folder() / f"{key}.sock")
+
+
 async def connect(preferred: str = "") -> Link:
     """A new connection: to the supervisor at `preferred` if that one still runs, or else to our own."""
     if preferred and (link := await _dial(preferred)):
         return link
-    key = state.digest(_code_stamp(), state.home(), *map(os.environ.get, _ENGINE_VARIABLES))
-    path = str(state.runtime_folder() / f"{key}.sock")
+    path = own_address()
     if link := await _dial(path):
         return link
     try:
-        log = state.folder("supervisors") / f"{key}.log"
+        log = state.folder("supervisors") / f"{Path(path).stem}.log"
         async with state.locked(log):
             for _ in range(ATTEMPTS):
                 if link := await _dial(path):
@@ -126,5 +131,14 @@ def _start(path: str, log: Path) -> None:
 @cache
 def _code_stamp() -> str:
     """Stands for our version, so that neither an upgrade nor an edit meets a supervisor with older code."""
-    sources = (path for part in ("guest", "engines", "supervisor", "gateway") for path in _PACKAGE.glob(f"{part}/*.py"))
-    return state.digest(sys.executable, _PACKAGE, max(path.stat().st_mtime_ns for path in sources))
+    sources = sorted(source for package in _PACKAGES for source in _sources(str(package)))
+    return state.digest(sys.executable, sources)
+
+
+def _sources(folder: str) -> Iterator[tuple[str, int, int]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.endswith(".py"):
+                yield entry.path, entry.stat().st_mtime_ns, entry.stat().st_size
+            elif entry.is_dir() and entry.name != "__pycache__":
+                yield from _sources(entry.path)

@@ -28,6 +28,7 @@ class Machine:
         self.engine = engine_named(record.spec.engine)
         self.holding = Holding(record)
         self.destroyed = False
+        self.env_digest: str | None = None
         self.ports = Ports(self.open)
         self._gateway: Gateway | None = None
         self._link: Link | None = None
@@ -102,7 +103,10 @@ class Machine:
                 self._gateway = None
                 self.record.forget()
                 await asyncio.to_thread(state.remove_tree, self.record.directory)
-                os.close(self._lock)
+                self.unlock()
+
+    def unlock(self) -> None:
+        os.close(self._lock)
 
     async def snapshot(self, name: str, identity: str | None) -> Snapshot:
         async with self._changing:
@@ -117,6 +121,30 @@ class Machine:
     def update_gateway(self, changes: Json) -> None:
         self.gateway.update(changes)
         self.record.gateway = self.gateway.saved()
+
+    def settings(self) -> Json:
+        """What a resume can change, as `apply` takes it."""
+        gateway = self.gateway.saved() if self.engine.isolates else {}
+        return {
+            "gateway": {name: gateway[name] for name in ("policy", "routes") if name in gateway},
+            "ports": self.record.ports,
+            "lifetime": self.record.spec.lifetime,
+            "expiresAt": self.record.expires_at,
+        }
+
+    def apply(self, settings: Json) -> None:
+        """A setting that is missing or None stays as it is. A running sandbox's new lifetime counts from now."""
+        record = self.record
+        if settings.get("gateway") and self.engine.isolates:
+            self.update_gateway(settings["gateway"])
+        if settings.get("ports") is not None:
+            self.set_ports(settings["ports"])
+        if lifetime := settings.get("lifetime"):
+            if settings.get("expiresAt"):
+                self.set_lifetime(settings["expiresAt"] - time.time())
+            elif lifetime != record.spec.lifetime or (record.expires_at or 0) > time.time() + lifetime:
+                self.set_lifetime(lifetime)
+            record.spec = record.spec.model_copy(update={"lifetime": lifetime})
 
     def set_ports(self, ports: list[int]) -> None:
         self.record.ports = ports
@@ -140,7 +168,7 @@ class Machine:
             trust_env = egress.TRUST_ENV
         link = Link("Its guest", handler, dialled=True)
         boot = await self.engine.start(self.record, launch, link)
-        self._link, self._boot = link, boot
+        self._link, self._boot, self.env_digest = link, boot, launch.env_digest
         self._watcher = asyncio.create_task(self._watch(link, boot))
         link.keep_alive()
         setup = {

@@ -7,8 +7,8 @@ import socket
 from contextlib import suppress
 
 from harness import limits
-from harness.errors import LimitError, SandboxError
-from mock_sandbox.state import SandboxRecord
+from harness.errors import LimitError
+from mock_sandbox.state import SandboxRecord, no_such_sandbox
 from mock_sandbox.supervisor.caller import Caller
 from mock_sandbox.supervisor.machine import Machine
 
@@ -20,7 +20,7 @@ class Supervisor:
     def __init__(self) -> None:
         self.address = ""
         self._machines: dict[str, Machine] = {}
-        self._callers: set[asyncio.Task[None]] = set()
+        self._callers: dict[asyncio.Task[None], Caller] = {}
         self._idle_seconds = 0.0
         self._linger = float(os.environ.get("HARNESS_SUPERVISOR_LINGER", LINGER_SECONDS))
         self._told_to_stop = False
@@ -45,6 +45,13 @@ class Supervisor:
     def leave_when_idle(self) -> None:
         self._linger = 0
 
+    def give_up(self, key: str) -> None:
+        """Leave a stopped sandbox to another supervisor, unless a caller here still has to do with it."""
+        machine = self._machines.get(key)
+        in_use = any(caller.attached is machine for caller in self._callers.values())
+        if machine and not (in_use or machine.running or machine.destroyed):
+            self._machines.pop(key).unlock()
+
     def add(self, record: SandboxRecord) -> Machine:
         record.supervisor = self.address
         machine = self._machines[record.key] = Machine(record)
@@ -53,7 +60,7 @@ class Supervisor:
     def find(self, name: str, key: str | None) -> Machine:
         record = SandboxRecord.find(name)
         if not record or key not in (None, record.key):
-            raise NoSuchSandbox(f"There is no sandbox {name!r}. It was destroyed, or HARNESS_HOME has changed.")
+            raise no_such_sandbox(name)
         if record.key not in self._machines:
             if record.expires_at:
                 record.expires_at, record.ended_because, record.kept = None, "Its supervisor died", True
@@ -71,10 +78,6 @@ class Supervisor:
         self._idle_seconds = 0
         caller = Caller(self)
         task = asyncio.create_task(caller.attend())
-        self._callers.add(task)
-        task.add_done_callback(self._callers.discard)
+        self._callers[task] = caller
+        task.add_done_callback(self._callers.pop)
         return caller.link
-
-
-class NoSuchSandbox(SandboxError):
-    pass

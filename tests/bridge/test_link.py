@@ -291,8 +291,34 @@ async def test_states_that_do_not_fit_are_refused(rig):
     saved = await (await rig.open()).detach()
     with pytest.raises(SessionStateError, match="belongs to sandbox 'other'"):
         await rig.open(saved={"bridge": saved["bridge"] | {"sandboxId": "other"}})
+
+
+async def test_a_bridge_that_the_state_does_not_lead_to_is_replaced_only_by_a_prompt(rig):
+    saved = await (await rig.open()).detach()
+    pid = rig.meta["pid"]
+    runtime = await rig.open(saved={"bridge": saved["bridge"] | {"token": "stale"}})
+    assert psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     with pytest.raises(BridgeError, match="Another bridge is still running this session"):
-        await rig.open(saved={"bridge": saved["bridge"] | {"token": "stale"}})
+        await rig.open()
+    assert deltas(await runtime.run(["count", 1])) == [0]
+    await eventually(lambda: not psutil.pid_exists(pid))
+
+
+@pytest.mark.parametrize("ending", ["stop", "destroy"])
+@pytest.mark.parametrize("loser_ran_a_turn", [False, True])
+async def test_the_bridge_ends_only_for_the_handle_that_last_ran_a_turn(rig, ending, loser_ran_a_turn):
+    saved = await (await rig.open()).detach()
+    loser, winner, idle = [await rig.open(saved=saved) for _ in range(3)]
+    if loser_ran_a_turn:
+        await loser.run(["count", 1])
+    await winner.run(["count", 1])
+    pid = rig.meta["pid"]
+    for other in (loser, idle):
+        await getattr(other, ending)()
+        assert other.taken_over
+    assert (deltas(await winner.run(["count", 1])), rig.meta["pid"]) == ([0], pid)
+    await getattr(winner, ending)()
+    assert not winner.taken_over and not psutil.pid_exists(pid)
 
 
 async def test_a_failing_save_is_reported_and_the_bridge_exits_anyway(rig, caplog):

@@ -145,3 +145,37 @@ async def test_missing_and_wrong_credentials_are_named(api):
 def test_without_the_extra_the_error_says_how_to_install_it():
     code = "import sys; sys.modules['vercel'] = None; from harness import VercelSandbox"
     assert "harness-kit[vercel]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+
+async def test_only_the_holder_changes_or_ends_a_sandbox(provider):
+    async with provider.create_session() as first:
+        async with provider.resume_session(first.id) as idle:
+            assert not idle.is_holder
+            with pytest.raises(SandboxError, match="held by another"):
+                await idle.set_network_policy("deny-all")
+        second = await provider.resume_session(first.id)
+        await second.hold()
+        await first.stop()
+        await second.write_text("a", "work")
+        await second.detach()
+        await first.destroy()
+    async with provider.resume_session(first.id) as third:
+        assert (third.is_holder, await third.read_text("a")) == (True, "work")
+        assert third.incarnation == first.incarnation == await provider.incarnation_of(first.id)
+    assert await provider.incarnation_of(first.id) is None
+
+
+async def test_what_a_resume_is_given_applies_or_is_refused(api):
+    box = await provider_for(api, env={"A": "old", "B": "old"}).create_session()
+    await box.add_request_transformations([swap("api.example.test")])
+    await box.detach()
+    for name, value in {"env": {"A": "old"}, "image": "other", "region": "sfo1", "vcpus": 8, "lifetime": 60}.items():
+        with pytest.raises(SettingsError, match=f"another {name}"):
+            await provider_for(api, **{name: value}).resume_session(box.id)
+    box = await provider_for(api, network="allow-all", region="iad1").resume_session(box.id)
+    assert await key_seen(box) == "real-key"
+    await box.stop()
+    box = await provider_for(api, network="deny-all", env={"A": "new"}, ports=[5000]).resume_session(box.id)
+    await box.detach()
+    async with provider_for(api).resume_session(box.id) as box:
+        assert ((await box.run("echo $A$B")).stdout, await key_seen(box), box.ports) == ("new\n", None, [5000])

@@ -1,7 +1,8 @@
 """One ACP session on the host: what each `start` holds, and how the conversation gets into a new bridge."""
 
+import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 from harness.adapter import LifecycleData, StartOptions, TurnOptions
 from harness.adapters.acp.bridge.guidance import guidance_block
@@ -13,6 +14,7 @@ from harness.adapters.acp.presenter import Presenter, typed_event
 from harness.adapters.acp.questions import Questions
 from harness.adapters.acp.settings import KEBAB_CASE, AcpSettings
 from harness.adapters.acp.state import AcpState, TurnConfig
+from harness.bridge.host.process import parse_object
 from harness.bridge.host.runtime import BridgeRuntime
 from harness.errors import CapabilityUnsupportedError, SessionStateError, TurnLostError
 from harness.models import validating
@@ -21,6 +23,11 @@ from harness.protocol.events import Delta, Error, Event, Extension, Finish, Raw,
 from harness.sandbox.skills import Skill, sync_skills
 
 _RECOVERY_REASONS = {"disk-replay": "completed coherent event log", "lossy-rerun": "event log not replayable"}
+_LATEST_THREAD = """
+cd {state_dir} || exit
+[ -e start-config.json ] || echo "never prompted"
+grep -asE -m 1 '"type": ?"bridge-thread"' event-log.ndjson
+"""
 
 
 class AcpRuntime(BridgeRuntime):
@@ -33,16 +40,25 @@ class AcpRuntime(BridgeRuntime):
         with validating(f"The saved {self.harness_id} state", SessionStateError):
             self._state = AcpState.model_validate(fresh if options.saved is None else options.saved)
         self._state.check(self._identity)
+        if self._state.acp_session_id and self._state.cold_session and not options.continuing:
+            self._state.cold_session.check_mode(options.permission_mode)  # a running agent keeps its own
         self._skills: Sequence[Skill] | None = () if options.saved is None else None
         self._turn_open = options.continuing
         self._begin(TurnOptions())
 
-    async def open(self) -> Self:
+    async def admit_credentials(self) -> None:
         credentials = await self._environment.admit(self._state.sandbox_credential_environment)
         self.secrets.add(credentials.secret_values)
         settings = self._settings.model_dump(include={"args", "authentication", "mcp_servers", "session"})
         self.secrets.add_settings([credentials.env, settings])
-        return await super().open()
+        self._state.sandbox_credential_environment = self._environment.placeholders
+
+    async def has_other_conversation(self) -> bool:
+        """Some agents answer `session/load` for an id that they do not know with an empty session."""
+        if not (session_id := self._state.acp_session_id):
+            return False
+        latest = await self.options.sandbox.run(_LATEST_THREAD.format(state_dir=shlex.quote(self._home.state)))
+        return bool(latest.stdout) and parse_object(latest.stdout.encode()).get("threadId") != session_id
 
     async def launch_settings(self, resuming: bool) -> tuple[Mapping[str, str], Mapping[str, str]]:
         await self._home.prepare(await self._environment.login_files())
@@ -110,7 +126,6 @@ class AcpRuntime(BridgeRuntime):
         reason = _RECOVERY_REASONS.get(self.recovery or "")
         current = {
             "authentication_profile": self._identity.authentication,
-            "sandbox_credential_environment": self._environment.placeholders,
             "acp_session_id": self._session_id,
             "cold_session": config and config.between_turns(),
             "recovery": {"mode": self.recovery, "reason": reason} if reason else state.recovery,

@@ -29,11 +29,14 @@ class TurnConfig(WireModel):
     def between_turns(self) -> "TurnConfig":
         return self.model_copy(update=dict.fromkeys(("prompt", "debug", "model", "model_mapping")))
 
-    def check(self, identity: Identity, permission_mode: PermissionMode) -> None:
+    def check_mode(self, permission_mode: PermissionMode) -> None:
         if self.permission_mode != permission_mode:
             raise SessionStateError(
                 f"The state was saved with permission_mode {self.permission_mode}, not {permission_mode}"
             )
+
+    def check(self, identity: Identity, permission_mode: PermissionMode) -> None:
+        self.check_mode(permission_mode)
         if self.configuration_fingerprint != identity.configuration:
             raise SessionStateError(
                 "The state was saved with another configuration of the agent: session, builtin_tools, mcp_servers, "

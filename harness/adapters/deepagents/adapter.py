@@ -56,9 +56,7 @@ class DeepAgents(Adapter):
 
     async def start(self, options: StartOptions) -> Runtime:
         state_dir = f"{await options.sandbox.default_directory()}/.agent-runs/{options.session_id}/bridge"
-        runtime = DeepAgentsRuntime(self.settings, options, state_dir)
-        await runtime.admit_credentials()
-        return await runtime.open()
+        return await DeepAgentsRuntime(self.settings, options, state_dir).open()
 
 
 @cache

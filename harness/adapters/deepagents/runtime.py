@@ -49,6 +49,7 @@ class DeepAgentsRuntime(BridgeRuntime):
         with validating(f"The saved {HARNESS_ID} state", SessionStateError):
             self._data = _Data.model_validate(options.saved or {})
         self._settings = settings
+        self._state_dir = state_dir
         self._checkpoint = f"{state_dir}/{FILE_NAME}"
         self._env: Mapping[str, str] = {}
         self._skills_root = ""
@@ -60,6 +61,13 @@ class DeepAgentsRuntime(BridgeRuntime):
         self.secrets.add_settings([credentials.env, self._settings.model_dump(include={"mcp_servers"})])
         self._env = credentials.env | {"AI_SDK_HARNESS_CLIENT_APP": _client_app()}
         self._data.sandbox_credential_environment = credentials.placeholders
+
+    async def has_other_conversation(self) -> bool:
+        if not (turn := self._data.last_turn):
+            return False
+        # The checkpoint has the id of every prompt, but may have split one between two pages.
+        search = ["grep", "-rqsF", "-e", turn.id[:16], "-e", turn.id[-16:], self._state_dir]
+        return (await self.options.sandbox.run(shlex.join(search))).exit_code != 0
 
     async def launch_settings(self, resuming: bool) -> tuple[Mapping[str, str], Mapping[str, str]]:
         if resuming and (await self.options.sandbox.run(f"test -f {shlex.quote(self._checkpoint)}")).exit_code:

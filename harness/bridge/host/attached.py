@@ -1,6 +1,7 @@
 """A bridge process that another handle spawned. All that this one has of it is its pid."""
 
 import asyncio
+import re
 import shlex
 from contextlib import suppress
 
@@ -13,6 +14,10 @@ _END = """
 is_bridge() {{ for fd in /proc/{pid}/fd/*; do [ "$fd" -ef {state_dir} ] && return; done; return 1; }}
 waits={waits}
 while is_bridge; do [ $((waits -= 1)) -ge 0 ] || kill -s KILL {pid}; sleep {pause}; done
+"""
+_FIND = """
+grep -qs '"done"' {state_dir}/bridge-meta.json && exit
+for fd in /proc/[0-9]*/fd/*; do [ "$fd" -ef {state_dir} ] && echo "$fd"; done
 """
 _PAUSE_SECONDS = 0.01
 
@@ -41,3 +46,10 @@ class AttachedProcess:
 
     async def release(self) -> None:
         """Nothing is being watched."""
+
+
+async def find_bridges(sandbox: Sandbox, bridge_type: str, state_dir: str) -> list[AttachedProcess]:
+    """By their lock, because every launch overwrites the pid in the meta file."""
+    found = await sandbox.run(_FIND.format(state_dir=shlex.quote(state_dir)))
+    pids = set(re.findall(r"^/proc/(\d{1,10})/", found.stdout, re.MULTILINE))
+    return [AttachedProcess(sandbox, bridge_type, state_dir, int(pid)) for pid in pids]

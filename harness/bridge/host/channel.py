@@ -9,7 +9,7 @@ from harness import limits
 from harness.bridge.host.dial import Link, dial
 from harness.bridge.host.inbox import Inbox
 from harness.bridge.host.settings import Reconnect
-from harness.errors import BridgeError, HarnessError, LimitError, TurnError
+from harness.errors import BridgeError, HarnessError, LimitError, SessionStateError, TurnError
 from harness.protocol import codec
 from harness.protocol.codec import Frame
 from harness.protocol.events import (
@@ -34,6 +34,7 @@ class Channel:
         self,
         endpoint: PortEndpoint,
         token: str,
+        term: int,
         policy: Reconnect,
         report: Callable[[SandboxLog | DebugEvent], None],
         post_mortem: Callable[[], Awaitable[HarnessError | None]],
@@ -46,6 +47,7 @@ class Channel:
         """Whether this channel has asked for the bridge's events."""
         self.on_thread: Callable[[str], None] = lambda thread_id: None
         self._endpoint, self._token, self._policy = endpoint, token, policy
+        self._handle = f"{uuid.uuid4().hex} {term}"
         self._report, self._post_mortem = report, post_mortem
         self._inbox = Inbox(0, self._observe)
         self._start: bytes | None = None
@@ -62,7 +64,7 @@ class Channel:
 
     async def open(self, seconds: float) -> Hello:
         """Connect, with one try."""
-        self._link, hello = await dial(self._endpoint, self._token, seconds)
+        self._link, hello = await dial(self._endpoint, self._token, seconds, self._handle)
         self._inbox.cursor = hello.last_seq or 0
         self._link.listen(self._on_messages, self._policy.heartbeat_ms / 1000)
         self._keeper = asyncio.create_task(self._keep_connected())
@@ -140,6 +142,8 @@ class Channel:
             hung_up, _ = await asyncio.wait([self._keeper], timeout=seconds)
         finally:
             await self.close()
+        if isinstance(self.failure, SessionStateError):
+            raise self.failure
         if command == "stop" and not self._stopped:
             cause = self._last_error.to_exception() if self._last_error else self.failure
             raise BridgeError(f"The bridge may not have saved its state: {cause}")
@@ -212,10 +216,10 @@ class Channel:
         try:
             while True:
                 await asyncio.shield(self._link.closed)
-                if self._farewell and (self._stopped or self._link.protocol.close_rcvd):
-                    return
                 if error := self._link.final_error():
                     raise error
+                if self._farewell and (self._stopped or self._link.protocol.close_rcvd):
+                    return
                 self._link, hello = await self._reconnect()
                 self._link.listen(self._on_messages, self._policy.heartbeat_ms / 1000)
                 self._link.send(self._commands_to_repeat(hello))
@@ -230,7 +234,7 @@ class Channel:
             async with asyncio.timeout(self._policy.max_elapsed_ms / 1000):
                 while True:
                     try:
-                        return await dial(self._endpoint, self._token, ATTEMPT_SECONDS)
+                        return await dial(self._endpoint, self._token, ATTEMPT_SECONDS, self._handle)
                     except ConnectionError as error:
                         cause = error
                     if death := await self._post_mortem():

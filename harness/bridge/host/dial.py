@@ -15,6 +15,7 @@ from harness.protocol.events import Hello, parse_event
 from harness.sandbox.contract import PortEndpoint
 
 SILENT_BEATS = 4
+TAKEN_OVER = "The session was taken over by another handle, resumed from the same state"
 
 
 class Link(WebSocket):
@@ -41,7 +42,7 @@ class Link(WebSocket):
         if 1008 in codes:
             return BridgeError("The bridge refused the session's token")
         if DISPLACED in codes:
-            return SessionStateError("The session was taken over by another handle, resumed from the same state")
+            return SessionStateError(TAKEN_OVER)
         if 1009 in codes:
             return LimitError(f"A frame on the bridge link was over the limit of {limits.FRAME_BYTES} bytes")
         return None
@@ -87,7 +88,7 @@ class Link(WebSocket):
         self._heartbeat = asyncio.get_running_loop().call_later(seconds, self._beat, seconds)
 
 
-async def dial(endpoint: PortEndpoint, token: str, seconds: float) -> tuple[Link, Hello]:
+async def dial(endpoint: PortEndpoint, token: str, seconds: float, handle: str = "1") -> tuple[Link, Hello]:
     """Raises `ConnectionError` if another try might work, and `BridgeError` if the token was refused."""
     parts = urlsplit(endpoint.url)
     query = "&".join(filter(None, [parts.query, f"agent_bridge_token={quote(token, safe='')}"]))
@@ -96,7 +97,7 @@ async def dial(endpoint: PortEndpoint, token: str, seconds: float) -> tuple[Link
     # Its debug log would show the token.
     protocol.debug = False
     request = protocol.connect()
-    request.headers.update({**endpoint.headers, EXCLUSIVE_HEADER: "1"})
+    request.headers.update({**endpoint.headers, EXCLUSIVE_HEADER: handle})
     place = f"{uri.host}:{uri.port}"
     link = None
     try:

@@ -5,12 +5,15 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from harness.adapter import LifecycleData, Runtime, StartOptions, TurnOptions
+from harness.bridge.host.dial import TAKEN_OVER
+from harness.bridge.host.guards import Guards
 from harness.bridge.host.settings import BridgeSettings
 from harness.bridge.host.site import Coordinates, LiveBridge, Site
-from harness.errors import BridgeError, HarnessError, SessionStateError, TurnLostError
+from harness.errors import BridgeError, HarnessError, SandboxError, SessionStateError, TurnLostError
 from harness.hiding import Secrets
 from harness.models import WireModel, validating
 from harness.protocol.codec import Frame
@@ -50,6 +53,9 @@ class BridgeRuntime(Runtime):
         self._has_history = options.saved is not None
         # The cursor from before the first event that this object has been given of the current turn.
         self._floor = 0
+        self._saved_bridge: Coordinates | None = None
+        self._term = self._site.term
+        self._has_run_turn = self._passed_over = False
 
     # What an adapter supplies.
 
@@ -64,6 +70,13 @@ class BridgeRuntime(Runtime):
     @abstractmethod
     def lifecycle_data(self) -> LifecycleData:
         """What to save, besides the bridge's coordinates."""
+
+    async def admit_credentials(self) -> None:
+        """Set the sandbox's header rules. Only its holder may, so it is called on opening or on taking over."""
+
+    async def has_other_conversation(self) -> bool:
+        """Whether the sandbox shows that the saved state is not from it. Asked of a state with no incarnation."""
+        return False
 
     async def restore(self) -> None:
         """Bring the conversation into a new bridge process before its first prompt, perhaps with `run_silently`."""
@@ -92,9 +105,22 @@ class BridgeRuntime(Runtime):
             was, now = saved.bridge.sandbox_id, self._site.sandbox_id
             if was and now and was != now:
                 raise SessionStateError(f"The state belongs to sandbox {was!r}, not to sandbox {now!r}")
-            self._bridge = await self._site.attach(saved.bridge)
-        if not self.options.continuing:
-            await self._prepared()
+        if self.options.origin_unknown and await self.has_other_conversation():
+            raise SessionStateError(
+                f"The conversation of session {self.options.session_id!r} is not in this sandbox. "
+                "If the sandbox has the right id, the one that the state came from was deleted."
+            )
+        self._saved_bridge = saved.bridge
+        await self._attach()
+        try:
+            if self.options.continuing:
+                await self._refuse_looser_turn()
+            if self._site.is_holder or not self._has_history:  # a second handle changes nothing until it takes over
+                await self._settle_in()
+        except BaseException:
+            if self._bridge:
+                await self._bridge.release()
+            raise
         return self
 
     def shared_start(self, options: TurnOptions) -> Frame:
@@ -130,12 +156,18 @@ class BridgeRuntime(Runtime):
 
     # The adapter contract.
 
+    @property
+    def taken_over(self) -> bool:
+        return self._passed_over or (self._bridge is not None and self._bridge.taken_over)
+
     async def start_turn(self, prompt: Sequence[str], options: TurnOptions) -> None:
+        await self._take_over()
         await self._leave_turn()
         bridge = await self._prepared()
         self._start(bridge, await self.start_frame(prompt, options))
 
     async def continue_turn(self, options: TurnOptions) -> None:
+        await self._take_over()
         if self._bridge:
             hello = self._bridge.hello
             if hello.state == "running" or (hello.last_seq or 0) > self._floor:
@@ -159,7 +191,11 @@ class BridgeRuntime(Runtime):
 
     async def receive(self) -> Sequence[Event]:
         while True:
-            events = self.translate(await self._live.channel.receive())
+            try:
+                events = self.translate(await self._live.channel.receive())
+            except BridgeError:
+                await self._require_hold()  # the new holder may have replaced the bridge
+                raise
             if not {BridgeThread, Extension, Error, StreamStart}.isdisjoint(map(type, events)):
                 events = [self._without_secrets(event) for event in events if self._is_for_consumer(event)]
             if events:
@@ -176,7 +212,8 @@ class BridgeRuntime(Runtime):
         self._answer(frame)
 
     def abort(self) -> None:
-        self._join_running_turn()
+        if self._site.is_holder:
+            self._join_running_turn()
         self._answer({"type": "abort"})
 
     async def detach(self, cursor: int | None = None) -> LifecycleData:
@@ -184,11 +221,13 @@ class BridgeRuntime(Runtime):
         if not (bridge := self._bridge):
             return data | {"stoppedAtEventId": self._floor}
         try:
-            with suppress(BridgeError):
+            with suppress(BridgeError, SessionStateError):
                 await bridge.channel.settle()
         finally:
             await bridge.release()
         bridge.coordinates.last_seen_event_id = bridge.channel.cursor if cursor is None else cursor or self._floor
+        if cursor is None:
+            bridge.coordinates.guards = None
         return data | {"bridge": bridge.coordinates.to_wire()}
 
     async def stop(self, cursor: int | None = None) -> LifecycleData:
@@ -204,8 +243,55 @@ class BridgeRuntime(Runtime):
             raise BridgeError(f"The {self.harness_id} bridge is not running")
         return self._bridge
 
+    @cached_property
+    def _guards(self) -> Guards:
+        return Guards(
+            permission_mode=self.options.permission_mode, builtin_tool_filtering=self.options.builtin_filtering
+        )
+
+    async def _attach(self) -> None:
+        if self._saved_bridge:
+            self._bridge = await self._site.attach(self._saved_bridge)
+
+    async def _settle_in(self) -> None:
+        try:
+            await self.admit_credentials()
+            if self._has_history and not self._bridge and await self._site.running_bridges():
+                self._passed_over = not self._site.term  # with terms, the sandbox's provider knows who holds it
+            elif not self.options.continuing:
+                await self._prepared()
+        except (BridgeError, SandboxError, SessionStateError):
+            # A handle that is overtaken while it opens is a second one from then on.
+            if not await self._is_overtaken():
+                raise
+
+    async def _take_over(self) -> None:
+        """Before the first turn. If the sandbox has changed hands since `open`, what was found then is out of date."""
+        if not self._has_run_turn and self._term != self._site.term:
+            if bridge := self._bridge:
+                self._bridge, self._saved_bridge = None, bridge.coordinates
+                await bridge.release()
+            await self.admit_credentials()
+            await self._attach()
+            self._term = self._site.term
+        self._has_run_turn, self._passed_over = True, False
+
+    async def _is_overtaken(self) -> bool:
+        return self.options.saved is not None and await self._site.was_taken_over()
+
+    async def _require_hold(self) -> None:
+        if await self._is_overtaken():
+            raise SessionStateError(TAKEN_OVER)
+
+    async def _refuse_looser_turn(self) -> None:
+        if (bridge := self._bridge) and bridge.hello.state == "running":
+            with validating("The unfinished turn's settings", SessionStateError):
+                guards = bridge.coordinates.guards or Guards.model_validate(await self._site.latest_start())
+            guards.refuse_stricter(self._guards)
+
     def _start(self, bridge: LiveBridge, frame: Frame) -> None:
         bridge.channel.start(frame)
+        bridge.coordinates.guards = self._guards
         self._floor = bridge.channel.cursor
 
     def _take_up(self, recovery: str) -> None:
@@ -241,18 +327,35 @@ class BridgeRuntime(Runtime):
         if bridge.channel.turn_open and not bridge.channel.failure:
             with suppress(HarnessError):
                 await bridge.channel.abandon_turn(ABORT_SECONDS)
-        if isinstance(bridge.channel.failure, SessionStateError):
-            raise bridge.channel.failure  # the bridge is well, and serves another handle
+        if bridge.taken_over:
+            raise SessionStateError(TAKEN_OVER)  # the bridge is well, and serves another handle
         if bridge.channel.failure:
+            await self._require_hold()
             self._bridge = None
             await bridge.kill()
 
     async def _launch(self, *, replay: bool = False) -> LiveBridge:
         flags, env = await self.launch_settings(self._has_history)
-        self._bridge = await self._site.launch(flags, env, replay=replay)
+        if self._has_run_turn and self._has_history:
+            await self._end_other_bridges()
+        try:
+            self._bridge = await self._site.launch(flags, env, replay=replay)
+        except BridgeError:
+            # The handle that this one took over from may have been launching too.
+            if not (self._has_run_turn and self._has_history and await self._end_other_bridges()):
+                raise
+            self._bridge = await self._site.launch(flags, env, replay=replay)
         self._bridge.coordinates.unrestored = self._has_history or None
         self._has_history = True
         return self._bridge
+
+    async def _end_other_bridges(self) -> bool:
+        """Make way for our own, and say if there were any: one that the state does not lead to, or that hangs."""
+        others = await self._site.running_bridges()
+        await self._require_hold()
+        for other in others:
+            await other.end()
+        return bool(others)
 
     async def _prepared(self) -> LiveBridge:
         """A bridge that holds the conversation."""
@@ -261,8 +364,9 @@ class BridgeRuntime(Runtime):
             try:
                 await self.restore()
             except BaseException:
-                self._bridge = None
-                await bridge.kill()
+                if not bridge.taken_over:
+                    self._bridge = None
+                    await bridge.kill()
                 raise
             bridge.coordinates.unrestored = None
         return bridge
@@ -272,6 +376,8 @@ class BridgeRuntime(Runtime):
         if bridge:
             try:
                 await bridge.end(command, seconds)
+            except SessionStateError:
+                self._passed_over = True
             except HarnessError as error:
                 # Runtimes save as they go, so the state is still worth having.
                 if command == "stop":

@@ -9,15 +9,17 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from harness.adapter import StartOptions
-from harness.bridge.host.attached import AttachedProcess
+from harness.bridge.host.attached import AttachedProcess, find_bridges
 from harness.bridge.host.channel import Channel
+from harness.bridge.host.guards import Guards
 from harness.bridge.host.process import BridgeProcess, parse_object
 from harness.bridge.host.settings import BridgeSettings
 from harness.bridge.recipe import launcher
-from harness.errors import BridgeError, CapabilityUnsupportedError, SettingsError
+from harness.errors import BridgeError, CapabilityUnsupportedError, SessionStateError, SettingsError
 from harness.hiding import Secrets
 from harness.models import WireModel
 from harness.protocol import codec
+from harness.protocol.codec import Frame
 from harness.protocol.events import Hello
 from harness.sandbox.contract import NetworkSandbox, PortEndpoint
 
@@ -36,6 +38,8 @@ class Coordinates(WireModel):
     state_dir: str | None = None
     unrestored: bool | None = None
     """Whether the process has yet to be given the conversation, as after a replay from disk."""
+    guards: Guards | None = None
+    """Those of the unfinished turn."""
 
 
 @dataclass
@@ -45,14 +49,18 @@ class LiveBridge:
     coordinates: Coordinates
     process: BridgeProcess | AttachedProcess
 
+    @property
+    def taken_over(self) -> bool:
+        return isinstance(self.channel.failure, SessionStateError)
+
     async def end(self, command: str, seconds: float) -> None:
-        """Send `stop` or `destroy`, and leave no process behind (BR-44)."""
+        """Send `stop` or `destroy`, and leave no process behind (BR-44), unless it serves another handle."""
         grace = 0
         try:
             if await self.channel.end(command, seconds):
                 grace = EXIT_SECONDS
         finally:
-            await self.process.end(grace)
+            await (self.process.release() if self.taken_over else self.process.end(grace))
 
     async def release(self) -> None:
         await self.channel.close()
@@ -73,6 +81,24 @@ class Site:
         self.sandbox_id = self._network.id if self._network else None
         self.thread_id: str | None = None
         self._meta_path = f"{state_dir}/bridge-meta.json"
+
+    @property
+    def term(self) -> int:
+        return self._network.term if self._network else 0
+
+    @property
+    def is_holder(self) -> bool:
+        return not self._network or self._network.is_holder
+
+    async def was_taken_over(self) -> bool:
+        return self._network is not None and await self._network.was_taken_over()
+
+    async def running_bridges(self) -> list[AttachedProcess]:
+        """The bridges that run this session, whoever launched them."""
+        return await find_bridges(self._sandbox, self._harness_id, self._state_dir)
+
+    async def latest_start(self) -> Frame:
+        return parse_object(await self._sandbox.read_bytes(f"{self._state_dir}/start-config.json"))
 
     async def launch(self, flags: Mapping[str, str], env: Mapping[str, str], *, replay: bool = False) -> LiveBridge:
         settings = self._settings
@@ -129,7 +155,7 @@ class Site:
             raise self._needs_port()
         self._hidden.add([coordinates.token])
         policy, report = self._settings.reconnect, self._options.report
-        channel = Channel(endpoint, coordinates.token, policy, report, process.post_mortem)
+        channel = Channel(endpoint, coordinates.token, self.term, policy, report, process.post_mortem)
         channel.on_thread = lambda thread_id: setattr(self, "thread_id", thread_id)
         hello = await channel.open(seconds)
         return LiveBridge(channel, hello, coordinates.model_copy(update={"sandbox_id": self.sandbox_id}), process)

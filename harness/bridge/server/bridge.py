@@ -15,6 +15,7 @@ from harness.bridge.server.commands import read_command
 from harness.bridge.server.connection import Connection
 from harness.bridge.server.diagnostics import Diagnostics
 from harness.bridge.server.event_log import EventLog
+from harness.bridge.server.handles import Handles
 from harness.bridge.server.outlet import Outlet
 from harness.bridge.server.state_files import StateFiles
 from harness.bridge.server.turn import Turn, TurnAborted, error_value
@@ -85,6 +86,7 @@ class Bridge:
         self._diagnostics = Diagnostics(bridge_type, self._outlet.emit)
         self._port = 0
         self._connections: set[Connection] = set()
+        self._handles = Handles()
         self._turn: Turn | None = None
         self._task: asyncio.Task[None] | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
@@ -107,6 +109,7 @@ class Bridge:
         return await self._shut_down(reason, asker)
 
     def opened(self, connection: Connection) -> None:
+        self._handles.opened(connection, self._connections)
         self._connections.add(connection)
         self._watch_idle()
         hello = {"type": "bridge-hello", "state": self._state, "lastSeq": self._outlet.log.last_seq}
@@ -127,6 +130,9 @@ class Bridge:
             command = read_command(data)
         except ProtocolError as error:
             connection.reply({"type": "error", "error": str(error)})
+            return
+        if not self._handles.admit(connection, command["type"]):
+            connection.displace()
             return
         match command["type"]:
             case "start":

@@ -31,11 +31,14 @@ class Connection(WebSocket):
         super().__init__(ServerProtocol(max_size=limits.FRAME_BYTES))
         self._token = token.encode()
         self._listener = listener
-        self._trusted = self._exclusive = False
+        self._trusted = False
+        self.handle: str | None = None
+        """The same on all the sockets of one of the host's handles."""
+        self.term = 0
 
     def displace(self) -> None:
         """Another socket now owns the stream. As a rule this one is not told (BR-20)."""
-        if self._exclusive:
+        if self.handle is not None:
             self.close(DISPLACED, "displaced")
 
     def reply(self, frame: Frame) -> None:
@@ -58,7 +61,9 @@ class Connection(WebSocket):
         offered = parse_qs(message.path.partition("?")[2]).get("agent_bridge_token", [""])[0]
         self._trusted = hmac.compare_digest(offered.encode(errors="replace"), self._token)
         if self._trusted:
-            self._exclusive = EXCLUSIVE_HEADER in message.headers
+            for value in message.headers.get_all(EXCLUSIVE_HEADER):
+                self.handle, _, term = value.partition(" ")
+                self.term = int(term) if term.isdecimal() else 0
             self.drop_after(None)
             self._listener.opened(self)
         else:

@@ -1,0 +1,37 @@
+"""The state folder is its owner's alone."""
+
+import os
+
+import pytest
+
+from mock_sandbox import LocalSandbox, state
+from tests.support.engines import on_engines
+
+
+@pytest.fixture(autouse=True)
+def usual_umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+def open_to_others(root):
+    paths = [root, *root.rglob("*")]
+    return {str(path.relative_to(root)) for path in paths if not path.is_symlink() and path.stat().st_mode & 0o077}
+
+
+@on_engines("process", "bubblewrap")
+async def test_all_that_a_sandbox_adds_is_private(engine, own_home):
+    async with LocalSandbox(engine=engine).create_session() as box:
+        await box.snapshot("saved")
+        assert open_to_others(own_home) == set()
+
+
+@pytest.mark.parametrize("others", [[], ["notes.txt", "tools/mine.sh"]])
+def test_what_was_left_open_is_closed_and_other_things_keep_their_modes(own_home, others):
+    for name in ["sandboxes/0123456789abcdef.json", "sandboxes/0123456789ab/files/a", *others]:
+        (own_home / name).parent.mkdir(parents=True, exist_ok=True)
+        (own_home / name).touch()
+    state.folder("snapshots")
+    theirs = {".", "tools", *others} if others else set()
+    assert open_to_others(own_home) == {"sandboxes/0123456789ab/files/a", *theirs}
