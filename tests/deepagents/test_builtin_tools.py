@@ -110,14 +110,24 @@ async def test_a_background_job_holds_up_no_turn_and_ends_with_the_session(rig):
     await rig.gone(pid)
 
 
-async def test_a_flood_of_output_is_cut_and_set_aside_in_the_state_directory(rig):
-    session = await rig.session(shell("yes | head -c 5000000; printf '\\377' >&2"), say("Done."))
-    output = (await session.generate("Go.")).tool_results[0].output
-    assert len(output) < 101_000
-    assert "truncated" in output
+async def test_of_a_long_output_the_model_sees_both_ends_and_where_the_rest_is(rig):
+    session = await rig.session(shell("seq 500000; printf '\\377' >&2"), say("Done."))
+    await session.generate("Go.")
+    text = rig.model.requests[-1].tool_results[-1].text
     [kept] = (rig.state_dir(session) / "artifacts").glob("*/*")
-    assert str(kept) in rig.model.requests[-1].tool_results[-1].text
+    assert kept.read_text().split() == [str(number) for number in range(1, 500_001)]
+    assert text.startswith("1\n2\n")
+    assert f"[{kept.stat().st_size - 30_000} bytes are left out here. The output is saved in {kept}]" in text
+    assert "499999\n500000\n\n[stderr] \ufffd" in text
     assert not list(Path(session.work_dir).iterdir())
+
+
+async def test_a_flood_of_output_keeps_its_end_in_bounded_room(rig):
+    session = await rig.session(shell("head -c 20000000 /dev/zero | tr '\\0' x; echo the end"), say("Done."))
+    await session.generate("Go.")
+    assert "xthe end" in rig.model.requests[-1].tool_results[-1].text
+    [kept] = (rig.state_dir(session) / "artifacts").glob("*/*")
+    assert kept.read_bytes().replace(b"x", b"") == b"\n[3222792 bytes were not kept]\nthe end\n"
 
 
 async def test_after_an_abort_each_call_of_the_step_has_one_result_in_the_history(rig):

@@ -26,6 +26,7 @@ REQUIREMENTS = (
     "langgraph-checkpoint-sqlite==3.2.0",
     "langgraph-prebuilt==1.2.0",
     "mcp==2.4.1",
+    "wcmatch>=11.0",  # not pinned: the newest cannot be installed on Python 3.11.2
 )
 
 

@@ -10,6 +10,9 @@ class Builtin(NamedTuple):
     """Inputs that are strings and must be given."""
 
 
+FILE_CHANGES = ("write_file", "edit_file", "delete")
+"""The native names of the tools that change what is at their `file_path`."""
+
 BY_NATIVE_NAME = {
     "read_file": Builtin("read", "readonly", ("file_path",)),
     "write_file": Builtin("write", "edit", ("file_path", "content")),

@@ -10,7 +10,6 @@ from uuid import uuid4
 import anthropic
 import httpx2
 from deepagents import create_deep_agent
-from deepagents.backends import CompositeBackend
 from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
 from langchain.agents.middleware import AgentMiddleware, TodoListMiddleware
 from langchain_core.exceptions import ContextOverflowError
@@ -19,13 +18,14 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 
 from harness.adapters.deepagents.bridge.access import Access
+from harness.adapters.deepagents.bridge.backend import build_backend
 from harness.adapters.deepagents.bridge.checkpoints import Checkpoints
 from harness.adapters.deepagents.bridge.context import context_middleware
 from harness.adapters.deepagents.bridge.mcp_names import named_tools
 from harness.adapters.deepagents.bridge.middleware import HarnessMiddleware
 from harness.adapters.deepagents.bridge.model import DEFAULT_MODEL, build_model, model_failure, overflow_failure
+from harness.adapters.deepagents.bridge.paths import WorkDir
 from harness.adapters.deepagents.bridge.run import McpTool, Run, current_run
-from harness.adapters.deepagents.bridge.shell import Shell
 from harness.bridge.guard import Guard
 from harness.bridge.server import Turn
 from harness.errors import TurnError
@@ -51,13 +51,12 @@ class Conversation:
         access: Access,
         http: httpx2.AsyncClient | None = None,
     ) -> None:
-        self._work_dir = work_dir
+        self._work_dir = WorkDir(work_dir)
         self._access = access
         self._http = http or anthropic.DefaultAsyncHttpxClient()
         self._checkpoints = Checkpoints(database)
         self._guard = Guard()
-        # The runtime moves long results and old messages into files, by default at the root of the file system.
-        self._backend = CompositeBackend(Shell(work_dir, self._guard), routes={}, artifacts_root=artifacts_dir)
+        self._backend = build_backend(work_dir, artifacts_dir, self._guard)
         self._servers: dict[str, McpServer] = {}
         self._model_name: str | None = None
         self._built_from: object = None
@@ -79,7 +78,7 @@ class Conversation:
             # Only a graph can read the checkpoint.
             self._model_name = _last_model(await self._saved_messages())
             self._build_if_changed(start, skills)
-        run = Run(start, turn, await self._mcp_tools(start.get("mcpServers") or {}))
+        run = Run(start, turn, await self._mcp_tools(start.get("mcpServers") or {}), self._work_dir)
         current_run.set(run)
         warnings = {"warnings": run.warnings} if run.warnings else {}
         turn.emit({"type": "stream-start", "modelId": self._model_id, **warnings})
@@ -137,11 +136,11 @@ class Conversation:
     def _build(self, start: Frame, skills: list[str]) -> None:
         def middleware(*, nested: bool) -> list[AgentMiddleware[Any, Any, Any]]:
             context = context_middleware(model, self._backend)
-            return [*context, TodoListMiddleware(), HarnessMiddleware(self._work_dir, nested=nested)]
+            return [*context, TodoListMiddleware(), HarnessMiddleware(nested=nested)]
 
         model = build_model(self._model_name, start, self._access, self._http)
         self._model_id = model.model
-        place = f"The working directory is {self._work_dir}."
+        place = f"The working directory is {self._work_dir.path}."
         subagent = GENERAL_PURPOSE_SUBAGENT.copy()
         subagent["system_prompt"] += f"\n\n{place}"
         subagent["middleware"] = middleware(nested=True)
@@ -166,7 +165,7 @@ class Conversation:
             if name not in self._servers:
                 from harness.adapters.deepagents.bridge.mcp_servers import McpServer
 
-                self._servers[name] = McpServer(name, definitions[name], self._work_dir, self._guard)
+                self._servers[name] = McpServer(name, definitions[name], self._work_dir.path, self._guard)
         return named_tools({name: await self._servers[name].tools() for name in definitions})
 
 

@@ -3,7 +3,6 @@
 This sees all that the host must be told, at a fraction of the cost of LangGraph's event stream.
 """
 
-import posixpath
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
@@ -24,8 +23,9 @@ from langgraph.errors import GraphBubbleUp, GraphRecursionError
 from langgraph.types import Command
 
 from harness.adapters.deepagents.bridge.model import can_be_forced
+from harness.adapters.deepagents.bridge.paths import WorkDir, escape
 from harness.adapters.deepagents.bridge.policy import Origin
-from harness.adapters.deepagents.bridge.run import current_run
+from harness.adapters.deepagents.bridge.run import Call, current_run
 from harness.bridge.server import TurnAborted
 
 ToolResult = ToolMessage | Command[Any]
@@ -35,8 +35,7 @@ _DEFAULTS = {"ls": {"path": "."}, "glob": {"path": "."}, "grep": {"path": ".", "
 
 
 class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
-    def __init__(self, work_dir: str, *, nested: bool) -> None:
-        self._work_dir = work_dir
+    def __init__(self, *, nested: bool) -> None:
         self._nested = nested
 
     async def awrap_model_call(
@@ -86,7 +85,7 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
         call, outcome = await run.begin(request.tool_call, nested=self._nested)
         if outcome is None:
             try:
-                result = await handler(self._with_defaults(request))
+                result = await handler(_for_runtime(request, call, run.work_dir))
             except (TurnAborted, GraphBubbleUp, GraphRecursionError):
                 raise
             except Exception as error:
@@ -99,14 +98,17 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
         run.end(call, content, failed)
         return ToolMessage(content, name=call.name, tool_call_id=call.model_id, status="error" if failed else "success")
 
-    def _with_defaults(self, request: ToolCallRequest) -> ToolCallRequest:
-        name = request.tool_call["name"]
-        arguments = _DEFAULTS.get(name, {}) | {k: v for k, v in request.tool_call["args"].items() if v is not None}
-        # The runtime takes a relative path from the root, where the shell takes it from the work directory.
+
+def _for_runtime(request: ToolCallRequest, call: Call, work_dir: WorkDir) -> ToolCallRequest:
+    """The call with our defaults, and with its path in the one form that the runtime's tools pass on unchanged."""
+    arguments = _DEFAULTS.get(call.name, {}) | {k: v for k, v in call.arguments.items() if v is not None}
+    if call.target:
+        arguments["file_path"] = escape(str(call.target))
+    else:
         for key in arguments.keys() & {"path", "file_path"}:
-            if isinstance(path := arguments[key], str) and not path.startswith(("/", "~")):
-                arguments[key] = posixpath.normpath(posixpath.join(self._work_dir, path))
-        return request.override(tool_call={**request.tool_call, "args": arguments})
+            if isinstance(path := arguments[key], str):
+                arguments[key] = escape(work_dir.absolute(path))
+    return request.override(tool_call={**request.tool_call, "args": arguments})
 
 
 def _last_results(messages: Sequence[AnyMessage]) -> list[ToolMessage]:

@@ -3,14 +3,17 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME
+from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME, FILE_CHANGES
 from harness.adapters.deepagents.bridge.events import Events
 from harness.adapters.deepagents.bridge.output import Output
+from harness.adapters.deepagents.bridge.paths import WorkDir
 from harness.adapters.deepagents.bridge.policy import Origin, Policy
 from harness.adapters.deepagents.bridge.schemas import tool_definition
 from harness.bridge.server import Turn
@@ -39,13 +42,19 @@ class Call:
     wire_id: str = ""
     """Set once the host has been told of the call."""
     refusal: str | None = None
+    target: PurePath | None = None
+    """The file that the call changes. This path is judged, and then this path is changed."""
+    collides: bool = False
+    """Whether it could undo an earlier call of its step."""
+    approved: bool = False
 
 
 class Run:
-    def __init__(self, start: Frame, turn: Turn, mcp_tools: Mapping[str, McpTool]) -> None:
+    def __init__(self, start: Frame, turn: Turn, mcp_tools: Mapping[str, McpTool], work_dir: WorkDir) -> None:
         self.turn = turn
+        self.work_dir = work_dir
         self.events = Events(turn.emit)
-        self.policy = Policy(start, mcp_tools)
+        self.policy = Policy(start, mcp_tools, work_dir)
         self.recursion_limit: int | None = start.get("recursionLimit")
         self._mcp_tools = mcp_tools
         self._calls: dict[str, Call] = {}
@@ -69,11 +78,17 @@ class Run:
 
     def expect(self, tool_calls: Iterable[Mapping[str, Any]], *, nested: bool) -> None:
         """Note a reply's calls, so that none of them runs before all their approvals are answered."""
+        changes: list[Call] = []
         for tool_call in tool_calls:
             name = tool_call["name"]
             call = Call(tool_call["id"], name, tool_call["args"], nested, self.policy.origin(name))
             self._calls[call.model_id] = call
-            if self.policy.needs_approval(name):
+            with suppress(ValueError, OSError):  # `begin` tells the model
+                call.target = self._target_of(call)
+            call.collides = any(_collide(call, earlier) for earlier in changes)
+            if call.target and not call.collides:
+                changes.append(call)
+            if not call.collides and self.policy.needs_approval(name, call.target):
                 self._unasked.append(call)
 
     async def begin(self, tool_call: Mapping[str, Any], *, nested: bool) -> tuple[Call, Outcome | None]:
@@ -85,11 +100,14 @@ class Run:
         async with self._asking:
             while self._unasked:
                 await self._ask(self._unasked.popleft())
+            failure = None if call.refusal else await self._judge_again(call)
         if call.refusal is not None:
             return call, (call.refusal, True)
         if self.output and call.name == self.output.name and not nested:
             return call, self.output.judge(call.arguments)
         self._report(call)
+        if failure:
+            return call, (codec.mend(f"Error: {failure}"), True)
         match call.origin:
             case Origin.HOST:
                 return call, await self._call_host(call)
@@ -112,11 +130,33 @@ class Run:
             self._report(call)
             self.end(call, content, failed)
 
+    def _target_of(self, call: Call) -> PurePath | None:
+        if call.origin is not Origin.BUILTIN or call.name not in FILE_CHANGES:
+            return None
+        return self.work_dir.target(call.arguments.get("file_path"), follow=call.name != "delete")
+
+    async def _judge_again(self, call: Call) -> str | None:
+        """A link may have been made since the reply came. Returns why the call cannot go on, if it cannot."""
+        if call.collides:
+            return "parallel file mutations to the same path are not allowed."
+        judged = call.target
+        try:
+            call.target = self._target_of(call)
+        except (ValueError, OSError) as error:
+            return str(error)
+        if call.target != judged and self.policy.needs_approval(call.name, call.target):
+            if call.approved:
+                return f"Since the approval was asked for, the path has come to mean '{call.target}'. Call again."
+            await self._ask(call)
+        return None
+
     async def _ask(self, call: Call) -> None:
         self._report(call, even_nested=True)
         answer = self.turn.approval(call.wire_id)
         self.turn.emit({"type": "tool-approval-request", "approvalId": call.wire_id, "toolCallId": call.wire_id})
-        if not (response := await answer)["approved"]:
+        response = await answer
+        call.approved = response["approved"]
+        if not call.approved:
             reason = codec.mend(response.get("reason") or "")
             call.refusal = reason or f"User rejected the tool call for `{call.name}` with id {call.model_id}"
             self.end(call, reason or "Rejected by user.", True)
@@ -147,6 +187,13 @@ class Run:
         elif call.origin is not Origin.HOST:
             name, fields["nativeName"] = BY_NATIVE_NAME[name].name, name
         self.events.call(call.wire_id, name, call.arguments, fields)
+
+
+def _collide(one: Call, other: Call) -> bool:
+    """Edits of one file do not, as each is made on what the other has left."""
+    if not one.target or not other.target or one.name == other.name == "edit_file":
+        return False
+    return one.target.is_relative_to(other.target) or other.target.is_relative_to(one.target)
 
 
 current_run = ContextVar[Run]("current_run")
