@@ -227,7 +227,7 @@ class HarnessAgent(Generic[OutputT]):
         if state:
             _refuse_other_sandbox(state, incarnation)
         debug, sinks = diagnostics.resolve(self._plain.debug, self._on_log)
-        work_dir = await self._provisioner.enter(sandbox, session_id)
+        work_dir = await self._provisioner.enter(sandbox, session_id, resuming=bool(state))
         options = StartOptions(
             session_id=session_id,
             sandbox=sandbox,

@@ -13,7 +13,7 @@ from harness.adapter import Adapter
 from harness.errors import SandboxError, SettingsError
 from harness.models import Settings, validating
 from harness.opening import Opening
-from harness.sandbox.bootstrap import apply_recipe, collation_key, identity_of, run_once
+from harness.sandbox.bootstrap import apply_recipe, collation_key, has_some_version, identity_of, run_once
 from harness.sandbox.contract import NetworkSandbox, Sandbox, SandboxProvider
 from harness.waiting import resolved
 
@@ -84,12 +84,12 @@ class Provisioner:
         """Where that session's agent works."""
         return posixpath.join(default_directory, self._config.work_dir or f"{self._adapter.harness_id}-{session_id}")
 
-    async def enter(self, sandbox: Sandbox, session_id: str) -> str:
+    async def enter(self, sandbox: Sandbox, session_id: str, *, resuming: bool = False) -> str:
         """Make any sandbox ready for a session, and return the work directory."""
         work_dir = self.work_dir(await sandbox.default_directory(), session_id)
         # In a sandbox made from a template, each of these is one round trip.
         outcomes = await asyncio.gather(
-            self._bootstrap(sandbox), _make_directory(sandbox, work_dir), return_exceptions=True
+            self._bootstrap(sandbox, resuming), _make_directory(sandbox, work_dir), return_exceptions=True
         )
         for outcome in outcomes:
             if isinstance(outcome, BaseException):
@@ -98,8 +98,9 @@ class Provisioner:
             await resolved(self._config.on_session(restricted(sandbox), work_dir))
         return work_dir
 
-    async def _bootstrap(self, sandbox: Sandbox) -> None:
-        if self._recipe:
+    async def _bootstrap(self, sandbox: Sandbox, resuming: bool = False) -> None:
+        # A resumed session keeps what it has: that may be running, and its policy may bar the package registries.
+        if self._recipe and not (resuming and await has_some_version(sandbox, self._recipe)):
             await apply_recipe(sandbox, self._recipe)
         await _run_bootstrap_hook(sandbox, self._config)
 

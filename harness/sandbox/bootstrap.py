@@ -1,6 +1,7 @@
 """Bootstrap recipes: what an adapter needs installed in a sandbox, and installing it once."""
 
 import hashlib
+import posixpath
 import shlex
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -71,9 +72,22 @@ async def apply_recipe(sandbox: Sandbox, recipe: Recipe) -> None:
     await run_once(sandbox, recipe.bootstrap_dir, recipe.identity, install)
 
 
+async def has_some_version(sandbox: Sandbox, recipe: Recipe) -> bool:
+    """Whether this recipe was installed, or an earlier one of the same layout. Upstream's have other files."""
+    if await sandbox.read_bytes(_marker(recipe.bootstrap_dir, recipe.identity)) is not None:
+        return True
+    top_files = [path for path in recipe.files if posixpath.dirname(path) == recipe.bootstrap_dir]
+    any_marker = _marker(shlex.quote(recipe.bootstrap_dir), "*")
+    return not (await sandbox.run(f"ls -d -- {any_marker} {shlex.join(top_files)}")).exit_code
+
+
+def _marker(directory: str, identity: str) -> str:
+    return f"{directory}/.bootstrap-{identity}.ok"
+
+
 async def run_once(sandbox: Sandbox, directory: str, identity: str, action: Callable[[], Awaitable[None]]) -> None:
     """Run `action` unless `directory` has the marker of `identity`, under a lock. One marker is kept (AX-08)."""
-    marker = f"{directory}/.bootstrap-{identity}.ok"
+    marker = _marker(directory, identity)
     if await sandbox.read_bytes(marker) is not None:
         return
     quoted = shlex.quote(directory)

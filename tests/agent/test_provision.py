@@ -76,3 +76,15 @@ async def test_the_bootstrap_hook_runs_once_for_each_hash_and_the_session_hook_e
     await visit("v2")
     bootstrap, session = ("bootstrap", f"{tmp_path}/repo", "A", False), ("session", f"{tmp_path}/repo")
     assert calls == [bootstrap, session, session, bootstrap, session]
+
+
+@pytest.mark.parametrize(("names", "installed"), [("a.txt", "A"), ("a.txt c.txt", "new")])
+async def test_a_resume_keeps_the_installed_version_of_a_recipe_unless_its_layout_differs(tmp_path, names, installed):
+    box, newer = Folder(tmp_path), demo()
+    newer._recipe = Recipe("demo", DIRECTORY, {f"{DIRECTORY}/{name}": "new" for name in names.split()}, [])
+    state = await (await HarnessAgent(harness=demo()).create_session(sandbox_session=box, session_id="s")).stop()
+    for resume_from, expected in ((state, installed), (None, "new")):
+        async with HarnessAgent(harness=newer).create_session(
+            sandbox_session=box, session_id="s", resume_from=resume_from
+        ):
+            assert await box.read_text(f"{DIRECTORY}/a.txt") == expected
