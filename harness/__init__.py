@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from harness.agent.parts import Part as Part
     from harness.agent.parts import PlanPart as PlanPart
     from harness.agent.parts import RawPart as RawPart
+    from harness.agent.parts import SourcePart as SourcePart
     from harness.agent.parts import StartPart as StartPart
     from harness.agent.parts import StartStepPart as StartStepPart
     from harness.agent.parts import TextPart as TextPart
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from harness.agent.parts import ToolInputEndPart as ToolInputEndPart
     from harness.agent.parts import ToolInputStartPart as ToolInputStartPart
     from harness.agent.parts import ToolResultPart as ToolResultPart
+    from harness.agent.parts import UpdatePart as UpdatePart
     from harness.agent.planning import Call as Call
     from harness.agent.provision import SandboxConfig as SandboxConfig
     from harness.agent.provision import prepare_harness_sandbox_template as prepare_harness_sandbox_template
@@ -107,6 +109,7 @@ else:
                 "Part",
                 "PlanPart",
                 "RawPart",
+                "SourcePart",
                 "StartPart",
                 "StartStepPart",
                 "TextPart",
@@ -116,6 +119,7 @@ else:
                 "ToolInputEndPart",
                 "ToolInputStartPart",
                 "ToolResultPart",
+                "UpdatePart",
             ],
             ".agent.planning": ["Call"],
             ".agent.provision": ["SandboxConfig", "prepare_harness_sandbox_template", "prepare_sandbox_for_harness"],

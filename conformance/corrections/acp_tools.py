@@ -102,8 +102,17 @@ def close_open_calls(transcript: Transcript) -> Iterator[Edit]:
                 name = last["toolName"]
             else:
                 continue
-            result = {"type": "tool-result", "toolCallId": call_id, "toolName": name, "isError": True}
-            yield add_frame(turn.end, result | {"result": including({"error": containing()})})
+            result = {"type": "tool-result", "toolCallId": call_id, "toolName": name}
+            if mapping(turn.end.msg, "finishReason").get("raw") == "end_turn" and not _was_refused(turn, call):
+                yield add_frame(turn.end, result | {"result": including({"status": "unknown"})})
+            else:
+                yield add_frame(turn.end, result | {"isError": True, "result": including({"error": containing()})})
+
+
+def _was_refused(turn: Turn, call: Call) -> bool:
+    asked = {line.msg["approvalId"] for line in frames_of(call.frames, "tool-approval-request")}
+    answers = (line.msg for line in turn.lines if line.is_command("tool-approval-response"))
+    return any(answer["approvalId"] in asked and not answer["approved"] for answer in answers)
 
 
 def _never_began(turn: Turn, call: Call) -> bool:

@@ -6,7 +6,7 @@ The corrections are applied in this order. Each is general, so a new recording n
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from conformance.corrections import acp_stream, acp_tools, deepagents_steps, deepagents_tools, host
+from conformance.corrections import acp_details, acp_stream, acp_tools, deepagents_steps, deepagents_tools, host
 from conformance.corrections.edits import Correction
 from conformance.transcripts.transcript import AdapterName
 
@@ -34,7 +34,7 @@ DIFFERENCES: Sequence[Difference] = (
         "A permission request needs only the option that is chosen, and is judged by the call's merged `kind`.",
         "Upstream cancels one without `reject_once`, even under `allow-all`."),
     Difference("open-calls-closed", "acp", acp_tools.close_open_calls,
-        "A call that is pending or running when the turn ends is shown, with an error result.",
+        "A call that is pending or running when the turn ends is shown, with an error or an unknown outcome.",
         "Upstream never shows the first and never ends the second."),
     Difference("changes-on-success", "acp", acp_tools.report_changes_on_success,
         "`file-change` comes when its call succeeds, and says `create` or `delete` where that is what happened.",
@@ -63,6 +63,21 @@ DIFFERENCES: Sequence[Difference] = (
     Difference("mcp-server-words", "acp", acp_stream.reword_the_mcp_server,
         "The host-tool MCP server has its own version and error messages.",
         "It is another program."),
+    Difference("call-details", "acp", acp_details.describe_outcomes,
+        "An approval request and a result have the call's name, title, kind, locations and content as metadata.",
+        "Upstream drops them, and with them a diff or an image beside `rawOutput`."),
+    Difference("all-tokens", "acp", acp_details.count_all_tokens,
+        "The input total has the cached tokens in it, and the output total the thought tokens.",
+        "Upstream copies the agent's counts, which may leave them out."),
+    Difference("structured-results", "acp", acp_details.structure_host_results,
+        "A host tool's result is also sent as `structuredContent`.",
+        "Gemini CLI fails on a result that is no object and has none."),
+    Difference("null-results", "acp", acp_details.keep_null_results,
+        "A host tool's null is echoed as null.",
+        "Upstream echoes `{}`."),
+    Difference("other-sessions", "acp", acp_details.mark_other_sessions,
+        "A `raw` frame about another session says so.",
+        "The host would take that session's plan or media for the turn's."),
     Difference("settings-per-turn", "deepagents", deepagents_steps.apply_each_turns_settings,
         "The model, thinking and host tools may change between turns.",
         "The recorded release keeps those of the first turn."),

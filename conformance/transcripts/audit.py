@@ -101,9 +101,8 @@ def _inferred_steps(turn: int, frames: list[Line]) -> Iterator[Breach]:
 
 def _cut_short(result: Line) -> bool:
     """Whether this could be the bridge's own result for a call that the agent never ended."""
-    return (
-        bool(result.msg.get("isError")) and isinstance(result.msg["result"], dict) and "error" in result.msg["result"]
-    )
+    value = mapping(result.msg, "result")
+    return "error" in value if result.msg.get("isError") else value.get("status") == "unknown"
 
 
 def _step(reason: Frame) -> Frame:

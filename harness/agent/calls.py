@@ -143,12 +143,26 @@ class ToolCalls:
         call = self._open.get(event.tool_call_id)
         if call is None:
             raise ProtocolError(f"Approval {event.approval_id!r} is for the unknown tool call {event.tool_call_id!r}")
+        self._amend(call, event.input)
+        if event.provider_metadata:
+            call.provider_metadata = _merged(call.provider_metadata or {}, event.provider_metadata)
         if self.toolbox.filtering and not self.toolbox.is_active(call.tool_name):
             reason = inactive_reason(call.tool_name)
             self.effects.append(ApprovalAnswer(approval_id=event.approval_id, approved=False, reason=reason))
         else:
             self._request_approval(event.approval_id, call, by_runtime=True)
             self._progress.calls_expected = 0  # the runtime is blocked, so the step's other calls may never come
+
+    def _amend(self, call: ToolCallPart, text: str | None) -> None:
+        """Give a call the input that came after it. What an earlier approval has shown stays as it was."""
+        if text is None:
+            return
+        call.input, _ = self._read_input(call.tool_name, text, bool(call.provider_executed))
+        for part in (*self._progress.content, *self._progress.parts):
+            if isinstance(part, ToolCallPart) and part.tool_call_id == call.tool_call_id:
+                part.input = map_strings(call.input)
+        if event := self._events.get(call.tool_call_id):
+            event.input = text
 
     def _request_approval(self, approval_id: str, call: ToolCallPart, *, by_runtime: bool) -> None:
         event = self._events.get(call.tool_call_id)
@@ -168,6 +182,7 @@ class ToolCalls:
         if call_id not in self._open and call_id in self._progress.settled:
             return
         call = self._open.get(call_id) or ToolCallPart(call_id, event.tool_name, dynamic=event.dynamic)
+        self._amend(call, event.input)
         if event.preliminary:
             self._emit(self.outcome(call, event.result, False, event.provider_metadata, preliminary=True))
             return
@@ -310,3 +325,7 @@ def _copy(call: ToolCallPart) -> ToolCallPart:
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> None:
     if len(dict(pairs)) < len(pairs):
         raise ValueError("an object has the same key twice")
+
+
+def _merged(old: events.Metadata, new: events.Metadata) -> events.Metadata:
+    return old | {provider: old.get(provider, {}) | fields for provider, fields in new.items()}

@@ -102,12 +102,17 @@ class TurnMachine:
                 output = event.model_dump(exclude_none=True, exclude={"type", "seq", "harness_metadata"})
                 self._emit_pair("compaction", "compaction", {}, map_strings(output), event.harness_metadata)
             case events.File():
-                self._emit(parts.FilePart(event.media_type, event.data))
-            # These three say something of the turn as a whole, so they open no step.
+                self._emit(parts.FilePart(event.media_type, event.data, event.type, event.harness_metadata))
+            case events.Source():
+                url, title, media_type = map_strings([event.url, event.title, event.media_type])
+                self._emit(parts.SourcePart(url, title, media_type, event.harness_metadata))
+            # These four say something of the turn as a whole, so they open no step.
             case events.Plan():
                 self.parts.append(parts.PlanPart(map_strings(event.entries)))
             case events.ContextUsage():
                 self.parts.append(parts.ContextUsagePart(event.used, event.size, event.cost))
+            case events.Update():
+                self.parts.append(parts.UpdatePart(codec.mend(event.kind), map_strings(event.fields)))
             case events.Raw() if progress.raw_events:
                 self.parts.append(parts.RawPart(map_strings(event.raw_value)))
             case events.Error():

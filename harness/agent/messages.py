@@ -65,6 +65,8 @@ def to_messages(content: Sequence[parts.Content]) -> list[dict[str, Any]]:
     """One step: what the model and its runtime did, then what the host answered."""
     by_role: dict[str, list[dict[str, Any]]] = {"assistant": [], "tool": []}
     for part in content:
+        if part.type == "source":
+            continue  # a model message has no such part
         answered = isinstance(part, parts.ToolOutcome) and not part.provider_executed
         by_role["tool" if answered or part.type == "tool-approval-response" else "assistant"].append(_to_part(part))
     return [{"role": role, "content": items} for role, items in by_role.items() if items]
@@ -81,6 +83,8 @@ def _to_part(part: parts.Content) -> dict[str, Any]:
             return _pick(wire, "type", "approvalId", "isAutomatic") | {"toolCallId": part.tool_call.tool_call_id}
         case parts.ApprovalResponsePart():
             return _pick(wire, "type", "approvalId", "approved", "reason", "providerExecuted")
+        case parts.FilePart():
+            return _pick(wire, "type", "mediaType", "data")
     return wire
 
 

@@ -154,11 +154,32 @@ class ApprovalResponsePart(Record):
 
 @dataclass(slots=True)
 class FilePart(Record):
-    """An image or other media in the agent's reply. `data` is base64."""
+    """An image or other media in the agent's reply or its reasoning. `data` is base64."""
 
     media_type: str
     data: str
-    type: Literal["file"] = "file"
+    type: Literal["file", "reasoning-file"] = "file"
+    provider_metadata: Metadata | None = None
+
+
+@dataclass(slots=True)
+class SourcePart(Record):
+    """A link in the agent's reply, to a page or a file."""
+
+    url: str
+    title: str | None = None
+    media_type: str | None = None
+    provider_metadata: Metadata | None = None
+    type: Literal["source"] = "source"
+
+
+@dataclass(slots=True)
+class UpdatePart(Record):
+    """What the runtime reports and no other part holds, such as a change of its mode. `fields` are in its terms."""
+
+    kind: str
+    fields: dict[str, Any]
+    type: Literal["update"] = "update"
 
 
 @dataclass(slots=True)
@@ -214,7 +235,7 @@ class AbortPart(Record):
 
 
 ToolOutcome = ToolResultPart | ToolErrorPart
-_Shared = ToolCallPart | ToolResultPart | ToolErrorPart | ApprovalRequestPart | ApprovalResponsePart | FilePart
+_Shared = ToolCallPart | ToolOutcome | ApprovalRequestPart | ApprovalResponsePart | FilePart | SourcePart
 Content = TextPart | _Shared
 Part = (
     StartPart
@@ -227,6 +248,7 @@ Part = (
     | _Shared
     | PlanPart
     | ContextUsagePart
+    | UpdatePart
     | RawPart
     | FinishStepPart
     | FinishPart

@@ -11,6 +11,7 @@ from harness.agent.parts import (
     ApprovalRequestPart,
     Content,
     FilePart,
+    SourcePart,
     TextPart,
     ToolCallPart,
     ToolErrorPart,
@@ -42,7 +43,11 @@ class _ContentViews:
 
     @property
     def files(self) -> list[FilePart]:
-        return [part for part in self.content if isinstance(part, FilePart)]
+        return [part for part in self.content if isinstance(part, FilePart) and part.type == "file"]
+
+    @property
+    def sources(self) -> list[SourcePart]:
+        return [part for part in self.content if isinstance(part, SourcePart)]
 
 
 @dataclass(kw_only=True)

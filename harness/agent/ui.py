@@ -27,6 +27,7 @@ class UIChunks:
         self._blocks: dict[str, str] = {}
         self._inputs: set[str] = set()
         self._refused: set[str] = set()
+        self._sent_inputs: dict[str, Any] = {}
 
     def __call__(self, part: parts.Part) -> list[Chunk]:
         if isinstance(part, parts.DeltaPart | parts.BlockPart):
@@ -36,9 +37,19 @@ class UIChunks:
             # The client forgets its open blocks here, so one that a pause has cut becomes two.
             chunks = [{"type": f"{kind}-end", "id": block} for block, kind in self._blocks.items()]
             self._blocks.clear()
-        if chunk := self._of(part):
+        for chunk in filter(None, [self._changed_call(part), self._of(part)]):
             chunks.append({key: value for key, value in chunk.items() if value is not None or key in _NULLABLE})
         return chunks
+
+    def _changed_call(self, part: parts.Part) -> Chunk | None:
+        """The call again, if an approval or a result comes with an input that the client does not have."""
+        call = part.tool_call if isinstance(part, parts.ApprovalRequestPart) else part
+        if not isinstance(call, parts.ToolCallPart | parts.ToolOutcome):
+            return None
+        if self._sent_inputs.get(call.tool_call_id, call.input) == call.input:
+            return None
+        shared = (call.tool_call_id, call.tool_name, call.input, call.provider_executed, call.dynamic)
+        return self._of_tool(parts.ToolCallPart(*shared))
 
     def _of_block(self, part: parts.DeltaPart | parts.BlockPart) -> list[Chunk]:
         kind, _, edge = part.type.partition("-")
@@ -85,12 +96,14 @@ class UIChunks:
                 if not part.approved:
                     self._refused.add(part.tool_call.tool_call_id)
                 return {key: value for key, value in part.to_wire().items() if key != "toolCall"}
-            case parts.FilePart():
-                return {
-                    "type": "file",
-                    "mediaType": part.media_type,
-                    "url": f"data:{part.media_type};base64,{part.data}",
-                }
+            case parts.FilePart() if part.type == "file" or self._send_reasoning:
+                chunk = part.to_wire()
+                return chunk | {"url": f"data:{part.media_type};base64,{chunk.pop('data')}"}
+            case parts.SourcePart():
+                link = {"sourceId": part.url, "url": part.url, "title": part.title}
+                return {"type": "source-url", **link, "providerMetadata": part.provider_metadata}
+            case parts.UpdatePart():
+                return {"type": "data-update", "data": {"kind": part.kind, "fields": part.fields}, "transient": True}
             case parts.PlanPart() | parts.ContextUsagePart():
                 data = part.to_wire()
                 # With a fixed id, each takes the place of the one before.
@@ -105,6 +118,7 @@ class UIChunks:
             "dynamic": part.dynamic,
         }
         if isinstance(part, parts.ToolCallPart):
+            self._sent_inputs[part.tool_call_id] = part.input
             chunk = {"type": "tool-input-available", **shared, "toolName": part.tool_name, "input": part.input}
             return chunk | {"type": "tool-input-error", "errorText": part.error} if part.invalid else chunk
         if part.tool_call_id in self._refused:

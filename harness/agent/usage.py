@@ -35,7 +35,7 @@ class Usage(Record):
         return cls(
             given.total,
             made.total,
-            _add(given.total, made.total),
+            _add(given.total, made.total) if usage.total_tokens is None else usage.total_tokens,
             InputTokenDetails(given.no_cache, given.cache_read, given.cache_write),
             OutputTokenDetails(made.text, made.reasoning),
             usage.raw,

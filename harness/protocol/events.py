@@ -35,6 +35,8 @@ class OutputTokens(WireModel):
 class WireUsage(WireModel):
     input_tokens: InputTokens
     output_tokens: OutputTokens
+    total_tokens: int | None = None
+    """Ours: the runtime's own total, where it is not the sum of the two."""
     raw: dict[str, Any] | None = None
 
 
@@ -105,6 +107,8 @@ class ApprovalRequest(Event):
     type: Literal["tool-approval-request"] = "tool-approval-request"
     approval_id: str
     tool_call_id: str
+    input: str | None = None
+    """Ours: the call's input, if it has changed since `tool-call`."""
     provider_metadata: Metadata | None = None
 
 
@@ -113,6 +117,8 @@ class ToolResult(Event):
     tool_call_id: str
     tool_name: str
     result: Any
+    input: str | None = None
+    """Ours: the call's input, if it has changed since `tool-call`."""
     is_error: bool | None = None
     preliminary: bool | None = None
     dynamic: bool | None = None
@@ -166,6 +172,10 @@ class Error(Event):
 class Raw(Event):
     type: Literal["raw"] = "raw"
     raw_value: Any
+    after_result_of: str | None = None
+    """Ours: the call that this tells more of, although it has had its result."""
+    other_session: bool | None = None
+    """Ours: this is about a session other than the one that has the turn."""
 
 
 # Control and diagnostic frames. They never reach a consumer.
@@ -235,9 +245,28 @@ class ContextUsage(Event):
 class File(Event):
     """An image or other media in the agent's reply. `data` is base64."""
 
-    type: Literal["file"] = "file"
+    type: Literal["file", "reasoning-file"] = "file"
     media_type: str
     data: str
+    harness_metadata: Metadata | None = None
+
+
+class Source(Event):
+    """A link in the agent's reply."""
+
+    type: Literal["source"] = "source"
+    url: str
+    title: str | None = None
+    media_type: str | None = None
+    harness_metadata: Metadata | None = None
+
+
+class Update(Event):
+    """Anything else that the runtime reports, in its own terms."""
+
+    type: Literal["update"] = "update"
+    kind: str
+    fields: dict[str, Any]
 
 
 _WireEvent = (

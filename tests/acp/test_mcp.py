@@ -14,6 +14,7 @@ from harness import limits
 from harness.adapters.acp.bridge.mcp_server import McpServer
 from harness.adapters.acp.bridge.relay import Relay
 from harness.errors import SettingsError
+from tests.support.engines import eventually
 
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}}
 
@@ -74,7 +75,7 @@ async def test_tools_are_listed_and_called(host, transport):
 @both_transports
 async def test_a_client_is_told_when_the_tools_change(host, transport):
     messages = asyncio.Queue()
-    async with host.client(transport, message_handler=messages.put) as client:
+    async with host.client(transport, message_handler=messages.put, mode="legacy") as client:
         await client.list_tools()
         assert host.server.offer([{"name": "other"}])
         assert not host.server.listed.is_set()
@@ -92,11 +93,42 @@ async def test_a_cancelled_call_stops_waiting_for_the_host(host, transport):
         assert not (await client.call_tool("echo", {"text": "still served"})).is_error
 
 
-@pytest.mark.parametrize(("name", "structured"), [("gemini-cli-mcp-client", {"result": "x"}), ("other", None)])
-async def test_gemini_gets_an_object_around_a_result_that_is_none(host, name, structured):
-    async with host.client("stdio", client_info=mcp.Implementation(name=name, version="1")) as client:
-        result = await client.call_tool("echo", {"bare": "x"})
-    assert (result.content[0].text, result.structured_content) == ('"x"', structured)
+@both_transports
+async def test_a_stateless_client_is_told_of_other_tools_once_it_subscribes(host, transport):
+    async with host.client(transport, mode="2026-07-28") as client:
+        await client.list_tools()
+        assert not host.server.lists_unprompted
+        async with client.listen(tools_list_changed=True) as changes:
+            assert host.server.lists_unprompted
+            host.server.offer([{"name": "other"}])
+            await anext(changes)
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["other"]
+        await eventually(lambda: not host.server.listeners)
+
+
+@pytest.mark.parametrize(("mode", "version"), [("legacy", "2025-11-25"), ("auto", "2026-07-28")])
+async def test_any_json_value_arrives_as_text_and_as_structured_content(host, mode, version):
+    async with host.client("http", mode=mode) as client:
+        assert client.protocol_version == version
+        for value in ("x", "", 0, 2**70, 1.5, False, None, [], [1, None], {}, {"a": [{"": None}]}):
+            result = await client.call_tool("echo", {"bare": value})
+            wrapped = mode == "legacy" and not isinstance(value, dict)
+            assert json.loads(result.content[0].text) == value
+            assert result.structured_content == ({"result": value} if wrapped else value)
+
+
+async def test_tools_whose_names_an_agent_would_confuse_are_offered_apart():
+    async def own_name(invocation):
+        return {"output": invocation.tool}
+
+    names, host = ["a.b", "a_b", "a b", "a_b_2", "c.d"], Host()
+    host.relay = Relay(server := McpServer(own_name))
+    server.offer([{"name": name} for name in names])
+    async with host.client("http") as client:
+        offered = [tool.name for tool in (await client.list_tools()).tools]
+        assert offered == ["a_b_3", "a_b", "a_b_4", "a_b_2", "c.d"]
+        assert [(await client.call_tool(name)).structured_content for name in offered] == names
+    host.relay.close()
 
 
 async def test_bad_requests_are_refused_with_their_cause(host, monkeypatch):

@@ -70,8 +70,8 @@ def test_block_ids_stay_unique_whatever_the_message_ids():
 def test_without_raw_events_only_those_that_the_host_reads_are_sent():
     rig = Rig()
     image = {"sessionUpdate": "agent_message_chunk", "content": {"type": "image"}}
-    wanted = [{"sessionUpdate": "plan"}, {"sessionUpdate": "usage_update"}, image]
-    for update in [*wanted, {"sessionUpdate": "session_info_update"}]:
+    wanted = [{"sessionUpdate": "plan"}, {"sessionUpdate": "session_info_update"}, image]
+    for update in [*wanted, {"sessionUpdate": "user_message_chunk"}]:
         rig.update(update)
     rig.say("x")
     rig.call()
@@ -134,19 +134,23 @@ def test_file_changes_are_reported_once_the_call_has_succeeded(first, last, even
     assert rig.values("file-change", "event") == events
 
 
-def test_unfinished_calls_get_an_error_with_their_output_so_far():
+@pytest.mark.parametrize(("reason", "failed"), [("cancelled", True), ("max_tokens", True), ("end_turn", None)])
+def test_unfinished_calls_have_their_output_so_far_and_fail_only_if_cut_short(reason, failed):
     rig = Rig()
     rig.call("waiting", status="pending")
     rig.call("running")
     for piece in ("a", "b"):
         rig.change("running", _meta={"terminal_output_delta": {"data": piece}})
-    rig.end()
-    assert rig.values("tool-result", "toolCallId", "isError") == [("waiting", True), ("running", True)]
+    rig.finish({"stopReason": reason})
+    assert rig.values("tool-result", "toolCallId", "isError") == [("waiting", failed), ("running", failed)]
+    assert rig.values("tool-result", "result")[0].get("status") == (None if failed else "unknown")
     assert rig.values("tool-result", "result")[1]["output"] == {"output": "ab"}
 
 
 def test_a_late_update_of_an_earlier_turn_is_dropped_but_its_id_may_be_used_again():
-    rig = Rig(wants_raw=True, earlier_calls={"c"})
+    (earlier := Rig()).call()
+    earlier.ids.end_turn()
+    rig = Rig(wants_raw=True, ids=earlier.ids)
     rig.change(status="completed")
     assert rig.frames == []
     rig.call()
@@ -286,7 +290,7 @@ fields = {
 strategies = {name: st.one_of(*[st.sampled_from(values)] * 4, junk) for name, values in fields.items()}
 required = {name: strategies.pop(name) for name in ("sessionUpdate", "toolCallId")}
 updates = st.fixed_dictionaries(required, optional=strategies) | junk
-actions = st.sampled_from(["update"] * 5 + ["ask", "allow", "invoke", "answer", "release"])
+actions = st.sampled_from(["update"] * 5 + ["ask", "allow", "invoke", "answer", "release", "settle"])
 
 
 @settings(max_examples=300)
@@ -304,6 +308,8 @@ def test_any_updates_give_a_well_formed_turn(steps):
             rig.host_result(waiting.pop(0), None, False)
         elif action == "release":
             rig.release_doubtful()
+        elif action == "settle":
+            rig.release_growing()
         else:
             rig.update(update)
     rig.end()

@@ -107,6 +107,8 @@ class Peer:
         self._asked: dict[int | str, asyncio.Future[Any]] = {}
         self._serving: dict[asyncio.Future[Any], Any] = {}
         self._closed: BaseException | None = None
+        self.latest_request_id: Any = None
+        """While `on_request` runs, the id of that request."""
 
     def request(self, method: str, params: Any = None, *, id: int | str | None = None) -> asyncio.Future[Any]:
         """Send at once. The future has the result, an `RpcError`, or the error given to `close`."""
@@ -208,6 +210,7 @@ class Peer:
         return True
 
     def _serve(self, id: Any, method: str, params: Any) -> None:
+        self.latest_request_id = id
         try:
             result = self._on_request(method, params)
         except RpcError as error:

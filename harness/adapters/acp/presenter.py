@@ -1,16 +1,11 @@
-"""What the consumer sees of a bridge's events: readable tool names, and plans, usage and media as typed events."""
+"""What the consumer sees of a bridge's events: readable names for the calls of undeclared tools."""
 
-import base64
 import re
 from collections.abc import Callable, Container
-from typing import Any
-
-from pydantic import ValidationError
 
 from harness.adapters.acp.bridge.naming import stated_names, tool_name
 from harness.adapters.acp.bridge.values import Object, as_object
-from harness.protocol.codec import mend
-from harness.protocol.events import ContextUsage, Event, File, Plan, Raw, ToolCall, ToolResult
+from harness.protocol.events import ToolCall, ToolResult
 
 _GENERATED = "acp_tool"
 _DETAILS = ("title", "kind", "locations", "content")
@@ -42,31 +37,6 @@ class Presenter:
         if name := self._names.get(event.tool_call_id):
             event.tool_name, event.dynamic = name, True
         return event
-
-
-def typed_event(raw: Raw) -> Event | None:
-    """The event that an update stands for, if the wire protocol has none."""
-    update = as_object(raw.raw_value)
-    try:
-        match update.get("sessionUpdate"):
-            case "plan":
-                return Plan.model_validate(update | {"type": "plan", "seq": raw.seq})
-            case "usage_update":
-                return ContextUsage.model_validate(update | {"type": "context-usage", "seq": raw.seq})
-            case "agent_message_chunk" if file := _file_in(as_object(update.get("content"))):
-                return File(seq=raw.seq, media_type=file[0], data=file[1])
-    except ValidationError:
-        pass  # a malformed update never fails a turn
-    return None
-
-
-def _file_in(content: Object) -> tuple[Any, Any] | None:
-    if content.get("type") in ("image", "audio"):
-        return content.get("mimeType"), content.get("data")
-    resource = as_object(content.get("resource"))
-    if isinstance(text := resource.get("text"), str):
-        return resource.get("mimeType") or "text/plain", base64.b64encode(mend(text).encode()).decode()
-    return (resource.get("mimeType") or "application/octet-stream", resource["blob"]) if "blob" in resource else None
 
 
 def _readable_name(call: Object) -> str:

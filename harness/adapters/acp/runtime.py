@@ -10,11 +10,12 @@ from harness.adapters.acp.bridge.values import Object, as_object, present
 from harness.adapters.acp.environment import AgentEnvironment
 from harness.adapters.acp.home import Home
 from harness.adapters.acp.identity import Identity, fingerprint
-from harness.adapters.acp.presenter import Presenter, typed_event
+from harness.adapters.acp.presenter import Presenter
 from harness.adapters.acp.questions import Questions
 from harness.adapters.acp.settings import KEBAB_CASE, AcpSettings
 from harness.adapters.acp.state import AcpState, TurnConfig
 from harness.bridge.host.process import parse_object
+from harness.adapters.acp.updates import typed_event
 from harness.bridge.host.runtime import BridgeRuntime
 from harness.errors import CapabilityUnsupportedError, SessionStateError, TurnLostError
 from harness.models import validating

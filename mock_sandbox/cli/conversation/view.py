@@ -50,6 +50,8 @@ class View:
                     self.notice(f"[{_PLAN_MARKS.get(entry.get('status', ''), ' ')}] {entry.get('content')}")
             case parts.FilePart():
                 self.notice(f"({part.media_type}; --json gives its data)")
+            case parts.SourcePart():
+                self.notice(f"({part.url})")
             case parts.AbortPart():
                 self.notice("Aborted.")
             case parts.FinishPart() if part.finish_reason in ("length", "content-filter"):

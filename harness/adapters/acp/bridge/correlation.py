@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.adapters.acp.bridge.naming import has_required_input, stated_names
+from harness.adapters.acp.bridge.naming import has_required_input, offered_names, plain_name, stated_names
 from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, ToolCall
 from harness.adapters.acp.bridge.values import Object, as_object, walk
 
@@ -30,7 +30,11 @@ class Invocation:
 
 class Correlation:
     def __init__(self, tools: Sequence[Object]) -> None:
-        self._schemas = {tool["name"]: tool.get("inputSchema") for tool in tools}
+        offered = offered_names([tool["name"] for tool in tools])
+        # Each tool, by the names that an agent may report it under.
+        self._tools = {alias: name for name, given in offered.items() for alias in (given, plain_name(given))}
+        schemas = {tool["name"]: tool.get("inputSchema") for tool in tools}
+        self._schemas = {alias: schemas[name] for alias, name in self._tools.items()}
         self._identities: dict[str, set[str]] = {}
         self._unmatched: dict[str, Invocation] = {}
 
@@ -48,7 +52,7 @@ class Correlation:
         runs_command = call.kind == "execute" and call.fields.get("_meta", {}).get("is_mcp_tool_call") is not True
         if runs_command or call.kind in EDIT_KINDS or type(call.input) is not dict:
             return False
-        return len(self._identities.get(call.id, ())) == 1
+        return len({self._tools[alias] for alias in self._identities.get(call.id, ())}) == 1
 
     def is_likely(self, call: ToolCall) -> bool:
         """Whether the call names a host tool, or has the input of a request that awaits its report."""
@@ -70,7 +74,7 @@ class Correlation:
             return False
         tokens = (value for value in walk(call.fields) if type(value) is str and value in self._unmatched)
         token = next(tokens, None)
-        if token is None and (tools := self._tools_of(call)):
+        if token is None and (tools := {self._tools[alias] for alias in self._tools_of(call)}):
             named = [one for one in self._unmatched.values() if one.tool in tools]
             # A call that failed with another input may never have reached the server.
             others = named if call.succeeded or not call.input else []

@@ -5,19 +5,22 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from harness.adapters.acp.bridge import session
 from harness.adapters.acp.bridge.agent import Agent
+from harness.adapters.acp.bridge.call_ids import CallIds
 from harness.adapters.acp.bridge.correlation import Invocation
 from harness.adapters.acp.bridge.failures import grace_after_abort, stage
 from harness.adapters.acp.bridge.guidance import Guidance
+from harness.adapters.acp.bridge.history import History, Replay
 from harness.adapters.acp.bridge.launch import Launch
 from harness.adapters.acp.bridge.mcp_server import McpServer
 from harness.adapters.acp.bridge.permissions import CANCELLED, mode_request
 from harness.adapters.acp.bridge.prompt import Prompt
 from harness.adapters.acp.bridge.relay import Relay
-from harness.adapters.acp.bridge.translator import CHUNK_BLOCKS, TOOL_UPDATES, finish_frame
+from harness.adapters.acp.bridge.translator import CHUNK_BLOCKS, TOOL_UPDATES, USER_CHUNK, finish_frame
 from harness.adapters.acp.bridge.values import Object, as_object, present
 from harness.adapters.acp.jsonrpc import INTERNAL_ERROR, RpcError, method_not_found
 from harness.bridge.server import Driver, Turn
@@ -29,7 +32,7 @@ CATALOG_SECONDS = 10
 RELAY_SECONDS = 3  # for an agent to replace an MCP server that has died
 
 _FIXED_SETTINGS = ("instructionMapping", "permissionMode", "permissionModeMapping", "mcpServers")
-_CONTENT_UPDATES = (*CHUNK_BLOCKS, *TOOL_UPDATES, "user_message_chunk")
+_CONTENT_UPDATES = (*CHUNK_BLOCKS, *TOOL_UPDATES, USER_CHUNK)
 
 
 class AcpDriver(Driver):
@@ -53,7 +56,9 @@ class AcpDriver(Driver):
         self._tools_ignored = False
         self._guidance = Guidance()
         self._approval_numbers = count(1)
-        self._earlier_calls: deque[str] = deque(maxlen=4096)
+        self._call_ids = CallIds()
+        self._history = History(Path(launch.state_dir, "history.ndjson"))
+        self._replay: Replay | None = None  # from the restoring of a session to the end of its next turn
         self._between_turns: deque[Object] = deque(maxlen=256)
 
     async def run_turn(self, start: Frame, turn: Turn) -> None:
@@ -79,7 +84,8 @@ class AcpDriver(Driver):
     # What the agent may ask of its client.
 
     def request(self, method: str, params: Any) -> Any:
-        prompt = self._running
+        if prompt := self._running:
+            self._show_held(prompt)
         if method == "session/request_permission":
             ours = as_object(params).get("sessionId") == self._session_id
             return prompt.permission(params) if prompt and ours else CANCELLED
@@ -91,19 +97,25 @@ class AcpDriver(Driver):
         if type(params) is not dict:
             return
         if method == "session/update":
+            update = params.get("update")
             if (prompt := self._prompt) and not prompt.reply.done():
-                if params.get("sessionId") == self._session_id:
-                    prompt.translator.update(params.get("update"))
+                if params.get("sessionId") != self._session_id:
+                    prompt.translator.raw(update, otherSession=True)
+                elif self._replay:
+                    self._show(prompt, self._replay.sift(update))
                 else:
-                    prompt.translator.raw(params.get("update"))
-            elif as_object(params.get("update")).get("sessionUpdate") not in _CONTENT_UPDATES:
+                    self._history.note(update)
+                    prompt.translator.update(update)
+            elif self._replay and self._replay.takes(update):
+                return
+            elif as_object(update).get("sessionUpdate") not in _CONTENT_UPDATES:
                 self._between_turns.append(params)
         elif method == "$/cancel_request" and self._agent:
             self._agent.peer.cancel_serving(params.get("requestId"))
 
     def drain(self) -> Awaitable[None]:
         if self._prompt:
-            self._prompt.watch_doubtful()
+            self._prompt.watch_held_calls()
         return self._turn.drain()
 
     def warn(self, message: str) -> None:
@@ -119,7 +131,18 @@ class AcpDriver(Driver):
     def _invoke(self, invocation: Invocation) -> Awaitable[Frame]:
         if not (prompt := self._running):
             raise RpcError(INTERNAL_ERROR, "Host tools can be called only during a turn")
+        self._show_held(prompt)
         return prompt.invoke(invocation)
+
+    def _show(self, prompt: Prompt, updates: list[Any]) -> None:
+        for update in updates:
+            self._history.note(update)
+            prompt.translator.update(update)
+
+    def _show_held(self, prompt: Prompt) -> None:
+        """Text that began like an old message is new after all, once the turn has gone on."""
+        if self._replay:
+            self._show(prompt, self._replay.release())
 
     def _mind_relay(self) -> None:
         """An agent that has lost the host's tools may wait for them for ever. A new process gets them back."""
@@ -159,8 +182,11 @@ class AcpDriver(Driver):
                     await self._ask("session/set_model", {mapping["path"]: model})
                 else:
                     await self._ask("session/set_config_option", {"configId": mapping["path"], "value": model})
+        if self._replay:
+            await self._replay.wait()
         # Some agents connect to MCP servers only once they have a prompt.
-        if (self._prompted or self._mcp.ever_listed) and (start.get("tools") or (changed and self._mcp.ever_listed)):
+        is_connected = (self._prompted or self._mcp.ever_listed) and self._mcp.lists_unprompted
+        if is_connected and (start.get("tools") or (changed and self._mcp.ever_listed)):
             await self._await_listing()
 
     def _announce(self, turn: Turn, recovery: Object) -> None:
@@ -206,13 +232,16 @@ class AcpDriver(Driver):
         servers = session.mcp_servers(self._about, start.get("mcpServers") or {}, host_tools)
         meta = self._launch.session_meta(start)
         params = present(sessionId=self._session_id, cwd=self._launch.work_dir, mcpServers=servers, _meta=meta)
+        reply = agent.peer.request(f"session/{method}", params)
+        self._replay = None if method == "new" else Replay(self._history.read(), reply, is_due=method == "load")
         with session.naming_logins(self._about):
-            opened = as_object(await agent.peer.request(f"session/{method}", params))
+            opened = as_object(await reply)
         self._opened_by = method
         if method != "new":
             self._between_turns.clear()
         elif type(opened.get("sessionId")) is str:
             self._session_id = opened["sessionId"]
+            self._history.clear()
         else:
             raise ProtocolError("the agent's answer to session/new has no sessionId")
         return opened
@@ -252,11 +281,15 @@ class AcpDriver(Driver):
             start,
             turn,
             takes_questions=self._question_method is not None,
-            earlier_calls=self._earlier_calls,
+            ids=self._call_ids,
             numbers=self._approval_numbers,
         )
         turn.emit({"type": "stream-start"})
-        prompt.send(agent.peer, self._session_id, self._guidance.put_before(blocks))
+        blocks = self._guidance.put_before(blocks)
+        self._history.begin_turn(words := "".join(block.get("text", "") for block in blocks))
+        if self._replay:
+            self._replay.prompt = words
+        prompt.send(agent.peer, self._session_id, blocks)
         self._prompt, self._prompted, self._session_is_empty = prompt, True, False
         agent.restorable = session.restoration_method(self._about) is not None
         while self._between_turns:
@@ -265,13 +298,16 @@ class AcpDriver(Driver):
         try:
             with stage(self._launch, "prompt update stream"):
                 await self._await_reply(agent, prompt, turn, needs_listing=bool(start.get("tools")))
+                self._show_held(prompt)
                 await prompt.finish()
         except HarnessError:
+            self._show_held(prompt)
             await prompt.wind_up()
             raise
         finally:
-            self._prompt = None
-            self._earlier_calls.extend(prompt.translator.settled)
+            self._prompt = self._replay = None
+            self._call_ids.end_turn()
+            self._history.end_turn()
 
     async def _await_reply(self, agent: Agent, prompt: Prompt, turn: Turn, *, needs_listing: bool) -> None:
         try:

@@ -1,7 +1,9 @@
 """Which declared built-in tool a call is, and what to name it when it is none."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, READ_KINDS, ToolCall
@@ -56,6 +58,23 @@ def tool_name(text: str) -> str:
     if not name:
         return "acp_tool"
     return name if name[0].isalpha() else f"acp_{name}"
+
+
+def plain_name(name: str) -> str:
+    """What agents make of an MCP tool's name before they give it to their model."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def offered_names(names: Sequence[str]) -> dict[str, str]:
+    """The name to offer each host tool under. It is the tool's own, unless an agent would take it for another's."""
+    uses = Counter(map(plain_name, names))
+    taken, offered = set(uses), {}
+    for name in names:
+        offered[name], plain = name, plain_name(name)
+        if plain != name and uses[plain] > 1:
+            offered[name] = next(free for number in count(2) if (free := f"{plain}_{number}") not in taken)
+            taken.add(offered[name])
+    return offered
 
 
 def _only(tools: Sequence[Object]) -> Object | None:

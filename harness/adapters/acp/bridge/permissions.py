@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Iterator
 from typing import Any
 
-from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, READ_KINDS
+from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, READ_KINDS, ToolCall
 from harness.adapters.acp.bridge.translator import Translator
 from harness.adapters.acp.bridge.values import Object, as_object, objects
 from harness.adapters.acp.jsonrpc import INVALID_PARAMS, RpcError
@@ -75,19 +75,32 @@ class Permissions:
         if not self._agent_decides and (self._mode == "allow-all" or call.kind in _ALLOWED_KINDS[self._mode]):
             self._translator.allowed(call)
             return allow
+        return self._decided(call, self._ask(call), allow, reject)
+
+    def _ask(self, call: ToolCall) -> tuple[Any, Awaitable[Frame]]:
+        """The input that the host is shown, and its response."""
         approval_id = f"acp-permission-{next(self._numbers)}"
         response = self._turn.approval(approval_id)
         self._translator.ask_approval(call, approval_id)
-        return _decided(response, allow, reject)
+        return call.input, response
+
+    async def _decided(
+        self, call: ToolCall, asking: tuple[Any, Awaitable[Frame]], allow: Object, reject: Object
+    ) -> Object:
+        shown, response = asking
+        try:
+            # An approval holds only for the input that it showed.
+            while (approved := (await response)["approved"]) and call.input != shown and self._is_open(call):
+                shown, response = self._ask(call)
+        except TurnAborted:
+            return CANCELLED
+        call.answered, call.refused = True, not approved
+        return allow if approved else reject
+
+    def _is_open(self, call: ToolCall) -> bool:
+        return call.id in self._translator.calls
 
 
 def _outcome(options: Any, kind: str) -> Object:
     ids = [option["optionId"] for option in objects(options) if option.get("kind") == kind and "optionId" in option]
     return {"outcome": {"outcome": "selected", "optionId": ids[0]}} if ids else CANCELLED
-
-
-async def _decided(response: Awaitable[Frame], allow: Object, reject: Object) -> Object:
-    try:
-        return allow if (await response)["approved"] else reject
-    except TurnAborted:
-        return CANCELLED

@@ -2,10 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Container, Iterator
+from collections.abc import Awaitable, Iterator
 from typing import Any
 from uuid import UUID
 
+from harness.adapters.acp.bridge.call_ids import CallIds
 from harness.adapters.acp.bridge.correlation import Invocation
 from harness.adapters.acp.bridge.permissions import CANCELLED, Permissions
 from harness.adapters.acp.bridge.questions import Questions
@@ -17,11 +18,12 @@ from harness.errors import ProtocolError
 from harness.protocol.codec import Frame
 
 DOUBT_SECONDS = 1
+INPUT_SECONDS = 0.25  # for which a call's input must stand still to be taken for whole
 
 
 class Prompt:
     def __init__(
-        self, start: Frame, turn: Turn, *, takes_questions: bool, earlier_calls: Container[str], numbers: Iterator[int]
+        self, start: Frame, turn: Turn, *, takes_questions: bool, ids: CallIds, numbers: Iterator[int]
     ) -> None:
         self._start, self._turn = start, turn
         self._questions = Questions(turn) if takes_questions else None
@@ -30,10 +32,11 @@ class Prompt:
             builtin_tools=start.get("builtinTools") or (),
             host_tools=start.get("tools") or (),
             wants_raw=turn.wants_raw,
-            earlier_calls=earlier_calls,
+            ids=ids,
         )
         self._permissions = Permissions(start, turn, self.translator, numbers)
         self._doubt: asyncio.TimerHandle | None = None
+        self._growth: asyncio.TimerHandle | None = None
 
     def send(self, peer: Peer, session_id: str, blocks: list[Object]) -> None:
         schema = as_object(self._start.get("responseFormat")).get("schema")
@@ -48,8 +51,11 @@ class Prompt:
 
         self._turn.on_abort(cancel)
 
-    def watch_doubtful(self) -> None:
-        """Make sure that a slow call which is no host tool is shown in the end."""
+    def watch_held_calls(self) -> None:
+        """Make sure that a slow call is shown while it runs."""
+        if self.translator.growing and not self._growth:
+            changes = self.translator.input_changes
+            self._growth = asyncio.get_running_loop().call_later(INPUT_SECONDS, self._end_growth, changes)
         if self.translator.doubtful and not self._doubt:
             self._doubt = asyncio.get_running_loop().call_later(DOUBT_SECONDS, self._end_doubt)
 
@@ -85,6 +91,12 @@ class Prompt:
         self.translator.close()
         if self._questions:
             await self._questions.flush()
+
+    def _end_growth(self, changes: int) -> None:
+        self._growth = None
+        if changes == self.translator.input_changes:
+            self.translator.release_growing()
+        self.watch_held_calls()
 
     def _end_doubt(self) -> None:
         self._doubt = None

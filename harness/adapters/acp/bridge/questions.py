@@ -37,7 +37,7 @@ class Questions:
     async def ask(self, method: str, params: Any, translator: Translator) -> Any:
         request_id = f"acp-question-{os.urandom(8).hex()}"
         fields = as_object(params)
-        call = translator.calls.get(str(fields.get("toolCallId", as_object(fields.get("params")).get("toolCallId"))))
+        call = translator.ids.latest(str(fields.get("toolCallId", as_object(fields.get("params")).get("toolCallId"))))
         native = present(nativeToolCall=call and call.describe(call.id))
         self.emit({"type": "acp-question-request", "requestId": request_id, "nativeRequest": params} | native)
         try:

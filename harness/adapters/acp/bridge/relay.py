@@ -78,19 +78,16 @@ class Relay:
         elif method == b"POST":
             if headers.get(b"expect") == b"100-continue":
                 writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            await self._post(await _read_body(reader, headers), writer)
+            await self._post(await _read_body(reader, headers), reader, writer)
         elif method == b"GET":
-            writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n")
-            peer = Peer(lambda line: writer.write(b"data: " + line + b"\n"))
-            if self._server.ever_listed and not self._server.listed.is_set():
-                peer.notify("notifications/tools/list_changed")  # the change came while no stream was open
+            self._server.listen(peer := Peer(_open_events(writer)))
             await self._listen(peer, reader)
         else:
             raise _Refusal(405, "Use POST or GET")
 
     async def _serve_stdio(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         client: set[Peer] = set()
-        client.add(peer := self._server.peer(writer.write, client))
+        client.add(peer := self._server.peer(writer.write, client, is_duplex=True))
         self._stdio.add(peer)
         self.lost = False
         try:
@@ -104,19 +101,21 @@ class Relay:
             self._stdio.discard(peer)
 
     async def _listen(self, peer: Peer, reader: asyncio.StreamReader) -> None:
-        self._server.listeners.add(peer)
         try:
             with suppress(LimitError):
                 await peer.read(reader)
             raise EOFError
         finally:
-            self._server.listeners.discard(peer)
+            self._server.listeners.pop(peer, None)
             peer.close()
 
-    async def _post(self, body: bytes, writer: asyncio.StreamWriter) -> None:
+    async def _post(self, body: bytes, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         message = codec.loads(body)
         if type(message) is not dict:
             raise _Refusal(400, "The body must be one JSON-RPC message")
+        if message.get("method") == "subscriptions/listen":
+            (peer := self._server.peer(_open_events(writer), set())).receive(message)
+            await self._listen(peer, reader)
         reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         peer = self._server.peer(reply.set_result, self._posts)
         self._posts.add(peer)
@@ -127,6 +126,12 @@ class Relay:
             _respond(writer, *((200, await reply) if asks else (202, b"")), "Mcp-Session-Id: harness\r\n")
         finally:
             self._posts.discard(peer)
+
+
+def _open_events(writer: asyncio.StreamWriter) -> Callable[[bytes], None]:
+    """Answer with a stream of events. Returns what sends a line as one."""
+    writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n")
+    return lambda line: writer.write(b"data: " + line + b"\n")
 
 
 async def _read_body(reader: asyncio.StreamReader, headers: dict[bytes, bytes]) -> bytes:

@@ -2,14 +2,19 @@
 
 from typing import Any
 
-from harness.adapters.acp.bridge.values import Object, as_object, objects, present
+from harness.adapters.acp.bridge.values import Object, as_object, is_part_of, objects, present
 
 READ_KINDS = ("read", "search", "fetch", "think")
 EDIT_KINDS = ("edit", "delete", "move")
 KINDS = (*READ_KINDS, *EDIT_KINDS, "execute", "switch_mode", "other")
 
 _STATUSES = ("pending", "in_progress", "completed", "failed")
+_TERMINAL_OUTPUT = ("terminal_output_delta", "terminal_output")
 _TYPED_FIELDS = {"title": str, "name": str, "content": list, "locations": list, "_meta": dict}
+
+
+def has_terminal_data(update: Object) -> bool:
+    return not as_object(update.get("_meta")).keys().isdisjoint((*_TERMINAL_OUTPUT, "terminal_exit"))
 
 
 class ToolCall:
@@ -18,6 +23,14 @@ class ToolCall:
         self.fields: Object = {}
         self.changes: dict[str, str] = {}
         """What the call does to each path, should it succeed."""
+        self.announced = False
+        """Whether there has been a `tool_call` for it."""
+        self.answered = False
+        """Whether a permission request for it has had its answer."""
+        self.refused = False
+        self.shown_input: Any = None
+        """The input as the host knows it."""
+        self._diffs: dict[str, list[Object]] = {}  # the latest ones of each path
         self._terminal_output: list[str] = []
         self._terminal_exit: Object = {}
 
@@ -39,7 +52,10 @@ class ToolCall:
 
     def merge(self, update: Object) -> None:
         """Take over each field that is present and of the right type."""
+        self.announced |= update.get("sessionUpdate") == "tool_call"
         for field, value in update.items():
+            if field == "rawInput" and self.input and is_part_of(value, self.input):
+                continue  # agents repeat an input in short, or as {}
             if (
                 type(value) is _TYPED_FIELDS.get(field)
                 or (field in ("rawInput", "rawOutput") and value is not None)
@@ -50,20 +66,42 @@ class ToolCall:
         self._note_terminal(as_object(update.get("_meta")))
         self._note_changes()
 
+    def merge_request(self, asked: Object) -> None:
+        """OpenCode asks with an account of the call in place of its input. So what agrees with the input adds to it."""
+        known, given = as_object(self.input), as_object(asked.get("rawInput"))
+        agrees = all(known[key] == given[key] for key in known.keys() & given.keys())
+        self.merge(asked | {"rawInput": known | given} if given and agrees else asked)
+
     def describe(self, default_title: str) -> Object:
         return {"toolCallId": self.id, "title": default_title} | {k: v for k, v in self.fields.items() if k != "name"}
 
     def result(self) -> Any:
         output = self.fields.get("rawOutput")
-        if (self._terminal_output or self._terminal_exit) and (output is None or type(output) is dict):
+        if (terminal := self._terminal()) and (output is None or type(output) is dict):
             others = [item for item in objects(self.fields.get("content")) if item.get("type") != "terminal"]
-            terminal = present(output="".join(self._terminal_output), content=others or None)
-            return terminal | self._terminal_exit | (output or {})
+            return terminal | present(content=others or None) | (output or {})
         return self.fields.get("rawOutput", self.fields.get("content", {}))
+
+    def details(self, result: Any = None) -> Object:
+        """What the agent has said of the call besides its input and `result`."""
+        details = {key: self.fields[key] for key in ("name", "title", "kind", "locations") if self.fields.get(key)}
+        content = self.fields.get("content", [])
+        # A closing message often takes the place of an edit's diff.
+        replaced = [diff for diffs in self._diffs.values() for diff in diffs if diff not in content]
+        if replaced or (content and content is not result):
+            details["content"] = replaced + content
+        if not is_part_of(terminal := self._terminal(), result):
+            details["terminal"] = terminal
+        return details
+
+    def _terminal(self) -> Object:
+        if not (self._terminal_output or self._terminal_exit):
+            return {}
+        return {"output": "".join(self._terminal_output)} | self._terminal_exit
 
     def _note_terminal(self, meta: Object) -> None:
         """Codex sends a command's output nowhere but in these extensions, piece by piece."""
-        for extension in ("terminal_output_delta", "terminal_output"):
+        for extension in _TERMINAL_OUTPUT:
             if type(data := as_object(meta.get(extension)).get("data")) is str:
                 self._terminal_output.append(data)
         if ending := as_object(meta.get("terminal_exit")):
@@ -71,12 +109,16 @@ class ToolCall:
 
     def _note_changes(self) -> None:
         deletes = self.kind == "delete"
+        diffs: dict[str, list[Object]] = {}
         for diff in objects(self.fields.get("content")):
             if diff.get("type") == "diff" and type(path := diff.get("path")) is str:
-                if deletes or as_object(diff.get("_meta")).get("kind") == "delete":
+                diffs.setdefault(path, []).append(diff)
+                stated = as_object(diff.get("_meta")).get("kind")
+                if deletes or stated == "delete":
                     self.changes[path] = "delete"
                 else:
-                    self.changes[path] = "create" if diff.get("oldText") is None else "modify"
+                    self.changes[path] = "create" if stated == "add" or diff.get("oldText") is None else "modify"
+        self._diffs |= diffs
         if deletes or self.kind == "edit":
             for location in objects(self.fields.get("locations")):
                 if type(path := location.get("path")) is str:

@@ -1,31 +1,34 @@
 """One turn of ACP updates in, bridge frames out. There is no I/O and no clock here."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any
 
+from harness.adapters.acp.bridge.call_ids import CallIds, starts_another
 from harness.adapters.acp.bridge.correlation import Correlation, Invocation
 from harness.adapters.acp.bridge.naming import find_builtin, has_required_input, tool_name
-from harness.adapters.acp.bridge.tool_call import ToolCall
-from harness.adapters.acp.bridge.values import Object, as_object, present
+from harness.adapters.acp.bridge.tool_call import ToolCall, has_terminal_data
+from harness.adapters.acp.bridge.usage import counts_in, wire_usage
+from harness.adapters.acp.bridge.values import Object, present
 from harness.protocol.codec import Frame, dumps_text
 
 CHUNK_BLOCKS = {"agent_message_chunk": "text", "agent_thought_chunk": "reasoning"}
 TOOL_UPDATES = ("tool_call", "tool_call_update")
+USER_CHUNK = "user_message_chunk"
 
-_READ_BY_HOST = ("plan", "usage_update", "agent_message_chunk")
 _REASONS = {"end_turn": "stop", "max_tokens": "length", "max_turn_requests": "length", "refusal": "content-filter"}
-_COUNTS = ("totalTokens", "inputTokens", "outputTokens", "thoughtTokens", "cachedReadTokens", "cachedWriteTokens")
+_LATE_FIELDS = ("status", "title", "content", "locations", "rawInput", "rawOutput")
 _UNFINISHED = "The turn ended before this call did"
+_UNREPORTED = {"status": "unknown", "message": "The agent did not report how this call ended"}
 
 
 def finish_frame(unified: str, raw: str, **fields: Any) -> Frame:
-    usage = _usage({})
-    return {"type": "finish", "finishReason": {"unified": unified, "raw": raw}, "totalUsage": usage} | fields
+    return {"type": "finish", "finishReason": {"unified": unified, "raw": raw}, "totalUsage": _no_usage()} | fields
 
 
 class Translator:
-    """`earlier_calls` has the ids of past turns' calls, whose late updates must not leak into this one."""
+    """An update that the wire protocol has no frame for is always sent as `raw`, and the host makes a part of it."""
 
     def __init__(
         self,
@@ -34,20 +37,21 @@ class Translator:
         builtin_tools: Sequence[Object] = (),
         host_tools: Sequence[Object] = (),
         wants_raw: bool = True,
-        earlier_calls: Container[str] = (),
+        ids: CallIds | None = None,
     ) -> None:
         self._emit = emit
         self._builtin_tools = builtin_tools
         self._wants_raw = wants_raw
-        self._earlier_calls = earlier_calls
+        self.ids = ids or CallIds()
         self.correlation = Correlation(host_tools)
         self.calls: dict[str, ToolCall] = {}
         """The agent's calls that are not over, shown or not."""
-        self.settled: set[str] = set()
-        """The ids of calls that are over or hidden."""
         self.doubtful: dict[str, ToolCall] = {}
         """Calls that are held only because they could be host tools. See `release_doubtful`."""
-        self._renewed: dict[str, str] = {}  # our id for each that the agent has used for a second call
+        self.growing: dict[str, ToolCall] = {}
+        """Calls that are held only because more of their input may come. See `release_growing`."""
+        self.input_changes = 0
+        self._concluded: set[str] = set()  # the ids of the calls that were shown with their result
         self._open: dict[str, str] = {}  # the names of the calls that were shown and await their result
         self._step_open = False
         self._block: str | None = None
@@ -60,46 +64,50 @@ class Translator:
     def update(self, update: Any) -> None:
         kind = update.get("sessionUpdate") if type(update) is dict else None
         block = CHUNK_BLOCKS.get(kind) if type(kind) is str else None
+        if block and self.growing:
+            self.release_growing()
         if block and type(content := update.get("content")) is dict and content.get("type") == "text":
             if self._wants_raw:
                 self._emit({"type": "raw", "rawValue": update})
             if type(text := content.get("text")) is str:
                 if block != self._block or update.get("messageId") != self._message_id:
                     self._open_block(block, update.get("messageId"))
-                self._emit({"type": self._delta_type, "id": self._block_id, "delta": text})
-        elif kind in TOOL_UPDATES and type(id := update.get("toolCallId")) is str:
-            if kind == "tool_call" or id in self.calls or id in self.settled or id not in self._earlier_calls:
-                self.raw(update)
-                self._tool_update(self._renewed.get(id, id), update)
+                frame: Frame = {"type": self._delta_type, "id": self._block_id, "delta": text}
+                if annotations := content.get("annotations"):
+                    frame["harnessMetadata"] = {"acp": {"annotations": annotations}}
+                self._emit(frame)
+        elif kind in TOOL_UPDATES and type(update.get("toolCallId")) is str:
+            if not self.ids.is_stale(update):
+                self._tool_update(update)
         else:
-            if self._wants_raw or kind in _READ_BY_HOST:
-                self._emit({"type": "raw", "rawValue": update})
             if block:
                 self._close_block()
+            if self._wants_raw or kind != USER_CHUNK:
+                self._emit({"type": "raw", "rawValue": update})
 
-    def raw(self, value: Any) -> None:
+    def raw(self, value: Any, **fields: Any) -> None:
         if self._wants_raw:
-            self._emit({"type": "raw", "rawValue": value})
+            self._emit({"type": "raw", "rawValue": value} | fields)
 
     def subject_of(self, asked: Object) -> ToolCall:
         """The call that a permission request is about, with the request's fields merged in."""
-        given: str = asked["toolCallId"]
-        id = self._renewed.get(given, given)
-        if id in self.settled:
-            id = self._renewed[given] = f"{given}-{len(self.settled) + 1}"
-        call = self.calls.get(id) or self._twin_of(asked) or self.calls.setdefault(id, ToolCall(id))
-        call.merge(asked)
+        call = self.ids.latest(asked["toolCallId"])
+        if not call or call.id not in self.calls:
+            call = self._twin_of(asked) or self._begin(asked["toolCallId"])
+        call.merge_request(asked)
         self.correlation.observe(call)
         return call
 
     def allowed(self, call: ToolCall) -> None:
         """The call may run with nobody asked, and need no longer wait for its next update to be shown."""
+        call.answered = True
         if call.input:
             self._advance(call)
 
     def ask_approval(self, call: ToolCall, approval_id: str) -> None:
         self._show(call)
-        self._emit({"type": "tool-approval-request", "approvalId": approval_id, "toolCallId": call.id})
+        frame = {"type": "tool-approval-request", "approvalId": approval_id, "toolCallId": call.id}
+        self._emit(frame | _news_of(call))
 
     def hide(self, id: str) -> None:
         """Keep a call from the consumer, unless it has been shown."""
@@ -113,13 +121,18 @@ class Translator:
                 self._show(call)
         self.doubtful.clear()
 
+    def release_growing(self) -> None:
+        """Show the held calls with the input that they have now."""
+        self._release_before(None)
+
     def host_call(self, id: str, invocation: Invocation) -> None:
         self.correlation.invoked(invocation)
+        self.release_growing()
         self._call(id, invocation.tool, invocation.input, providerExecuted=False)
 
     def host_result(self, id: str, output: Any, is_error: bool) -> None:
         if id in self._open:
-            self._result(id, {} if output is None else output, is_error)
+            self._result(id, output, is_error)
             self.end_tool_step()
 
     def open_step(self) -> None:
@@ -130,35 +143,32 @@ class Translator:
         if not self._open:
             self._end_step({"unified": "tool-calls", "raw": "tool-calls"})
 
-    def close(self) -> None:
+    def close(self, *, completed: bool = False) -> None:
         """End the open block, and give every call that is not over a result (CX-07)."""
         self._close_block()
         for call in list(self.calls.values()):
-            if call.id in self._open or not self.correlation.claim(call):
-                self._show(call)
-                self._result(call.id, present(error=_UNFINISHED, output=call.result() or None), True)
-            self._settle(call.id)
+            self._give_up(call, cut_short=not completed)
         for id in list(self._open):
             self._result(id, {"error": _UNFINISHED}, True)
 
     def finish(self, reply: Object) -> None:
         self.raw(reply)
-        self.close()
         stop_reason = reply["stopReason"]
+        self.close(completed=stop_reason == "end_turn")
         unified = _REASONS.get(stop_reason, "other")
         if self._step_open:
             self._end_step({"unified": unified, "raw": stop_reason})
-        given = as_object(reply.get("usage"))
-        counts = {name: int(given[name]) for name in _COUNTS if type(given.get(name)) in (int, float)}
+        counts = counts_in(reply.get("usage"))
         metadata = {"acp": present(stopReason=stop_reason, usage=counts or None)}
-        self._emit(finish_frame(unified, stop_reason, totalUsage=_usage(counts), harnessMetadata=metadata))
+        self._emit(finish_frame(unified, stop_reason, totalUsage=wire_usage(counts), harnessMetadata=metadata))
 
     def _twin_of(self, asked: Object) -> ToolCall | None:
         """deepagents-acp asks under an id of its own about a call that it has announced."""
         unshown = [call for call in self.calls.values() if call.id not in self._open]
         for field in ("rawInput", "title"):
             twins = [call for call in unshown if asked.get(field) and call.fields.get(field) == asked[field]]
-            if len(twins) == 1 and asked.get("kind") in (None, twins[0].kind):
+            # Calls with one input differ only in their ids, and are asked about in order.
+            if twins and (field == "rawInput" or len(twins) == 1) and asked.get("kind") in (None, twins[0].kind):
                 return twins[0]
         return None
 
@@ -188,22 +198,54 @@ class Translator:
         self._close_block()
         self._step_open = False
         metadata = {"acp": {"inferredStep": True}}
-        self._emit({"type": "finish-step", "finishReason": reason, "usage": _usage({}), "harnessMetadata": metadata})
+        self._emit({"type": "finish-step", "finishReason": reason, "usage": _no_usage(), "harnessMetadata": metadata})
 
-    def _tool_update(self, id: str, update: Object) -> None:
-        if id in self.settled:
-            self._close_block()
+    def _begin(self, given: str) -> ToolCall:
+        call = self.ids.begin(given)
+        self.calls[call.id] = call
+        return call
+
+    def _tool_update(self, update: Object) -> None:
+        call = self.ids.latest(update["toolCallId"])
+        if call and starts_another(call, update):
+            if call.id in self.calls:
+                self._give_up(call, cut_short=False)
+                if call.id in self._concluded:
+                    self.end_tool_step()
+            call = None
+        if call and call.id not in self.calls:
+            self._late_update(call, update)
             return
-        call = self.calls.get(id) or self.calls.setdefault(id, ToolCall(id))
-        call.merge(update)
-        if id not in self._open:
-            self.correlation.observe(call)
-        if update["sessionUpdate"] == "tool_call_update" or update.get("status") != "pending":
+        self.raw(update)
+        is_new, call = not call, call or self._begin(update["toolCallId"])
+        if call.id in self.growing and call.input and "rawInput" not in update and "status" in update:
             self._advance(call)
-        if id in self._open or (id in self.calls and not self.correlation.is_likely(call)):
+        before = call.input
+        call.merge(update)
+        changed = call.input != before
+        self.input_changes += changed
+        if call.id not in self._open:
+            self.correlation.observe(call)
+        running = call.fields.get("status") == "in_progress"
+        if call.ended or running or update["sessionUpdate"] == "tool_call_update":
+            # An input is taken for whole if the call runs with it from the start, or goes on running with it.
+            self._advance(call, has_input=running and bool(call.input) and (is_new or not changed))
+        elif call.input and "status" not in update:
+            self._advance(call, has_input=False)
+        if call.id in self._open or (call.id in self.calls and not self.correlation.is_likely(call)):
             self._close_block()
 
-    def _advance(self, call: ToolCall) -> None:
+    def _late_update(self, call: ToolCall, update: Object) -> None:
+        """No frame may follow a call's result, so the host is told to show the update as it is."""
+        call.announced |= update["sessionUpdate"] == "tool_call"
+        news = (key for key in _LATE_FIELDS if update.get(key) not in (None, [], call.fields.get(key)))
+        if call.id in self._concluded and (any(news) or has_terminal_data(update)):
+            self._emit({"type": "raw", "rawValue": update, "afterResultOf": call.id})
+        else:
+            self.raw(update)
+        self._close_block()
+
+    def _advance(self, call: ToolCall, *, has_input: bool = True) -> None:
         if call.ended:
             if call.id in self._open or not self.correlation.claim(call):
                 self._conclude(call)
@@ -212,8 +254,31 @@ class Translator:
             builtin = find_builtin(call, self._builtin_tools)
             if not builtin and self.correlation.is_possible(call):
                 self.doubtful[call.id] = call
-            elif not builtin or has_required_input(call.input, builtin.get("inputSchema")):
+            elif builtin and not has_required_input(call.input, builtin.get("inputSchema")):
+                return
+            elif has_input:
                 self._show(call)
+            else:
+                self.growing[call.id] = call
+
+    def _release_before(self, call: ToolCall | None) -> None:
+        """Calls are shown in the order in which they began."""
+        earlier = list(takewhile(lambda held: held is not call, self.growing.values()))
+        later = {id: held for id, held in self.growing.items() if held not in earlier}
+        self.growing = {}
+        for held in earlier:
+            self._advance(held)
+        self.growing = later
+
+    def _give_up(self, call: ToolCall, *, cut_short: bool) -> None:
+        """End a call that the agent has not ended. It has failed only if it was refused, or its turn was cut short."""
+        if call.id in self._open or not self.correlation.claim(call):
+            self._show(call)
+            failed, output = cut_short or call.refused, call.result()
+            result = ({"error": _UNFINISHED} if failed else _UNREPORTED) | present(output=output or None)
+            self._result(call.id, result, failed, **_news_of(call, output))
+            self._concluded.add(call.id)
+        self._settle(call.id)
 
     def _conclude(self, call: ToolCall) -> None:
         self._show(call)
@@ -222,19 +287,24 @@ class Translator:
             metadata = {"acp": {"toolCallId": call.id}}
             for path, event in call.changes.items():
                 self._emit({"type": "file-change", "path": path, "event": event, "harnessMetadata": metadata})
-        self._result(call.id, call.result(), not call.succeeded)
+        result = call.result()
+        self._result(call.id, result, not call.succeeded, **_news_of(call, result))
+        self._concluded.add(call.id)
         self.end_tool_step()
 
     def _settle(self, id: str) -> None:
         self.calls.pop(id, None)
         self.doubtful.pop(id, None)
-        self.settled.add(id)
+        self.growing.pop(id, None)
 
     def _show(self, call: ToolCall) -> None:
         if call.id in self._open:
             return
+        self._release_before(call)
+        self.growing.pop(call.id, None)
         self._close_block()
         self.doubtful.pop(call.id, None)
+        call.shown_input = call.input
         native_name = None
         if builtin := find_builtin(call, self._builtin_tools):
             name = builtin["toolName"]
@@ -252,16 +322,20 @@ class Translator:
         text = "{}" if input is None else dumps_text(input)
         self._emit({"type": "tool-call", "toolCallId": id, "toolName": name, "input": text} | fields)
 
-    def _result(self, id: str, result: Any, is_error: bool) -> None:
+    def _result(self, id: str, result: Any, is_error: bool, **fields: Any) -> None:
         self._close_block()
         frame = {"type": "tool-result", "toolCallId": id, "toolName": self._open.pop(id), "result": result}
-        self._emit(frame | {"isError": True} if is_error else frame)
+        self._emit(frame | present(isError=is_error or None) | fields)
 
 
-def _usage(counts: dict[str, int]) -> Object:
-    count = counts.get
-    inputs = present(
-        total=count("inputTokens"), cacheRead=count("cachedReadTokens"), cacheWrite=count("cachedWriteTokens")
+def _news_of(call: ToolCall, result: Any = None) -> Object:
+    """The fields that bring the host up to date on a call, with its input only if that has changed."""
+    details = call.details(result)
+    changed, call.shown_input = call.input != call.shown_input, call.input
+    return present(
+        input=dumps_text(call.input) if changed else None, providerMetadata={"acp": details} if details else None
     )
-    outputs = present(total=count("outputTokens"), reasoning=count("thoughtTokens"))
-    return present(inputTokens=inputs, outputTokens=outputs, raw=counts or None)
+
+
+def _no_usage() -> Object:
+    return {"inputTokens": {}, "outputTokens": {}}

@@ -20,6 +20,11 @@ def present(**fields: Any) -> Object:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def is_part_of(value: Any, whole: Any) -> bool:
+    """Whether `value` is an object that says nothing which `whole` does not."""
+    return type(value) is dict and value.items() <= as_object(whole).items()
+
+
 def walk(*values: Any) -> Iterator[Any]:
     """The values and all that they hold, at any depth, outermost first."""
     level = list(values)

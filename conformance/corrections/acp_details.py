@@ -1,0 +1,81 @@
+"""Corrections for what an ACP agent said and upstream's frames leave out. Each is worked out from the recording."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+from conformance.corrections.acp_turn import Call, turns_of
+from conformance.corrections.edits import Edit, change
+from conformance.transcripts.transcript import Line, Transcript, frames_of
+from conformance.values import mapping, objects, parsed
+from harness.protocol.codec import Frame
+
+
+def describe_outcomes(transcript: Transcript) -> Iterator[Edit]:
+    for turn in turns_of(transcript):
+        for call in (call for call in turn.calls.values() if call.reports):
+            for line, request in zip(frames_of(call.frames, "tool-approval-request"), call.requests, strict=False):
+                yield from _with_details(line, _details(call, request, content_is_result=False))
+            if result := call.frame("tool-result"):
+                endings = (line for line, fields in call.reports if fields.get("status") in ("completed", "failed"))
+                end = next(endings, turn.end)
+                yield from _with_details(result, _details(call, end, "rawOutput" not in call.merged(end)))
+
+
+def _with_details(line: Line, details: Frame) -> list[Edit]:
+    return [change(line, providerMetadata={"acp": details})] if details else []
+
+
+def _details(call: Call, until: Line | None, content_is_result: bool) -> Frame:
+    fields = call.merged(until)
+    details = {key: fields[key] for key in ("name", "title", "kind", "locations") if fields.get(key)}
+    diffs: dict[str, list[Frame]] = {}
+    for line, given in call.reports:
+        if not until or line.number <= until.number:
+            found = [item for item in objects(given, "content") if item.get("type") == "diff"]
+            diffs |= {item["path"]: [one for one in found if one["path"] == item["path"]] for item in found}
+    content = fields.get("content", [])
+    replaced = [diff for of_path in diffs.values() for diff in of_path if diff not in content]
+    return details | ({"content": replaced + content} if replaced or (content and not content_is_result) else {})
+
+
+def count_all_tokens(transcript: Transcript) -> Iterator[Edit]:
+    """Only counts that add up to the agent's total in some way are corrected."""
+    for line in frames_of(transcript.lines, "finish"):
+        if not (counts := mapping(line.msg, "totalUsage", "raw")):
+            continue
+        cached = counts.get("cachedReadTokens", 0) + counts.get("cachedWriteTokens", 0)
+        thought = counts.get("thoughtTokens", 0)
+        for more_input, more_output in product((cached, 0), (thought, 0)):
+            given, made = counts["inputTokens"] + more_input, counts["outputTokens"] + more_output
+            if given + made == counts["totalTokens"]:
+                usage = line.msg["totalUsage"]
+                inputs = usage["inputTokens"] | {"total": given, "noCache": given - cached}
+                text = {"text": made - thought} if "thoughtTokens" in counts else {}
+                outputs = usage["outputTokens"] | {"total": made} | text
+                yield change(line, totalUsage=usage | {"inputTokens": inputs, "outputTokens": outputs})
+                break
+
+
+def structure_host_results(transcript: Transcript) -> Iterator[Edit]:
+    for line in (line for line in transcript.lines if line.dir == "mcp>agent"):
+        for block in objects(mapping(line.msg, "result"), "content")[:1]:
+            output: Any = parsed(block.get("text"))
+            structured = output if isinstance(output, dict) else {"result": output}
+            yield change(line, result=line.msg["result"] | {"structuredContent": structured})
+
+
+def keep_null_results(transcript: Transcript) -> Iterator[Edit]:
+    for turn in turns_of(transcript):
+        for answer in (line.msg for line in turn.lines if line.is_command("tool-result")):
+            call = turn.calls.get(answer["toolCallId"])
+            if answer.get("output") is None and call and (result := call.frame("tool-result")):
+                yield change(result, result=None)
+
+
+def mark_other_sessions(transcript: Transcript) -> Iterator[Edit]:
+    for turn in turns_of(transcript):
+        ours = {line.msg["threadId"] for line in frames_of(turn.lines, "bridge-thread")}
+        sent = (mapping(line.msg, "params") for line in turn.lines if line.dir == "agent>bridge")
+        others = [params["update"] for params in sent if "update" in params and params.get("sessionId") not in ours]
+        yield from (change(x, otherSession=True) for x in frames_of(turn.lines, "raw") if x.msg["rawValue"] in others)
