@@ -7,6 +7,7 @@ from typing import Any
 from conformance.transcripts.compare import ABSENT, diff_of
 from conformance.transcripts.shapes import check_frame
 from conformance.transcripts.transcript import Line, Transcript, frames_of, split_turns
+from conformance.values import mapping
 from harness.errors import ProtocolError
 from harness.protocol.codec import Frame
 from harness.protocol.order import EVENTS, STEP_CONTENT, check_turn

@@ -84,8 +84,9 @@ async def test_a_client_is_told_when_the_tools_change(host, transport):
 
 
 @both_transports
-async def test_a_cancelled_call_stops_waiting_for_the_host(host, transport):
-    async with host.client(transport) as client:
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_a_cancelled_call_stops_waiting_for_the_host(host, transport, mode):
+    async with host.client(transport, mode=mode) as client:
         call = asyncio.create_task(client.call_tool("hold"))
         await host.holding.wait()
         call.cancel()

@@ -107,6 +107,7 @@ def test_a_declared_tool_waits_for_its_input():
     rig.call(name="Bash", rawInput={})
     assert rig.shown == []
     rig.change(rawInput={"command": "ls"})
+    rig.release_growing()
     assert rig.values("tool-call", "input", "nativeName") == [('{"command":"ls"}', "Bash")]
 
 

@@ -19,6 +19,7 @@ def scripted_acp(behaviour=None, *, env=None, **settings):
     errors: {method: JSON-RPC error}
     ignores: methods that get no answer; the agent makes the file `started`, and later `ignoring` with its pid
     banner: text to print at the start
+    replays_late: "after the answer", or "by script" to replay nothing unasked
     mcp: "eager" (the default), "lazy", "http-only" or "never"
     """
     command = {"source": {"type": "preinstalled"}, "executable": "python3", "args": ["-I", "-S", "-c", SOURCE]}

@@ -111,6 +111,14 @@ class Turn:
         reply = replies.get()
         self.say(reply.get("result", reply.get("error")))
 
+    def ask(self, call):
+        """Ask for permission, and go on without the answer."""
+        params = {"sessionId": self.session.id, "toolCall": call, "options": OPTIONS}
+        write(line(id="asked", method="session/request_permission", params=params))
+
+    def await_answer(self):
+        self.say(replies.get()["result"]["outcome"]["optionId"])
+
     def permission(self, call, options=OPTIONS):
         """Ask for permission, finish the call, and say the option chosen, or `cancelled`."""
         params = {"sessionId": self.session.id, "toolCall": call, "options": options}
@@ -128,6 +136,14 @@ class Turn:
             reply = self.session.mcp.ask("tools/call", name=name, arguments=arguments)
             self.update({"sessionUpdate": "tool_call_update", "toolCallId": call["toolCallId"], "status": "completed"})
         self.say(reply["result"]["content"][0]["text"] if "result" in reply else reply["error"])
+
+    def replay(self, skip=0):
+        """Send the earlier prompts, and what their scripts sent, as history."""
+        history = self.session.history()
+        for prompt in history[: len(history) - skip]:
+            self.update({"sessionUpdate": "user_message_chunk", "content": {"type": "text", "text": prompt}})
+            for step, *arguments in json.loads(prompt):
+                getattr(self, step)(*arguments)
 
     def report(self):
         """Say what this process knows, as JSON."""
@@ -206,9 +222,11 @@ def serve():
             if not os.path.exists(session.path):
                 write(line(id=message["id"], error={"code": -32002, "message": "No such session"}))
                 continue
-            if method == "session/load":
+            if method == "session/load" and not CONFIG.get("replays_late"):
                 Turn(session, None).say("replayed history")
             result = CONFIG.get("session", {})
+            if CONFIG.get("replays_late") == "after the answer":
+                threading.Timer(0.1, Turn(session, None).replay).start()
         elif method == "session/cancel":
             cancelled.set()
             continue

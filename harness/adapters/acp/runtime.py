@@ -14,8 +14,8 @@ from harness.adapters.acp.presenter import Presenter
 from harness.adapters.acp.questions import Questions
 from harness.adapters.acp.settings import KEBAB_CASE, AcpSettings
 from harness.adapters.acp.state import AcpState, TurnConfig
-from harness.bridge.host.process import parse_object
 from harness.adapters.acp.updates import typed_event
+from harness.bridge.host.process import parse_object
 from harness.bridge.host.runtime import BridgeRuntime
 from harness.errors import CapabilityUnsupportedError, SessionStateError, TurnLostError
 from harness.models import validating

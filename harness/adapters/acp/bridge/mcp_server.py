@@ -25,6 +25,11 @@ _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 _INFO = {"name": "@ai-sdk/harness-acp-host-tools", "version": "1.0.38"}
 
 
+def stated_version(params: Any) -> Any:
+    """The version that a stateless request names. None for any other."""
+    return as_object(as_object(params).get("_meta")).get(f"{_META}protocolVersion")
+
+
 class McpServer:
     """`invoke` runs a tool on the host and gives its `tool-result` command."""
 
@@ -82,7 +87,7 @@ class McpServer:
                     peer.cancel_serving(as_object(params).get("requestId"))
 
         def on_request(method: str, params: Any) -> Any:
-            version = as_object(as_object(params).get("_meta")).get(f"{_META}protocolVersion")
+            version = stated_version(params)
             if version is None and method != "server/discover":
                 if is_duplex:
                     self.listeners[own] = None

@@ -14,7 +14,7 @@ from http import HTTPStatus
 from harness import limits
 from harness.adapters.acp.bridge import mcp_stdio
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
-from harness.adapters.acp.bridge.mcp_server import McpServer
+from harness.adapters.acp.bridge.mcp_server import McpServer, stated_version
 from harness.adapters.acp.bridge.values import Object
 from harness.adapters.acp.jsonrpc import CHUNK_BYTES, Peer
 from harness.errors import LimitError
@@ -122,10 +122,23 @@ class Relay:
         try:
             peer.receive(message)
             asks = "id" in message and type(message.get("method")) is str
+            if asks and stated_version(message.get("params")):
+                await _cancel_on_hang_up(peer, reply, reader)
             # Some clients open the stream for notifications only if they are given a session.
             _respond(writer, *((200, await reply) if asks else (202, b"")), "Mcp-Session-Id: harness\r\n")
         finally:
             self._posts.discard(peer)
+
+
+async def _cancel_on_hang_up(peer: Peer, reply: asyncio.Future[bytes], reader: asyncio.StreamReader) -> None:
+    """Wait for the reply to a stateless client, which cancels a request by closing its connection."""
+    hang_up = asyncio.create_task(reader.read(1))
+    await asyncio.wait([reply, hang_up], return_when=asyncio.FIRST_COMPLETED)
+    hang_up.cancel()
+    await asyncio.gather(hang_up, return_exceptions=True)
+    if not reply.done():
+        peer.close()
+        raise EOFError
 
 
 def _open_events(writer: asyncio.StreamWriter) -> Callable[[bytes], None]:

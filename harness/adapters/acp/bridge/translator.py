@@ -218,7 +218,7 @@ class Translator:
             return
         self.raw(update)
         is_new, call = not call, call or self._begin(update["toolCallId"])
-        if call.id in self.growing and call.input and "rawInput" not in update and "status" in update:
+        if call.id in self.growing and _shows_progress(update):
             self._advance(call)
         before = call.input
         call.merge(update)
@@ -326,6 +326,12 @@ class Translator:
         self._close_block()
         frame = {"type": "tool-result", "toolCallId": id, "toolName": self._open.pop(id), "result": result}
         self._emit(frame | present(isError=is_error or None) | fields)
+
+
+def _shows_progress(update: Object) -> bool:
+    """Whether an update is about a call's output or its end, and so comes after all its input."""
+    has_output = "rawOutput" in update or "content" in update or has_terminal_data(update)
+    return "rawInput" not in update and (has_output or update.get("status") in ("completed", "failed"))
 
 
 def _news_of(call: ToolCall, result: Any = None) -> Object:
