@@ -10,6 +10,8 @@ from conformance.transcripts.transcript import Line, Transcript, frames_of
 from conformance.values import mapping, objects, parsed
 from harness.protocol.codec import Frame
 
+_NEWS = ("status", "title", "content", "locations", "rawInput", "rawOutput")
+
 
 def describe_outcomes(transcript: Transcript) -> Iterator[Edit]:
     for turn in turns_of(transcript):
@@ -17,9 +19,12 @@ def describe_outcomes(transcript: Transcript) -> Iterator[Edit]:
             for line, request in zip(frames_of(call.frames, "tool-approval-request"), call.requests, strict=False):
                 yield from _with_details(line, _details(call, request, content_is_result=False))
             if result := call.frame("tool-result"):
-                endings = (line for line, fields in call.reports if fields.get("status") in ("completed", "failed"))
-                end = next(endings, turn.end)
+                end = _ending_of(call) or turn.end
                 yield from _with_details(result, _details(call, end, "rawOutput" not in call.merged(end)))
+
+
+def _ending_of(call: Call) -> Line | None:
+    return next((line for line, fields in call.reports if fields.get("status") in ("completed", "failed")), None)
 
 
 def _with_details(line: Line, details: Frame) -> list[Edit]:
@@ -79,3 +84,16 @@ def mark_other_sessions(transcript: Transcript) -> Iterator[Edit]:
         sent = (mapping(line.msg, "params") for line in turn.lines if line.dir == "agent>bridge")
         others = [params["update"] for params in sent if "update" in params and params.get("sessionId") not in ours]
         yield from (change(x, otherSession=True) for x in frames_of(turn.lines, "raw") if x.msg["rawValue"] in others)
+
+
+def mark_news_after_results(transcript: Transcript) -> Iterator[Edit]:
+    for turn in turns_of(transcript):
+        for call_id, call in turn.calls.items():
+            end = _ending_of(call)
+            if not end or not call.frame("tool-result"):
+                continue
+            known = call.merged(end)
+            late = [fields for line, fields in call.reports if line.number > end.number]
+            news = [one for one in late if any(one.get(key) not in (None, [], known.get(key)) for key in _NEWS)]
+            raws = (line for line in frames_of(turn.lines, "raw") if line.msg["rawValue"] in news)
+            yield from (change(line, afterResultOf=call_id) for line in raws)

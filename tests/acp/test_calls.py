@@ -50,7 +50,7 @@ async def test_input_that_changes_after_its_call_was_shown_reaches_the_approval_
 
 async def test_an_approval_holds_only_for_the_input_that_it_showed():
     asking = {"toolCallId": "c", "kind": "execute", "rawInput": PART}
-    prompt = script(("ask", asking), tool_update("c", rawInput=WHOLE), ["await_answer"])
+    prompt = script(("ask", asking, tool_update("c", rawInput=WHOLE)[1]), ["await_answer"])
     async with agent_for(permission_mode="allow-reads").create_session() as session:
         [first] = (await session.generate(prompt)).pending_approvals
         [second] = (await session.continue_generate(first.approve())).pending_approvals

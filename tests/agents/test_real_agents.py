@@ -11,7 +11,7 @@ from harness import HarnessAgent
 from harness.adapters import ACP
 from harness.adapters.acp.profile import DUMMY_KEY, Profile
 from harness.errors import CapabilityUnsupportedError, TurnAbortedError
-from mock_sandbox import LocalSandbox, ScriptedModel, call_tool, hold, say, shell, write_file
+from mock_sandbox import LocalSandbox, ScriptedModel, call_tool, edit_file, hold, say, shell, write_file
 from tests.support.engines import need_engine
 from tests.support.needs import ROOT
 
@@ -143,6 +143,15 @@ async def test_a_profile_aimed_at_the_model_works_unasked_under_allow_all(name, 
         assert len([call for call in result.tool_calls if call.tool_name != "fileChange"]) == 2
         assert model.requests[0].api_key == DUMMY_KEY
         assert "Speak like a lighthouse." in model.requests[0].text
+
+
+async def test_a_good_edit_that_deepagents_acp_never_ends_is_not_shown_as_failed(model):
+    async with agent_for("deepagents-acp", model).create_session() as session:
+        model.work_dir = session.work_dir
+        steps = write_file("a.txt", "one\n"), edit_file("a.txt", "one", "two"), say("Done.")
+        result = await turn(session, model, "Go.", *steps)
+        assert (await read(session, "a.txt"), result.tool_errors) == ("two\n", [])
+        assert result.tool_results[-1].output["status"] == "unknown"
 
 
 async def test_deepagents_acp_says_that_it_cannot_use_host_tools(model):

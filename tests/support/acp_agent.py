@@ -111,10 +111,10 @@ class Turn:
         reply = replies.get()
         self.say(reply.get("result", reply.get("error")))
 
-    def ask(self, call):
-        """Ask for permission, and go on without the answer."""
+    def ask(self, call, update):
+        """Ask for permission, and send an update before any answer can come."""
         params = {"sessionId": self.session.id, "toolCall": call, "options": OPTIONS}
-        write(line(id="asked", method="session/request_permission", params=params))
+        write(line(id="asked", method="session/request_permission", params=params) + self.update_line(update))
 
     def await_answer(self):
         self.say(replies.get()["result"]["outcome"]["optionId"])
