@@ -47,17 +47,16 @@ def _details(call: Call, until: Line | None, content_is_result: bool) -> Frame:
 def count_all_tokens(transcript: Transcript) -> Iterator[Edit]:
     """Only counts that add up to the agent's total in some way are corrected."""
     for line in frames_of(transcript.lines, "finish"):
-        if not (counts := mapping(line.msg, "totalUsage", "raw")):
+        usage = line.msg["totalUsage"]
+        if not (counts := mapping(usage, "raw")):
             continue
-        cached = counts.get("cachedReadTokens", 0) + counts.get("cachedWriteTokens", 0)
-        thought = counts.get("thoughtTokens", 0)
+        inputs, outputs = usage["inputTokens"], usage["outputTokens"]
+        cached, thought = inputs.get("cacheRead", 0) + inputs.get("cacheWrite", 0), outputs.get("reasoning", 0)
         for more_input, more_output in product((cached, 0), (thought, 0)):
-            given, made = counts["inputTokens"] + more_input, counts["outputTokens"] + more_output
-            if given + made == counts["totalTokens"]:
-                usage = line.msg["totalUsage"]
-                inputs = usage["inputTokens"] | {"total": given, "noCache": given - cached}
-                text = {"text": made - thought} if "thoughtTokens" in counts else {}
-                outputs = usage["outputTokens"] | {"total": made} | text
+            given, made = inputs.get("total", 0) + more_input, outputs.get("total", 0) + more_output
+            if given + made == counts.get("totalTokens"):
+                inputs = inputs | {"total": given, "noCache": given - cached}
+                outputs = outputs | {"total": made} | ({"text": made - thought} if "reasoning" in outputs else {})
                 yield change(line, totalUsage=usage | {"inputTokens": inputs, "outputTokens": outputs})
                 break
 
