@@ -7,9 +7,11 @@ what it repeats from that record is left out, once. Nothing else is ever taken f
 
 import asyncio
 import hashlib
+import os
 import time
 from collections import Counter, deque
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -54,11 +56,12 @@ class History:
         entries = [(kind, "".join(pieces)) for kind, pieces in self._entries]
         self._entries = []
         # A full disk must not fail a turn that is over. The wait for a replay does not need the record.
-        with suppress(OSError), self._path.open("ab") as file:
+        with suppress(OSError), open(self._path, "ab", opener=partial(os.open, mode=0o600)) as file:
             file.write(b"\n" + codec.dumps(entries))
 
     def clear(self) -> None:
-        self._path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._path.unlink()
 
     def read(self) -> list[Entry]:
         entries: list[Entry] = []
