@@ -131,3 +131,9 @@ async def test_commands_go_on_when_the_work_directory_is_removed_or_replaced(rig
     assert told(rig)[1].text.startswith(f"{os.path.realpath(work)}\n\nNote: The working directory was gone")
     assert told(rig)[3].text.startswith(f"<no output>\n\nNote: {work} cannot be entered")
     assert os.listdir(work) == ["f"]
+
+
+async def test_the_model_is_told_where_the_search_tools_look(rig):
+    await (await rig.session(say("Done."))).generate("Go.")
+    described = {tool["name"]: tool["description"] for tool in rig.model.requests[-1].body["tools"]}
+    assert {name for name, words in described.items() if "only if nothing else matches" in words} == {"glob", "grep"}

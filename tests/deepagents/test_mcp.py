@@ -152,3 +152,9 @@ async def test_tools_whose_names_coincide_are_all_offered_under_names_that_stay(
     assert (found["mcp__a__x_y"], found["mcp__a__only_one"]) == ("x_y", "only.one")
     assert max(map(len, found)) == 64
     assert await reached(-1) == found
+
+
+async def test_a_stdio_server_starts_when_the_work_directory_has_been_removed(rig):
+    session = await rig.session(ADD, say("Done."), mcp_servers=STDIO)
+    Path(session.work_dir).rmdir()
+    assert (await session.generate("Go.")).tool_results[0].output == "3"

@@ -16,6 +16,7 @@ from langgraph.types import Command
 from harness.adapters.deepagents.bridge.model import StreamedModel
 from harness.adapters.deepagents.bridge.policy import Origin
 from harness.adapters.deepagents.bridge.run import current_run
+from harness.adapters.deepagents.bridge.search import DESCRIPTIONS
 
 _Result = ToolMessage | Command[Any]
 
@@ -30,7 +31,9 @@ class _WholeMessages(FilesystemMiddleware):
 
     def __init__(self, backend: BackendProtocol, full_tokens: int) -> None:
         # The option that keeps all results whole would also stop `read_file` from paging.
-        super().__init__(backend=backend, human_message_token_limit_before_evict=None)
+        super().__init__(
+            backend=backend, human_message_token_limit_before_evict=None, custom_tool_descriptions=DESCRIPTIONS
+        )
         self._full_tokens = full_tokens
 
     @property

@@ -73,6 +73,7 @@ class McpServer:
 
         if "command" in definition:
             self._guard.start()
+            os.makedirs(self._work_dir, exist_ok=True)  # a command may have removed it
             server = StdioServerParameters(
                 command=definition["command"],
                 args=definition.get("args") or [],

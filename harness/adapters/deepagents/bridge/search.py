@@ -19,6 +19,19 @@ _GENERATED_MARKS = {"CACHEDIR.TAG", "pyvenv.cfg"}
 _KERNEL_FOLDERS = {"/dev", "/proc", "/sys"}
 _SHOWN_CHARS = 2000
 
+_SCOPE = (
+    "Hidden folders are searched too. Dependencies and caches, such as node_modules and .venv, are searched only if "
+    "nothing else matches, and .git is not: to search one of them, give it as the path."
+)
+DESCRIPTIONS = {
+    "glob": "List the files whose names match a pattern, as absolute paths. The pattern may use `*`, `**`, `?`, "
+    "`[abc]` and `{a,b}`. With no `/` it matches a file's name at any depth, as in `*.py`. With one it matches the "
+    f"path below the search root, as in `src/**/*.py`.\n\n{_SCOPE}",
+    "grep": "Find the lines that hold a piece of text. The pattern is literal and not a regular expression: `a|b` and "
+    f"`.*` match only themselves. `output_mode` chooses between lines, file names and counts.\n\n{_SCOPE}",
+}
+"""What the model is told of the two tools. The runtime's own words describe another search."""
+
 
 class Search:
     """One walk over the files under `path` that match `pattern`, in the order of their names.
