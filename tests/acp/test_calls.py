@@ -84,6 +84,16 @@ def test_an_id_that_is_used_again_is_a_new_call(announced, next_turn):
     assert results == list(zip(["c"] * 3 if next_turn else ["c", "c-2", "c-3"], (1, 2, 3), strict=True))
 
 
+def test_a_request_under_the_id_of_a_refused_call_is_a_new_call():
+    rig = Rig()
+    rig.ask_approval(first := rig.subject_of({"toolCallId": "c", "rawInput": PART}), "a1")
+    first.refused = True
+    rig.ask_approval(rig.subject_of({"toolCallId": "c", "rawInput": WHOLE}), "a2")
+    rig.change(status="completed")
+    rig.end()
+    assert rig.values("tool-result", "toolCallId", "isError") == [("c", True), ("c-2", None)]
+
+
 def test_an_announcement_that_comes_after_its_call_is_no_new_call():
     rig = Rig()
     rig.change(status="completed")

@@ -92,6 +92,8 @@ class Translator:
     def subject_of(self, asked: Object) -> ToolCall:
         """The call that a permission request is about, with the request's fields merged in."""
         call = self.ids.latest(asked["toolCallId"])
+        if call and call.refused:
+            self._supersede(call)
         if not call or call.id not in self.calls:
             call = self._twin_of(asked) or self._begin(asked["toolCallId"])
         call.merge_request(asked)
@@ -205,13 +207,17 @@ class Translator:
         self.calls[call.id] = call
         return call
 
+    def _supersede(self, call: ToolCall) -> None:
+        """A call whose id goes to another will get no more updates."""
+        if call.id in self.calls:
+            self._give_up(call, cut_short=False)
+            if call.id in self._concluded:
+                self.end_tool_step()
+
     def _tool_update(self, update: Object) -> None:
         call = self.ids.latest(update["toolCallId"])
         if call and starts_another(call, update):
-            if call.id in self.calls:
-                self._give_up(call, cut_short=False)
-                if call.id in self._concluded:
-                    self.end_tool_step()
+            self._supersede(call)
             call = None
         if call and call.id not in self.calls:
             self._late_update(call, update)
