@@ -2,8 +2,8 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -161,13 +161,16 @@ class BridgeRuntime(Runtime):
         return self._passed_over or (self._bridge is not None and self._bridge.taken_over)
 
     async def start_turn(self, prompt: Sequence[str], options: TurnOptions) -> None:
-        await self._take_over()
-        await self._leave_turn()
-        bridge = await self._prepared()
-        self._start(bridge, await self.start_frame(prompt, options))
+        async with self._as_holder():
+            await self._leave_turn()
+            bridge = await self._prepared()
+            self._start(bridge, await self.start_frame(prompt, options))
 
     async def continue_turn(self, options: TurnOptions) -> None:
-        await self._take_over()
+        async with self._as_holder():
+            await self._recover_turn(options)
+
+    async def _recover_turn(self, options: TurnOptions) -> None:
         if self._bridge:
             hello = self._bridge.hello
             if hello.state == "running" or (hello.last_seq or 0) > self._floor:
@@ -264,6 +267,16 @@ class BridgeRuntime(Runtime):
             # A handle that is overtaken while it opens is a second one from then on.
             if not await self._is_overtaken():
                 raise
+
+    @asynccontextmanager
+    async def _as_holder(self) -> AsyncIterator[None]:
+        """Around the start of a turn. Whatever fails because another handle has since taken over says so."""
+        try:
+            await self._take_over()
+            yield
+        except (BridgeError, SandboxError):
+            await self._require_hold()
+            raise
 
     async def _take_over(self) -> None:
         """Before the first turn. If the sandbox has changed hands since `open`, what was found then is out of date."""
