@@ -25,6 +25,7 @@ from harness.stored import read_stored
 from mock_sandbox.settings import Spec
 
 VERSION = 1
+EXPIRED = "It reached the end of its lifetime"
 NO_TERM = -1  # of a handle that has not held its sandbox
 LOCK_POLL_SECONDS = 0.02
 BACKUPS = "backups"  # the folder of the files that `--apply` has replaced or deleted

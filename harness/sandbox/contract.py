@@ -169,7 +169,7 @@ class NetworkSandbox(Sandbox):
         await (self.detach() if seems_running else self.stop())
 
     async def leave(self) -> None:
-        """What the end of an `async with` block does: `destroy`, unless this handle has stopped or detached."""
+        """What the end of an `async with` block does: `destroy`, unless the sandbox was stopped or detached."""
         await self.destroy()
 
     async def set_ports(self, ports: Sequence[int]) -> None:

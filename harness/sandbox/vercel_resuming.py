@@ -39,7 +39,7 @@ class Given:
             return
         if self.env is not None and tags.tag(sandbox, tags.ENV) not in ("", tags.env_digest(self.env)):
             raise runs_with_other_env(session_id)
-        if self.vcpus not in (None, sandbox.vcpus):
+        if self.vcpus not in (None, sandbox.current_session and sandbox.current_session.vcpus):
             raise refuse("vcpus", "stop it first")
         limit = sandbox.execution_time_limit
         if self.lifetime and limit and self.lifetime < limit.total_seconds() - 1:

@@ -153,8 +153,12 @@ class VercelSession(NetworkSandbox):
         await uninterrupted(self._end("detached", restore))
 
     async def leave(self) -> None:
+        async def destroy_unless_stopped(sandbox: sdk.Sandbox) -> None:
+            if sandbox.status not in ("stopping", "snapshotting", "stopped"):
+                await sandbox.destroy(delete_orphan_snapshots=True)
+
         if self._ended not in ("stopped", "detached"):
-            await self.destroy()
+            await uninterrupted(self._end("left", destroy_unless_stopped))
 
     async def detach(self) -> None:
         await uninterrupted(self._end("detached", self._mark_free))

@@ -18,7 +18,7 @@ from mock_sandbox import gateway
 from mock_sandbox.guest.link import Channel, ChannelError, Json, Link
 from mock_sandbox.local.process import LocalProcess
 from mock_sandbox.settings import BRIDGE_PORT, Port, Seconds
-from mock_sandbox.state import NO_TERM, SandboxRecord, Snapshot
+from mock_sandbox.state import EXPIRED, NO_TERM, SandboxRecord, Snapshot
 from mock_sandbox.supervisor import client
 from mock_sandbox.supervisor.client import Failure, translating
 
@@ -183,10 +183,11 @@ class LocalSession(NetworkSandbox):
         self._record.kept = self._asked_to_keep = True
 
     async def leave(self) -> None:
-        if self._asked_to_keep and not self.detached:
-            await self.stop()
-        elif not (self.detached or self._stopped):
-            await self.destroy()
+        if self.detached or self._stopped:
+            return
+        stored = SandboxRecord.find(self.id)
+        has_expired = stored and (stored.ended_because or "").startswith(EXPIRED)
+        await (self.stop() if self._asked_to_keep or has_expired else self.destroy())
 
     async def detach(self) -> None:
         if not self._link.lost.done():

@@ -155,7 +155,7 @@ class Machine:
             self._expiry.cancel()
         if self._link:
             self.record.expires_at = time.time() + seconds
-            reason = f"It reached the end of its lifetime of {seconds:g} seconds"
+            reason = f"{state.EXPIRED} of {seconds:g} seconds"
             self._expiry = asyncio.get_running_loop().call_later(seconds, self._link.close, reason)
 
     async def _start(self, launch: Launch) -> None:

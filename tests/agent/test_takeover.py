@@ -91,7 +91,7 @@ async def test_a_state_is_refused_by_a_later_sandbox_with_its_id_which_stays_as_
     other = HarnessAgent(harness=scripted_acp(), sandbox=LocalSandbox(ports=[4000], lifetime=60))
     with pytest.raises(SessionStateError, match="another sandbox"):
         await other.create_session(session_id=name, resume_from=state)
-    del state["sandboxIncarnation"]
+    del state["sandboxIncarnation"], state["data"]["conversation"]
     with pytest.raises(SessionStateError, match="not in this sandbox"):
         await other.create_session(session_id=name, resume_from=state)
     assert SandboxRecord.find(name) == before

@@ -318,7 +318,8 @@ async def test_the_bridge_ends_only_for_the_handle_that_last_ran_a_turn(rig, end
         assert other.taken_over
     assert (deltas(await winner.run(["count", 1])), rig.meta["pid"]) == ([0], pid)
     await getattr(winner, ending)()
-    assert not winner.taken_over and not psutil.pid_exists(pid)
+    assert not winner.taken_over
+    await eventually(lambda: not psutil.pid_exists(pid))
 
 
 async def test_a_failing_save_is_reported_and_the_bridge_exits_anyway(rig, caplog):

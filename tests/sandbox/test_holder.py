@@ -64,11 +64,15 @@ async def test_only_the_holder_changes_settings():
                 await change
 
 
-@pytest.mark.parametrize("call", ["stop", "keep"])
+@pytest.mark.parametrize("call", ["stop", "keep", "expire"])
 async def test_a_stopped_or_kept_sandbox_survives_its_block(call):
     async with provider.create_session() as box:
         await box.write_text("a", "work")
-        await getattr(box, call)()
+        if call == "expire":
+            await box.set_lifetime(0.01)
+            await eventually(lambda: condition(box.id) == "stopped")
+        else:
+            await getattr(box, call)()
     assert condition(box.id) == "stopped"
     async with provider.resume_session(box.id) as again:
         assert await again.read_text("a") == "work"

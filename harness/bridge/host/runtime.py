@@ -38,6 +38,8 @@ logger = logging.getLogger("harness.bridge")
 class _Saved(WireModel):
     bridge: Coordinates | None = None
     stopped_at_event_id: int = 0
+    conversation: str | None = None
+    """Tells this session from a later one that takes its id in the same sandbox."""
 
 
 class BridgeRuntime(Runtime):
@@ -54,6 +56,7 @@ class BridgeRuntime(Runtime):
         # The cursor from before the first event that this object has been given of the current turn.
         self._floor = 0
         self._saved_bridge: Coordinates | None = None
+        self._conversation: str | None = None
         self._term = self._site.term
         self._has_run_turn = self._passed_over = False
 
@@ -105,10 +108,11 @@ class BridgeRuntime(Runtime):
             was, now = saved.bridge.sandbox_id, self._site.sandbox_id
             if was and now and was != now:
                 raise SessionStateError(f"The state belongs to sandbox {was!r}, not to sandbox {now!r}")
-        if self.options.origin_unknown and await self.has_other_conversation():
+        self._conversation = saved.conversation
+        if await self._is_from_elsewhere():
             raise SessionStateError(
                 f"The conversation of session {self.options.session_id!r} is not in this sandbox. "
-                "If the sandbox has the right id, the one that the state came from was deleted."
+                "The session that the state came from was deleted, or ran in another."
             )
         self._saved_bridge = saved.bridge
         await self._attach()
@@ -119,7 +123,7 @@ class BridgeRuntime(Runtime):
                 await self._settle_in()
         except BaseException:
             if self._bridge:
-                await self._bridge.release()
+                await (self._bridge.kill() if self.options.saved is None else self._bridge.release())
             raise
         return self
 
@@ -170,28 +174,6 @@ class BridgeRuntime(Runtime):
         async with self._as_holder():
             await self._recover_turn(options)
 
-    async def _recover_turn(self, options: TurnOptions) -> None:
-        if self._bridge:
-            hello = self._bridge.hello
-            if hello.state == "running" or (hello.last_seq or 0) > self._floor:
-                self._take_up("attach")
-                return
-        elif (finish := await self._site.finished_at()) > self._floor:
-            bridge = await self._launch(replay=True)
-            if (bridge.hello.last_seq or 0) >= finish:
-                self._take_up("disk-replay")
-                return
-        if not self.options.rerun:
-            raise TurnLostError(
-                f"The turn was lost with its {self.harness_id} bridge. The session goes on from its last saved state; "
-                "to run the turn again, which may repeat its work, create the session with rerun=True"
-            )
-        frame = await self.rerun_frame(options)
-        bridge = self._bridge or await self._launch()
-        self._start(bridge, frame)
-        bridge.coordinates.unrestored = None
-        self.recovery = "lossy-rerun"
-
     async def receive(self) -> Sequence[Event]:
         while True:
             try:
@@ -220,7 +202,7 @@ class BridgeRuntime(Runtime):
         self._answer({"type": "abort"})
 
     async def detach(self, cursor: int | None = None) -> LifecycleData:
-        data = self.lifecycle_data()
+        data = self._data_to_save()
         if not (bridge := self._bridge):
             return data | {"stoppedAtEventId": self._floor}
         try:
@@ -235,7 +217,7 @@ class BridgeRuntime(Runtime):
 
     async def stop(self, cursor: int | None = None) -> LifecycleData:
         await self._end("stop", STOP_SECONDS)
-        return self.lifecycle_data() | ({} if cursor is None else {"stoppedAtEventId": cursor or self._floor})
+        return self._data_to_save() | ({} if cursor is None else {"stoppedAtEventId": cursor or self._floor})
 
     async def destroy(self) -> None:
         await self._end("destroy", DESTROY_SECONDS)
@@ -251,6 +233,14 @@ class BridgeRuntime(Runtime):
         return Guards(
             permission_mode=self.options.permission_mode, builtin_tool_filtering=self.options.builtin_filtering
         )
+
+    def _data_to_save(self) -> LifecycleData:
+        return self.lifecycle_data() | ({"conversation": self._conversation} if self._conversation else {})
+
+    async def _is_from_elsewhere(self) -> bool:
+        if self._conversation:
+            return await self._site.conversation() not in (None, self._conversation)
+        return self.options.origin_unknown and await self.has_other_conversation()
 
     async def _attach(self) -> None:
         if self._saved_bridge:
@@ -272,14 +262,15 @@ class BridgeRuntime(Runtime):
     async def _as_holder(self) -> AsyncIterator[None]:
         """Around the start of a turn. Whatever fails because another handle has since taken over says so."""
         try:
-            await self._take_over()
+            await self._catch_up()
+            self._has_run_turn, self._passed_over = True, False
             yield
         except (BridgeError, SandboxError):
             await self._require_hold()
             raise
 
-    async def _take_over(self) -> None:
-        """Before the first turn. If the sandbox has changed hands since `open`, what was found then is out of date."""
+    async def _catch_up(self) -> None:
+        """If the sandbox was taken over for this handle after `open`, what was found then is out of date."""
         if not self._has_run_turn and self._term != self._site.term:
             if bridge := self._bridge:
                 self._bridge, self._saved_bridge = None, bridge.coordinates
@@ -287,7 +278,6 @@ class BridgeRuntime(Runtime):
             await self.admit_credentials()
             await self._attach()
             self._term = self._site.term
-        self._has_run_turn, self._passed_over = True, False
 
     async def _is_overtaken(self) -> bool:
         return self.options.saved is not None and await self._site.was_taken_over()
@@ -295,6 +285,28 @@ class BridgeRuntime(Runtime):
     async def _require_hold(self) -> None:
         if await self._is_overtaken():
             raise SessionStateError(TAKEN_OVER)
+
+    async def _recover_turn(self, options: TurnOptions) -> None:
+        if self._bridge:
+            hello = self._bridge.hello
+            if hello.state == "running" or (hello.last_seq or 0) > self._floor:
+                self._take_up("attach")
+                return
+        elif (finish := await self._site.finished_at()) > self._floor:
+            bridge = await self._launch(replay=True)
+            if (bridge.hello.last_seq or 0) >= finish:
+                self._take_up("disk-replay")
+                return
+        if not self.options.rerun:
+            raise TurnLostError(
+                f"The turn was lost with its {self.harness_id} bridge. The session goes on from its last saved state; "
+                "to run the turn again, which may repeat its work, create the session with rerun=True"
+            )
+        frame = await self.rerun_frame(options)
+        bridge = self._bridge or await self._launch()
+        self._start(bridge, frame)
+        bridge.coordinates.unrestored = None
+        self.recovery = "lossy-rerun"
 
     async def _refuse_looser_turn(self) -> None:
         if (bridge := self._bridge) and bridge.hello.state == "running":
@@ -359,6 +371,8 @@ class BridgeRuntime(Runtime):
                 raise
             self._bridge = await self._site.launch(flags, env, replay=replay)
         self._bridge.coordinates.unrestored = self._has_history or None
+        if not self._has_history:
+            self._conversation = await self._site.name_conversation()
         self._has_history = True
         return self._bridge
 

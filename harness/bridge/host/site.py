@@ -97,6 +97,15 @@ class Site:
         """The bridges that run this session, whoever launched them."""
         return await find_bridges(self._sandbox, self._harness_id, self._state_dir)
 
+    async def name_conversation(self) -> str:
+        """The name is kept beside the state directory, whose files are the bridge's."""
+        name = secrets.token_hex(8)
+        await self._sandbox.write_bytes(f"{self._state_dir}.id", name.encode())
+        return name
+
+    async def conversation(self) -> str | None:
+        return await self._sandbox.read_text(f"{self._state_dir}.id")
+
     async def latest_start(self) -> Frame:
         return parse_object(await self._sandbox.read_bytes(f"{self._state_dir}/start-config.json"))
 

@@ -1,4 +1,4 @@
-"""Which of the host's handles the bridge obeys (BX-12).
+"""Which of the host's handles the bridge obeys.
 
 The sandbox's provider decides who holds it, and each handle brings its term. Terms cannot tell apart the sessions that
 share one handle on a sandbox, or whose provider keeps none, so among equals the last to claim the stream holds.
