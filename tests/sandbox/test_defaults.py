@@ -213,6 +213,7 @@ async def test_a_link_left_on_the_way_to_a_mount_point_is_not_followed(engine, t
         await box.stop()
         with pytest.raises(SandboxError, match="symbolic link"):
             await provider.resume_session(box.id)
+        await box.destroy()
 
 
 @on_engines("docker")

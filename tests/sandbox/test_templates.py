@@ -138,6 +138,7 @@ async def test_a_stopped_sandbox_can_be_saved(engine, identity):
         await box.write_text("a", "kept")
         await box.stop()
         await box.snapshot(identity)
+        await box.destroy()
     async with LocalSandbox(engine=engine, snapshot=identity).create_session() as box:
         assert await box.read_text("a") == "kept"
 
