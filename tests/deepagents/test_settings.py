@@ -8,6 +8,7 @@ import pytest
 from harness.adapters import DeepAgents
 from harness.adapters.deepagents.adapter import REQUIREMENTS
 from harness.errors import SettingsError
+from tests.support.engines import eventually
 from tests.support.needs import ROOT
 
 
@@ -24,8 +25,9 @@ def test_the_host_does_not_import_the_runtime():
     assert not {"deepagents", "langchain_core", "anthropic"} & set(modules)
 
 
-def test_the_standby_has_one_thread_so_it_can_fork(standby):
-    assert psutil.Process(standby.pid).num_threads() == 1
+async def test_the_standby_has_one_thread_so_it_can_fork(standby):
+    # The kernel lists a thread for a moment after it has been joined.
+    await eventually(lambda: psutil.Process(standby.pid).num_threads() == 1, seconds=5)
 
 
 def test_the_bridge_names_a_missing_flag(standby):
