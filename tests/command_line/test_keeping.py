@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from mock_sandbox.cli.conversation.saved import SavedConversation
 from mock_sandbox.local.housekeeping import is_running
 from mock_sandbox.state import SandboxRecord
 from tests.support.command_line import HARNESS, events, harness
@@ -92,3 +93,10 @@ def test_a_failed_resume_keeps_the_session_and_a_moved_folder_can_be_named(scrip
     (moved / ".gitignore").unlink()
     assert harness("run", "--resume", id, "--apply").returncode == 0
     assert (moved / "a.txt").read_text() == "one\ntwo\n"
+
+
+def test_changes_come_out_when_the_agent_can_no_longer_be_loaded(script, project, kept):
+    harness("run", "--dir", project, *script('shell = "echo two >> a.txt"', 'say = "Ok"'), "Go")
+    [id] = kept()
+    SavedConversation.find(id).model_copy(update={"agent": "/gone/profile.toml"}).save(SandboxRecord.find(id))
+    assert (harness("run", "--resume", id, "--apply").returncode, (project / "a.txt").read_text()) == (0, "one\ntwo\n")

@@ -85,16 +85,27 @@ def test_a_repository_that_git_cannot_read_is_refused(secretive, tmp_path, monke
     secretive.sh("git init -q")
     fake_git(tmp_path, monkeypatch, script)
     with pytest.raises(SettingsError, match=f"Nothing was copied.*{cause}"):
-        IgnoreRules(secretive.root)
+        copied(secretive)
 
 
 @pytest.mark.parametrize("command", ["true", "git init -q"])
-def test_rules_above_the_folder_hold_unless_they_ignore_the_folder_itself(user, command):
-    user.write(
-        {".gitignore": ".env\nbuild/\n/build/app/key\n"} | {f"build/app/{name}": "" for name in (".env", "a", "key")}
-    )
+@pytest.mark.parametrize("rules", [".env\nbuild/\n", "*\n!*/\n!a\n", ".env\nbuild\n!/build\n"])
+def test_rules_above_the_folder_hold_for_what_is_in_it_even_if_they_match_the_folder(user, command, rules):
+    user.write({".gitignore": rules} | {f"build/app/{name}": "" for name in (".env", "a", "build/key")})
     user.sh(command)
     assert copied(user, user.root / "build/app") == {"a"}
+
+
+def test_an_ignore_file_that_a_sparse_checkout_leaves_out_holds(secretive):
+    secretive.sh(f"git init -q; mkdir src; touch src/a; git add .gitignore src; {COMMIT}")
+    secretive.sh("git update-index --skip-worktree .gitignore; rm .gitignore; touch src/.env")
+    assert (copied(secretive), copied(secretive, secretive.root / "src")) == ({"a", "src/a"}, {"a"})
+
+
+def test_a_linked_ignore_file_can_only_hide(secretive):
+    secretive.write({"../rules": "!.env\nkey\n", "s/.env": "", "s/key": "", "s/a": ""})
+    secretive.sh("ln -s ../../rules s/.gitignore")
+    assert copied(secretive) == {".gitignore", "a", "s/a"}
 
 
 def test_configured_excludes_hold_whatever_repository_the_environment_names(secretive, tmp_path, monkeypatch):

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 
@@ -145,9 +146,9 @@ async def test_caches_may_go_but_git_and_files_beside_the_work_directory_are_wor
     sent.agent.sh("mkdir -p node_modules src/__pycache__ new/.pytest_cache; touch node_modules/x; mkfifo pipe")
     report = await sent.diff()
     assert (report.changes, report.complete) == ([], True)
-    sent.agent.sh("mkdir -p .GIT/hooks; touch .GIT/hooks/pre-commit src/.git ../report.md")
+    sent.agent.sh("mkdir -p .GIT/hooks; touch .GIT/hooks/pre-commit src/.git ../.report")
     report = await sent.apply()
-    assert (report.changes, report.left) == ([], [".GIT", "src/.git", f"{sent.agent.root.parent}/report.md"])
+    assert (report.changes, report.left) == ([], [".GIT", "src/.git", f"{sent.agent.root.parent}/.report"])
 
 
 async def test_each_transfer_goes_by_the_ignore_files_as_they_are_then(sent):
@@ -194,11 +195,67 @@ async def test_a_private_directory_inside_the_folder_stays_out(rig):
     assert list(rig.agent.files()) == ["a"]
 
 
-async def test_a_work_directory_that_is_gone_deletes_nothing(sent):
-    sent.agent.sh("rm -r ../w")
-    with pytest.raises(SandboxError, match="Cannot read the work directory"):
+async def test_a_work_directory_that_was_renamed_deletes_nothing_and_is_named(sent):
+    sent.agent.sh("mv ../w ../other")
+    report = await sent.apply()
+    assert summary(report) == {"./": ("modified", False, "No such file or directory")}
+    assert (len(sent.user.files()), report.left) == (3, [f"{sent.agent.root.parent}/other"])
+
+
+async def test_a_folder_that_is_gone_is_not_taken_for_one_that_has_the_changes(sent):
+    sent.agent.sh("rm a.txt")
+    sent.user.sh("mv ../project ../other")
+    with pytest.raises(SettingsError, match=r"Cannot read .*project: No such file"):
         await sent.apply()
-    assert len(sent.user.files()) == 3
+
+
+async def test_work_that_was_not_applied_is_still_pending_at_the_next_apply(sent):
+    sent.user.write({"d": "in the way"})
+    sent.agent.write({"d/x": "theirs"})
+    assert [(await sent.apply()).complete for _ in range(2)] == [False, False]
+    (sent.user.root / "d").unlink()
+    assert ((await sent.apply()).complete, sent.user.files()["d/x"]) == (True, "theirs")
+
+
+async def test_two_sessions_can_apply_to_one_folder_at_once(rig):
+    files = {side: {f"d/{side}{number}": f"{side}{number}" for number in range(300)} for side in "ab"}
+    projects = []
+    for side in files:
+        rig.agent.write({f"{side}/{name}": text for name, text in files[side].items()})
+        where = {"baseline_file": rig.top / f"{side}.json", "backups": rig.backups}
+        projects.append(Project(rig.user.root, rig.box, f"{rig.agent.root}/{side}", **where))
+    rig.user.write({"d/.harness-draft": "mine"})
+    await asyncio.gather(*(project.apply() for project in projects))
+    assert rig.user.files() == files["a"] | files["b"] | {"d/.harness-draft": "mine"}
+
+
+async def test_what_git_tracks_in_a_cache_crosses(rig):
+    rig.user.write({"node_modules/x/i.js": "old", "node_modules/x/other.js": "", "node_modules/y/i.js": ""})
+    rig.user.sh("git init -q; git add node_modules/x/i.js")
+    await rig.send()
+    assert rig.agent.files() == {"node_modules/x/i.js": "old"}
+    rig.agent.write({"node_modules/x/i.js": "new", "node_modules/z": ""})
+    report = await rig.apply()
+    assert (list(summary(report)), report.complete) == (["node_modules/x/i.js"], True)
+
+
+async def test_an_agent_that_drops_a_rule_gets_no_ignored_file_shown_or_replaced(rig):
+    rig.user.write({".gitignore": ".env\n*.log\n", ".env": "KEY=secret", "x.log": ""})
+    await rig.send()
+    rig.agent.write({".gitignore": "*.log\n", ".env": "KEY="})
+    assert (await rig.diff()).changes[0].contents == (b"", b"KEY=")
+    assert ((await rig.apply()).no_longer_ignored, rig.user.files()[".env"]) == ([".env"], "KEY=secret")
+
+
+async def test_a_folder_in_which_all_is_ignored_says_so(rig):
+    rig.user.write({"../.gitignore": "*", "a": ""})
+    assert await rig.send() == {".": "git ignores all that is in it"}
+
+
+async def test_an_ignore_file_of_the_agents_that_cannot_be_read_is_named_as_such(sent):
+    sent.agent.write({"src/.gitignore": "a\0"})
+    with pytest.raises(SettingsError, match=r"The agent's src/\.gitignore: it is not UTF-8"):
+        await sent.apply()
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,10 @@ def texts(side):
     return {text for name, text in side.files().items() if not os.path.basename(name).startswith(".gitignore")}
 
 
+def ignore_files(side):
+    return {name: text for name, text in side.files().items() if os.path.basename(name) == ".gitignore"}
+
+
 def state(side, name):
     return side.files().get(name), side.mode(name)
 
@@ -106,7 +110,13 @@ class Model:
     async def apply(self, how):
         user, agent = self.rig.user, self.rig.agent
         had, files_before = texts(user), agent.files()
+        rules_agree = ignore_files(user) == ignore_files(agent)
+        wanted = {files_before[name] for name in self.not_ignored(agent)}
+        ignored = {name: user.files()[name] for name in user.files().keys() - self.not_ignored(user)}
         report = await how(self.rig.apply())
+        if rules_agree:
+            assert texts(user) - had <= wanted, "an ignored file came out"
+            assert ignored.items() <= user.files().items(), "an ignored file was touched"
         assert agent.files() == files_before
         assert had <= self.safe(), "a file of the user's was lost"
         if report is not None:
@@ -114,6 +124,7 @@ class Model:
             for name, text in files_before.items():
                 if text in self.alive - self.safe():
                     assert {*tree.parents(name), name} & {*named}, f"{name} is only in the sandbox, and not named"
+                    assert not report.complete
 
     async def whole(self, transfer):
         return await transfer
@@ -138,6 +149,8 @@ class Model:
             return await transfer
 
     async def play(self):
+        self.rig.user.write({".gitignore": "*.log\n.env\n"})
+        await self.send(self.whole)
         for _ in range(STEPS):
             if self.rng.random() < 0.8:
                 self.edit(self.rng.choice([self.rig.user, self.rig.agent]))

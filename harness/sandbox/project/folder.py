@@ -86,12 +86,13 @@ def describe(update: Update) -> Change:
 
 
 def _contents(folder: Tree, update: Update, pack: IO[bytes]) -> tuple[bytes, bytes] | None:
-    name, _, new, offset = update
+    name, old, new, offset = update
     if new and not update.brings_content:
         return b"", b""
     before = after = b""
     path = folder.path(name)
-    if os.path.isfile(path) and not os.path.islink(path) and not folder.is_blocked(name):
+    # A file of the user's that never went in may be an ignored one.
+    if old and os.path.isfile(path) and not os.path.islink(path) and not folder.is_blocked(name):
         try:
             with open(path, "rb") as file:
                 before = file.read(PREVIEW_BYTES + 1)

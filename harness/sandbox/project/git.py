@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.errors import SettingsError
@@ -17,7 +17,9 @@ class GitSettings:
     exclude_files: list[Path]
     """A later one overrides an earlier one. They need not exist."""
     ignore_case: bool
-    tracked: list[str]
+    tracked: list[str] = field(default_factory=list)
+    not_checked_out: list[str] = field(default_factory=list)
+    """The tracked files that a sparse checkout has left out."""
 
 
 def is_repository(directory: Path) -> bool:
@@ -33,16 +35,23 @@ def read_settings(directory: Path) -> GitSettings:
     except FileNotFoundError:
         if is_repository(directory):
             raise undecided(directory, "it is a git repository, and git is not installed") from None
-        return GitSettings([default], ignore_case=False, tracked=[])
+        return GitSettings([default], ignore_case=False)
     personal = directory / (configured or default)
     if not is_repository(directory):
-        return GitSettings([personal], ignore_case=False, tracked=[])
+        return GitSettings([personal], ignore_case=False)
     local = _git(directory, "rev-parse", "--git-path", "info/exclude").removesuffix("\n")
+    tagged = _git(directory, "ls-files", "-z", "-t", "--cached").split("\0")[:-1]
     return GitSettings(
         exclude_files=[personal, directory / local],
         ignore_case=_git(directory, "config", "--bool", "core.ignoreCase") == "true\n",
-        tracked=_git(directory, "ls-files", "-z", "--cached").split("\0")[:-1],
+        tracked=[line[2:] for line in tagged],
+        not_checked_out=[line[2:] for line in tagged if line.startswith("S ")],
     )
+
+
+def read_from_index(repository: Path, name: str) -> bytes:
+    """The staged content of a tracked file. Raises `SettingsError` if git does not have it."""
+    return os.fsencode(_git(repository, "cat-file", "blob", f":0:{name}"))
 
 
 def undecided(path: Path | str, cause: object) -> SettingsError:

@@ -35,16 +35,22 @@ class IgnoreRules:
     tracked file is ignored. They need no repository. Any call raises `SettingsError` if a rule cannot be read.
     """
 
-    def __init__(self, root: Path, amend: Amend = lambda directory, content: content) -> None:
+    def __init__(self, root: Path, amend: Amend | None = None) -> None:
         self._root = root
         self._prefix = os.path.join(root, "")
         self._amend = amend
         self._tracked: set[str] = set()
-        self._scopes = {"": self._enter("", self._scope_above())}
+        self._only_in_index: dict[Path, Path] = {}  # ignore files that are not checked out, with their repositories
+        self._scopes: dict[str, _Scope] = {}
 
     def ignores(self, name: str, *, is_directory: bool) -> bool:
         """`name` is relative to the folder, and need not exist there."""
         return self._matches(name, is_directory) and name not in self._tracked
+
+    def tracks(self, name: str) -> bool:
+        """Whether git tracks this file, or one in this directory."""
+        self._scope_of(posixpath.dirname(name))
+        return name in self._tracked
 
     def _matches(self, name: str, is_directory: bool) -> bool:
         scope = self._scope_of(posixpath.dirname(name))
@@ -58,6 +64,8 @@ class IgnoreRules:
         return False
 
     def _scope_of(self, directory: str) -> _Scope:
+        if not self._scopes:
+            self._scopes[""] = self._enter("", self._scope_above())
         if directory not in self._scopes:
             for name in (*parents(directory), directory):
                 if name not in self._scopes:
@@ -66,18 +74,16 @@ class IgnoreRules:
         return self._scopes[directory]
 
     def _scope_above(self) -> _Scope:
-        """From the top of the repository down to the folder, or with no repository from the file system's root."""
+        """From the top of the repository down to the folder, or with no repository from the file system's root.
+
+        The user has named the folder, so it is entered even if git ignores it. The rules still hold for what is in it.
+        """
         chain = [*reversed(self._root.parents), self._root]
         top = next(filter(git.is_repository, reversed(chain)), chain[0])
         scope = self._with_git(_Scope(), top)
         for directory in chain[chain.index(top) : -1]:
-            scope = self._with_file(scope, directory, _read(directory / IGNORE_FILE), directory / IGNORE_FILE)
-        # The user has named this folder, so a rule that ignores the whole of it is not meant.
-        spared = []
-        for start, patterns in scope.sources:
-            names = [os.fsencode(directory)[start:] for directory in chain]
-            spared.append((start, patterns.sparing(filter(None, names))))
-        return replace(scope, sources=tuple(spared))
+            scope = self._with_file(scope, directory, self._ignore_file_in(directory), directory / IGNORE_FILE)
+        return scope
 
     def _enter(self, name: str, scope: _Scope) -> _Scope:
         directory = self._root / name
@@ -88,8 +94,17 @@ class IgnoreRules:
             scope = self._with_git(scope, directory)
         if scope.ignored:
             return scope
-        content = self._amend(name, _read(directory / IGNORE_FILE) if scope.in_folder else None)
-        return self._with_file(scope, directory, content, directory / IGNORE_FILE)
+        users = self._ignore_file_in(directory) if scope.in_folder else None
+        content = self._amend(name, users) if self._amend else users
+        label = directory / IGNORE_FILE if content == users else f"The agent's {posixpath.join(name, IGNORE_FILE)}"
+        return self._with_file(scope, directory, content, label)
+
+    def _ignore_file_in(self, directory: Path) -> bytes | None:
+        file = directory / IGNORE_FILE
+        content = _read(file)
+        if content is None and (repository := self._only_in_index.get(file)):
+            return git.read_from_index(repository, str(file.relative_to(repository)))
+        return content
 
     def _with_git(self, scope: _Scope, directory: Path) -> _Scope:
         settings = git.read_settings(directory)
@@ -99,12 +114,15 @@ class IgnoreRules:
             while name and name not in self._tracked:
                 self._tracked.add(name)
                 name = posixpath.dirname(name)
+        for name in settings.not_checked_out:
+            if posixpath.basename(name) == IGNORE_FILE:
+                self._only_in_index[directory / name] = directory
         scope = replace(scope, ignore_case=settings.ignore_case)
         for file in settings.exclude_files:
             scope = self._with_file(scope, directory, _read(file), file)
         return scope
 
-    def _with_file(self, scope: _Scope, directory: Path, content: bytes | None, file: Path) -> _Scope:
+    def _with_file(self, scope: _Scope, directory: Path, content: bytes | None, file: Path | str) -> _Scope:
         if not content:
             return scope
         with _deciding(file):
@@ -119,7 +137,7 @@ def _read(file: Path) -> bytes | None:
 
 
 @contextmanager
-def _deciding(file: Path) -> Iterator[None]:
+def _deciding(file: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

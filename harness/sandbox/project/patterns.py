@@ -40,9 +40,8 @@ class Patterns:
     """Decides on paths that are relative to the ignore file's directory. The last pattern that matches wins."""
 
     def __init__(self, patterns: Iterable[Pattern], *, ignore_case: bool) -> None:
-        self._patterns = list(patterns)
         self._ignore_case = ignore_case
-        runs = groupby(reversed(self._patterns), key=lambda pattern: pattern.negated)
+        runs = groupby(reversed(list(patterns)), key=lambda pattern: pattern.negated)
         self._runs = [(negated, self._compile(run)) for negated, run in runs]
 
     @classmethod
@@ -56,14 +55,8 @@ class Patterns:
 
     def ignores(self, path: bytes, is_directory: bool) -> bool | None:
         """None if no pattern speaks of the path. Its parents are not looked at."""
-        subject = _subject(path, is_directory)
+        subject = path + b"\0" if is_directory else path
         return next((not negated for negated, matches in self._runs if matches(subject)), None)
-
-    def sparing(self, directories: Iterable[bytes]) -> Self:
-        """The same, less the patterns that match any of these directories."""
-        subjects = [_subject(directory, True) for directory in directories]
-        kept = [pattern for pattern in self._patterns if not any(map(self._compile([pattern]), subjects))]
-        return type(self)(kept, ignore_case=self._ignore_case)
 
     def _compile(self, patterns: Iterable[Pattern]) -> Callable[[bytes], object]:
         options = re2.Options()
@@ -75,10 +68,6 @@ class Patterns:
             return re2.compile("|".join(pattern.expression for pattern in patterns).encode(), options).fullmatch
         except re2.error:
             raise ValueError("it has too many patterns") from None
-
-
-def _subject(path: bytes, is_directory: bool) -> bytes:
-    return path + b"\0" if is_directory else path
 
 
 def _parse_line(line: str) -> Pattern | None:

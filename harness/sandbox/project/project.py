@@ -24,11 +24,11 @@ from pathlib import Path
 from typing import IO
 
 from harness import limits
-from harness.errors import LimitError, SandboxError, SettingsError
+from harness.errors import LimitError, SettingsError
 from harness.sandbox.contract import Sandbox
 from harness.sandbox.project.baseline import Baseline
 from harness.sandbox.project.folder import FolderWriter, preview
-from harness.sandbox.project.ignore import IgnoreRules
+from harness.sandbox.project.ignore import Amend, IgnoreRules
 from harness.sandbox.project.remote import RemoteTree, remote_tree
 from harness.sandbox.project.report import Change, Report
 from harness.sandbox.project.scan import Scan, scan
@@ -64,7 +64,7 @@ class Project:
         private: Iterable[Path] = (),
     ) -> None:
         self._root = folder.resolve()
-        self._folder = Tree(str(self._root))
+        self._folder = Tree(str(self._root), writer=str(baseline_file))
         self._sandbox, self._work_dir = sandbox, work_dir
         self._baseline_file, self._backups = baseline_file, backups
         self._baseline = Baseline.read(baseline_file)
@@ -88,6 +88,8 @@ class Project:
             packing = asyncio.to_thread(self._folder.pack, self._known(found), pack, limits.FILE_BYTES)
             updates, unread = await uninterrupted(packing)
             refused = await uninterrupted(self._send(_in_order([*updates, *self._deletions(found)]), pack))
+        if not found.sizes and set(found.ignored) - {".git"}:
+            return {".": "git ignores all that is in it"}
         return found.problems | unread | refused
 
     async def diff(self) -> Report:
@@ -99,17 +101,20 @@ class Project:
     async def apply(self) -> Report:
         """Bring the agent's changes into the folder. Once writing has begun, cancelling waits for its end."""
         async with self._fetch() as work:
-            return await uninterrupted(asyncio.to_thread(self._apply, work))
+            changes_rules = any(posixpath.basename(update.name) == IGNORE_FILE for update in work.updates)
+            ignored = (await self._scan_folder()).ignored if changes_rules else []
+            return await uninterrupted(asyncio.to_thread(self._apply, work, ignored))
 
     async def _scan_folder(self) -> Scan:
         async def list_directories(directories: Sequence[str]) -> dict[str, Listing]:
             return await asyncio.to_thread(self._folder.list, directories)
 
-        rules = await asyncio.to_thread(IgnoreRules, self._root)
-        top = await list_directories([""])
-        if top[""].problem:
-            raise SettingsError(f"Cannot read {self._root}: {top[''].problem}")
-        return await scan(list_directories, top, rules, self._baseline.entries, self._private)
+        return await scan(list_directories, self._rules(), self._baseline.entries, self._private)
+
+    def _rules(self, amend: Amend | None = None) -> IgnoreRules:
+        if problem := self._folder.list([""])[""].problem:
+            raise SettingsError(f"Cannot read {self._root}: {problem}")
+        return IgnoreRules(self._root, amend)
 
     async def _send(self, updates: Sequence[Update], pack: IO[bytes]) -> dict[str, str]:
         async with remote_tree(self._sandbox, self._work_dir) as remote:
@@ -132,7 +137,9 @@ class Project:
                 moved = await _moved_into(remote, found.caches, deletions)
                 left = sorted([*found.ignored, *moved]) + await self._beside_work_dir(remote)
             unread_changes = [
-                Change(name, "modified" if name in self._baseline.entries else "added", note=problem)
+                Change(
+                    name or "./", "added" if name and name not in self._baseline.entries else "modified", note=problem
+                )
                 for name, problem in (found.problems | unread).items()
             ]
             yield _Work(_in_order([*updates, *deletions]), pack, unread_changes, left)
@@ -150,11 +157,8 @@ class Project:
             agreed = self._baseline.entries.get(posixpath.join(directory, IGNORE_FILE))
             return _ignore_file_once_applied(agreed, users, None if text is None else text.encode("latin-1"))
 
-        top = await list_directories([""])
-        if top[""].problem:
-            raise SandboxError(f"Cannot read the work directory {self._work_dir}: {top[''].problem}")
-        rules = await asyncio.to_thread(IgnoreRules, self._root, amend)
-        found = await scan(list_directories, top, rules, self._baseline.entries, self._private)
+        rules = self._rules(amend)
+        found = await scan(list_directories, rules, self._baseline.entries, self._private)
 
         def not_ignored(update: Update) -> bool:
             return not rules.ignores(update.name, is_directory=bool(update.old and update.old.kind == "directory"))
@@ -162,13 +166,16 @@ class Project:
         return found, await asyncio.to_thread(lambda: list(filter(not_ignored, self._deletions(found))))
 
     async def _beside_work_dir(self, remote: RemoteTree) -> list[str]:
-        """What an agent has put in the two other places that last. Its own state there has hidden names."""
-        places = sorted({await self._sandbox.default_directory(), await self._sandbox.home_directory()})
-        listings = await remote.list([place for place in places if place != self._work_dir])
-        paths = (f"{place}/{name}" for place in listings for name in listings[place].entries if name[0] != ".")
-        return sorted(path for path in paths if not f"{self._work_dir}/".startswith(f"{path}/"))
+        """What an agent has put in the two other places that last, apart from its own state and ours."""
+        home = await self._sandbox.home_directory()
+        places = {await self._sandbox.default_directory(), home} - {self._work_dir}
+        found = []
+        for place, listing in (await remote.list(sorted(places))).items():
+            state = "." if place == home else (".harness-", ".agent-runs")
+            found += [f"{place}/{name}" for name in listing.entries if not name.startswith(state)]
+        return sorted(path for path in found if not f"{self._work_dir}/".startswith(f"{path}/"))
 
-    def _apply(self, work: _Work) -> Report:
+    def _apply(self, work: _Work, ignored_before: Sequence[str]) -> Report:
         writer = FolderWriter(self._folder, work.pack, self._backups)
         changes = []
         try:
@@ -180,7 +187,13 @@ class Project:
                     changes.append(change)
         finally:
             self._baseline.save(self._baseline_file)
-        return Report(_worth_telling([*changes, *work.unread]), work.left, writer.backup)
+        told = _worth_telling([*changes, *work.unread])
+        return Report(told, work.left, writer.backup, self._not_ignored_now(ignored_before))
+
+    def _not_ignored_now(self, names: Sequence[str]) -> list[str]:
+        rules = IgnoreRules(self._root)
+        by_rule = (name for name in names if posixpath.basename(name).lower() != ".git")
+        return sorted(name for name in by_rule if not rules.ignores(name, is_directory=(self._root / name).is_dir()))
 
     def _known(self, found: Scan) -> Mapping[str, Entry | None]:
         """Smallest first, so that one huge file keeps no other from crossing."""
@@ -227,4 +240,4 @@ def _worth_telling(changes: Sequence[Change]) -> list[Change]:
 
 
 def _is_within(name: str, directories: Collection[str]) -> bool:
-    return any(path in directories for path in (*parents(name), name))
+    return any(path in directories for path in ("", *parents(name), name))

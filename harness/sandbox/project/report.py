@@ -32,6 +32,8 @@ class Report:
     """What is never brought out and is no cache: ignored paths, and absolute ones beside the work directory."""
     backup: Path | None = None
     """The directory that holds what `apply` replaced or deleted, if there was any."""
+    no_longer_ignored: list[str] = field(default_factory=list)
+    """The user's paths that git ignored until `apply` changed an ignore file. The next `send` would copy them."""
 
     @property
     def complete(self) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from harness import limits
 from harness.errors import LimitError
 from harness.sandbox.project.ignore import IgnoreRules
-from harness.sandbox.project.tree import Listing, parents
+from harness.sandbox.project.tree import Kind, Listing, parents
 
 # Tools make these again by themselves, and most are large or tied to one platform.
 CACHES = frozenset(
@@ -26,18 +26,18 @@ class Scan:
     """The files, links and directories that are copied."""
     ignored: list[str] = field(default_factory=list)
     caches: list[str] = field(default_factory=list)
+    """Less what git tracks in them."""
     problems: dict[str, str] = field(default_factory=dict)
     """The directories that cannot be read, with the cause."""
 
 
 async def scan(
     list_directories: ListDirectories,
-    top: Mapping[str, Listing],
     rules: IgnoreRules,
     known: Collection[str],
     excluded: Collection[str] = (),
 ) -> Scan:
-    """`top` is the root's listing. A directory that holds only what is not copied is left out, unless it is `known`.
+    """A directory that holds only what is not copied is left out, unless it is `known`.
 
     It goes level by level, so that a sandbox is asked once for each depth and never enters what is ignored.
     """
@@ -53,9 +53,9 @@ async def scan(
                 directories.add(directory)
             for base_name, (kind, size) in listing.entries.items():
                 name = posixpath.join(directory, base_name)
-                if kind == "special" or name in excluded or (kind == "link" and base_name in CACHES):
+                if kind == "special" or name in excluded:
                     continue
-                if kind == "directory" and base_name in CACHES:
+                if _is_in_cache(name, kind) and not (name in known or rules.tracks(name)):
                     found.caches.append(name)
                 # `.git` holds credentials, and hooks that run on this machine. A Mac ignores the case of names.
                 elif base_name.lower() == ".git" or rules.ignores(name, is_directory=kind == "directory"):
@@ -67,7 +67,7 @@ async def scan(
                     directories.add(directory)
         return below
 
-    listings, count = top, 0
+    listings, count = await list_directories([""]), 0
     while listings:
         count += sum(len(listing.entries) for listing in listings.values())
         if count > limits.PROJECT_PATHS:
@@ -77,3 +77,8 @@ async def scan(
     for directory in filter(None, directories):
         found.sizes.update(dict.fromkeys((*parents(directory), directory), 0))
     return found
+
+
+def _is_in_cache(name: str, kind: Kind) -> bool:
+    parts = name.split("/")
+    return not CACHES.isdisjoint(parts[:-1] if kind == "file" else parts)

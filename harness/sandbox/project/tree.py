@@ -10,6 +10,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 import stat
 import sys
@@ -19,7 +20,7 @@ from typing import IO, Literal, NamedTuple
 
 IGNORE_FILE = ".gitignore"
 IGNORE_FILE_BYTES = 1 << 20
-DRAFT = ".harness-draft"
+_DRAFT = re.compile(r"\.harness-draft-[0-9a-f]{16}")
 _CHUNK = 1 << 20
 
 Kind = Literal["file", "link", "directory", "special"]
@@ -83,14 +84,19 @@ def read_ignore_file(path: str) -> bytes | None:
         return None
     if len(content) > IGNORE_FILE_BYTES:
         raise OSError(errno.EFBIG, f"{IGNORE_FILE} is larger than the limit of {IGNORE_FILE_BYTES} bytes")
+    if os.path.basename(path) == IGNORE_FILE and os.path.islink(path):
+        # Git follows such a link only before version 2.32. Without its exceptions, it hides what either would.
+        return re.sub(rb"(?m)^(\xef\xbb\xbf)?!.*", b"", content)
     return content
 
 
 class Tree:
-    """The files under one directory."""
+    """The files under one directory. `writer` tells apart those who may change it at the same time."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, writer: str = "") -> None:
         self.root = root
+        # The same for each of a writer's transfers, so that the next one clears what a killed one has left.
+        self._draft = f".harness-draft-{hashlib.sha256(os.fsencode(writer)).hexdigest()[:16]}"
 
     def list(self, directories: Sequence[str]) -> dict[str, Listing]:
         """List each directory. No file but the ignore file is opened."""
@@ -177,7 +183,7 @@ class Tree:
         try:
             for name in os.listdir(self.path(directory)):
                 found = self._stat(os.path.join(directory, name))
-                if found is not None and name != DRAFT:
+                if found is not None and not _DRAFT.fullmatch(name):
                     entries[name] = (_kind(found), found.st_size)
             ignore_file = read_ignore_file(os.path.join(self.path(directory), IGNORE_FILE))
         except OSError as error:
@@ -218,10 +224,12 @@ class Tree:
             return Outcome.CONFLICT
         directory = os.path.dirname(path)
         self._make_parents(name)
-        with _writable(directory), _draft_in(directory) as draft:
+        with _writable(directory), _cleared(os.path.join(directory, self._draft)) as draft:
             if new is not None:
                 pack.seek(offset)
                 _create(draft, new, _merged_mode(found, old, new), pack, owner=found or os.stat(directory))
+            if _version(self._stat(name)) != _version(found):
+                return Outcome.CONFLICT
             if found is not None and _kind(found) == "directory":
                 if os.listdir(path):  # what is left in it is ignored, or new on this side
                     return Outcome.NOT_NEEDED if new is None else Outcome.CONFLICT
@@ -254,6 +262,10 @@ def _kind(found: os.stat_result) -> Kind:
 
 def _mode(found: os.stat_result) -> int:
     return 0 if stat.S_ISLNK(found.st_mode) else found.st_mode & 0o777
+
+
+def _version(found: os.stat_result | None) -> tuple[int, int, int] | None:
+    return None if found is None else (found.st_ino, found.st_size, found.st_mtime_ns)
 
 
 def _merged_mode(found: os.stat_result | None, old: Entry | None, new: Entry) -> int:
@@ -306,9 +318,7 @@ def _writable(directory: str) -> Iterator[None]:
 
 
 @contextmanager
-def _draft_in(directory: str) -> Iterator[str]:
-    """The name is fixed, so that a draft which a killed transfer left is cleared by the next."""
-    draft = os.path.join(directory, DRAFT)
+def _cleared(draft: str) -> Iterator[str]:
     _remove(draft)
     try:
         yield draft

@@ -16,6 +16,8 @@ def show_report(view: View, report: Report, *, with_diffs: bool) -> None:
         view.notice("No changes.")
     if report.left:
         view.notice(f"Only in the sandbox, being ignored by git or outside the folder: {_listed(report.left)}")
+    if report.no_longer_ignored:
+        view.notice(f"Git no longer ignores these, so a resume would copy them in: {_listed(report.no_longer_ignored)}")
     if report.backup:
         view.backup(report.backup)
 

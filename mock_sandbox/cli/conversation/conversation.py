@@ -11,13 +11,13 @@ from harness.agent.parts import ApprovalRequestPart
 from harness.errors import HarnessError, SettingsError, TurnAbortedError
 from harness.sandbox.project import Project, Report
 from harness.waiting import uninterrupted
-from mock_sandbox import ScriptedModel
+from mock_sandbox import LocalSandbox, ScriptedModel
 from mock_sandbox.cli.conversation.changes import show_passed_over, show_report
 from mock_sandbox.cli.conversation.held import HeldSandbox
 from mock_sandbox.cli.conversation.keyboard import Keyboard
 from mock_sandbox.cli.conversation.options import Options
 from mock_sandbox.cli.conversation.saved import SavedConversation
-from mock_sandbox.cli.conversation.setup import Adapt, build, missing_key, plan
+from mock_sandbox.cli.conversation.setup import Adapt, Setup, build, missing_key, plan
 from mock_sandbox.cli.conversation.view import JsonView, View
 
 Talk = Callable[["Conversation"], Awaitable[int]]
@@ -67,7 +67,8 @@ class Conversation:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
             loop.add_signal_handler(number, self._on_signal, number, main)
         async with AsyncExitStack() as stack:
-            setup = await build(self._saved, self._options, stack, adapt)
+            needs_agent = talk or not self._saved.work_dir
+            setup = await build(self._saved, self._options, stack, adapt) if needs_agent else Setup(LocalSandbox())
             self._model = setup.model
             open_sandbox = HeldSandbox.resume if self._options.resume else HeldSandbox.create
             slow = loop.call_later(3, self.view.notice, "Starting the sandbox. An agent's first start installs it.")

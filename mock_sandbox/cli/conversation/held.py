@@ -21,7 +21,8 @@ class HeldSandbox:
     def __init__(self, box: LocalSession, setup: Setup, saved: SavedConversation) -> None:
         self._box, self._agent, self._saved = box, setup.agent, saved
         self._session: Session[Any] | None = None
-        self.work_dir = _provisioner(setup).work_dir(box.default_working_directory, saved.id)
+        self.work_dir = saved.work_dir or _provisioner(setup).work_dir(box.default_working_directory, saved.id)
+        saved.work_dir = self.work_dir
 
     @classmethod
     async def create(cls, setup: Setup, saved: SavedConversation) -> Self:
@@ -70,6 +71,7 @@ class HeldSandbox:
 
     async def start_agent(self) -> None:
         """With the saved conversation, if there is one."""
+        assert self._agent
         self._session = await self._agent.create_session(
             session_id=self._saved.id, resume_from=self._saved.state, sandbox_session=self._box
         )
@@ -112,4 +114,5 @@ class HeldSandbox:
 
 
 def _provisioner(setup: Setup) -> Provisioner:
+    assert setup.agent
     return Provisioner(setup.agent.harness, SandboxConfig())

@@ -30,6 +30,8 @@ class SavedConversation(WireModel):
     script_port: int | None = None
     """None unless scripted. The port is among the agent's settings, which a resumed session may not change."""
     directory: str | None = None
+    work_dir: str | None = None
+    """In the sandbox. None until that has been made, and in version 1."""
     state: dict[str, Any] | None = Field(default=None, repr=False)
 
     @classmethod

@@ -23,11 +23,11 @@ _DEEP_AGENTS = "deepagents"
 
 @dataclass(frozen=True)
 class Setup:
-    """What a conversation runs on. `model` is None unless it is scripted."""
+    """What a conversation runs on. To show or apply changes it needs no agent, and `model` is only a scripted one."""
 
-    agent: HarnessAgent[Any]
     provider: LocalSandbox
-    model: ScriptedModel | None
+    agent: HarnessAgent[Any] | None = None
+    model: ScriptedModel | None = None
 
 
 def plan(options: Options, *, interactive: bool) -> SavedConversation:
@@ -96,7 +96,7 @@ async def build(saved: SavedConversation, options: Options, stack: AsyncExitStac
         permission_mode=saved.permission_mode,
         forward_credentials=options.forward_credentials or model is not None,  # a scripted run has only dummy keys
     )
-    return Setup(agent, LocalSandbox(**sandbox), model)
+    return Setup(LocalSandbox(**sandbox), agent, model)
 
 
 def missing_key(saved: SavedConversation) -> str | None:
