@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Protocol, TypeVar
 
+from mock_sandbox.guest.receiver import Receiver
 from mock_sandbox.guest.relay import close_cleanly, close_flushed, reset_on_close
 
 T = TypeVar("T")
@@ -39,11 +40,12 @@ class SocketStream:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
+        self._receiver = Receiver(reader, writer)
         self._is_closed = False
         reset_on_close(writer)
 
     async def read(self) -> bytes:
-        return await self._reader.read(CHUNK_BYTES)
+        return await self._receiver.read()
 
     async def write(self, data: bytes) -> None:
         self._writer.write(data)
@@ -62,7 +64,7 @@ class SocketStream:
         self._is_closed = True
 
     def abort(self) -> None:
-        if not self._is_closed:
+        if not self._is_closed and not self._writer.is_closing():  # one that broke by itself may have more to read
             self._reader.set_exception(ConnectionResetError("The connection was reset"))
             self._writer.transport.abort()
 

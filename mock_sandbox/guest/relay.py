@@ -7,18 +7,23 @@ import socket
 import struct
 from contextlib import suppress
 
-from .link import CHUNK, Channel
+from .link import Channel
+from .receiver import Receiver
 
 
 async def relay(channel: Channel, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     """Copy both ways, passing on half-closes, until both have ended or one side has gone."""
     reset_on_close(writer)
-    sending = asyncio.ensure_future(_send(reader, channel))
+    sending = asyncio.ensure_future(_send(Receiver(reader, writer), channel))
     try:
         with suppress(OSError):
             while data := await channel.read():
-                writer.write(data)
-                await writer.drain()
+                if not writer.is_closing():
+                    writer.write(data)
+                    with suppress(OSError):  # what the socket said before it broke is still to be sent
+                        await writer.drain()
+                elif sending.done():
+                    return
             writer.write_eof()
             await asyncio.wait([sending, channel.closed], return_when=asyncio.FIRST_COMPLETED)
             await close_cleanly(writer)
@@ -56,9 +61,9 @@ def _set_linger(writer: asyncio.StreamWriter, *, reset: bool) -> None:
         writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
 
 
-async def _send(reader: asyncio.StreamReader, channel: Channel) -> None:
+async def _send(receiver: Receiver, channel: Channel) -> None:
     try:
-        while data := await reader.read(CHUNK):
+        while data := await receiver.read():
             await channel.write(data)
         channel.write_eof()
     except OSError:

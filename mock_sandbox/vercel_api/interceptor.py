@@ -9,10 +9,9 @@ import fcntl
 import os
 import re
 import secrets
-import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
@@ -24,7 +23,6 @@ from harness.protocol.codec import dumps
 from harness.sandbox.network_patterns import normal_host
 from mock_sandbox import state
 from mock_sandbox.gateway.authority import Authority
-from mock_sandbox.gateway.host import client_context
 from mock_sandbox.gateway.http_peer import HttpPeer, pass_exchange
 from mock_sandbox.gateway.sniff import sniff
 from mock_sandbox.gateway.streams import Peekable, SocketStream, Stream, splice
@@ -156,25 +154,12 @@ class Interceptor:
         if _SIGN_IN.match(host + path) or _SDK_AGENT.search(dict(request.headers).get(b"user-agent", b"")):
             advice = "Leave VERCEL_OIDC_TOKEN as it sets it"
             raise ApiError(403, "forbidden", f"`harness sandbox serve` keeps the SDK from signing in. {advice}.")
-        return await self._connect_securely(host), request
+        return await self.outside.secure(await self.outside.connect(host, 443), host), request
 
     def _for_the_api(self, request: h11.Request, address: str) -> h11.Request:
         replaced = {b"host": address.encode(), b"authorization": f"Bearer {self.api.token}".encode()}
         headers = [(name, replaced.get(name, value)) for name, value in request.headers]
         return h11.Request(method=request.method, target=request.target, headers=headers)
-
-    async def _connect_securely(self, host: str) -> Stream:
-        server = TlsStream(await self.outside.connect(host, 443), self._client_context, host)
-        try:
-            await server.handshake()
-        except BaseException:
-            server.abort()
-            raise
-        return server
-
-    @cached_property
-    def _client_context(self) -> ssl.SSLContext:
-        return client_context(self.outside.trusted())
 
 
 @contextmanager

@@ -2,7 +2,9 @@
 
 import asyncio
 import base64
+import ssl
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
@@ -11,9 +13,10 @@ import certifi
 import h11
 
 from harness.errors import SettingsError
-from mock_sandbox.gateway.host import host_bundle
+from mock_sandbox.gateway.host import client_context, host_bundle
 from mock_sandbox.gateway.http_peer import HttpPeer
 from mock_sandbox.gateway.streams import CHUNK_BYTES, SocketStream, Stream
+from mock_sandbox.gateway.tls import TlsStream
 
 
 class Outside:
@@ -28,10 +31,6 @@ class Outside:
                 f"The app's traffic cannot be passed on to a {self._proxy.scheme} proxy. "
                 "Name an HTTP proxy in HTTPS_PROXY, or unset it and ALL_PROXY."
             )
-
-    def trusted(self) -> bytes:
-        """The certificates that the app's clients trust between them, as PEM."""
-        return b"\n".join([self.default_bundle(), self.bundle_in("NODE_EXTRA_CA_CERTS")])
 
     def default_bundle(self) -> bytes:
         """What `SSL_CERT_FILE` names, or else the system's bundle, Python clients' usual one and `SSL_CERT_DIR`."""
@@ -48,7 +47,10 @@ class Outside:
         if not self._proxy or proxy_bypass_environment(f"{host}:{port}", {"no": ",".join(self.unproxied)}):
             return await dial(host, port)
         is_tls = self._proxy.scheme == "https"
-        stream = await dial(self._proxy.hostname or "", self._proxy.port or (443 if is_tls else 80), tls=is_tls)
+        name = self._proxy.hostname or ""
+        stream = await dial(name, self._proxy.port or (443 if is_tls else 80))
+        if is_tls:
+            stream = await self.secure(stream, name)
         try:
             return await self._tunnel(
                 HttpPeer(h11.CLIENT, stream), f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -56,6 +58,21 @@ class Outside:
         except BaseException:
             stream.abort()
             raise
+
+    async def secure(self, stream: Stream, host: str) -> Stream:
+        """Start TLS as a client. If that fails, the stream is reset."""
+        try:
+            server = TlsStream(stream, self._client_context, host)
+            await server.handshake()
+        except BaseException:
+            stream.abort()
+            raise
+        return server
+
+    @cached_property
+    def _client_context(self) -> ssl.SSLContext:
+        """It trusts what the app's clients trust between them."""
+        return client_context(b"\n".join([self.default_bundle(), self.bundle_in("NODE_EXTRA_CA_CERTS")]))
 
     async def _tunnel(self, proxy: HttpPeer, address: str) -> Stream:
         headers = [("host", address)]
@@ -74,8 +91,8 @@ class Outside:
         return self._env.get(name) or self._env.get(name.upper(), "")
 
 
-async def dial(host: str, port: int, *, tls: bool = False) -> Stream:
-    return SocketStream(*await asyncio.open_connection(host, port, ssl=tls, limit=CHUNK_BYTES))
+async def dial(host: str, port: int) -> Stream:
+    return SocketStream(*await asyncio.open_connection(host, port, limit=CHUNK_BYTES))
 
 
 def _read(path: Path) -> bytes:

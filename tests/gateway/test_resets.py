@@ -1,9 +1,12 @@
 """A connection that did not end well never looks as if it had."""
 
 import asyncio
+import socket
+from contextlib import suppress
 
 import pytest
 
+from mock_sandbox.gateway.streams import SocketStream
 from tests.support.gateway import ending, reset, swap
 
 GET = b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n"
@@ -81,3 +84,17 @@ async def test_a_server_that_cannot_be_reached_is_a_reset(world):
     world.names["a.test"] = ["11.0.0.1"]
     with pytest.raises(ConnectionResetError):
         await world.send("a.test", "dump", port=7)
+
+
+async def test_what_came_before_a_reset_is_read_even_after_a_write_has_failed():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        stream = SocketStream(*await asyncio.open_connection(*listener.getsockname()))
+        await stream.write(b"unread, so that closing is a reset")
+        with listener.accept()[0] as server:
+            server.sendall(b"too large")
+    with suppress(OSError):
+        await stream.write(b"more")
+    stream.abort()
+    assert await stream.read() == b"too large"
+    with pytest.raises(ConnectionError):
+        await stream.read()

@@ -1,7 +1,9 @@
 """Resets between a real sandbox and the host, through the gateway and through an exposed port."""
 
 import asyncio
+import shlex
 from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -91,3 +93,41 @@ async def test_connections_that_die_with_their_carrier_are_reset(engine, own_hom
         process = await supervisor()
         (process if victim == "supervisor" else process.children()[0]).kill()
         assert [await ending(reader) for reader, _ in ends] == ["reset", "reset"]
+
+
+# The server refuses each upload without reading it, so the kernel follows its answer with a reset.
+EARLY_ANSWERS = """
+import socket, sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+def upload(start):
+    with socket.create_connection((sys.argv[1], int(sys.argv[2]))) as connection:
+        with suppress(OSError):
+            connection.sendall(start + b" / HTTP/1.1\\r\\nHost: a.test\\r\\nContent-Length: 3000000\\r\\n\\r\\n")
+            connection.sendall(bytes(3_000_000))
+        with suppress(OSError):
+            return connection.recv(12).decode()
+
+if sys.argv[1] == "serve":
+    listener = socket.create_server(("127.0.0.1", int(sys.argv[2])))
+    print(listener.getsockname()[1], flush=True)
+    while True:
+        with listener.accept()[0] as connection:
+            connection.recv(100)
+            connection.sendall(b"HTTP/1.1 413 Too Large\\r\\nContent-Length: 0\\r\\n\\r\\n")
+print(*set(ThreadPoolExecutor(8).map(upload, [b"PUT", b"\\0"] * 80)))
+"""
+
+
+async def test_an_answer_that_comes_just_before_a_reset_arrives(engine):
+    program = ["python3", "-c", EARLY_ANSWERS]
+    async with LocalSandbox(engine="process").create_session() as host:
+        port = int(await first_line(await host.spawn([*program, "serve", "0"])))
+        routes = {"a.test": f"http://127.0.0.1:{port}"}
+        provider = LocalSandbox(engine=engine, network="routes-only", routes=routes, ports=[4000])
+        async with provider.create_session() as box:
+            await first_line(await box.spawn([*program, "serve", "4000"]))
+            exposed = urlsplit((await box.port_endpoint(4000, "http")).url).port
+            assert (await box.run(shlex.join([*program, "a.test", "80"]))).stdout == "HTTP/1.1 413\n"
+            assert (await host.run(shlex.join([*program, "127.0.0.1", str(exposed)]))).stdout == "HTTP/1.1 413\n"
