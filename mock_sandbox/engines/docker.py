@@ -103,7 +103,8 @@ class DockerEngine(Engine):
 
         def save(client: APIClient) -> int:
             container = client.inspect_container(_container(record))
-            with _paused(client, record) if container["State"]["Running"] else nullcontext():
+            # A supervisor that died during a snapshot has left it paused.
+            with _paused(client, record) if container["State"]["Status"] == "running" else nullcontext():
                 volume_bytes = docker_volumes.save(client, container, snapshot)
                 if flatten:
                     _import_flat(client, record, snapshot)
