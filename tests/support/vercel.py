@@ -3,9 +3,10 @@
 import asyncio
 import os
 import socket
+import subprocess
 import sys
 from contextlib import AsyncExitStack, closing, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,8 @@ async def start_serve(*arguments, host_ports=(), own_supervisor=False, **env):
     so that routes reach the test's servers. With `own_supervisor`, which needs a state folder of its own, it is inside.
     """
     require(sys.platform == "linux", "needs Linux, to keep the SDKs off the network")
+    problem = _namespace_problem()
+    require(not problem, f"needs a network namespace, to keep the SDKs off the network: {problem}")
     ours, theirs = socket.socketpair()
     async with AsyncExitStack() as resources:
         resources.enter_context(ours)
@@ -70,6 +73,16 @@ async def start_serve(*arguments, host_ports=(), own_supervisor=False, **env):
         await resources.enter_async_context(background(_lead_to_host(spare, host_ports)))
         process.resources = resources.pop_all()
     return process
+
+
+@cache
+def _namespace_problem():
+    """Why this user cannot leave the network, or nothing."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        command = [sys.executable, "-S", _NO_NETWORK, str(theirs.fileno()), "1", sys.executable, "-S", "-c", ""]
+        done = subprocess.run(command, pass_fds=[theirs.fileno()], capture_output=True, text=True, check=False)
+    return done.returncode and (done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}")
 
 
 async def _lead_to_host(spare, host_ports):
