@@ -94,6 +94,16 @@ def test_a_request_under_the_id_of_a_refused_call_is_a_new_call():
     assert rig.values("tool-result", "toolCallId", "isError") == [("c", True), ("c-2", None)]
 
 
+@pytest.mark.parametrize(("asked", "shown"), [(WHOLE, ["c", "c-2"]), (PART | {"diff": "+"}, ["c"]), (None, ["c"])])
+def test_a_request_for_something_else_does_not_replace_a_call_that_was_allowed(asked, shown):
+    rig = Rig()
+    rig.allowed(rig.subject_of({"toolCallId": "c", "rawInput": PART}))
+    rig.ask_approval(rig.subject_of({"toolCallId": "c", "rawInput": asked}), "a1")
+    rig.change(status="completed")
+    rig.end()
+    assert rig.shown == shown
+
+
 def test_an_announcement_that_comes_after_its_call_is_no_new_call():
     rig = Rig()
     rig.change(status="completed")

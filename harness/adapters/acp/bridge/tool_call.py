@@ -69,8 +69,12 @@ class ToolCall:
     def merge_request(self, asked: Object) -> None:
         """OpenCode asks with an account of the call in place of its input. So what agrees with the input adds to it."""
         known, given = as_object(self.input), as_object(asked.get("rawInput"))
-        agrees = all(known[key] == given[key] for key in known.keys() & given.keys())
-        self.merge(asked | {"rawInput": known | given} if given and agrees else asked)
+        self.merge(asked | {"rawInput": known | given} if given and self.agrees_with(asked) else asked)
+
+    def agrees_with(self, asked: Object) -> bool:
+        """Whether a permission request gives no other value for any part of the input."""
+        known, given = as_object(self.input), as_object(asked.get("rawInput"))
+        return all(known[key] == given[key] for key in known.keys() & given.keys())
 
     def describe(self, default_title: str) -> Object:
         return {"toolCallId": self.id, "title": default_title} | {k: v for k, v in self.fields.items() if k != "name"}

@@ -92,7 +92,7 @@ class Translator:
     def subject_of(self, asked: Object) -> ToolCall:
         """The call that a permission request is about, with the request's fields merged in."""
         call = self.ids.latest(asked["toolCallId"])
-        if call and call.refused:
+        if call and (call.refused or (call.answered and not call.agrees_with(asked))):
             self._supersede(call)
         if not call or call.id not in self.calls:
             call = self._twin_of(asked) or self._begin(asked["toolCallId"])
