@@ -21,7 +21,8 @@ def told(rig):
 
 
 async def test_file_tools_take_the_names_that_the_shell_takes(rig):
-    names = ["~notes.txt", "[...slug]/a b.tsx", "a\\b%41", "..\\c", "C:x", "a..b", "new\nline", "-é"]
+    names = ["~notes.txt", "[...slug]/a b.tsx", "a\\b%41", "..\\c", "a/b%41", "C:x", "a..b", "new\nline", "-é"]
+    names.append("~root")  # a user in some sandboxes and not in others
     steps = [
         reply(*(write_file(name, "one") for name in names)),
         reply(*(edit_file(name, "one", "two") for name in names)),
@@ -53,6 +54,14 @@ async def test_calls_on_one_file_do_not_overwrite_each_other_however_it_is_spelt
     await session.generate("Go.")
     assert [result.is_error for result in told(rig)[1:]] == [False] * 4 + [True] * 2
     assert Path(session.work_dir, "f").read_text() == "ABCD"
+
+
+async def test_the_changes_of_a_step_are_made_in_order_and_before_the_calls_that_follow(rig):
+    edits = (edit_file("f", f"<{number}>", f"<{number + 1}>") for number in range(12))
+    session = await rig.session(reply(write_file("f", "<0>"), *edits, read_file("f"), shell("cat f")), say("Done."))
+    await session.generate("Go.")
+    assert [result.text for result in told(rig) if result.is_error] == []
+    assert ["<12>" in result.text for result in told(rig)[-2:]] == [True, True]
 
 
 async def test_a_change_outside_the_work_directory_is_asked_about(rig, tmp_path):

@@ -124,6 +124,19 @@ async def test_the_model_is_told_each_kind_of_content_and_the_caller_gets_the_wh
     assert [part.provider_metadata["mcp"] for part in outcomes] == [part.input["result"] for part in outcomes]
 
 
+async def test_a_result_that_breaks_the_rules_is_not_lost_and_spoils_no_request(rig):
+    cases = [
+        ({"structuredContent": {"n": 1}}, '{"n":1}'),
+        ({"content": [text("Hi."), {"type": "video", "n": 1}]}, [text("Hi."), text('{"type":"video","n":1}')]),
+        ({"content": [], "isError": True}, "Error: The call failed and gave no reason."),
+        ({"content": [text(""), text(" ")], "isError": True}, "Error: The call failed and gave no reason."),
+    ]
+    calls = reply(*(call_mcp_tool("s", "echo", result=result) for result, _ in cases))
+    session = await rig.session(calls, say("Done."), mcp_servers={"s": plain_mcp_server.definition("echo")})
+    await session.generate("Go.")
+    assert told(rig.model.requests[-1]) == [expected for _, expected in cases]
+
+
 async def test_an_image_that_the_api_refuses_does_not_spoil_the_session(rig):
     def refuse_images(request):
         return fail(400, "Could not process image") if "media_type" in str(request.body["messages"]) else say("Done.")

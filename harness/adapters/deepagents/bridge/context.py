@@ -13,6 +13,7 @@ from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
+from harness.adapters.deepagents.bridge.builtins import FILE_CHANGES
 from harness.adapters.deepagents.bridge.model import StreamedModel
 from harness.adapters.deepagents.bridge.policy import Origin
 from harness.adapters.deepagents.bridge.run import current_run
@@ -43,6 +44,9 @@ class _WholeMessages(FilesystemMiddleware):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
+        if request.tool_call["name"] in FILE_CHANGES:
+            # The runtime would refuse a second change under a like name, even of another file. The run orders them.
+            return await handler(request)
         if request.tool_call["name"] in TOOLS_EXCLUDED_FROM_EVICTION:
             return await super().awrap_tool_call(request, handler)
         result = await handler(request)

@@ -1,6 +1,7 @@
 """What the model is told of an MCP tool's result."""
 
 import base64
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,21 @@ from harness.protocol import codec
 from harness.protocol.codec import Frame
 
 _IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
+_CONTENT_TYPES = ("text", "image", "audio", "resource_link", "resource")
+
+
+async def keep_readable(message: Any, call_next: Callable[[Any], Awaitable[Frame]]) -> Frame:
+    """Client middleware. The SDK would refuse a whole result for a missing `content`, or one block of a new type."""
+    result = await call_next(message)
+    if message.method != "tools/call" or result.get("resultType", "complete") != "complete":
+        return result
+    content = result.get("content") or []
+    return result | {"content": list(map(_known_block, content))} if isinstance(content, list) else result
+
+
+def _known_block(block: Any) -> Any:
+    is_known = isinstance(block, dict) and block.get("type") in _CONTENT_TYPES
+    return block if is_known else _text(codec.dumps_text(block))
 
 
 def content_of(result: types.CallToolResult) -> Content:

@@ -17,7 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 from pydantic import ValidationError
 
 from harness import limits
-from harness.adapters.deepagents.bridge.mcp_results import content_of
+from harness.adapters.deepagents.bridge.mcp_results import content_of, keep_readable
 from harness.adapters.deepagents.bridge.run import McpTool, Outcome
 from harness.bridge.guard import Guard
 from harness.errors import TurnError
@@ -135,7 +135,7 @@ class McpServer:
 async def _open(stack: AsyncExitStack, transport: Callable[[], Any]) -> Client:
     """The handshake is tried first, because some older servers exit or stay silent at any other first request."""
     # The tool has run by the time that its result misses its schema, so the model should still see it.
-    client = partial(Client, validate_tool_results=False)
+    client = partial(Client, validate_tool_results=False, middleware=[keep_readable])
     with suppress(Exception):
         return await stack.enter_async_context(client(transport(), mode="legacy"))
     return await stack.enter_async_context(client(transport(), mode="auto"))

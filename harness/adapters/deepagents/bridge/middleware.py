@@ -46,8 +46,6 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
         if self._nested and run.recursion_limit and get_config()["metadata"]["langgraph_step"] > run.recursion_limit:
             raise GraphRecursionError(f"Recursion limit of {run.recursion_limit} reached in a subagent")
         results = _last_results(request.messages)
-        for result in results:
-            run.end_if_skipped(result.tool_call_id, result.content, result.status == "error")
         builtins = [t for t in request.tools if isinstance(t, dict) or run.policy.origin(t.name) is Origin.BUILTIN]
         request = request.override(tools=[*run.tools, *builtins])
         if not self._nested:
@@ -85,7 +83,8 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
         call, outcome = await run.begin(request.tool_call, nested=self._nested)
         if outcome is None:
             try:
-                result = await handler(_for_runtime(request, call, run.work_dir))
+                async with run.after_earlier_changes(call):
+                    result = await handler(_for_runtime(request, call, run.work_dir))
             except (TurnAborted, GraphBubbleUp, GraphRecursionError):
                 raise
             except Exception as error:
@@ -96,7 +95,14 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
                 return result
         content, failed = outcome
         run.end(call, content, failed)
-        return ToolMessage(content, name=call.name, tool_call_id=call.model_id, status="error" if failed else "success")
+        message = ToolMessage(content, name=call.name, tool_call_id=call.model_id)
+        return _as_error(message) if failed else message
+
+
+def _as_error(message: ToolMessage) -> ToolMessage:
+    """The API refuses an error with no text, and so every later request of the conversation."""
+    content = message.content if message.text.strip() else "Error: The call failed and gave no reason."
+    return message.model_copy(update={"content": content, "status": "error"})
 
 
 def _for_runtime(request: ToolCallRequest, call: Call, work_dir: WorkDir) -> ToolCallRequest:

@@ -20,8 +20,8 @@ class WorkDir:
         """The path that the shell means by `name`, with no `..` left in it."""
         if b"\0" in os.fsencode(name):
             raise ValueError("A path cannot hold a NUL character")
-        # A file that is really called `~` or `~mail` is not taken for a home directory.
-        if not os.path.lexists(os.path.join(self.path, name)):
+        # `~mail` is a file, as sandboxes differ in their users. So is `~`, where there is one of that name.
+        if name.partition("/")[0] == "~" and not os.path.lexists(os.path.join(self.path, name)):
             name = os.path.expanduser(name)
         path = PurePath("/" + os.path.join(self.path, name).lstrip("/"))
         if ".." not in path.parts:

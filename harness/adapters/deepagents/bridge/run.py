@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -61,6 +61,7 @@ class Run:
         self._wire_ids: set[str] = set()
         self._unasked = deque[Call]()
         self._asking = asyncio.Lock()
+        self._changing = asyncio.Lock()
 
         specs = {name: (tool.description, tool.input_schema) for name, tool in mcp_tools.items()}
         for tool in start.get("tools") or ():
@@ -85,7 +86,7 @@ class Run:
             self._calls[call.model_id] = call
             with suppress(ValueError, OSError):  # `begin` tells the model
                 call.target = self._target_of(call)
-            call.collides = any(_collide(call, earlier) for earlier in changes)
+            call.collides = any(_could_undo(call, earlier) for earlier in changes)
             if call.target and not call.collides:
                 changes.append(call)
             if not call.collides and self.policy.needs_approval(name, call.target):
@@ -107,7 +108,8 @@ class Run:
             return call, self.output.judge(call.arguments)
         self._report(call)
         if failure:
-            return call, (codec.mend(f"Error: {failure}"), True)
+            async with self.after_earlier_changes(call):
+                return call, (codec.mend(f"Error: {failure}"), True)
         match call.origin:
             case Origin.HOST:
                 return call, await self._call_host(call)
@@ -122,13 +124,14 @@ class Run:
     def end(self, call: Call, content: Content, failed: bool) -> None:
         self.events.result(call.wire_id, content, is_error=failed)
 
-    def end_if_skipped(self, model_id: str, content: Content, failed: bool) -> None:
-        """The runtime answers some calls without running them, such as two edits of one file at once."""
-        if call := self._calls.pop(model_id, None):
-            if call in self._unasked:
-                self._unasked.remove(call)
-            self._report(call)
-            self.end(call, content, failed)
+    @asynccontextmanager
+    async def after_earlier_changes(self, call: Call) -> AsyncIterator[None]:
+        """Files change one at a time, in the order of the calls. Other calls only wait for the changes before them."""
+        async with self._changing:
+            if call.target:
+                yield
+                return
+        yield
 
     def _target_of(self, call: Call) -> PurePath | None:
         if call.origin is not Origin.BUILTIN or call.name not in FILE_CHANGES:
@@ -189,11 +192,11 @@ class Run:
         self.events.call(call.wire_id, name, call.arguments, fields)
 
 
-def _collide(one: Call, other: Call) -> bool:
-    """Edits of one file do not, as each is made on what the other has left."""
-    if not one.target or not other.target or one.name == other.name == "edit_file":
+def _could_undo(call: Call, earlier: Call) -> bool:
+    """An edit cannot, as it is made on what the earlier call has left."""
+    if not call.target or not earlier.target or call.name == "edit_file":
         return False
-    return one.target.is_relative_to(other.target) or other.target.is_relative_to(one.target)
+    return call.target.is_relative_to(earlier.target) or earlier.target.is_relative_to(call.target)
 
 
 current_run = ContextVar[Run]("current_run")
