@@ -35,6 +35,13 @@ async def test_a_held_call_is_shown_while_it_runs():
         assert await anext(part.input async for part in stream if part.type == "tool-call") == WHOLE
 
 
+async def test_a_stream_waits_longer_for_an_input_that_is_known_to_be_missing():
+    late = [("sleep", 0.6), tool_update("c", rawInput=WHOLE), tool_update("c", status="completed")]
+    prompt = script(tool_call("c", rawInput={}), *late)
+    async with agent_for().create_session() as session:
+        assert [dict(part.input) async for part in session.stream(prompt) if part.type == "tool-call"] == [WHOLE]
+
+
 async def test_input_that_changes_after_its_call_was_shown_reaches_the_approval_the_result_and_the_ui():
     shown = tool_call("c", kind="execute", rawInput=PART)
     grown = script(shown, tool_update("c", rawInput=WHOLE), tool_update("c", status="completed"))

@@ -19,6 +19,7 @@ from harness.protocol.codec import Frame
 
 DOUBT_SECONDS = 1
 INPUT_SECONDS = 0.25  # for which a call's input must stand still to be taken for whole
+NO_INPUT_SECONDS = 2  # for an input to begin
 
 
 class Prompt:
@@ -37,6 +38,7 @@ class Prompt:
         self._permissions = Permissions(start, turn, self.translator, numbers)
         self._doubt: asyncio.TimerHandle | None = None
         self._growth: asyncio.TimerHandle | None = None
+        self._still_seconds = 0.0
 
     def send(self, peer: Peer, session_id: str, blocks: list[Object]) -> None:
         schema = as_object(self._start.get("responseFormat")).get("schema")
@@ -94,8 +96,12 @@ class Prompt:
 
     def _end_growth(self, changes: int) -> None:
         self._growth = None
-        if changes == self.translator.input_changes:
+        self._still_seconds = self._still_seconds + INPUT_SECONDS if changes == self.translator.input_changes else 0
+        awaited = all(call.awaits_input for call in self.translator.growing.values())
+        if self._still_seconds >= (NO_INPUT_SECONDS if awaited else INPUT_SECONDS):
             self.translator.release_growing()
+        if not self.translator.growing:
+            self._still_seconds = 0
         self.watch_held_calls()
 
     def _end_doubt(self) -> None:

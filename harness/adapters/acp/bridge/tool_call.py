@@ -43,6 +43,11 @@ class ToolCall:
         return self.fields.get("rawInput")
 
     @property
+    def awaits_input(self) -> bool:
+        """Some agents never send an input. An empty one, or a call that is still pending, says that one may come."""
+        return self.input == {} or (self.input is None and self.fields.get("status") == "pending")
+
+    @property
     def ended(self) -> bool:
         return self.fields.get("status") in ("completed", "failed")
 
