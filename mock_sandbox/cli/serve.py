@@ -74,7 +74,7 @@ async def _serve(command: tuple[str, ...], script: Path | None, options: dict[st
         api = await resources.enter_async_context(VercelApi(**options))
         variables = apps.app_variables(await resources.enter_async_context(Interceptor(api, outside)), env)
         if command:
-            return await _run(command, env | variables)
+            return await _run(command, apps.with_launchers(env | variables))
         await _announce_and_wait(api.url, variables)
         return 0
 

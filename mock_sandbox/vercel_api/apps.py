@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import shlex
+import shutil
 from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 
@@ -17,6 +19,13 @@ _PRELOAD = Path(__file__).with_name("preload")
 _PLAN = "HARNESS_VERCEL_REDIRECT"
 _TOKEN_VARIABLES = ("VERCEL_TOKEN", "VERCEL_OIDC_TOKEN")
 _MODEL_SETTINGS = re.compile(r"(ANTHROPIC|OPENAI|CODEX|GEMINI|GOOGLE|AI_GATEWAY|CLAUDE)_\w*(KEY|TOKEN|BASE_URL|BASE)")
+_NODE_LAUNCHER = """\
+#!{shell}
+case $NODE_OPTIONS in *{option}*) ;; *) export NODE_OPTIONS={option}" $NODE_OPTIONS" ;; esac
+PATH=$(set -f; IFS=:; for folder in $PATH; do [ "$folder" = {folder} ] || printf %s: "$folder"; done)
+PATH=${{PATH%:}}
+exec node "$@"
+"""
 
 
 def app_variables(interceptor: Interceptor, inherited: Mapping[str, str]) -> dict[str, str]:
@@ -31,6 +40,7 @@ def app_variables(interceptor: Interceptor, inherited: Mapping[str, str]) -> dic
         "proxy": proxy,
         "trust": trust,
         "lists": lists,
+        "launchers": _write_node_launcher(interceptor, lists["NODE_OPTIONS"][0], inherited),
         "before": {name: inherited.get(name) for name in (*proxy, *trust, *lists)},
     }
     return {
@@ -47,6 +57,12 @@ def app_variables(interceptor: Interceptor, inherited: Mapping[str, str]) -> dic
         },
         _PLAN: json.dumps(plan),
     }
+
+
+def with_launchers(env: Mapping[str, str]) -> dict[str, str]:
+    """For an app that ends with the server. A shell does not get this PATH, as it would outlast the folder."""
+    launchers = json.loads(env[_PLAN])["launchers"]
+    return {**env, "PATH": os.pathsep.join([launchers, env.get("PATH", os.defpath)])}
 
 
 def undo_redirect(env: MutableMapping[str, str]) -> None:
@@ -100,6 +116,18 @@ def _preloads(interceptor: Interceptor) -> dict[str, tuple[str, str]]:
         "BUN_OPTIONS": (f"--preload={script}", " "),
         "PYTHONPATH": (str(_PRELOAD), os.pathsep),
     }
+
+
+def _write_node_launcher(interceptor: Interceptor, option: str, inherited: Mapping[str, str]) -> str:
+    """A folder for PATH, whose `node` puts the preload back after a script's `NODE_OPTIONS=...` has replaced it."""
+    folder = interceptor.folder / "bin"
+    folder.mkdir()
+    if shutil.which("node", path=inherited.get("PATH", os.defpath)):
+        shell = shutil.which("bash", path=os.defpath) or "/bin/sh"  # dash drops variables with names such as `a-b`
+        script = _NODE_LAUNCHER.format(shell=shell, option=shlex.quote(option), folder=shlex.quote(str(folder)))
+        (folder / "node").write_text(script)
+        (folder / "node").chmod(0o700)
+    return str(folder)
 
 
 def with_dummy_model_keys(env: Mapping[str, str]) -> dict[str, str]:

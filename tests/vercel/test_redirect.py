@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -54,6 +56,30 @@ async def test_a_javascript_app_reaches_us(folder, runtime, version, form, ways)
     assert (await serve(*OPTIONS, *command, NO_PROXY="*")).splitlines() == [f"{way} reached" for way in ways]
 
 
+@pytest.mark.parametrize("starter", ["shell", "npm", "bun", "python"])
+async def test_a_script_that_sets_node_options_still_reaches_us(folder, starter):
+    script = f"NODE_OPTIONS=--max-old-space-size=512 node {build(folder, 5, 'esm').name} list"
+    (folder / "package.json").write_text(json.dumps({"scripts": {"dev": script}}))
+    command = {
+        "shell": ["sh", "-c", script],
+        "npm": ["npm", "run", "--silent", "--no-update-notifier", "dev"],
+        "bun": [BUN, "run", "--silent", "dev"],
+        "python": [sys.executable, "-c", f"import subprocess; subprocess.run({script!r}, shell=True)"],
+    }[starter]
+    assert await serve(*OPTIONS, *command, PATH=path_with_node()) == "list reached\n"
+
+
+async def test_an_app_keeps_its_own_variables(folder):
+    node = """env a-b=: NODE_OPTIONS=--title=mine node -p 'process.title + process.env["a-b"] + process.env.PATH'"""
+    python = shlex.join([sys.executable, "-c", "import os; print(os.environ['PATH'])"])
+    out = await serve(*OPTIONS, "sh", "-c", f"{node}; {python}", PATH=path_with_node())
+    assert out.splitlines() == [f"mine:{path_with_node()}", path_with_node()]
+
+
+def path_with_node():
+    return f"{Path(needs.node()).parent}:{os.defpath}"
+
+
 PYTHON_APP = """
 import asyncio, subprocess, sys
 sys.path += {path!r}
@@ -86,11 +112,13 @@ for (const url of urls) console.log((await fetch(url, { headers: { authorization
 """
 
 
-@pytest.mark.parametrize("runtime", ["node", "bun"])
-async def test_other_traffic_goes_through_the_users_proxy_and_signing_in_does_not(folder, runtime):
+@pytest.mark.parametrize(("runtime", "scheme"), [("node", "http"), ("bun", "https")])
+async def test_other_traffic_goes_through_the_users_proxy_and_signing_in_does_not(folder, runtime, scheme):
     authority, seen = Authority(), []
 
     async def proxy(reader, writer):
+        if scheme == "https":
+            await writer.start_tls(authority.server_context("127.0.0.1"))
         connect = await reader.readuntil(b"\r\n\r\n")
         host = connect.split()[1].decode().removesuffix(":443")
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
@@ -102,7 +130,7 @@ async def test_other_traffic_goes_through_the_users_proxy_and_signing_in_does_no
     (folder / "ca.pem").write_bytes(authority.pem)
     (folder / "app.mjs").write_text(OTHER_TRAFFIC)
     async with tcp_server(proxy) as port:
-        env = {"HTTPS_PROXY": f"http://me:pw@127.0.0.1:{port}", "NODE_EXTRA_CA_CERTS": "ca.pem"}
+        env = {"HTTPS_PROXY": f"{scheme}://me:pw@127.0.0.1:{port}", "NODE_EXTRA_CA_CERTS": "ca.pem"}
         app = [BUN if runtime == "bun" else needs.node(), "app.mjs"]
         out = await serve(*OPTIONS, *app, host_ports=[port], NODE_USE_ENV_PROXY="1", **env)
     assert out.split() == ["202", "202", "202", "403", "403", "403"]

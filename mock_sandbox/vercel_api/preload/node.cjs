@@ -52,6 +52,7 @@ function redirected(given) {
   for (const [name, [ours, separator]] of Object.entries(plan.lists)) {
     if (!env[name]?.includes(ours)) env[name] = [ours, env[name]].filter(Boolean).join(separator);
   }
+  if (env.PATH && !env.PATH.includes(plan.launchers)) env.PATH = `${plan.launchers}:${env.PATH}`;
   return env;
 }
 

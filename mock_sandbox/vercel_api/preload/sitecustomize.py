@@ -1,7 +1,7 @@
 """Loaded before a Python app, through PYTHONPATH. It aims `vercel-sandbox` at `harness sandbox serve`.
 
-It runs in the app's interpreter, where harness-kit may be absent, and loads nothing until the app imports the SDK or
-`subprocess`. The proxy variables redirect most apps by themselves; this is for a client or a child that is denied them.
+It runs in the app's interpreter, where harness-kit may be absent, and adapts the SDK and `subprocess` only once the app
+imports them. The proxy variables redirect most apps by themselves; this is for a client or child denied them.
 """
 
 from __future__ import annotations
@@ -88,7 +88,16 @@ def _redirected(given: Any) -> dict[str, str]:
     for name, (ours, separator) in plan["lists"].items():
         if ours not in env.get(name, ""):
             env[name] = separator.join(filter(None, (ours, env.get(name))))
+    if env.get("PATH") and plan["launchers"] not in env["PATH"]:
+        env["PATH"] = os.pathsep.join([plan["launchers"], env["PATH"]])
     return env
+
+
+def _hide_launchers() -> None:
+    """An app that looks for Node, as the local sandbox does, finds the real one."""
+    launchers = import_module("json").loads(_PLAN)["launchers"]
+    if launchers in os.environ.get("PATH", ""):
+        os.environ["PATH"] = os.pathsep.join(folder for folder in os.get_exec_path() if folder != launchers)
 
 
 def _run_the_hidden_sitecustomize() -> None:
@@ -101,6 +110,7 @@ def _run_the_hidden_sitecustomize() -> None:
 _ON_IMPORT = {"vercel.sandbox": _aim_sdk, "subprocess": _redirect_children}
 
 if _PLAN:
+    _hide_launchers()
     sys.meta_path.insert(0, _Finder())
     if "subprocess" in sys.modules:
         _redirect_children(sys.modules["subprocess"])
