@@ -17,6 +17,7 @@ _WORD = r"KEY|TOKEN|CREDENTIALS?|AUTHORIZATION|COOKIES?|(?<!BY)(?<!COM)(?<!ASK)P
 _WHOLE_WORD = "O?AUTH|PAT|DSN|JWT|BEARER|CREDS"
 _SINGULAR = rf"(?:{_WORD}|(?<![A-Z])(?:{_WHOLE_WORD}))(?![A-Z])"
 _PLURAL = "(?:KEYS|TOKENS)(?![A-Z])"
+_IN_A_WORD = "TOKEN(?!I[SZ])|CREDENTIAL|APIKEY"
 _DESCRIPTION = "_(?:FILE|PATH|DIR|SOCK|URL|URI|ENDPOINT|HOST|TYPE|MODE|METHOD|NAME|USER|USERNAME|PROVIDER|HELPER)$"
 
 _NO_SECRET = r"(?i:|0|1|true|false|yes|no|on|off|none|null)|\$?\{\w+\}"
@@ -29,15 +30,18 @@ _ASSIGNMENT = r"""(?<![^\s;&?,])([\w.:/-]+)=("[^"]*"|'[^']*'|[^\s;&"']+)"""
 def is_secret(name: str, value: str) -> bool:
     """Whether a variable, header or setting of this name holds a secret. A path is only where one lies."""
     words = re.sub(r"[^A-Za-z0-9]+|(?<=[a-z])(?=[A-Z])", "_", name).upper()
-    if re.search(_ALWAYS, words):
-        named = True
-    elif re.search(_DESCRIPTION, words):
-        named = False
+    if re.fullmatch(_NO_SECRET, value):
+        return False
+    is_path = re.fullmatch(_PATH, value)
+    if re.search(_DESCRIPTION, words):
+        named = bool(re.search(_ALWAYS, words))
+    elif re.search(_ALWAYS, words):
+        return True  # a password may look like a path
     elif value.isdigit():  # as in MAX_TOKENS and KEY_SIZE
         named = bool(re.search(f"{_SINGULAR}$", words))
     else:
-        named = bool(re.search(f"{_SINGULAR}|{_PLURAL}", words))
-    return named and not re.fullmatch(f"{_NO_SECRET}|{_PATH}", value)
+        named = bool(re.search(f"{_SINGULAR}|{_PLURAL}|{_IN_A_WORD}", words))
+    return named and not is_path
 
 
 def named_secrets(settings: Any) -> Iterator[str]:

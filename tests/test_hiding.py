@@ -10,12 +10,18 @@ from harness.hiding import Secrets, keep_end, keep_start
 
 VALUE = "k9Qw-7Zr4xLm2"
 NAMES = """MY_AUTHORIZATION DB_PASSWD DB_PASS PGPASSWORD PGPASS MYSQL_PWD NPM_AUTH npm_config__auth GITHUB_PAT COOKIE
-SENTRY_DSN APIKEY apiKey x-api-key API_KEY_2 API_TOKENS AWS_ACCESS_KEY_ID SLACK_WEBHOOK_URL GPG_PASSPHRASE"""
+SENTRY_DSN APIKEY apiKey x-api-key API_KEY_2 API_TOKENS AWS_ACCESS_KEY_ID SLACK_WEBHOOK_URL GPG_PASSPHRASE
+ACCESSTOKENVALUE CREDENTIALSJSON APIKEYPROD"""
 
 
 @pytest.mark.parametrize("name", NAMES.split())
 def test_a_value_is_secret_by_its_name(name):
     assert Secrets({name: VALUE}).hide({VALUE: [f"no {VALUE}.", 1]}) == {"<hidden>": ["no <hidden>.", 1]}
+
+
+@pytest.mark.parametrize("value", ["/abc/Def+12345", "~/x8!Kd92jd", "./Qw7Zr4x"])
+def test_a_password_may_look_like_a_path(value):
+    assert Secrets({"DB_PASSWD": value}).hide(f"no {value}") == "no <hidden>"
 
 
 @pytest.mark.parametrize(
@@ -31,6 +37,7 @@ def test_a_value_is_secret_by_its_name(name):
         *("MAX_TOKENS=4096", "MAX_THINKING_TOKENS=100000000", "KEY_SIZE=2048", "TOKENIZERS_PARALLELISM=false"),
         *("SSH_AUTH_SOCK=/x/agent.1", "GIT_ASKPASS=ask-for-it", "KEYBOARD=us-intl", "USE_TOKEN=true", "API_KEY={key}"),
         *("GOOGLE_APPLICATION_CREDENTIALS=/home/ada/key.json", "TOKEN_URL=https://example.com/token"),
+        *("DB_PASSWORD_FILE=/run/secrets/db", "SECRETS_DIR=~/secrets", "TOKENIZER=word-piece"),
         *("LS_COLORS=rs=0:*.key=00;90", "REMOTE=ssh://git@example.com:22/a@b", "NOTE=a Bearer authentication"),
     ],
 )
