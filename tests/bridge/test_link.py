@@ -117,6 +117,18 @@ async def test_turns_follow_each_other_and_stop_ends_the_process(rig):
     assert not psutil.pid_exists(pid)
 
 
+async def test_a_command_that_the_bridge_refuses_fails_only_its_own_turn(rig):
+    runtime = await rig.open()
+    await runtime.play(["tool", "c1"])
+    await runtime.until("tool-call")
+    runtime.submit_approval("c1", "not a boolean")
+    assert "invalid tool-approval-response" in (await runtime.until("error"))[-1].error
+    assert deltas(await runtime.run(["count", 2])) == [0, 1]
+    await runtime.start_turn([None], TurnOptions())
+    assert "invalid start" in (await runtime.until("error"))[-1].error
+    assert deltas(await runtime.run(["count", 3])) == [0, 1, 2]
+
+
 async def test_state_is_private_and_holds_no_secret(rig):
     runtime = await rig.open()
     seen = (await runtime.run(["environment"]))[0].raw_value

@@ -155,6 +155,10 @@ class Channel:
         self._link.close()
         await asyncio.wait([self._keeper, self._link.closed])
 
+    @property
+    def _turn_has_begun(self) -> bool:
+        return self.turn_open and not (self._start and self.cursor == self._cursor_at_start)
+
     def _encode(self, frame: Frame) -> bytes:
         if self.failure:
             raise self.failure
@@ -187,6 +191,11 @@ class Channel:
 
     def _observe(self, event: Event) -> None:
         match event:
+            case Error() if not event.seq and self._turn_has_begun and not self.failure:
+                # The bridge has refused a command (BR-19). That fails the turn here, but there it is still running.
+                self._last_error = event
+                self._unconfirmed.clear()
+                self.send({"type": "abort"})
             case Finish() | Error():
                 self._last_error = event if isinstance(event, Error) else None
                 self.turn_open, self._start = False, None
