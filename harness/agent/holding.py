@@ -17,13 +17,14 @@ class Hold:
         self._session_id, self._sandbox, self._runtime = session_id, sandbox, runtime
         # A new session in the caller's sandbox has no rival, and no business with who holds that sandbox.
         self._contested = sandbox if (owned or is_resume) and isinstance(sandbox, NetworkSandbox) else None
+        self._owned = owned
         self._taken = not is_resume
         self._answered_late = False
 
-    async def take(self, approval_ids: Iterable[str] = ()) -> None:
+    async def take(self, answered_ids: Iterable[str] = (), run_id: str | None = None) -> None:
         """Before a prompt, or a continuation with these answers. A session that has lost does not take over again."""
         try:
-            await _claim_approvals(self._sandbox, self._session_id, approval_ids)
+            await _claim_answers(self._sandbox, self._session_id, run_id, answered_ids)
         except SessionStateError:
             self._answered_late = True
             raise
@@ -34,8 +35,10 @@ class Hold:
     async def is_lost(self) -> bool:
         if self._answered_late or self._runtime.taken_over:
             return True
-        with suppress(SandboxError):  # the provider will ask itself again before it ends the sandbox
-            return self._contested is not None and await self._contested.was_taken_over()
+        # The caller's sandbox may have been taken over for another conversation, so there the runtime decides.
+        if self._owned and self._contested:
+            with suppress(SandboxError):  # the provider will ask itself again before it ends the sandbox
+                return await self._contested.was_taken_over()
         return False
 
     async def let_go(self, sandbox: NetworkSandbox) -> None:
@@ -43,16 +46,16 @@ class Hold:
         await (sandbox.detach() if self._taken else sandbox.release())
 
 
-async def _claim_approvals(sandbox: Sandbox, session_id: str, approval_ids: Iterable[str]) -> None:
-    """Make an approval good for one answer, however often its state is resumed.
+async def _claim_answers(sandbox: Sandbox, session_id: str, run_id: str | None, ids: Iterable[str]) -> None:
+    """Make an approval or a call good for one answer, however often its state is resumed.
 
     The sandbox is all that two hosts share, and only one `mkdir` there can win. A full disk refuses nobody.
     """
     directory = f".agent-runs/{session_id}/answered"
-    for approval_id in approval_ids:
-        claim = shlex.quote(f"{directory}/{identity_of([approval_id])}")
+    for id in ids:
+        claim = shlex.quote(f"{directory}/{identity_of([run_id, id] if run_id else [id])}")
         if (await sandbox.run(f"mkdir -p {shlex.quote(directory)}; mkdir {claim} || ! test -d {claim}")).exit_code:
             raise SessionStateError(
-                f"Approval {approval_id!r} was answered before, from this same state, so its tool may have run. "
+                f"The request {id!r} was answered before, from this same state, and that answer stands. "
                 "Resume from a later state, or with rerun=True to answer it again."
             )

@@ -30,7 +30,7 @@ _SAVED_ERRORS: dict[str | None, type[Exception]] = {
 
 class TurnMachine:
     def __init__(self, toolbox: Toolbox, work_dir: str, saved: ContinueState | None = None) -> None:
-        self.progress = (saved and saved.progress) or Progress(caller_knows=saved is not None)
+        self.progress = (saved.progress or Progress(caller_knows=True)) if saved else Progress(run_id=random_id())
         self.parts = self.progress.parts
         self.cursor = 0
         """The `seq` of the last event that was fed."""
@@ -82,6 +82,7 @@ class TurnMachine:
                 # Something is open only if this is a rerun, which an earlier handle may have begun.
                 self._end_blocks()
                 self.calls.start_over()
+                progress.run_id = random_id()
                 progress.model_id = event.model_id
                 progress.warnings += map_strings(event.warnings or [])
             case events.ToolCall():

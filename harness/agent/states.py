@@ -109,6 +109,8 @@ class Progress(Record):
     ended: bool = False
     error_name: str | None = None
     raw_events: bool = False
+    run_id: str | None = None
+    """Tells this run of a turn from others, in which the runtime may use the same ids."""
 
     @field_serializer("parts", "settled", mode="wrap")
     def _as_list(self, items: object, serialize: SerializerFunctionWrapHandler) -> list[Any]:

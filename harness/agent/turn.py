@@ -68,8 +68,7 @@ class Turn:
         self._saving = False
         self._restored = saved is not None
         self._answered: set[str] = set()
-        approvals = () if rerun else self.machine.calls.approvals.values()
-        self._unclaimed = {approval.approval_id for approval in approvals if approval.kind == "custom"}
+        self._unclaimed = set() if rerun else self._pending_ids()
         if saved:
             self.tools.take_over(place.session_id)
 
@@ -84,11 +83,12 @@ class Turn:
         await self._connect(send)
 
     async def resume(self, answers: Sequence[Answer]) -> None:
-        claims = self._unclaimed & {answer.approval_id for answer in answers if isinstance(answer, ApprovalAnswer)}
+        answered = {each.approval_id if isinstance(each, ApprovalAnswer) else each.tool_call_id for each in answers}
+        claims = self._unclaimed & answered
         self._unclaimed -= claims
 
         async def take_up() -> None:
-            await self.place.hold.take(sorted(claims))
+            await self.place.hold.take(sorted(claims), self.machine.progress.run_id)
             if not self._connected:
                 await self.place.runtime.continue_turn(self.plan.options)
 
@@ -177,6 +177,13 @@ class Turn:
             ),
             progress=self.machine.snapshot(),
         )
+
+    def _pending_ids(self) -> set[str]:
+        """The ids that wait for the caller's answer, as far as no other turn can be taken for theirs."""
+        calls = self.machine.calls
+        if self.machine.progress.run_id:
+            return {*calls.approvals, *calls.asked}
+        return {id for id, approval in calls.approvals.items() if approval.kind == "custom"}  # these are random
 
     async def _connect(self, action: Callable[[], Awaitable[None]]) -> None:
         self._starting = True

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import pytest
 
-from harness import HarnessAgent, SessionStateError
+from harness import HarnessAgent, SessionStateError, Tool
 from harness.bridge.host.guards import Guards
 from mock_sandbox import LocalSandbox
 from mock_sandbox.local.housekeeping import is_running
 from mock_sandbox.state import SandboxRecord
-from tests.support.acp import agent_for, report, script, scripted_acp
-from tests.support.engines import unique
+from tests.support.acp import agent_for, is_gone, report, script, scripted_acp
+from tests.support.engines import eventually, unique
 
 
 @pytest.fixture
@@ -80,6 +80,71 @@ async def test_a_double_click_on_an_approval_runs_the_tool_once_and_costs_nothin
     [later] = filter(None, [*await asyncio.gather(click(), click()), await click()])
     async with agent.create_session(session_id=name, resume_from=later) as session:
         assert ((await session.generate("still here")).text, paid) == ("still here", [1])
+
+
+ASK = ("permission", {"toolCallId": "c", "title": "ls", "kind": "execute", "rawInput": {"command": "ls"}})
+
+
+@pytest.mark.parametrize("ending", ["detach", "stop"])
+async def test_a_late_answer_to_a_builtin_approval_is_refused_and_a_later_one_with_its_id_is_not(name, ending):
+    agent = agent_for(permission_mode="allow-reads")
+    session = await agent.create_session(session_id=name)
+    [first] = (await session.generate(script(ASK))).pending_approvals
+    state = await session.detach()
+    session = await agent.create_session(session_id=name, resume_from=state)
+    assert (await session.continue_generate(first.approve())).text == "allow_once"
+    session = await agent.create_session(session_id=name, resume_from=await getattr(session, ending)())
+    [second] = (await session.generate(script(ASK))).pending_approvals
+    assert (second.approval_id == first.approval_id) == (ending == "stop")
+    later = await session.detach()
+    with pytest.raises(SessionStateError, match="answered before"):
+        async with agent.create_session(session_id=name, resume_from=state) as late:
+            await late.continue_generate(first.approve())
+    async with agent.create_session(session_id=name, resume_from=later) as session:
+        assert (await session.continue_generate(second.deny())).text == "reject_once"
+
+
+async def test_a_second_result_for_a_call_is_refused_and_does_not_take_over(name):
+    agent = agent_for(tools=[Tool(name="pick", input_schema={"type": "object"})])
+    session = await agent.create_session(session_id=name)
+    [call] = (await session.generate(script(("host_tool", "pick", {})))).pending_tool_calls
+    state = await session.detach()
+    winner, loser = [await agent.create_session(session_id=name, resume_from=state) for _ in range(2)]
+    assert "red" in (await winner.continue_generate(call.answer("red"))).text
+    with pytest.raises(SessionStateError, match="answered before"):
+        await loser.continue_generate(call.answer("blue"))
+    await loser.destroy()
+    assert (await winner.generate("still here")).text == "still here"
+    await winner.destroy()
+
+
+async def test_a_turn_that_another_has_followed_cannot_be_continued_and_leaves_that_one_alone(name):
+    agent = agent_for(permission_mode="allow-reads")
+    session = await agent.create_session(session_id=name)
+    await anext(session.stream(script(("say", "a"))))
+    state = await session.suspend_turn()
+    session = await agent.create_session(session_id=name, continue_from=state)
+    await session.continue_generate()
+    [request] = (await session.generate(script(ASK))).pending_approvals
+    later = await session.detach()
+    with pytest.raises(SessionStateError, match="later turn"):
+        async with agent.create_session(session_id=name, continue_from=state) as late:
+            await late.continue_generate()
+    async with agent.create_session(session_id=name, resume_from=later) as session:
+        assert (await session.continue_generate(request.approve())).text == "allow_once"
+
+
+async def test_a_session_in_your_sandbox_ends_its_runtime_though_another_session_has_taken_the_sandbox():
+    agent, provider = HarnessAgent(harness=scripted_acp()), LocalSandbox(engine="process")
+    async with provider.create_session() as box, provider.resume_session(box.id) as other:
+        states = {id: await (await agent.create_session(session_id=id, sandbox_session=box)).detach() for id in "ab"}
+        first = await agent.create_session(session_id="a", resume_from=states["a"], sandbox_session=box)
+        second = await agent.create_session(session_id="b", resume_from=states["b"], sandbox_session=other)
+        pids = [(await report(session))["pid"] for session in (first, second)]
+        await first.destroy()
+        await eventually(lambda: is_gone(pids[0]))
+        assert (await report(second))["pid"] == pids[1]
+        await second.destroy()
 
 
 async def test_a_state_is_refused_by_a_later_sandbox_with_its_id_which_stays_as_it_is(name):

@@ -289,6 +289,9 @@ class BridgeRuntime(Runtime):
     async def _recover_turn(self, options: TurnOptions) -> None:
         if self._bridge:
             hello = self._bridge.hello
+            if (hello.last_seq or 0) > self._floor and await self._site.began_at() > self._floor + 1:
+                self._passed_over = True
+                raise SessionStateError("The state is out of date: its session has gone on to a later turn")
             if hello.state == "running" or (hello.last_seq or 0) > self._floor:
                 self._take_up("attach")
                 return

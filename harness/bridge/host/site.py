@@ -146,6 +146,12 @@ class Site:
         except (ConnectionError, BridgeError):
             return None
 
+    async def began_at(self) -> int:
+        """The `seq` of the first event in the log on disk, which holds only the latest turn, or 0."""
+        log = shlex.quote(f"{self._state_dir}/event-log.ndjson")
+        seq = parse_object((await self._sandbox.run(f"head -n 1 {log}")).stdout.encode()).get("seq")
+        return seq if isinstance(seq, int) else 0
+
     async def finished_at(self) -> int:
         """The `seq` of the `finish` in the log on disk, or 0 if its turn has none (BX-08)."""
         log = shlex.quote(f"{self._state_dir}/event-log.ndjson")
