@@ -65,6 +65,7 @@ def test_an_approval_shows_the_edits_that_an_agent_tells_of_beside_the_input(cap
     told = {"acp": {"title": "Editing", "content": [DIFF | {"oldText": "a", "newText": "b\0"}]}}
     assert asked(capsys, ToolCallPart("1", "edit", {"id": 7}, provider_metadata=told)) == [
         "  id: 7",
+        "  title: Editing",
         "  changes: a.txt",
         "  from: a",
         "  to: b\\x00",
@@ -73,6 +74,15 @@ def test_an_approval_shows_the_edits_that_an_agent_tells_of_beside_the_input(cap
         "  title: Editing",
         '  content: [{"type":"diff","path":"a.txt","oldText":"a","newText":"b\\u0000"}]',
     ]
+
+
+@pytest.mark.parametrize(
+    ("path", "more"), [("/w/a.txt", []), ("/etc/b", ["  changes: /etc/b", "  from: x", "  to: y"])]
+)
+def test_an_approval_shows_an_edit_unless_its_input_has_both_the_path_and_the_text(capsys, path, more):
+    told = {"acp": {"content": [DIFF | {"path": path, "oldText": "x", "newText": "y"}]}}
+    call = ToolCallPart("1", "write", {"path": "a.txt", "content": "y"}, provider_metadata=told)
+    assert asked(capsys, call) == ["  path: a.txt", "  content: y", *more]
 
 
 def test_printed_text_cannot_be_turned_around_but_keeps_the_joiners_of_its_script():

@@ -190,8 +190,11 @@ def _fields_to_approve(call: parts.ToolCallPart) -> list[tuple[str, Any]]:
         return list((call.provider_metadata or {}).get("acp", {}).items())
     fields = list(call.input.items()) if isinstance(call.input, Mapping) else [("input", call.input)]
     values = [value for _, value in fields]
+    if (title := _title(call)) and title not in values:
+        fields.append(("title", title))
     for path, old, new in dict.fromkeys(_edits(call.provider_metadata)):
-        if new not in values:
+        names_path = any(path == value or path.endswith(f"/{value}") for value in values)  # it may be shortened
+        if new not in values or not names_path:
             fields += [("changes", path), ("from", old), ("to", new)]
     return fields
 
