@@ -2,14 +2,21 @@
 
 import os
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
 
 from harness.errors import CapabilityUnsupportedError, SettingsError
 from harness.sandbox.contract import NetworkSandbox, Sandbox, Transformations
-from harness.sandbox.network import EntryMatcher, Matcher, RequestMatch, RequestTransformation, Transform
+from harness.sandbox.network import (
+    EntryMatcher,
+    Matcher,
+    RequestMatch,
+    RequestTransformation,
+    Transform,
+    parse_transformations,
+)
 from harness.waiting import resolved
 
 Environment = Mapping[str, str]
@@ -50,8 +57,8 @@ class SandboxCredentials:
     """The real credentials, and what was forwarded in their place."""
 
 
-class _NotSwappableError(CapabilityUnsupportedError):
-    pass
+class NotSwappableError(CapabilityUnsupportedError):
+    """Says why a placeholder would not be swapped."""
 
 
 def credential_source(auth: Auth) -> Environment:
@@ -79,7 +86,7 @@ def credential_transformation(
     if url.scheme not in ("http", "https") or not url.hostname:
         raise SettingsError("The base URL that a credential is meant for must start with https:// or http://")
     if url.scheme == "http":
-        raise _NotSwappableError(f"{url.hostname} is called over plain HTTP, where no header is swapped")
+        raise NotSwappableError(f"{url.hostname} is called over plain HTTP, where no header is swapped")
     try:
         port = url.port or 443
     except ValueError as error:
@@ -107,43 +114,58 @@ async def admit_credentials(
     environment: Callable[[Environment], dict[str, str]] = dict,
     saved: Environment | None = None,
     forward_credentials: bool = False,
+    other_rules: Sequence[RequestTransformation] = (),
 ) -> SandboxCredentials:
     """Decide what enters `sandbox` in place of `credentials`, and install the rules that swap it back.
 
     Call it on every start, attaching included: a sandbox's rules cannot be read back. `environment` builds the
     runtime's variables from a set of credentials, real or not, so a placeholder can sit inside a longer value.
-    `saved` holds the placeholders of the state being resumed.
+    `saved` holds the placeholders of the state being resumed. `other_rules` are installed in the same call, since
+    Vercel takes a resumed sandbox's rules only all at once, and go first, since a brokered one may claim a whole host.
     """
     real = {name: value for name, value in credentials.items() if value}
-    if not real:
-        return SandboxCredentials(environment(real))
-    if brokering is None:
-        obstacle = "the adapter has no credential_brokering"
-    elif not (isinstance(sandbox, NetworkSandbox) and sandbox.transforms_requests):
-        obstacle = "it cannot swap headers on outgoing requests"
-    else:
-        known = saved or {}
-        placeholders = {name: known.get(name) or await _forward(forwarding, name, _placeholder()) for name in real}
-        sandbox_env = environment(placeholders)
+    obstacle = "the adapter has no credential_brokering"
+    if real and brokering:
         try:
+            network = require_swapping(sandbox)
+            known = saved or {}
+            placeholders = {
+                name: known.get(name) or await _forward(forwarding, name, new_placeholder()) for name in real
+            }
+            sandbox_env = environment(placeholders)
             rules = await resolved(brokering(env=environment(real), sandbox_env=sandbox_env))
-        except _NotSwappableError as error:
+        except NotSwappableError as error:
             obstacle = str(error)
         else:
-            await sandbox.add_request_transformations(rules)
+            await network.add_request_transformations([*other_rules, *parse_transformations(rules)])
             return SandboxCredentials(sandbox_env, placeholders, tuple(real.values()))
 
     forwarded = {name: await _forward(forwarding, name, value) for name, value in real.items()}
     exposed = [name for name, value in forwarded.items() if any(secret in value for secret in real.values())]
     if exposed and not forward_credentials:
-        raise CapabilityUnsupportedError(
-            f"The real value of {', '.join(exposed)} would enter the sandbox, because {obstacle}. "
-            "To allow that, give the agent forward_credentials=True."
-        )
+        raise refusal(", ".join(exposed), obstacle)
+    if other_rules:
+        await require_swapping(sandbox).add_request_transformations(other_rules)
     return SandboxCredentials(environment(forwarded), None, (*real.values(), *forwarded.values()))
 
 
-def _placeholder() -> str:
+def require_swapping(sandbox: Sandbox) -> NetworkSandbox:
+    """The sandbox, if it can swap headers. Raises `NotSwappableError` if not."""
+    if not (isinstance(sandbox, NetworkSandbox) and sandbox.transforms_requests):
+        raise NotSwappableError("it cannot swap headers on outgoing requests")
+    return sandbox
+
+
+def refusal(credential: str, obstacle: str) -> CapabilityUnsupportedError:
+    """The error for a credential that cannot be swapped and may not be forwarded."""
+    return CapabilityUnsupportedError(
+        f"The real value of {credential} would enter the sandbox, because {obstacle}. "
+        "To allow that, give the agent forward_credentials=True."
+    )
+
+
+def new_placeholder() -> str:
+    """A random value to stand in for a credential."""
     return f"aisdkhc_{secrets.token_urlsafe(32)}"
 
 

@@ -62,13 +62,14 @@ class Mcp:
             return self.answers.get()
         from urllib.request import ProxyHandler, Request, build_opener
 
-        headers = {entry["name"]: entry["value"] for entry in self.server["headers"]}
+        headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+        headers |= {entry["name"]: entry["value"] for entry in self.server["headers"]}
         return json.load(build_opener(ProxyHandler({})).open(Request(self.server["url"], text.encode(), headers)))
 
 
 class Session:
     def __init__(self, id, servers):
-        self.id, self.server, self.mcp = id, servers[-1], None
+        self.id, self.servers, self.server, self.mcp = id, servers, servers[-1], None
         self.path = os.path.expanduser(f"~/.scripted-{id}")
         if CONFIG.get("mcp", "eager") == "eager" or (CONFIG["mcp"] == "http-only" and "url" in self.server):
             self.mcp = Mcp(self.server)
@@ -136,6 +137,11 @@ class Turn:
             reply = self.session.mcp.ask("tools/call", name=name, arguments=arguments)
             self.update({"sessionUpdate": "tool_call_update", "toolCallId": call["toolCallId"], "status": "completed"})
         self.say(reply["result"]["content"][0]["text"] if "result" in reply else reply["error"])
+
+    def mcp_tool(self, server_name, name):
+        """Call a tool of one of the user's MCP servers, and say the result."""
+        [server] = [server for server in self.session.servers if server["name"] == server_name]
+        self.say(Mcp(server).ask("tools/call", name=name, arguments={})["result"]["content"][0]["text"])
 
     def replay(self, skip=0):
         """Send the earlier prompts, and what their scripts sent, as history."""

@@ -23,6 +23,7 @@ from harness.sandbox.credentials import (
     credential_source,
     find_gateway,
 )
+from harness.sandbox.network import RequestTransformation
 from harness.waiting import resolved
 
 logger = logging.getLogger("harness.acp")
@@ -45,7 +46,9 @@ class AgentEnvironment:
                 self._credentials[name] = self.gateway.key
         self._admitted: dict[str, str] = {}
 
-    async def admit(self, saved_placeholders: Environment | None) -> SandboxCredentials:
+    async def admit(
+        self, saved_placeholders: Environment | None, other_rules: list[RequestTransformation]
+    ) -> SandboxCredentials:
         admitted = await admit_credentials(
             self._options.sandbox,
             self._credentials,
@@ -54,6 +57,7 @@ class AgentEnvironment:
             environment=self._with,
             saved=saved_placeholders,
             forward_credentials=self._options.forward_credentials,
+            other_rules=other_rules,
         )
         self._admitted, self.placeholders = admitted.env, admitted.placeholders
         return admitted

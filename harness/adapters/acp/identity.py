@@ -10,6 +10,7 @@ from harness.adapters.acp.settings import AcpSettings
 from harness.protocol import codec
 from harness.sandbox.bootstrap import collation_key
 from harness.sandbox.credentials import AIGateway
+from harness.sandbox.mcp_credentials import without_secret_headers
 
 _INDEX = re.compile("0|[1-9][0-9]{0,8}")
 
@@ -29,7 +30,7 @@ def _as_javascript(value: Any, order: Callable[[str], Any]) -> Any:
 
 
 class Identity:
-    """A session's settings in their JSON shapes, and the hashes over them. No hash covers a credential."""
+    """A session's settings in their JSON shapes, and the hashes over them. A credential may change freely."""
 
     def __init__(self, settings: AcpSettings, gateway: AIGateway | None) -> None:
         self.wire = wire = settings.model_dump(exclude_none=True, include=_HASHED)
@@ -54,12 +55,16 @@ class Identity:
         implementation |= self._pick("modelMapping", "permissionModeMapping")
         implementation |= {"acpVersion": settings.version, "environment": environment, "providerAuthentication": route}
         self.implementation = fingerprint(implementation, collation_key)
-        self.configuration = fingerprint(
+        configuration = (
             self._pick("modelMapping", "permissionModeMapping", "mcpServers")
             | present(**self._pick("instructionMapping", "outputSchemaMapping"))
             | {"authenticationProfile": self.authentication, "builtinTools": self.builtin_tools}
             | {"sessionMeta": settings.session and settings.session.meta}
         )
+        servers = wire.get("mcpServers")
+        self.configuration = fingerprint(configuration | {"mcpServers": servers and without_secret_headers(servers)})
+        self.upstream_configuration = fingerprint(configuration)
+        """What upstream and earlier releases saved, which covers the secret headers of MCP servers too."""
 
     def _pick(self, *names: str) -> Object:
         return {name: self.wire.get(name) for name in names}

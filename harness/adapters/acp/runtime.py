@@ -21,6 +21,7 @@ from harness.errors import CapabilityUnsupportedError, SessionStateError, TurnLo
 from harness.models import validating
 from harness.protocol.codec import Frame
 from harness.protocol.events import Delta, Error, Event, Extension, Finish, Raw, ToolCall, ToolResult
+from harness.sandbox.mcp_credentials import admit_mcp_servers, without_secret_headers
 from harness.sandbox.skills import Skill, sync_skills
 
 _RECOVERY_REASONS = {"disk-replay": "completed coherent event log", "lossy-rerun": "event log not replayable"}
@@ -44,15 +45,24 @@ class AcpRuntime(BridgeRuntime):
         if self._state.acp_session_id and self._state.cold_session and not options.continuing:
             self._state.cold_session.check_mode(options.permission_mode)  # a running agent keeps its own
         self._skills: Sequence[Skill] | None = () if options.saved is None else None
+        self._mcp_servers = without_secret_headers(settings.mcp_servers or {})
         self._turn_open = options.continuing
         self._begin(TurnOptions())
 
     async def admit_credentials(self) -> None:
-        credentials = await self._environment.admit(self._state.sandbox_credential_environment)
+        options, state = self.options, self._state
+        mcp = admit_mcp_servers(
+            options.sandbox,
+            self._settings.mcp_servers or {},
+            saved=state.mcp_placeholders,
+            forward_credentials=options.forward_credentials,
+        )
+        credentials = await self._environment.admit(state.sandbox_credential_environment, mcp.rules)
         self.secrets.add(credentials.secret_values)
         settings = self._settings.model_dump(include={"args", "authentication", "mcp_servers", "session"})
         self.secrets.add_settings([credentials.env, settings])
-        self._state.sandbox_credential_environment = self._environment.placeholders
+        state.sandbox_credential_environment = self._environment.placeholders
+        self._mcp_servers, state.mcp_placeholders = mcp.servers, mcp.placeholders or None
 
     async def has_other_conversation(self) -> bool:
         """Some agents answer `session/load` for an id that they do not know with an empty session."""
@@ -62,6 +72,9 @@ class AcpRuntime(BridgeRuntime):
         return bool(latest.stdout) and parse_object(latest.stdout.encode()).get("threadId") != session_id
 
     async def launch_settings(self, resuming: bool) -> tuple[Mapping[str, str], Mapping[str, str]]:
+        for config in (self._state.turn_start_config, self._state.cold_session):
+            if config and config.configuration_fingerprint == self._identity.upstream_configuration:
+                config.configuration_fingerprint = self._identity.configuration  # see _bridge_has_real_headers
         await self._home.prepare(await self._environment.login_files())
         flags = {"--implementation-dir": self._home.implementation, "--bridge-type": self.harness_id}
         return flags, self._environment.for_bridge()
@@ -189,6 +202,14 @@ class AcpRuntime(BridgeRuntime):
     def _session_id(self) -> str | None:
         return self.thread_id or self._state.acp_session_id
 
+    @property
+    def _bridge_has_real_headers(self) -> bool:
+        """Whether another host gave the running bridge these very MCP servers. It refuses any change to them."""
+        identity, config = self._identity, self._state.turn_start_config or self._state.cold_session
+        if not (self._bridge and config):
+            return False
+        return config.configuration_fingerprint == identity.upstream_configuration != identity.configuration
+
     def _begin(self, options: TurnOptions) -> None:
         settings, state = self._settings, self._state
         state.dynamic_tools, state.questions = state.dynamic_tools or {}, state.questions or {}
@@ -214,9 +235,11 @@ class AcpRuntime(BridgeRuntime):
             raise self._unsupported("cannot give structured output, as it has no output_schema_mapping")
         if output.get("type") == "json" and output.get("schema") is None:
             raise self._unsupported("needs a JSON schema to give structured output")
+        identity = self._identity
+        digest = identity.upstream_configuration if self._bridge_has_real_headers else identity.configuration
         return TurnConfig(
             version=1,
-            configuration_fingerprint=self._identity.configuration,
+            configuration_fingerprint=digest,
             prompt=[{"type": "text", "text": text} for text in prompt],
             tools=[tool.to_wire() for tool in options.tools],
             builtin_tools=self._identity.builtin_tools,
@@ -231,7 +254,9 @@ class AcpRuntime(BridgeRuntime):
 
     def _frame(self, config: TurnConfig, options: TurnOptions, instructions: str | None, *, prepend: bool) -> Frame:
         saved, wire = config.to_wire(), self._identity.wire
-        frame = self.shared_start(options) | saved | present(turnStartConfig=saved, mcpServers=wire.get("mcpServers"))
+        frame = self.shared_start(options) | saved | {"turnStartConfig": saved}
+        if "mcpServers" in wire:
+            frame["mcpServers"] = wire["mcpServers"] if self._bridge_has_real_headers else self._mcp_servers
         del frame["version"], frame["configurationFingerprint"]
         if prepend and instructions:
             frame["prompt"] = [guidance_block(instructions), *saved["prompt"]]

@@ -8,6 +8,7 @@ from harness.adapters.acp.identity import Identity
 from harness.errors import SessionStateError
 from harness.models import WireModel
 from harness.protocol.settings import PermissionMode
+from harness.sandbox.mcp_credentials import Placeholders
 
 
 class TurnConfig(WireModel):
@@ -37,7 +38,7 @@ class TurnConfig(WireModel):
 
     def check(self, identity: Identity, permission_mode: PermissionMode) -> None:
         self.check_mode(permission_mode)
-        if self.configuration_fingerprint != identity.configuration:
+        if self.configuration_fingerprint not in (identity.configuration, identity.upstream_configuration):
             raise SessionStateError(
                 "The state was saved with another configuration of the agent: session, builtin_tools, mcp_servers, "
                 "instruction_mapping or output_schema_mapping differs"
@@ -63,6 +64,7 @@ class AcpState(WireModel):
     skills_directory: str | None = None
 
     # Upstream has none of these, and drops them.
+    mcp_placeholders: Placeholders | None = Field(default=None, repr=False)
     mapped_instructions: str | None = None
     """For a restored agent, which starts before any prompt brings them (CX-08)."""
     dynamic_tools: dict[str, str] | None = None

@@ -14,7 +14,12 @@ from harness.sandbox.credentials import (
 from harness.sandbox.network import RequestTransformation
 
 
-async def admit(settings: DeepAgentsSettings, options: StartOptions, saved: Environment | None) -> SandboxCredentials:
+async def admit(
+    settings: DeepAgentsSettings,
+    options: StartOptions,
+    saved: Environment | None,
+    other_rules: list[RequestTransformation],
+) -> SandboxCredentials:
     base_url: str | None
     if gateway := find_gateway(settings.auth):
         credentials = {"AI_GATEWAY_API_KEY": gateway.key, "ANTHROPIC_API_KEY": gateway.key}
@@ -33,6 +38,7 @@ async def admit(settings: DeepAgentsSettings, options: StartOptions, saved: Envi
         environment=lambda values: {**place, **values},
         saved=saved,
         forward_credentials=options.forward_credentials,
+        other_rules=other_rules,
     )
 
 

@@ -17,11 +17,12 @@ from harness.errors import CapabilityUnsupportedError, SessionStateError, Settin
 from harness.models import WireModel, validating
 from harness.protocol.codec import Frame
 from harness.protocol.events import ApprovalRequest, Event
+from harness.sandbox.mcp_credentials import Placeholders, admit_mcp_servers, without_secret_headers
 from harness.sandbox.skills import Skill, sync_skills
 
 HARNESS_ID = "deepagents"
 _SKILL_NAME = "[a-z0-9]([a-z0-9-]{0,62}[a-z0-9])?"
-_SENT_SETTINGS = {"thinking", "effort", "recursion_limit", "mcp_servers"}
+_SENT_SETTINGS = {"thinking", "effort", "recursion_limit"}
 
 
 class _LastTurn(WireModel):
@@ -38,6 +39,7 @@ class _Answer(WireModel):
 
 class _Data(WireModel):
     sandbox_credential_environment: dict[str, str] | None = Field(default=None, repr=False)
+    mcp_placeholders: Placeholders | None = Field(default=None, repr=False)
     last_turn: _LastTurn | None = None
     held_answers: dict[str, _Answer] | None = None
     """Approvals given in a rerun. One that comes before the new bridge has asked is dropped there."""
@@ -52,15 +54,24 @@ class DeepAgentsRuntime(BridgeRuntime):
         self._state_dir = state_dir
         self._checkpoint = f"{state_dir}/{FILE_NAME}"
         self._env: Mapping[str, str] = {}
+        self._mcp_servers = without_secret_headers(settings.mcp_servers or {})
         self._skills_root = ""
         self._skills: Sequence[Skill] | None = None
 
     async def admit_credentials(self) -> None:
-        credentials = await admit(self._settings, self.options, self._data.sandbox_credential_environment)
+        options, data = self.options, self._data
+        mcp = admit_mcp_servers(
+            options.sandbox,
+            self._settings.mcp_servers or {},
+            saved=data.mcp_placeholders,
+            forward_credentials=options.forward_credentials,
+        )
+        credentials = await admit(self._settings, options, data.sandbox_credential_environment, mcp.rules)
         self.secrets.add(credentials.secret_values)
         self.secrets.add_settings([credentials.env, self._settings.model_dump(include={"mcp_servers"})])
         self._env = credentials.env | {"AI_SDK_HARNESS_CLIENT_APP": _client_app()}
-        self._data.sandbox_credential_environment = credentials.placeholders
+        data.sandbox_credential_environment = credentials.placeholders
+        self._mcp_servers, data.mcp_placeholders = mcp.servers, mcp.placeholders or None
 
     async def has_other_conversation(self) -> bool:
         if not (turn := self._data.last_turn):
@@ -128,6 +139,7 @@ class DeepAgentsRuntime(BridgeRuntime):
             "turnId": turn.id,
             "skillsPaths": [f"{self.options.work_dir}/.agents/skills", self._skills_root],
             **self._settings.model_dump(include=_SENT_SETTINGS, exclude_none=True),
+            **({} if self._settings.mcp_servers is None else {"mcpServers": self._mcp_servers}),
             **{name: value for name, value in optional.items() if value},
         }
 
