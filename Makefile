@@ -6,13 +6,16 @@ PEERS := tests/peers/node_modules/.installed
 
 export PATH := $(CURDIR)/build/node/bin:$(PATH)
 
-.PHONY: conformance test test-agents soak lint golden bench peers clean
+.PHONY: conformance test test-install test-agents soak lint golden bench peers clean
 
 conformance: $(RUNTIME)
 	$(BIN)/harness conformance $(if $(ENGINE),--engine $(ENGINE))
 
 test: $(DEV) peers
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+
+test-install: $(DEV)
+	$(BIN)/pytest -m install -n 2
 
 test-agents: $(DEV)
 	$(BIN)/pytest -m agents -n 2

@@ -14,7 +14,7 @@ from uv import find_uv_bin
 
 from tests.support.needs import ROOT, require
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 
 NOBODY = 65534
 README_EXAMPLE = re.search(r"(?ms)^```python\n(.*?)^```", (ROOT / "README.md").read_text())[1]

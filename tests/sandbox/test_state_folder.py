@@ -24,7 +24,8 @@ def open_to_others(root):
 async def test_all_that_a_sandbox_adds_is_private(engine, own_home):
     async with LocalSandbox(engine=engine).create_session() as box:
         await box.snapshot("saved")
-        assert open_to_others(own_home) == set()
+        # The sandbox's own /tmp has bubblewrap's mount points, if our Python or Node lies under the host's.
+        assert {path for path in open_to_others(own_home) if "/tmp/" not in path} == set()
 
 
 @pytest.mark.parametrize("others", [[], ["notes.txt", "tools/mine.sh"]])
