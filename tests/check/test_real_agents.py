@@ -19,7 +19,8 @@ def documented_breaches(name):
 
 @pytest.mark.parametrize("name", AGENTS)
 async def test_an_agent_has_the_documented_breaches_and_no_others(name):
-    results = await judge((), profile=name, engine=need_engine("docker"))
+    # Another test may be installing an agent on the same disk, which the checker's measure of load does not see.
+    results = await judge((), profile=name, engine=need_engine("docker"), timeout=40)
     failures = with_status(results, "fail")
     assert set(failures) == documented_breaches(name), failures
     assert [id for id, result in results.items() if result.verdict == "incomplete"] == []
