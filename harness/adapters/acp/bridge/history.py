@@ -23,6 +23,7 @@ from harness.protocol import codec
 START_SECONDS = 1  # for an overdue replay to begin
 PAUSE_SECONDS = 0.25  # of silence, after which the prompt is sent although the replay is not complete
 LONGEST_SECONDS = 10
+TURN_CHARACTERS = 500_000  # recorded of one turn, so that memory stays flat however long that is
 
 Entry = tuple[str, str]
 """A kind of update with a message's text, or with the mark of anything else."""
@@ -36,24 +37,29 @@ class History:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._entries: list[tuple[str, list[str]]] = []
+        self._entries: list[tuple[str, bytearray]] = []
         self._message: tuple[Any, Any] | None = None
+        self._room = TURN_CHARACTERS
 
     def begin_turn(self, prompt: str) -> None:
-        self._entries, self._message = [(_PROMPT, [prompt])], None
+        self._entries, self._message, self._room = [(_PROMPT, bytearray(_encoded(prompt)))], None, TURN_CHARACTERS
 
     def note(self, update: Any) -> None:
+        if self._room <= 0:
+            return
         if (text := _text_of(update)) is not None:
             if (message := (update["sessionUpdate"], update.get("messageId"))) != self._message:
                 self._message = message
-                self._entries.append((update["sessionUpdate"], []))
-            self._entries[-1][1].append(text)
+                self._entries.append((update["sessionUpdate"], bytearray()))
+            self._entries[-1][1].extend(_encoded(text))
+            self._room -= len(text)
         elif mark := _mark_of(update):
             self._message = None
-            self._entries.append((_MARKED, [mark]))
+            self._entries.append((_MARKED, bytearray(_encoded(mark))))
+            self._room -= len(mark)
 
     def end_turn(self) -> None:
-        entries = [(kind, "".join(pieces)) for kind, pieces in self._entries]
+        entries = [(kind, data.decode(errors="surrogatepass")) for kind, data in self._entries]
         self._entries = []
         # A full disk must not fail a turn that is over. The wait for a replay does not need the record.
         with suppress(OSError), open(self._path, "ab", opener=partial(os.open, mode=0o600)) as file:
@@ -199,6 +205,10 @@ class _Messages:
 
     def _find(self, text: str) -> int | None:
         return next((edge for edge in self._edges if self._text.startswith(text, edge)), None)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
 
 
 def _text_of(update: Any) -> str | None:
