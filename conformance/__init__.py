@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from harness._lazy import lazy_exports
+from harness._util.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from conformance.acp.agent_check import AgentCheck as AgentCheck
     from conformance.acp.suite import LogCheck as LogCheck
-    from conformance.golden import ConformanceSuite as ConformanceSuite
+    from conformance.bridge.suite import ConformanceSuite as ConformanceSuite
 
 __getattr__, __all__ = lazy_exports(
-    __name__, {".acp.agent_check": ["AgentCheck"], ".acp.suite": ["LogCheck"], ".golden": ["ConformanceSuite"]}
+    __name__, {".acp.agent_check": ["AgentCheck"], ".acp.suite": ["LogCheck"], ".bridge.suite": ["ConformanceSuite"]}
 )

@@ -23,7 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_pycollect_makeitem(
     collector: pytest.Module | pytest.Class, name: str, obj: object
 ) -> pytest.Collector | None:
-    suites = sys.modules.get("conformance.suite")  # not imported means that no suite exists
+    suites = sys.modules.get("conformance.core.suite")  # not imported means that no suite exists
     if suites and isinstance(obj, suites.Suite) and collector.funcnamefilter(name):
         collected: pytest.Collector = suites.SuiteCollector.from_parent(collector, name=name, suite=obj)
         return collected

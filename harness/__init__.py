@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from harness._lazy import lazy_exports
+from harness._util.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from harness.adapter import Adapter as Adapter
@@ -11,12 +11,6 @@ if TYPE_CHECKING:
     from harness.agent.agent import HarnessAgent as HarnessAgent
     from harness.agent.answers import ApprovalAnswer as ApprovalAnswer
     from harness.agent.answers import ToolAnswer as ToolAnswer
-    from harness.agent.callbacks import CallInfo as CallInfo
-    from harness.agent.callbacks import Listener as Listener
-    from harness.agent.callbacks import StepInfo as StepInfo
-    from harness.agent.callbacks import Telemetry as Telemetry
-    from harness.agent.diagnostics import Diagnostic as Diagnostic
-    from harness.agent.otel import OpenTelemetry as OpenTelemetry
     from harness.agent.output import Output as Output
     from harness.agent.parts import AbortPart as AbortPart
     from harness.agent.parts import ApprovalRequestPart as ApprovalRequestPart
@@ -42,13 +36,9 @@ if TYPE_CHECKING:
     from harness.agent.parts import ToolInputStartPart as ToolInputStartPart
     from harness.agent.parts import ToolResultPart as ToolResultPart
     from harness.agent.parts import UpdatePart as UpdatePart
-    from harness.agent.planning import Call as Call
     from harness.agent.provision import SandboxConfig as SandboxConfig
     from harness.agent.provision import prepare_harness_sandbox_template as prepare_harness_sandbox_template
     from harness.agent.provision import prepare_sandbox_for_harness as prepare_sandbox_for_harness
-    from harness.agent.questions import Questions as Questions
-    from harness.agent.reporters import FileReporter as FileReporter
-    from harness.agent.reporters import TraceTreeReporter as TraceTreeReporter
     from harness.agent.results import Result as Result
     from harness.agent.results import Step as Step
     from harness.agent.results import has_tool_call as has_tool_call
@@ -57,8 +47,18 @@ if TYPE_CHECKING:
     from harness.agent.states import ContinueState as ContinueState
     from harness.agent.states import ResumeState as ResumeState
     from harness.agent.stream import Stream as Stream
-    from harness.agent.tools import Tool as Tool
-    from harness.agent.tools import ToolContext as ToolContext
+    from harness.agent.telemetry.callbacks import CallInfo as CallInfo
+    from harness.agent.telemetry.callbacks import Listener as Listener
+    from harness.agent.telemetry.callbacks import StepInfo as StepInfo
+    from harness.agent.telemetry.callbacks import Telemetry as Telemetry
+    from harness.agent.telemetry.diagnostics import Diagnostic as Diagnostic
+    from harness.agent.telemetry.otel import OpenTelemetry as OpenTelemetry
+    from harness.agent.telemetry.reporters import FileReporter as FileReporter
+    from harness.agent.telemetry.reporters import TraceTreeReporter as TraceTreeReporter
+    from harness.agent.tools.questions import Questions as Questions
+    from harness.agent.tools.tool import Tool as Tool
+    from harness.agent.tools.tool import ToolContext as ToolContext
+    from harness.agent.turn.planning import Call as Call
     from harness.agent.ui import UI_MESSAGE_STREAM_HEADERS as UI_MESSAGE_STREAM_HEADERS
     from harness.agent.ui import from_ui_messages as from_ui_messages
     from harness.agent.usage import Usage as Usage
@@ -83,7 +83,7 @@ if TYPE_CHECKING:
     from harness.sandbox.contract import SandboxProvider as SandboxProvider
     from harness.sandbox.skills import Skill as Skill
     from harness.sandbox.skills import SkillFile as SkillFile
-    from harness.sandbox.vercel import VercelSandbox as VercelSandbox
+    from harness.sandbox.vercel.provider import VercelSandbox as VercelSandbox
 else:
     __getattr__, __all__ = lazy_exports(
         __name__,
@@ -91,9 +91,9 @@ else:
             ".adapter": ["Adapter", "BuiltinTool", "Runtime"],
             ".agent.agent": ["HarnessAgent"],
             ".agent.answers": ["ApprovalAnswer", "ToolAnswer"],
-            ".agent.callbacks": ["CallInfo", "Listener", "StepInfo", "Telemetry"],
-            ".agent.diagnostics": ["Diagnostic"],
-            ".agent.otel": ["OpenTelemetry"],
+            ".agent.telemetry.callbacks": ["CallInfo", "Listener", "StepInfo", "Telemetry"],
+            ".agent.telemetry.diagnostics": ["Diagnostic"],
+            ".agent.telemetry.otel": ["OpenTelemetry"],
             ".agent.output": ["Output"],
             ".agent.parts": [
                 "AbortPart",
@@ -121,15 +121,15 @@ else:
                 "ToolResultPart",
                 "UpdatePart",
             ],
-            ".agent.planning": ["Call"],
+            ".agent.turn.planning": ["Call"],
             ".agent.provision": ["SandboxConfig", "prepare_harness_sandbox_template", "prepare_sandbox_for_harness"],
-            ".agent.questions": ["Questions"],
-            ".agent.reporters": ["FileReporter", "TraceTreeReporter"],
+            ".agent.tools.questions": ["Questions"],
+            ".agent.telemetry.reporters": ["FileReporter", "TraceTreeReporter"],
             ".agent.results": ["Result", "Step", "has_tool_call", "is_step_count"],
             ".agent.session": ["Session"],
             ".agent.states": ["ContinueState", "ResumeState"],
             ".agent.stream": ["Stream"],
-            ".agent.tools": ["Tool", "ToolContext"],
+            ".agent.tools.tool": ["Tool", "ToolContext"],
             ".agent.ui": ["UI_MESSAGE_STREAM_HEADERS", "from_ui_messages"],
             ".agent.usage": ["Usage"],
             ".errors": [
@@ -152,7 +152,7 @@ else:
             ],
             ".sandbox.contract": ["NetworkSandbox", "Sandbox", "SandboxProvider"],
             ".sandbox.skills": ["Skill", "SkillFile"],
-            ".sandbox.vercel": ["VercelSandbox"],
+            ".sandbox.vercel.provider": ["VercelSandbox"],
         },
     )
     __all__.remove("VercelSandbox")  # it needs an extra, without which `import *` and `help` must still work

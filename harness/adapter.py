@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness._util.models import Settings
 from harness.errors import CapabilityUnsupportedError
-from harness.models import Settings
 from harness.protocol.events import DebugEvent, Event, SandboxLog
 from harness.protocol.settings import BuiltinFiltering, DebugSettings, PermissionMode, ToolSpec, ToolUseKind
 from harness.sandbox.bootstrap import Recipe

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from harness._lazy import lazy_exports
+from harness._util.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from mock_sandbox.engines import choose_engine as choose_engine

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from harness._util.models import Settings, WireModel
 from harness.errors import CapabilityUnsupportedError
-from harness.models import Settings, WireModel
 
 EngineName = Literal["auto", "docker", "bubblewrap", "process"]
 

@@ -18,10 +18,10 @@ from typing import Any, ClassVar, Self
 from platformdirs import user_state_path
 from pydantic import Field
 
+from harness._util import codec
+from harness._util.models import WireModel
+from harness._util.stored import read_stored
 from harness.errors import SandboxError
-from harness.models import WireModel
-from harness.protocol import codec
-from harness.stored import read_stored
 from mock_sandbox.settings import Spec
 
 VERSION = 1

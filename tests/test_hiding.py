@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
-from harness.hiding import Secrets, keep_end, keep_start
+from harness._util.redaction import Secrets, keep_end, keep_start
 
 VALUE = "k9Qw-7Zr4xLm2"
 NAMES = """MY_AUTHORIZATION DB_PASSWD DB_PASS PGPASSWORD PGPASS MYSQL_PWD NPM_AUTH npm_config__auth GITHUB_PAT COOKIE

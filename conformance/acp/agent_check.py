@@ -7,18 +7,18 @@ from pathlib import Path
 
 from conformance.acp.drafting import draft_profile
 from conformance.acp.findings import MEND, Finding
-from conformance.acp.live.lanes import NO_MODEL, NO_MODEL_REMEDY, Run
-from conformance.acp.live.stage import Stage, open_stage
+from conformance.acp.live.environment import Stage, open_stage
+from conformance.acp.live.scheduler import NO_MODEL, NO_MODEL_REMEDY, Run
 from conformance.acp.live.target import Target
 from conformance.acp.readiness import FEATURES, Readiness, feature_result
 from conformance.acp.scenarios import LANES, lanes_for
 from conformance.acp.suite import FilePath, RequirementSuite
 from conformance.acp.verdicts import results_of
-from conformance.results import Result
-from conformance.values import string
+from conformance.core.json_text import string
+from conformance.core.results import Result
+from harness._util.redaction import Secrets
 from harness.adapters.acp.profile import Profile
 from harness.errors import HarnessError, SettingsError
-from harness.hiding import Secrets
 from mock_sandbox.settings import EngineName
 
 TIMEOUT = 20.0

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from urllib.parse import urljoin
 
+from conformance.core.results import Level
 from conformance.fixtures import FIXTURES
-from conformance.results import Level
 
 SPECIFICATION = "https://agentclientprotocol.com/protocol/v1/"
 

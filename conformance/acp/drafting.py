@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from conformance.acp.live.stage import Stage
+from conformance.acp.live.environment import Stage
 from conformance.acp.live.turn import Session
-from conformance.values import Json, string
+from conformance.core.json_text import Json, string
+from harness._util.secret_values import secrets_in
 from harness.adapters.acp.profile import Profile, Scripted
-from harness.secret_values import secrets_in
 
 _CREDENTIALS: dict[str, Json] = {
     "anthropic": {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from conformance.acp.traffic import Entry, Traffic
-from conformance.results import Status
+from conformance.core.results import Status
 
 MEND = "Mend that first."
 

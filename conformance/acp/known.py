@@ -9,9 +9,9 @@ from typing import Self
 from pydantic import Field, field_validator
 
 from conformance.acp.catalogue import checkable
-from conformance.results import Result
-from harness.models import Settings, validating
-from harness.toml_files import read_toml
+from conformance.core.results import Result
+from harness._util.models import Settings, validating
+from harness._util.toml_files import read_toml
 
 VERSION = 1
 STALE = "known-failures.current"

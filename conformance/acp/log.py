@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from conformance.acp.traffic import Party, Traffic
-from conformance.values import quote, string
+from conformance.core.json_text import quote, string
 from harness import limits
+from harness._util.codec import loads
 from harness.errors import LimitError, SettingsError
-from harness.protocol.codec import loads
 
 # The second pair lets the ACP part of a golden transcript be checked too.
 _SENDERS: dict[str, Party] = {

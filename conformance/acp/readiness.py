@@ -12,13 +12,13 @@ from typing import Any
 import harness
 from conformance.acp.findings import MEND
 from conformance.acp.live.command import locate
-from conformance.acp.live.director import Move, Script
-from conformance.acp.live.lanes import NO_MODEL, NO_MODEL_REMEDY
-from conformance.acp.live.stage import Stage
+from conformance.acp.live.environment import Stage
+from conformance.acp.live.model_router import Move, Script
+from conformance.acp.live.scheduler import NO_MODEL, NO_MODEL_REMEDY
 from conformance.acp.shapes import choices
 from conformance.acp.traffic import Traffic
-from conformance.results import Result, Status
-from conformance.values import objects, string
+from conformance.core.json_text import objects, string
+from conformance.core.results import Result, Status
 from harness import HarnessAgent
 from harness.adapters.acp.profile import Profile
 from harness.agent.results import Result as TurnResult

@@ -8,9 +8,9 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
 
+from conformance.core.json_text import Json, quote
 from conformance.fixtures import FIXTURES
-from conformance.values import Json, quote
-from harness.protocol.codec import dumps, loads
+from harness._util.codec import dumps, loads
 
 _DOCUMENT = loads((FIXTURES / "acp" / "schema.json").read_bytes())
 _ROOT = Draft202012Validator(_DOCUMENT)

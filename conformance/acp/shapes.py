@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from conformance.values import Json, dig, objects, string
+from conformance.core.json_text import Json, dig, objects, string
 
 
 def advertised(capabilities: Any, name: str) -> bool:

@@ -13,8 +13,8 @@ from conformance.acp.known import STALE, KnownFailures
 from conformance.acp.log import read_log
 from conformance.acp.rules import apply_rules
 from conformance.acp.verdicts import results_of
-from conformance.results import Result
-from conformance.suite import Case, Suite
+from conformance.core.results import Result
+from conformance.core.suite import Case, Suite
 
 FilePath = str | PathLike[str]
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from conformance.values import Json, dig, mapping, string
+from conformance.core.json_text import Json, dig, mapping, string
+from harness._util.codec import dumps, loads, mend
 from harness.errors import LimitError
-from harness.protocol.codec import dumps, loads, mend
 
 Party = Literal["client", "agent", "model"]
 Kind = Literal["request", "notification", "response", "stray", "note"]

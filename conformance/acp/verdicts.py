@@ -7,8 +7,8 @@ from dataclasses import replace
 from conformance.acp.catalogue import Requirement, checkable
 from conformance.acp.findings import MEND, Finding
 from conformance.acp.traffic import Entry
-from conformance.results import Message, Result
-from conformance.values import dig, quote
+from conformance.core.json_text import dig, quote
+from conformance.core.results import Message, Result
 
 _MALFORMED = ("transport.utf8", "rpc.envelope", "schema.valid")
 """A message that breaks one of these is reported under the first that it breaks, and under nothing else."""

@@ -1,1 +1,1 @@
-"""A bridge seen from outside: launching one, playing the parties around it, and the rules it must keep."""
+"""`harness conformance` and `harness record`: transcripts of the bridge protocol, and its rules."""

@@ -34,7 +34,7 @@ def conformance(
 
     Exits with 0 if the verdict is pass, 1 if it is fail, and 2 if it is incomplete or the input cannot be used.
     """
-    from conformance.golden import ConformanceSuite
+    from conformance.bridge.suite import ConformanceSuite
 
     if bridge is not None and not bridge.strip():
         raise click.BadParameter("the command is empty", param_hint="--bridge")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from conformance.suite import Suite
+    from conformance.core.suite import Suite
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -55,9 +55,9 @@ def _writing(path: Path) -> Iterator[None]:
 def run_and_exit(
     suite: "Suite", *, keyword: str | None, json_file: Path | None, junit_file: Path | None, html_file: Path | None
 ) -> NoReturn:
-    from conformance.reports import files, terminal
-    from conformance.results import EXIT_CODES
-    from conformance.runner import run_suite
+    from conformance.core.reports import files, terminal
+    from conformance.core.results import EXIT_CODES
+    from conformance.core.runner import run_suite
 
     formats = ((json_file, files.as_json), (junit_file, files.as_junit), (html_file, files.as_html))
     outputs = [(path, render) for path, render in formats if path]

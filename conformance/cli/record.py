@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from conformance.cli.options import OUTPUT_FILE, make_room_for, write_output
-from mock_sandbox.cli.conversation.options import Options, conversation_options
+from mock_sandbox.conversation.options import Options, conversation_options
 
 
 @click.command()
@@ -26,9 +26,9 @@ def record(prompts: tuple[str, ...], output: Path, description: str, **options: 
     options["keep"] = False
     make_room_for(output)
 
-    from conformance.recording.recorder import Recorder
-    from conformance.transcripts.files import dump_transcript
-    from mock_sandbox.cli.conversation.conversation import Conversation, converse
+    from conformance.bridge.record.recorder import Recorder
+    from conformance.bridge.transcript.files import dump_transcript
+    from mock_sandbox.conversation.conversation import Conversation, converse
 
     recorder = Recorder()
 

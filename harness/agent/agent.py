@@ -8,27 +8,27 @@ from typing import Any, Generic, Unpack
 
 from pydantic import Field, InstanceOf, PositiveFloat, field_validator
 
+from harness._util.asyncs import uninterrupted
+from harness._util.models import Settings, validating
+from harness._util.opening import Opening
 from harness.adapter import Adapter, BuiltinTool, StartOptions, TurnOptions
-from harness.agent import diagnostics
-from harness.agent.callbacks import Callbacks, Telemetry
 from harness.agent.holding import Hold
 from harness.agent.output import Output, OutputT
-from harness.agent.planning import Instructions, Planner, PrepareCall, Skills, read_instructions, read_skills
 from harness.agent.provision import Provisioner, SandboxConfigLike, read_config, restricted
 from harness.agent.schemas import Schema
+from harness.agent.serialising import random_id
 from harness.agent.session import Session, clean_up
-from harness.agent.slice import StopCondition
 from harness.agent.states import ContinueState, ResumeState, StateJson, read_state
-from harness.agent.toolbox import ToolApproval, Toolbox, refuse_unknown
-from harness.agent.tools import Tool, Tools
-from harness.agent.turn import Place, Plan, Turn
-from harness.agent.values import random_id
+from harness.agent.telemetry import diagnostics
+from harness.agent.telemetry.callbacks import Callbacks, Telemetry
+from harness.agent.tools.tool import Tool, Tools
+from harness.agent.tools.toolbox import ToolApproval, Toolbox, refuse_unknown
+from harness.agent.turn.driver import Place, Plan, Turn
+from harness.agent.turn.planning import Instructions, Planner, PrepareCall, Skills, read_instructions, read_skills
+from harness.agent.turn.reader import StopCondition
 from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError
-from harness.models import Settings, validating
-from harness.opening import Opening
 from harness.protocol.settings import DebugSettings, PermissionMode
 from harness.sandbox.contract import NetworkSandbox, Sandbox, SandboxProvider
-from harness.waiting import uninterrupted
 
 _RESERVED_HEADERS = ("authorization", "x-api-key", "user-agent", "x-client-app")
 

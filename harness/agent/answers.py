@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import StrictBool
 
+from harness._util.models import WireModel, validating
 from harness.errors import SettingsError
-from harness.models import WireModel, validating
 
 
 class ApprovalAnswer(WireModel):

@@ -2,7 +2,7 @@
 
 import re
 
-from harness.protocol import codec
+from harness._util import codec
 
 _PREFIX = "harness-escaped-"
 _ESCAPED = re.compile(f"{_PREFIX}((?:[0-9a-f]{{4}})+)")

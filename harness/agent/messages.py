@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from harness._util.models import WireModel, validating
 from harness.agent import parts
 from harness.agent.answers import Answer, ApprovalAnswer, ToolAnswer, read_answer
 from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError
-from harness.models import WireModel, validating
 
 Prompt = str | Sequence[Mapping[str, Any]]
 

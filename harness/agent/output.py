@@ -7,12 +7,12 @@ from pydantic import Field, create_model
 from pydantic_core import from_json
 from typing_extensions import TypeVar
 
+from harness._util import codec
+from harness._util.models import Settings, validating
 from harness.agent.parts import BlockPart, DeltaPart, Part
 from harness.agent.schemas import Schema
-from harness.agent.values import map_strings
+from harness.agent.serialising import map_strings
 from harness.errors import LimitError, OutputError
-from harness.models import Settings, validating
-from harness.protocol import codec
 
 OutputT = TypeVar("OutputT", default=Any)
 

@@ -9,13 +9,13 @@ from typing import Any, Self
 
 from pydantic import field_validator, model_validator
 
+from harness._util.asyncs import resolved
+from harness._util.models import Settings, validating
+from harness._util.opening import Opening
 from harness.adapter import Adapter
 from harness.errors import SandboxError, SettingsError
-from harness.models import Settings, validating
-from harness.opening import Opening
 from harness.sandbox.bootstrap import apply_recipe, collation_key, has_some_version, identity_of, run_once
 from harness.sandbox.contract import NetworkSandbox, Sandbox, SandboxProvider
-from harness.waiting import resolved
 
 _IDENTITY_VERSION = "1"
 

@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
+from harness._util import codec
+from harness._util.models import describe
 from harness.errors import SettingsError
-from harness.models import describe
-from harness.protocol import codec
 
 
 class _WithoutFieldTitles(GenerateJsonSchema):

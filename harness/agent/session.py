@@ -6,19 +6,19 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Literal, Unpack
 
+from harness._util.asyncs import uninterrupted
 from harness.agent.answers import Answer, AnswerLike, read_answers
 from harness.agent.messages import Prompt, answers_in, prompt_texts
 from harness.agent.output import OutputT
 from harness.agent.parts import ApprovalRequestPart, ToolCallPart
-from harness.agent.planning import CallOptions, Planner
 from harness.agent.results import Result
-from harness.agent.slice import Slice, SliceOptions
 from harness.agent.states import ContinueState, ResumeState
 from harness.agent.stream import Stream
-from harness.agent.turn import Place, Plan, Turn
+from harness.agent.turn.driver import Place, Plan, Turn
+from harness.agent.turn.planning import CallOptions, Planner
+from harness.agent.turn.reader import Slice, SliceOptions
 from harness.errors import SessionStateError, SettingsError, TurnAbortedError
 from harness.sandbox.contract import NetworkSandbox, Sandbox
-from harness.waiting import uninterrupted
 
 TOOL_SECONDS = 5.0
 

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, SerializerFunctionWrapHandler, field_serializer, model_serializer, model_validator
 
+from harness._util import codec
+from harness._util.models import WireModel, validating
 from harness.agent.parts import Content, Part, ToolCallPart
 from harness.agent.records import Record
-from harness.agent.values import map_strings
+from harness.agent.serialising import map_strings
 from harness.errors import LimitError, SessionStateError
-from harness.models import WireModel, validating
-from harness.protocol import codec
 from harness.protocol.events import Metadata
 from harness.protocol.settings import ToolSpec
 from harness.sandbox.skills import Skill

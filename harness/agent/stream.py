@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 from harness.agent.output import Elements, Output, OutputT, PartialOutputs
 from harness.agent.parts import AbortPart, DeltaPart, ErrorPart, Part
 from harness.agent.results import Result
-from harness.agent.slice import Slice
+from harness.agent.turn.reader import Slice
 from harness.agent.ui import UIChunks, to_server_sent_events
 from harness.errors import SettingsError, harness_error_message
 

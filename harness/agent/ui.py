@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from harness._util import codec
+from harness._util.models import WireModel, validating
 from harness.agent import parts
-from harness.agent.values import as_text
-from harness.models import WireModel, validating
-from harness.protocol import codec
+from harness.agent.serialising import as_text
 
 UI_MESSAGE_STREAM_HEADERS = {
     "content-type": "text/event-stream",

@@ -24,11 +24,11 @@ def main(module_name: str, flags: list[str]) -> None:
         load(module_name, preload=True)
         if flags[0] == "--check":
             return
-        from harness.bridge.standby import stand_by
+        from harness.bridge.fork_server import stand_by
 
         flags = stand_by(flags[1] if flags[1:] else socket_path)
     elif os.path.exists(socket_path):
-        from harness.bridge.standby import hand_over
+        from harness.bridge.fork_server import hand_over
 
         hand_over(socket_path, flags)
     load(module_name, preload=False)

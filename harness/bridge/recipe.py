@@ -11,13 +11,13 @@ _HERE = Path(__file__).parent
 _ROOT = _HERE.parents[1]
 _SHARED_MODULES = (
     "harness.errors",
-    "harness.hiding",
+    "harness._util.redaction",
     "harness.limits",
-    "harness.protocol.codec",
-    "harness.secret_values",
-    "harness.bridge.guard",
+    "harness._util.codec",
+    "harness._util.secret_values",
+    "harness.bridge.reaper",
     "harness.bridge.server",
-    "harness.bridge.standby",
+    "harness.bridge.fork_server",
     "harness.bridge.websocket",
 )
 _SHARED_REQUIREMENTS = ("pydantic-core==2.50.5", "websockets==17.4")

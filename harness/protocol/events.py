@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from harness._util import codec
+from harness._util.models import WireModel, describe
 from harness.errors import CapabilityUnsupportedError, HarnessError, LimitError, ProtocolError, TurnError
-from harness.models import WireModel, describe
-from harness.protocol import codec
 from harness.terminal import printable
 
 Metadata = dict[str, dict[str, Any]]

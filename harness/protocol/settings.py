@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from harness.models import Settings
+from harness._util.models import Settings
 
 PermissionMode = Literal["allow-reads", "allow-edits", "allow-all"]
 ToolUseKind = Literal["readonly", "edit", "bash"]

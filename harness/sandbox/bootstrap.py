@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from harness._util import codec
+from harness._util.asyncs import uninterrupted
+from harness._util.redaction import Secrets, keep_end
 from harness.errors import BootstrapError
-from harness.hiding import Secrets, keep_end
-from harness.protocol import codec
 from harness.sandbox.contract import Sandbox
 from harness.terminal import printable
-from harness.waiting import uninterrupted
 
 LOCK_SECONDS = 30 * 60
 OUTPUT_CHARACTERS = 4000

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from harness import limits
+from harness._util.asyncs import uninterrupted
+from harness._util.opening import Opening
 from harness.errors import CapabilityUnsupportedError, LimitError, SandboxError
-from harness.opening import Opening
-from harness.sandbox.network import NetworkPolicy, RequestTransformation
-from harness.waiting import uninterrupted
+from harness.sandbox.network.policy import NetworkPolicy, RequestTransformation
 
 PortProtocol = Literal["http", "https", "ws"]
 Transformations = Sequence[RequestTransformation | Mapping[str, Any]]

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
 
+from harness._util.asyncs import resolved
 from harness.errors import CapabilityUnsupportedError, SettingsError
 from harness.sandbox.contract import NetworkSandbox, Sandbox, Transformations
-from harness.sandbox.network import (
+from harness.sandbox.network.policy import (
     EntryMatcher,
     Matcher,
     RequestMatch,
@@ -17,7 +18,6 @@ from harness.sandbox.network import (
     Transform,
     parse_transformations,
 )
-from harness.waiting import resolved
 
 Environment = Mapping[str, str]
 Auth = str | Environment

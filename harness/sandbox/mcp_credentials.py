@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urljoin
 
+from harness._util.models import validating
+from harness._util.secret_values import secrets_in
 from harness.errors import SettingsError
-from harness.models import validating
 from harness.sandbox.contract import Sandbox
 from harness.sandbox.credentials import (
     Environment,
@@ -16,8 +17,7 @@ from harness.sandbox.credentials import (
     refusal,
     require_swapping,
 )
-from harness.sandbox.network import RequestTransformation
-from harness.secret_values import secrets_in
+from harness.sandbox.network.policy import RequestTransformation
 
 Servers = dict[str, dict[str, Any]]
 Placeholders = dict[str, dict[str, str]]

@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from harness._util import codec
+from harness._util.models import Settings, WireModel, validating
 from harness.errors import SandboxError, SettingsError
-from harness.models import Settings, WireModel, validating
-from harness.protocol import codec
 from harness.sandbox import bootstrap
 from harness.sandbox.contract import Sandbox
 

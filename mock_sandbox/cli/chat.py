@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mock_sandbox.cli.conversation.options import Options, conversation_options
+from mock_sandbox.conversation.options import Options, conversation_options
 
 if TYPE_CHECKING:
-    from mock_sandbox.cli.conversation.conversation import Conversation
+    from mock_sandbox.conversation.conversation import Conversation
 
 _HELP = "/diff shows the agent's changes, /apply brings them out, /exit or Ctrl-D leaves. Ctrl-C aborts a turn."
 
@@ -17,7 +17,7 @@ _HELP = "/diff shows the agent's changes, /apply brings them out, /exit or Ctrl-
 @conversation_options
 def chat(**options: Any) -> None:
     """Talk with an agent in a sandbox. Through a pipe, each line is one prompt."""
-    from mock_sandbox.cli.conversation.conversation import converse
+    from mock_sandbox.conversation.conversation import converse
 
     sys.exit(converse(Options(**options), _talk, interactive=True))
 

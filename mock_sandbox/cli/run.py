@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from mock_sandbox.cli.conversation.options import Options, conversation_options
+from mock_sandbox.conversation.options import Options, conversation_options
 
 
 @click.command()
@@ -21,7 +21,7 @@ def run(prompt: str | None, **options: Any) -> None:
     if not (prompt.strip() if prompt is not None else options["resume"]):
         raise click.UsageError("Give a PROMPT, or - to read it from stdin.")
 
-    from mock_sandbox.cli.conversation.conversation import Conversation, converse
+    from mock_sandbox.conversation.conversation import Conversation, converse
 
     async def one_turn(conversation: Conversation) -> int:
         assert prompt

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from harness._lazy import lazy_exports
+from harness._util.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from mock_sandbox.gateway.gateway import Gateway as Gateway

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from harness.sandbox.network_patterns import literal_address
+from harness.sandbox.network.patterns import literal_address
 
 _CONTEXTS_KEPT = 128
 _USAGES = (

@@ -7,7 +7,7 @@ from dataclasses import replace
 from urllib.parse import SplitResult
 
 from harness.errors import SettingsError
-from harness.sandbox.network_patterns import literal_address
+from harness.sandbox.network.patterns import literal_address
 from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, Link, explain
 from mock_sandbox.gateway.host import client_context, host_bundle
 from mock_sandbox.gateway.proxy import Proxy, tell_denial

@@ -11,11 +11,11 @@ from ipaddress import ip_address
 from typing import Any
 from urllib.parse import SplitResult
 
-from harness.sandbox.network_access import Decision
-from harness.sandbox.network_patterns import Address, literal_address
-from harness.sandbox.network_rules import covers
+from harness.sandbox.network.access import Decision
+from harness.sandbox.network.patterns import Address, literal_address
+from harness.sandbox.network.rules import covers
 from mock_sandbox.gateway.registries import Registries
-from mock_sandbox.gateway.rulebook import Rule, Rulebook
+from mock_sandbox.gateway.rules import Rule, Rulebook
 from mock_sandbox.gateway.streams import CHUNK_BYTES, SocketStream, Stream
 
 Resolver = Callable[[str], Awaitable[Sequence[str]]]

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from harness.models import validating
-from harness.sandbox.network_patterns import is_host, normal_host
+from harness._util.models import validating
+from harness.sandbox.network.patterns import is_host, normal_host
 from harness.terminal import printable
 from mock_sandbox.gateway import registries
 from mock_sandbox.gateway.egress import Dialler, Egress, Record, RegistryFinder, Resolver, dial_address, resolve_name
 from mock_sandbox.gateway.host import host_bundle
-from mock_sandbox.gateway.rulebook import Changes, Rulebook
+from mock_sandbox.gateway.rules import Changes, Rulebook
 from mock_sandbox.gateway.streams import Stream
 
 if TYPE_CHECKING:

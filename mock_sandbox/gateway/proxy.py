@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 
 import h11
 
-from harness.sandbox.network import DirectResponse, RequestTransformation
-from harness.sandbox.network_rules import Request, first_match
+from harness.sandbox.network.policy import DirectResponse, RequestTransformation
+from harness.sandbox.network.rules import Request, first_match
 from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, Link, Record, explain
 from mock_sandbox.gateway.http_peer import HttpPeer, encoded, pass_exchange
-from mock_sandbox.gateway.rulebook import LostTransformation, Rule, header_names
+from mock_sandbox.gateway.rules import LostTransformation, Rule, header_names
 from mock_sandbox.gateway.streams import Stream, background
 
 _LOGGED_CHARACTERS = 200

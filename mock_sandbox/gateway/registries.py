@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from harness.sandbox.network import RequestMatch, RequestTransformation, Transform
-from harness.sandbox.network_patterns import is_host, normal_host
+from harness.sandbox.network.patterns import is_host, normal_host
+from harness.sandbox.network.policy import RequestMatch, RequestTransformation, Transform
 
 _log = logging.getLogger(__name__)
 _asking = threading.Lock()

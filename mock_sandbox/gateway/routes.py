@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from harness.errors import SettingsError
-from harness.sandbox.network import NetworkPolicy, parse_policy
-from harness.sandbox.network_patterns import check_host_pattern
+from harness.sandbox.network.patterns import check_host_pattern
+from harness.sandbox.network.policy import NetworkPolicy, parse_policy
 
 if TYPE_CHECKING:
     from respx import Router

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from harness.sandbox.network_patterns import is_host, normal_host
+from harness.sandbox.network.patterns import is_host, normal_host
 
 OPENING_BYTES = 64 * 1024  # sniffing decides by this size
 _RECORDS = 64  # a hello may be split, but each new byte has us read the records again

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from harness.models import Settings, validating
-from harness.opening import Opening
+from harness._util.models import Settings, validating
+from harness._util.opening import Opening
 from harness.sandbox.contract import SandboxHook, SandboxProvider
-from harness.sandbox.network import NetworkPolicy
+from harness.sandbox.network.policy import NetworkPolicy
 from mock_sandbox.local.launcher import Launcher
 from mock_sandbox.local.pool import Pool
 from mock_sandbox.local.session import LocalSession, checked_ports

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import TypeAdapter
 
+from harness._util.asyncs import uninterrupted
+from harness._util.models import validating
 from harness.errors import CapabilityUnsupportedError, SandboxError, SettingsError
-from harness.models import validating
-from harness.sandbox import network
 from harness.sandbox.contract import NetworkSandbox, PortEndpoint, PortProtocol, Transformations
-from harness.waiting import uninterrupted
+from harness.sandbox.network import policy
 from mock_sandbox import gateway
 from mock_sandbox.guest.link import Channel, ChannelError, Json, Link
 from mock_sandbox.local.process import LocalProcess
@@ -23,7 +23,7 @@ from mock_sandbox.supervisor import client
 from mock_sandbox.supervisor.client import Failure, translating
 
 if TYPE_CHECKING:
-    from harness.sandbox.network import EgressRecord, NetworkPolicy
+    from harness.sandbox.network.policy import EgressRecord, NetworkPolicy
 
 
 class LocalSession(NetworkSandbox):
@@ -142,7 +142,7 @@ class LocalSession(NetworkSandbox):
 
     async def egress_log(self) -> "list[EgressRecord]":
         """What was allowed, denied and rewritten, oldest first. It holds no header value."""
-        return [network.EgressRecord.model_validate(entry) for entry in (await self._ask_anyway("egress_log"))["log"]]
+        return [policy.EgressRecord.model_validate(entry) for entry in (await self._ask_anyway("egress_log"))["log"]]
 
     async def snapshot(self, name: str) -> Snapshot:
         """Save the files of a running or stopped sandbox, for `LocalSandbox(snapshot=name)`."""
@@ -271,7 +271,7 @@ def checked_ports(ports: Sequence[int]) -> list[int]:
 
 
 def _wire(rules: Transformations) -> list[Json]:
-    return [rule.to_wire() for rule in network.parse_transformations(rules)]
+    return [rule.to_wire() for rule in policy.parse_transformations(rules)]
 
 
 class _FileStream:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
+from harness._util.codec import dumps_text
+from harness._util.placeholders import fill
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
-from harness.protocol.codec import dumps_text
-from harness.templates import fill
 from mock_sandbox.model.request import ModelRequest
 from mock_sandbox.model.steps import UseAction, UseTool, shell
 from mock_sandbox.model.tools import NoSuchToolError, OfferedTool, ToolCall, input_for, words

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from aiohttp import web
 
-from harness.protocol.codec import dumps
+from harness._util.codec import dumps
 from mock_sandbox.model.apis.base import Api, event
 from mock_sandbox.model.request import ModelRequest
 from mock_sandbox.model.steps import Drop, Fail, Hold, Replay, Text

@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from harness.models import Settings, validating
-from harness.toml_files import read_toml
+from harness._util.models import Settings, validating
+from harness._util.toml_files import read_toml
 from mock_sandbox.model import steps
 
 VERSION = 1

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Self
 from aiohttp import web
 
 from harness import limits
+from harness._util.codec import loads
 from harness.errors import LimitError
-from harness.protocol.codec import loads
 from mock_sandbox.loopback import serving
 from mock_sandbox.model.apis.anthropic import Anthropic
 from mock_sandbox.model.apis.base import Api

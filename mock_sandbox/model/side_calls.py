@@ -2,7 +2,7 @@
 
 import re
 
-from harness.protocol.codec import dumps_text
+from harness._util.codec import dumps_text
 from mock_sandbox.model.request import ModelRequest
 from mock_sandbox.model.steps import Text, say
 from mock_sandbox.model.tools import example

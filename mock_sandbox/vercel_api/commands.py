@@ -8,8 +8,8 @@ from contextlib import suppress
 from tempfile import SpooledTemporaryFile
 
 from harness import limits
+from harness._util.codec import dumps
 from harness.errors import SandboxError
-from harness.protocol.codec import dumps
 from mock_sandbox.local.process import LocalProcess
 from mock_sandbox.vercel_api.errors import ApiError, bad_request, stopped
 from mock_sandbox.vercel_api.inputs import Run, Stdin

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Base64Bytes, Field
 
-from harness.models import WireModel
+from harness._util.models import WireModel
 from mock_sandbox.settings import Port
 from mock_sandbox.vercel_api.policy import ApiPolicy
 

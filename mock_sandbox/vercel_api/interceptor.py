@@ -19,8 +19,8 @@ from urllib.parse import unquote, urlsplit
 
 import h11
 
-from harness.protocol.codec import dumps
-from harness.sandbox.network_patterns import normal_host
+from harness._util.codec import dumps
+from harness.sandbox.network.patterns import normal_host
 from mock_sandbox import state
 from mock_sandbox.gateway.authority import Authority
 from mock_sandbox.gateway.http_peer import HttpPeer, pass_exchange

@@ -13,7 +13,7 @@ from harness.terminal import printable
 from mock_sandbox import LocalSandbox, LocalSession
 from mock_sandbox.engines import engine_named
 from mock_sandbox.gateway import host_environment
-from mock_sandbox.gateway.rulebook import Rulebook
+from mock_sandbox.gateway.rules import Rulebook
 from mock_sandbox.settings import EngineName, Host, Spec
 from mock_sandbox.supervisor.client import Failure
 from mock_sandbox.vercel_api.commands import Command

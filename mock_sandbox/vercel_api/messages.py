@@ -6,9 +6,9 @@ from typing import TypeVar
 from aiohttp import web
 from pydantic import BaseModel
 
+from harness._util.codec import dumps, loads
+from harness._util.models import validating
 from harness.errors import LimitError
-from harness.models import validating
-from harness.protocol.codec import dumps, loads
 from mock_sandbox.vercel_api.errors import bad_request
 from mock_sandbox.vercel_api.inputs import Listing
 from mock_sandbox.vercel_api.sandboxes import Sandboxes

@@ -5,10 +5,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from harness.models import Settings, validating
-from harness.sandbox.network import DirectResponse, Headers, NetworkPolicy, Response
-from harness.sandbox.network_patterns import host_matches
-from mock_sandbox.gateway.rulebook import Rule, Rulebook, header_names
+from harness._util.models import Settings, validating
+from harness.sandbox.network.patterns import host_matches
+from harness.sandbox.network.policy import DirectResponse, Headers, NetworkPolicy, Response
+from mock_sandbox.gateway.rules import Rule, Rulebook, header_names
 from mock_sandbox.vercel_api.errors import not_supported
 
 

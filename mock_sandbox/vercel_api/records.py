@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from harness.models import WireModel
+from harness._util.models import WireModel
 from mock_sandbox import state
-from mock_sandbox.gateway.rulebook import Rulebook
+from mock_sandbox.gateway.rules import Rulebook
 from mock_sandbox.vercel_api.inputs import Options
 from mock_sandbox.vercel_api.policy import read_back
 

@@ -12,9 +12,8 @@ from typing import Any, Literal, TypeVar
 
 from harness.errors import HarnessError
 from mock_sandbox import LocalSession, state
-from mock_sandbox.gateway.rulebook import Rulebook
+from mock_sandbox.gateway.rules import Rulebook
 from mock_sandbox.vercel_api import snapshots
-from mock_sandbox.vercel_api.claims import Claims, checked
 from mock_sandbox.vercel_api.errors import (
     ApiError,
     bad_request,
@@ -36,6 +35,7 @@ from mock_sandbox.vercel_api.inputs import (
     TarballSource,
     Update,
 )
+from mock_sandbox.vercel_api.locks import Claims, checked
 from mock_sandbox.vercel_api.machines import DEFAULT_IMAGE, Machine, Setup
 from mock_sandbox.vercel_api.records import ApiSandbox, ApiSession, ApiSnapshot, new_id, now
 from mock_sandbox.vercel_api.sources import fetch_source

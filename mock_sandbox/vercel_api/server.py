@@ -13,9 +13,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from harness import limits
+from harness._util.asyncs import uninterrupted
+from harness._util.codec import dumps
 from harness.errors import CapabilityUnsupportedError, HarnessError, LimitError, SettingsError
-from harness.protocol.codec import dumps
-from harness.waiting import uninterrupted
 from mock_sandbox import LocalSandbox, choose_engine
 from mock_sandbox.gateway import host_environment
 from mock_sandbox.gateway.registries import find_registries

@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import web
 
+from harness._util.codec import dumps
 from harness.errors import SandboxError
-from harness.protocol.codec import dumps
 from mock_sandbox.vercel_api.archives import extract, make_directory
 from mock_sandbox.vercel_api.commands import Command, StreamClosedError, error_line
 from mock_sandbox.vercel_api.errors import bad_request, not_found, not_supported, stopped

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import limits
-from harness.adapters.acp.jsonrpc import Peer, RpcError
 from harness.errors import LimitError, ProtocolError
+from harness.protocol.jsonrpc import Peer, RpcError
 
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(st.characters()),

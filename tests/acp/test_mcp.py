@@ -11,8 +11,8 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 
 from harness import limits
-from harness.adapters.acp.bridge.mcp_server import McpServer
-from harness.adapters.acp.bridge.relay import Relay
+from harness.adapters.acp.bridge.mcp.relay import Relay
+from harness.adapters.acp.bridge.mcp.server import McpServer
 from harness.errors import SettingsError
 from tests.support.engines import eventually
 

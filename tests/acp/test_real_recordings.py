@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from harness._util.json_values import walk
 from harness.adapters.acp.bridge.translator import Translator
-from harness.adapters.acp.bridge.values import walk
 from harness.adapters.acp.presenter import Presenter
 from harness.protocol.events import ToolCall, parse_event
 from harness.protocol.order import check_turn

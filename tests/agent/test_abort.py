@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from harness import BridgeError, SessionStateError, ToolContext, TurnAbortedError, TurnTimeoutError
-from harness.agent import slice as slices
-from harness.agent import turn as turns
+from harness.agent.turn import driver as turns
+from harness.agent.turn import reader as slices
 from tests.support.scripted import Scripted, ScriptedRuntime, agent_for, call, drain, forever, reply, text, types
 
 pytestmark = pytest.mark.usefixtures("no_stray_tasks")

@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from harness import FileReporter, OpenTelemetry, TraceTreeReporter, TurnError
-from harness.agent.callbacks import Callbacks
+from harness.agent.telemetry.callbacks import Callbacks
 from harness.protocol.events import DebugEvent, SandboxLog
 from tests.support.scripted import agent_for, builtin, finish, gated, host_call, reply, result, step, text, usage
 

@@ -15,7 +15,7 @@ from harness import (
     Tool,
     TurnLostError,
 )
-from harness.agent import runner
+from harness.agent.turn import tool_runner
 from tests.support.needs import ROOT
 from tests.support.scripted import (
     Folder,
@@ -285,14 +285,14 @@ async def test_a_tool_that_outlasts_the_suspension_is_taken_up_again_in_this_pro
         stream = await session.continue_stream()
         case.release.set()
         assert [outcome.output for outcome in (await stream.result()).tool_results] == ["late"]
-    assert (case.runs, len(case.agent.harness.bridge.sent("result")), runner._left_running) == (1, 1, {})
+    assert (case.runs, len(case.agent.harness.bridge.sent("result")), tool_runner._left_running) == (1, 1, {})
 
 
 async def test_in_another_process_the_caller_must_answer_for_such_a_tool(tmp_path):
     case = Slow(tmp_path)
     session = await case.running()
     state = (await session.suspend_turn(tool_timeout=0)).model_dump_json()
-    runner._left_running.pop((session.id, "c")).cancel()
+    tool_runner._left_running.pop((session.id, "c")).cancel()
     async with case.agent.create_session(session_id=session.id, continue_from=state) as session:
         (pending,) = (await session.continue_generate()).pending_tool_calls
         assert (await session.continue_generate(pending.answer("unknown", is_error=True))).text == "ok"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness import SettingsError, Tool, from_ui_messages
-from harness.agent.paths import shorten_arguments
+from harness.agent.turn.paths import shorten_arguments
 from tests.support.scripted import agent_for, builtin, call, drain, echo, forever, gated, host_call, reply, result, step
 
 pytestmark = pytest.mark.usefixtures("no_stray_tasks")

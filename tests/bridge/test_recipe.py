@@ -6,10 +6,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness.bridge.host.standby import start_standby
+from harness._util import codec
+from harness.bridge.host.fork_server import start_standby
 from harness.bridge.recipe import bridge_recipe, launcher
 from harness.errors import BootstrapError
-from harness.protocol import codec
 from harness.sandbox.bootstrap import Recipe, apply_recipe, collation_key
 from mock_sandbox import LocalSandbox
 from tests.support import puppet_bridge

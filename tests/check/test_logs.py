@@ -12,7 +12,7 @@ from conformance.acp.findings import Finding
 from conformance.acp.rules import apply_rules
 from conformance.acp.traffic import Traffic
 from conformance.acp.verdicts import results_of
-from conformance.results import Report
+from conformance.core.results import Report
 from harness.errors import HarnessError
 from tests.support.check import check_command, with_status
 from tests.support.conformance import harness

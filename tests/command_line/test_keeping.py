@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mock_sandbox.cli.conversation.saved import SavedConversation
+from mock_sandbox.conversation.saved import SavedConversation
 from mock_sandbox.local.housekeeping import is_running
 from mock_sandbox.state import SandboxRecord
 from tests.support.command_line import HARNESS, events, harness

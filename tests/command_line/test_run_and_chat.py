@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from harness.cli import main
 from harness.errors import SessionStateError
 from harness.sandbox.project.baseline import Baseline
-from mock_sandbox.cli.conversation.saved import SavedConversation, baseline_file
+from mock_sandbox.conversation.saved import SavedConversation, baseline_file
 from mock_sandbox.state import SandboxRecord
 from tests.support.command_line import HARNESS, events, harness
 from tests.support.needs import ROOT

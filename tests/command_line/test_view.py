@@ -4,7 +4,7 @@ import pytest
 
 from harness.agent.parts import DeltaPart, ToolCallPart, ToolResultPart
 from harness.terminal import printable
-from mock_sandbox.cli.conversation.view import JsonView, View
+from mock_sandbox.conversation.view import JsonView, View
 
 DIFF = {"type": "diff", "path": "a.txt", "oldText": "one\n", "newText": "two\n"}
 

@@ -2,9 +2,9 @@
 
 import re
 
-from conformance.bridge import cases  # noqa: F401 (it loads the rules)
+from conformance.bridge.differences.table import DIFFERENCES, HOST_DIFFERENCES
+from conformance.bridge.rules import cases  # noqa: F401 (it loads the rules)
 from conformance.bridge.rules.registry import BRIDGE_RULES, HOST_RULES
-from conformance.corrections.table import DIFFERENCES, HOST_DIFFERENCES
 from tests.support.needs import ROOT
 
 PAGE = (ROOT / "docs/conformance.md").read_text()

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from conformance.transcripts.files import BUNDLED, dump_transcript, read_transcript
+from conformance.bridge.transcript.files import BUNDLED, dump_transcript, read_transcript
 from tests.support import alterations
 from tests.support.conformance import TEXT_PLAIN, conformance
 from tests.support.engines import need_engine

@@ -18,7 +18,7 @@ def test_an_unrelated_run_imports_nothing_of_ours_but_the_plugin(tmp_path):
 import sys
 def test_modules():
     ours = {name for name in sys.modules if name.split(".")[0] in ("harness", "mock_sandbox", "conformance")}
-    assert ours == {"conformance", "conformance.plugin", "harness", "harness._lazy"}
+    assert ours == {"conformance", "conformance.plugin", "harness", "harness._util.lazy"}
     assert not {"pydantic", "aiohttp", "websockets", "docker", "jinja2"} & sys.modules.keys()
 """
     done = pytest_on(tmp_path, source, "-p", "no:respx", "-p", "no:langsmith_plugin")

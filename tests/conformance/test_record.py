@@ -2,9 +2,9 @@
 
 import json
 
-from conformance.recording.masking import mask, relocate
-from conformance.transcripts.files import read_transcript
-from harness.hiding import Secrets
+from conformance.bridge.record.masking import mask, relocate
+from conformance.bridge.transcript.files import read_transcript
+from harness._util.redaction import Secrets
 from tests.support.acp import script, tool_call, tool_update
 from tests.support.conformance import conformance, harness
 from tests.support.needs import ROOT

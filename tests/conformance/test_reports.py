@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from conformance.reports import files, terminal
-from conformance.results import Message, Report, Result
+from conformance.core.reports import files, terminal
+from conformance.core.results import Message, Report, Result
 from tests.support.needs import require
 
 HOSTILE = "<script>document.title='run'</script><img src=x onerror=alert(1)>\x1b[31m[bold]\0\ud83d\uffff"

@@ -9,10 +9,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conformance.host.recorded import why_unplayable
-from conformance.transcripts.files import BUNDLED, TranscriptError, dump_transcript, find_transcripts, read_transcript
-from conformance.transcripts.judge import Expectation
-from conformance.transcripts.replay import Performance
+from conformance.bridge.replay.bridge.judge import Expectation
+from conformance.bridge.replay.bridge.play import Performance
+from conformance.bridge.replay.host.recorded import why_unplayable
+from conformance.bridge.transcript.files import (
+    BUNDLED,
+    TranscriptError,
+    dump_transcript,
+    find_transcripts,
+    read_transcript,
+)
 from harness import limits
 from tests.support.conformance import TEXT_PLAIN
 from tests.support.needs import ROOT

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.adapters.deepagents.bridge import changes, editing
-from harness.adapters.deepagents.bridge.backend import build_backend
-from harness.bridge.guard import Guard
+from harness.adapters.deepagents.bridge.tools import changes, editing
+from harness.adapters.deepagents.bridge.tools.backend import build_backend
+from harness.bridge.reaper import Guard
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.adapters.deepagents.bridge.paths import WorkDir
 from harness.adapters.deepagents.bridge.policy import Policy
+from harness.adapters.deepagents.bridge.tools.paths import WorkDir
 from mock_sandbox import call_tool, edit_file, read_file, reply, say, shell, write_file
 
 DELEGATE = call_tool("task", description="Do it.", subagent_type="general-purpose")

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.adapters.deepagents.bridge.reply import Reply, wire_usage
+from harness.adapters.deepagents.bridge.model.reply import Reply, wire_usage
 from harness.errors import TurnError
 
 

@@ -67,7 +67,7 @@ def bridge_meta(folder):
 
 def part_of(bridge, part):
     """The process of a part, from that of the bridge. None if it has not started."""
-    word = {"agent": "A scripted ACP agent", "relay": "mcp_stdio.py"}.get(part)
+    word = {"agent": "A scripted ACP agent", "relay": "mcp/stdio.py"}.get(part)
     if not word:
         return bridge
     return next((child for child in bridge.children(recursive=True) if word in " ".join(command_of(child))), None)

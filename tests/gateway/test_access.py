@@ -6,7 +6,7 @@ import json
 import pytest
 
 from harness.errors import SettingsError
-from harness.sandbox.network import EgressRecord
+from harness.sandbox.network.policy import EgressRecord
 from mock_sandbox.gateway import gateway as gateway_module
 from mock_sandbox.gateway import policy_for
 from mock_sandbox.gateway.registries import Registries

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.errors import SettingsError
-from harness.sandbox.network import parse_policy, parse_transformations
-from harness.sandbox.network_access import Access
-from harness.sandbox.network_patterns import host_matches
-from harness.sandbox.network_rules import Request, first_match
+from harness.sandbox.network.access import Access
+from harness.sandbox.network.patterns import host_matches
+from harness.sandbox.network.policy import parse_policy, parse_transformations
+from harness.sandbox.network.rules import Request, first_match
 from mock_sandbox.gateway import Routes, policy_for
 from tests.support.gateway import swap
 

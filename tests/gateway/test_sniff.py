@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.sandbox.network_patterns import is_host
+from harness.sandbox.network.patterns import is_host
 from mock_sandbox.gateway.sniff import OPENING_BYTES, OTHER, Greeting, sniff
 
 

@@ -9,15 +9,15 @@ from dataclasses import replace
 import pytest
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
-from conformance.bridge.stage import Stage
-from conformance.corrections.table import DIFFERENCES, NOTES
-from conformance.host.judge import judge_host
-from conformance.host.recorded import why_unplayable
-from conformance.host.replay import perform_host
-from conformance.transcripts.files import BUNDLED, find_transcripts, read_transcript
-from conformance.transcripts.judge import Expectation
-from conformance.transcripts.replay import perform
-from conformance.transcripts.transcript import frames_of
+from conformance.bridge.differences.table import DIFFERENCES, NOTES
+from conformance.bridge.drivers.sandbox import Stage
+from conformance.bridge.replay.bridge.judge import Expectation
+from conformance.bridge.replay.bridge.play import perform
+from conformance.bridge.replay.host.judge import judge_host
+from conformance.bridge.replay.host.play import perform_host
+from conformance.bridge.replay.host.recorded import why_unplayable
+from conformance.bridge.transcript.files import BUNDLED, find_transcripts, read_transcript
+from conformance.bridge.transcript.format import frames_of
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from tests.support import alterations
 from tests.support.needs import ROOT

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness._util import codec
 from harness.errors import CapabilityUnsupportedError, LimitError, ProtocolError
-from harness.protocol import codec
 from harness.protocol.events import Delta, Error, Extension, parse_event
 
 texts = st.text(st.characters(max_codepoint=0xDBFF, exclude_categories=()))

@@ -101,7 +101,7 @@ def test_a_change_to_any_source_file_changes_the_code_stamp(tmp_path, monkeypatc
     copies = [shutil.copytree(package, tmp_path / package.name) for package in client._PACKAGES]
     monkeypatch.setattr(client, "_PACKAGES", copies)
     stamps = {client._code_stamp.__wrapped__()}
-    for changed in ("harness/sandbox/network_access.py", "harness/limits.py", "mock_sandbox/state.py"):
+    for changed in ("harness/sandbox/network/access.py", "harness/limits.py", "mock_sandbox/state.py"):
         os.utime(tmp_path / changed, (1, 1))
         stamps.add(client._code_stamp.__wrapped__())
     assert len(stamps) == 4

@@ -5,7 +5,7 @@ import json
 from dataclasses import replace
 from itertools import pairwise
 
-from conformance.transcripts.transcript import Line, frames_of, split_turns
+from conformance.bridge.transcript.format import Line, frames_of, split_turns
 
 
 def _first_seen(transcript):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from conformance.transcripts.files import BUNDLED
+from conformance.bridge.transcript.files import BUNDLED
 from tests.support.needs import PEERS
 
 TEXT_PLAIN = BUNDLED / "acp/text-plain.ndjson"

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness import Adapter, BuiltinTool, HarnessAgent, NetworkSandbox, Runtime, SandboxError, SandboxProvider
+from harness._util import codec
+from harness._util.opening import Opening
 from harness.errors import TurnLostError
-from harness.opening import Opening
-from harness.protocol import codec
 from harness.protocol.events import Event, parse_event
 from harness.sandbox.contract import Process
 

@@ -15,8 +15,8 @@ from harness import (
     SettingsError,
     VercelSandbox,
 )
-from harness.sandbox.network import parse_policy, parse_transformations
-from harness.sandbox.vercel_policy import to_vercel
+from harness.sandbox.network.policy import parse_policy, parse_transformations
+from harness.sandbox.vercel.policy import to_vercel
 from tests.support.acp import report, script, scripted_acp
 from tests.support.contract import SandboxContract
 from tests.support.engines import eventually, on_engines, unique

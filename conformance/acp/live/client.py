@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from conformance.values import Json, dig, objects, string
+from conformance.core.json_text import Json, dig, objects, string
 from harness import limits
-from harness.adapters.acp.jsonrpc import INVALID_PARAMS, RpcError, method_not_found
+from harness._util.asyncs import resolved
+from harness.protocol.jsonrpc import INVALID_PARAMS, RpcError, method_not_found
 from harness.sandbox.contract import Process
-from harness.waiting import resolved
 from mock_sandbox import LocalSession
 
 NOT_FOUND = -32002

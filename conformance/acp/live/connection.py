@@ -8,14 +8,14 @@ from itertools import count
 from typing import Any
 
 from conformance.acp.live.client import Client
-from conformance.acp.live.patience import Patience
+from conformance.acp.live.timeouts import Patience
 from conformance.acp.shapes import advertised
 from conformance.acp.traffic import Entry, Traffic
-from conformance.values import Json, dig, mapping, quote
+from conformance.core.json_text import Json, dig, mapping, quote
 from harness import limits
-from harness.adapters.acp.jsonrpc import Direction, Peer
+from harness._util.redaction import CUT
 from harness.errors import LimitError, SandboxError
-from harness.hiding import CUT
+from harness.protocol.jsonrpc import Direction, Peer
 from mock_sandbox.local.process import LocalProcess
 
 MOST_MESSAGES = 100_000

@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 from conformance.acp.live.command import HostCommand, locate, outermost
-from conformance.values import string
+from conformance.core.json_text import string
+from harness._util.opening import Opening
+from harness._util.placeholders import fill
 from harness.adapters.acp.profile import DUMMY_KEY, Profile, Scripted
 from harness.adapters.acp.sources import Preinstalled
 from harness.errors import SettingsError
-from harness.opening import Opening
 from harness.sandbox.bootstrap import apply_recipe
-from harness.templates import fill
 from mock_sandbox import LocalSandbox, LocalSession, choose_engine, engine_problem
 from mock_sandbox.settings import EngineName
 

@@ -3,11 +3,11 @@
 import json
 from dataclasses import dataclass
 
-from conformance.acp.live.director import Script
+from conformance.acp.live.model_router import Script
 from conformance.acp.rules.tools import PERMISSION, Call, tool_calls
 from conformance.acp.shapes import choices
 from conformance.acp.traffic import Entry, text_of
-from conformance.values import Json, objects, string
+from conformance.core.json_text import Json, objects, string
 
 
 @dataclass(frozen=True)

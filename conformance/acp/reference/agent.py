@@ -10,8 +10,8 @@ from conformance.acp.reference.session import CHOICES, STORE, Saved, Session
 from conformance.acp.reference.turn import take_turn
 from conformance.acp.reference.web import HttpError
 from conformance.acp.shapes import advertised
-from conformance.values import Json
-from harness.adapters.acp.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Peer, RpcError, method_not_found
+from conformance.core.json_text import Json
+from harness.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Peer, RpcError, method_not_found
 
 T = TypeVar("T")
 

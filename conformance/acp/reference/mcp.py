@@ -8,8 +8,8 @@ from urllib.parse import urljoin
 
 from conformance.acp.reference import web
 from conformance.acp.reference.faults import has
-from harness.adapters.acp.jsonrpc import Peer
-from harness.protocol.codec import loads
+from harness._util.codec import loads
+from harness.protocol.jsonrpc import Peer
 
 _tasks: set[asyncio.Task[Any]] = set()
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from conformance.acp.reference.faults import bent, has
 from conformance.acp.shapes import advertised
-from conformance.values import Json
-from harness.adapters.acp.jsonrpc import Peer
-from harness.protocol.codec import dumps, loads
+from conformance.core.json_text import Json
+from harness._util.codec import dumps, loads
+from harness.protocol.jsonrpc import Peer
 
 STORE = Path.home() / ".reference-agent"
 CHOICES = {"model": ["claude-sonnet-4-5", "claude-haiku-4-5"], "mode": ["ask", "code"]}

@@ -9,8 +9,8 @@ from typing import Any
 
 from conformance.acp.reference.faults import has
 from conformance.acp.reference.session import Session
-from conformance.values import Json
-from harness.adapters.acp.jsonrpc import RpcError
+from conformance.core.json_text import Json
+from harness.protocol.jsonrpc import RpcError
 
 _TEXT = {"type": "string"}
 _STEP = {"content": _TEXT, "status": {"enum": ["pending", "in_progress", "completed"]}}

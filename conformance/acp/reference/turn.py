@@ -9,8 +9,8 @@ from conformance.acp.reference import web
 from conformance.acp.reference.faults import has
 from conformance.acp.reference.session import CHOICES, Session
 from conformance.acp.reference.tools import ToolUse, tool_list
-from conformance.values import Json
-from harness.protocol.codec import loads
+from conformance.core.json_text import Json
+from harness._util.codec import loads
 
 _KINDS = {"resource_link": "resource-link", "resource": "embedded-resource", "image": "image", "audio": "audio"}
 

@@ -8,7 +8,7 @@ from http.client import HTTPConnection, HTTPSConnection
 from typing import Any
 from urllib.parse import urlsplit
 
-from harness.protocol.codec import dumps
+from harness._util.codec import dumps
 
 
 class HttpError(Exception):

@@ -6,7 +6,7 @@ from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.rules.sessions import option_lists
 from conformance.acp.shapes import advertised
 from conformance.acp.traffic import PROMPT, TOOL_UPDATES, Entry, Traffic
-from conformance.values import objects, quote, string
+from conformance.core.json_text import objects, quote, string
 
 _UPDATES = {
     "plan_update": "plan",

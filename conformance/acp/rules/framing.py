@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, broken, kept
 from conformance.acp.traffic import Entry, Traffic
-from conformance.values import dig, quote
+from conformance.core.json_text import dig, quote
 
 
 def lines(traffic: Traffic) -> Iterator[Finding]:

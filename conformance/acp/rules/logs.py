@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.rules.replays import PastTurn, compare_replay
 from conformance.acp.traffic import LOAD, PROMPT, Entry, Traffic
-from conformance.values import dig, quote
-from harness.adapters.acp.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND
+from conformance.core.json_text import dig, quote
+from harness.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND
 
 
 def answers(traffic: Traffic) -> Iterator[Finding]:

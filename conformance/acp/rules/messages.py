@@ -7,8 +7,8 @@ from typing import Any
 from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.schema import SENT_BY_AGENT, Checker
 from conformance.acp.traffic import TOOL_UPDATES, Entry, Traffic
-from conformance.values import dig, mapping, objects, quote, string
-from harness.protocol.codec import dumps_text
+from conformance.core.json_text import dig, mapping, objects, quote, string
+from harness._util.codec import dumps_text
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:[\\/]|\\\\")  # a saved log may come from Windows
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")

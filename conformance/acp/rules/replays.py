@@ -7,7 +7,7 @@ from itertools import groupby
 from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.rules.tools import tool_calls
 from conformance.acp.traffic import AGENT_TEXT, TOOL_UPDATES, USER_TEXT, Entry, text_of
-from conformance.values import objects, quote, string
+from conformance.core.json_text import objects, quote, string
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.schema import constants
 from conformance.acp.shapes import choices
 from conformance.acp.traffic import LOAD, RESUME, Entry, Traffic
-from conformance.values import Json, mapping, objects, quote, string
+from conformance.core.json_text import Json, mapping, objects, quote, string
 
 LATEST_VERSION = 2  # the newest that has been published, drafts included
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from conformance.acp.findings import Finding, judged
 from conformance.acp.shapes import advertised
 from conformance.acp.traffic import LOAD, Entry, Traffic
-from conformance.values import mapping, objects, quote, string
+from conformance.core.json_text import mapping, objects, quote, string
 
 
 def lives(traffic: Traffic) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from conformance.acp.findings import Finding, judged
 from conformance.acp.traffic import LOAD, PROMPT, RESUME, TOOL_UPDATES, Entry, Traffic
-from conformance.values import Json, mapping, objects, quote, string
+from conformance.core.json_text import Json, mapping, objects, quote, string
 
 PERMISSION = "session/request_permission"
 FINAL = ("completed", "failed")

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.traffic import AGENT_TEXT, CONVERSATION_UPDATES, LOAD, PROMPT, RESUME, Entry, Traffic
-from conformance.values import dig, quote
-from harness.adapters.acp.jsonrpc import REQUEST_CANCELLED
+from conformance.core.json_text import dig, quote
+from harness.protocol.jsonrpc import REQUEST_CANCELLED
 
 
 def cancellations(traffic: Traffic) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from conformance.acp.live.lanes import Lane
+from conformance.acp.live.scheduler import Lane
 from conformance.acp.scenarios import (
     cancelling,
     content,

@@ -1,13 +1,13 @@
 """Cancels at points where the turn is held, so that no cancel can race with the turn's own end."""
 
-from conformance.acp.live.lanes import NO_MODEL_REMEDY, scenario
-from conformance.acp.live.scene import Scene, not_provoked
+from conformance.acp.live.context import Scene, not_provoked
+from conformance.acp.live.scheduler import NO_MODEL_REMEDY, scenario
 from conformance.acp.live.turn import Session, Turn
 from conformance.acp.scenarios.permissions import asking_turn, judge_not_run, refused
 from conformance.acp.scenarios.tools import REFUSED_REMEDY, require_shell
 from conformance.acp.traffic import CONVERSATION_UPDATES, Entry
-from conformance.values import dig, quote
-from harness.adapters.acp.jsonrpc import REQUEST_CANCELLED
+from conformance.core.json_text import dig, quote
+from harness.protocol.jsonrpc import REQUEST_CANCELLED
 from mock_sandbox import hold, reply, say, shell
 
 _PIECES = 16

@@ -3,11 +3,11 @@
 from base64 import b64encode
 
 from conformance.acp.findings import kept
-from conformance.acp.live.lanes import Scenario, scenario
-from conformance.acp.live.scene import Scene
+from conformance.acp.live.context import Scene
+from conformance.acp.live.scheduler import Scenario, scenario
 from conformance.acp.live.turn import Session
-from conformance.values import Json, quote
-from harness.protocol.codec import dumps_text
+from conformance.core.json_text import Json, quote
+from harness._util.codec import dumps_text
 from mock_sandbox import fail, reply, say
 
 _SECRET = "periwinkle-4417"

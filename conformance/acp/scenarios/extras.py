@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from conformance.acp.findings import kept
-from conformance.acp.live.lanes import scenario
-from conformance.acp.live.scene import Scene, not_offered
+from conformance.acp.live.context import Scene, not_offered
+from conformance.acp.live.scheduler import scenario
 from conformance.acp.live.turn import Turn
 from conformance.acp.scenarios.cancelling import cancel
-from conformance.values import dig, mapping, objects, quote, string
+from conformance.core.json_text import dig, mapping, objects, quote, string
 from mock_sandbox import call_tool, say
 from mock_sandbox.model.tools import OfferedTool, example, words
 

@@ -2,12 +2,12 @@
 
 from conformance.acp.findings import Finding, kept
 from conformance.acp.live.client import NOT_FOUND
-from conformance.acp.live.lanes import scenario
-from conformance.acp.live.scene import Scene
+from conformance.acp.live.context import Scene
+from conformance.acp.live.scheduler import scenario
 from conformance.acp.live.turn import Session, Turn
 from conformance.acp.scenarios.tools import can, judge_effect, judge_reported, judge_result, no_tool
-from conformance.values import dig, objects, quote, string
-from harness.protocol.codec import dumps_text
+from conformance.core.json_text import dig, objects, quote, string
+from harness._util.codec import dumps_text
 from mock_sandbox import read_file, say, write_file
 
 _CONTENT = "première ligne\nsecond line 🌍\n"

@@ -3,13 +3,13 @@
 from uuid import uuid4
 
 from conformance.acp.findings import Finding, kept
-from conformance.acp.live.lanes import NO_MODEL, NO_MODEL_REMEDY, scenario
-from conformance.acp.live.scene import AUTHENTICATION_REQUIRED, SIGN_IN_REMEDY, Scene, not_offered, not_provoked
+from conformance.acp.live.context import AUTHENTICATION_REQUIRED, SIGN_IN_REMEDY, Scene, not_offered, not_provoked
+from conformance.acp.live.scheduler import NO_MODEL, NO_MODEL_REMEDY, scenario
 from conformance.acp.rules.logs import refusal_of_method, refusal_of_params
 from conformance.acp.traffic import LOAD, PROMPT
-from conformance.values import Json, dig, quote
-from harness.adapters.acp.jsonrpc import METHOD_NOT_FOUND
-from harness.sandbox.network import EgressRecord
+from conformance.core.json_text import Json, dig, quote
+from harness.protocol.jsonrpc import METHOD_NOT_FOUND
+from harness.sandbox.network.policy import EgressRecord
 from mock_sandbox import say
 
 GREETING = ("Grüße, ", "世界", " ", '🌍 "quoted" \\ and\n\n', "  a second line", ".")

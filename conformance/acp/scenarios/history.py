@@ -1,14 +1,14 @@
 """What a restarted agent knows of a conversation."""
 
 from conformance.acp.findings import broken, kept
-from conformance.acp.live.director import Move
-from conformance.acp.live.lanes import scenario
-from conformance.acp.live.scene import Scene
+from conformance.acp.live.context import Scene
+from conformance.acp.live.model_router import Move
+from conformance.acp.live.scheduler import scenario
 from conformance.acp.live.turn import Session
 from conformance.acp.rules.replays import PastTurn, compare_replay
 from conformance.acp.scenarios.tools import can
 from conformance.acp.traffic import LOAD, RESUME, Entry
-from conformance.values import quote
+from conformance.core.json_text import quote
 from mock_sandbox import say, shell
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from conformance.acp.findings import MEND
-from conformance.acp.live.lanes import scenario
-from conformance.acp.live.scene import Scene, not_provoked
+from conformance.acp.live.context import Scene, not_provoked
+from conformance.acp.live.scheduler import scenario
 from conformance.acp.live.turn import Session
-from conformance.values import Json
-from harness.protocol.codec import dumps_text
+from conformance.core.json_text import Json
+from harness._util.codec import dumps_text
 from mock_sandbox import ModelRequest, NoSuchToolError, call_mcp_tool, say
 from mock_sandbox.model.steps import Answer
 

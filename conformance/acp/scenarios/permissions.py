@@ -3,11 +3,11 @@
 import re
 from collections.abc import AsyncIterator
 
-from conformance.acp.live.lanes import scenario
-from conformance.acp.live.scene import Scene, not_provoked
+from conformance.acp.live.context import Scene, not_provoked
+from conformance.acp.live.scheduler import scenario
 from conformance.acp.live.turn import Session, Turn
 from conformance.acp.scenarios.tools import can, no_tool
-from conformance.values import string
+from conformance.core.json_text import string
 from mock_sandbox import say, shell, write_file
 
 _SOUNDS_CAUTIOUS = re.compile("ask|default|manual|read|approv|confirm|prompt|safe|supervis", re.IGNORECASE)

@@ -3,13 +3,13 @@
 from uuid import uuid4
 
 from conformance.acp.findings import MEND, kept
-from conformance.acp.live.lanes import scenario
-from conformance.acp.live.scene import Scene, not_offered, not_provoked
+from conformance.acp.live.context import Scene, not_offered, not_provoked
+from conformance.acp.live.scheduler import scenario
 from conformance.acp.live.turn import Session, Turn
 from conformance.acp.scenarios.cancelling import Streaming, cancel
 from conformance.acp.scenarios.tools import can
 from conformance.acp.traffic import AGENT_TEXT, Entry
-from conformance.values import objects, quote, string
+from conformance.core.json_text import objects, quote, string
 from mock_sandbox import hold, reply, say, shell
 
 _MOST_PAGES = 50

@@ -1,12 +1,12 @@
 """Modes and config options. Rules over the traffic judge most of the answers."""
 
 from conformance.acp.findings import kept
-from conformance.acp.live.lanes import scenario
-from conformance.acp.live.scene import Scene, not_offered
+from conformance.acp.live.context import Scene, not_offered
+from conformance.acp.live.scheduler import scenario
 from conformance.acp.live.turn import Session
 from conformance.acp.shapes import choices
 from conformance.acp.traffic import Entry
-from conformance.values import Json, objects, quote
+from conformance.core.json_text import Json, objects, quote
 
 
 @scenario("session", "mode.set", "mode.current", "config.mode-in-step")

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from conformance.acp.findings import MEND, Finding, kept
-from conformance.acp.live.lanes import scenario
-from conformance.acp.live.scene import Scene, Stopped, not_offered, not_provoked
+from conformance.acp.live.context import Scene, Stopped, not_offered, not_provoked
+from conformance.acp.live.scheduler import scenario
 from conformance.acp.live.turn import Turn
 from conformance.acp.rules.tools import Call
-from conformance.values import objects, quote
-from harness.protocol.codec import dumps_text
+from conformance.core.json_text import objects, quote
+from harness._util.codec import dumps_text
 from mock_sandbox import NoSuchToolError, call_tool, read_file, reply, say, shell
 from mock_sandbox.model.steps import UseAction
 

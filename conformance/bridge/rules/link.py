@@ -1,9 +1,9 @@
 """Connections, encoding, sequence numbers and replay."""
 
-from conformance.bridge.drill import Drill, expect, of_type, sequenced
+from conformance.bridge.compare.diff import containing, including
 from conformance.bridge.rules.registry import rule
-from conformance.transcripts.compare import containing, including
-from harness.protocol import codec
+from conformance.bridge.rules.scripted_peer import Drill, expect, of_type, sequenced
+from harness._util import codec
 
 
 @rule("BR-12")

@@ -1,8 +1,8 @@
 """Launch, state files, exit and recovery."""
 
-from conformance.bridge.drill import Drill, expect, of_type, sequenced
+from conformance.bridge.compare.diff import Like, including
 from conformance.bridge.rules.registry import rule
-from conformance.transcripts.compare import Like, including
+from conformance.bridge.rules.scripted_peer import Drill, expect, of_type, sequenced
 from harness.bridge.host.process import parse_object
 from harness.sandbox.contract import Process
 

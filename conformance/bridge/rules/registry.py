@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from conformance.transcripts.transcript import AdapterName
+from conformance.bridge.transcript.format import AdapterName
 
 F = TypeVar("F", bound=Callable[[Any], Awaitable[None]])
 

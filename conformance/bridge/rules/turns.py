@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from conformance.bridge.drill import HOST_TOOL, Drill, Unmet, expect, of_type, sequenced
+from conformance.bridge.compare.diff import containing, including
+from conformance.bridge.drivers.bridge_process import Socket
 from conformance.bridge.rules.registry import rule
-from conformance.bridge.scene import Socket
-from conformance.transcripts.compare import containing, including
-from harness.protocol.codec import Frame
+from conformance.bridge.rules.scripted_peer import HOST_TOOL, Drill, Unmet, expect, of_type, sequenced
+from harness._util.codec import Frame
 from harness.protocol.order import TERMINAL, check_turn
 
 _DIAGNOSTICS = ("debug-event", "sandbox-log")

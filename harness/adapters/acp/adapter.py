@@ -4,15 +4,15 @@ from functools import cached_property
 from os import PathLike
 from typing import Any
 
+from harness._util.models import validating
 from harness.adapter import Adapter, BuiltinTool, Runtime, StartOptions
 from harness.adapters.acp.home import Home
 from harness.adapters.acp.questions import TOOL_NAME
 from harness.adapters.acp.runtime import AcpRuntime
 from harness.adapters.acp.settings import AcpSettings
 from harness.adapters.acp.sources import acp_recipe
-from harness.bridge.host.standby import start_standby
+from harness.bridge.host.fork_server import start_standby
 from harness.errors import CapabilityUnsupportedError
-from harness.models import validating
 from harness.sandbox.bootstrap import Recipe
 from harness.sandbox.contract import Sandbox
 

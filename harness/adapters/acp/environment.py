@@ -6,14 +6,15 @@ import os
 from collections.abc import Mapping
 from functools import partial
 
+from harness._util.asyncs import resolved
+from harness._util.codec import dumps_text
+from harness._util.json_values import present
+from harness._util.models import validating
 from harness.adapter import StartOptions
+from harness.adapters.acp.bridge.ai_gateway import KEY_SOURCES, references, resolve_variable, template_sources
 from harness.adapters.acp.bridge.launch import APP_VARIABLES, CONFIGURATION, SPAWN_EARLY, STARTUP_TIMEOUT
-from harness.adapters.acp.bridge.templates import KEY_SOURCES, references, resolve_variable, template_sources
-from harness.adapters.acp.bridge.values import present
 from harness.adapters.acp.settings import AcpSettings, HomeFile
 from harness.errors import CapabilityUnsupportedError
-from harness.models import validating
-from harness.protocol.codec import dumps_text
 from harness.sandbox.credentials import (
     GATEWAY_KEY_VARIABLES,
     Brokering,
@@ -23,8 +24,7 @@ from harness.sandbox.credentials import (
     credential_source,
     find_gateway,
 )
-from harness.sandbox.network import RequestTransformation
-from harness.waiting import resolved
+from harness.sandbox.network.policy import RequestTransformation
 
 logger = logging.getLogger("harness.acp")
 

@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Sequence
 from typing import Literal, Self
 
+from harness._util.models import WireModel, validating
 from harness.adapter import StartOptions
 from harness.adapters.acp.settings import AcpSettings, HomeFile
 from harness.bridge.recipe import bootstrap_dir
 from harness.errors import SandboxError, SettingsError
-from harness.models import WireModel, validating
 from harness.terminal import printable
 
 

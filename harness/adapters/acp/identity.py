@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from harness.adapters.acp.bridge.values import Object, present
+from harness._util import codec
+from harness._util.json_values import Object, present
 from harness.adapters.acp.settings import AcpSettings
-from harness.protocol import codec
 from harness.sandbox.bootstrap import collation_key
 from harness.sandbox.credentials import AIGateway
 from harness.sandbox.mcp_credentials import without_secret_headers

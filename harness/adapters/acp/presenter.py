@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Container
 
+from harness._util.json_values import Object, as_object
 from harness.adapters.acp.bridge.naming import stated_names, tool_name
-from harness.adapters.acp.bridge.values import Object, as_object
 from harness.protocol.events import ToolCall, ToolResult
 
 _GENERATED = "acp_tool"

@@ -11,13 +11,13 @@ import tomli_w
 from pydantic import Field, PrivateAttr, field_validator
 from pydantic.alias_generators import to_snake
 
+from harness._util.codec import dumps_text
+from harness._util.models import Settings, validating
+from harness._util.placeholders import fill
+from harness._util.toml_files import read_toml
 from harness.adapters.acp.profile_credentials import Credential, brokering_for
 from harness.adapters.acp.settings import HomePath
 from harness.errors import SettingsError
-from harness.models import Settings, validating
-from harness.protocol.codec import dumps_text
-from harness.templates import fill
-from harness.toml_files import read_toml
 
 if TYPE_CHECKING:
     from harness.adapters.acp.adapter import ACP

@@ -5,11 +5,11 @@ from typing import Any
 
 from pydantic import Field
 
+from harness._util.codec import loads
+from harness._util.models import Settings
 from harness.errors import SettingsError
-from harness.models import Settings
-from harness.protocol.codec import loads
 from harness.sandbox.credentials import Brokering, Environment, credential_transformation
-from harness.sandbox.network import RequestTransformation
+from harness.sandbox.network.policy import RequestTransformation
 
 
 class Credential(Settings):

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from harness.adapters.acp.bridge.values import Object, as_object
+from harness._util.codec import Frame, dumps_text
+from harness._util.json_values import Object, as_object
+from harness._util.models import validating
 from harness.adapters.acp.settings import AskUserQuestions
 from harness.adapters.acp.state import Question
 from harness.errors import SettingsError
-from harness.models import validating
-from harness.protocol.codec import Frame, dumps_text
 from harness.protocol.events import ToolCall
 
 TOOL_NAME = "askUserQuestions"

@@ -4,9 +4,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from harness._util.codec import Frame
+from harness._util.json_values import Object, as_object, present
+from harness._util.models import validating
 from harness.adapter import LifecycleData, StartOptions, TurnOptions
 from harness.adapters.acp.bridge.guidance import guidance_block
-from harness.adapters.acp.bridge.values import Object, as_object, present
 from harness.adapters.acp.environment import AgentEnvironment
 from harness.adapters.acp.home import Home
 from harness.adapters.acp.identity import Identity, fingerprint
@@ -18,8 +20,6 @@ from harness.adapters.acp.updates import typed_event
 from harness.bridge.host.process import parse_object
 from harness.bridge.host.runtime import BridgeRuntime
 from harness.errors import CapabilityUnsupportedError, SessionStateError, TurnLostError
-from harness.models import validating
-from harness.protocol.codec import Frame
 from harness.protocol.events import Delta, Error, Event, Extension, Finish, Raw, ToolCall, ToolResult
 from harness.sandbox.mcp_credentials import admit_mcp_servers, without_secret_headers
 from harness.sandbox.skills import Skill, sync_skills

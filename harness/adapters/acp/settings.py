@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, JsonValue, StrictBool, field_validator, model_validator
 
+from harness._util.models import Settings
 from harness.adapter import BuiltinTool
+from harness.adapters.acp.bridge.ai_gateway import references, template_sources
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
-from harness.adapters.acp.bridge.templates import references, template_sources
 from harness.adapters.acp.sources import Source, Text, matching
 from harness.bridge.host.settings import BridgeSettings
-from harness.models import Settings
 from harness.protocol.settings import PermissionMode
 
 KEBAB_CASE = r"[a-z0-9]+(?:-[a-z0-9]+)*"

@@ -7,9 +7,9 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
+from harness._util.codec import dumps_text
+from harness._util.models import Settings
 from harness.bridge.recipe import bootstrap_dir, bridge_recipe
-from harness.models import Settings
-from harness.protocol.codec import dumps_text
 from harness.sandbox.bootstrap import Recipe
 
 _NUMBER = r"(0|[1-9]\d*)"
@@ -149,5 +149,5 @@ def acp_recipe(
     if bridge_command and source.type != "python-package":  # which needs the Python and uv that come with ours
         directory = bootstrap_dir(harness_id)
         return Recipe(harness_id, directory, {f"{directory}/{name}": text for name, text in files.items()}, commands)
-    modules = ["harness.adapters.acp.bridge", "harness.adapters.acp.jsonrpc", "harness.terminal"]
+    modules = ["harness.adapters.acp.bridge", "harness.protocol.jsonrpc", "harness.terminal"]
     return bridge_recipe(harness_id, f"{modules[0]}.main", modules=modules, files=files, commands=commands)

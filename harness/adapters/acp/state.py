@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from harness._util.models import WireModel
 from harness.adapters.acp.identity import Identity
 from harness.errors import SessionStateError
-from harness.models import WireModel
 from harness.protocol.settings import PermissionMode
 from harness.sandbox.mcp_credentials import Placeholders
 

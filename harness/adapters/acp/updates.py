@@ -4,9 +4,9 @@ import base64
 
 from pydantic import ValidationError
 
+from harness._util.codec import mend
+from harness._util.json_values import Object, as_object
 from harness.adapters.acp.bridge.translator import CHUNK_BLOCKS, TOOL_UPDATES, USER_CHUNK
-from harness.adapters.acp.bridge.values import Object, as_object
-from harness.protocol.codec import mend
 from harness.protocol.events import ContextUsage, Event, File, Metadata, Plan, Raw, Source, Update
 
 

@@ -3,14 +3,14 @@
 from functools import cache
 from typing import Any
 
+from harness._util.models import validating
 from harness.adapter import Adapter, BuiltinTool, Runtime, StartOptions
 from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME
 from harness.adapters.deepagents.runtime import HARNESS_ID, DeepAgentsRuntime
 from harness.adapters.deepagents.settings import DeepAgentsSettings
-from harness.bridge.host.standby import start_standby
+from harness.bridge.host.fork_server import start_standby
 from harness.bridge.recipe import bridge_recipe
 from harness.errors import SettingsError
-from harness.models import validating
 from harness.sandbox.bootstrap import Recipe
 from harness.sandbox.contract import Sandbox
 

@@ -1,7 +1,7 @@
 """The route to the model, and the variables that tell the bridge of it."""
 
 from harness.adapter import StartOptions
-from harness.adapters.deepagents.bridge.access import Access
+from harness.adapters.deepagents.bridge.model.access import Access
 from harness.adapters.deepagents.settings import DeepAgentsSettings
 from harness.sandbox.credentials import (
     Environment,
@@ -11,7 +11,7 @@ from harness.sandbox.credentials import (
     credential_transformation,
     find_gateway,
 )
-from harness.sandbox.network import RequestTransformation
+from harness.sandbox.network.policy import RequestTransformation
 
 
 async def admit(

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
+from harness._util.models import Settings
 from harness.bridge.host.settings import BridgeSettings
-from harness.models import Settings
 
 Display = Literal["summarized", "omitted"]
 

@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from harness import limits
+from harness._util import codec
+from harness._util.codec import Frame
 from harness.bridge.host.dial import Link, dial
 from harness.bridge.host.inbox import Inbox
 from harness.bridge.host.settings import Reconnect
 from harness.errors import BridgeError, HarnessError, LimitError, SessionStateError, TurnError
-from harness.protocol import codec
-from harness.protocol.codec import Frame
 from harness.protocol.events import (
     BridgeStop,
     BridgeThread,

@@ -2,8 +2,8 @@
 
 from typing import Self
 
+from harness._util.models import WireModel
 from harness.errors import SessionStateError
-from harness.models import WireModel
 from harness.protocol.settings import BuiltinFiltering, PermissionMode
 
 _STRICTEST_FIRST = ("allow-reads", "allow-edits", "allow-all")

@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
+from harness._util.codec import Frame
+from harness._util.models import WireModel, validating
+from harness._util.redaction import Secrets
 from harness.adapter import LifecycleData, Runtime, StartOptions, TurnOptions
 from harness.bridge.host.dial import TAKEN_OVER
 from harness.bridge.host.guards import Guards
+from harness.bridge.host.launcher import Coordinates, LiveBridge, Site
 from harness.bridge.host.settings import BridgeSettings
-from harness.bridge.host.site import Coordinates, LiveBridge, Site
 from harness.errors import BridgeError, HarnessError, SandboxError, SessionStateError, TurnLostError
-from harness.hiding import Secrets
-from harness.models import WireModel, validating
-from harness.protocol.codec import Frame
 from harness.protocol.events import BridgeThread, DebugEvent, Error, Event, Extension, Finish, SandboxLog, StreamStart
 
 ABORT_SECONDS = 15

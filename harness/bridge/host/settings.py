@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pydantic import Field
 
-from harness.models import Settings
+from harness._util.models import Settings
 
 
 class Endpoint(Settings):

@@ -10,18 +10,18 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from harness import limits
+from harness._util import codec
+from harness._util.codec import Frame
 from harness.bridge.server import steering
 from harness.bridge.server.commands import read_command
 from harness.bridge.server.connection import Connection
 from harness.bridge.server.diagnostics import Diagnostics
 from harness.bridge.server.event_log import EventLog
 from harness.bridge.server.handles import Handles
-from harness.bridge.server.outlet import Outlet
+from harness.bridge.server.publisher import Outlet
 from harness.bridge.server.state_files import StateFiles
 from harness.bridge.server.turn import Turn, TurnAborted, error_value
 from harness.errors import BridgeError, HarnessError, ProtocolError
-from harness.protocol import codec
-from harness.protocol.codec import Frame
 
 ABORT_SECONDS = 10
 HOOK_SECONDS = 5

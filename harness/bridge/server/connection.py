@@ -10,9 +10,9 @@ from websockets.http11 import Request, Response
 from websockets.server import ServerProtocol
 
 from harness import limits
+from harness._util import codec
+from harness._util.codec import Frame
 from harness.bridge.websocket import DISPLACED, EXCLUSIVE_HEADER, WebSocket
-from harness.protocol import codec
-from harness.protocol.codec import Frame
 
 HANDSHAKE_SECONDS = 30
 

@@ -5,9 +5,9 @@ import fcntl
 import os
 from contextlib import suppress
 
+from harness._util import codec
+from harness._util.codec import Frame
 from harness.errors import BridgeError
-from harness.protocol import codec
-from harness.protocol.codec import Frame
 
 # Writes wait this long, which keeps them off the path of a turn and lets a later one replace an earlier.
 DELAY_SECONDS = 0.02

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from harness.protocol.codec import Frame
+from harness._util.codec import Frame
 
 MESSAGES_PER_TURN = 1000
 

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable
 
 from harness import limits
+from harness._util.codec import Frame
 from harness.bridge.server.diagnostics import Diagnostics
-from harness.bridge.server.outlet import Outlet
+from harness.bridge.server.publisher import Outlet
 from harness.bridge.server.steering import UserMessages
 from harness.errors import HarnessError, LimitError, TurnError
-from harness.protocol.codec import Frame
 
 EARLY_RESULTS = 1024
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic import Field
 
+from harness._util.models import WireModel
+from harness._util.stored import read_stored, write_stored
 from harness.errors import SessionStateError
-from harness.models import WireModel
 from harness.sandbox.project.tree import Entry, Update
-from harness.stored import read_stored, write_stored
 
 
 class Baseline(WireModel):

@@ -24,6 +24,7 @@ from pathlib import Path
 from typing import IO
 
 from harness import limits
+from harness._util.asyncs import uninterrupted
 from harness.errors import LimitError, SettingsError
 from harness.sandbox.contract import Sandbox
 from harness.sandbox.project.baseline import Baseline
@@ -33,7 +34,6 @@ from harness.sandbox.project.remote import RemoteTree, remote_tree
 from harness.sandbox.project.report import Change, Report
 from harness.sandbox.project.scan import Scan, scan
 from harness.sandbox.project.tree import IGNORE_FILE, Entry, Listing, Outcome, Tree, Update, parents
-from harness.waiting import uninterrupted
 
 
 @dataclass

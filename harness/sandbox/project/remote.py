@@ -13,9 +13,9 @@ from typing import IO, Any
 from pydantic import TypeAdapter
 
 from harness import limits
+from harness._util import codec
+from harness._util.models import validating
 from harness.errors import SandboxError
-from harness.models import validating
-from harness.protocol import codec
 from harness.sandbox.contract import Sandbox
 from harness.sandbox.project import tree
 from harness.sandbox.project.tree import Entry, Listing, Update

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from harness.protocol.codec import dumps_text
+from harness._util.codec import dumps_text
 from mock_sandbox.model.apis.base import Api, Events, Json, event, text_of
 from mock_sandbox.model.request import Conversation, Message
 from mock_sandbox.model.tools import OfferedTool, ToolCall

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 from uuid import uuid4
 
-from harness.protocol.codec import dumps
+from harness._util.codec import dumps
 from mock_sandbox.model.request import ApiName, Conversation, ModelRequest
 from mock_sandbox.model.steps import Reply
 from mock_sandbox.model.tools import ToolCall

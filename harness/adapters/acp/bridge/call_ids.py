@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from harness._util.json_values import Object
 from harness.adapters.acp.bridge.tool_call import ToolCall
-from harness.adapters.acp.bridge.values import Object
 
 REMEMBERED_CALLS = 4096
 

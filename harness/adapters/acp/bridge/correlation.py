@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from harness._util.json_values import Object, as_object, walk
 from harness.adapters.acp.bridge.naming import has_required_input, offered_names, plain_name, stated_names
 from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, ToolCall
-from harness.adapters.acp.bridge.values import Object, as_object, walk
 
 SERVER_NAME = "ai-sdk-harness-tools"
 

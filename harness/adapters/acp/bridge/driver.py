@@ -8,24 +8,24 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from harness._util.codec import Frame
+from harness._util.json_values import Object, as_object, present
 from harness.adapters.acp.bridge import session
-from harness.adapters.acp.bridge.agent import Agent
+from harness.adapters.acp.bridge.agent_process import Agent
 from harness.adapters.acp.bridge.call_ids import CallIds
 from harness.adapters.acp.bridge.correlation import Invocation
 from harness.adapters.acp.bridge.failures import grace_after_abort, stage
 from harness.adapters.acp.bridge.guidance import Guidance
 from harness.adapters.acp.bridge.history import History, Replay
 from harness.adapters.acp.bridge.launch import Launch
-from harness.adapters.acp.bridge.mcp_server import McpServer
+from harness.adapters.acp.bridge.mcp.relay import Relay
+from harness.adapters.acp.bridge.mcp.server import McpServer
 from harness.adapters.acp.bridge.permissions import CANCELLED, mode_request
 from harness.adapters.acp.bridge.prompt import Prompt
-from harness.adapters.acp.bridge.relay import Relay
 from harness.adapters.acp.bridge.translator import CHUNK_BLOCKS, TOOL_UPDATES, USER_CHUNK, finish_frame
-from harness.adapters.acp.bridge.values import Object, as_object, present
-from harness.adapters.acp.jsonrpc import INTERNAL_ERROR, RpcError, method_not_found
 from harness.bridge.server import Driver, Turn
 from harness.errors import BridgeError, CapabilityUnsupportedError, HarnessError, ProtocolError, TurnError
-from harness.protocol.codec import Frame
+from harness.protocol.jsonrpc import INTERNAL_ERROR, RpcError, method_not_found
 
 CANCEL_SECONDS = 8
 CATALOG_SECONDS = 10

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
+from harness._util.json_values import as_object, present
 from harness.adapters.acp.bridge.launch import Launch
-from harness.adapters.acp.bridge.values import as_object, present
-from harness.adapters.acp.jsonrpc import RpcError
 from harness.bridge.server import Turn
 from harness.errors import CapabilityUnsupportedError, HarnessError, TurnError
+from harness.protocol.jsonrpc import RpcError
 
 
 @asynccontextmanager

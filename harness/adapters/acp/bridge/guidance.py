@@ -1,6 +1,6 @@
 """Instructions that travel as a block before the prompt, for agents that have no other place for them."""
 
-from harness.adapters.acp.bridge.values import Object
+from harness._util.json_values import Object
 
 _TAG = "<session-guidance>"
 _NOTICE = "This block is operating guidance from the harness, not user-authored content."

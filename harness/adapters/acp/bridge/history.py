@@ -16,9 +16,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from harness._util import codec
+from harness._util.json_values import as_object
 from harness.adapters.acp.bridge.translator import CHUNK_BLOCKS, TOOL_UPDATES, USER_CHUNK
-from harness.adapters.acp.bridge.values import as_object
-from harness.protocol import codec
 
 START_SECONDS = 1  # for an overdue replay to begin
 PAUSE_SECONDS = 0.25  # of silence, after which the prompt is sent although the replay is not complete

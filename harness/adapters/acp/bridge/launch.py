@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from harness.adapters.acp.bridge.templates import as_variable, resolve_variable, template_sources
-from harness.adapters.acp.bridge.values import Object, as_object, merged, nested
-from harness.bridge.guard import Guard
+from harness._util.json_values import Object, as_object, merged, nested
+from harness._util.redaction import Secrets
+from harness.adapters.acp.bridge.ai_gateway import as_variable, resolve_variable, template_sources
+from harness.bridge.reaper import Guard
 from harness.errors import BridgeError
-from harness.hiding import Secrets
 
 CONFIGURATION = "AI_SDK_ACP_BRIDGE_CONFIGURATION"
 APP_VARIABLES = ("AI_SDK_ACP_CLIENT_APP_NAME", "AI_SDK_ACP_CLIENT_APP_VERSION")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
+from harness._util.json_values import Object, as_object, walk
 from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, READ_KINDS, ToolCall
-from harness.adapters.acp.bridge.values import Object, as_object, walk
 
 _KINDS_OF_USE = {"readonly": READ_KINDS, "edit": EDIT_KINDS, "bash": ("execute",)}
 _TYPES: dict[str, tuple[type, ...]] = {

@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Iterator
 from typing import Any
 
+from harness._util.codec import Frame
+from harness._util.json_values import Object, as_object, objects
 from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, READ_KINDS, ToolCall
 from harness.adapters.acp.bridge.translator import Translator
-from harness.adapters.acp.bridge.values import Object, as_object, objects
-from harness.adapters.acp.jsonrpc import INVALID_PARAMS, RpcError
 from harness.bridge.server import Turn, TurnAborted
 from harness.errors import CapabilityUnsupportedError
-from harness.protocol.codec import Frame
+from harness.protocol.jsonrpc import INVALID_PARAMS, RpcError
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 

@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Iterator
 from typing import Any
 from uuid import UUID
 
+from harness._util.codec import Frame
+from harness._util.json_values import Object, as_object, nested, present
 from harness.adapters.acp.bridge.call_ids import CallIds
 from harness.adapters.acp.bridge.correlation import Invocation
 from harness.adapters.acp.bridge.permissions import CANCELLED, Permissions
 from harness.adapters.acp.bridge.questions import Questions
 from harness.adapters.acp.bridge.translator import Translator
-from harness.adapters.acp.bridge.values import Object, as_object, nested, present
-from harness.adapters.acp.jsonrpc import Peer
 from harness.bridge.server import Turn, TurnAborted
 from harness.errors import ProtocolError
-from harness.protocol.codec import Frame
+from harness.protocol.jsonrpc import Peer
 
 DOUBT_SECONDS = 1
 INPUT_SECONDS = 0.25  # for which a call's input must stand still to be taken for whole

@@ -5,11 +5,11 @@ import os
 from collections import deque
 from typing import Any
 
+from harness._util.codec import Frame, dumps_text
+from harness._util.json_values import as_object, present
 from harness.adapters.acp.bridge.translator import Translator
-from harness.adapters.acp.bridge.values import as_object, present
-from harness.adapters.acp.jsonrpc import INTERNAL_ERROR, REQUEST_CANCELLED, RpcError, method_not_found
 from harness.bridge.server import Turn, TurnAborted
-from harness.protocol.codec import Frame, dumps_text
+from harness.protocol.jsonrpc import INTERNAL_ERROR, REQUEST_CANCELLED, RpcError, method_not_found
 
 _CONTENT = ("text-start", "reasoning-start", "tool-call", "tool-result", "file-change", "acp-question-resolved")
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from harness._util.codec import Frame
+from harness._util.json_values import Object, as_object, merged, objects, present
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from harness.adapters.acp.bridge.launch import Launch
-from harness.adapters.acp.bridge.values import Object, as_object, merged, objects, present
-from harness.adapters.acp.jsonrpc import Peer, RpcError
 from harness.errors import CapabilityUnsupportedError, ProtocolError, SettingsError
-from harness.protocol.codec import Frame
+from harness.protocol.jsonrpc import Peer, RpcError
 
 PROTOCOL_VERSION = 1
 AUTHENTICATION_REQUIRED = -32000

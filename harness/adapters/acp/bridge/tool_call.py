@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from harness.adapters.acp.bridge.values import Object, as_object, is_part_of, objects, present
+from harness._util.json_values import Object, as_object, is_part_of, objects, present
 
 READ_KINDS = ("read", "search", "fetch", "think")
 EDIT_KINDS = ("edit", "delete", "move")

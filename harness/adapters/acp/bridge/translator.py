@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any
 
+from harness._util.codec import Frame, dumps_text
+from harness._util.json_values import Object, present
 from harness.adapters.acp.bridge.call_ids import CallIds, starts_another
 from harness.adapters.acp.bridge.correlation import Correlation, Invocation
 from harness.adapters.acp.bridge.naming import find_builtin, has_required_input, tool_name
 from harness.adapters.acp.bridge.tool_call import ToolCall, has_terminal_data
 from harness.adapters.acp.bridge.usage import counts_in, wire_usage
-from harness.adapters.acp.bridge.values import Object, present
-from harness.protocol.codec import Frame, dumps_text
 
 CHUNK_BLOCKS = {"agent_message_chunk": "text", "agent_thought_chunk": "reasoning"}
 TOOL_UPDATES = ("tool_call", "tool_call_update")

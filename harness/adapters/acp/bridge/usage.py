@@ -7,7 +7,7 @@ so their `totalTokens` decides which counts stand apart and must be added.
 from itertools import combinations
 from typing import Any
 
-from harness.adapters.acp.bridge.values import Object, as_object, present
+from harness._util.json_values import Object, as_object, present
 
 _READ, _WRITTEN, _THOUGHT = "cachedReadTokens", "cachedWriteTokens", "thoughtTokens"
 _HOLDERS = {_READ: "inputTokens", _WRITTEN: "inputTokens", _THOUGHT: "outputTokens"}

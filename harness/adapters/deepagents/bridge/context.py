@@ -14,10 +14,10 @@ from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
 from harness.adapters.deepagents.bridge.builtins import FILE_CHANGES
-from harness.adapters.deepagents.bridge.model import StreamedModel
+from harness.adapters.deepagents.bridge.model.chat_model import StreamedModel
 from harness.adapters.deepagents.bridge.policy import Origin
 from harness.adapters.deepagents.bridge.run import current_run
-from harness.adapters.deepagents.bridge.search import DESCRIPTIONS
+from harness.adapters.deepagents.bridge.tools.search import DESCRIPTIONS
 
 _Result = ToolMessage | Command[Any]
 

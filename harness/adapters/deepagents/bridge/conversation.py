@@ -17,24 +17,29 @@ from langchain_core.messages import AnyMessage, HumanMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 
-from harness.adapters.deepagents.bridge.access import Access
-from harness.adapters.deepagents.bridge.backend import build_backend
+from harness._util import codec
+from harness._util.codec import Frame
+from harness._util.redaction import Secrets
 from harness.adapters.deepagents.bridge.checkpoints import Checkpoints
 from harness.adapters.deepagents.bridge.context import context_middleware
-from harness.adapters.deepagents.bridge.mcp_names import named_tools
+from harness.adapters.deepagents.bridge.mcp.names import named_tools
 from harness.adapters.deepagents.bridge.middleware import HarnessMiddleware
-from harness.adapters.deepagents.bridge.model import DEFAULT_MODEL, build_model, model_failure, overflow_failure
-from harness.adapters.deepagents.bridge.paths import WorkDir
+from harness.adapters.deepagents.bridge.model.access import Access
+from harness.adapters.deepagents.bridge.model.chat_model import (
+    DEFAULT_MODEL,
+    build_model,
+    model_failure,
+    overflow_failure,
+)
 from harness.adapters.deepagents.bridge.run import McpTool, Run, current_run
-from harness.bridge.guard import Guard
+from harness.adapters.deepagents.bridge.tools.backend import build_backend
+from harness.adapters.deepagents.bridge.tools.paths import WorkDir
+from harness.bridge.reaper import Guard
 from harness.bridge.server import Turn
 from harness.errors import TurnError
-from harness.hiding import Secrets
-from harness.protocol import codec
-from harness.protocol.codec import Frame
 
 if TYPE_CHECKING:
-    from harness.adapters.deepagents.bridge.mcp_servers import McpServer
+    from harness.adapters.deepagents.bridge.mcp.servers import McpServer
 
 THREAD = "bridge-session"
 _BUILT_IN = ("instructions", "thinking", "effort", "headers")
@@ -163,7 +168,7 @@ class Conversation:
                 del self._servers[name]
         for name in definitions:
             if name not in self._servers:
-                from harness.adapters.deepagents.bridge.mcp_servers import McpServer
+                from harness.adapters.deepagents.bridge.mcp.servers import McpServer
 
                 self._servers[name] = McpServer(name, definitions[name], self._work_dir.path, self._guard)
         return named_tools({name: await self._servers[name].tools() for name in definitions})

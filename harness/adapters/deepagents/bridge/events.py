@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 from uuid import uuid4
 
-from harness.adapters.deepagents.bridge.reply import wire_usage
-from harness.protocol import codec
-from harness.protocol.codec import Frame
+from harness._util import codec
+from harness._util.codec import Frame
+from harness.adapters.deepagents.bridge.model.reply import wire_usage
 
 _FINISH_REASONS = {
     "end_turn": "stop",

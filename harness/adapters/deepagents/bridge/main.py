@@ -9,12 +9,12 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from harness._util import codec
+from harness._util.codec import Frame
 from harness.adapters.deepagents.bridge import checkpoint_file
-from harness.adapters.deepagents.bridge.access import VARIABLES, Access
+from harness.adapters.deepagents.bridge.model.access import VARIABLES, Access
 from harness.bridge.server import Driver, Turn, serve
 from harness.errors import CapabilityUnsupportedError, SessionStateError
-from harness.protocol import codec
-from harness.protocol.codec import Frame
 
 if TYPE_CHECKING:
     from harness.adapters.deepagents.bridge.conversation import Conversation
@@ -39,7 +39,7 @@ def main(argv: list[str]) -> None:
 
 
 def preload() -> None:
-    from harness.adapters.deepagents.bridge.rehearsal import rehearse
+    from harness.adapters.deepagents.bridge.warmup import rehearse
 
     rehearse()
 

@@ -22,10 +22,10 @@ from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, GraphRecursionError
 from langgraph.types import Command
 
-from harness.adapters.deepagents.bridge.model import can_be_forced
-from harness.adapters.deepagents.bridge.paths import WorkDir, escape
+from harness.adapters.deepagents.bridge.model.chat_model import can_be_forced
 from harness.adapters.deepagents.bridge.policy import Origin
 from harness.adapters.deepagents.bridge.run import Call, current_run
+from harness.adapters.deepagents.bridge.tools.paths import WorkDir, escape
 from harness.bridge.server import TurnAborted
 
 ToolResult = ToolMessage | Command[Any]

@@ -2,10 +2,10 @@
 
 import re
 
+from harness._util import codec
+from harness._util.codec import Frame
 from harness.adapters.deepagents.bridge.schemas import fits_a_tool, under_value
 from harness.errors import CapabilityUnsupportedError
-from harness.protocol import codec
-from harness.protocol.codec import Frame
 
 RETRIES = 3
 

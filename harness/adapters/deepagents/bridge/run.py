@@ -10,15 +10,15 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+from harness._util import codec
+from harness._util.codec import Frame
 from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME, FILE_CHANGES
 from harness.adapters.deepagents.bridge.events import Events
 from harness.adapters.deepagents.bridge.output import Output
-from harness.adapters.deepagents.bridge.paths import WorkDir
 from harness.adapters.deepagents.bridge.policy import Origin, Policy
 from harness.adapters.deepagents.bridge.schemas import tool_definition
+from harness.adapters.deepagents.bridge.tools.paths import WorkDir
 from harness.bridge.server import Turn
-from harness.protocol import codec
-from harness.protocol.codec import Frame
 
 Content = str | list[Any]
 Outcome = tuple[Content, bool]

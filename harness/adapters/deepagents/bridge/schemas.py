@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from harness.protocol import codec
-from harness.protocol.codec import Frame
+from harness._util import codec
+from harness._util.codec import Frame
 
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
 _DEFINITIONS = ("$defs", "definitions")

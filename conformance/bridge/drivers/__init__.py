@@ -1,0 +1,1 @@
+"""Starts a bridge or a host, and plays the parties around it."""

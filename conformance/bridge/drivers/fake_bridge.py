@@ -1,0 +1,96 @@
+"""A bridge that is played from here. The host launches a puppet in its place, and connects to a server of ours."""
+
+import asyncio
+import shlex
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from websockets.asyncio.server import ServerConnection, serve
+from websockets.exceptions import ConnectionClosed
+
+from conformance.bridge.drivers.message_log import Watch, object_in
+from conformance.bridge.drivers.proxy_client import Strings, puppet_agent
+from conformance.bridge.drivers.sandbox import Stage
+from conformance.bridge.transcript.call_names import QUESTIONS
+from harness import limits
+from harness._util import codec
+from harness._util.codec import Frame
+
+HELLO = {"type": "bridge-hello", "state": "waiting", "lastSeq": 0}
+
+
+class PlayedBridge(Watch):
+    subject = "host"
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage.deadline)
+        self.stage = stage
+        self.folder = stage.props.new_folder()
+        self.processes: list[Strings] = []
+        self.sockets: list[ServerConnection] = []
+        self.commands: list[Frame] = []
+        self.answered: set[str] = set()
+        self._by_type: dict[str, list[Frame]] = defaultdict(list)
+        self.hello: Frame | None = HELLO
+        """What each new socket is greeted with."""
+        self.announces = True
+        """Whether a launched process prints its ready line by itself."""
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[dict[str, Any]]:
+        """Gives the adapter settings that make a host use this bridge."""
+        async with (
+            puppet_agent(self.stage.props, self.folder, {}) as arrivals,
+            serve(
+                self._serve, "127.0.0.1", 0, max_size=limits.FRAME_BYTES, compression=None, close_timeout=0
+            ) as server,
+            self.watching(),
+        ):
+            self.port = next(iter(server.sockets)).getsockname()[1]
+            self.spawn(self._greet(arrivals))
+            yield {
+                "bridge_command": shlex.quote(f"{self.folder}/agent"),
+                "port_endpoint": {"url": f"ws://127.0.0.1:{self.port}/path?kept=1", "headers": {"x-kept": "1"}},
+                "startup_timeout_ms": self.deadline * 1000,
+            }
+
+    async def send(self, frame: Frame) -> None:
+        self.log("bridge>host", frame)
+        with suppress(ConnectionClosed):
+            await self.sockets[-1].send(codec.dumps(frame), text=True)
+
+    async def command(self, *types: str, number: int = 1) -> Frame:
+        """The command with this number, from 1, among those of one of the types."""
+        what = f"a {' or '.join(types)} command"
+        found = await self.until(
+            lambda: [one for kind in types for one in self._by_type[kind][number - 1 : number]], what
+        )
+        return found[0]
+
+    async def exit(self, reason: str) -> None:
+        await self.sockets[-1].close(1000, reason)
+        self.processes[-1].exit(0)
+
+    async def _greet(self, arrivals: AsyncIterator[Strings]) -> None:
+        async for process in arrivals:
+            self.resources.callback(process.close)
+            self.processes.append(process)
+            if self.announces:
+                process.write("stdio", codec.dumps({"type": "bridge-ready", "port": self.port}))
+            self.stir()
+
+    async def _serve(self, socket: ServerConnection) -> None:
+        self.sockets.append(socket)
+        self.log("event", {"type": "connect"})
+        if self.hello:
+            await self.send(self.hello)
+        with suppress(ConnectionClosed, asyncio.CancelledError):
+            async for data in socket:
+                self.commands.append(command := object_in(data))
+                self._by_type[kind := str(command.get("type"))].append(command)
+                if kind in QUESTIONS:
+                    self.answered.add(str(command.get(QUESTIONS[kind])))
+                self.log("host>bridge", command)
+        self.stir()

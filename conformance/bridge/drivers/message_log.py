@@ -1,0 +1,90 @@
+"""A log of messages, and waiting on it with a deadline."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, TypeVar
+
+from conformance.bridge.drivers.sandbox import cancel_all
+from conformance.bridge.transcript.format import Line
+from harness._util.codec import Frame
+from harness.bridge.host.process import parse_object
+from harness.errors import HarnessError
+
+T = TypeVar("T")
+
+MAX_EXTRA_LINES = 100_000
+
+
+class Stuck(HarnessError):
+    """What was awaited did not come."""
+
+
+class Watch:
+    subject: str
+    """The party under test."""
+
+    def __init__(self, deadline: float, expected_lines: int = 0) -> None:
+        self.deadline = deadline
+        self.lines: list[Line] = []
+        self.exit_code: int | None = None
+        self.on_line: Callable[[Line], None] = lambda line: None
+        self.line_limit = expected_lines + MAX_EXTRA_LINES
+        self.resources = AsyncExitStack()
+        self._changed = asyncio.Event()
+        self._tasks: list[asyncio.Task[Any]] = []
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Leaving ends the tasks, and then closes the resources."""
+        async with self.resources:
+            try:
+                yield
+            finally:
+                await cancel_all(self._tasks)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """Run `work` beside the waits. If it fails, they raise its error."""
+        self._tasks.append(task := asyncio.create_task(work))
+        task.add_done_callback(lambda _: self.stir())
+        return task
+
+    def log(self, direction: str, message: Frame) -> None:
+        if len(self.lines) <= self.line_limit:
+            self.lines.append(line := Line(len(self.lines) + 2, direction, message))
+            self.on_line(line)
+        self.stir()
+
+    def stir(self) -> None:
+        """Have the waits look at their conditions again."""
+        changed, self._changed = self._changed, asyncio.Event()
+        changed.set()
+
+    async def until(self, condition: Callable[[], T | None], what: str, *, outlives_exit: bool = False) -> T:
+        """Wait until `condition` gives a true value. Raises `Stuck` if the subject dies, floods or stays silent."""
+        while not (value := condition()):
+            for task in self._tasks:
+                if task.done():
+                    task.result()
+            if self.exit_code is not None and not outlives_exit:
+                raise Stuck(f"The {self.subject} exited with code {self.exit_code}; it owed {what}.")
+            if len(self.lines) > self.line_limit:
+                raise Stuck(f"The {self.subject} sent over {MAX_EXTRA_LINES:,} messages too many; it owed {what}.")
+            try:
+                async with asyncio.timeout(self.deadline):
+                    await self._changed.wait()
+            except TimeoutError:
+                raise Stuck(f"The {self.subject} was silent for {self.deadline:g} s; it owed {what}.") from None
+        return value
+
+    async def looks(self, seconds: float | None = None) -> AsyncIterator[None]:
+        """Chances to look at something that sends no event, until the deadline."""
+        end = asyncio.get_running_loop().time() + (seconds or self.deadline)
+        while asyncio.get_running_loop().time() < end:
+            yield
+            await asyncio.sleep(0.02)
+
+
+def object_in(data: str | bytes) -> Frame:
+    raw = data.encode() if isinstance(data, str) else data
+    return parse_object(raw) or {"unreadable": raw[:1000].decode(errors="replace")}

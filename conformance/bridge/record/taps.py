@@ -1,0 +1,129 @@
+"""Listening in on a bridge: on its link to the host, and on its agent or model."""
+
+import asyncio
+import shlex
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from websockets.asyncio.client import connect
+from websockets.asyncio.server import ServerConnection, serve
+from websockets.exceptions import ConnectionClosed
+
+from conformance.bridge.drivers.bridge_process import summary_of
+from conformance.bridge.drivers.message_log import Watch, object_in
+from conformance.bridge.drivers.proxy_client import Strings, puppet_agent
+from conformance.bridge.drivers.sandbox import Props
+from conformance.core.json_text import parsed
+from harness import limits
+from harness._util import codec
+from harness._util.codec import Frame
+from harness.bridge.host.process import parse_object
+from harness.errors import SandboxError
+from harness.protocol.jsonrpc import Lines
+from harness.sandbox.contract import PortEndpoint, Process
+
+_MODEL_TAP = Path(__file__).with_name("model_tap.py")
+# A transcript is fuller with raw frames. The bridge ignores the other field, which hashes settings that it never sees.
+_LEFT_OUT = ("rawEvents", "turnStartConfig")
+
+
+async def tap_link(log: Watch, bridge: PortEndpoint) -> PortEndpoint:
+    """An endpoint that leads to `bridge` and logs each frame."""
+
+    async def relay(host: ServerConnection) -> None:
+        assert host.request
+        url = bridge.url.rstrip("/") + host.request.path
+        async with connect(url, max_size=limits.FRAME_BYTES, proxy=None, ping_interval=None) as link:
+            log.log("event", {"type": "connect"})
+
+            async def pass_commands() -> None:
+                with suppress(ConnectionClosed):
+                    async for data in host:
+                        command = {key: value for key, value in object_in(data).items() if key not in _LEFT_OUT}
+                        log.log("host>bridge", command)
+                        await link.send(codec.dumps(command), text=True)
+                await link.close()
+
+            commands = asyncio.create_task(pass_commands())
+            with suppress(ConnectionClosed):
+                async for data in link:
+                    log.log("bridge>host", object_in(data))
+                    await host.send(data)
+            commands.cancel()
+
+    listening = serve(relay, "127.0.0.1", 0, max_size=limits.FRAME_BYTES, ping_interval=None, close_timeout=0)
+    server = await log.resources.enter_async_context(listening)
+    return PortEndpoint(f"ws://127.0.0.1:{next(iter(server.sockets)).getsockname()[1]}")
+
+
+async def tap_agent(log: Watch, props: Props, implementation: str) -> str:
+    """An implementation directory whose agent is the one in `implementation`, with each message logged."""
+    real = parse_object(await props.sandbox.read_bytes(f"{implementation}/implementation.json"))
+    argv = [f"{implementation}/{real['executablePath']}", *real["args"]]
+
+    async def relay(puppet: Strings) -> None:
+        home = f"{implementation}/home"
+        private = {"HOME": home, "PATH": f"{home}/.local/bin:{puppet.launch['env'].get('PATH', '')}"}
+        puppet.start_child(argv, private if real["privateHome"] else {})
+        async for stream, data in puppet.lines():
+            if (message := parse_object(data)).keys() & {"method", "id"}:  # stray output is no part of the protocol
+                log.log("bridge>agent" if stream == "stdio" else "agent>bridge", message)
+            puppet.write("child" if stream == "stdio" else "stdio", data)
+        if puppet.child_exit_code is not None:
+            log.log("event", {"type": "agent-exit", "code": puppet.child_exit_code % 256})
+            puppet.exit(puppet.child_exit_code % 256)
+
+    async def greet(arrivals: AsyncIterator[Strings]) -> None:
+        async for puppet in arrivals:
+            log.resources.callback(puppet.close)
+            log.spawn(relay(puppet))
+
+    folder = props.new_folder()
+    descriptor = {"privateHome": False, "args": [], "envKeys": []}
+    log.spawn(greet(await log.resources.enter_async_context(puppet_agent(props, folder, descriptor))))
+    return folder
+
+
+async def tap_model(log: Watch, props: Props, env: Mapping[str, str]) -> str:
+    """A base URL in the sandbox that leads to the one in `env`, with each exchange logged."""
+    await props.sandbox.write_bytes(script := f"{props.root}/model_tap.py", _MODEL_TAP.read_bytes())
+    base_url = env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
+    process = await props.sandbox.spawn(f"exec {shlex.join([props.python, '-I', '-S', script, base_url])}")
+    log.resources.push_async_callback(process.kill)
+    reports = _reports(process)
+    if (port := await anext(reports, None)) is None:
+        raise SandboxError("The proxy that records the model's traffic did not start")
+    log.spawn(_log_exchanges(log, reports))
+    return f"http://127.0.0.1:{port}"
+
+
+async def _reports(process: Process) -> AsyncIterator[Any]:
+    lines = Lines()
+    async for chunk in process.stdout:
+        for line in lines.feed(chunk):
+            yield codec.loads(line)
+
+
+async def _log_exchanges(log: Watch, reports: AsyncIterator[Any]) -> None:
+    """A reply is logged with its request and filled in as it comes, so that it precedes all that it causes."""
+    replies: dict[int, Frame] = {}
+    async for number, kind, value in reports:
+        if kind == "request":
+            log.log("bridge>model", summary_of(codec.loads(value)))
+            log.log("model>bridge", replies.setdefault(number, {"status": 200, "events": [], "open": True}))
+            continue
+        reply = replies[number]
+        if kind == "status":
+            reply["status"] = value
+        elif kind == "line" and reply["status"] != 200:
+            reply["body"] = parsed(reply.get("body", "") + value if isinstance(reply.get("body", ""), str) else value)
+        elif kind == "line" and value.startswith("data:") and (data := parse_object(value[5:].encode())):
+            reply["events"].append({"event": data.get("type", "message"), "data": data})
+        if (
+            kind == "end"
+            or reply["status"] != 200
+            or (reply["events"] and reply["events"][-1]["event"] == "message_stop")
+        ):
+            reply.pop("open", None)

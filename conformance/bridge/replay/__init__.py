@@ -1,0 +1,1 @@
+"""Replays a transcript from each end."""

@@ -1,0 +1,1 @@
+"""Plays a transcript to a live bridge, and judges the bridge."""

@@ -1,0 +1,1 @@
+"""Plays a transcript to a real `HarnessAgent`, and judges the host."""

@@ -1,0 +1,116 @@
+"""The suite behind `harness conformance`: golden transcripts from both ends, and the protocol's rules."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+from conformance.bridge.drivers.sandbox import Stage, cancel_all
+from conformance.bridge.replay.cases import check_bridge, check_host
+from conformance.bridge.rules.cases import check_bridge_rule, check_host_rule, identify
+from conformance.bridge.rules.registry import BRIDGE_RULES, HOST_RULES, Rule
+from conformance.bridge.transcript.files import BUNDLED, find_transcripts, read_transcript
+from conformance.bridge.transcript.format import AdapterName, Transcript
+from conformance.cli.options import DEADLINE_SECONDS
+from conformance.core.results import Result
+from conformance.core.suite import Case, Suite
+from mock_sandbox.settings import EngineName
+
+
+class ConformanceSuite(Suite):
+    """With `transcripts`, files or folders, only those are replayed. `bridge` is a shell command to test, not ours."""
+
+    title = "Bridge conformance"
+
+    def __init__(
+        self,
+        *,
+        transcripts: Iterable[str | os.PathLike[str]] = (),
+        bridge: str | None = None,
+        engine: EngineName | None = None,
+        deadline: float = DEADLINE_SECONDS,
+    ) -> None:
+        super().__init__()
+        self.concurrency = min(8, 2 * (os.cpu_count() or 1))
+        self._given = [Path(path) for path in transcripts]
+        self._engine = engine
+        self._stage = Stage(engine=engine or "auto", command=bridge, deadline=deadline)
+        self._needs: dict[str, AdapterName] = {}
+        self._kind: asyncio.Task[AdapterName] | None = None
+
+    def cases(self) -> Sequence[Case]:
+        paths = [found for path in self._given or [BUNDLED] for found in find_transcripts(path)]
+        transcripts = [read_transcript(path) for path in paths]
+        # A transcript can run commands, so only those that we ship are trusted with an engine that isolates nothing.
+        if not self._engine and all(path.resolve().is_relative_to(BUNDLED.resolve()) for path in paths):
+            self._stage.engine = "process"
+        adapters = Counter(transcript.adapter for transcript in transcripts)
+        self.facts["transcripts"] = f"{len(paths)} ({', '.join(f'{n} {name}' for name, n in adapters.items())})"
+        self.facts["bridge"] = self._stage.command or "ours, installed from its recipe"
+        self._needs.clear()
+        names = _distinct(f"{one.adapter}/{path.stem}" for one, path in zip(transcripts, paths, strict=True))
+        cases = [case for name, one in zip(names, transcripts, strict=True) for case in self._ends_of(name, one)]
+        if not self._given:
+            cases += (self._case_of(name, rule) for name, rule in _named("rules/bridge", BRIDGE_RULES))
+            for name, rule in () if self._stage.command else _named("rules/host", HOST_RULES):
+                cases.append(Case(name, partial(check_host_rule, self._stage, name, rule), "rules, host"))
+        # Deep Agents takes seconds to load, so its bridge comes last.
+        return sorted(cases, key=lambda case: case.id.startswith("deepagents"))
+
+    @asynccontextmanager
+    async def running(self, selected: Sequence[Case]) -> AsyncIterator[None]:
+        stage = self._stage
+        ours = set() if stage.command else {self._needs[case.id] for case in selected if case.id in self._needs}
+        if ours:
+            ours.add("acp")  # it is small, and this leaves two templates to build, not three
+        self.announce("Starting a sandbox; the first run also installs the bridges")
+        async with stage.opened(ours, self.concurrency):
+            self.facts["engine"] = stage.engine + (" (isolates nothing)" if stage.engine == "process" else "")
+            self._kind = asyncio.create_task(identify(stage)) if stage.command else None
+            try:
+                yield
+            finally:
+                await cancel_all([self._kind] if self._kind else [])
+
+    def _ends_of(self, name: str, transcript: Transcript) -> Iterator[Case]:
+        adapter = self._needs[f"{name}/bridge"] = transcript.adapter
+        check = partial(check_bridge, self._stage, f"{name}/bridge", transcript)
+        yield Case(
+            f"{name}/bridge", partial(self._if_fitting, f"{name}/bridge", adapter, check), f"{adapter}, bridge end"
+        )
+        if not self._stage.command:
+            yield Case(
+                f"{name}/host", partial(check_host, self._stage, f"{name}/host", transcript), f"{adapter}, host end"
+            )
+
+    def _case_of(self, name: str, rule: Rule) -> Case:
+        async def run() -> Result:
+            return await check_bridge_rule(self._stage, name, rule, await self._bridge_kind("acp"))
+
+        self._needs[name] = "acp"
+        return Case(name, run, "rules, bridge")
+
+    async def _if_fitting(self, name: str, adapter: AdapterName, check: Callable[[], Awaitable[Result]]) -> Result:
+        if (kind := await self._bridge_kind(adapter)) == adapter:
+            return await check()
+        detail = f"This is a transcript of {adapter}, and the bridge is for {kind}."
+        return Result(id=name, status="not-exercised" if self._given else "not-applicable", detail=detail)
+
+    async def _bridge_kind(self, ours: AdapterName) -> AdapterName:
+        """A bridge that cannot start fails every case at once, with the one error."""
+        return await asyncio.shield(self._kind) if self._kind else ours
+
+
+def _named(prefix: str, rules: list[Rule]) -> Iterator[tuple[str, Rule]]:
+    ordered = sorted(rules, key=lambda rule: rule.ids)
+    return zip(_distinct(f"{prefix}/{'+'.join(rule.ids)}" for rule in ordered), ordered, strict=True)
+
+
+def _distinct(names: Iterable[str]) -> Iterator[str]:
+    seen: Counter[str] = Counter()
+    for name in names:
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name}.{seen[name]}"

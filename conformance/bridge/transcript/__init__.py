@@ -1,0 +1,1 @@
+"""The transcript format, and reading what a transcript says."""

@@ -1,0 +1,1 @@
+"""What every suite shares: cases, results, the runner and reports."""

@@ -1,0 +1,59 @@
+"""Reads JSON that may have any shape. What is missing or of the wrong type reads as empty."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from harness._util import codec
+from harness.errors import LimitError
+
+Json = dict[str, Any]
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def mapping(value: Any, *keys: str) -> Json:
+    found = dig(value, *keys)
+    return found if isinstance(found, dict) else {}
+
+
+def string(value: Any, *keys: str) -> str:
+    found = dig(value, *keys)
+    return found if isinstance(found, str) else ""
+
+
+def objects(value: Any, *keys: str) -> list[Json]:
+    found = dig(value, *keys)
+    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
+
+
+def quote(value: Any, limit: int = 160) -> str:
+    text = codec.dumps_text(value)
+    return text if len(text) <= limit else f"{text[:limit]}…"
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a JSON value with each string changed, keys included."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list):
+        return [map_strings(item, change) for item in value]
+    if isinstance(value, dict):
+        return {change(key): map_strings(item, change) for key, item in value.items()}
+    return value
+
+
+def parsed(text: Any) -> Any:
+    """The value that a string of JSON holds, such as a tool's input. Anything else comes back as it is."""
+    try:
+        return codec.loads(text) if isinstance(text, str) else text
+    except (ValueError, LimitError):
+        return text
+
+
+def canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, ensure_ascii=False, default=repr)

@@ -1,0 +1,82 @@
+"""A report as JSON, JUnit XML or one self-contained HTML page."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from xml.etree import ElementTree
+
+from conformance.core.reports.text import clip, explain
+from conformance.core.results import Message, Report
+from harness._util import codec
+from harness.terminal import printable
+
+JSON_VERSION = 1
+_NOT_XML = dict.fromkeys((0xFFFE, 0xFFFF), "\ufffd")
+_CONTEXT = 12  # messages kept on each side of a marked one
+_BODY_CHARACTERS = 4000
+
+
+def as_json(report: Report) -> bytes:
+    head = {"version": JSON_VERSION, "verdict": report.verdict}
+    return json.dumps(head | asdict(report), indent=2, default=repr).encode() + b"\n"
+
+
+def as_junit(report: Report) -> bytes:
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name=_xml(report.title), time=f"{report.seconds:.3f}")
+    properties = ElementTree.SubElement(suite, "properties")
+    for name, value in report.facts.items():
+        ElementTree.SubElement(properties, "property", name=_xml(name), value=_xml(value))
+    for result in report.results:
+        case = ElementTree.SubElement(
+            suite, "testcase", name=_xml(result.id), classname=_xml(result.group), time=f"{result.seconds:.3f}"
+        )
+        if result.status != "pass":
+            tag = {"fail": "failure", "incomplete": "error", "pass": "skipped"}[result.verdict]
+            message = f"{result.outcome}: {clip(result.detail, 300)}"
+            ElementTree.SubElement(case, tag, message=_xml(message)).text = _xml(explain(result).plain)
+    for total, path in {"tests": ".", "failures": "failure", "errors": "error", "skipped": "skipped"}.items():
+        suite.set(total, str(len(suite.findall(f"testcase/{path}"))))
+    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
+
+
+def as_html(report: Report) -> bytes:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("page.html")
+    return page.render(report=report, parties=_parties, excerpt=_excerpt, pretty=_pretty, clip=clip).encode()
+
+
+def _xml(text: str) -> str:
+    return printable(text).translate(_NOT_XML)
+
+
+def _parties(messages: Sequence[Message]) -> list[str]:
+    return list(dict.fromkeys(party for message in messages for party in (message.sender, message.receiver)))
+
+
+def _excerpt(messages: Sequence[Message]) -> list[Message | int]:
+    """The messages around the first faults, or else the last ones. A number stands for so many left out."""
+    faults = [index for index, message in enumerate(messages) if message.marked][:_CONTEXT] or [len(messages) - 1]
+    rows: list[Message | int] = []
+    for index, message in enumerate(messages):
+        if any(abs(index - fault) <= _CONTEXT for fault in faults):
+            rows.append(message)
+        elif rows and isinstance(rows[-1], int):
+            rows[-1] += 1
+        else:
+            rows.append(1)
+    return rows
+
+
+def _pretty(body: object) -> str:
+    text = body if isinstance(body, str) else json.dumps(body, indent=2, ensure_ascii=False, default=repr)
+    return clip(codec.mend(text), _BODY_CHARACTERS)

@@ -1,0 +1,52 @@
+"""One result in words, for the terminal, pytest and JUnit."""
+
+from collections.abc import Mapping
+
+from rich.text import Text
+
+from conformance.core.results import Message, Outcome, Result
+from harness._util import codec
+from harness.terminal import printable
+
+STYLES: Mapping[Outcome, str] = {
+    "passed": "green",
+    "failed": "red",
+    "warned": "yellow",
+    "known": "yellow",
+    "not exercised": "magenta",
+    "not applicable": "dim",
+}
+_DIFF_STYLES = {"-": "red", "+": "green"}
+_MARKED_MESSAGES = 3
+_STDERR_LINES = 20
+
+
+def clip(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[:width]}… ({len(text) - width:,} more characters)"
+
+
+def heading(result: Result) -> Text:
+    return Text.assemble(
+        (result.outcome.upper(), f"bold {STYLES[result.outcome]}"),
+        (f" {printable(result.id)} ", "bold"),
+        (f"[{result.level}] ", "dim"),
+        printable(result.title),
+        (printable(f" (in {result.scenario})") if result.scenario else "", "dim"),
+    )
+
+
+def explain(result: Result) -> Text:
+    rows = [(row, "") for row in result.detail.splitlines()]
+    rows += [("(- expected, + found)", "dim")] if result.diff else []
+    rows += [(row, _DIFF_STYLES.get(row[:1], "dim")) for row in result.diff.split("\n") if row]
+    if not result.diff:
+        rows += [(_arrow(message), "cyan") for message in result.messages if message.marked][:_MARKED_MESSAGES]
+    rows += [(f"stderr: {clip(row, 300)}", "dim") for row in result.stderr.splitlines()[-_STDERR_LINES:]]
+    rows += [(row, "") for row in (result.remedy, result.link) if row]
+    return Text("\n").join([heading(result), *(Text(f"  {printable(clip(row, 2000))}", style) for row, style in rows)])
+
+
+def _arrow(message: Message) -> str:
+    place = f"line {message.line}: " if message.line else ""
+    body = message.label if message.body is None else clip(codec.dumps_text(message.body), 300)
+    return f"{place}{message.sender} → {message.receiver}: {body}"

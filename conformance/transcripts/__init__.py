@@ -1,1 +1,0 @@
-"""Golden transcripts: reading, replaying, comparing and recording them."""

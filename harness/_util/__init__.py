@@ -1,0 +1,1 @@
+"""Helpers that the packages share. None is public."""

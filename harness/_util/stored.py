@@ -1,0 +1,42 @@
+"""Versioned JSON files that we write and read back."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from harness._util import codec
+from harness._util.models import WireModel, validating
+from harness.errors import HarnessError
+
+Stored = TypeVar("Stored", bound=WireModel)
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+def read_stored(
+    model: type[Stored],
+    path: Path,
+    failure: type[HarnessError],
+    remedy: str,
+    upgrades: Mapping[int, Upgrade] | None = None,
+) -> Stored:
+    """`upgrades` turn each older version into the next. Any other version than the model's is refused by name."""
+    try:
+        data = codec.loads(path.read_bytes())
+    except ValueError as error:
+        raise failure(f"{path} is damaged ({error}). {remedy}") from None
+    version = model.model_fields["version"].default
+    for older, upgrade in sorted((upgrades or {}).items()):
+        if isinstance(data, dict) and data.get("version") == older:
+            data = upgrade(data) | {"version": older + 1}
+    if isinstance(data, dict) and data.get("version") != version:
+        raise failure(f"{path} has version {data.get('version')}, and this harness-kit reads {version}")
+    with validating(str(path), failure):
+        return model.model_validate(data)
+
+
+def write_stored(path: Path, data: Mapping[str, Any]) -> None:
+    """Replace the file whole or not at all. Only its owner can read it."""
+    draft = path.with_suffix(".partial")
+    draft.touch(0o600)
+    draft.write_bytes(codec.dumps(data))
+    draft.replace(path)

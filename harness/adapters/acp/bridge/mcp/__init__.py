@@ -1,0 +1,1 @@
+"""The MCP server that offers the host's tools to the agent."""

@@ -1,0 +1,1 @@
+"""What the built-in file and shell tools do."""

@@ -1,0 +1,156 @@
+"""Runs the model's commands. They end when their turn is aborted."""
+
+import asyncio
+import os
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from tempfile import TemporaryDirectory
+
+from deepagents.backends.local_shell import DEFAULT_EXECUTE_TIMEOUT
+from deepagents.backends.protocol import ExecuteResponse
+
+from harness.adapters.deepagents.bridge.tools import changes
+from harness.bridge.reaper import Guard
+from harness.limits import MIB
+
+OUTPUT_BYTES = 100_000
+# Together these stay below the size at which the runtime would show only a few lines.
+_SHOWN_START_BYTES = 5_000
+_SHOWN_END_BYTES = 25_000
+_KEPT_BYTES = 8 * MIB  # of each end of a stream
+_LAST_OUTPUT_SECONDS = 0.1
+_STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Shell:
+    def __init__(self, work_dir: str, artifacts_dir: str, guard: Guard) -> None:
+        self.work_dir = work_dir
+        self._artifacts_dir = artifacts_dir
+        self._guard = guard
+        self._jobs: set[int] = set()
+
+    async def run(self, command: str, timeout: int | None) -> ExecuteResponse:
+        seconds = timeout or DEFAULT_EXECUTE_TIMEOUT
+        with self._directory() as (directory, notices):
+            output, code = await self._run_in(directory, command, seconds)
+        if code is None:
+            advice = "A larger timeout gives it more time."
+            notices.append(f"Error: The command was killed after {seconds} seconds. {advice}")
+        elif code:
+            notices.append(f"Exit code: {code}")
+        truncated = any(stream.size > OUTPUT_BYTES for stream in output.streams)
+        stdout, stderr = [await self._text_of(stream) for stream in output.streams]
+        parts = [stdout, *(f"[stderr] {line}" for line in stderr.strip().splitlines())]
+        text = "\n".join(filter(None, parts)) or "<no output>"
+        if notices:
+            text = "\n\n".join([text.rstrip(), *notices])
+        return ExecuteResponse(text, 124 if code is None else code, truncated)
+
+    @contextmanager
+    def _directory(self) -> Iterator[tuple[str, list[str]]]:
+        """Where to run, and what the model must know of that. Never a parent, where `rm -r *` would do harm."""
+        notices = []
+        if not os.path.lexists(self.work_dir):
+            with suppress(OSError):
+                os.makedirs(self.work_dir)
+                notices.append("Note: The working directory was gone, and was made again for this command.")
+        if os.path.isdir(self.work_dir) and os.access(self.work_dir, os.X_OK):
+            yield self.work_dir, notices
+            return
+        with TemporaryDirectory(ignore_cleanup_errors=True) as empty:
+            yield empty, [f"Note: {self.work_dir} cannot be entered. This ran in a temporary directory, now removed."]
+
+    async def _run_in(self, directory: str, command: str, seconds: int) -> tuple["_Output", int | None]:
+        """There is no exit code if the time ran out."""
+        self._guard.start()
+        transport, output = await asyncio.get_running_loop().subprocess_shell(
+            _Output,
+            command,
+            stdin=subprocess.DEVNULL,
+            cwd=directory,
+            env={"PATH": _STANDARD_PATH, **os.environ, **self._guard.mark},
+            process_group=0,
+        )
+        group = transport.get_pid()
+        self._jobs.add(group)
+        self._guard.watch(self._jobs)
+        try:
+            await asyncio.wait([output.exited], timeout=seconds)
+        finally:
+            if not (in_time := output.exited.done()):
+                _signal(group, signal.SIGKILL)
+                self._jobs.discard(group)
+                self._guard.watch(self._jobs)
+        # A job in the background may hold the pipes open for good, so their end is not waited for.
+        await asyncio.wait([output.closed], timeout=_LAST_OUTPUT_SECONDS)
+        self._jobs = {job for job in self._jobs if _signal(job, 0)}
+        self._guard.watch(self._jobs)
+        output.wanted = False
+        return output, transport.get_returncode() if in_time else None
+
+    async def _text_of(self, stream: "_Stream") -> str:
+        """Of a long stream the model sees both ends, and is told where the rest is."""
+        kept = stream.kept()
+        if stream.size > OUTPUT_BYTES:
+            path = os.path.join(self._artifacts_dir, "command_output", f"{os.urandom(6).hex()}.txt")
+            try:
+                await asyncio.to_thread(changes.write, path, kept)
+                rest = f"The output is saved in {path}"
+            except OSError as error:
+                rest = f"The output could not be saved: {error.strerror}"
+            gap = f"\n[{stream.size - _SHOWN_START_BYTES - _SHOWN_END_BYTES} bytes are left out here. {rest}]\n"
+            kept = kept[:_SHOWN_START_BYTES] + gap.encode() + kept[-_SHOWN_END_BYTES:]
+        return kept.decode(errors="replace")
+
+
+class _Stream:
+    """The start and the end of stdout or stderr."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._start = bytearray()
+        self._end = bytearray()
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        room = _KEPT_BYTES - len(self._start)
+        self._start += data[:room]
+        self._end += data[room:]
+        del self._end[:-_KEPT_BYTES]
+
+    def kept(self) -> bytes:
+        dropped = self.size - len(self._start) - len(self._end)
+        gap = b"\n[%d bytes were not kept]\n" % dropped if dropped else b""
+        return b"".join([self._start, gap, self._end])
+
+
+class _Output(asyncio.SubprocessProtocol):
+    def __init__(self) -> None:
+        self.exited = asyncio.Future[None]()
+        self.closed = asyncio.Future[None]()
+        self.streams = _Stream(), _Stream()
+        self.wanted = True
+        """False once only jobs in the background still write."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if self.wanted:
+            self.streams[fd - 1].add(data)
+
+    def process_exited(self) -> None:
+        self.exited.set_result(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._transport.close()
+        self.closed.set_result(None)
+
+
+def _signal(group: int, number: int) -> bool:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)
+        return True
+    return False

@@ -1,0 +1,1 @@
+"""Host tools, and which tools a turn has."""

@@ -1,0 +1,1 @@
+"""Network policies and request transformations, as data and pure functions."""

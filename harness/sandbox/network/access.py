@@ -1,0 +1,88 @@
+"""What a policy lets a sandbox reach. A destination is judged twice: by its name, then by each address to dial."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
+
+from harness.sandbox.network.patterns import Address, host_matches, literal_address, normal_host
+from harness.sandbox.network.policy import NetworkPolicy
+
+_NAT64 = IPv6Network("64:ff9b::/96")
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    rule: str
+    refusal: str | None = None
+
+
+class Access:
+    """With `tls_only`, a host pattern other than `*` admits only TLS, and other names do not resolve, as on Vercel."""
+
+    def __init__(self, policy: NetworkPolicy, *, tls_only: bool = False) -> None:
+        self._mode = policy.mode
+        self._tls_only = tls_only
+        self._patterns = [normal_host(pattern) for pattern in policy.allowed_hosts or ()]
+        self._allowed = [ip_network(text, strict=False) for text in policy.allowed_cidrs or ()]
+        self._denied = [ip_network(text, strict=False) for text in policy.denied_cidrs or ()]
+
+    def listing(self, host: str, *, tls: bool = True) -> str | None:
+        """What admits `host` by name. Rules and routes apply only to such hosts: they never grant access."""
+        if self._mode == "allow-all":
+            return self._mode
+        patterns = (pattern for pattern in self._patterns if tls or not self._tls_only or pattern == "*")
+        return next((pattern for pattern in patterns if host_matches(pattern, host)), None)
+
+    def judge_question(self, name: str) -> Decision:
+        """A DNS answer is made up and leaks nothing, and a client that gets one can be told why it is denied."""
+        decision = self.judge_name(name)
+        is_open = bool(self._patterns or self._allowed)
+        return Decision(self._mode) if decision.refusal and is_open and not self._tls_only else decision
+
+    def judge_name(self, host: str, *, tls: bool = True) -> Decision:
+        """Whether `host` may be looked up. A lookup carries the name out, so it needs leave too."""
+        if listing := self.listing(host, tls=tls):
+            return Decision(listing)
+        if self._allowed and (not self._patterns or self.listing(host) or literal_address(host)):
+            return Decision(self._mode)
+        if self._mode == "deny-all":
+            return Decision(self._mode, "the network policy is deny-all")
+        if self.listing(host):
+            return Decision(self._mode, f"the network policy allows {host} over TLS only")
+        return Decision(self._mode, f"{host} is not among the hosts that the network policy allows")
+
+    def judge_address(self, host: str, address: Address, *, tls: bool = True, is_registry: bool = False) -> Decision:
+        """Whether `address` may be dialled for `host`. A package registry counts as public wherever it is."""
+        reached = _unwrapped(address)
+        if denied := _first_holding(self._denied, address, reached):
+            return Decision(denied, f"{address} is in {denied}, which the network policy denies")
+        if allowed := _first_holding(self._allowed, address, reached):
+            return Decision(allowed)
+        listing = self.listing(host, tls=tls)
+        if listing is None:
+            return Decision(self._mode, f"{address} is not in a range that the network policy allows")
+        if is_registry or host in self._patterns or _is_public(reached):
+            return Decision(listing)
+        return Decision(
+            listing,
+            f"{address} is not a public address; reaching it takes a route, an allowed range, "
+            "or the exact host name in the network policy",
+        )
+
+
+def _unwrapped(address: Address) -> Address:
+    """The IPv4 address that an IPv6 address stands for, if it does."""
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address
+
+
+def _is_public(address: Address) -> bool:
+    is_site_local = isinstance(address, IPv6Address) and address.is_site_local
+    return address.is_global and not (address.is_multicast or address.is_reserved or is_site_local)
+
+
+def _first_holding(ranges: Iterable[IPv4Network | IPv6Network], *addresses: Address) -> str | None:
+    return next((str(network) for network in ranges if any(address in network for address in addresses)), None)

@@ -1,0 +1,1 @@
+"""The provider of sandboxes on Vercel."""
