@@ -7,15 +7,15 @@ from pathlib import Path
 
 from conformance.acp.drafting import draft_profile
 from conformance.acp.findings import MEND, Finding
-from conformance.acp.live.environment import Stage, open_stage
-from conformance.acp.live.scheduler import NO_MODEL, NO_MODEL_REMEDY, Run
+from conformance.acp.live.environment import CheckEnvironment, open_environment
+from conformance.acp.live.scheduler import NO_MODEL, NO_MODEL_REMEDY, Scheduler
 from conformance.acp.live.target import Target
 from conformance.acp.readiness import FEATURES, Readiness, feature_result
 from conformance.acp.scenarios import LANES, lanes_for
 from conformance.acp.suite import FilePath, RequirementSuite
 from conformance.acp.verdicts import results_of
-from conformance.core.json_text import string
-from conformance.core.results import Result
+from conformance.core.results import CaseResult
+from harness._util.json_values import as_string
 from harness._util.redaction import Secrets
 from harness.adapters.acp.profile import Profile
 from harness.errors import HarnessError, SettingsError
@@ -52,7 +52,7 @@ class AgentCheck(RequirementSuite):
     def ids(self) -> list[str]:
         return [*super().ids(), *FEATURES]
 
-    async def judge(self, ids: Sequence[str]) -> Mapping[str, Result]:
+    async def judge(self, ids: Sequence[str]) -> Mapping[str, CaseResult]:
         self.facts["Command"] = self._secrets.hide(self._subject)
         try:
             self._target.host_command  # noqa: B018
@@ -66,25 +66,25 @@ class AgentCheck(RequirementSuite):
         self.announce(
             "starting the sandbox" if self._target.command else "preparing the agent; the first time takes longer"
         )
-        async with open_stage(self._target, self._timeout) as stage:
+        async with open_environment(self._target, self._timeout) as stage:
             wants_all = self._profile_file or FEATURES.keys() & ids
-            findings = await Run(stage, self.announce).play(LANES if wants_all else lanes_for(ids))
+            findings = await Scheduler(stage, self.announce).play(LANES if wants_all else lanes_for(ids))
             results = results_of(findings, _otherwise(stage))
             self._describe(stage)
             if wants_all:
                 results |= await self._readiness(stage, {id for id in results if results[id].status == "pass"})
         return {id: self._without_secrets(result) for id, result in results.items()}
 
-    def _describe(self, stage: Stage) -> None:
+    def _describe(self, stage: CheckEnvironment) -> None:
         survey = stage.survey
-        if name := string(survey.introduction, "agentInfo", "name"):
-            agent = f"{name} {string(survey.introduction, 'agentInfo', 'version')}"
+        if name := as_string(survey.introduction, "agentInfo", "name"):
+            agent = f"{name} {as_string(survey.introduction, 'agentInfo', 'version')}"
             self.facts["Agent"] = self._secrets.hide(agent)[:200]
         if survey.has_turn:
             request = survey.request
             self.facts["Model"] = f"{request.api} API, {len(request.tools)} tools" if request else "none was called"
 
-    async def _readiness(self, stage: Stage, working: set[str]) -> dict[str, Result]:
+    async def _readiness(self, stage: CheckEnvironment, working: set[str]) -> dict[str, CaseResult]:
         profile = draft_profile(stage, working)
         if self._profile_file:
             try:
@@ -104,14 +104,14 @@ class AgentCheck(RequirementSuite):
                 self.facts[label] = ", ".join(names)
         return results
 
-    def _without_secrets(self, result: Result) -> Result:
+    def _without_secrets(self, result: CaseResult) -> CaseResult:
         """An agent may print a secret that it was given."""
         hide = self._secrets.hide
         messages = [replace(message, body=hide(message.body)) for message in result.messages]
         return replace(result, detail=hide(result.detail), stderr=hide(result.stderr), messages=messages)
 
 
-def _otherwise(stage: Stage) -> Finding:
+def _otherwise(stage: CheckEnvironment) -> Finding:
     if not stage.survey.has_turn:
         return Finding("", "not-exercised", "The agent did not complete a turn.", (), MEND, True)
     if not stage.survey.request:
@@ -120,5 +120,5 @@ def _otherwise(stage: Stage) -> Finding:
     return Finding("", "not-exercised", "The agent sent nothing to which this applies.", remedy=remedy)
 
 
-def _no_features(detail: str, remedy: str) -> dict[str, Result]:
+def _no_features(detail: str, remedy: str) -> dict[str, CaseResult]:
     return {id: feature_result(id, "not-exercised", detail, remedy) for id in FEATURES}

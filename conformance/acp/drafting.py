@@ -3,13 +3,13 @@
 import re
 from typing import Any
 
-from conformance.acp.live.environment import Stage
-from conformance.acp.live.turn import Session
-from conformance.core.json_text import Json, string
+from conformance.acp.live.environment import CheckEnvironment
+from conformance.acp.live.turn import ScenarioSession
+from harness._util.json_values import JsonObject, as_string
 from harness._util.secret_values import secrets_in
 from harness.adapters.acp.profile import Profile, Scripted
 
-_CREDENTIALS: dict[str, Json] = {
+_CREDENTIALS: dict[str, JsonObject] = {
     "anthropic": {
         "variable": "ANTHROPIC_API_KEY",
         "url": "https://api.anthropic.com",
@@ -26,12 +26,12 @@ _CREDENTIALS: dict[str, Json] = {
 }
 
 
-def draft_profile(stage: Stage, working: set[str]) -> Profile:
+def draft_profile(stage: CheckEnvironment, working: set[str]) -> Profile:
     """`working` names the requirements that passed. What a given profile says is kept."""
     target, survey = stage.target, stage.survey
     agent: dict[str, Any] = {}
     if command := target.host_command:
-        name = re.findall("[a-z0-9]+", string(survey.introduction, "agentInfo", "name").lower())
+        name = re.findall("[a-z0-9]+", as_string(survey.introduction, "agentInfo", "name").lower())
         agent["harness_id"] = "-".join(name) or "my-agent"
         agent |= {"source": {"type": "preinstalled"}, "executable": "env", "args": list(command.argv)}
     if survey.signed_in_with:
@@ -52,7 +52,7 @@ def draft_profile(stage: Stage, working: set[str]) -> Profile:
     return base.model_copy(update={"agent": agent, "scripted": aim})
 
 
-def _new_profile(stage: Stage) -> Profile:
+def _new_profile(stage: CheckEnvironment) -> Profile:
     request = stage.survey.request
     credentials = [_CREDENTIALS[request.api.partition("-")[0]]] if request else []
     agent = {"forward_env": [credential["url_from"] for credential in credentials]} if credentials else {}
@@ -60,10 +60,10 @@ def _new_profile(stage: Stage) -> Profile:
     return Profile.model_validate(fields | {"scripted": Scripted()})
 
 
-def _mappings(session: Session, asking_mode: str | None) -> Json:
-    found: Json = {}
+def _mappings(session: ScenarioSession, asking_mode: str | None) -> JsonObject:
+    found: JsonObject = {}
     if model := session.model_option:
-        found["model_mapping"] = {"type": "session-config-option", "path": string(model, "id")}
+        found["model_mapping"] = {"type": "session-config-option", "path": as_string(model, "id")}
     elif "models" in session.state:
         found["model_mapping"] = {"type": "session-model", "path": "modelId"}
     # In a mode that asks, the harness itself answers whatever its permission mode allows.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from conformance.acp.traffic import Entry, Traffic
+from conformance.acp.traffic import Traffic, TrafficEntry
 from conformance.core.results import Status
 
 MEND = "Mend that first."
@@ -15,7 +15,7 @@ class Finding:
     id: str
     status: Status
     detail: str = ""
-    marked: Sequence[Entry] = ()
+    marked: Sequence[TrafficEntry] = ()
     """The messages that show a fault. The last is the one at fault."""
     remedy: str = ""
     essential: bool = False
@@ -30,9 +30,9 @@ def kept(id: str) -> Finding:
     return Finding(id, "pass")
 
 
-def broken(id: str, detail: str, *marked: Entry | None) -> Finding:
+def broken(id: str, detail: str, *marked: TrafficEntry | None) -> Finding:
     return Finding(id, "fail", detail, [entry for entry in marked if entry])
 
 
-def judged(id: str, ok: object, detail: str, *marked: Entry | None) -> Finding:
+def judged(id: str, ok: object, detail: str, *marked: TrafficEntry | None) -> Finding:
     return kept(id) if ok else broken(id, detail, *marked)

@@ -9,7 +9,7 @@ from typing import Self
 from pydantic import Field, field_validator
 
 from conformance.acp.catalogue import checkable
-from conformance.core.results import Result
+from conformance.core.results import CaseResult
 from harness._util.models import Settings, validating
 from harness._util.toml_files import read_toml
 
@@ -41,15 +41,15 @@ class KnownFailures(Settings):
         with validating(str(path)):
             return cls.model_validate(read_toml(path, "known-failures file", VERSION))
 
-    def excuse(self, result: Result) -> Result:
+    def excuse(self, result: CaseResult) -> CaseResult:
         if result.status != "fail" or result.id not in self.failures:
             return result
         return replace(result, known=True, remedy=f"Known: {self.failures[result.id]}")
 
-    def audit(self, results: Mapping[str, Result]) -> Result:
+    def audit(self, results: Mapping[str, CaseResult]) -> CaseResult:
         """An entry that was not exercised may still be true, so it is not stale."""
         stale = [id for id in self.failures if id in results and results[id].status in ("pass", "not-applicable")]
-        return Result(
+        return CaseResult(
             id=STALE,
             group="Known failures",
             title="Each known failure still fails.",

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from conformance.acp.traffic import Party, Traffic
-from conformance.core.json_text import quote, string
+from conformance.core.json_text import quote
 from harness import limits
 from harness._util.codec import loads
+from harness._util.json_values import as_string
 from harness.errors import LimitError, SettingsError
 
 # The second pair lets the ACP part of a golden transcript be checked too.
@@ -53,10 +54,10 @@ def _add(traffic: Traffic, line: str, number: int, path: Path) -> None:
         raise LimitError(f"{path}, line {number}: {error}") from None
     except ValueError as error:
         raise SettingsError(f"{path}, line {number}: not JSON ({error})") from None
-    if string(record, "kind") == "header":
+    if as_string(record, "kind") == "header":
         return
-    sender = _SENDERS.get(string(record, "dir"))
-    if not string(record, "dir") or (sender and "msg" not in record):
+    sender = _SENDERS.get(as_string(record, "dir"))
+    if not as_string(record, "dir") or (sender and "msg" not in record):
         raise SettingsError(f'{path}, line {number}: expected an object with "dir" and "msg"')
     if sender:
         traffic.add(sender, record["msg"]).line = number

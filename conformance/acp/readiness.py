@@ -12,14 +12,14 @@ from typing import Any
 import harness
 from conformance.acp.findings import MEND
 from conformance.acp.live.command import locate
-from conformance.acp.live.environment import Stage
+from conformance.acp.live.environment import CheckEnvironment
 from conformance.acp.live.model_router import Move, Script
 from conformance.acp.live.scheduler import NO_MODEL, NO_MODEL_REMEDY
 from conformance.acp.shapes import choices
 from conformance.acp.traffic import Traffic
-from conformance.core.json_text import objects, string
-from conformance.core.results import Result, Status
+from conformance.core.results import CaseResult, Status
 from harness import HarnessAgent
+from harness._util.json_values import as_string, objects
 from harness.adapters.acp.profile import Profile
 from harness.agent.results import Result as TurnResult
 from harness.agent.session import Session
@@ -43,9 +43,9 @@ class Unavailable(Exception):
     pass
 
 
-def feature_result(id: str, status: Status, detail: str = "", remedy: str = "") -> Result:
+def feature_result(id: str, status: Status, detail: str = "", remedy: str = "") -> CaseResult:
     """A feature that does not work is `not-applicable`: a breach behind it is reported under its own requirement."""
-    about = Result(id=id, title=FEATURES[id], status=status, level="info", group="Harness", essential=False)
+    about = CaseResult(id=id, title=FEATURES[id], status=status, level="info", group="Harness", essential=False)
     return replace(about, detail=detail, remedy=remedy)
 
 
@@ -57,15 +57,15 @@ def lookup(order: int) -> str:
 class Readiness:
     _session: Session[Any]
 
-    def __init__(self, stage: Stage, profile: Profile, working: set[str]) -> None:
+    def __init__(self, stage: CheckEnvironment, profile: Profile, working: set[str]) -> None:
         self._stage, self._working = stage, working
-        self._results: dict[str, Result] = {}
+        self._results: dict[str, CaseResult] = {}
         self._scripts: list[Script] = []
         self._model = self._other_model() if "model_mapping" in profile.agent else None
         self._has_mcp = bool(working & {"mcp.stdio", "mcp.http"})
         self._agent = self._harness_agent(profile)
 
-    async def check(self) -> dict[str, Result]:
+    async def check(self) -> dict[str, CaseResult]:
         self._session = await self._agent.create_session()
         try:
             if await self._try("harness.turns", self._turns) and self._stage.survey.request:
@@ -107,8 +107,8 @@ class Readiness:
         option = session.model_option if session else {}
         others = [value for value in choices(option) if value != option.get("currentValue")]
         if session and not option:  # the older way, which is in neither schema
-            current = string(session.state, "models", "currentModelId")
-            listed = [string(model, "modelId") for model in objects(session.state, "models", "availableModels")]
+            current = as_string(session.state, "models", "currentModelId")
+            listed = [as_string(model, "modelId") for model in objects(session.state, "models", "availableModels")]
             others = [name for name in listed if name != current]
         return others[-1] if others else None
 

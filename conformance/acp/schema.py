@@ -8,9 +8,10 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
 
-from conformance.core.json_text import Json, quote
+from conformance.core.json_text import quote
 from conformance.fixtures import FIXTURES
 from harness._util.codec import dumps, loads
+from harness._util.json_values import JsonObject
 
 _DOCUMENT = loads((FIXTURES / "acp" / "schema.json").read_bytes())
 _ROOT = Draft202012Validator(_DOCUMENT)
@@ -100,7 +101,7 @@ def _is_other_variant(cause: ValidationError) -> bool:
     return (cause.validator == "const" and depth <= 1) or (cause.validator == "type" and depth == 0)
 
 
-def _custom_fields(schema: Json, value: Any, path: str) -> Iterator[str]:
+def _custom_fields(schema: JsonObject, value: Any, path: str) -> Iterator[str]:
     """No object of the schema is closed, so fields that it does not name need this walk of their own."""
     if not isinstance(value, dict | list):
         return
@@ -124,7 +125,7 @@ def _custom_fields(schema: Json, value: Any, path: str) -> Iterator[str]:
 _IMPLIED_TAGS = [("type", "agent")]  # the default kind of authentication method, which the prose lets an agent spell
 
 
-def _parts(schema: Json, value: Any) -> Iterator[Json]:
+def _parts(schema: JsonObject, value: Any) -> Iterator[JsonObject]:
     """The schema itself and all that it takes in for this value."""
     yield schema
     inner = [*schema.get("allOf", ())]

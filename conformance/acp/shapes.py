@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from conformance.core.json_text import Json, dig, objects, string
+from harness._util.json_values import JsonObject, as_string, dig, objects
 
 
 def advertised(capabilities: Any, name: str) -> bool:
@@ -11,7 +11,7 @@ def advertised(capabilities: Any, name: str) -> bool:
     return found is True or isinstance(found, dict)
 
 
-def choices(option: Json) -> list[str]:
+def choices(option: JsonObject) -> list[str]:
     """The values of a `select` config option, grouped or not."""
     listed = objects(option, "options")
-    return [string(choice, "value") for item in listed for choice in objects(item, "options") or [item]]
+    return [as_string(choice, "value") for item in listed for choice in objects(item, "options") or [item]]

@@ -13,7 +13,7 @@ from conformance.acp.known import STALE, KnownFailures
 from conformance.acp.log import read_log
 from conformance.acp.rules import apply_rules
 from conformance.acp.verdicts import results_of
-from conformance.core.results import Result
+from conformance.core.results import CaseResult
 from conformance.core.suite import Case, Suite
 
 FilePath = str | PathLike[str]
@@ -28,13 +28,13 @@ class RequirementSuite(Suite):
         super().__init__()
         self._known_file = known_failures
         self._known = KnownFailures()
-        self._results: dict[str, Result] = {}
+        self._results: dict[str, CaseResult] = {}
 
     def ids(self) -> list[str]:
         return list(checkable())
 
     @abstractmethod
-    async def judge(self, ids: Sequence[str]) -> Mapping[str, Result]:
+    async def judge(self, ids: Sequence[str]) -> Mapping[str, CaseResult]:
         """The results of at least these cases."""
 
     def cases(self) -> Sequence[Case]:
@@ -53,7 +53,7 @@ class RequirementSuite(Suite):
         self._results[STALE] = self._known.audit(self._results)
         yield
 
-    async def _result(self, id: str) -> Result:
+    async def _result(self, id: str) -> CaseResult:
         return self._results[id]
 
 
@@ -64,7 +64,7 @@ class LogCheck(RequirementSuite):
         super().__init__(known_failures)
         self._path = Path(log)
 
-    async def judge(self, ids: Sequence[str]) -> Mapping[str, Result]:
+    async def judge(self, ids: Sequence[str]) -> Mapping[str, CaseResult]:
         traffic = read_log(self._path)
         self.facts["Log"] = f"{self._path}, {len(traffic.entries):,} messages"
         detail, essential = "The log does not show this.", True

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from conformance.core.json_text import Json, dig, mapping, string
 from harness._util.codec import dumps, loads, mend
+from harness._util.json_values import JsonObject, as_object, as_string, dig
 from harness.errors import LimitError
 
 Party = Literal["client", "agent", "model"]
@@ -19,7 +19,7 @@ CONVERSATION_UPDATES = (USER_TEXT, AGENT_TEXT, "agent_thought_chunk", *TOOL_UPDA
 
 
 @dataclass(eq=False, slots=True)
-class Entry:
+class TrafficEntry:
     """A message, a line that is none (`stray`), or something else that happened (`note`)."""
 
     index: int
@@ -27,36 +27,36 @@ class Entry:
     receiver: Party
     kind: Kind
     body: Any
-    offered: Json
+    offered: JsonObject
     """The client's capabilities at the time."""
     method: str = ""
     """For a response, that of its request. For a note, its label."""
     session: str = ""
-    update: Json = field(default_factory=dict)
+    update: JsonObject = field(default_factory=dict)
     update_kind: str = ""
     line: int | None = None
     scenario: str = ""
     bad_encoding: bool = False
-    request: "Entry | None" = None
-    response: "Entry | None" = None
-    during: "Entry | None" = None
+    request: "TrafficEntry | None" = None
+    response: "TrafficEntry | None" = None
+    during: "TrafficEntry | None" = None
     """The prompt, load or resume that was open in the session."""
-    after: "Entry | None" = None
+    after: "TrafficEntry | None" = None
     """If none was open, the last one."""
-    updates: list["Entry"] = field(default_factory=list)
+    updates: list["TrafficEntry"] = field(default_factory=list)
     """For a prompt, load or resume: the session's updates from it up to the next one."""
-    stopped_by: "Entry | None" = None
+    stopped_by: "TrafficEntry | None" = None
     """For a prompt: the cancel or close that was sent while it was open."""
     racing: bool = False
     """For a cancel: whether it may have crossed the turn's response."""
 
     @property
-    def params(self) -> Json:
-        return mapping(self.body, "params")
+    def params(self) -> JsonObject:
+        return as_object(self.body, "params")
 
     @property
-    def result(self) -> Json:
-        return mapping(self.body, "result")
+    def result(self) -> JsonObject:
+        return as_object(self.body, "result")
 
     @property
     def error(self) -> Any:
@@ -65,23 +65,23 @@ class Entry:
     @property
     def stop_reason(self) -> str:
         """For a prompt: how its turn ended, if it did."""
-        return string(self.response.result, "stopReason") if self.response else ""
+        return as_string(self.response.result, "stopReason") if self.response else ""
 
 
 class Traffic:
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[TrafficEntry] = []
         self.scenario = ""
         """Stamped on each new entry."""
         self.version: Any = 1
         """The protocol version that the agent chose."""
-        self.id_clashes: list[tuple[Entry, Entry]] = []
-        self._offered: Json = {}
-        self._unanswered: dict[tuple[Party, object], list[Entry]] = defaultdict(list)
-        self._open: dict[str, list[Entry]] = defaultdict(list)
-        self._last: dict[str, Entry] = {}
+        self.id_clashes: list[tuple[TrafficEntry, TrafficEntry]] = []
+        self._offered: JsonObject = {}
+        self._unanswered: dict[tuple[Party, object], list[TrafficEntry]] = defaultdict(list)
+        self._open: dict[str, list[TrafficEntry]] = defaultdict(list)
+        self._last: dict[str, TrafficEntry] = {}
 
-    def add_line(self, sender: Party, line: bytes) -> Entry:
+    def add_line(self, sender: Party, line: bytes) -> TrafficEntry:
         text = line.decode(errors="replace")
         try:
             body = loads(text)
@@ -91,7 +91,7 @@ class Traffic:
         entry.bad_encoding = text.encode() != line
         return entry
 
-    def add(self, sender: Party, body: Any) -> Entry:
+    def add(self, sender: Party, body: Any) -> TrafficEntry:
         receiver: Party = "client" if sender == "agent" else "agent"
         entry = self._append(sender, receiver, _kind(body), body)
         if entry.kind == "response":
@@ -100,32 +100,32 @@ class Traffic:
             self._call(entry)
         return entry
 
-    def note(self, sender: Party, receiver: Party, label: str, body: Any = None) -> Entry:
+    def note(self, sender: Party, receiver: Party, label: str, body: Any = None) -> TrafficEntry:
         entry = self._append(sender, receiver, "note", body)
         entry.method = label
         return entry
 
-    def sent_by(self, sender: Party, *kinds: Kind) -> Iterator[Entry]:
+    def sent_by(self, sender: Party, *kinds: Kind) -> Iterator[TrafficEntry]:
         return (entry for entry in self.entries if entry.sender == sender and entry.kind in kinds)
 
-    def calls(self, *methods: str) -> Iterator[Entry]:
+    def calls(self, *methods: str) -> Iterator[TrafficEntry]:
         """The requests and notifications with these methods."""
         return (e for e in self.entries if e.method in methods and e.kind in ("request", "notification"))
 
-    def results(self, *methods: str) -> Iterator[Entry]:
+    def results(self, *methods: str) -> Iterator[TrafficEntry]:
         """The successful responses to these methods."""
         return (e for e in self.entries if e.method in methods and e.kind == "response" and e.error is None)
 
-    def updates(self, *kinds: str) -> Iterator[Entry]:
+    def updates(self, *kinds: str) -> Iterator[TrafficEntry]:
         return (entry for entry in self.entries if entry.update_kind in kinds)
 
-    def _append(self, sender: Party, receiver: Party, kind: Kind, body: Any) -> Entry:
-        entry = Entry(len(self.entries), sender, receiver, kind, body, self._offered, scenario=self.scenario)
+    def _append(self, sender: Party, receiver: Party, kind: Kind, body: Any) -> TrafficEntry:
+        entry = TrafficEntry(len(self.entries), sender, receiver, kind, body, self._offered, scenario=self.scenario)
         self.entries.append(entry)
         return entry
 
-    def _call(self, entry: Entry) -> None:
-        entry.method, entry.session = string(entry.body, "method"), string(entry.params, "sessionId")
+    def _call(self, entry: TrafficEntry) -> None:
+        entry.method, entry.session = as_string(entry.body, "method"), as_string(entry.params, "sessionId")
         if entry.kind == "request":
             waiting = self._unanswered[entry.sender, _id(entry)]
             if waiting and entry.sender == "agent":
@@ -136,12 +136,12 @@ class Traffic:
             entry.during = running[0] if running else None
             entry.after = None if running else self._last.get(entry.session)
             if entry.method == "session/update":
-                entry.update = mapping(entry.params, "update")
-                entry.update_kind = string(entry.update, "sessionUpdate")
+                entry.update = as_object(entry.params, "update")
+                entry.update_kind = as_string(entry.update, "sessionUpdate")
                 if owner := entry.during or entry.after:
                     owner.updates.append(entry)
         elif entry.method == "initialize":
-            entry.offered = self._offered = mapping(entry.params, "clientCapabilities")
+            entry.offered = self._offered = as_object(entry.params, "clientCapabilities")
         elif entry.method in (PROMPT, LOAD, RESUME):
             running.append(entry)
         elif entry.method.startswith("session/set_"):
@@ -149,7 +149,7 @@ class Traffic:
         elif entry.method in ("session/cancel", "session/close") and running and running[0].method == PROMPT:
             running[0].stopped_by = running[0].stopped_by or entry
 
-    def _answer(self, entry: Entry) -> None:
+    def _answer(self, entry: TrafficEntry) -> None:
         if not (waiting := self._unanswered[entry.receiver, _id(entry)]):
             return
         request = waiting.pop(0)
@@ -159,13 +159,13 @@ class Traffic:
             self._open[request.session].remove(request)
             self._last[request.session] = request
         elif request.method == "session/new":
-            entry.session = string(entry.result, "sessionId")
+            entry.session = as_string(entry.result, "sessionId")
         elif request.method == "initialize":
             self.version = entry.result.get("protocolVersion", 1)
 
 
-def text_of(updates: Iterable[Entry], kind: str = AGENT_TEXT) -> str:
-    return mend("".join(string(entry.update, "content", "text") for entry in updates if entry.update_kind == kind))
+def text_of(updates: Iterable[TrafficEntry], kind: str = AGENT_TEXT) -> str:
+    return mend("".join(as_string(entry.update, "content", "text") for entry in updates if entry.update_kind == kind))
 
 
 def _kind(body: Any) -> Kind:
@@ -176,6 +176,6 @@ def _kind(body: Any) -> Kind:
     return "response" if body.keys() & {"jsonrpc", "id", "result", "error"} else "stray"
 
 
-def _id(entry: Entry) -> object:
+def _id(entry: TrafficEntry) -> object:
     id = entry.body.get("id")
     return id if type(id) in (int, float, str) else dumps(id)

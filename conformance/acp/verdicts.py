@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from conformance.acp.catalogue import Requirement, checkable
 from conformance.acp.findings import MEND, Finding
-from conformance.acp.traffic import Entry
-from conformance.core.json_text import dig, quote
-from conformance.core.results import Message, Result
+from conformance.acp.traffic import TrafficEntry
+from conformance.core.json_text import quote
+from conformance.core.results import CaseResult, SequenceMessage
+from harness._util.json_values import dig
 
 _MALFORMED = ("transport.utf8", "rpc.envelope", "schema.valid")
 """A message that breaks one of these is reported under the first that it breaks, and under nothing else."""
@@ -17,7 +18,7 @@ _MESSAGES_AROUND = 30
 _OTHER_DETAILS = 3
 
 
-def results_of(findings: Iterable[Finding], otherwise: Finding) -> dict[str, Result]:
+def results_of(findings: Iterable[Finding], otherwise: Finding) -> dict[str, CaseResult]:
     """`otherwise` stands in for the requirements on which there is no finding."""
     by_id: dict[str, list[Finding]] = defaultdict(list)
     for finding in findings:
@@ -33,7 +34,7 @@ def results_of(findings: Iterable[Finding], otherwise: Finding) -> dict[str, Res
     return results
 
 
-def _unless_explained(finding: Finding, causes: Sequence[str], malformed: dict[Entry, str]) -> Finding:
+def _unless_explained(finding: Finding, causes: Sequence[str], malformed: dict[TrafficEntry, str]) -> Finding:
     if finding.status != "fail":
         return finding
     cause = next(iter(causes), malformed.get(finding.marked[-1], finding.id) if finding.marked else finding.id)
@@ -48,9 +49,9 @@ def _weight(finding: Finding) -> int:
     return {"fail": 0, "pass": 2, "not-exercised": 3, "not-applicable": 4}[finding.status]
 
 
-def _result(requirement: Requirement, found: Sequence[Finding]) -> Result:
+def _result(requirement: Requirement, found: Sequence[Finding]) -> CaseResult:
     first = found[0]
-    result = Result(
+    result = CaseResult(
         id=requirement.id,
         status=first.status,
         level=requirement.level,
@@ -74,16 +75,16 @@ def _result(requirement: Requirement, found: Sequence[Finding]) -> Result:
     )
 
 
-def _around(marked: Sequence[Entry], entries: Sequence[Entry]) -> list[Entry]:
+def _around(marked: Sequence[TrafficEntry], entries: Sequence[TrafficEntry]) -> list[TrafficEntry]:
     near = {index for e in marked for index in range(e.index - _MESSAGES_AROUND, e.index + _MESSAGES_AROUND + 1)}
     scenarios = {entry.scenario for entry in marked}
     return [entries[i] for i in sorted(near) if 0 <= i < len(entries) and entries[i].scenario in scenarios]
 
 
-def _message(entry: Entry, marked: bool) -> Message:
+def _message(entry: TrafficEntry, marked: bool) -> SequenceMessage:
     if entry.kind == "response":
         outcome = "result" if entry.error is None else f"error {quote(dig(entry.error, 'code'))}"
         label = f"{entry.method} {outcome}".strip()
     else:
         label = "not a message" if entry.kind == "stray" else entry.update_kind or entry.method
-    return Message(entry.sender, entry.receiver, label, entry.body, entry.line, marked)
+    return SequenceMessage(entry.sender, entry.receiver, label, entry.body, entry.line, marked)

@@ -8,14 +8,14 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from conformance.bridge.drivers.sandbox import Stage, cancel_all
+from conformance.bridge.drivers.sandbox import SuiteSandbox, cancel_all
 from conformance.bridge.replay.cases import check_bridge, check_host
 from conformance.bridge.rules.cases import check_bridge_rule, check_host_rule, identify
 from conformance.bridge.rules.registry import BRIDGE_RULES, HOST_RULES, Rule
 from conformance.bridge.transcript.files import BUNDLED, find_transcripts, read_transcript
 from conformance.bridge.transcript.format import AdapterName, Transcript
 from conformance.cli.options import DEADLINE_SECONDS
-from conformance.core.results import Result
+from conformance.core.results import CaseResult
 from conformance.core.suite import Case, Suite
 from mock_sandbox.settings import EngineName
 
@@ -37,7 +37,7 @@ class ConformanceSuite(Suite):
         self.concurrency = min(8, 2 * (os.cpu_count() or 1))
         self._given = [Path(path) for path in transcripts]
         self._engine = engine
-        self._stage = Stage(engine=engine or "auto", command=bridge, deadline=deadline)
+        self._stage = SuiteSandbox(engine=engine or "auto", command=bridge, deadline=deadline)
         self._needs: dict[str, AdapterName] = {}
         self._kind: asyncio.Task[AdapterName] | None = None
 
@@ -87,17 +87,19 @@ class ConformanceSuite(Suite):
             )
 
     def _case_of(self, name: str, rule: Rule) -> Case:
-        async def run() -> Result:
+        async def run() -> CaseResult:
             return await check_bridge_rule(self._stage, name, rule, await self._bridge_kind("acp"))
 
         self._needs[name] = "acp"
         return Case(name, run, "rules, bridge")
 
-    async def _if_fitting(self, name: str, adapter: AdapterName, check: Callable[[], Awaitable[Result]]) -> Result:
+    async def _if_fitting(
+        self, name: str, adapter: AdapterName, check: Callable[[], Awaitable[CaseResult]]
+    ) -> CaseResult:
         if (kind := await self._bridge_kind(adapter)) == adapter:
             return await check()
         detail = f"This is a transcript of {adapter}, and the bridge is for {kind}."
-        return Result(id=name, status="not-exercised" if self._given else "not-applicable", detail=detail)
+        return CaseResult(id=name, status="not-exercised" if self._given else "not-applicable", detail=detail)
 
     async def _bridge_kind(self, ours: AdapterName) -> AdapterName:
         """A bridge that cannot start fails every case at once, with the one error."""

@@ -44,9 +44,9 @@ def prepare(agents: tuple[str, ...], engine: Any) -> None:
 
 async def _prepare_conformance(engine: Any) -> None:
     """A run that selects no case of Deep Agents has a template without it."""
-    from conformance.bridge.drivers.sandbox import Stage
+    from conformance.bridge.drivers.sandbox import SuiteSandbox
 
-    stage = Stage(engine=engine, command=None, deadline=0)
+    stage = SuiteSandbox(engine=engine, command=None, deadline=0)
     async with stage.opened(["acp"], models=0):
         pass
     async with stage.opened(["acp", "deepagents"], models=0):

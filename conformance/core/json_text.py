@@ -1,4 +1,4 @@
-"""Reads JSON that may have any shape. What is missing or of the wrong type reads as empty."""
+"""JSON values as text: quoting, parsing and rewriting their strings."""
 
 import json
 from collections.abc import Callable
@@ -6,29 +6,6 @@ from typing import Any
 
 from harness._util import codec
 from harness.errors import LimitError
-
-Json = dict[str, Any]
-
-
-def dig(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def mapping(value: Any, *keys: str) -> Json:
-    found = dig(value, *keys)
-    return found if isinstance(found, dict) else {}
-
-
-def string(value: Any, *keys: str) -> str:
-    found = dig(value, *keys)
-    return found if isinstance(found, str) else ""
-
-
-def objects(value: Any, *keys: str) -> list[Json]:
-    found = dig(value, *keys)
-    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
 
 
 def quote(value: Any, limit: int = 160) -> str:

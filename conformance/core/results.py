@@ -14,7 +14,7 @@ EXIT_CODES: Mapping[Verdict, int] = {"pass": 0, "fail": 1, "incomplete": 2}
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
+class SequenceMessage:
     """One arrow of a sequence view. With the same party at both ends it is a note on that party."""
 
     sender: str
@@ -27,7 +27,7 @@ class Message:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
+class CaseResult:
     id: str
     status: Status
     level: Level = "must"
@@ -46,7 +46,7 @@ class Result:
     diff: str = ""
     """Lines that start with `-` (expected), `+` (found) or a space."""
     stderr: str = ""
-    messages: Sequence[Message] = ()
+    messages: Sequence[SequenceMessage] = ()
     seconds: float = 0.0
 
     @property
@@ -71,7 +71,7 @@ class Result:
 @dataclass(frozen=True, kw_only=True)
 class Report:
     title: str
-    results: Sequence[Result]
+    results: Sequence[CaseResult]
     facts: Mapping[str, str] = field(default_factory=dict)
     """What was checked and how, such as the engine."""
     seconds: float = 0.0
@@ -82,7 +82,7 @@ class Report:
         return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "incomplete"
 
     @property
-    def failures(self) -> list[Result]:
+    def failures(self) -> list[CaseResult]:
         """Those that decide the verdict come first."""
         return sorted((r for r in self.results if r.status == "fail"), key=lambda r: r.verdict != "fail")
 

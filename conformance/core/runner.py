@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import pytest
 
-from conformance.core.results import Report, Result
+from conformance.core.results import CaseResult, Report
 from conformance.core.suite import CaseItem, Suite, SuiteCollector
 from harness.errors import SettingsError
 
@@ -26,7 +26,7 @@ _NO_USER_SETTINGS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""
 class Watcher(Protocol):
     def begin(self, total: int) -> None: ...
     def announce(self, activity: str) -> None: ...
-    def advance(self, result: Result) -> None: ...
+    def advance(self, result: CaseResult) -> None: ...
 
 
 def run_suite(suite: Suite, watcher: Watcher, keyword: str | None = None) -> Report:
@@ -50,8 +50,8 @@ def run_suite(suite: Suite, watcher: Watcher, keyword: str | None = None) -> Rep
     return Report(title=suite.title, results=results, facts=suite.facts, seconds=time.monotonic() - started)
 
 
-def _cut_off(item: CaseItem) -> Result:
-    return Result(id=item.case.id, group=item.case.group, status="not-exercised", detail="The run was interrupted.")
+def _cut_off(item: CaseItem) -> CaseResult:
+    return CaseResult(id=item.case.id, group=item.case.group, status="not-exercised", detail="The run was interrupted.")
 
 
 class _Run:

@@ -19,7 +19,7 @@ from typing import Any
 import pytest
 
 from conformance.core.reports.text import explain
-from conformance.core.results import Result
+from conformance.core.results import CaseResult
 from harness.errors import HarnessError
 
 
@@ -28,7 +28,7 @@ class Case:
     """An exception from `run` fails the case. `id` is what `-k` selects by."""
 
     id: str
-    run: Callable[[], Awaitable[Result]]
+    run: Callable[[], Awaitable[CaseResult]]
     group: str = ""
 
 
@@ -58,7 +58,7 @@ class _Execution:
     def __init__(self, suite: Suite, cases: Sequence[Case]) -> None:
         self._suite = suite
         self._cases = cases
-        self._results: dict[str, asyncio.Task[Result]] = {}
+        self._results: dict[str, asyncio.Task[CaseResult]] = {}
         self._slots = asyncio.Semaphore(suite.concurrency)
         self._main: Future[asyncio.Task[None]] = Future()
         self._opened: Future[None] = Future()
@@ -68,7 +68,7 @@ class _Execution:
         self._thread.start()
         self._opened.result()
 
-    def start(self, case: Case) -> Future[Result]:
+    def start(self, case: Case) -> Future[CaseResult]:
         return asyncio.run_coroutine_threadsafe(self._result_of(case), self._main.result().get_loop())
 
     def close(self) -> None:
@@ -97,19 +97,19 @@ class _Execution:
                 raise
             self._opened.set_exception(error)
 
-    async def _result_of(self, case: Case) -> Result:
+    async def _result_of(self, case: Case) -> CaseResult:
         if case.id not in self._results:
             self._results[case.id] = asyncio.create_task(self._run(case))
         return await self._results[case.id]
 
-    async def _run(self, case: Case) -> Result:
+    async def _run(self, case: Case) -> CaseResult:
         async with self._slots:
             started = time.monotonic()
             try:
                 result = await case.run()
             except Exception as error:
                 detail = str(error) if isinstance(error, HarnessError) else traceback.format_exc()
-                result = Result(id=case.id, status="fail", detail=detail)
+                result = CaseResult(id=case.id, status="fail", detail=detail)
             return replace(result, group=result.group or case.group, seconds=time.monotonic() - started)
 
 
@@ -135,7 +135,7 @@ class SuiteCollector(pytest.Collector):
 
 class CaseItem(pytest.Item):
     parent: SuiteCollector
-    result: Result | None = None
+    result: CaseResult | None = None
 
     def __init__(self, *, case: Case, **node: Any) -> None:
         super().__init__(**node)

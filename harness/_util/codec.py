@@ -12,8 +12,6 @@ from pydantic_core import PydanticSerializationError, from_json, to_json, to_jso
 from harness import limits
 from harness.errors import LimitError
 
-Frame = dict[str, Any]
-
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 

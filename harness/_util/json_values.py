@@ -1,21 +1,37 @@
-"""Reading and building JSON values whose shape an agent or a user decides."""
+"""Reading and building JSON values of any shape. What is missing or of the wrong type reads as empty."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-Object = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
-def as_object(value: Any) -> Object:
-    return value if type(value) is dict else {}
+def dig(value: Any, *keys: str) -> Any:
+    """What is under `keys` in nested objects, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
-def objects(value: Any) -> list[Object]:
-    """The objects in an array."""
-    return [item for item in value if type(item) is dict] if type(value) is list else []
+def as_object(value: Any, *keys: str) -> JsonObject:
+    """The object under `keys`, or an empty one."""
+    found = dig(value, *keys) if keys else value
+    return found if isinstance(found, dict) else {}
 
 
-def present(**fields: Any) -> Object:
+def as_string(value: Any, *keys: str) -> str:
+    """The string under `keys`, or an empty one."""
+    found = dig(value, *keys)
+    return found if isinstance(found, str) else ""
+
+
+def objects(value: Any, *keys: str) -> list[JsonObject]:
+    """The objects in the array under `keys`."""
+    found = dig(value, *keys)
+    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
+
+
+def present(**fields: Any) -> JsonObject:
     """An object without the fields that are None."""
     return {name: value for name, value in fields.items() if value is not None}
 
@@ -36,13 +52,13 @@ def walk(*values: Any) -> Iterator[Any]:
             level.extend(value)
 
 
-def merged(base: Object, over: Object) -> Object:
+def merged(base: JsonObject, over: JsonObject) -> JsonObject:
     """`over` laid on `base`, with the objects that both have merged in turn."""
     return base | {
         key: merged(as_object(base.get(key)), new) if type(new) is dict else new for key, new in over.items()
     }
 
 
-def nested(path: Sequence[str], value: Any) -> Object:
+def nested(path: Sequence[str], value: Any) -> JsonObject:
     """An object that has `value` at `path`."""
     return {path[0]: nested(path[1:], value) if path[1:] else value}

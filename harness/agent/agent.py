@@ -12,7 +12,7 @@ from harness._util.asyncs import uninterrupted
 from harness._util.models import Settings, validating
 from harness._util.opening import Opening
 from harness.adapter import Adapter, BuiltinTool, StartOptions, TurnOptions
-from harness.agent.holding import Hold
+from harness.agent.holding import SessionHold
 from harness.agent.output import Output, OutputT
 from harness.agent.provision import Provisioner, SandboxConfigLike, read_config, restricted
 from harness.agent.schemas import Schema
@@ -23,7 +23,7 @@ from harness.agent.telemetry import diagnostics
 from harness.agent.telemetry.callbacks import Callbacks, Telemetry
 from harness.agent.tools.tool import Tool, Tools
 from harness.agent.tools.toolbox import ToolApproval, Toolbox, refuse_unknown
-from harness.agent.turn.driver import Place, Plan, Turn
+from harness.agent.turn.driver import Place, TurnDriver, TurnPlan
 from harness.agent.turn.planning import Instructions, Planner, PrepareCall, Skills, read_instructions, read_skills
 from harness.agent.turn.reader import StopCondition
 from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError
@@ -33,7 +33,7 @@ from harness.sandbox.contract import NetworkSandbox, Sandbox, SandboxProvider
 _RESERVED_HEADERS = ("authorization", "x-api-key", "user-agent", "x-client-app")
 
 
-class _Plain(Settings):
+class _TypedSettings(Settings):
     """The settings that pydantic can check by their type."""
 
     model: str | None
@@ -103,7 +103,7 @@ class HarnessAgent(Generic[OutputT]):
         if inspect.iscoroutinefunction(on_log):
             raise SettingsError("on_log must be a plain function, not an async one")
         with validating("HarnessAgent"):
-            plain = self._plain = _Plain.model_validate(
+            plain = self._plain = _TypedSettings.model_validate(
                 {
                     "model": model,
                     "permission_mode": permission_mode,
@@ -143,7 +143,7 @@ class HarnessAgent(Generic[OutputT]):
         self._on_log = on_log
         self._planner = Planner(
             agent_id=id,
-            base=Plan(options, toolbox, tools_context or {}),
+            base=TurnPlan(options, toolbox, tools_context or {}),
             output=reader,
             options_schema=None if call_options_schema is None else Schema(call_options_schema, "the call options"),
             prepare_call=prepare_call,
@@ -186,7 +186,7 @@ class HarnessAgent(Generic[OutputT]):
                     undo = partial(owned.release, seems_running="bridge" in state.data) if state else owned.destroy
                     await uninterrupted(clean_up(chosen_id, undo))
                 raise
-            turn = Turn(place, plan, unfinished, rerun=rerun) if plan else None
+            turn = TurnDriver(place, plan, unfinished, rerun=rerun) if plan else None
             return Session(place, self._planner, sandbox, owned=bool(owned), is_resume=bool(state), turn=turn)
 
         return Opening(open_session, Session.leave)
@@ -244,7 +244,7 @@ class HarnessAgent(Generic[OutputT]):
             report=partial(diagnostics.report, session_id, sinks + [t.on_diagnostic for t in self._planner.telemetry]),
         )
         runtime = await self.harness.start(options)
-        hold = Hold(session_id, sandbox, runtime, owned=owned, is_resume=bool(state))
+        hold = SessionHold(session_id, sandbox, runtime, owned=owned, is_resume=bool(state))
         return Place(session_id, self.harness.harness_id, runtime, restricted(sandbox), work_dir, hold)
 
 

@@ -10,7 +10,7 @@ from harness.sandbox.bootstrap import identity_of
 from harness.sandbox.contract import NetworkSandbox, Sandbox
 
 
-class Hold:
+class SessionHold:
     """A session's standing. The sandbox's provider knows who holds it, and the runtime whom it serves."""
 
     def __init__(self, session_id: str, sandbox: Sandbox, runtime: Runtime, *, owned: bool, is_resume: bool) -> None:

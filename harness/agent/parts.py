@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import PlainSerializer, PlainValidator
 
 from harness.agent.answers import ApprovalAnswer, ToolAnswer
-from harness.agent.records import Record
+from harness.agent.records import WireRecord
 from harness.agent.usage import Usage
 from harness.errors import TurnError
 from harness.protocol.events import Metadata, UnifiedReason
@@ -19,25 +19,25 @@ _Exception = Annotated[
 
 
 @dataclass(slots=True)
-class StartPart(Record):
+class StartPart(WireRecord):
     type: Literal["start"] = "start"
 
 
 @dataclass(slots=True)
-class StartStepPart(Record):
+class StartStepPart(WireRecord):
     warnings: list[dict[str, Any]] = field(default_factory=list)
     type: Literal["start-step"] = "start-step"
 
 
 @dataclass(slots=True)
-class BlockPart(Record):
+class BlockPart(WireRecord):
     type: Literal["text-start", "text-end", "reasoning-start", "reasoning-end"]
     id: str
     provider_metadata: Metadata | None = None
 
 
 @dataclass(slots=True)
-class DeltaPart(Record):
+class DeltaPart(WireRecord):
     type: Literal["text-delta", "reasoning-delta"]
     id: str
     text: str
@@ -45,7 +45,7 @@ class DeltaPart(Record):
 
 
 @dataclass(slots=True)
-class TextPart(Record):
+class TextPart(WireRecord):
     """Adjacent deltas, joined. It is found in a step's content and never in a stream."""
 
     type: Literal["text", "reasoning"]
@@ -53,7 +53,7 @@ class TextPart(Record):
 
 
 @dataclass(slots=True)
-class ToolInputStartPart(Record):
+class ToolInputStartPart(WireRecord):
     id: str
     tool_name: str
     provider_executed: bool | None = None
@@ -64,7 +64,7 @@ class ToolInputStartPart(Record):
 
 
 @dataclass(slots=True)
-class ToolInputDeltaPart(Record):
+class ToolInputDeltaPart(WireRecord):
     id: str
     delta: str
     provider_metadata: Metadata | None = None
@@ -72,14 +72,14 @@ class ToolInputDeltaPart(Record):
 
 
 @dataclass(slots=True)
-class ToolInputEndPart(Record):
+class ToolInputEndPart(WireRecord):
     id: str
     provider_metadata: Metadata | None = None
     type: Literal["tool-input-end"] = "tool-input-end"
 
 
 @dataclass(slots=True)
-class _ToolPart(Record):
+class _ToolPart(WireRecord):
     tool_call_id: str
     tool_name: str
     input: Any = None
@@ -117,7 +117,7 @@ class ToolErrorPart(_ToolPart):
 
 
 @dataclass(slots=True)
-class ApprovalRequestPart(Record):
+class ApprovalRequestPart(WireRecord):
     approval_id: str
     tool_call: ToolCallPart
     is_automatic: bool | None = None
@@ -143,7 +143,7 @@ class ApprovalRequestPart(Record):
 
 
 @dataclass(slots=True)
-class ApprovalResponsePart(Record):
+class ApprovalResponsePart(WireRecord):
     approval_id: str
     tool_call: ToolCallPart
     approved: bool
@@ -153,7 +153,7 @@ class ApprovalResponsePart(Record):
 
 
 @dataclass(slots=True)
-class FilePart(Record):
+class FilePart(WireRecord):
     """An image or other media in the agent's reply or its reasoning. `data` is base64."""
 
     media_type: str
@@ -163,7 +163,7 @@ class FilePart(Record):
 
 
 @dataclass(slots=True)
-class SourcePart(Record):
+class SourcePart(WireRecord):
     """A link in the agent's reply, to a page or a file."""
 
     url: str
@@ -174,7 +174,7 @@ class SourcePart(Record):
 
 
 @dataclass(slots=True)
-class UpdatePart(Record):
+class UpdatePart(WireRecord):
     """What the runtime reports and no other part holds, such as a change of its mode. `fields` are in its terms."""
 
     kind: str
@@ -183,13 +183,13 @@ class UpdatePart(Record):
 
 
 @dataclass(slots=True)
-class PlanPart(Record):
+class PlanPart(WireRecord):
     entries: list[dict[str, Any]]
     type: Literal["plan"] = "plan"
 
 
 @dataclass(slots=True)
-class ContextUsagePart(Record):
+class ContextUsagePart(WireRecord):
     """How many tokens of the model's context window are in use."""
 
     used: int
@@ -199,13 +199,13 @@ class ContextUsagePart(Record):
 
 
 @dataclass(slots=True)
-class RawPart(Record):
+class RawPart(WireRecord):
     raw_value: Any = None
     type: Literal["raw"] = "raw"
 
 
 @dataclass(slots=True)
-class FinishStepPart(Record):
+class FinishStepPart(WireRecord):
     finish_reason: UnifiedReason
     raw_finish_reason: str | None = None
     usage: Usage = field(default_factory=Usage)
@@ -214,7 +214,7 @@ class FinishStepPart(Record):
 
 
 @dataclass(slots=True)
-class FinishPart(Record):
+class FinishPart(WireRecord):
     finish_reason: UnifiedReason
     raw_finish_reason: str | None = None
     total_usage: Usage = field(default_factory=Usage)
@@ -223,13 +223,13 @@ class FinishPart(Record):
 
 
 @dataclass(slots=True)
-class ErrorPart(Record):
+class ErrorPart(WireRecord):
     error: _Exception
     type: Literal["error"] = "error"
 
 
 @dataclass(slots=True)
-class AbortPart(Record):
+class AbortPart(WireRecord):
     reason: str | None = None
     type: Literal["abort"] = "abort"
 

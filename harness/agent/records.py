@@ -7,7 +7,7 @@ from pydantic import ConfigDict, TypeAdapter
 from pydantic.alias_generators import to_camel
 
 
-class Record:
+class WireRecord:
     __slots__ = ()
     __pydantic_config__ = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
 

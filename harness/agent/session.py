@@ -14,9 +14,9 @@ from harness.agent.parts import ApprovalRequestPart, ToolCallPart
 from harness.agent.results import Result
 from harness.agent.states import ContinueState, ResumeState
 from harness.agent.stream import Stream
-from harness.agent.turn.driver import Place, Plan, Turn
+from harness.agent.turn.driver import Place, TurnDriver, TurnPlan
 from harness.agent.turn.planning import CallOptions, Planner
-from harness.agent.turn.reader import Slice, SliceOptions
+from harness.agent.turn.reader import ReaderOptions, TurnReader
 from harness.errors import SessionStateError, SettingsError, TurnAbortedError
 from harness.sandbox.contract import NetworkSandbox, Sandbox
 
@@ -33,7 +33,7 @@ class Session(Generic[OutputT]):
     """Made by `HarnessAgent.create_session`. One turn runs at a time."""
 
     def __init__(
-        self, place: Place, planner: Planner, sandbox: Sandbox, *, owned: bool, is_resume: bool, turn: Turn | None
+        self, place: Place, planner: Planner, sandbox: Sandbox, *, owned: bool, is_resume: bool, turn: TurnDriver | None
     ) -> None:
         self.id = place.session_id
         self.work_dir = place.work_dir
@@ -44,7 +44,7 @@ class Session(Generic[OutputT]):
         """What `detach`, `stop` or `suspend_turn` saved. It is here even if that call was cancelled."""
         self._place, self._planner, self._turn = place, planner, turn
         self._owned = sandbox if owned and isinstance(sandbox, NetworkSandbox) else None
-        self._slice: Slice | None = None
+        self._slice: TurnReader | None = None
         self._loop = asyncio.get_running_loop()
 
     def __repr__(self) -> str:
@@ -192,11 +192,11 @@ class Session(Generic[OutputT]):
             await (hold.let_go(owned) if await hold.is_lost() else end(owned))
 
     @property
-    def _unfinished(self) -> Turn | None:
+    def _unfinished(self) -> TurnDriver | None:
         return self._turn if self._turn and not self._turn.over else None
 
     @property
-    def _running(self) -> Slice | None:
+    def _running(self) -> TurnReader | None:
         return self._slice if self._unfinished and self._slice and self._slice.outcome is None else None
 
     def _require_active(self) -> None:
@@ -208,7 +208,7 @@ class Session(Generic[OutputT]):
                 "detach it in each and resume it in the next."
             )
 
-    def _begin(self, prompt: Prompt, options: Any, settings: SliceOptions) -> tuple[Slice, Awaitable[None]]:
+    def _begin(self, prompt: Prompt, options: Any, settings: ReaderOptions) -> tuple[TurnReader, Awaitable[None]]:
         self._require_active()
         if (running := self._running) and running.left:
             self.abort("its stream was left for a new prompt")
@@ -217,16 +217,16 @@ class Session(Generic[OutputT]):
             raise SessionStateError(f"Session {self.id!r} has a turn that is {self.turn_state}; {remedy} or abort it")
         previous = self._turn
 
-        async def prepare() -> Plan:
+        async def prepare() -> TurnPlan:
             if previous:
                 await previous.close()
             return await self._planner.new_turn(prompt, options)
 
-        turn = self._turn = Turn(self._place, self._planner.base)
-        self._slice = Slice(turn, settings)
+        turn = self._turn = TurnDriver(self._place, self._planner.base)
+        self._slice = TurnReader(turn, settings)
         return self._slice, self._slice.open(turn.start(prepare), continuing=False)
 
-    def _continue(self, answers: Sequence[Answer], settings: SliceOptions) -> tuple[Slice, Awaitable[None]]:
+    def _continue(self, answers: Sequence[Answer], settings: ReaderOptions) -> tuple[TurnReader, Awaitable[None]]:
         self._require_active()
         if not (turn := self._unfinished):
             raise SessionStateError(f"Session {self.id!r} has no unfinished turn to continue")
@@ -240,7 +240,7 @@ class Session(Generic[OutputT]):
                 await farewell
             await turn.resume(checked)
 
-        self._slice = Slice(turn, settings)
+        self._slice = TurnReader(turn, settings)
         return self._slice, self._slice.open(resume(), continuing=True)
 
     async def _leave(self, status: Literal["detached", "stopped"], tool_timeout: float | None) -> ResumeState:

@@ -11,8 +11,8 @@ from pydantic import Field, SerializerFunctionWrapHandler, field_serializer, mod
 from harness._util import codec
 from harness._util.models import WireModel, validating
 from harness.agent.parts import Content, Part, ToolCallPart
-from harness.agent.records import Record
-from harness.agent.serialising import map_strings
+from harness.agent.records import WireRecord
+from harness.agent.serialising import _mend_strings
 from harness.errors import LimitError, SessionStateError
 from harness.protocol.events import Metadata
 from harness.protocol.settings import ToolSpec
@@ -22,7 +22,7 @@ SPECIFICATION_VERSION = "harness-v1"
 PROGRESS_VERSION = 1
 
 
-class _Saved(WireModel):
+class _SavedState(WireModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_mistyped_keys(cls, data: Any) -> Any:
@@ -38,10 +38,10 @@ class _Saved(WireModel):
     @model_serializer(mode="wrap")
     def _omit_unset(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """The AI SDK refuses null for an optional field (BR-16), and pydantic cannot write half a character."""
-        return {key: map_strings(value) for key, value in serialize(self).items() if value is not None}
+        return {key: _mend_strings(value) for key, value in serialize(self).items() if value is not None}
 
 
-class PendingApproval(_Saved):
+class PendingApproval(_SavedState):
     approval_id: str
     tool_call_id: str
     tool_name: str
@@ -51,13 +51,13 @@ class PendingApproval(_Saved):
     native_name: str | None = None
 
 
-class CompletedResult(_Saved):
+class CompletedResult(_SavedState):
     output: Any = None
     is_error: bool | None = None
     tool_result: dict[str, Any] | None = None
 
 
-class PendingResult(_Saved):
+class PendingResult(_SavedState):
     """A host tool call that the runtime has not yet reported as done."""
 
     tool_call_id: str
@@ -67,7 +67,7 @@ class PendingResult(_Saved):
     completed_result: CompletedResult | None = None
 
 
-class TurnSettings(_Saved):
+class TurnSettings(_SavedState):
     model: str | None = None
     instructions: str | None = None
     skills: list[Skill] = Field(default_factory=list)
@@ -79,7 +79,7 @@ class TurnSettings(_Saved):
 
 
 @dataclass(slots=True)
-class Progress(Record):
+class Progress(WireRecord):
     """Our addition to a saved turn, which the AI SDK ignores: where exactly the stream was cut."""
 
     version: int = PROGRESS_VERSION
@@ -124,7 +124,7 @@ class Progress(Record):
         return data
 
 
-class _State(_Saved):
+class _State(_SavedState):
     type: str
     harness_id: str
     specification_version: Literal["harness-v1"] = "harness-v1"

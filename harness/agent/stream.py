@@ -7,18 +7,18 @@ from typing import Any, Generic, Self, TypeVar
 from harness.agent.output import Elements, Output, OutputT, PartialOutputs
 from harness.agent.parts import AbortPart, DeltaPart, ErrorPart, Part
 from harness.agent.results import Result
-from harness.agent.turn.reader import Slice
+from harness.agent.turn.reader import TurnReader
 from harness.agent.ui import UIChunks, to_server_sent_events
 from harness.errors import SettingsError, harness_error_message
 
 T = TypeVar("T")
 
 
-class _Source:
+class _SharedReader:
     """Opens the slice on first use, and counts who reads it."""
 
-    def __init__(self, claim: Callable[[], tuple[Slice, Awaitable[None]]]) -> None:
-        self.slice: Slice | None = None
+    def __init__(self, claim: Callable[[], tuple[TurnReader, Awaitable[None]]]) -> None:
+        self.slice: TurnReader | None = None
         self.readers = 0
         self._claim = claim
 
@@ -26,7 +26,7 @@ class _Source:
         if self.slice and not self.slice.left:
             self.slice.reader_left()
 
-    async def open(self) -> Slice:
+    async def open(self) -> TurnReader:
         if self.slice is None:
             self.slice, opening = self._claim()
             await opening
@@ -36,9 +36,9 @@ class _Source:
 class _Reader:
     """Not a generator: one that is dropped is closed later, in a task, and the session must know at once."""
 
-    def __init__(self, source: _Source) -> None:
+    def __init__(self, source: _SharedReader) -> None:
         self._source = source
-        self._slice: Slice | None = None
+        self._slice: TurnReader | None = None
 
     def __aiter__(self) -> Self:
         return self
@@ -54,7 +54,7 @@ class _Reader:
         if self._source.slice:
             await self._source.slice.abandon("its stream was closed")
 
-    async def _join(self) -> Slice:
+    async def _join(self) -> TurnReader:
         self._slice = await self._source.open()
         self._source.readers += 1
         self._slice.reader_came()
@@ -71,7 +71,7 @@ class _Parts(_Reader):
 
 
 class _View(_Reader, Generic[T]):
-    def __init__(self, source: _Source, convert: Callable[[Part], Iterable[T]], *, raises: bool = True) -> None:
+    def __init__(self, source: _SharedReader, convert: Callable[[Part], Iterable[T]], *, raises: bool = True) -> None:
         super().__init__(source)
         self._convert, self._raises = convert, raises
         self._ready: deque[T] = deque()
@@ -95,8 +95,8 @@ class Stream(Generic[OutputT]):
     otherwise it is aborted by the next prompt or after a few seconds. `aclose` and `async with` abort it at once.
     """
 
-    def __init__(self, claim: Callable[[], tuple[Slice, Awaitable[None]]], output: Output[OutputT] | None) -> None:
-        self._source = _Source(claim)
+    def __init__(self, claim: Callable[[], tuple[TurnReader, Awaitable[None]]], output: Output[OutputT] | None) -> None:
+        self._source = _SharedReader(claim)
         self._output = output
         self._own_reader = _Parts(self._source)
 

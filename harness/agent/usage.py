@@ -3,25 +3,25 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.agent.records import Record
+from harness.agent.records import WireRecord
 from harness.protocol.events import WireUsage
 
 
 @dataclass(slots=True)
-class InputTokenDetails(Record):
+class InputTokenDetails(WireRecord):
     no_cache_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
 
 
 @dataclass(slots=True)
-class OutputTokenDetails(Record):
+class OutputTokenDetails(WireRecord):
     text_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
 @dataclass(slots=True)
-class Usage(Record):
+class Usage(WireRecord):
     input_tokens: int | None = None
     output_tokens: int | None = None
     total_tokens: int | None = None

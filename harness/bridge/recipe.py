@@ -14,6 +14,8 @@ _SHARED_MODULES = (
     "harness._util.redaction",
     "harness.limits",
     "harness._util.codec",
+    "harness._util.json_values",
+    "harness.protocol.frames",
     "harness._util.secret_values",
     "harness.bridge.reaper",
     "harness.bridge.server",

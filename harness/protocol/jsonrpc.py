@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 from harness import limits
 from harness._util.codec import dumps, loads
+from harness._util.json_values import JsonObject
 from harness.errors import HarnessError, LimitError, ProtocolError
 
 INVALID_REQUEST = -32600
@@ -25,7 +26,6 @@ REQUEST_CANCELLED = -32800
 
 CHUNK_BYTES = 256 * 1024
 
-Message = dict[str, Any]
 Direction = Literal["in", "out"]
 
 _MESSAGE_START = re.compile(r'\{\s*"(?:jsonrpc|id|method|params|result|error)"')
@@ -45,7 +45,7 @@ class RpcError(HarnessError):
             return cls(INTERNAL_ERROR, str(error))
         return cls(error.get("code", INTERNAL_ERROR), str(error.get("message", "Unknown error")), error.get("data"))
 
-    def to_wire(self) -> Message:
+    def to_wire(self) -> JsonObject:
         return {"code": self.code, "message": self.message} | ({} if self.data is None else {"data": self.data})
 
 
@@ -124,7 +124,7 @@ class Peer:
     def notify(self, method: str, params: Any = None) -> None:
         self.send({"jsonrpc": "2.0", "method": method} | ({} if params is None else {"params": params}))
 
-    def send(self, message: Message) -> None:
+    def send(self, message: JsonObject) -> None:
         self.send_line(dumps(message))
 
     def send_line(self, line: bytes) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Mapping
 
-from harness.sandbox.project import Change, Report
+from harness.sandbox.project import PathChange, TransferReport
 from mock_sandbox.conversation.view import View, diff_lines
 
 _NAMES_SHOWN = 10
 
 
-def show_report(view: View, report: Report, *, with_diffs: bool) -> None:
+def show_report(view: View, report: TransferReport, *, with_diffs: bool) -> None:
     """Each change, then what stays in the sandbox and where the replaced files are."""
     for change in report.changes:
         view.change(change.path, change.kind, _outcome(change), _diff(change) if with_diffs else [])
@@ -28,13 +28,13 @@ def show_passed_over(view: View, reasons: Mapping[str, str]) -> None:
         view.notice(f"Not copied in ({reason}): {_listed([name for name in reasons if reasons[name] == reason])}")
 
 
-def _outcome(change: Change) -> str:
+def _outcome(change: PathChange) -> str:
     if change.applied:
         return change.note or "applied"
     return f"not applied: {change.note}" if change.note else "not applied"
 
 
-def _diff(change: Change) -> list[str]:
+def _diff(change: PathChange) -> list[str]:
     lines = [f"mode {change.modes[0]:o} to {change.modes[1]:o}"] if change.modes else []
     if change.contents:
         return lines + diff_lines(*(content.decode(errors="replace") for content in change.contents))

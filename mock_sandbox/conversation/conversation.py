@@ -10,14 +10,14 @@ from harness._util.asyncs import uninterrupted
 from harness.agent.answers import Answer
 from harness.agent.parts import ApprovalRequestPart
 from harness.errors import HarnessError, SettingsError, TurnAbortedError
-from harness.sandbox.project import Project, Report
+from harness.sandbox.project import Project, TransferReport
 from mock_sandbox import LocalSandbox, ScriptedModel
 from mock_sandbox.conversation.changes import show_passed_over, show_report
 from mock_sandbox.conversation.held import HeldSandbox
 from mock_sandbox.conversation.keyboard import Keyboard
 from mock_sandbox.conversation.options import Options
 from mock_sandbox.conversation.saved import SavedConversation
-from mock_sandbox.conversation.setup import Adapt, Setup, build, missing_key, plan
+from mock_sandbox.conversation.setup import Adapt, ConversationSetup, build, missing_key, plan
 from mock_sandbox.conversation.view import JsonView, View
 
 Talk = Callable[["Conversation"], Awaitable[int]]
@@ -68,7 +68,11 @@ class Conversation:
             loop.add_signal_handler(number, self._on_signal, number, main)
         async with AsyncExitStack() as stack:
             needs_agent = talk or not self._saved.work_dir
-            setup = await build(self._saved, self._options, stack, adapt) if needs_agent else Setup(LocalSandbox())
+            setup = (
+                await build(self._saved, self._options, stack, adapt)
+                if needs_agent
+                else ConversationSetup(LocalSandbox())
+            )
             self._model = setup.model
             open_sandbox = HeldSandbox.resume if self._options.resume else HeldSandbox.create
             slow = loop.call_later(3, self.view.notice, "Starting the sandbox. An agent's first start installs it.")
@@ -113,7 +117,7 @@ class Conversation:
             await self._held.keep()
         return 0
 
-    async def review(self, *, apply: bool) -> Report | None:
+    async def review(self, *, apply: bool) -> TransferReport | None:
         """Show the agent's changes, or bring them out. None if the session has no folder."""
         if not self._project:
             self.view.notice("This session has no project folder. Start one with --dir.")
@@ -125,7 +129,7 @@ class Conversation:
         show_report(self.view, report, with_diffs=True)
         return report
 
-    async def _apply(self, project: Project) -> Report:
+    async def _apply(self, project: Project) -> TransferReport:
         report = await project.apply()
         show_report(self.view, report, with_diffs=False)
         return report

@@ -10,7 +10,7 @@ from harness.errors import SandboxError, SessionStateError
 from harness.sandbox.project import Project
 from mock_sandbox import state
 from mock_sandbox.conversation.saved import SavedConversation, baseline_file
-from mock_sandbox.conversation.setup import Setup
+from mock_sandbox.conversation.setup import ConversationSetup
 from mock_sandbox.local.session import LocalSession
 from mock_sandbox.state import SandboxRecord
 
@@ -18,21 +18,21 @@ from mock_sandbox.state import SandboxRecord
 class HeldSandbox:
     """The sandbox outlasts the agent, so that changes come out whether or not the agent can run."""
 
-    def __init__(self, box: LocalSession, setup: Setup, saved: SavedConversation) -> None:
+    def __init__(self, box: LocalSession, setup: ConversationSetup, saved: SavedConversation) -> None:
         self._box, self._agent, self._saved = box, setup.agent, saved
         self._session: Session[Any] | None = None
         self.work_dir = saved.work_dir or _provisioner(setup).work_dir(box.default_working_directory, saved.id)
         saved.work_dir = self.work_dir
 
     @classmethod
-    async def create(cls, setup: Setup, saved: SavedConversation) -> Self:
+    async def create(cls, setup: ConversationSetup, saved: SavedConversation) -> Self:
         """A new sandbox, which goes with this program until `keep` is called."""
         box = await _provisioner(setup).create(setup.provider, saved.id)
         assert isinstance(box, LocalSession)
         return cls(box, setup, saved)
 
     @classmethod
-    async def resume(cls, setup: Setup, saved: SavedConversation) -> Self:
+    async def resume(cls, setup: ConversationSetup, saved: SavedConversation) -> Self:
         """Raises `SessionStateError` if another program holds the sandbox, and leaves that one alone."""
         box = await setup.provider.resume_session(saved.id)
         if not box.is_holder:
@@ -113,6 +113,6 @@ class HeldSandbox:
         self._saved.save(self.record)
 
 
-def _provisioner(setup: Setup) -> Provisioner:
+def _provisioner(setup: ConversationSetup) -> Provisioner:
     assert setup.agent
     return Provisioner(setup.agent.harness, SandboxConfig())

@@ -22,7 +22,7 @@ _DEEP_AGENTS = "deepagents"
 
 
 @dataclass(frozen=True)
-class Setup:
+class ConversationSetup:
     """What a conversation runs on. To show or apply changes it needs no agent, and `model` is only a scripted one."""
 
     provider: LocalSandbox
@@ -68,7 +68,7 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
     return saved
 
 
-async def build(saved: SavedConversation, options: Options, stack: AsyncExitStack, adapt: Adapt) -> Setup:
+async def build(saved: SavedConversation, options: Options, stack: AsyncExitStack, adapt: Adapt) -> ConversationSetup:
     """It starts nothing but a scripted model, which ends with `stack`."""
     profile = _profile(saved)
     sandbox: dict[str, Any] = {"engine": saved.engine}
@@ -96,7 +96,7 @@ async def build(saved: SavedConversation, options: Options, stack: AsyncExitStac
         permission_mode=saved.permission_mode,
         forward_credentials=options.forward_credentials or model is not None,  # a scripted run has only dummy keys
     )
-    return Setup(LocalSandbox(**sandbox), agent, model)
+    return ConversationSetup(LocalSandbox(**sandbox), agent, model)
 
 
 def missing_key(saved: SavedConversation) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mock_sandbox.guest.link import Json, Link
+from mock_sandbox.guest.link import JsonObject, Link
 from mock_sandbox.settings import Host, Launch, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
 
@@ -27,7 +27,7 @@ class Boot:
     env: dict[str, str]
     end: Callable[[], Awaitable[str]]
     """Called once the link has closed. It leaves no process, and returns what the guest wrote to stderr."""
-    isolation: Json = field(default_factory=dict)
+    isolation: JsonObject = field(default_factory=dict)
     inherit_env: bool = False
 
 

@@ -20,7 +20,7 @@ from mock_sandbox.engines import docker_client, docker_image, docker_volumes
 from mock_sandbox.engines.base import UV_CACHE, Boot, Engine, Progress
 from mock_sandbox.engines.docker_remote import in_the_clear
 from mock_sandbox.engines.docker_stream import LOADER, AttachedStream
-from mock_sandbox.guest.link import Json, Link
+from mock_sandbox.guest.link import JsonObject, Link
 from mock_sandbox.settings import Host, Launch, Spec
 from mock_sandbox.state import Record, SandboxRecord, Snapshot
 
@@ -178,7 +178,7 @@ def _cache_volume() -> str:
     return f"harness-kit-uv-{os.getuid()}"
 
 
-def _account(spec: Spec, directories: list[str]) -> Json:
+def _account(spec: Spec, directories: list[str]) -> JsonObject:
     """The caller's own ids, so that a mounted folder can be written; never root's. Mounted folders keep their owner."""
     own = [path for path in directories if not spec.is_mounted(path)]
     ids = {"uid": os.getuid() or 1000, "gid": os.getgid() or 1000}

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from mock_sandbox.gateway.host import host_environment as host_environment
     from mock_sandbox.gateway.routes import Routes as Routes
     from mock_sandbox.gateway.routes import policy_for as policy_for
-    from mock_sandbox.gateway.streams import Stream as Stream
+    from mock_sandbox.gateway.streams import ByteStream as ByteStream
 else:
     __getattr__, __all__ = lazy_exports(
         __name__,
@@ -18,6 +18,6 @@ else:
             ".gateway": ["Gateway"],
             ".host": ["CA_VARIABLES", "host_environment"],
             ".routes": ["Routes", "policy_for"],
-            ".streams": ["Stream"],
+            ".streams": ["ByteStream"],
         },
     )

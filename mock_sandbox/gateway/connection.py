@@ -8,11 +8,11 @@ from urllib.parse import SplitResult
 
 from harness.errors import SettingsError
 from harness.sandbox.network.patterns import literal_address
-from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, Link, explain
+from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, OutboundConnection, explain
 from mock_sandbox.gateway.host import client_context, host_bundle
 from mock_sandbox.gateway.proxy import Proxy, tell_denial
 from mock_sandbox.gateway.sniff import OTHER, Greeting, sniff
-from mock_sandbox.gateway.streams import Peekable, Stream, background, splice
+from mock_sandbox.gateway.streams import ByteStream, Peekable, background, splice
 from mock_sandbox.gateway.tls import TlsStream
 
 _CLIENT_SPEAKS_FIRST = (80, 443)
@@ -20,17 +20,17 @@ _SILENCE_SECONDS = 0.2  # after which the client is taken to be waiting for the 
 _LAST_CALL_SECONDS = 3  # for a slow client to speak, so that it can be told why it gets nowhere
 
 
-class Connection:
+class SandboxConnection:
     def __init__(
-        self, egress: Egress, server_context: Callable[[str], ssl.SSLContext], client: Stream, host: str, port: int
+        self, egress: Egress, server_context: Callable[[str], ssl.SSLContext], client: ByteStream, host: str, port: int
     ) -> None:
         self._egress = egress
         self._server_context = server_context
         self._client = Peekable(client)
         self._to = Destination(host, port, tls=False)
-        self._link: Link | None = None
+        self._link: OutboundConnection | None = None
         self._link_route: SplitResult | None = None
-        self._spare: Link | None = None  # dialled before the client spoke
+        self._spare: OutboundConnection | None = None  # dialled before the client spoke
         self._is_read = False
         self._is_opaque_tls = False
 
@@ -143,7 +143,7 @@ class Connection:
             self._egress.record(host, port, "allowed", rule=link.rule, routed=self._link_route is not None)
             await splice(self._client, Peekable(link.stream))
 
-    async def _connect(self) -> Link:
+    async def _connect(self) -> OutboundConnection:
         link, self._spare = self._spare, None
         if link and self._egress.route(self._to) == self._link_route:
             return link

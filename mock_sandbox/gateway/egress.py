@@ -16,10 +16,10 @@ from harness.sandbox.network.patterns import Address, literal_address
 from harness.sandbox.network.rules import covers
 from mock_sandbox.gateway.registries import Registries
 from mock_sandbox.gateway.rules import Rule, Rulebook
-from mock_sandbox.gateway.streams import CHUNK_BYTES, SocketStream, Stream
+from mock_sandbox.gateway.streams import CHUNK_BYTES, ByteStream, SocketStream
 
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
-Dialler = Callable[[str, int], Awaitable[Stream]]
+Dialler = Callable[[str, int], Awaitable[ByteStream]]
 RegistryFinder = Callable[[Mapping[str, str]], Registries]
 Record = dict[str, Any]
 
@@ -42,10 +42,10 @@ class Destination:
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class OutboundConnection:
     """An open connection to the outside, and the leave on which it was made."""
 
-    stream: Stream
+    stream: ByteStream
     rule: str
     address: Address
 
@@ -56,7 +56,7 @@ async def resolve_name(name: str) -> list[str]:
     return [str(entry[4][0]) for entry in sorted(found, key=lambda entry: entry[0] != socket.AF_INET)]
 
 
-async def dial_address(address: str, port: int) -> Stream:
+async def dial_address(address: str, port: int) -> ByteStream:
     return SocketStream(*await asyncio.open_connection(address, port, limit=CHUNK_BYTES))
 
 
@@ -110,7 +110,7 @@ class Egress:
         logins = self.bootstrap.logins if self.bootstrap else []
         return [rule for rule in (*rules, *logins) if to.tls and covers(rule.match, to.host, to.port)]
 
-    async def connect(self, to: Destination) -> Link:
+    async def connect(self, to: Destination) -> OutboundConnection:
         """Raises `DeniedError` or `OSError`. The name is looked up once, and the address judged is the one dialled."""
         if (decision := self.judge(to)).refusal:
             raise DeniedError(decision)
@@ -136,5 +136,5 @@ class Egress:
             if (decision := self.judge(to, address)).refusal:  # the policy changed meanwhile
                 stream.close()
                 raise DeniedError(decision)
-            return Link(stream, decision.rule, address)
+            return OutboundConnection(stream, decision.rule, address)
         raise failure or OSError(f"{host} has no address")

@@ -13,11 +13,11 @@ from mock_sandbox.gateway import registries
 from mock_sandbox.gateway.egress import Dialler, Egress, Record, RegistryFinder, Resolver, dial_address, resolve_name
 from mock_sandbox.gateway.host import host_bundle
 from mock_sandbox.gateway.rules import Changes, Rulebook
-from mock_sandbox.gateway.streams import Stream
+from mock_sandbox.gateway.streams import ByteStream
 
 if TYPE_CHECKING:
     from mock_sandbox.gateway.authority import Authority
-    from mock_sandbox.gateway.connection import Connection
+    from mock_sandbox.gateway.connection import SandboxConnection
 
 CONNECTIONS = 512  # open at once, so that one sandbox cannot use up the supervisor's descriptors
 
@@ -39,7 +39,7 @@ class Gateway:
         with validating("The sandbox's saved network settings"):
             book = Rulebook.model_validate(saved or {})
         self._egress = Egress(book, host_env, resolve, dial, find_registries)
-        self._open: dict[Connection, tuple[asyncio.Timeout, str, int]] = {}
+        self._open: dict[SandboxConnection, tuple[asyncio.Timeout, str, int]] = {}
 
     @property
     def ca_pem(self) -> bytes:
@@ -88,12 +88,14 @@ class Gateway:
             self._egress.record(name, None, "denied", rule=decision.rule, reason=decision.refusal)
         return not decision.refusal
 
-    async def handle(self, stream: Stream, host: str, port: int) -> None:
+    async def handle(self, stream: ByteStream, host: str, port: int) -> None:
         """Carry one connection to its end, and reset it unless that is clean. Only cancellation is raised."""
-        from mock_sandbox.gateway.connection import Connection
+        from mock_sandbox.gateway.connection import SandboxConnection
 
         host = normal_host(host)
-        connection = Connection(self._egress, lambda name: self._authority.server_context(name), stream, host, port)
+        connection = SandboxConnection(
+            self._egress, lambda name: self._authority.server_context(name), stream, host, port
+        )
         try:
             if len(self._open) >= CONNECTIONS:
                 self._egress.record(host, port, "denied", reason=f"{CONNECTIONS} connections are open already")

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import h11
 
-from mock_sandbox.gateway.streams import Peekable, Stream, background, splice
+from mock_sandbox.gateway.streams import ByteStream, Peekable, background, splice
 
 _HEAD_BYTES = 256 * 1024
 
 
 class HttpPeer:
-    def __init__(self, our_role: type[h11.CLIENT] | type[h11.SERVER], stream: Stream) -> None:
+    def __init__(self, our_role: type[h11.CLIENT] | type[h11.SERVER], stream: ByteStream) -> None:
         self.stream = Peekable(stream)
         self.http = h11.Connection(our_role, max_incomplete_event_size=_HEAD_BYTES)
         self._unsent: list[bytes] = []

@@ -6,16 +6,18 @@ import h11
 
 from harness.sandbox.network.policy import DirectResponse, RequestTransformation
 from harness.sandbox.network.rules import Request, first_match
-from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, Link, Record, explain
+from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, OutboundConnection, Record, explain
 from mock_sandbox.gateway.http_peer import HttpPeer, encoded, pass_exchange
 from mock_sandbox.gateway.rules import LostTransformation, Rule, header_names
-from mock_sandbox.gateway.streams import Stream, background
+from mock_sandbox.gateway.streams import ByteStream, background
 
 _LOGGED_CHARACTERS = 200
 
 
 class Proxy:
-    def __init__(self, egress: Egress, to: Destination, client: Stream, connect: Callable[[], Awaitable[Link]]) -> None:
+    def __init__(
+        self, egress: Egress, to: Destination, client: ByteStream, connect: Callable[[], Awaitable[OutboundConnection]]
+    ) -> None:
         self._egress = egress
         self._to = to
         self._client = HttpPeer(h11.SERVER, client)
@@ -129,7 +131,7 @@ class Proxy:
         self._server = None
 
 
-async def tell_denial(stream: Stream, record: Record) -> None:
+async def tell_denial(stream: ByteStream, record: Record) -> None:
     """If a client that has been denied speaks HTTP, give it the reason."""
     client = HttpPeer(h11.SERVER, stream)
     try:

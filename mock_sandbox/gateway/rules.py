@@ -8,7 +8,7 @@ from urllib.parse import SplitResult, urlsplit
 from pydantic import AfterValidator, Discriminator, Field, Tag
 
 from harness._util.models import Settings
-from harness.sandbox.network.access import Access
+from harness.sandbox.network.access import NetworkAccess
 from harness.sandbox.network.patterns import host_matches
 from harness.sandbox.network.policy import (
     DirectResponse,
@@ -58,8 +58,8 @@ class Rulebook(Settings):
     transformations: list[Rule] = Field(default_factory=list)
 
     @cached_property
-    def access(self) -> Access:
-        return Access(self.policy, tls_only=self.tls_only)
+    def access(self) -> NetworkAccess:
+        return NetworkAccess(self.policy, tls_only=self.tls_only)
 
     def route(self, host: str) -> SplitResult | None:
         """An exact name wins over a pattern."""

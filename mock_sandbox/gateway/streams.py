@@ -16,7 +16,7 @@ _LINGER_SECONDS = 30
 _closing: set[asyncio.Task[None]] = set()
 
 
-class Stream(Protocol):
+class ByteStream(Protocol):
     """`read` and `write` raise `OSError` once the stream is broken."""
 
     async def read(self) -> bytes:
@@ -79,7 +79,7 @@ class SocketStream:
 class Peekable:
     """A stream whose next bytes can be looked at, in `ahead`, without taking them."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: ByteStream) -> None:
         self._stream = stream
         self.ahead = b""
 

@@ -4,7 +4,7 @@ import asyncio
 import ssl
 from contextlib import suppress
 
-from mock_sandbox.gateway.streams import CHUNK_BYTES, Stream
+from mock_sandbox.gateway.streams import CHUNK_BYTES, ByteStream
 
 _HANDSHAKE_SECONDS = 60
 
@@ -12,7 +12,7 @@ _HANDSHAKE_SECONDS = 60
 class TlsStream:
     """The client's side if `server_name` is given, and else the server's."""
 
-    def __init__(self, stream: Stream, context: ssl.SSLContext, server_name: str | None = None) -> None:
+    def __init__(self, stream: ByteStream, context: ssl.SSLContext, server_name: str | None = None) -> None:
         self._stream = stream
         self._incoming = ssl.MemoryBIO()
         self._outgoing = ssl.MemoryBIO()

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import IO, NamedTuple
 
 from . import processes
-from .link import CHUNK, WINDOW, Channel, ChannelError, Json
+from .link import CHUNK, WINDOW, ChannelError, JsonObject, LinkChannel
 
 STDOUT, STDERR, EXIT = b"o", b"e", b"x"
 LINGER_SECONDS = 0.25  # how long a background child that holds the output open delays the exit code
@@ -33,7 +33,7 @@ class Commands:
         self._loop = asyncio.get_running_loop()
         self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
 
-    async def run(self, channel: Channel, request: Json) -> None:
+    async def run(self, channel: LinkChannel, request: JsonObject) -> None:
         """The command goes on if the channel closes; its output is then dropped."""
         process = self._start(request, subprocess.PIPE)
         assert process.stdout and process.stderr
@@ -57,7 +57,7 @@ class Commands:
             feeder.cancel()
         await asyncio.gather(*pumps)
 
-    async def signal(self, channel: Channel, request: Json) -> Json:
+    async def signal(self, channel: LinkChannel, request: JsonObject) -> JsonObject:
         """Signal a command's process group. SIGKILL also reaches the children that left it."""
         if running := self._running.get(request["token"]):
             number = int(request["signal"])
@@ -79,7 +79,7 @@ class Commands:
                 return
             groups = []
 
-    def _start(self, request: Json, output: int) -> subprocess.Popen[bytes]:
+    def _start(self, request: JsonObject, output: int) -> subprocess.Popen[bytes]:
         argv = request.get("argv") or [self._shell, "-c", request["command"]]
         env = {**self._env, **request.get("env", {})}
         if user := request.get("user"):
@@ -105,7 +105,7 @@ class Commands:
                     code = os.waitstatus_to_exitcode(ended[1])
                     exited.set_result(code if code >= 0 else 128 - code)
 
-    async def _pump(self, pipe: IO[bytes], tag: bytes, channel: Channel) -> None:
+    async def _pump(self, pipe: IO[bytes], tag: bytes, channel: LinkChannel) -> None:
         os.set_blocking(pipe.fileno(), False)
         with pipe:
             while (data := pipe.read(CHUNK - len(tag))) != b"":
@@ -116,7 +116,7 @@ class Commands:
                     await channel.write(tag + data)
                 await asyncio.sleep(0)
 
-    async def _feed(self, channel: Channel, pipe: IO[bytes]) -> None:
+    async def _feed(self, channel: LinkChannel, pipe: IO[bytes]) -> None:
         os.set_blocking(pipe.fileno(), False)
         with suppress(OSError), pipe:
             while data := await channel.read():

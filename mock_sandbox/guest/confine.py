@@ -7,7 +7,7 @@ import os
 import struct
 import sys
 
-from .link import Json
+from .link import JsonObject
 
 CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
 PR_SET_DUMPABLE, PR_CAPBSET_DROP, PR_SET_CHILD_SUBREAPER = 4, 24, 36
@@ -23,7 +23,7 @@ def adopt_orphans() -> None:
         _prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
-def prepare(isolation: Json) -> None:
+def prepare(isolation: JsonObject) -> None:
     """Write the sandbox's system files, and gain the right to set up its network."""
     for path, content in isolation["files"].items():
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -39,7 +39,7 @@ def prepare(isolation: Json) -> None:
         _write("/proc/self/gid_map", f"{gid} {gid} 1")
 
 
-def drop_privileges(isolation: Json) -> None:
+def drop_privileges(isolation: JsonObject) -> None:
     account = isolation.get("account")
     # With sudo, root keeps a container's usual capabilities; nobody can ever change the network again.
     for capability in (CAP_NET_ADMIN,) if account and account["sudo"] else range(64):
@@ -52,7 +52,7 @@ def drop_privileges(isolation: Json) -> None:
     _prctl(PR_SET_DUMPABLE, 0)  # hides the guest's stream and memory from commands
 
 
-def _add_account(account: Json) -> None:
+def _add_account(account: JsonObject) -> None:
     name, uid, gid = account["name"], account["uid"], account["gid"]
     shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
     _put_entry("/etc/passwd", [name, "*", str(uid), str(gid), "", account["home"], shell])

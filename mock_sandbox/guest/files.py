@@ -7,10 +7,10 @@ import os
 import stat
 from contextlib import suppress
 
-from .link import CHUNK, Channel, Json
+from .link import CHUNK, JsonObject, LinkChannel
 
 
-async def read(channel: Channel, request: Json) -> None:
+async def read(channel: LinkChannel, request: JsonObject) -> None:
     try:
         # Without O_NONBLOCK a named pipe would hold up the whole guest.
         descriptor = os.open(request["path"], os.O_RDONLY | os.O_NONBLOCK)
@@ -25,7 +25,7 @@ async def read(channel: Channel, request: Json) -> None:
         os.close(descriptor)
 
 
-async def write(channel: Channel, request: Json) -> Json:
+async def write(channel: LinkChannel, request: JsonObject) -> JsonObject:
     """The file is replaced only once all of it has arrived, so a write that is cut short loses nothing."""
     path = os.path.realpath(request["path"])
     mode = request.get("mode")

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-Json = dict[str, Any]
+JsonObject = dict[str, Any]
 
 HEADER = struct.Struct("!BII")
 OPEN, DATA, END, CLOSE, CREDIT, PING, PONG = range(1, 8)
@@ -40,7 +40,7 @@ class ChannelError(ConnectionError):
         self.kind = kind
 
 
-class Channel:
+class LinkChannel:
     """One conversation. It has one reader at a time; leaving a `with` block closes it."""
 
     def __init__(self, link: Link, number: int) -> None:
@@ -56,7 +56,7 @@ class Channel:
         self._error: ChannelError | None = None
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-    def __enter__(self) -> Channel:
+    def __enter__(self) -> LinkChannel:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -100,10 +100,10 @@ class Channel:
     def write_eof(self) -> None:
         self._send(END)
 
-    def post_json(self, value: Json) -> None:
+    def post_json(self, value: JsonObject) -> None:
         self.post(json.dumps(value).encode())
 
-    async def read_json(self) -> Json:
+    async def read_json(self) -> JsonObject:
         return parse_object(await self.read())
 
     def close(self, error: BaseException | None = None) -> None:
@@ -150,14 +150,14 @@ class Channel:
             self._link.send(kind, self._number, payload)
 
 
-Handler = Callable[[Channel, Json], Awaitable["Json | None"]]
+Handler = Callable[[LinkChannel, JsonObject], Awaitable["JsonObject | None"]]
 
 
 class Link(asyncio.Protocol):
     """`handler` serves each channel that the peer opens; what it returns or raises is the answer."""
 
     def __init__(self, peer: str, handler: Handler | None = None, *, dialled: bool) -> None:
-        self.channels: dict[int, Channel] = {}
+        self.channels: dict[int, LinkChannel] = {}
         self.writable = asyncio.Event()
         self.writable.set()
         self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
@@ -172,7 +172,7 @@ class Link(asyncio.Protocol):
         self._timer: asyncio.TimerHandle | None = None
         self._transport: Any = None
 
-    def open(self, request: Json) -> Channel:
+    def open(self, request: JsonObject) -> LinkChannel:
         if self.lost.done():
             raise ChannelError(self.lost.result())
         if asyncio.get_running_loop() is not self.lost.get_loop():
@@ -184,11 +184,11 @@ class Link(asyncio.Protocol):
             raise _too_many_channels()
         number = self._next_number
         self._next_number += 2
-        channel = self.channels[number] = Channel(self, number)
+        channel = self.channels[number] = LinkChannel(self, number)
         self.send(OPEN, number, payload)
         return channel
 
-    async def call(self, request: Json) -> Json:
+    async def call(self, request: JsonObject) -> JsonObject:
         with self.open(request) as channel:
             answer = bytearray()
             while message := await channel.read():
@@ -269,7 +269,7 @@ class Link(asyncio.Protocol):
             if not self._handler or number % 2 == self._next_number % 2 or number in self.channels:
                 raise ValueError("it opened a channel that is not its to open")
             request = parse_object(payload)
-            channel = self.channels[number] = Channel(self, number)
+            channel = self.channels[number] = LinkChannel(self, number)
             if len(self.channels) > MAX_CHANNELS:
                 return channel.close(_too_many_channels())
             task = asyncio.ensure_future(_serve(self._handler, channel, request))
@@ -282,7 +282,7 @@ class Link(asyncio.Protocol):
             self.channels[number].receive(kind, payload)
 
 
-async def _serve(handler: Handler, channel: Channel, request: Json) -> None:
+async def _serve(handler: Handler, channel: LinkChannel, request: JsonObject) -> None:
     with channel:
         try:
             answer = await handler(channel, request)
@@ -292,7 +292,7 @@ async def _serve(handler: Handler, channel: Channel, request: Json) -> None:
             channel.close(error)
 
 
-def parse_object(payload: bytes | bytearray) -> Json:
+def parse_object(payload: bytes | bytearray) -> JsonObject:
     try:
         value = json.loads(payload)
     except (ValueError, RecursionError):

@@ -10,7 +10,7 @@ import stat
 
 from . import confine, files, processes
 from .commands import Commands
-from .link import CHUNK, Channel, Handler, Json, Link
+from .link import CHUNK, Handler, JsonObject, Link, LinkChannel
 from .relay import relay
 
 
@@ -37,10 +37,10 @@ class Guest:
             self._commands.kill_all()
         os._exit(0)
 
-    async def _handle(self, channel: Channel, request: Json) -> Json | None:
+    async def _handle(self, channel: LinkChannel, request: JsonObject) -> JsonObject | None:
         return await self._handlers[request["op"]](channel, request)
 
-    async def _setup(self, channel: Channel, request: Json) -> Json:
+    async def _setup(self, channel: LinkChannel, request: JsonObject) -> JsonObject:
         processes.allow_many_files()
         confine.adopt_orphans()
         if isolation := request.get("isolation"):
@@ -63,7 +63,7 @@ class Guest:
         return {}
 
 
-async def _connect(channel: Channel, request: Json) -> None:
+async def _connect(channel: LinkChannel, request: JsonObject) -> None:
     try:
         streams = await asyncio.open_connection("127.0.0.1", request["port"], limit=CHUNK)
     except ConnectionRefusedError:

@@ -7,11 +7,11 @@ import socket
 import struct
 from contextlib import suppress
 
-from .link import Channel
+from .link import LinkChannel
 from .receiver import Receiver
 
 
-async def relay(channel: Channel, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def relay(channel: LinkChannel, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     """Copy both ways, passing on half-closes, until both have ended or one side has gone."""
     reset_on_close(writer)
     sending = asyncio.ensure_future(_send(Receiver(reader, writer), channel))
@@ -61,7 +61,7 @@ def _set_linger(writer: asyncio.StreamWriter, *, reset: bool) -> None:
         writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
 
 
-async def _send(receiver: Receiver, channel: Channel) -> None:
+async def _send(receiver: Receiver, channel: LinkChannel) -> None:
     try:
         while data := await receiver.read():
             await channel.write(data)

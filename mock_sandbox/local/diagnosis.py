@@ -20,42 +20,42 @@ _PROBE_HOST = "doctor.harness.test"
 _PROBE = f"import socket; socket.create_connection(('{_PROBE_HOST}', 80), 20).close()"
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     subject: str
     works: bool
     detail: str
 
 
-async def diagnose() -> list[Finding]:
+async def diagnose() -> list[Diagnosis]:
     """The last finding says what `auto` would choose."""
     engines = await asyncio.gather(*map(_try_engine, ENGINES))
     chosen = next((finding.subject for finding in engines if finding.works and finding.subject in ISOLATING), None)
     return [
-        Finding("python", True, f"{platform.python_version()} on {platform.system()} {platform.machine()}"),
+        Diagnosis("python", True, f"{platform.python_version()} on {platform.system()} {platform.machine()}"),
         _state_folder(),
         *engines,
-        Finding("auto", bool(chosen), f"uses {chosen}" if chosen else "has no engine; mend one of those above"),
+        Diagnosis("auto", bool(chosen), f"uses {chosen}" if chosen else "has no engine; mend one of those above"),
     ]
 
 
-def _state_folder() -> Finding:
+def _state_folder() -> Diagnosis:
     try:
         free = shutil.disk_usage(state.folder("supervisors")).free
     except OSError as error:
-        return Finding("state folder", False, f"{error}. Set HARNESS_HOME to a folder that you can write.")
+        return Diagnosis("state folder", False, f"{error}. Set HARNESS_HOME to a folder that you can write.")
     advice = "" if free >= FREE_BYTES else ". Try `harness sandbox prune --templates`, or move it with HARNESS_HOME."
-    return Finding("state folder", not advice, f"{state.home()}, {free // limits.MIB:,} MiB free{advice}")
+    return Diagnosis("state folder", not advice, f"{state.home()}, {free // limits.MIB:,} MiB free{advice}")
 
 
-async def _try_engine(engine: EngineName) -> Finding:
+async def _try_engine(engine: EngineName) -> Diagnosis:
     try:
         if problem := await asyncio.to_thread(engine_problem, engine):
             raise SandboxError(problem)
         if engine == "docker" and not await asyncio.to_thread(_has_image):
-            return Finding(engine, True, "answers; the image is built on first use, or now with `harness prepare`")
-        return Finding(engine, True, await _exercise(engine))
+            return Diagnosis(engine, True, "answers; the image is built on first use, or now with `harness prepare`")
+        return Diagnosis(engine, True, await _exercise(engine))
     except HarnessError as error:
-        return Finding(engine, False, str(error))
+        return Diagnosis(engine, False, str(error))
 
 
 def _has_image() -> bool:

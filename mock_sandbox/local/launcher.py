@@ -16,7 +16,7 @@ from harness.sandbox.variables import has_variables, runs_with_other_env
 from harness.terminal import printable
 from mock_sandbox import gateway
 from mock_sandbox.gateway.registries import find_registries
-from mock_sandbox.guest.link import ChannelError, Json, Link
+from mock_sandbox.guest.link import ChannelError, JsonObject, Link
 from mock_sandbox.local import resuming
 from mock_sandbox.local.session import LocalSession
 from mock_sandbox.settings import Host, Launch, Spec
@@ -92,7 +92,7 @@ class Launcher:
                 await self._resume_under_earlier_release(session, request, running="expiresAt" in found["record"])
             return session
 
-    async def _resume_under_earlier_release(self, session: LocalSession, request: Json, running: bool) -> None:
+    async def _resume_under_earlier_release(self, session: LocalSession, request: JsonObject, running: bool) -> None:
         """A sandbox stays with the supervisor that runs it. One that keeps no holder applies only network settings."""
         if running and self._env and not await has_variables(session, self._env):
             raise runs_with_other_env(session.id)
@@ -109,7 +109,7 @@ class Launcher:
         if made_with.engine != "docker" or (await self._plan(link, None))["image"] != made_with.image:
             raise resuming.cannot_change(record, "image", record.image_name or made_with.image)
 
-    async def _resume_settings(self, record: SandboxRecord, resources: AsyncExitStack) -> Json:
+    async def _resume_settings(self, record: SandboxRecord, resources: AsyncExitStack) -> JsonObject:
         """What to start it with, and the changes that were asked for."""
         changes = await self._gateway_settings(record.spec.engine, resources)
         if self._routes is None and changes:
@@ -141,7 +141,7 @@ class Launcher:
                 with suppress(ChannelError):
                     await link.call({"op": "undo"})
 
-    async def _plan(self, link: Link, identity: str | None) -> Json:
+    async def _plan(self, link: Link, identity: str | None) -> JsonObject:
         host = Host(base_image=os.environ.get("HARNESS_BASE_IMAGE"), environment=gateway.host_environment())
         with link.open(
             {"op": "plan", "spec": self._spec.to_wire(), "identity": identity, "host": host.to_wire()}
@@ -150,7 +150,7 @@ class Launcher:
                 print(printable(answer["progress"]), file=sys.stderr, flush=True)
         return answer
 
-    async def _build_template(self, plan: Json, identity: str, on_first_create: SandboxHook) -> None:
+    async def _build_template(self, plan: JsonObject, identity: str, on_first_create: SandboxHook) -> None:
         async with locked(Snapshot.path_of(plan["template"]).with_suffix(".lock")):
             if Snapshot.find(plan["template"]):
                 return
@@ -167,7 +167,7 @@ class Launcher:
         self,
         link: Link,
         resources: AsyncExitStack,
-        plan: Json,
+        plan: JsonObject,
         name: str | None,
         snapshot: str | None,
         bootstrap: bool = False,
@@ -194,7 +194,7 @@ class Launcher:
                     await LocalSession(link, {"record": request["record"], "home": "", "cwd": "", "term": 1}).destroy()
             raise
 
-    def _launch(self, engine: str, bootstrap: bool = False) -> Json:
+    def _launch(self, engine: str, bootstrap: bool = False) -> JsonObject:
         trust = {name: os.environ[name] for name in _TRUST_VARIABLES if name in os.environ and engine == "process"}
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "uv"
         return Launch(
@@ -205,7 +205,7 @@ class Launcher:
             bootstrap=bootstrap,
         ).to_wire()
 
-    async def _gateway_settings(self, engine: str, resources: AsyncExitStack) -> Json:
+    async def _gateway_settings(self, engine: str, resources: AsyncExitStack) -> JsonObject:
         if engine == "process":
             return {}
         routes = gateway.Routes(self._routes or {})

@@ -10,13 +10,13 @@ from harness import limits
 from harness.errors import HarnessError, LimitError, SandboxError
 from harness.sandbox.contract import Process
 from mock_sandbox.guest.commands import EXIT, STDERR, STDOUT
-from mock_sandbox.guest.link import Channel, ChannelError, Link
+from mock_sandbox.guest.link import ChannelError, Link, LinkChannel
 from mock_sandbox.supervisor.client import translating
 
 BACKLOG_BYTES = 16 * limits.MIB
 
 
-class Output:
+class OutputStream:
     """One stream of a command. Once it is being read, a slow reader holds the command up, as a pipe would.
 
     A stream that nobody reads never does: past the backlog it is dropped, and a late reader gets an error.
@@ -69,12 +69,12 @@ class Output:
 
 
 class LocalProcess(Process):
-    stdout: Output
-    stderr: Output
+    stdout: OutputStream
+    stderr: OutputStream
 
-    def __init__(self, link: Link, channel: Channel, token: str, pid: int, stdin: bool) -> None:
+    def __init__(self, link: Link, channel: LinkChannel, token: str, pid: int, stdin: bool) -> None:
         self.pid = pid
-        self.stdout, self.stderr = Output(), Output()
+        self.stdout, self.stderr = OutputStream(), OutputStream()
         self._link = link
         self._channel = channel
         self._token = token

@@ -15,7 +15,7 @@ from harness.errors import CapabilityUnsupportedError, SandboxError, SettingsErr
 from harness.sandbox.contract import NetworkSandbox, PortEndpoint, PortProtocol, Transformations
 from harness.sandbox.network import policy
 from mock_sandbox import gateway
-from mock_sandbox.guest.link import Channel, ChannelError, Json, Link
+from mock_sandbox.guest.link import ChannelError, JsonObject, Link, LinkChannel
 from mock_sandbox.local.process import LocalProcess
 from mock_sandbox.settings import BRIDGE_PORT, Port, Seconds
 from mock_sandbox.state import EXPIRED, NO_TERM, SandboxRecord, Snapshot
@@ -32,7 +32,11 @@ class LocalSession(NetworkSandbox):
     bridge_bind_address = "127.0.0.1"
 
     def __init__(
-        self, link: Link, description: Json, resources: AsyncExitStack | None = None, settings: Json | None = None
+        self,
+        link: Link,
+        description: JsonObject,
+        resources: AsyncExitStack | None = None,
+        settings: JsonObject | None = None,
     ) -> None:
         """`settings` are those that this handle gives the sandbox when it resumes it or takes it over."""
         self._settings = settings or {}
@@ -77,7 +81,7 @@ class LocalSession(NetworkSandbox):
         if not isinstance(command, str) and not command:
             raise SettingsError("The command has no program to run")
         token = secrets.token_hex(8)
-        request: Json = {"op": "run", "token": token, "cwd": working_directory, "stdin": stdin, "user": user}
+        request: JsonObject = {"op": "run", "token": token, "cwd": working_directory, "stdin": stdin, "user": user}
         request |= {"command": command} if isinstance(command, str) else {"argv": list(command)}
         with translating("Cannot start the command"):
             channel = self._link.open({**request, "env": {**self.extra_env, **(env or {})}})
@@ -136,7 +140,7 @@ class LocalSession(NetworkSandbox):
     async def add_request_transformations(self, rules: Transformations) -> None:
         await self.update_gateway({"addTransformations": _wire(rules)})
 
-    async def update_gateway(self, changes: Json) -> None:
+    async def update_gateway(self, changes: JsonObject) -> None:
         """Apply several changes at once; see `Gateway.update`."""
         await self.ask("update_gateway", changes=changes)
 
@@ -203,11 +207,11 @@ class LocalSession(NetworkSandbox):
     async def destroy(self) -> None:
         await uninterrupted(self._end("destroy", "destroyed"))
 
-    async def ask(self, op: str, **arguments: object) -> Json:
+    async def ask(self, op: str, **arguments: object) -> JsonObject:
         with translating():
             return await self._link.call({"op": op, **arguments})
 
-    async def _ask_anyway(self, op: str, **arguments: object) -> Json:
+    async def _ask_anyway(self, op: str, **arguments: object) -> JsonObject:
         """For what does not need a running sandbox, and so works after `stop` or the supervisor's death."""
         try:
             return await self.ask(op, **arguments)
@@ -249,7 +253,7 @@ class LocalSession(NetworkSandbox):
             await process.abandon()
         await self._resources.aclose()
 
-    def _describe(self, description: Json) -> None:
+    def _describe(self, description: JsonObject) -> None:
         self._record = SandboxRecord.model_validate(description["record"])
         self._home: str = description["home"]
         # A sandbox may still run under the supervisor of an earlier release, for which every handle holds it.
@@ -270,14 +274,14 @@ def checked_ports(ports: Sequence[int]) -> list[int]:
         return list(dict.fromkeys(TypeAdapter(list[Port]).validate_python(ports)))
 
 
-def _wire(rules: Transformations) -> list[Json]:
+def _wire(rules: Transformations) -> list[JsonObject]:
     return [rule.to_wire() for rule in policy.parse_transformations(rules)]
 
 
 class _FileStream:
     """Unlike a generator, it closes its channel also when it is dropped unread."""
 
-    def __init__(self, channel: Channel, path: str) -> None:
+    def __init__(self, channel: LinkChannel, path: str) -> None:
         self._channel = channel
         self._path = path
 

@@ -13,7 +13,7 @@ from harness._util.placeholders import fill
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from mock_sandbox.model.request import ModelRequest
 from mock_sandbox.model.steps import UseAction, UseTool, shell
-from mock_sandbox.model.tools import NoSuchToolError, OfferedTool, ToolCall, input_for, words
+from mock_sandbox.model.tools import ModelToolCall, NoSuchToolError, OfferedTool, input_for, words
 
 if TYPE_CHECKING:
     from harness.adapters.acp.profile import ToolOverride
@@ -26,12 +26,12 @@ class ToolMapping:
     overrides: Mapping[str, "ToolOverride"]
     work_dir: str | None
 
-    def call_for(self, step: UseAction | UseTool, request: ModelRequest) -> ToolCall:
+    def call_for(self, step: UseAction | UseTool, request: ModelRequest) -> ModelToolCall:
         tool, input = self._action(step, request) if isinstance(step, UseAction) else self._named(step, request)
         if tool.runner:
             tool, input = tool.runner, f"text(await tools.{tool.name}({dumps_text(input)}))"
         # Unique across servers too, because a resumed conversation holds the ids that an earlier server gave out.
-        return ToolCall(f"call_{uuid4().hex[:20]}", tool.name, input, tool.namespace)
+        return ModelToolCall(f"call_{uuid4().hex[:20]}", tool.name, input, tool.namespace)
 
     def _action(self, step: UseAction, request: ModelRequest) -> tuple[OfferedTool, Input]:
         values = dict(step.values)

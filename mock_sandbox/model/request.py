@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from mock_sandbox.model.tools import Action, OfferedTool, ToolCall, find_tool
+from mock_sandbox.model.tools import Action, ModelToolCall, OfferedTool, find_tool
 
 ApiName = Literal["anthropic", "openai-responses", "openai-chat", "gemini"]
 
@@ -21,7 +21,7 @@ class Message:
 
 
 @dataclass(frozen=True)
-class Conversation:
+class ModelConversation:
     model: str
     stream: bool
     messages: Sequence[Message]
@@ -37,9 +37,9 @@ class ModelRequest:
     path: str
     headers: Mapping[str, str] = field(repr=False)
     body: dict[str, Any] = field(repr=False)
-    conversation: Conversation = field(repr=False)
+    conversation: ModelConversation = field(repr=False)
     side_call: str | None = None
-    calls: list[ToolCall] = field(default_factory=list, repr=False)  # those sent in the answer
+    calls: list[ModelToolCall] = field(default_factory=list, repr=False)  # those sent in the answer
     error: Exception | None = None  # why the script could not answer
     closed_by_client: bool = False
     finished: asyncio.Event = field(default_factory=asyncio.Event, repr=False)

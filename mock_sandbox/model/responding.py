@@ -8,7 +8,7 @@ from harness._util.codec import dumps
 from mock_sandbox.model.apis.base import Api, event
 from mock_sandbox.model.request import ModelRequest
 from mock_sandbox.model.steps import Drop, Fail, Hold, Replay, Text
-from mock_sandbox.model.tools import ToolCall
+from mock_sandbox.model.tools import ModelToolCall
 
 _BATCH_BYTES = 64 * 1024
 
@@ -33,7 +33,7 @@ async def send_replay(http: web.BaseRequest, request: ModelRequest, step: Replay
 
 
 async def send_reply(
-    http: web.BaseRequest, api: Api, parts: Sequence[Text | ToolCall | Hold | Drop]
+    http: web.BaseRequest, api: Api, parts: Sequence[Text | ModelToolCall | Hold | Drop]
 ) -> web.StreamResponse:
     stream = _EventStream(http, enabled=api.request.conversation.stream)
     await stream.add(api.begin())
@@ -41,7 +41,7 @@ async def send_reply(
         match part:
             case Text():
                 await stream.add(data for chunk in part.chunks for data in api.delta(part.kind, chunk))
-            case ToolCall():
+            case ModelToolCall():
                 api.request.calls.append(part)
                 await stream.add(api.call(part))
             case Hold():

@@ -25,7 +25,7 @@ from mock_sandbox.model.request import ModelRequest
 from mock_sandbox.model.responding import json_response, send_failure, send_replay, send_reply
 from mock_sandbox.model.side_calls import side_call_answer, side_call_purpose
 from mock_sandbox.model.steps import Answer, Fail, Replay, Reply, Step, Text, UseAction, UseTool, check_step, fail
-from mock_sandbox.model.tools import ScriptError, ToolCall
+from mock_sandbox.model.tools import ModelToolCall, ScriptError
 
 if TYPE_CHECKING:
     from harness.adapters.acp.profile import ToolOverride
@@ -82,7 +82,7 @@ class ScriptedModel:
             check_step(step)
         self.steps.extend(steps)
 
-    def call_for(self, step: UseAction | UseTool, request: ModelRequest) -> ToolCall:
+    def call_for(self, step: UseAction | UseTool, request: ModelRequest) -> ModelToolCall:
         """The call that `step` would send in answer to `request`. Raises `NoSuchToolError` if no tool fits."""
         return ToolMapping(self._tools, self.work_dir).call_for(step, request)
 

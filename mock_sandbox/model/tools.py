@@ -38,7 +38,7 @@ class OfferedTool:
 
 
 @dataclass(frozen=True)
-class ToolCall:
+class ModelToolCall:
     """A call in an answer. The input is text for a freeform tool."""
 
     id: str

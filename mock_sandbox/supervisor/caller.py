@@ -10,7 +10,7 @@ from harness.errors import CapabilityUnsupportedError, SandboxError
 from harness.sandbox.variables import runs_with_other_env
 from mock_sandbox import state
 from mock_sandbox.engines import choose_engine, engine_named
-from mock_sandbox.guest.link import Channel, ChannelError, Json, Link
+from mock_sandbox.guest.link import ChannelError, JsonObject, Link, LinkChannel
 from mock_sandbox.settings import BRIDGE_PORT, Host, Launch, Spec
 from mock_sandbox.state import NO_TERM, SandboxRecord, Snapshot
 from mock_sandbox.supervisor.holding import Holder
@@ -56,16 +56,16 @@ class Caller:
             raise SandboxError("This connection has no sandbox")
         return self.attached
 
-    async def _handle(self, channel: Channel, request: Json) -> Json | None:
+    async def _handle(self, channel: LinkChannel, request: JsonObject) -> JsonObject | None:
         if request["op"] in GUEST_OPS:
             await self._pass_to_guest(channel, request)
             return None
         if request["op"] in HOLDER_OPS and not self._machine.holding.is_with(self.link):
             raise self._machine.holding.refusal("Only its holder can change it; `hold()` takes it over.")
-        answer: Json | None = await getattr(self, f"op_{request['op']}")(request, channel)
+        answer: JsonObject | None = await getattr(self, f"op_{request['op']}")(request, channel)
         return answer or {}
 
-    async def _pass_to_guest(self, outer: Channel, request: Json) -> None:
+    async def _pass_to_guest(self, outer: LinkChannel, request: JsonObject) -> None:
         with self._machine.open(request) as inner:
             upward = asyncio.create_task(_carry_input(outer, inner))
             try:
@@ -76,17 +76,17 @@ class Caller:
             finally:
                 upward.cancel()
 
-    async def op_hello(self, request: Json, channel: Channel) -> Json:
+    async def op_hello(self, request: JsonObject, channel: LinkChannel) -> JsonObject:
         return {"pid": os.getpid()}
 
-    async def op_leave(self, request: Json, channel: Channel) -> None:
+    async def op_leave(self, request: JsonObject, channel: LinkChannel) -> None:
         """Exit once idle. With `key`, only give up that sandbox."""
         if key := request.get("key"):
             self._supervisor.give_up(key)
         else:
             self._supervisor.leave_when_idle()
 
-    async def op_plan(self, request: Json, channel: Channel) -> Json:
+    async def op_plan(self, request: JsonObject, channel: LinkChannel) -> JsonObject:
         """Choose the engine, build its image with progress, and look for the template."""
         spec = Spec.model_validate(request["spec"])
         if spec.engine != "process":
@@ -96,14 +96,14 @@ class Caller:
         system = await engine.prepare(
             spec, Host.model_validate(request["host"]), lambda line: channel.post_json({"progress": line})
         )
-        plan: Json = {"engine": spec.engine, "image": system if spec.engine == "docker" else None}
+        plan: JsonObject = {"engine": spec.engine, "image": system if spec.engine == "docker" else None}
         if identity := request.get("identity"):
             parts = (identity, spec.engine, engine.address(), system, spec.home_path, spec.work_path)
             name = f"template-{state.digest(*parts)}"
             plan |= {"template": name, "ready": await find_snapshot(name) is not None}
         return plan
 
-    async def op_create(self, request: Json, channel: Channel) -> Json:
+    async def op_create(self, request: JsonObject, channel: LinkChannel) -> JsonObject:
         self._supervisor.make_room()
         record = SandboxRecord.model_validate(request["record"])
         source = Snapshot.find(request["snapshot"]) if request.get("snapshot") else None
@@ -124,7 +124,7 @@ class Caller:
                 raise
         return self._describe()
 
-    async def op_claim(self, request: Json, channel: Channel) -> Json:
+    async def op_claim(self, request: JsonObject, channel: LinkChannel) -> JsonObject:
         """Put a sandbox from a pool to use: it gets its name and its whole lifetime."""
         machine, record = self._machine, self._machine.record
         if not record.expires_at:
@@ -138,7 +138,7 @@ class Caller:
         machine.save()
         return self._describe()
 
-    async def op_attach(self, request: Json, channel: Channel) -> Json:
+    async def op_attach(self, request: JsonObject, channel: LinkChannel) -> JsonObject:
         """Turn to an existing sandbox. With `launch`, start it if it is stopped, and hold it if it is free.
 
         With `take` as well, hold it even if it is not. With `borrow`, start it without holding it.
@@ -150,7 +150,7 @@ class Caller:
                 await (self._borrow(request) if request.get("borrow") else self._resume(request))
         return self._describe()
 
-    async def op_undo(self, request: Json, channel: Channel) -> None:
+    async def op_undo(self, request: JsonObject, channel: LinkChannel) -> None:
         """Leave the sandbox as it was found, be that absent, stopped, running or held by another."""
         if machine := self.attached:
             async with machine.holding.lock:
@@ -158,16 +158,16 @@ class Caller:
                 if self._undo and machine.holding.is_with(self.link):
                     await self._undo()
 
-    async def op_keep(self, request: Json, channel: Channel) -> None:
+    async def op_keep(self, request: JsonObject, channel: LinkChannel) -> None:
         self._machine.record.kept = True
         self._machine.save()
 
-    async def op_detach(self, request: Json, channel: Channel) -> None:
+    async def op_detach(self, request: JsonObject, channel: LinkChannel) -> None:
         if self._machine.holding.is_with(self.link):
             self._machine.holding.holder = None
             await self.op_keep(request, channel)
 
-    async def op_stop(self, request: Json, channel: Channel) -> None:
+    async def op_stop(self, request: JsonObject, channel: LinkChannel) -> None:
         machine = self._machine
         async with machine.holding.lock:
             if self._may_end(request):
@@ -176,7 +176,7 @@ class Caller:
                 machine.holding.holder = None
                 machine.save()
 
-    async def op_destroy(self, request: Json, channel: Channel) -> Json:
+    async def op_destroy(self, request: JsonObject, channel: LinkChannel) -> JsonObject:
         machine = self._machine
         async with machine.holding.lock:
             if request.get("ifStopped") and ((holder := machine.holding.live_holder) or machine.running):
@@ -186,22 +186,22 @@ class Caller:
             await machine.destroy()
         return {"destroyed": True}
 
-    async def op_snapshot(self, request: Json, channel: Channel) -> Json:
+    async def op_snapshot(self, request: JsonObject, channel: LinkChannel) -> JsonObject:
         return (await self._machine.snapshot(request["name"], request.get("identity"))).to_wire()
 
-    async def op_remove_snapshot(self, request: Json, channel: Channel) -> None:
+    async def op_remove_snapshot(self, request: JsonObject, channel: LinkChannel) -> None:
         if snapshot := Snapshot.find(request["name"]):
             await remove_snapshot(snapshot)
 
-    async def op_set_lifetime(self, request: Json, channel: Channel) -> None:
+    async def op_set_lifetime(self, request: JsonObject, channel: LinkChannel) -> None:
         self._machine.set_lifetime(request["seconds"])
         self._machine.save()
 
-    async def op_set_ports(self, request: Json, channel: Channel) -> None:
+    async def op_set_ports(self, request: JsonObject, channel: LinkChannel) -> None:
         self._machine.set_ports(request["ports"])
         self._machine.save()
 
-    async def op_expose(self, request: Json, channel: Channel) -> Json:
+    async def op_expose(self, request: JsonObject, channel: LinkChannel) -> JsonObject:
         machine, port = self._machine, request["port"]
         if not machine.record.expires_at:
             raise machine.gone()
@@ -211,23 +211,23 @@ class Caller:
             raise CapabilityUnsupportedError(f"Port {port} is not exposed. Add it to `ports`, or call set_ports.")
         return {"port": await machine.ports.expose(port)}
 
-    async def op_update_gateway(self, request: Json, channel: Channel) -> None:
+    async def op_update_gateway(self, request: JsonObject, channel: LinkChannel) -> None:
         self._machine.update_gateway(request["changes"])
         self._machine.save()
 
-    async def op_egress_log(self, request: Json, channel: Channel) -> Json:
+    async def op_egress_log(self, request: JsonObject, channel: LinkChannel) -> JsonObject:
         return {"log": self._machine.gateway.log()}
 
-    async def op_open_registries(self, request: Json, channel: Channel) -> Json:
+    async def op_open_registries(self, request: JsonObject, channel: LinkChannel) -> JsonObject:
         return {"env": await self._machine.gateway.begin_bootstrap(also=request["also"])}
 
-    async def op_close_registries(self, request: Json, channel: Channel) -> None:
+    async def op_close_registries(self, request: JsonObject, channel: LinkChannel) -> None:
         self._machine.gateway.end_bootstrap()
 
-    def _describe(self) -> Json:
+    def _describe(self) -> JsonObject:
         return self._machine.describe() | {"term": self._term, "holds": self._machine.holding.is_with(self.link)}
 
-    def _may_end(self, request: Json) -> bool:
+    def _may_end(self, request: JsonObject) -> bool:
         """A handle that has lost the sandbox is passed over. A visitor is refused while anybody holds it."""
         holding = self._machine.holding
         if self._term is not None:
@@ -236,7 +236,7 @@ class Caller:
             raise holding.refusal("End that program first, or use `harness sandbox rm --force`.")
         return True
 
-    async def _resume(self, request: Json) -> None:
+    async def _resume(self, request: JsonObject) -> None:
         machine = self._machine
         holding, record, was_running = machine.holding, machine.record, machine.takes_commands
         if holding.is_with(self.link) and was_running:
@@ -273,7 +273,7 @@ class Caller:
             await undo()
             raise
 
-    async def _borrow(self, request: Json) -> None:
+    async def _borrow(self, request: JsonObject) -> None:
         machine = self._machine
         if machine.holding.borrowers or not machine.takes_commands:
             self._supervisor.make_room()
@@ -289,7 +289,7 @@ class Caller:
                 await self._machine.stop("It was stopped")
 
 
-async def _carry_input(outer: Channel, inner: Channel) -> None:
+async def _carry_input(outer: LinkChannel, inner: LinkChannel) -> None:
     """An end of input is passed on as one; a caller that has gone closes the guest's channel."""
     with suppress(ChannelError):
         while message := await outer.read():

@@ -1,7 +1,7 @@
 """Joins a guest to its gateway. These are the only requests that a guest may make, and none is trusted."""
 
 from mock_sandbox.gateway import CA_VARIABLES, Gateway
-from mock_sandbox.guest.link import Channel, Json
+from mock_sandbox.guest.link import JsonObject, LinkChannel
 
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 CA_FILES = (
@@ -17,7 +17,7 @@ def trust_files(gateway: Gateway, *, system_writable: bool) -> dict[str, str]:
     return {BUNDLE: gateway.trust_bundle().decode(errors="replace"), **own}
 
 
-async def serve_guest(gateway: Gateway, channel: Channel, request: Json) -> Json | None:
+async def serve_guest(gateway: Gateway, channel: LinkChannel, request: JsonObject) -> JsonObject | None:
     match request:
         case {"op": "resolve", "host": str(host)}:
             return {"allowed": gateway.may_resolve(host)}

@@ -11,7 +11,7 @@ from mock_sandbox import state
 from mock_sandbox.engines import engine_named
 from mock_sandbox.engines.base import Boot
 from mock_sandbox.gateway import Gateway
-from mock_sandbox.guest.link import Channel, ChannelError, Json, Link
+from mock_sandbox.guest.link import ChannelError, JsonObject, Link, LinkChannel
 from mock_sandbox.settings import BRIDGE_PORT, Launch
 from mock_sandbox.state import SandboxRecord, Snapshot
 from mock_sandbox.supervisor import egress
@@ -61,13 +61,13 @@ class Machine:
             self._gateway = Gateway({}, self.record.gateway)
         return self._gateway
 
-    def describe(self) -> Json:
+    def describe(self) -> JsonObject:
         record = self.record
         cwd = self._boot.cwd if self._boot else record.spec.work_path
         home = self._boot.env["HOME"] if self._boot else record.spec.home_path
         return {"record": record.to_wire(), "cwd": cwd, "home": home}
 
-    def open(self, request: Json) -> Channel:
+    def open(self, request: JsonObject) -> LinkChannel:
         if not self._link or self._link.lost.done():
             raise self.gone()
         return self._link.open(request)
@@ -118,11 +118,11 @@ class Machine:
         if not self.destroyed:
             self.record.save()
 
-    def update_gateway(self, changes: Json) -> None:
+    def update_gateway(self, changes: JsonObject) -> None:
         self.gateway.update(changes)
         self.record.gateway = self.gateway.saved()
 
-    def settings(self) -> Json:
+    def settings(self) -> JsonObject:
         """What a resume can change, as `apply` takes it."""
         gateway = self.gateway.saved() if self.engine.isolates else {}
         return {
@@ -132,7 +132,7 @@ class Machine:
             "expiresAt": self.record.expires_at,
         }
 
-    def apply(self, settings: Json) -> None:
+    def apply(self, settings: JsonObject) -> None:
         """A setting that is missing or None stays as it is. A running sandbox's new lifetime counts from now."""
         record = self.record
         if settings.get("gateway") and self.engine.isolates:

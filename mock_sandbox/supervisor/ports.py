@@ -5,15 +5,15 @@ import socket
 from collections.abc import Callable, Collection
 from functools import partial
 
-from mock_sandbox.guest.link import CHUNK, Channel, ChannelError, Json
+from mock_sandbox.guest.link import CHUNK, ChannelError, JsonObject, LinkChannel
 from mock_sandbox.guest.relay import relay, reset_on_close
 
 
 class Ports:
-    def __init__(self, open_channel: Callable[[Json], Channel]) -> None:
+    def __init__(self, open_channel: Callable[[JsonObject], LinkChannel]) -> None:
         self._open_channel = open_channel
         self._servers: dict[int, asyncio.Server] = {}
-        self._connections: dict[asyncio.StreamWriter, tuple[int, Channel]] = {}
+        self._connections: dict[asyncio.StreamWriter, tuple[int, LinkChannel]] = {}
         self._lock = asyncio.Lock()
 
     async def expose(self, port: int) -> int:

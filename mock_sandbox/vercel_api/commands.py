@@ -9,11 +9,12 @@ from tempfile import SpooledTemporaryFile
 
 from harness import limits
 from harness._util.codec import dumps
+from harness._util.json_values import JsonObject
 from harness.errors import SandboxError
 from mock_sandbox.local.process import LocalProcess
 from mock_sandbox.vercel_api.errors import ApiError, bad_request, stopped
-from mock_sandbox.vercel_api.inputs import Run, Stdin
-from mock_sandbox.vercel_api.records import Json, new_id, now
+from mock_sandbox.vercel_api.inputs import RunCommandRequest, Stdin
+from mock_sandbox.vercel_api.records import new_id, now
 
 STDIN_SECONDS = 30
 _PIECE_BYTES = 256 * 1024
@@ -24,10 +25,16 @@ class StreamClosedError(Exception):
 
 
 class Command:
-    def __init__(self, process: LocalProcess, run: Run, cwd: str, session_id: str) -> None:
+    def __init__(self, process: LocalProcess, run: RunCommandRequest, cwd: str, session_id: str) -> None:
         self.id = new_id("cmd")
         self.process = process
-        self.view: Json = {"id": self.id, "name": run.command, "args": run.args, "cwd": cwd, "sessionId": session_id}
+        self.view: JsonObject = {
+            "id": self.id,
+            "name": run.command,
+            "args": run.args,
+            "cwd": cwd,
+            "sessionId": session_id,
+        }
         self.view |= {"startedAt": now(), "exitCode": None}
         self._log = SpooledTemporaryFile(_PIECE_BYTES)  # noqa: SIM115 - it lasts as long as the session
         self._log_bytes = 0

@@ -60,7 +60,7 @@ class Retention(WireModel):
     delete_evicted: bool = True
 
 
-class Options(WireModel):
+class SandboxOptions(WireModel):
     """What can be chosen at creation, changed later and copied to a fork."""
 
     ports: list[Port] = Field(default_factory=list, max_length=15)
@@ -83,21 +83,21 @@ class Options(WireModel):
         return self.resources.memory or 2048 * self.vcpus
 
 
-class Change(Options):
+class SandboxChanges(SandboxOptions):
     network_policy: ApiPolicy | None = None
     network_id: str | None = None
     mounts: dict[str, Any] | None = None
 
-    def applied_to(self, options: Options) -> Options:
-        given = self.model_fields_set & Options.model_fields.keys()
+    def applied_to(self, options: SandboxOptions) -> SandboxOptions:
+        given = self.model_fields_set & SandboxOptions.model_fields.keys()
         return options.model_copy(update={name: getattr(self, name) for name in given})
 
 
-class Update(Change):
+class UpdateSandboxRequest(SandboxChanges):
     current_snapshot_id: str | None = None
 
 
-class Fork(Change):
+class Fork(SandboxChanges):
     name: Annotated[str, AfterValidator(_check_name)] | None = None
     image: str | None = None
 
@@ -107,7 +107,7 @@ class Create(Fork):
     source: Annotated[GitSource | TarballSource | SnapshotSource, Field(discriminator="type")] | None = None
 
 
-class Run(WireModel):
+class RunCommandRequest(WireModel):
     command: Text = Field(min_length=1)
     args: list[Text] = Field(default_factory=list)
     cwd: Text | None = None
@@ -135,7 +135,7 @@ class FilePath(WireModel):
     recursive: bool = False
 
 
-class Extension(WireModel):
+class ExtendTimeoutRequest(WireModel):
     duration: int
 
 
@@ -143,7 +143,7 @@ class TakeSnapshot(WireModel):
     expiration: Expiration | None = None
 
 
-class Listing(WireModel):
+class ListQuery(WireModel):
     limit: int = Field(default=20, ge=1, le=1000)
     cursor: str | None = None
     sort_order: Literal["asc", "desc"] = "desc"

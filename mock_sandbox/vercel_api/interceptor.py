@@ -25,7 +25,7 @@ from mock_sandbox import state
 from mock_sandbox.gateway.authority import Authority
 from mock_sandbox.gateway.http_peer import HttpPeer, pass_exchange
 from mock_sandbox.gateway.sniff import sniff
-from mock_sandbox.gateway.streams import Peekable, SocketStream, Stream, splice
+from mock_sandbox.gateway.streams import ByteStream, Peekable, SocketStream, splice
 from mock_sandbox.gateway.tls import TlsStream
 from mock_sandbox.vercel_api.errors import ApiError
 from mock_sandbox.vercel_api.outside import Outside, dial
@@ -82,13 +82,13 @@ class Interceptor:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _accept(
-        self, serve: Callable[[Stream], Awaitable[None]], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, serve: Callable[[ByteStream], Awaitable[None]], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         task = asyncio.create_task(_carry(SocketStream(reader, writer), serve))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _serve_direct(self, stream: Stream) -> None:
+    async def _serve_direct(self, stream: ByteStream) -> None:
         client = Peekable(stream)
         while not (greeting := sniff(client.ahead)):
             if not await client.peek():
@@ -96,7 +96,7 @@ class Interceptor:
         if greeting.server_name and _is_ours(greeting.server_name):
             await self._open_tls(client, greeting.server_name)
 
-    async def _serve_proxy(self, stream: Stream) -> None:
+    async def _serve_proxy(self, stream: ByteStream) -> None:
         client = HttpPeer(h11.SERVER, stream)
         if not isinstance(request := await client.receive(), h11.Request):
             return
@@ -107,7 +107,7 @@ class Interceptor:
         if _is_ours(host):
             return await self._open_tls(await _grant(client), host)
 
-        async def tunnel(server: Stream) -> None:
+        async def tunnel(server: ByteStream) -> None:
             await splice(await _grant(client), Peekable(server))
 
         # A host that cannot be reached gives a reset, as some clients would take our 502 for the host's answer.
@@ -124,7 +124,7 @@ class Interceptor:
                 return normal_host(target.hostname), target.port
         raise ApiError(400, "bad_request", "The proxy of `harness sandbox serve` takes only CONNECT host:port")
 
-    async def _open_tls(self, stream: Stream, host: str) -> None:
+    async def _open_tls(self, stream: ByteStream, host: str) -> None:
         tls = TlsStream(stream, self.authority.server_context(host))
         await tls.handshake()
         if port := PORT_HOST.fullmatch(host):
@@ -145,7 +145,7 @@ class Interceptor:
             if not client.start_next():
                 return
 
-    async def _destination(self, request: h11.Request, host: str) -> tuple[Stream, h11.Request]:
+    async def _destination(self, request: h11.Request, host: str) -> tuple[ByteStream, h11.Request]:
         """A connection to whoever is to answer, and the request to send on it."""
         path = unquote(request.target.decode("latin-1").partition("?")[0])
         if _SDK_PATH.search(path):
@@ -187,7 +187,7 @@ def _is_ours(host: str) -> bool:
     return host in API_HOSTS or bool(PORT_HOST.fullmatch(host))
 
 
-async def _carry(stream: Stream, work: Callable[[Stream], Awaitable[None]], *others: Stream) -> None:
+async def _carry(stream: ByteStream, work: Callable[[ByteStream], Awaitable[None]], *others: ByteStream) -> None:
     """Close `stream` after `work`. If that breaks off, reset it and the `others`."""
     try:
         await work(stream)
@@ -199,7 +199,7 @@ async def _carry(stream: Stream, work: Callable[[Stream], Awaitable[None]], *oth
         stream.abort()
 
 
-async def _exchange(client: HttpPeer, request: h11.Request, stream: Stream) -> None:
+async def _exchange(client: HttpPeer, request: h11.Request, stream: ByteStream) -> None:
     server = HttpPeer(h11.CLIENT, stream)
     server.queue(request)
     await pass_exchange(client, server, lambda status: None)

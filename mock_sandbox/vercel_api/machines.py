@@ -18,7 +18,7 @@ from mock_sandbox.settings import EngineName, Host, Spec
 from mock_sandbox.supervisor.client import Failure
 from mock_sandbox.vercel_api.commands import Command
 from mock_sandbox.vercel_api.errors import ApiError, bad_request, not_supported
-from mock_sandbox.vercel_api.inputs import LONGEST_TIMEOUT_MS, Run
+from mock_sandbox.vercel_api.inputs import LONGEST_TIMEOUT_MS, RunCommandRequest
 from mock_sandbox.vercel_api.policy import gateway_changes
 from mock_sandbox.vercel_api.records import ApiSandbox, Route
 
@@ -29,7 +29,7 @@ DEFAULT_IMAGE = f"{_MANAGED_IMAGES}universal:latest"
 
 
 @dataclass(frozen=True)
-class Setup:
+class ServerSettings:
     """What the server was started with."""
 
     engine: EngineName
@@ -51,10 +51,10 @@ class Setup:
         return Spec.model_validate({"engine": self.engine, "image": local_image, **account})
 
 
-class Machine:
+class SessionSandbox:
     """The local sandbox behind a session, with the commands that were run in it."""
 
-    def __init__(self, setup: Setup, sandbox: ApiSandbox, box: LocalSession) -> None:
+    def __init__(self, setup: ServerSettings, sandbox: ApiSandbox, box: LocalSession) -> None:
         self.sandbox = sandbox
         self.box = box
         self.commands: dict[str, Command] = {}
@@ -62,7 +62,7 @@ class Machine:
         self._setup = setup
 
     @classmethod
-    async def start(cls, setup: Setup, sandbox: ApiSandbox) -> "Machine":
+    async def start(cls, setup: ServerSettings, sandbox: ApiSandbox) -> "SessionSandbox":
         spec, session = sandbox.spec, sandbox.session
         is_docker = spec.engine == "docker"
         provider = LocalSandbox(
@@ -98,7 +98,7 @@ class Machine:
             Route(url=url, subdomain=f"harness-local-{url.rpartition(':')[2]}", port=port) for port, url in urls.items()
         ]
 
-    async def run(self, run: Run) -> Command:
+    async def run(self, run: RunCommandRequest) -> Command:
         if run.sudo and self.box.engine != "docker":
             raise not_supported(f"sudo on the {self.box.engine} engine")
         cwd = posixpath.normpath(self.path(run.cwd))

@@ -10,7 +10,7 @@ from harness._util.codec import dumps, loads
 from harness._util.models import validating
 from harness.errors import LimitError
 from mock_sandbox.vercel_api.errors import bad_request
-from mock_sandbox.vercel_api.inputs import Listing
+from mock_sandbox.vercel_api.inputs import ListQuery
 from mock_sandbox.vercel_api.sandboxes import Sandboxes
 
 M = TypeVar("M", bound=BaseModel)
@@ -28,9 +28,9 @@ async def body_of(request: web.Request, model: type[M]) -> M:
         return model.model_validate(data)
 
 
-def listing_of(request: web.Request) -> Listing:
+def listing_of(request: web.Request) -> ListQuery:
     with validating("Invalid query"):
-        return Listing.model_validate(dict(request.query))
+        return ListQuery.model_validate(dict(request.query))
 
 
 def flag(request: web.Request, name: str) -> bool:

@@ -15,7 +15,7 @@ import h11
 from harness.errors import SettingsError
 from mock_sandbox.gateway.host import client_context, host_bundle
 from mock_sandbox.gateway.http_peer import HttpPeer
-from mock_sandbox.gateway.streams import CHUNK_BYTES, SocketStream, Stream
+from mock_sandbox.gateway.streams import CHUNK_BYTES, ByteStream, SocketStream
 from mock_sandbox.gateway.tls import TlsStream
 
 
@@ -43,7 +43,7 @@ class Outside:
     def bundle_in(self, variable: str) -> bytes:
         return _read(Path(self._env[variable])) if self._env.get(variable) else b""
 
-    async def connect(self, host: str, port: int) -> Stream:
+    async def connect(self, host: str, port: int) -> ByteStream:
         if not self._proxy or proxy_bypass_environment(f"{host}:{port}", {"no": ",".join(self.unproxied)}):
             return await dial(host, port)
         is_tls = self._proxy.scheme == "https"
@@ -59,7 +59,7 @@ class Outside:
             stream.abort()
             raise
 
-    async def secure(self, stream: Stream, host: str) -> Stream:
+    async def secure(self, stream: ByteStream, host: str) -> ByteStream:
         """Start TLS as a client. If that fails, the stream is reset."""
         try:
             server = TlsStream(stream, self._client_context, host)
@@ -74,7 +74,7 @@ class Outside:
         """It trusts what the app's clients trust between them."""
         return client_context(b"\n".join([self.default_bundle(), self.bundle_in("NODE_EXTRA_CA_CERTS")]))
 
-    async def _tunnel(self, proxy: HttpPeer, address: str) -> Stream:
+    async def _tunnel(self, proxy: HttpPeer, address: str) -> ByteStream:
         headers = [("host", address)]
         if self._proxy and self._proxy.username:
             login = unquote(f"{self._proxy.username}:{self._proxy.password or ''}")
@@ -91,7 +91,7 @@ class Outside:
         return self._env.get(name) or self._env.get(name.upper(), "")
 
 
-async def dial(host: str, port: int) -> Stream:
+async def dial(host: str, port: int) -> ByteStream:
     return SocketStream(*await asyncio.open_connection(host, port, limit=CHUNK_BYTES))
 
 

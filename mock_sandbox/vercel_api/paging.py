@@ -3,13 +3,13 @@
 import base64
 from collections.abc import Iterable
 
+from harness._util.json_values import JsonObject
 from mock_sandbox.vercel_api.errors import bad_request
-from mock_sandbox.vercel_api.inputs import Listing
-from mock_sandbox.vercel_api.records import Json
+from mock_sandbox.vercel_api.inputs import ListQuery
 
 
-def page(title: str, items: Iterable[Json], listing: Listing) -> Json:
-    def place(item: Json) -> str:
+def page(title: str, items: Iterable[JsonObject], listing: ListQuery) -> JsonObject:
+    def place(item: JsonObject) -> str:
         value = item.get(listing.sort_by, "")
         return f"{value:020}\0" if isinstance(value, int) else f"{value}\0"
 

@@ -2,17 +2,17 @@
 
 import secrets
 import time
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
+from harness._util.json_values import JsonObject
 from harness._util.models import WireModel
 from mock_sandbox import state
 from mock_sandbox.gateway.rules import Rulebook
-from mock_sandbox.vercel_api.inputs import Options
+from mock_sandbox.vercel_api.inputs import SandboxOptions
 from mock_sandbox.vercel_api.policy import read_back
 
-Json = dict[str, Any]
 Status = Literal["pending", "running", "stopping", "snapshotting", "stopped", "aborted"]
 
 
@@ -24,7 +24,7 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(12)}"
 
 
-def _present(fields: Json) -> Json:
+def _present(fields: JsonObject) -> JsonObject:
     """The JavaScript SDK refuses a null in an optional field."""
     return {name: value for name, value in fields.items() if value is not None}
 
@@ -80,7 +80,7 @@ class _ApiRecord(state.Record):
 class ApiSandbox(_ApiRecord):
     kind = "vercel-sandboxes"
 
-    options: Options
+    options: SandboxOptions
     network: Rulebook = Rulebook()
     """With no header value."""
     sessions: list[ApiSession] = Field(default_factory=list)
@@ -98,7 +98,7 @@ class ApiSandbox(_ApiRecord):
         sizes = {"vcpus": options.vcpus, "memory": options.memory, "timeout": options.timeout}
         self.sessions.append(ApiSession(cwd=self.spec.work_path, source_snapshot_id=snapshot_id, **sizes))
 
-    def view(self) -> Json:
+    def view(self) -> JsonObject:
         session = self.session
         return _present(
             self.options.model_dump(exclude={"ports", "resources", "env"}, exclude_none=True)
@@ -114,7 +114,7 @@ class ApiSandbox(_ApiRecord):
             }
         )
 
-    def session_view(self, session: ApiSession | None = None) -> Json:
+    def session_view(self, session: ApiSession | None = None) -> JsonObject:
         session = session or self.session
         return _present(
             session.to_wire()
@@ -127,7 +127,7 @@ class ApiSandbox(_ApiRecord):
             }
         )
 
-    def routes_view(self) -> list[Json]:
+    def routes_view(self) -> list[JsonObject]:
         return [route.to_wire() for route in self.routes]
 
 
@@ -148,7 +148,7 @@ class ApiSnapshot(_ApiRecord):
     updated_at: int = Field(default_factory=now)
     last_used_at: int | None = None
 
-    def view(self) -> Json:
+    def view(self) -> JsonObject:
         private = {*_ApiRecord.model_fields, "sandbox_name", "sandbox_key"}
         fields = self.model_dump(exclude=private, exclude_none=True)
         return {"id": self.name, "createdAt": int(self.created_at * 1000), **fields}

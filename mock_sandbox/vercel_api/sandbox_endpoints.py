@@ -2,13 +2,14 @@
 
 from aiohttp import web
 
+from harness._util.json_values import JsonObject
 from mock_sandbox.vercel_api import snapshots
 from mock_sandbox.vercel_api.errors import not_supported
-from mock_sandbox.vercel_api.inputs import Create, Extension, Fork, TakeSnapshot, Update
+from mock_sandbox.vercel_api.inputs import Create, ExtendTimeoutRequest, Fork, TakeSnapshot, UpdateSandboxRequest
 from mock_sandbox.vercel_api.messages import SANDBOXES, body_of, flag, listing_of, reply
 from mock_sandbox.vercel_api.paging import page
 from mock_sandbox.vercel_api.policy import ApiPolicy
-from mock_sandbox.vercel_api.records import ApiSandbox, ApiSnapshot, Json
+from mock_sandbox.vercel_api.records import ApiSandbox, ApiSnapshot
 
 routes = web.RouteTableDef()
 
@@ -17,7 +18,7 @@ SESSION = BASE + "/sessions/{session}"
 SANDBOX = BASE + "/{name}"
 
 
-def _whole(sandbox: ApiSandbox) -> Json:
+def _whole(sandbox: ApiSandbox) -> JsonObject:
     return {"sandbox": sandbox.view(), "session": sandbox.session_view(), "routes": sandbox.routes_view()}
 
 
@@ -66,7 +67,7 @@ async def stop(request: web.Request) -> web.Response:
 
 @routes.post(SESSION + "/extend-timeout")
 async def extend_timeout(request: web.Request) -> web.Response:
-    sandboxes, asked = request.app[SANDBOXES], await body_of(request, Extension)
+    sandboxes, asked = request.app[SANDBOXES], await body_of(request, ExtendTimeoutRequest)
     machine = sandboxes.machine(request.match_info["session"])
     sandboxes.extend(machine, asked.duration)
     return reply({"session": machine.sandbox.session_view()})
@@ -74,7 +75,7 @@ async def extend_timeout(request: web.Request) -> web.Response:
 
 @routes.post(SESSION + "/network-policy")
 async def set_network_policy(request: web.Request) -> web.Response:
-    sandboxes, asked = request.app[SANDBOXES], Update(network_policy=await body_of(request, ApiPolicy))
+    sandboxes, asked = request.app[SANDBOXES], UpdateSandboxRequest(network_policy=await body_of(request, ApiPolicy))
     name = sandboxes.machine(request.match_info["session"]).sandbox.name
     return reply({"session": (await sandboxes.apart(sandboxes.update(name, asked))).session_view()})
 
@@ -129,7 +130,7 @@ async def get_sandbox(request: web.Request) -> web.Response:
 
 @routes.patch(SANDBOX)
 async def update(request: web.Request) -> web.Response:
-    sandboxes, asked = request.app[SANDBOXES], await body_of(request, Update)
+    sandboxes, asked = request.app[SANDBOXES], await body_of(request, UpdateSandboxRequest)
     sandbox = await sandboxes.apart(sandboxes.update(request.match_info["name"], asked))
     return reply({"sandbox": sandbox.view(), "routes": sandbox.routes_view()})
 

@@ -26,17 +26,17 @@ from mock_sandbox.vercel_api.errors import (
 from mock_sandbox.vercel_api.inputs import (
     DAY_MS,
     LONGEST_TIMEOUT_MS,
-    Change,
     Create,
     Fork,
     GitSource,
-    Options,
+    SandboxChanges,
+    SandboxOptions,
     SnapshotSource,
     TarballSource,
-    Update,
+    UpdateSandboxRequest,
 )
 from mock_sandbox.vercel_api.locks import Claims, checked
-from mock_sandbox.vercel_api.machines import DEFAULT_IMAGE, Machine, Setup
+from mock_sandbox.vercel_api.machines import DEFAULT_IMAGE, ServerSettings, SessionSandbox
 from mock_sandbox.vercel_api.records import ApiSandbox, ApiSession, ApiSnapshot, new_id, now
 from mock_sandbox.vercel_api.sources import fetch_source
 
@@ -48,10 +48,10 @@ _log = logging.getLogger(__name__)
 class Sandboxes:
     """With `temporary`, whatever is made is deleted at the end."""
 
-    def __init__(self, setup: Setup, *, temporary: bool) -> None:
+    def __init__(self, setup: ServerSettings, *, temporary: bool) -> None:
         self._setup = setup
         self._temporary = temporary
-        self._machines: dict[str, Machine] = {}  # by sandbox name
+        self._machines: dict[str, SessionSandbox] = {}  # by sandbox name
         self._claims = Claims(running=self._machines)
         self._rulebooks: dict[str, Rulebook] = {}  # by key. Header values are here and nowhere on disk.
         self._made: set[str] = set()  # keys
@@ -89,7 +89,7 @@ class Sandboxes:
                     return sandbox, session
         raise not_found(f"The session {session_id!r}")
 
-    def machine(self, session_id: str) -> Machine:
+    def machine(self, session_id: str) -> SessionSandbox:
         """The machine of a running session. Otherwise the error that makes a client resume."""
         sandbox, session = self.find_session(session_id)
         if session.has_ended:
@@ -103,11 +103,11 @@ class Sandboxes:
     async def create(self, asked: Create) -> ApiSandbox:
         if isinstance(asked.source, SnapshotSource):
             base = snapshots.use(asked.source.snapshot_id)
-            return await self._add(asked, Options(), Rulebook(), base.runtime, base.image, base)
+            return await self._add(asked, SandboxOptions(), Rulebook(), base.runtime, base.image, base)
         if asked.runtime and asked.image:
             raise bad_request("runtime and image cannot be used together")
         image = None if asked.runtime else asked.image or DEFAULT_IMAGE
-        return await self._add(asked, Options(), Rulebook(), asked.runtime, image, None, asked.source)
+        return await self._add(asked, SandboxOptions(), Rulebook(), asked.runtime, image, None, asked.source)
 
     async def fork(self, name: str, asked: Fork) -> ApiSandbox:
         if _has_leftover(original := self.find(name)):
@@ -134,7 +134,7 @@ class Sandboxes:
                 raise
             return sandbox, True
 
-    async def update(self, name: str, asked: Update) -> ApiSandbox:
+    async def update(self, name: str, asked: UpdateSandboxRequest) -> ApiSandbox:
         """Ports, policy and variables apply at once; resources and the timeout from the next session."""
         book = _rulebook_of(asked)
         async with self._changing(name) as sandbox:
@@ -154,7 +154,7 @@ class Sandboxes:
             sandbox.updated_at = now()
             return sandbox
 
-    def extend(self, machine: Machine, duration: int) -> None:
+    def extend(self, machine: SessionSandbox, duration: int) -> None:
         session = machine.sandbox.session
         if not 0 < duration <= LONGEST_TIMEOUT_MS - session.timeout:
             message = f"A timeout can only grow, and to at most {LONGEST_TIMEOUT_MS} ms"
@@ -219,7 +219,7 @@ class Sandboxes:
     async def _add(
         self,
         asked: Fork,
-        options: Options,
+        options: SandboxOptions,
         book: Rulebook,
         runtime: str | None,
         image: str | None,
@@ -249,7 +249,7 @@ class Sandboxes:
         return sandbox
 
     async def _boot(self, sandbox: ApiSandbox, source: GitSource | TarballSource | None = None) -> None:
-        machine = await Machine.start(self._setup, sandbox)
+        machine = await SessionSandbox.start(self._setup, sandbox)
         try:
             if source:  # the policy binds the sandbox's commands, not its making
                 await machine.enforce(Rulebook())
@@ -265,7 +265,7 @@ class Sandboxes:
         self._machines[sandbox.name] = machine
         self._schedule_expiry(machine)
 
-    async def _keep_files(self, machine: Machine, options: Options) -> None:
+    async def _keep_files(self, machine: SessionSandbox, options: SandboxOptions) -> None:
         """Have a persistent sandbox's files outlast this server, should it be killed."""
         if options.persistent and not (self._temporary and machine.sandbox.key in self._made):
             await machine.box.keep()
@@ -290,7 +290,7 @@ class Sandboxes:
             del self._machines[sandbox.name]
             sandbox.session.become(outcome)
 
-    def _schedule_expiry(self, machine: Machine) -> None:
+    def _schedule_expiry(self, machine: SessionSandbox) -> None:
         session = machine.sandbox.session
         if machine.expiry:
             machine.expiry.cancel()
@@ -340,7 +340,7 @@ async def _save_leftover(sandbox: ApiSandbox) -> None:
             await box.destroy()
 
 
-def _rulebook_of(asked: Change) -> Rulebook | None:
+def _rulebook_of(asked: SandboxChanges) -> Rulebook | None:
     if asked.mounts or asked.network_id:
         raise not_supported("Drives" if asked.mounts else "Private networks (networkId)")
     return asked.network_policy.rulebook() if asked.network_policy else None

@@ -23,7 +23,7 @@ from mock_sandbox.loopback import serving
 from mock_sandbox.settings import EngineName
 from mock_sandbox.vercel_api import sandbox_endpoints, session_endpoints
 from mock_sandbox.vercel_api.errors import ApiError, bad_request
-from mock_sandbox.vercel_api.machines import Setup
+from mock_sandbox.vercel_api.machines import ServerSettings
 from mock_sandbox.vercel_api.messages import SANDBOXES, reply
 from mock_sandbox.vercel_api.sandboxes import Sandboxes
 
@@ -88,11 +88,11 @@ class VercelApi:
     async def __aexit__(self, *exc_info: object) -> None:
         await uninterrupted(self._resources.aclose())
 
-    def _setup(self) -> Setup:
+    def _setup(self) -> ServerSettings:
         only_hosts = None
         if self._network == "routes-only":
             only_hosts = [*self._routes, *(host for host, _ in find_registries(host_environment()).origins)]
-        return Setup(choose_engine(self._engine), self._routes, self._images, only_hosts)
+        return ServerSettings(choose_engine(self._engine), self._routes, self._images, only_hosts)
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:

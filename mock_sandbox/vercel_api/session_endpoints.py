@@ -9,12 +9,12 @@ from harness.errors import SandboxError
 from mock_sandbox.vercel_api.archives import extract, make_directory
 from mock_sandbox.vercel_api.commands import Command, StreamClosedError, error_line
 from mock_sandbox.vercel_api.errors import bad_request, not_found, not_supported, stopped
-from mock_sandbox.vercel_api.inputs import FilePath, Kill, Run, Stdin
-from mock_sandbox.vercel_api.machines import Machine
+from mock_sandbox.vercel_api.inputs import FilePath, Kill, RunCommandRequest, Stdin
+from mock_sandbox.vercel_api.machines import SessionSandbox
 from mock_sandbox.vercel_api.messages import SANDBOXES, body_of, flag, reply
 from mock_sandbox.vercel_api.sandbox_endpoints import SESSION
 
-Endpoint = Callable[[web.Request, Machine], Awaitable[web.StreamResponse]]
+Endpoint = Callable[[web.Request, SessionSandbox], Awaitable[web.StreamResponse]]
 
 routes = web.RouteTableDef()
 
@@ -39,8 +39,8 @@ def endpoint(method: str, path: str) -> Callable[[Endpoint], None]:
 
 
 @endpoint("POST", "/cmd")
-async def run_command(request: web.Request, machine: Machine) -> web.StreamResponse:
-    run = await body_of(request, Run)
+async def run_command(request: web.Request, machine: SessionSandbox) -> web.StreamResponse:
+    run = await body_of(request, RunCommandRequest)
     command = await machine.run(run)
     if not (run.wait or flag(request, "wait")):
         return reply({"command": command.view})
@@ -56,12 +56,12 @@ async def run_command(request: web.Request, machine: Machine) -> web.StreamRespo
 
 
 @endpoint("GET", "/cmd")
-async def list_commands(request: web.Request, machine: Machine) -> web.Response:
+async def list_commands(request: web.Request, machine: SessionSandbox) -> web.Response:
     return reply({"commands": [command.view for command in machine.commands.values()]})
 
 
 @endpoint("GET", "/cmd/{command}")
-async def get_command(request: web.Request, machine: Machine) -> web.Response:
+async def get_command(request: web.Request, machine: SessionSandbox) -> web.Response:
     command = _command(request, machine)
     if flag(request, "wait"):
         await command.wait()
@@ -69,37 +69,37 @@ async def get_command(request: web.Request, machine: Machine) -> web.Response:
 
 
 @endpoint("GET", "/cmd/{command}/logs")
-async def get_logs(request: web.Request, machine: Machine) -> web.StreamResponse:
+async def get_logs(request: web.Request, machine: SessionSandbox) -> web.StreamResponse:
     return await _stream(request, _NDJSON, _ending_in_band(_command(request, machine).follow()))
 
 
 @endpoint("POST", "/cmd/{command}/kill")
-async def kill(request: web.Request, machine: Machine) -> web.Response:
+async def kill(request: web.Request, machine: SessionSandbox) -> web.Response:
     command = _command(request, machine)
     await command.process.signal((await body_of(request, Kill)).signal)
     return reply({"command": command.view})
 
 
 @endpoint("POST", "/cmd/{command}/stdin")
-async def write_stdin(request: web.Request, machine: Machine) -> web.Response:
+async def write_stdin(request: web.Request, machine: SessionSandbox) -> web.Response:
     command = _command(request, machine)
     written = await command.write_stdin(await body_of(request, Stdin))
     return reply({"command": command.view, "bytesWritten": written})
 
 
 @endpoint("POST", "/interactive")
-async def open_terminal(request: web.Request, machine: Machine) -> web.Response:
+async def open_terminal(request: web.Request, machine: SessionSandbox) -> web.Response:
     raise not_supported("The interactive terminal")
 
 
 @endpoint("POST", "/fs/write")
-async def write_files(request: web.Request, machine: Machine) -> web.Response:
+async def write_files(request: web.Request, machine: SessionSandbox) -> web.Response:
     await extract(machine.box, request.content.iter_any(), machine.path(request.headers.get("x-cwd")))
     return reply({})
 
 
 @endpoint("POST", "/fs/read")
-async def read_file(request: web.Request, machine: Machine) -> web.StreamResponse:
+async def read_file(request: web.Request, machine: SessionSandbox) -> web.StreamResponse:
     asked = await body_of(request, FilePath)
     content = await machine.box.read_stream(machine.path(asked.cwd, asked.path))
     if content is None:
@@ -108,13 +108,13 @@ async def read_file(request: web.Request, machine: Machine) -> web.StreamRespons
 
 
 @endpoint("POST", "/fs/mkdir")
-async def mkdir(request: web.Request, machine: Machine) -> web.Response:
+async def mkdir(request: web.Request, machine: SessionSandbox) -> web.Response:
     asked = await body_of(request, FilePath)
     await make_directory(machine.box, machine.path(asked.cwd, asked.path), recursive=asked.recursive)
     return reply({})
 
 
-def _command(request: web.Request, machine: Machine) -> Command:
+def _command(request: web.Request, machine: SessionSandbox) -> Command:
     if command := machine.commands.get(request.match_info["command"]):
         return command
     raise not_found(f"The command {request.match_info['command']!r}")

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from typing import Literal
 
+from harness._util.json_values import JsonObject
 from mock_sandbox import LocalSandbox, LocalSession, state
 from mock_sandbox.vercel_api.errors import not_found, snapshot_gone
-from mock_sandbox.vercel_api.inputs import DAY_MS, Listing
-from mock_sandbox.vercel_api.records import ApiSandbox, ApiSnapshot, Json, new_id, now
+from mock_sandbox.vercel_api.inputs import DAY_MS, ListQuery
+from mock_sandbox.vercel_api.records import ApiSandbox, ApiSnapshot, new_id, now
 
 _USUAL_EXPIRATION_MS = 30 * DAY_MS
 
@@ -79,7 +80,7 @@ async def sweep() -> None:
             snapshot.erase()
 
 
-def tree(listing: Listing) -> Json:
+def tree(listing: ListQuery) -> JsonObject:
     """A line of ancestors (`desc`) or of newest descendants (`asc`), each with the others that share its parent."""
     anchor = find(listing.snapshot_id)
     known = {one.name: one for one in sorted(ApiSnapshot.all(), key=lambda snapshot: snapshot.created_at)}
@@ -92,7 +93,7 @@ def tree(listing: Listing) -> Json:
             return known.get(snapshot.parent_id or "")
         return next(reversed(children[snapshot.name]), None)
 
-    def node(snapshot: ApiSnapshot) -> Json:
+    def node(snapshot: ApiSnapshot) -> JsonObject:
         family = children[snapshot.parent_id] if snapshot.parent_id else [snapshot]
         siblings = [one.view() for one in family if one.name != snapshot.name]
         return {"snapshot": snapshot.view(), "siblings": siblings, "count": str(len(family))}

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from harness import HarnessAgent
-from harness.adapters.acp.bridge.launch import Launch
+from harness.adapters.acp.bridge.launch import LaunchConfig
 from harness.errors import BridgeError, CapabilityUnsupportedError, SettingsError
 from harness.sandbox.credentials import credential_transformation
 from mock_sandbox import LocalSandbox
@@ -103,7 +103,7 @@ def launch(directory, **env):
         for flag in ("workdir", "bridge-state-dir", "implementation-dir", "bridge-type")
         for word in (f"--{flag}", str(directory))
     ]
-    return Launch(flags, {"AI_SDK_ACP_CLIENT_APP_NAME": "app", "AI_SDK_ACP_CLIENT_APP_VERSION": "2", **env})
+    return LaunchConfig(flags, {"AI_SDK_ACP_CLIENT_APP_NAME": "app", "AI_SDK_ACP_CLIENT_APP_VERSION": "2", **env})
 
 
 def test_the_bridge_resolves_templates_for_a_host_that_leaves_that_to_it(tmp_path):

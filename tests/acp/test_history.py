@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from harness.adapters.acp.bridge.history import History, Replay
+from harness.adapters.acp.bridge.history import History, HistoryReplay
 from tests.support.acp import agent_for, script, scripted_acp, tool_call, tool_update
 
 LOADS = {"initialize": {"agentCapabilities": {"loadSession": True}}}
@@ -56,7 +56,7 @@ async def test_only_what_repeats_the_record_after_a_replayed_prompt_is_history(t
         for piece in pieces:
             history.note(chunk(piece))
         history.end_turn()
-    replay = Replay(history.read(), asyncio.Future(), is_due=False)
+    replay = HistoryReplay(history.read(), asyncio.Future(), is_due=False)
     replay.prompt = prompt
     kept = [update for text in sent for update in replay.sift(chunk(text))] + replay.release()
     assert "".join(one["content"]["text"] for one in kept if one["sessionUpdate"] == "agent_message_chunk") == shown

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from conformance.core.reports import files, terminal
-from conformance.core.results import Message, Report, Result
+from conformance.core.results import CaseResult, Report, SequenceMessage
 from tests.support.needs import require
 
 HOSTILE = "<script>document.title='run'</script><img src=x onerror=alert(1)>\x1b[31m[bold]\0\ud83d\uffff"
@@ -20,12 +20,14 @@ def report(*results):
 
 
 def result(status, level="must", **fields):
-    return Result(id=fields.pop("id", f"{level}-{status}"), status=status, level=level, **fields)
+    return CaseResult(id=fields.pop("id", f"{level}-{status}"), status=status, level=level, **fields)
 
 
 def hostile_report():
-    messages = [Message("host", "bridge", f"message {n}", {"n": n}, line=n, marked=n == 30) for n in range(1, 100)]
-    messages[29] = Message("bridge", HOSTILE, HOSTILE, {HOSTILE: HOSTILE}, line=30, marked=True)
+    messages = [
+        SequenceMessage("host", "bridge", f"message {n}", {"n": n}, line=n, marked=n == 30) for n in range(1, 100)
+    ]
+    messages[29] = SequenceMessage("bridge", HOSTILE, HOSTILE, {HOSTILE: HOSTILE}, line=30, marked=True)
     texts = dict.fromkeys(("id", "detail", "title", "group", "remedy", "stderr", "scenario"), HOSTILE)
     failure = result("fail", diff=f"- {HOSTILE}\n+ other", link="javascript:alert(1)", messages=messages, **texts)
     return report(result("pass"), failure, result("not-exercised", detail=HOSTILE), result("fail", "should"))

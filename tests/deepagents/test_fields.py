@@ -8,7 +8,7 @@ from anthropic import types as anthropic
 from anthropic.types.raw_message_delta_event import Delta
 from mcp import types as mcp
 
-from harness.adapters.deepagents.bridge.model.reply import Reply
+from harness.adapters.deepagents.bridge.model.reply import ReplyBuilder
 from tests.support.needs import ROOT
 
 PAGE = (ROOT / "docs/deepagents.md").read_text()
@@ -61,7 +61,7 @@ def test_the_sdk_has_no_event_or_stop_reason_that_is_new_to_us():
 def test_each_field_of_each_delta_enters_its_block(model):
     [kind] = get_args(model.model_fields["type"].annotation)
     marks = {name: f"mark of {name}" for name in fields(model) - {"type"}}
-    reply = Reply()
+    reply = ReplyBuilder()
     reply.take({"type": "content_block_start", "index": 0, "content_block": {"type": "any"}})
     reply.take({"type": "content_block_delta", "index": 0, "delta": {"type": kind, **marks}})
     reply.take({"type": "message_delta", "delta": {"stop_reason": "end_turn"}})
@@ -72,7 +72,7 @@ def test_each_field_of_each_delta_enters_its_block(model):
 def test_each_other_field_of_a_reply_is_among_its_details():
     message = dict.fromkeys(fields(anthropic.Message) - {"usage"}, "given")
     usage = dict.fromkeys(fields(anthropic.Usage) - {"output_tokens_details"}, 1)
-    reply = Reply()
+    reply = ReplyBuilder()
     reply.take({"type": "message_start", "message": message | {"usage": usage}})
     [row] = [line for line in PAGE.splitlines() if "| The same key in" in line]
     assert set(reply.details) == set(re.findall(r"`(\w+)`", row))

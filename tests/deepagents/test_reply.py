@@ -1,11 +1,11 @@
 import pytest
 
-from harness.adapters.deepagents.bridge.model.reply import Reply, wire_usage
+from harness.adapters.deepagents.bridge.model.reply import ReplyBuilder, wire_usage
 from harness.errors import TurnError
 
 
 def gathered(block, *deltas, stop_reason="end_turn"):
-    reply = Reply()
+    reply = ReplyBuilder()
     events = [
         {"type": "content_block_start", "index": 0, "content_block": block},
         *({"type": "content_block_delta", "index": 0, "delta": delta} for delta in deltas),
@@ -36,11 +36,11 @@ def test_a_reply_without_a_stop_reason_is_an_error():
 
 def test_an_error_event_is_raised():
     with pytest.raises(TurnError, match="overloaded_error"):
-        Reply().take({"type": "error", "error": {"type": "overloaded_error"}})
+        ReplyBuilder().take({"type": "error", "error": {"type": "overloaded_error"}})
 
 
 def test_usage_is_cumulative_and_keeps_cache_and_reasoning_tokens():
-    reply = Reply()
+    reply = ReplyBuilder()
     first = {"input_tokens": 100, "cache_read_input_tokens": 30, "cache_creation_input_tokens": 5, "output_tokens": 1}
     last = {"input_tokens": None, "output_tokens": 10, "output_tokens_details": {"thinking_tokens": 4}}
     reply.take({"type": "message_start", "message": {"usage": first}})

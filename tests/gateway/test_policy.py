@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.errors import SettingsError
-from harness.sandbox.network.access import Access
+from harness.sandbox.network.access import NetworkAccess
 from harness.sandbox.network.patterns import host_matches
 from harness.sandbox.network.policy import parse_policy, parse_transformations
 from harness.sandbox.network.rules import Request, first_match
@@ -147,7 +147,7 @@ PRIVATE = [
 
 
 def refusal(policy, host, address):
-    access = Access(parse_policy(policy))
+    access = NetworkAccess(parse_policy(policy))
     return access.judge_name(host).refusal or access.judge_address(host, ip_address(address)).refusal
 
 

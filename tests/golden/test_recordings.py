@@ -10,7 +10,7 @@ import pytest
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 from conformance.bridge.differences.table import DIFFERENCES, NOTES
-from conformance.bridge.drivers.sandbox import Stage
+from conformance.bridge.drivers.sandbox import SuiteSandbox
 from conformance.bridge.replay.bridge.judge import Expectation
 from conformance.bridge.replay.bridge.play import perform
 from conformance.bridge.replay.host.judge import judge_host
@@ -40,7 +40,7 @@ class Ndjson(SingleFileSnapshotExtension):
 @pytest.fixture(scope="module")
 def run():
     """Replays a recording from one end, the first time that is asked for."""
-    stage, done = Stage(engine="process", command=None, deadline=60), {}
+    stage, done = SuiteSandbox(engine="process", command=None, deadline=60), {}
 
     def replay(name, end):
         if (name, end) not in done:

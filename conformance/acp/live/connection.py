@@ -7,12 +7,13 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from conformance.acp.live.client import Client
-from conformance.acp.live.timeouts import Patience
+from conformance.acp.live.client import CheckClient
+from conformance.acp.live.timeouts import Timeouts
 from conformance.acp.shapes import advertised
-from conformance.acp.traffic import Entry, Traffic
-from conformance.core.json_text import Json, dig, mapping, quote
+from conformance.acp.traffic import Traffic, TrafficEntry
+from conformance.core.json_text import quote
 from harness import limits
+from harness._util.json_values import JsonObject, as_object, dig
 from harness._util.redaction import CUT
 from harness.errors import LimitError, SandboxError
 from harness.protocol.jsonrpc import Direction, Peer
@@ -27,7 +28,7 @@ _STDERR_BYTES = 4096
 class Failed(Exception):
     """A request got no answer, or an error where a result was due."""
 
-    def __init__(self, request: Entry, detail: str) -> None:
+    def __init__(self, request: TrafficEntry, detail: str) -> None:
         super().__init__(detail)
         self.request = request
 
@@ -36,11 +37,11 @@ class Failed(Exception):
         return dig(self.request.response and self.request.response.error, "code")
 
 
-class Connection:
-    def __init__(self, process: LocalProcess, client: Client, patience: Patience) -> None:
+class AgentConnection:
+    def __init__(self, process: LocalProcess, client: CheckClient, patience: Timeouts) -> None:
         self.traffic = Traffic()
         self.client = client
-        self.introduction: Json = {}
+        self.introduction: JsonObject = {}
         """The result of `initialize`."""
         self.ended = ""
         """Why nothing more will come."""
@@ -60,15 +61,15 @@ class Connection:
         return not self.ended and all(request.response for request in self.traffic.sent_by("client", "request"))
 
     def has(self, capability: str) -> bool:
-        return advertised(mapping(self.introduction, "agentCapabilities"), capability)
+        return advertised(as_object(self.introduction, "agentCapabilities"), capability)
 
-    def send(self, method: str, params: Json, *, id: str | int | None = None) -> Entry:
+    def send(self, method: str, params: JsonObject, *, id: str | int | None = None) -> TrafficEntry:
         """Send a request. Its entry gets the response."""
         id = next(self._ids) if id is None else id
         self._peer.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
         return self.traffic.entries[-1]
 
-    def notify(self, method: str, params: Json) -> Entry:
+    def notify(self, method: str, params: JsonObject) -> TrafficEntry:
         self._peer.notify(method, params)
         return self.traffic.entries[-1]
 
@@ -76,7 +77,7 @@ class Connection:
         await self._patience.until(lambda: condition() or self.ended, seconds, self.changed)
         return bool(condition())
 
-    async def response(self, request: Entry) -> Entry:
+    async def response(self, request: TrafficEntry) -> TrafficEntry:
         """The response, which may be an error."""
         deadline = self._patience.deadline
         await self.until(lambda: request.response, deadline)
@@ -86,13 +87,13 @@ class Connection:
             raise Failed(request, f"The agent {self.ended} before it answered {request.method}.")
         raise Failed(request, f"The agent did not answer {request.method} within {deadline:.0f} s.")
 
-    async def result(self, request: Entry) -> Json:
+    async def result(self, request: TrafficEntry) -> JsonObject:
         response = await self.response(request)
         if response.error is not None:
             raise Failed(request, f"{request.method} got the error {quote(response.error, 400)}")
         return response.result
 
-    async def call(self, method: str, params: Json) -> Json:
+    async def call(self, method: str, params: JsonObject) -> JsonObject:
         return await self.result(self.send(method, params))
 
     async def close(self, seconds: float) -> None:

@@ -9,12 +9,13 @@ from importlib.metadata import version
 from typing import Any, TypeVar
 
 from conformance.acp.findings import MEND, Finding, broken, judged
-from conformance.acp.live.connection import Connection, Failed
-from conformance.acp.live.environment import Stage
+from conformance.acp.live.connection import AgentConnection, Failed
+from conformance.acp.live.environment import CheckEnvironment
 from conformance.acp.live.model_router import Move
-from conformance.acp.live.turn import Session, Turn
-from conformance.acp.traffic import AGENT_TEXT, PROMPT, Entry, Traffic
-from conformance.core.json_text import Json, objects, quote, string
+from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
+from conformance.acp.traffic import AGENT_TEXT, PROMPT, Traffic, TrafficEntry
+from conformance.core.json_text import quote
+from harness._util.json_values import JsonObject, as_string, objects
 from mock_sandbox import ModelRequest, NoSuchToolError, say
 
 T = TypeVar("T")
@@ -41,16 +42,16 @@ def not_offered(what: str) -> Stopped:
     return Stopped(Finding("", "not-applicable", f"The agent does not offer {what}."))
 
 
-class Scene:
+class ScenarioContext:
     """It serves the scenarios of one lane in turn, and keeps the agent running between them while that is sound."""
 
-    agent: Connection
+    agent: AgentConnection
 
-    def __init__(self, stage: Stage, greeting: Json) -> None:
+    def __init__(self, stage: CheckEnvironment, greeting: JsonObject) -> None:
         self.stage, self.box, self.patience, self.survey = stage, stage.box, stage.patience, stage.survey
         self.findings: list[Finding] = []
         self.traffics: list[Traffic] = []
-        self.offers: Json = greeting["clientCapabilities"]
+        self.offers: JsonObject = greeting["clientCapabilities"]
         self._greeting = greeting
         self._name = self._home = ""
         self._is_running = False
@@ -90,7 +91,7 @@ class Scene:
     def add(self, *findings: Finding) -> None:
         self.findings += [replace(finding, traffic=self.agent.traffic) for finding in findings]
 
-    def judge(self, id: str, ok: object, detail: str, *marked: Entry | None) -> None:
+    def judge(self, id: str, ok: object, detail: str, *marked: TrafficEntry | None) -> None:
         self.add(judged(id, ok, detail, *marked))
 
     def blame(self, id: str, failure: Failed) -> None:
@@ -130,9 +131,9 @@ class Scene:
         methods = [
             method for method in objects(self.agent.introduction, "authMethods") if method.get("type") != "terminal"
         ]
-        return sorted((string(method, "id") for method in methods), key=lambda id: not _NEEDS_NO_PERSON.search(id))
+        return sorted((as_string(method, "id") for method in methods), key=lambda id: not _NEEDS_NO_PERSON.search(id))
 
-    async def sign_in(self) -> Entry | None:
+    async def sign_in(self) -> TrafficEntry | None:
         """The `authenticate` request that succeeded, if one did."""
         for method in self.sign_in_methods():
             request = self.agent.send("authenticate", {"methodId": method})
@@ -144,7 +145,7 @@ class Scene:
                 return request
         return None
 
-    async def open(self, method: str, params: Json) -> Entry:
+    async def open(self, method: str, params: JsonObject) -> TrafficEntry:
         """Send a request that may need authentication, and wait for the answer."""
         request = self.agent.send(method, params)
         error = (await self.agent.response(request)).error
@@ -158,23 +159,23 @@ class Scene:
                     await self.agent.result(request)
         return request
 
-    async def new_session(self, *, blame: str = "session.new", **params: Any) -> Session:
+    async def new_session(self, *, blame: str = "session.new", **params: Any) -> ScenarioSession:
         cwd = await self.stage.new_directory("work")
         with self.blaming(blame):
             state = await self.agent.result(await self.open("session/new", {"cwd": cwd, "mcpServers": [], **params}))
-        if not string(state, "sessionId"):
+        if not as_string(state, "sessionId"):
             raise not_provoked("The result of session/new has no session id.", MEND)
         self.agent.client.directories[state["sessionId"]] = cwd
-        return Session(state["sessionId"], cwd, state)
+        return ScenarioSession(state["sessionId"], cwd, state)
 
-    async def working_session(self) -> Session:
+    async def working_session(self) -> ScenarioSession:
         """A session in the mode in which the agent asks before it acts, if the profile names one."""
         session = await self.new_session()
         if mode := self.stage.target.asking_mode:
             await self.set_mode(session, mode)
         return session
 
-    async def set_mode(self, session: Session, mode: str) -> Entry:
+    async def set_mode(self, session: ScenarioSession, mode: str) -> TrafficEntry:
         if session.modes:
             request = self.agent.send("session/set_mode", session.params | {"modeId": mode})
         else:
@@ -182,13 +183,15 @@ class Scene:
             request = self.agent.send("session/set_config_option", session.params | change)
         return await self.agent.response(request)
 
-    def start(self, session: Session, *moves: Move, text: str = "Please go on.", extra: Sequence[Json] = ()) -> Turn:
+    def start(
+        self, session: ScenarioSession, *moves: Move, text: str = "Please go on.", extra: Sequence[JsonObject] = ()
+    ) -> ScenarioTurn:
         offer = self._offer or (None if self.offers else self.survey.request)
         script = self.stage.director.script(moves or [say("Done.")], self.agent.traffic, offer)
         blocks = [{"type": "text", "text": f"{script.marker} {text}"}, *extra]
-        return Turn(session, self.agent.send(PROMPT, session.params | {"prompt": blocks}), script)
+        return ScenarioTurn(session, self.agent.send(PROMPT, session.params | {"prompt": blocks}), script)
 
-    async def finish(self, turn: Turn, *, may_fail: bool = False) -> Turn:
+    async def finish(self, turn: ScenarioTurn, *, may_fail: bool = False) -> ScenarioTurn:
         """Wait for the turn's end. Unless it `may_fail`, that must be a result."""
         response = await self.agent.response(turn.prompt)
         await self.linger()
@@ -197,10 +200,12 @@ class Scene:
             await self.agent.result(turn.prompt)
         return turn
 
-    async def turn(self, session: Session, *moves: Move, text: str = "Please go on.", may_fail: bool = False) -> Turn:
+    async def turn(
+        self, session: ScenarioSession, *moves: Move, text: str = "Please go on.", may_fail: bool = False
+    ) -> ScenarioTurn:
         return await self.finish(self.start(session, *moves, text=text), may_fail=may_fail)
 
-    async def reach(self, turn: Turn, condition: Callable[[], object], what: str) -> None:
+    async def reach(self, turn: ScenarioTurn, condition: Callable[[], object], what: str) -> None:
         """Wait for a point in the middle of a turn."""
         await self.agent.until(lambda: condition() or turn.is_over, self.patience.deadline)
         self._check_script(turn)
@@ -209,7 +214,7 @@ class Scene:
         if turn.is_over or not condition():
             raise not_provoked(f"The turn did not get as far as {what}.", "Look at the agent's default mode and tools.")
 
-    def judge_text(self, turn: Turn, *said: str, id: str = "turn.text") -> None:
+    def judge_text(self, turn: ScenarioTurn, *said: str, id: str = "turn.text") -> None:
         """The agent may add words of its own, and trim the ends of the model's."""
         text, position = turn.text, 0
         chunks = [entry for entry in turn.prompt.updates if entry.update_kind == AGENT_TEXT]
@@ -224,7 +229,7 @@ class Scene:
         assert self.survey.request, "only for scenarios that need a model"
         return self._offer or self.survey.request
 
-    def _check_script(self, turn: Turn) -> None:
+    def _check_script(self, turn: ScenarioTurn) -> None:
         for request in turn.script.requests:
             if isinstance(request.error, NoSuchToolError):
                 raise not_provoked(str(request.error), "Name the tool under [scripted.tools] in a profile.")

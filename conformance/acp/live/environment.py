@@ -8,13 +8,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import count
 
-from conformance.acp.live.client import Client
-from conformance.acp.live.connection import Connection
-from conformance.acp.live.model_router import Director
-from conformance.acp.live.target import Launch, Target
-from conformance.acp.live.timeouts import Patience
-from conformance.acp.live.turn import Session
-from conformance.core.json_text import Json
+from conformance.acp.live.client import CheckClient
+from conformance.acp.live.connection import AgentConnection
+from conformance.acp.live.model_router import ModelRouter
+from conformance.acp.live.target import AgentCommand, Target
+from conformance.acp.live.timeouts import Timeouts
+from conformance.acp.live.turn import ScenarioSession
+from harness._util.json_values import JsonObject
 from mock_sandbox import LocalSession, ModelRequest, ScriptedModel
 
 
@@ -22,23 +22,23 @@ from mock_sandbox import LocalSession, ModelRequest, ScriptedModel
 class Survey:
     """What the first turn showed. Each field is empty if the agent did not get that far."""
 
-    introduction: Json = field(default_factory=dict)
+    introduction: JsonObject = field(default_factory=dict)
     has_turn: bool = False
     request: ModelRequest | None = None
-    session: Session | None = None
+    session: ScenarioSession | None = None
     signed_in_with: str = ""
     asking_mode: str | None = None
     """The mode in which the agent was seen to ask for permission; empty for its default."""
 
 
 @dataclass
-class Stage:
+class CheckEnvironment:
     target: Target
     box: LocalSession
     model: ScriptedModel
-    director: Director
-    launch: Launch
-    patience: Patience
+    director: ModelRouter
+    launch: AgentCommand
+    patience: Timeouts
     root: str
     python: str
     survey: Survey = field(default_factory=Survey)
@@ -59,9 +59,9 @@ class Stage:
             await self.box.write_text(f"{home}/{path}", content)
         return home
 
-    async def spawn(self, home: str) -> Connection:
+    async def spawn(self, home: str) -> AgentConnection:
         process = await self.box.spawn(self.launch.argv, env={"HOME": home, **self.launch.env}, stdin=True)
-        return Connection(process, Client(self.box), self.patience)
+        return AgentConnection(process, CheckClient(self.box), self.patience)
 
     @asynccontextmanager
     async def timed_start(self) -> AsyncIterator[None]:
@@ -72,12 +72,12 @@ class Stage:
 
 
 @asynccontextmanager
-async def open_stage(target: Target, timeout: float) -> AsyncIterator[Stage]:
-    director = Director()
+async def open_environment(target: Target, timeout: float) -> AsyncIterator[CheckEnvironment]:
+    director = ModelRouter()
     async with (
         ScriptedModel(otherwise=director.answer, side_calls=False, tools=target.scripted.tools) as model,
         target.open_sandbox(model.url) as box,
     ):
         root, python = (await box.run("pwd -P; command -v python3")).stdout.splitlines()
         launch = target.launch(model.url, root)
-        yield Stage(target, box, model, director, launch, Patience(timeout), f"{root}/check", python)
+        yield CheckEnvironment(target, box, model, director, launch, Timeouts(timeout), f"{root}/check", python)

@@ -53,7 +53,7 @@ def _describe(answer: Answer) -> object:
             return asdict(answer)
 
 
-class Director:
+class ModelRouter:
     def __init__(self) -> None:
         self._scripts: dict[str, Script] = {}
 

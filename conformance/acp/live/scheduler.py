@@ -7,14 +7,14 @@ from typing import Literal
 
 from conformance.acp.findings import MEND, Finding
 from conformance.acp.live.connection import Failed
-from conformance.acp.live.context import Scene, Stopped
-from conformance.acp.live.environment import Stage, Survey
+from conformance.acp.live.context import ScenarioContext, Stopped
+from conformance.acp.live.environment import CheckEnvironment, Survey
 from conformance.acp.rules import apply_rules
 from conformance.acp.traffic import PROMPT
-from conformance.core.json_text import Json
+from harness._util.json_values import JsonObject
 
 Need = Literal["nothing", "agent", "session", "turn", "model"]
-Play = Callable[[Scene], Awaitable[None]]
+Play = Callable[[ScenarioContext], Awaitable[None]]
 
 NO_MODEL = "The agent did not call the scripted model."
 NO_MODEL_REMEDY = "If it has a model, aim it there with --env 'NAME={url}' or a profile."
@@ -39,15 +39,15 @@ def scenario(needs: Need, *checks: str) -> Callable[[Play], Scenario]:
 @dataclass(frozen=True)
 class Lane:
     scenarios: Sequence[Scenario]
-    offers: Json = field(default_factory=dict)
+    offers: JsonObject = field(default_factory=dict)
     """The client's capabilities."""
     version: int = 1
 
 
-class Run:
+class Scheduler:
     """The first scenario of the first lane surveys the agent, and all others wait for it."""
 
-    def __init__(self, stage: Stage, announce: Callable[[str], None]) -> None:
+    def __init__(self, stage: CheckEnvironment, announce: Callable[[str], None]) -> None:
         self._stage = stage
         self._announce = announce
         self._surveyed = asyncio.Event()
@@ -67,7 +67,7 @@ class Run:
     async def _lane(self, lane: Lane, is_first: bool) -> list[Finding]:
         if not is_first:
             await self._surveyed.wait()
-        scene = Scene(self._stage, {"protocolVersion": lane.version, "clientCapabilities": lane.offers})
+        scene = ScenarioContext(self._stage, {"protocolVersion": lane.version, "clientCapabilities": lane.offers})
         exit_seconds = 0.0
         try:
             for each in lane.scenarios:
@@ -79,7 +79,7 @@ class Run:
             await scene.stop(exit_seconds)
         return [finding for traffic in scene.traffics for finding in apply_rules(traffic)] + scene.findings
 
-    async def _scenario(self, scene: Scene, scenario: Scenario) -> None:
+    async def _scenario(self, scene: ScenarioContext, scenario: Scenario) -> None:
         first = len(scene.findings)
         rest = _lacking(self._stage.survey, scenario.needs)
         if not rest:
@@ -117,7 +117,7 @@ def _lacking(survey: Survey, need: Need) -> Finding | None:
     return None if survey.request else Finding("", "not-exercised", NO_MODEL, remedy=NO_MODEL_REMEDY)
 
 
-def _blame(scene: Scene, failure: Failed) -> Finding:
+def _blame(scene: ScenarioContext, failure: Failed) -> Finding:
     """For a failed request that the scenario did not lay at the door of a particular requirement."""
     request = failure.request
     if not request.response:

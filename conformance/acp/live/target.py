@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from conformance.acp.live.command import HostCommand, locate, outermost
-from conformance.core.json_text import string
+from harness._util.json_values import as_string
 from harness._util.opening import Opening
 from harness._util.placeholders import fill
 from harness.adapters.acp.profile import DUMMY_KEY, Profile, Scripted
@@ -25,7 +25,7 @@ _NO_BROWSER = {"BROWSER": "true", "NO_BROWSER": "1"}  # `authenticate` may try t
 
 
 @dataclass(frozen=True)
-class Launch:
+class AgentCommand:
     argv: Sequence[str]
     env: Mapping[str, str]
     home_files: Mapping[str, str]
@@ -54,7 +54,7 @@ class Target:
             self.command = settings.args if is_path else [settings.executable, *settings.args]
         self.sign_in_method = settings.authentication.method_id if settings and settings.authentication else ""
         asking = settings and (settings.permission_mode_mapping or {}).get("allow-reads")
-        self.asking_mode = string(asking.to_wire(), "modeId") if asking else ""
+        self.asking_mode = as_string(asking.to_wire(), "modeId") if asking else ""
 
     @cached_property
     def host_command(self) -> HostCommand | None:
@@ -101,12 +101,12 @@ class Target:
             return model_url
         return f"http://{_MODEL_HOST}" if self.command else f"https://{self.scripted.hosts[0]}"
 
-    def launch(self, model_url: str, default_directory: str = "") -> Launch:
+    def launch(self, model_url: str, default_directory: str = "") -> AgentCommand:
         url = self.base_url(model_url)
         aimed = self.profile.aimed_at(url) if self.profile else None
         env = _NO_BROWSER | (aimed.env if aimed else self.scripted.env_for(url))
         env |= fill(dict(self.env), {"url": url, "key": DUMMY_KEY})
-        return Launch(self._argv(default_directory), env, aimed.home_files if aimed else {})
+        return AgentCommand(self._argv(default_directory), env, aimed.home_files if aimed else {})
 
     def _argv(self, default_directory: str) -> list[str]:
         if command := self.host_command:

@@ -11,7 +11,7 @@ _SLICE = 0.1
 _MOST_STRETCH = 8
 
 
-class Patience:
+class Timeouts:
     moment = 0.1
     """How long to listen for what must not come."""
 

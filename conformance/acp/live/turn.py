@@ -4,54 +4,54 @@ import json
 from dataclasses import dataclass
 
 from conformance.acp.live.model_router import Script
-from conformance.acp.rules.tools import PERMISSION, Call, tool_calls
+from conformance.acp.rules.tools import PERMISSION, ObservedCall, tool_calls
 from conformance.acp.shapes import choices
-from conformance.acp.traffic import Entry, text_of
-from conformance.core.json_text import Json, objects, string
+from conformance.acp.traffic import TrafficEntry, text_of
+from harness._util.json_values import JsonObject, as_string, objects
 
 
 @dataclass(frozen=True)
-class Session:
+class ScenarioSession:
     id: str
     cwd: str
-    state: Json
+    state: JsonObject
     """The result of `session/new`."""
 
     @property
-    def params(self) -> Json:
+    def params(self) -> JsonObject:
         return {"sessionId": self.id}
 
     @property
-    def reopening(self) -> Json:
+    def reopening(self) -> JsonObject:
         return {"sessionId": self.id, "cwd": self.cwd, "mcpServers": []}
 
     @property
-    def options(self) -> list[Json]:
+    def options(self) -> list[JsonObject]:
         return objects(self.state, "configOptions")
 
     @property
     def modes(self) -> list[str]:
-        return [string(mode, "id") for mode in objects(self.state, "modes", "availableModes")]
+        return [as_string(mode, "id") for mode in objects(self.state, "modes", "availableModes")]
 
     @property
-    def mode_option(self) -> Json:
+    def mode_option(self) -> JsonObject:
         return next((option for option in self.options if option.get("category") == "mode"), {})
 
     @property
-    def model_option(self) -> Json:
+    def model_option(self) -> JsonObject:
         return next((option for option in self.options if option.get("category") == "model"), {})
 
     @property
     def other_modes(self) -> list[str]:
         """All but the first, whether they are offered as modes or as an option."""
-        current = string(self.state, "modes", "currentModeId") or self.mode_option.get("currentValue")
+        current = as_string(self.state, "modes", "currentModeId") or self.mode_option.get("currentValue")
         return [mode for mode in self.modes or choices(self.mode_option) if mode != current]
 
 
 @dataclass(frozen=True)
-class Turn:
-    session: Session
-    prompt: Entry
+class ScenarioTurn:
+    session: ScenarioSession
+    prompt: TrafficEntry
     script: Script
 
     @property
@@ -59,7 +59,7 @@ class Turn:
         return self.prompt.response is not None
 
     @property
-    def ending(self) -> list[Entry]:
+    def ending(self) -> list[TrafficEntry]:
         """The message to point at when what is wrong is that something is missing."""
         return [self.prompt.response or self.prompt]
 
@@ -68,20 +68,20 @@ class Turn:
         return text_of(self.prompt.updates)
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[TrafficEntry]:
         """What the agent sent in this turn, and after it up to the next one."""
         later = self.script.traffic.entries[self.prompt.index :]
         return [entry for entry in later if self.prompt in (entry.during, entry.after)]
 
     @property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[ObservedCall]:
         return tool_calls(self.entries)
 
     @property
-    def permissions(self) -> list[Entry]:
+    def permissions(self) -> list[TrafficEntry]:
         return self.requests(PERMISSION)
 
-    def requests(self, method: str) -> list[Entry]:
+    def requests(self, method: str) -> list[TrafficEntry]:
         return [entry for entry in self.entries if entry.method == method]
 
     def model_saw(self, text: str) -> bool:

@@ -2,14 +2,14 @@ import argparse
 import asyncio
 import sys
 
-from conformance.acp.reference.agent import Agent
+from conformance.acp.reference.agent import ReferenceAgent
 from conformance.acp.reference.faults import FAULTS, NAMES, has
 
 
 async def serve() -> None:
     reader = asyncio.StreamReader()
     await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
-    agent = Agent()
+    agent = ReferenceAgent()
     await agent.peer.read(reader)
     agent.peer.close()
     if has("transport.stdout:farewell"):

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from conformance.acp.reference import mcp
 from conformance.acp.reference.faults import bent, has, write
-from conformance.acp.reference.session import CHOICES, STORE, Saved, Session
+from conformance.acp.reference.session import CHOICES, STORE, ReferenceSession, Saved
 from conformance.acp.reference.turn import take_turn
 from conformance.acp.reference.web import HttpError
 from conformance.acp.shapes import advertised
-from conformance.core.json_text import Json
+from harness._util.json_values import JsonObject
 from harness.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Peer, RpcError, method_not_found
 
 T = TypeVar("T")
@@ -35,13 +35,13 @@ _BROKEN_BY = {
 }
 
 
-class Agent:
+class ReferenceAgent:
     def __init__(self) -> None:
         self.peer = Peer(write, on_request=self._serve, on_notification=self._hear)
-        self._offered: Json = {}
-        self._sessions: dict[str, Session] = {}
+        self._offered: JsonObject = {}
+        self._sessions: dict[str, ReferenceSession] = {}
 
-    async def _serve(self, method: str, params: Json) -> Any:
+    async def _serve(self, method: str, params: JsonObject) -> Any:
         handler = getattr(self, f"on_{method.replace('/', '_')}", None)
         if has("initialize.answer:silent") or (not handler and has("rpc.answers")):
             await asyncio.Event().wait()
@@ -56,7 +56,7 @@ class Agent:
                 INTERNAL_ERROR if has("rpc.invalid-params") else INVALID_PARAMS, f"Missing {error}"
             ) from None
 
-    def _hear(self, method: str, params: Json) -> None:
+    def _hear(self, method: str, params: JsonObject) -> None:
         if method == "session/cancel":
             for id, session in self._sessions.items():
                 if id == params["sessionId"] or has("cancel.other-sessions"):
@@ -73,9 +73,9 @@ class Agent:
         elif has("rpc.notification-reply"):
             self.peer.send({"jsonrpc": "2.0", "id": None, "error": {"code": -32601, "message": "Method not found"}})
 
-    async def on_initialize(self, params: Json) -> Json:
+    async def on_initialize(self, params: JsonObject) -> JsonObject:
         self._offered = params.get("clientCapabilities", {})
-        methods: list[Json] = [{"id": "api-key", "name": "The key in the environment"}]
+        methods: list[JsonObject] = [{"id": "api-key", "name": "The key in the environment"}]
         if advertised(self._offered, "auth.terminal") or has("capability.terminal-auth"):
             methods.append({"id": "login", "name": "Log in", "type": "terminal", "args": ["--help"]})
         return {
@@ -85,15 +85,15 @@ class Agent:
             "authMethods": methods,
         }
 
-    async def on_authenticate(self, params: Json) -> Json:
+    async def on_authenticate(self, params: JsonObject) -> JsonObject:
         return {}
 
     on_logout = on_authenticate
 
-    async def on_auth_status(self, params: Json) -> Json:
+    async def on_auth_status(self, params: JsonObject) -> JsonObject:
         return {"state": "authenticated"}
 
-    async def on_session_new(self, params: Json) -> Json:
+    async def on_session_new(self, params: JsonObject) -> JsonObject:
         saved = Saved("one" if has("session.unique-id") else os.urandom(8).hex(), params["cwd"])
         if has("session.additional-directories"):
             saved.cwd = params.get("additionalDirectories", [saved.cwd])[0]
@@ -105,7 +105,7 @@ class Agent:
             saved.system += "".join(f"\n{block['text']}" for block in extra["content"])
         return {"sessionId": saved.id, **(await self._open(saved, params)).state()}
 
-    async def on_session_load(self, params: Json) -> Json:
+    async def on_session_load(self, params: JsonObject) -> JsonObject:
         if has("load.restart"):
             self._session(params)
         session = await self._open(self._stored(params), params)
@@ -124,7 +124,7 @@ class Agent:
             session.send(*updates)
         return session.state()
 
-    async def on_session_resume(self, params: Json) -> Json:
+    async def on_session_resume(self, params: JsonObject) -> JsonObject:
         session = await self._open(self._stored(params), params)
         if has("resume.no-replay"):
             session.send(*session.saved.updates)
@@ -132,7 +132,7 @@ class Agent:
             session.saved.messages.clear()
         return session.state()
 
-    async def on_session_prompt(self, params: Json) -> Json:
+    async def on_session_prompt(self, params: JsonObject) -> JsonObject:
         if has("session.unknown") and params["sessionId"] not in self._sessions:
             return {"stopReason": "end_turn"}
         session = self._session(params)
@@ -160,7 +160,7 @@ class Agent:
             asyncio.get_running_loop().call_later(0.01, session.send, rest)
         return {"stopReason": "cancelled" if session.is_cancelled else stop_reason}
 
-    async def on_session_close(self, params: Json) -> Json:
+    async def on_session_close(self, params: JsonObject) -> JsonObject:
         session = self._session(params)
         if has("close.cancels") and session.work:
             session.work.cancel()
@@ -169,31 +169,31 @@ class Agent:
         del self._sessions[session.saved.id]
         return {}
 
-    async def on_session_list(self, params: Json) -> Json:
+    async def on_session_list(self, params: JsonObject) -> JsonObject:
         if params.get("cursor") and not has("list.cursor"):
             raise RpcError(INVALID_PARAMS, "This agent gives out no cursors")
         found = [s for s in Saved.all().values() if params.get("cwd") in (None, s.cwd) or has("list.filter")]
         return {"sessions": [{"sessionId": saved.id, "cwd": saved.cwd, "title": saved.title} for saved in found]}
 
-    async def on_session_delete(self, params: Json) -> Json:
+    async def on_session_delete(self, params: JsonObject) -> JsonObject:
         if has("delete.idempotent"):
             self._stored(params)
         if params["sessionId"] in Saved.all() and not has("delete.removes"):
             (STORE / params["sessionId"]).unlink()
         return {}
 
-    async def on_session_set_title(self, params: Json) -> Json:
+    async def on_session_set_title(self, params: JsonObject) -> JsonObject:
         saved = self._session(params).saved if params["sessionId"] in self._sessions else self._stored(params)
         saved.title = params["title"]
         saved.store()
         return {"title": saved.title}
 
-    async def on_session_set_mode(self, params: Json) -> Json:
+    async def on_session_set_mode(self, params: JsonObject) -> JsonObject:
         if not has("config.mode-in-step"):
             await self.on_session_set_config_option(params | {"configId": "mode", "value": params["modeId"]})
         return {}
 
-    async def on_session_set_config_option(self, params: Json) -> Json:
+    async def on_session_set_config_option(self, params: JsonObject) -> JsonObject:
         session, name, value = self._session(params), params["configId"], params["value"]
         if value not in (CHOICES | {"terse": [True, False]})[name]:
             raise RpcError(INVALID_PARAMS, f"{name} has no such value")
@@ -202,21 +202,24 @@ class Agent:
             session.report("current_mode_update", currentModeId=value)
         return {"configOptions": session.options()}
 
-    async def _open(self, saved: Saved, params: Json) -> Session:
+    async def _open(self, saved: Saved, params: JsonObject) -> ReferenceSession:
         servers = params.get("mcpServers", [])[: 1 if has("mcp.all-servers") else None]
         tools = [tool for tools in await asyncio.gather(*map(mcp.connect, servers)) for tool in tools]
-        session = self._sessions[saved.id] = Session(saved, self.peer, self._offered, tools)
+        session = self._sessions[saved.id] = ReferenceSession(saved, self.peer, self._offered, tools)
         return session
 
-    def _session(self, params: Json) -> Session:
+    def _session(self, params: JsonObject) -> ReferenceSession:
         return _found(self._sessions.get(params["sessionId"]))
 
-    def _stored(self, params: Json) -> Saved:
+    def _stored(self, params: JsonObject) -> Saved:
         return _found(Saved.all().get(params["sessionId"]))
 
-    def _late_update(self, session: Session) -> None:
+    def _late_update(self, session: ReferenceSession) -> None:
         calls = [update["toolCallId"] for update in session.saved.updates if "toolCallId" in update]
-        update: Json = {"sessionUpdate": "agent_thought_chunk", "content": {"type": "text", "text": "One more thing."}}
+        update: JsonObject = {
+            "sessionUpdate": "agent_thought_chunk",
+            "content": {"type": "text", "text": "One more thing."},
+        }
         if calls:
             update = {"sessionUpdate": "tool_call_update", "toolCallId": calls[-1], "title": "Renamed"}
         asyncio.get_running_loop().call_later(0.05, session.send, update)

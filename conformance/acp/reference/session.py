@@ -7,8 +7,8 @@ from typing import Any
 
 from conformance.acp.reference.faults import bent, has
 from conformance.acp.shapes import advertised
-from conformance.core.json_text import Json
 from harness._util.codec import dumps, loads
+from harness._util.json_values import JsonObject
 from harness.protocol.jsonrpc import Peer
 
 STORE = Path.home() / ".reference-agent"
@@ -21,12 +21,12 @@ class Saved:
     cwd: str
     system: str = "You are a coding agent."
     title: str = "Untitled"
-    settings: Json = field(
+    settings: JsonObject = field(
         default_factory=lambda: {name: values[0] for name, values in CHOICES.items()} | {"terse": False}
     )
-    messages: list[Json] = field(default_factory=list)
+    messages: list[JsonObject] = field(default_factory=list)
     """As the model sees them."""
-    updates: list[Json] = field(default_factory=list)
+    updates: list[JsonObject] = field(default_factory=list)
     """As the client saw them."""
 
     @classmethod
@@ -39,12 +39,12 @@ class Saved:
 
 
 @dataclass
-class Session:
+class ReferenceSession:
     saved: Saved
     peer: Peer
-    offered: Json
+    offered: JsonObject
     """The client's capabilities."""
-    mcp_tools: list[tuple[Json, Peer]]
+    mcp_tools: list[tuple[JsonObject, Peer]]
     work: asyncio.Task[str] | None = None
     is_cancelled: bool = False
 
@@ -57,7 +57,7 @@ class Session:
             self.saved.updates.append(update)
         self.send(update)
 
-    def send(self, *updates: Json) -> None:
+    def send(self, *updates: JsonObject) -> None:
         for update in updates:
             self.peer.notify("session/update", bent("session/update", {"sessionId": self.saved.id, "update": update}))
 
@@ -69,7 +69,7 @@ class Session:
         if self.work and not has("cancel.stop-reason:streams-on"):
             self.work.cancel()
 
-    def options(self) -> list[Json]:
+    def options(self) -> list[JsonObject]:
         values = self.saved.settings
         options = [
             {"id": name, "name": name.title(), "category": name, "type": "select", "currentValue": values[name]}
@@ -80,7 +80,7 @@ class Session:
             options.append({"id": "terse", "name": "Terse", "type": "boolean", "currentValue": values["terse"]})
         return options
 
-    def state(self) -> Json:
+    def state(self) -> JsonObject:
         available = [{"id": mode, "name": mode.title()} for mode in CHOICES["mode"]]
         modes = {"currentModeId": self.saved.settings["mode"], "availableModes": available}
         return {"modes": modes, "configOptions": self.options()}

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from conformance.acp.reference.faults import has
-from conformance.acp.reference.session import Session
-from conformance.core.json_text import Json
+from conformance.acp.reference.session import ReferenceSession
+from harness._util.json_values import JsonObject
 from harness.protocol.jsonrpc import RpcError
 
 _TEXT = {"type": "string"}
 _STEP = {"content": _TEXT, "status": {"enum": ["pending", "in_progress", "completed"]}}
 _STEPS = {"type": "array", "items": {"type": "object", "properties": _STEP, "required": list(_STEP)}}
-_TOOLS: dict[str, tuple[str, str, Json]] = {
+_TOOLS: dict[str, tuple[str, str, JsonObject]] = {
     "run_command": ("execute", "Run a shell command.", {"command": _TEXT}),
     "read_file": ("read", "Read a text file.", {"path": _TEXT}),
     "write_file": ("edit", "Write a text file.", {"path": _TEXT, "content": _TEXT}),
@@ -28,7 +28,7 @@ class ToolError(Exception):
     pass
 
 
-def tool_list(session: Session) -> list[Json]:
+def tool_list(session: ReferenceSession) -> list[JsonObject]:
     own = [
         {"name": name, "description": about}
         | {"input_schema": {"type": "object", "properties": fields, "required": list(fields)}}
@@ -37,8 +37,8 @@ def tool_list(session: Session) -> list[Json]:
     return own + [{"name": tool["name"], "input_schema": tool["inputSchema"]} for tool, _ in session.mcp_tools]
 
 
-class ToolUse:
-    def __init__(self, session: Session, block: Json) -> None:
+class ToolRun:
+    def __init__(self, session: ReferenceSession, block: JsonObject) -> None:
         self._session, self._block = session, block
         self._name, self._input = block["name"], block["input"]
         self._id = "call" if has("tool.unique-id") else block["id"]
@@ -46,7 +46,7 @@ class ToolUse:
         self._cwd = str(Path.home()) if has("session.cwd") else session.saved.cwd
         self._path = Path(self._cwd, self._input.get("path", ""))
 
-    async def run(self) -> Json:
+    async def run(self) -> JsonObject:
         """Returns the result for the model."""
         is_edit, path = self._kind == "edit", str(self._path)
         self._report(
@@ -102,7 +102,7 @@ class ToolUse:
 
     async def _run_here(self, command: str) -> tuple[int | None, str]:
         pipes = asyncio.subprocess
-        streams: Json = {"stdin": pipes.DEVNULL, "stdout": pipes.PIPE, "stderr": pipes.STDOUT}
+        streams: JsonObject = {"stdin": pipes.DEVNULL, "stdout": pipes.PIPE, "stderr": pipes.STDOUT}
         starting = asyncio.create_task(
             pipes.create_subprocess_shell(command, cwd=self._cwd, process_group=0, **streams)
         )

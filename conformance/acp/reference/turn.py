@@ -7,15 +7,15 @@ from contextlib import aclosing
 
 from conformance.acp.reference import web
 from conformance.acp.reference.faults import has
-from conformance.acp.reference.session import CHOICES, Session
-from conformance.acp.reference.tools import ToolUse, tool_list
-from conformance.core.json_text import Json
+from conformance.acp.reference.session import CHOICES, ReferenceSession
+from conformance.acp.reference.tools import ToolRun, tool_list
 from harness._util.codec import loads
+from harness._util.json_values import JsonObject
 
 _KINDS = {"resource_link": "resource-link", "resource": "embedded-resource", "image": "image", "audio": "audio"}
 
 
-async def take_turn(session: Session, prompt: list[Json]) -> str:
+async def take_turn(session: ReferenceSession, prompt: list[JsonObject]) -> str:
     saved = session.saved
     if has("turn.context"):
         saved.messages.clear()
@@ -26,7 +26,7 @@ async def take_turn(session: Session, prompt: list[Json]) -> str:
     saved.messages.append({"role": "user", "content": [_for_model(block) for block in kept]})
     while True:
         blocks, stop_reason = await _ask_model(session)
-        results = [await ToolUse(session, block).run() for block in blocks if block["type"] == "tool_use"]
+        results = [await ToolRun(session, block).run() for block in blocks if block["type"] == "tool_use"]
         saved.messages.append({"role": "assistant", "content": blocks})
         if not results:
             session.report("usage_update", used=len(saved.messages), size=200_000)
@@ -34,7 +34,7 @@ async def take_turn(session: Session, prompt: list[Json]) -> str:
         saved.messages.append({"role": "user", "content": results})
 
 
-def _for_model(block: Json) -> Json:
+def _for_model(block: JsonObject) -> JsonObject:
     match block["type"]:
         case "image":
             return {
@@ -50,7 +50,7 @@ def _for_model(block: Json) -> Json:
     return {"type": "text", "text": text[:65536] if has("prompt.delivered") else text}
 
 
-async def _ask_model(session: Session) -> tuple[list[Json], str]:
+async def _ask_model(session: ReferenceSession) -> tuple[list[JsonObject], str]:
     saved = session.saved
     model = CHOICES["model"][0] if has("config.model") else saved.settings["model"]
     body = {"model": model, "max_tokens": 4096, "stream": True, "system": saved.system}
@@ -65,8 +65,8 @@ async def _ask_model(session: Session) -> tuple[list[Json], str]:
         return await _read_reply(session, stream)
 
 
-async def _read_reply(session: Session, stream: AsyncIterator[str]) -> tuple[list[Json], str]:
-    blocks: list[Json] = []
+async def _read_reply(session: ReferenceSession, stream: AsyncIterator[str]) -> tuple[list[JsonObject], str]:
+    blocks: list[JsonObject] = []
     arguments = stop_reason = ""
     work = session.work
     async for data in stream:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.rules.sessions import option_lists
 from conformance.acp.shapes import advertised
-from conformance.acp.traffic import PROMPT, TOOL_UPDATES, Entry, Traffic
-from conformance.core.json_text import objects, quote, string
+from conformance.acp.traffic import PROMPT, TOOL_UPDATES, Traffic, TrafficEntry
+from conformance.core.json_text import quote
+from harness._util.json_values import as_string, objects
 
 _UPDATES = {
     "plan_update": "plan",
@@ -34,7 +35,7 @@ def client_methods(traffic: Traffic) -> Iterator[Finding]:
             yield from (kept(f"capability.{name}") for name in ("fs", "terminal") if not entry.offered.get(name))
 
 
-def _needed(entry: Entry) -> str:
+def _needed(entry: TrafficEntry) -> str:
     if entry.method.startswith("terminal/"):
         return "terminal"
     if entry.method == "elicitation/create" and entry.params.get("mode") in ("form", "url"):
@@ -56,7 +57,7 @@ def update_kinds(traffic: Traffic) -> Iterator[Finding]:
 def boolean_options(traffic: Traffic) -> Iterator[Finding]:
     for entry, options in option_lists(traffic) if any(traffic.calls("initialize")) else ():
         if not advertised(entry.offered, "session.configOptions.boolean"):
-            flags = [string(option, "id") for option in options if option.get("type") == "boolean"]
+            flags = [as_string(option, "id") for option in options if option.get("type") == "boolean"]
             detail = f"The client did not advertise boolean options, but got {quote(flags)}."
             yield judged("capability.boolean-options", not flags, detail, entry)
 
@@ -64,6 +65,6 @@ def boolean_options(traffic: Traffic) -> Iterator[Finding]:
 def auth_methods(traffic: Traffic) -> Iterator[Finding]:
     for entry in traffic.results("initialize"):
         if not advertised(entry.offered, "auth.terminal"):
-            names = [string(m, "id") for m in objects(entry.result, "authMethods") if m.get("type") == "terminal"]
+            names = [as_string(m, "id") for m in objects(entry.result, "authMethods") if m.get("type") == "terminal"]
             detail = f"The client did not advertise `auth.terminal`, but was offered {quote(names)}."
             yield judged("capability.terminal-auth", not names, detail, entry)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, broken, kept
-from conformance.acp.traffic import Entry, Traffic
-from conformance.core.json_text import dig, quote
+from conformance.acp.traffic import Traffic, TrafficEntry
+from conformance.core.json_text import quote
+from harness._util.json_values import dig
 
 
 def lines(traffic: Traffic) -> Iterator[Finding]:
@@ -25,7 +26,7 @@ def envelopes(traffic: Traffic) -> Iterator[Finding]:
         yield broken("rpc.envelope", fault, entry) if fault else kept("rpc.envelope")
 
 
-def envelope_fault(entry: Entry) -> str:
+def envelope_fault(entry: TrafficEntry) -> str:
     body = entry.body
     if body.get("jsonrpc") != "2.0":
         return 'A message lacks "jsonrpc": "2.0".'

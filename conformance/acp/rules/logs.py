@@ -5,14 +5,15 @@ from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.rules.replays import PastTurn, compare_replay
-from conformance.acp.traffic import LOAD, PROMPT, Entry, Traffic
-from conformance.core.json_text import dig, quote
+from conformance.acp.traffic import LOAD, PROMPT, Traffic, TrafficEntry
+from conformance.core.json_text import quote
+from harness._util.json_values import dig
 from harness.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND
 
 
 def answers(traffic: Traffic) -> Iterator[Finding]:
     """A log may stop at any point, so an open request is a fault only if a later one like it was answered."""
-    overtaking: dict[tuple[bool, str], Entry] = {}
+    overtaking: dict[tuple[bool, str], TrafficEntry] = {}
     for request in reversed(list(traffic.sent_by("client", "request"))):
         queue = (True, request.session) if request.method == PROMPT else (False, "")
         if request.response:
@@ -41,14 +42,14 @@ def bad_requests(traffic: Traffic) -> Iterator[Finding]:
             yield refusal_of_method(request)
 
 
-def refusal_of_method(request: Entry) -> Finding:
+def refusal_of_method(request: TrafficEntry) -> Finding:
     answer = request.response.body if request.response else {}
     got = f"the code {quote(dig(answer, 'error', 'code'))}" if "error" in answer else "a result"
     is_right = dig(answer, "error", "code") == METHOD_NOT_FOUND
     return judged("rpc.unknown-method", is_right, f"{quote(request.method)} got {got}.", request, request.response)
 
 
-def refusal_of_params(request: Entry) -> Finding:
+def refusal_of_params(request: TrafficEntry) -> Finding:
     """An agent is free to be lenient and fill in what is missing."""
     code = dig(request.response and request.response.error, "code")
     detail = f"{request.method} without `cwd` got the code {quote(code)}."

@@ -6,9 +6,10 @@ from typing import Any
 
 from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.schema import SENT_BY_AGENT, Checker
-from conformance.acp.traffic import TOOL_UPDATES, Entry, Traffic
-from conformance.core.json_text import dig, mapping, objects, quote, string
+from conformance.acp.traffic import TOOL_UPDATES, Traffic, TrafficEntry
+from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
+from harness._util.json_values import as_object, as_string, dig, objects
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:[\\/]|\\\\")  # a saved log may come from Windows
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -44,9 +45,9 @@ def schemas(traffic: Traffic) -> Iterator[Finding]:
 
 def trace_keys(traffic: Traffic) -> Iterator[Finding]:
     for entry in traffic.sent_by("agent", "request", "notification", "response"):
-        meta = mapping(entry.params or entry.result, "_meta")
+        meta = as_object(entry.params or entry.result, "_meta")
         wrong: list[str] = [key for key in ("tracestate", "baggage") if key in meta and not isinstance(meta[key], str)]
-        if "traceparent" in meta and not _TRACEPARENT.match(string(meta, "traceparent")):
+        if "traceparent" in meta and not _TRACEPARENT.match(as_string(meta, "traceparent")):
             wrong.append("traceparent")
         yield judged("extension.trace-keys", not wrong, f"Not W3C trace context in `_meta`: {wrong}.", entry)
 
@@ -59,10 +60,10 @@ def paths(traffic: Traffic) -> Iterator[Finding]:
                 yield judged("path.line-numbers", line != 0, "A position in a file is given as line 0.", entry)
 
 
-def _places(entry: Entry) -> Iterator[tuple[Any, Any]]:
+def _places(entry: TrafficEntry) -> Iterator[tuple[Any, Any]]:
     """Each path in a message, with its line if it has one."""
     if entry.update_kind in TOOL_UPDATES or entry.method == "session/request_permission":
-        call = entry.update or mapping(entry.params, "toolCall")
+        call = entry.update or as_object(entry.params, "toolCall")
         diffs = [item for item in objects(call, "content") if item.get("type") == "diff"]
         yield from ((place.get("path"), place.get("line")) for place in (*objects(call, "locations"), *diffs))
     elif entry.method in ("fs/read_text_file", "fs/write_text_file"):
@@ -76,10 +77,10 @@ def _places(entry: Entry) -> Iterator[tuple[Any, Any]]:
 
 
 def elicitations(traffic: Traffic) -> Iterator[Finding]:
-    asked: dict[str, Entry] = {}
-    completed: set[Entry] = set()
+    asked: dict[str, TrafficEntry] = {}
+    completed: set[TrafficEntry] = set()
     for entry in traffic.calls("elicitation/create", "elicitation/complete"):
-        id = string(entry.params, "elicitationId")
+        id = as_string(entry.params, "elicitationId")
         earlier = asked.get(id)
         if entry.method == "elicitation/complete":
             yield judged("elicitation.ids", earlier, f"No elicitation has the id {quote(id)}.", entry)
@@ -89,7 +90,7 @@ def elicitations(traffic: Traffic) -> Iterator[Finding]:
             is_free = not earlier or earlier in completed or refused
             yield judged("elicitation.ids", is_free, f"Two open elicitations have the id {quote(id)}.", earlier, entry)
             asked[id] = entry
-            is_safe = _SAFE_URL.match(string(entry.params, "url"))
+            is_safe = _SAFE_URL.match(as_string(entry.params, "url"))
             yield judged("elicitation.url", is_safe, "The URL does not use HTTPS, or holds a user's name.", entry)
         else:
             shown = [entry.params.get("message"), dig(entry.params, "requestedSchema", "properties")]

@@ -6,28 +6,29 @@ from itertools import groupby
 
 from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.rules.tools import tool_calls
-from conformance.acp.traffic import AGENT_TEXT, TOOL_UPDATES, USER_TEXT, Entry, text_of
-from conformance.core.json_text import objects, quote, string
+from conformance.acp.traffic import AGENT_TEXT, TOOL_UPDATES, USER_TEXT, TrafficEntry, text_of
+from conformance.core.json_text import quote
+from harness._util.json_values import as_string, objects
 
 
 @dataclass(frozen=True)
 class PastTurn:
-    prompt: Entry
+    prompt: TrafficEntry
     said: Sequence[str]
     """The agent's messages."""
 
     @classmethod
-    def as_received(cls, prompt: Entry) -> "PastTurn":
+    def as_received(cls, prompt: TrafficEntry) -> "PastTurn":
         shown = [entry for entry in prompt.updates if entry.update_kind in (AGENT_TEXT, *TOOL_UPDATES)]
-        messages = groupby(shown, lambda entry: (entry.update_kind, string(entry.update, "messageId")))
+        messages = groupby(shown, lambda entry: (entry.update_kind, as_string(entry.update, "messageId")))
         return cls(prompt, [text_of(chunks) for _, chunks in messages])
 
     @property
     def asked(self) -> list[str]:
-        return [string(block, "text") for block in objects(self.prompt.params, "prompt")]
+        return [as_string(block, "text") for block in objects(self.prompt.params, "prompt")]
 
 
-def compare_replay(past: Sequence[PastTurn], load: Entry) -> Iterator[Finding]:
+def compare_replay(past: Sequence[PastTurn], load: TrafficEntry) -> Iterator[Finding]:
     """White space is ignored, since an agent may trim or join messages when it stores them."""
     chunks = [entry for entry in load.updates if entry.update_kind in (USER_TEXT, AGENT_TEXT)]
     runs = [(kind, list(run)) for kind, run in groupby(chunks, lambda entry: entry.update_kind)]
@@ -53,7 +54,9 @@ def compare_replay(past: Sequence[PastTurn], load: Entry) -> Iterator[Finding]:
         yield judged("load.tool-calls", len(tool_calls(load.updates)) >= live, detail, load, load.response)
 
 
-def _additions(past: Sequence[PastTurn], runs: list[tuple[str, list[Entry]]], rest: list[str]) -> Iterator[Finding]:
+def _additions(
+    past: Sequence[PastTurn], runs: list[tuple[str, list[TrafficEntry]]], rest: list[str]
+) -> Iterator[Finding]:
     said = {_squeeze(text) for turn in past for text in turn.said} - {""}
     only_text = all(all(turn.asked) for turn in past)  # other content may be replayed as text
     for (kind, run), extra in zip(runs, rest, strict=True):

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from conformance.acp.findings import Finding, broken, judged, kept
 from conformance.acp.schema import constants
 from conformance.acp.shapes import choices
-from conformance.acp.traffic import LOAD, RESUME, Entry, Traffic
-from conformance.core.json_text import Json, mapping, objects, quote, string
+from conformance.acp.traffic import LOAD, RESUME, Traffic, TrafficEntry
+from conformance.core.json_text import quote
+from harness._util.json_values import JsonObject, as_object, as_string, objects
 
 LATEST_VERSION = 2  # the newest that has been published, drafts included
 
@@ -34,7 +35,7 @@ def agent_info(traffic: Traffic) -> Iterator[Finding]:
 
 
 def identities(traffic: Traffic) -> Iterator[Finding]:
-    made: dict[str, Entry] = {}
+    made: dict[str, TrafficEntry] = {}
     for entry in traffic.results("session/new", "initialize"):
         if entry.method == "initialize":
             made.clear()
@@ -52,8 +53,8 @@ def references(traffic: Traffic) -> Iterator[Finding]:
     failed = {entry for entry in traffic.calls("session/new") if not entry.response or entry.response.error}
     failing = 0
     known = {entry.session for entry in traffic.sent_by("client", "request")}
-    known |= {string(entry.result, "sessionId") for entry in traffic.results(*_OPENING)}
-    known |= {string(entry.update, "sessionId") for entry in traffic.updates("subagent_update")}
+    known |= {as_string(entry.result, "sessionId") for entry in traffic.results(*_OPENING)}
+    known |= {as_string(entry.update, "sessionId") for entry in traffic.updates("subagent_update")}
     for entry in traffic.entries:
         failing += (entry in failed) - (entry.request in failed)
         is_call = entry.sender == "agent" and entry.kind != "response" and not entry.method.startswith("_")
@@ -67,15 +68,15 @@ def references(traffic: Traffic) -> Iterator[Finding]:
 def modes(traffic: Traffic) -> Iterator[Finding]:
     available: dict[str, list[str]] = {}
     for entry in traffic.entries:
-        state = mapping(entry.result, "modes") if entry.method in _OPENING else {}
+        state = as_object(entry.result, "modes") if entry.method in _OPENING else {}
         if state:
-            available[entry.session] = [string(mode, "id") for mode in objects(state, "availableModes")]
-        if (current := string(state or entry.update, "currentModeId")) and entry.session in available:
+            available[entry.session] = [as_string(mode, "id") for mode in objects(state, "availableModes")]
+        if (current := as_string(state or entry.update, "currentModeId")) and entry.session in available:
             detail = f"The current mode {quote(current)} is not among {quote(available[entry.session])}."
             yield judged("mode.current", current in available[entry.session], detail, entry)
 
 
-def option_lists(traffic: Traffic) -> Iterator[tuple[Entry, list[Json]]]:
+def option_lists(traffic: Traffic) -> Iterator[tuple[TrafficEntry, list[JsonObject]]]:
     """Each message in which the agent gives a session's config options."""
     for entry in traffic.sent_by("agent", "response", "notification"):
         holder = entry.result if entry.method in (*_OPENING, _SET_OPTION) else entry.update
@@ -87,7 +88,7 @@ def options(traffic: Traffic) -> Iterator[Finding]:
     categories = constants("SessionConfigOptionCategory")
     for entry, listed in option_lists(traffic):
         for option in listed:
-            name, value, category = quote(option.get("id")), option.get("currentValue"), string(option, "category")
+            name, value, category = quote(option.get("id")), option.get("currentValue"), as_string(option, "category")
             detail = f"The option {name} has the value {quote(value)}, which is none of its choices."
             yield judged("config.default", option.get("type") != "select" or value in choices(option), detail, entry)
             is_allowed = not category or category in categories or category.startswith("_")
@@ -95,11 +96,11 @@ def options(traffic: Traffic) -> Iterator[Finding]:
 
 
 def option_changes(traffic: Traffic) -> Iterator[Finding]:
-    states: dict[str, dict[str, Json]] = {}
+    states: dict[str, dict[str, JsonObject]] = {}
     for entry, listed in option_lists(traffic):
-        before, now = states.get(entry.session, {}), {string(option, "id"): option for option in listed}
+        before, now = states.get(entry.session, {}), {as_string(option, "id"): option for option in listed}
         if entry.method == _SET_OPTION and entry.request:
-            name, value = string(entry.request.params, "configId"), entry.request.params.get("value")
+            name, value = as_string(entry.request.params, "configId"), entry.request.params.get("value")
             old = before.get(name, {})
             # A new value may remove options that depend on it. The value that was set already cannot.
             missing = sorted(
@@ -115,7 +116,7 @@ def option_changes(traffic: Traffic) -> Iterator[Finding]:
 
 
 def listings(traffic: Traffic) -> Iterator[Finding]:
-    deleted: dict[str, Entry] = {}
+    deleted: dict[str, TrafficEntry] = {}
     for entry in traffic.results("session/list", "session/delete", LOAD, RESUME):
         if entry.method == "session/delete":
             deleted[entry.session] = entry
@@ -123,10 +124,10 @@ def listings(traffic: Traffic) -> Iterator[Finding]:
             deleted.pop(entry.session, None)
         elif request := entry.request:
             sessions = objects(entry.result, "sessions")
-            if cwd := string(request.params, "cwd").rstrip("/"):
-                others = [found for session in sessions if (found := string(session, "cwd").rstrip("/")) != cwd]
+            if cwd := as_string(request.params, "cwd").rstrip("/"):
+                others = [found for session in sessions if (found := as_string(session, "cwd").rstrip("/")) != cwd]
                 detail = f"Asked for sessions in {quote(cwd)}, the agent listed one in {quote(others[:1])}."
                 yield judged("list.filter", not others, detail, request, entry)
             for session in sessions:
-                if (gone := deleted.get(string(session, "sessionId"))) and gone.index < request.index:
+                if (gone := deleted.get(as_string(session, "sessionId"))) and gone.index < request.index:
                     yield broken("delete.removes", "A deleted session is still listed.", gone.request, entry)

@@ -4,20 +4,21 @@ from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, judged
 from conformance.acp.shapes import advertised
-from conformance.acp.traffic import LOAD, Entry, Traffic
-from conformance.core.json_text import mapping, objects, quote, string
+from conformance.acp.traffic import LOAD, Traffic, TrafficEntry
+from conformance.core.json_text import quote
+from harness._util.json_values import as_object, as_string, objects
 
 
 def lives(traffic: Traffic) -> Iterator[Finding]:
-    created: dict[str, Entry] = {}
-    released: dict[str, Entry] = {}
+    created: dict[str, TrafficEntry] = {}
+    released: dict[str, TrafficEntry] = {}
     embedded: set[str] = set()
     for entry in traffic.entries:
         if entry.kind == "response" and entry.method == "terminal/create" and entry.result:
-            created[id := string(entry.result, "terminalId")] = entry
+            created[id := as_string(entry.result, "terminalId")] = entry
             released.pop(id, None)
         is_use = entry.kind == "request" and entry.method.startswith("terminal/") and entry.method != "terminal/create"
-        for id in [string(entry.params, "terminalId")] if is_use else _embedded(entry):
+        for id in [as_string(entry.params, "terminalId")] if is_use else _embedded(entry):
             detail = f"The terminal {quote(id)} did not come from terminal/create."
             yield judged("terminal.known", id in created, detail, entry)
             if id in created and (is_use or id not in embedded):
@@ -34,9 +35,9 @@ def lives(traffic: Traffic) -> Iterator[Finding]:
             yield judged("terminal.released", id in released, detail, response.request, response)
 
 
-def _embedded(entry: Entry) -> list[str]:
+def _embedded(entry: TrafficEntry) -> list[str]:
     # A replay may show the terminals of an earlier connection to a client that has terminals.
     if entry.during and entry.during.method == LOAD and advertised(entry.offered, "terminal"):
         return []
-    content = objects(entry.update or mapping(entry.params, "toolCall"), "content")
-    return [string(item, "terminalId") for item in content if item.get("type") == "terminal"]
+    content = objects(entry.update or as_object(entry.params, "toolCall"), "content")
+    return [as_string(item, "terminalId") for item in content if item.get("type") == "terminal"]

@@ -5,64 +5,65 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from conformance.acp.findings import Finding, judged
-from conformance.acp.traffic import LOAD, PROMPT, RESUME, TOOL_UPDATES, Entry, Traffic
-from conformance.core.json_text import Json, mapping, objects, quote, string
+from conformance.acp.traffic import LOAD, PROMPT, RESUME, TOOL_UPDATES, Traffic, TrafficEntry
+from conformance.core.json_text import quote
+from harness._util.json_values import JsonObject, as_object, as_string, objects
 
 PERMISSION = "session/request_permission"
 FINAL = ("completed", "failed")
 
 
 @dataclass(eq=False)
-class Call:
+class ObservedCall:
     """A tool call as a client would know it."""
 
     id: str
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[TrafficEntry] = field(default_factory=list)
     """Its announcement, its updates and the permission requests that name it."""
-    reuses: "Call | None" = None
+    reuses: "ObservedCall | None" = None
     """The earlier call that had the same id."""
     status: str = ""
     """The last that an update gave."""
-    input: Json = field(default_factory=dict)
+    input: JsonObject = field(default_factory=dict)
     is_announced: bool = False
 
     @property
-    def reports(self) -> list[Entry]:
+    def reports(self) -> list[TrafficEntry]:
         return [entry for entry in self.entries if entry.update]
 
     @property
-    def turn(self) -> Entry | None:
+    def turn(self) -> TrafficEntry | None:
         return self.entries[0].during
 
     @property
     def kind(self) -> str:
-        return next((kind for entry in reversed(self.entries) if (kind := string(_fields(entry), "kind"))), "other")
+        return next((kind for entry in reversed(self.entries) if (kind := as_string(_fields(entry), "kind"))), "other")
 
-    def is_another(self, announcement: Entry) -> bool:
+    def is_another(self, announcement: TrafficEntry) -> bool:
         """Whether a second `tool_call` with this id is a new call. Some agents repeat it to fill in an open one."""
         fields = announcement.update
-        given = mapping(fields, "rawInput")
+        given = as_object(fields, "rawInput")
         clashes = any(not str(given.get(name, old)).startswith(str(old)) for name, old in self.input.items() if old)
         restarts = self.status in FINAL and (fields.get("status") != self.status or self.is_announced)
         return restarts or announcement.during is not self.turn or (self.is_announced and clashes)
 
 
-def tool_calls(entries: Iterable[Entry]) -> list[Call]:
-    calls: list[Call] = []
-    sessions: dict[str, dict[str, Call]] = defaultdict(dict)
+def tool_calls(entries: Iterable[TrafficEntry]) -> list[ObservedCall]:
+    calls: list[ObservedCall] = []
+    sessions: dict[str, dict[str, ObservedCall]] = defaultdict(dict)
     for entry in entries:
         if entry.kind == "request" and entry.method == LOAD:
             sessions[entry.session].clear()
-        if not (id := string(_fields(entry), "toolCallId")):
+        if not (id := as_string(_fields(entry), "toolCallId")):
             continue
         call = sessions[entry.session].get(id)
         if not call or (entry.update_kind == "tool_call" and call.is_another(entry)):
-            call = sessions[entry.session][id] = Call(id, reuses=call)
+            call = sessions[entry.session][id] = ObservedCall(id, reuses=call)
             calls.append(call)
         call.entries.append(entry)
-        call.status = string(entry.update, "status") or call.status
+        call.status = as_string(entry.update, "status") or call.status
         if entry.update_kind == "tool_call":
-            call.is_announced, call.input = True, mapping(entry.update, "rawInput")
+            call.is_announced, call.input = True, as_object(entry.update, "rawInput")
     return calls
 
 
@@ -79,7 +80,7 @@ def lives(traffic: Traffic) -> Iterator[Finding]:
         detail = f"The tool call {name} was updated, but never announced before."
         if first.session not in resumed or len(call.entries) > 1:  # one update may be for an earlier connection's call
             yield judged("tool.announced", first.update_kind != "tool_call_update", detail, first)
-        statuses = [(string(entry.update, "status"), entry) for entry in call.reports]
+        statuses = [(as_string(entry.update, "status"), entry) for entry in call.reports]
         if finished := next((entry for status, entry in statuses if status in FINAL), None):
             again = [e for status, e in statuses if status in ("pending", "in_progress") and e.index > finished.index]
             yield judged("tool.stays-final", not again, f"The finished call {name} was reopened.", finished, *again[:1])
@@ -89,12 +90,12 @@ def lives(traffic: Traffic) -> Iterator[Finding]:
 
 
 def permissions(traffic: Traffic) -> Iterator[Finding]:
-    turns: dict[Entry | None, list[Call]] = defaultdict(list)
+    turns: dict[TrafficEntry | None, list[ObservedCall]] = defaultdict(list)
     for call in tool_calls(traffic.entries):
         turns[call.turn].append(call)
     for calls in turns.values():
         # Those that were announced and that no permission request names: a request with a made-up id is about one.
-        unasked: list[Call] = []
+        unasked: list[ObservedCall] = []
         for call in calls:
             requests = [entry for entry in call.entries if not entry.update]
             if not requests and call.is_announced:
@@ -105,16 +106,16 @@ def permissions(traffic: Traffic) -> Iterator[Finding]:
                 yield from _permission(request, call, [call] if call.reports else unasked)
 
 
-def _permission(request: Entry, call: Call, meant: list[Call]) -> Iterator[Finding]:
+def _permission(request: TrafficEntry, call: ObservedCall, meant: list[ObservedCall]) -> Iterator[Finding]:
     options = objects(request.params, "options")
-    ids = [string(option, "optionId") for option in options]
+    ids = [as_string(option, "optionId") for option in options]
     detail = f"The client cannot choose among the options {quote(ids)}."
     yield judged("permission.options", ids and len(set(ids)) == len(ids), detail, request)
     if meant:
         detail = f"The request names the tool call {quote(call.id)}, but the call that waits is {quote(meant[0].id)}."
         yield judged("permission.tool-call", call.reports, detail, meant[0].entries[0], request)
-    chosen = string(request.response.result, "outcome", "optionId") if request.response else ""
-    kinds = {string(option, "kind") for option in options if option.get("optionId") == chosen}
+    chosen = as_string(request.response.result, "outcome", "optionId") if request.response else ""
+    kinds = {as_string(option, "kind") for option in options if option.get("optionId") == chosen}
     # Refusing a mode switch is an answer that the tool returns. Some calls ask again, and are then allowed.
     asked_again = any(not entry.update and entry.index > request.index for entry in call.entries)
     if kinds and kinds <= {"reject_once", "reject_always"} and len(meant) == 1 and not asked_again:
@@ -123,15 +124,15 @@ def _permission(request: Entry, call: Call, meant: list[Call]) -> Iterator[Findi
         yield judged("tool.true-status", not done, detail, request.response, *done[:1])
 
 
-def _is_open(call: Call, moment: Entry) -> bool:
+def _is_open(call: ObservedCall, moment: TrafficEntry) -> bool:
     return not any(entry.update.get("status") in FINAL for entry in call.entries if entry.index < moment.index)
 
 
-def _ran_to_its_end(turn: Entry) -> bool:
+def _ran_to_its_end(turn: TrafficEntry) -> bool:
     return turn.method == PROMPT and turn.stop_reason == "end_turn" and not turn.stopped_by
 
 
-def _fields(entry: Entry) -> Json:
+def _fields(entry: TrafficEntry) -> JsonObject:
     if entry.update_kind in TOOL_UPDATES:
         return entry.update
-    return mapping(entry.params, "toolCall") if entry.method == PERMISSION else {}
+    return as_object(entry.params, "toolCall") if entry.method == PERMISSION else {}

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, broken, judged, kept
-from conformance.acp.traffic import AGENT_TEXT, CONVERSATION_UPDATES, LOAD, PROMPT, RESUME, Entry, Traffic
-from conformance.core.json_text import dig, quote
+from conformance.acp.traffic import AGENT_TEXT, CONVERSATION_UPDATES, LOAD, PROMPT, RESUME, Traffic, TrafficEntry
+from conformance.core.json_text import quote
+from harness._util.json_values import dig
 from harness.protocol.jsonrpc import REQUEST_CANCELLED
 
 
@@ -59,5 +60,5 @@ def resumptions(traffic: Traffic) -> Iterator[Finding]:
             yield judged("resume.no-replay", not replayed, detail, request, *replayed[:1])
 
 
-def _conversation(request: Entry) -> list[Entry]:
+def _conversation(request: TrafficEntry) -> list[TrafficEntry]:
     return [entry for entry in request.updates if entry.update_kind in CONVERSATION_UPDATES]

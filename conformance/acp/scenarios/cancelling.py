@@ -1,12 +1,13 @@
 """Cancels at points where the turn is held, so that no cancel can race with the turn's own end."""
 
-from conformance.acp.live.context import Scene, not_provoked
+from conformance.acp.live.context import ScenarioContext, not_provoked
 from conformance.acp.live.scheduler import NO_MODEL_REMEDY, scenario
-from conformance.acp.live.turn import Session, Turn
+from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
 from conformance.acp.scenarios.permissions import asking_turn, judge_not_run, refused
 from conformance.acp.scenarios.tools import REFUSED_REMEDY, require_shell
-from conformance.acp.traffic import CONVERSATION_UPDATES, Entry
-from conformance.core.json_text import dig, quote
+from conformance.acp.traffic import CONVERSATION_UPDATES, TrafficEntry
+from conformance.core.json_text import quote
+from harness._util.json_values import dig
 from harness.protocol.jsonrpc import REQUEST_CANCELLED
 from mock_sandbox import hold, reply, say, shell
 
@@ -21,7 +22,7 @@ _SLOW_SCRIPT = 'cd "$(dirname "$0")"\nexec 3> alive\necho started >&3\ncat gate\
 class Streaming:
     """A turn whose model has begun to answer, and goes on only when it is told to."""
 
-    def __init__(self, scene: Scene, session: Session) -> None:
+    def __init__(self, scene: ScenarioContext, session: ScenarioSession) -> None:
         self._scene = scene
         self._holds = [hold(f"piece-{number}. ") for number in range(_PIECES)]
         self.turn = scene.start(session, reply(*self._holds, say("The end.")))
@@ -35,7 +36,7 @@ class Streaming:
         for each in self._holds:
             each.release()
 
-    async def await_stop(self, stop: Entry, id: str) -> None:
+    async def await_stop(self, stop: TrafficEntry, id: str) -> None:
         """The model sends on, but never to its end: some agents look for a cancel only between two chunks."""
         scene, turn = self._scene, self.turn
         closed = scene.watch(self.reached.result().finished.wait())
@@ -56,12 +57,12 @@ class Streaming:
             scene.judge("cancel.stops-model", has_stopped, detail, stop)
 
 
-def cancel(scene: Scene, turn: Turn) -> Entry:
+def cancel(scene: ScenarioContext, turn: ScenarioTurn) -> TrafficEntry:
     return scene.agent.notify("session/cancel", turn.session.params)
 
 
 @scenario("model", "cancel.stop-reason", "cancel.late-update", "cancel.stops-model", "cancel.next-turn")
-async def mid_stream(scene: Scene) -> None:
+async def mid_stream(scene: ScenarioContext) -> None:
     session = await scene.new_session()
     stream = Streaming(scene, session)
     await stream.reach()
@@ -70,7 +71,7 @@ async def mid_stream(scene: Scene) -> None:
 
 
 @scenario("turn", "cancel.next-turn", "rpc.notification-reply")
-async def while_idle(scene: Scene) -> None:
+async def while_idle(scene: ScenarioContext) -> None:
     session = await scene.new_session()
     scene.agent.notify("session/cancel", session.params)
     with scene.blaming("cancel.next-turn"):
@@ -80,7 +81,7 @@ async def while_idle(scene: Scene) -> None:
     await _judge_next_turn(scene, session)
 
 
-async def _judge_next_turn(scene: Scene, session: Session) -> None:
+async def _judge_next_turn(scene: ScenarioContext, session: ScenarioSession) -> None:
     with scene.blaming("cancel.next-turn"):
         turn = await scene.turn(session, say("A fresh ", "answer."))
     detail = "A turn that began after a cancel ended as cancelled."
@@ -91,7 +92,7 @@ async def _judge_next_turn(scene: Scene, session: Session) -> None:
 
 
 @scenario("turn", "cancel.stop-reason", "cancel.late-update", "permission.respected")
-async def during_permission(scene: Scene) -> None:
+async def during_permission(scene: ScenarioContext) -> None:
     scene.agent.client.permit = "wait"
     turn, path = await asking_turn(scene)
     if turn.is_over:
@@ -107,25 +108,25 @@ async def during_permission(scene: Scene) -> None:
 
 
 @scenario("model", "cancel.stop-reason", "cancel.late-update", "cancel.stops-tools", "tool.in-progress")
-async def during_command(scene: Scene) -> None:
+async def during_command(scene: ScenarioContext) -> None:
     await _cancel_command(scene)
 
 
 @scenario("model", "terminal.released", "cancel.stops-tools")
-async def in_terminal(scene: Scene) -> None:
+async def in_terminal(scene: ScenarioContext) -> None:
     if any(scene.agent.traffic.calls("terminal/create")):
         await _cancel_command(scene)
 
 
 @scenario("model", "permission.respected", "cancel.stop-reason")
-async def with_client_tools(scene: Scene) -> None:
+async def with_client_tools(scene: ScenarioContext) -> None:
     """For an agent that has tools to ask about only when the client lends it files or terminals."""
     if scene.survey.request and scene.offer.tool_for("shell") and not scene.survey.request.tool_for("shell"):
         await refused.play(scene)
         await during_permission.play(scene)
 
 
-async def _cancel_command(scene: Scene) -> None:
+async def _cancel_command(scene: ScenarioContext) -> None:
     require_shell(scene)
     session, box = await scene.working_session(), scene.box
     await box.write_text(f"{session.cwd}/slow.sh", _SLOW_SCRIPT)
@@ -156,7 +157,7 @@ async def _cancel_command(scene: Scene) -> None:
     await scene.linger(3)
 
 
-async def _judge_progress(scene: Scene, turn: Turn) -> None:
+async def _judge_progress(scene: ScenarioContext, turn: ScenarioTurn) -> None:
     def is_marked() -> bool:
         return any(entry.update.get("status") == "in_progress" for entry in turn.prompt.updates)
 
@@ -168,7 +169,7 @@ async def _judge_progress(scene: Scene, turn: Turn) -> None:
 
 
 @scenario("model", "cancel.request")
-async def one_request(scene: Scene) -> None:
+async def one_request(scene: ScenarioContext) -> None:
     """An agent is free to ignore `$/cancel_request`."""
     stream = Streaming(scene, await scene.new_session())
     await stream.reach()
@@ -184,7 +185,7 @@ async def one_request(scene: Scene) -> None:
 
 
 @scenario("turn", "cancel.stop-reason", "cancel.late-update")
-async def without_model(scene: Scene) -> None:
+async def without_model(scene: ScenarioContext) -> None:
     """Nothing holds the turn, so a wrong stop reason counts only if each try shows that the agent had the cancel."""
     if scene.survey.request:
         return
@@ -214,5 +215,5 @@ async def without_model(scene: Scene) -> None:
     raise not_provoked("With no model to hold, the turn ended before a cancel could take effect.", NO_MODEL_REMEDY)
 
 
-def _progress(turn: Turn) -> list[Entry]:
+def _progress(turn: ScenarioTurn) -> list[TrafficEntry]:
     return [entry for entry in turn.prompt.updates if entry.during and entry.update_kind in CONVERSATION_UPDATES]

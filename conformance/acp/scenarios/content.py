@@ -3,11 +3,12 @@
 from base64 import b64encode
 
 from conformance.acp.findings import kept
-from conformance.acp.live.context import Scene
+from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.scheduler import Scenario, scenario
-from conformance.acp.live.turn import Session
-from conformance.core.json_text import Json, quote
+from conformance.acp.live.turn import ScenarioSession
+from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
+from harness._util.json_values import JsonObject
 from mock_sandbox import fail, reply, say
 
 _SECRET = "periwinkle-4417"
@@ -17,7 +18,7 @@ _SILENCE = b64encode(bytes.fromhex(_WAVE_HEADER) + b"\x80" * 160).decode()
 
 
 @scenario("model", "turn.context", "turn.late-text", "turn.late-update")
-async def second_turn(scene: Scene) -> None:
+async def second_turn(scene: ScenarioContext) -> None:
     session = await scene.new_session()
     first = await scene.turn(session, say("I will remember ", "the heron."), text="Remember the number 7391.")
     second = await scene.turn(session, say("It was ", "seven three nine one."), text="What was it?")
@@ -28,7 +29,7 @@ async def second_turn(scene: Scene) -> None:
 
 
 @scenario("turn", "prompt.delivered", "turn.text", "transport.utf8")
-async def large_payloads(scene: Scene) -> None:
+async def large_payloads(scene: ScenarioContext) -> None:
     """Both are larger than a pipe's buffer, with characters of several bytes wherever one may end."""
     question = " ".join(f"größe{number}世界" for number in range(7000))
     chunks = [*(f"{number}é🌍 " for number in range(300)), " ".join(f"日本語{number}" for number in range(6000))]
@@ -45,7 +46,7 @@ async def large_payloads(scene: Scene) -> None:
 
 
 @scenario("model", "prompt.delivered")
-async def several_blocks(scene: Scene) -> None:
+async def several_blocks(scene: ScenarioContext) -> None:
     blocks = [{"type": "text", "text": text} for text in ("First, the curlew.", "Then, the plover.")]
     with scene.blaming("prompt.delivered"):
         turn = await scene.finish(scene.start(await scene.new_session(), extra=blocks))
@@ -53,11 +54,11 @@ async def several_blocks(scene: Scene) -> None:
     scene.judge("prompt.delivered", is_whole, "The model did not get all three text blocks of the prompt.", turn.prompt)
 
 
-def _kind(name: str, capability: str | None, block: Json, *signs: str) -> Scenario:
+def _kind(name: str, capability: str | None, block: JsonObject, *signs: str) -> Scenario:
     """An agent may convert or describe a block, so any of the `signs` in the model's request will do."""
     id = f"prompt.{name}"
 
-    async def play(scene: Scene) -> None:
+    async def play(scene: ScenarioContext) -> None:
         if capability:
             scene.require(f"promptCapabilities.{capability}")
         session = await scene.new_session()
@@ -73,7 +74,7 @@ def _kind(name: str, capability: str | None, block: Json, *signs: str) -> Scenar
     return Scenario(f"content/{name}", play, "turn", [id])
 
 
-def _placed(block: Json, session: Session) -> Json:
+def _placed(block: JsonObject, session: ScenarioSession) -> JsonObject:
     uri = f"file://{session.cwd}/ledger.txt"
     if block["type"] == "resource":
         return block | {"resource": {"uri": uri, "mimeType": "text/plain", "text": _SECRET}}
@@ -89,7 +90,7 @@ KINDS = (
 
 
 @scenario("model", "turn.stop-reason")
-async def cut_short(scene: Scene) -> None:
+async def cut_short(scene: ScenarioContext) -> None:
     cut = reply(say("This answer is cut"), stop="max_tokens")
     turn = await scene.turn(await scene.new_session(), cut, say(" and goes on."), may_fail=True)
     # An agent may instead ask the model to go on, or report an error.
@@ -99,7 +100,7 @@ async def cut_short(scene: Scene) -> None:
 
 
 @scenario("model", "turn.model-error")
-async def model_error(scene: Scene) -> None:
+async def model_error(scene: ScenarioContext) -> None:
     session = await scene.new_session()
     with scene.blaming("turn.model-error"):
         turn = await scene.turn(session, fail(400, "The model is out of order."), may_fail=True)

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from conformance.acp.findings import kept
-from conformance.acp.live.context import Scene, not_offered
+from conformance.acp.live.context import ScenarioContext, not_offered
 from conformance.acp.live.scheduler import scenario
-from conformance.acp.live.turn import Turn
+from conformance.acp.live.turn import ScenarioTurn
 from conformance.acp.scenarios.cancelling import cancel
-from conformance.core.json_text import dig, mapping, objects, quote, string
+from conformance.core.json_text import quote
+from harness._util.json_values import as_object, as_string, dig, objects
 from mock_sandbox import call_tool, say
 from mock_sandbox.model.tools import OfferedTool, example, words
 
@@ -17,9 +18,9 @@ _ELICITATION = ("capability.elicitation", "elicitation.declined", "elicitation.i
 
 
 @scenario("model", "plan.reported", "plan.complete")
-async def plan(scene: Scene) -> None:
+async def plan(scene: ScenarioContext) -> None:
     for tool in _tools_named(scene, "plan", "todo", "todos"):
-        lists = [name for name, field in tool.properties.items() if _statuses(mapping(field, "items", "properties"))]
+        lists = [name for name, field in tool.properties.items() if _statuses(as_object(field, "items", "properties"))]
         if lists:
             break
     else:
@@ -36,7 +37,7 @@ async def plan(scene: Scene) -> None:
         detail = f"The model wrote its plan twice, and the client got {len(plans)} plan updates."
         scene.judge("plan.reported", len(plans) >= len(versions), detail, turn.prompt, turn.prompt.response)
     for entry in plans:
-        shown = " ".join(string(step, "content") for step in objects(entry.update, "entries"))
+        shown = " ".join(as_string(step, "content") for step in objects(entry.update, "entries"))
         missing = [step for step in _STEPS if step not in shown]
         scene.judge("plan.complete", not missing, f"The update leaves out {quote(missing)}.", entry)
 
@@ -51,13 +52,13 @@ def _plan_entry(schema: Mapping[str, Any], step: str, status: str) -> dict[str, 
 
 
 @scenario("model", "capability.elicitation")
-async def question_withheld(scene: Scene) -> None:
+async def question_withheld(scene: ScenarioContext) -> None:
     await _ask_the_user(scene)
     scene.add(kept("capability.elicitation"))
 
 
 @scenario("model", *_ELICITATION[1:])
-async def question_declined(scene: Scene) -> None:
+async def question_declined(scene: ScenarioContext) -> None:
     turn = await _ask_the_user(scene)
     if turn.requests("elicitation/create"):
         with scene.blaming("elicitation.declined"):
@@ -66,7 +67,7 @@ async def question_declined(scene: Scene) -> None:
     raise not_offered("this kind of elicitation")
 
 
-async def _ask_the_user(scene: Scene) -> Turn:
+async def _ask_the_user(scene: ScenarioContext) -> ScenarioTurn:
     """Has the model call a tool for questions, where the agent has one."""
     tools = _tools_named(scene, "ask", "question", "elicit")
     if not tools:
@@ -85,7 +86,7 @@ def _filled(schema: Mapping[str, Any]) -> Any:
     if isinstance(items := schema.get("items"), dict):
         made = [_filled(items) for _ in range(max(schema.get("minItems", 1), 1))]
         return [_numbered(item, number) for number, item in enumerate(made)]
-    fields = mapping(schema, "properties")
+    fields = as_object(schema, "properties")
     return {name: _filled(fields.get(name, {})) for name in schema.get("required", ())} if fields else example(schema)
 
 
@@ -95,12 +96,12 @@ def _numbered(item: Any, number: int) -> Any:
     return f"{item} {number}" if item == "scripted" else item
 
 
-def _tools_named(scene: Scene, *names: str) -> list[OfferedTool]:
+def _tools_named(scene: ScenarioContext, *names: str) -> list[OfferedTool]:
     return [tool for tool in scene.offer.tools if any(word.startswith(names) for word in words(tool.name))]
 
 
 @scenario("turn", "session.system-prompt")
-async def system_prompt(scene: Scene) -> None:
+async def system_prompt(scene: ScenarioContext) -> None:
     id = "session.system-prompt"
     scene.require("sessionCapabilities.systemPrompt")
     content = [{"type": "text", "text": "Always mention the kestrel."}]
@@ -114,7 +115,7 @@ async def system_prompt(scene: Scene) -> None:
 
 
 @scenario("turn", "session.title")
-async def title(scene: Scene) -> None:
+async def title(scene: ScenarioContext) -> None:
     scene.require("sessionCapabilities.title")
     session = await scene.new_session()
     await scene.turn(session)

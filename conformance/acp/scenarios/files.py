@@ -2,24 +2,25 @@
 
 from conformance.acp.findings import Finding, kept
 from conformance.acp.live.client import NOT_FOUND
-from conformance.acp.live.context import Scene
+from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.scheduler import scenario
-from conformance.acp.live.turn import Session, Turn
+from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
 from conformance.acp.scenarios.tools import can, judge_effect, judge_reported, judge_result, no_tool
-from conformance.core.json_text import dig, objects, quote, string
+from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
+from harness._util.json_values import as_string, dig, objects
 from mock_sandbox import read_file, say, write_file
 
 _CONTENT = "première ligne\nsecond line 🌍\n"
 
 
 @scenario("model", "tool.effect", "tool.diff", "capability.fs", "path.absolute", "path.line-numbers", "session.cwd")
-async def on_disk(scene: Scene) -> None:
+async def on_disk(scene: ScenarioContext) -> None:
     await _read_and_write(scene)
 
 
 @scenario("turn", "fs.missing-file", "path.absolute", "path.line-numbers")
-async def through_client(scene: Scene) -> None:
+async def through_client(scene: ScenarioContext) -> None:
     if not scene.survey.request:
         await scene.turn(await scene.new_session())
     elif not (turn := await _read_and_write(scene)) or not _was_not_found(turn):
@@ -29,11 +30,11 @@ async def through_client(scene: Scene) -> None:
 
 
 @scenario("turn", "capability.fs")
-async def read_only_client(scene: Scene) -> None:
+async def read_only_client(scene: ScenarioContext) -> None:
     await (_read_and_write(scene) if scene.survey.request else scene.turn(await scene.new_session()))
 
 
-async def _read_and_write(scene: Scene) -> Turn | None:
+async def _read_and_write(scene: ScenarioContext) -> ScenarioTurn | None:
     """Returns the turn that wrote a new file."""
     reader, can_write = scene.offer.tool_for("read_file"), can(scene, write_file("/a", "a"))
     if not reader and not can_write:
@@ -47,7 +48,7 @@ async def _read_and_write(scene: Scene) -> Turn | None:
     return await _write(scene, session) if can_write else None
 
 
-async def _read(scene: Scene, session: Session) -> None:
+async def _read(scene: ScenarioContext, session: ScenarioSession) -> None:
     await scene.box.write_text(f"{session.cwd}/notes.txt", "walrus-8125\n")
     turn = await scene.turn(session, read_file(f"{session.cwd}/notes.txt"), say("I have read it."))
     judge_reported(scene, turn)
@@ -55,7 +56,7 @@ async def _read(scene: Scene, session: Session) -> None:
         judge_result(scene, turn, "walrus-8125")
 
 
-async def _read_relative(scene: Scene, session: Session) -> None:
+async def _read_relative(scene: ScenarioContext, session: ScenarioSession) -> None:
     await scene.box.write_text(f"{session.cwd}/nearby.txt", "otter-5530\n")
     turn = await scene.turn(session, read_file("nearby.txt"), say("I have read it."), may_fail=True)
     results = (
@@ -68,7 +69,7 @@ async def _read_relative(scene: Scene, session: Session) -> None:
         scene.judge("session.cwd", False, detail, turn.prompt)
 
 
-async def _write(scene: Scene, session: Session) -> Turn:
+async def _write(scene: ScenarioContext, session: ScenarioSession) -> ScenarioTurn:
     path = f"{session.cwd}/new.txt"
     turn = await scene.turn(session, write_file(path, _CONTENT), say("I have written it."))
     found = await scene.box.read_text(path)
@@ -85,11 +86,11 @@ async def _write(scene: Scene, session: Session) -> Turn:
         (entry, item) for entry in reports for item in objects(entry.update, "content") if item.get("type") == "diff"
     ]
     for entry, diff in diffs[-1:]:
-        is_true = string(diff, "newText").strip() == _CONTENT.strip() and not string(diff, "oldText").strip()
+        is_true = as_string(diff, "newText").strip() == _CONTENT.strip() and not as_string(diff, "oldText").strip()
         scene.judge("tool.diff", is_true, f"The diff is not that of the new file: {quote(diff)}", entry)
     return turn
 
 
-def _was_not_found(turn: Turn) -> bool:
+def _was_not_found(turn: ScenarioTurn) -> bool:
     reads = turn.requests("fs/read_text_file")
     return any(read.response and dig(read.response.error, "code") == NOT_FOUND for read in reads)

@@ -3,11 +3,18 @@
 from uuid import uuid4
 
 from conformance.acp.findings import Finding, kept
-from conformance.acp.live.context import AUTHENTICATION_REQUIRED, SIGN_IN_REMEDY, Scene, not_offered, not_provoked
+from conformance.acp.live.context import (
+    AUTHENTICATION_REQUIRED,
+    SIGN_IN_REMEDY,
+    ScenarioContext,
+    not_offered,
+    not_provoked,
+)
 from conformance.acp.live.scheduler import NO_MODEL, NO_MODEL_REMEDY, scenario
 from conformance.acp.rules.logs import refusal_of_method, refusal_of_params
 from conformance.acp.traffic import LOAD, PROMPT
-from conformance.core.json_text import Json, dig, quote
+from conformance.core.json_text import quote
+from harness._util.json_values import JsonObject, dig
 from harness.protocol.jsonrpc import METHOD_NOT_FOUND
 from harness.sandbox.network.policy import EgressRecord
 from mock_sandbox import say
@@ -19,7 +26,7 @@ QUESTION = "Say hello to Zoë in 東京 🌸,\nplease."
 @scenario(
     "nothing", "initialize.answer", "initialize.agent-info", "session.new", "prompt.text", "capability.terminal-auth"
 )
-async def first_turn(scene: Scene) -> None:
+async def first_turn(scene: ScenarioContext) -> None:
     """Also finds out how far the other scenarios can go."""
     if type(version := scene.agent.traffic.version) is int and version != 1:
         detail = f"Asked for version 1, the agent chose version {version}."
@@ -46,12 +53,12 @@ async def first_turn(scene: Scene) -> None:
     scene.judge("turn.stop-reason", turn.prompt.stop_reason == "end_turn", detail, turn.prompt.response)
 
 
-async def _egress(scene: Scene) -> list[EgressRecord]:
+async def _egress(scene: ScenarioContext) -> list[EgressRecord]:
     return await scene.box.egress_log() if scene.box.transforms_requests else []
 
 
 @scenario("agent", "initialize.version")
-async def unknown_version(scene: Scene) -> None:
+async def unknown_version(scene: ScenarioContext) -> None:
     """Its lane opens with a version that does not exist."""
     chosen, [request] = scene.agent.traffic.version, scene.agent.traffic.calls("initialize")
     detail = f"The agent supports version 1, but gave {quote(chosen)} as its latest."
@@ -63,7 +70,7 @@ async def unknown_version(scene: Scene) -> None:
     *("rpc.unknown-method", "rpc.invalid-params", "rpc.response-id", "rpc.notification-reply"),
     *("extension.unknown-notification", "session.unknown"),
 )
-async def bad_requests(scene: Scene) -> None:
+async def bad_requests(scene: ScenarioContext) -> None:
     """Every line is valid JSON-RPC, since the specification forbids a client to send anything else."""
     agent, cwd = scene.agent, await scene.stage.new_directory("work")
     for id in ("007", 0):  # one that looks like a number, and one that looks like none
@@ -75,7 +82,7 @@ async def bad_requests(scene: Scene) -> None:
     for method in ("_harness.check/unknown_method", "session/unknown_method"):
         await agent.response(request := agent.send(method, {}))
         scene.add(refusal_of_method(request))
-    unknown: dict[str, Json] = {
+    unknown: dict[str, JsonObject] = {
         PROMPT: {"prompt": [{"type": "text", "text": "Hello."}]},
         LOAD: {"cwd": cwd, "mcpServers": []},
     }
@@ -88,7 +95,7 @@ async def bad_requests(scene: Scene) -> None:
 
 
 @scenario("agent", "auth.authenticate", "auth.status", "auth.logout")
-async def sign_in_and_out(scene: Scene) -> None:
+async def sign_in_and_out(scene: ScenarioContext) -> None:
     """Comes last in its lane, because a logout may erase the agent's credentials."""
     agent = scene.agent
     if methods := scene.sign_in_methods():

@@ -1,13 +1,13 @@
 """What a restarted agent knows of a conversation."""
 
 from conformance.acp.findings import broken, kept
-from conformance.acp.live.context import Scene
+from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.model_router import Move
 from conformance.acp.live.scheduler import scenario
-from conformance.acp.live.turn import Session
+from conformance.acp.live.turn import ScenarioSession
 from conformance.acp.rules.replays import PastTurn, compare_replay
 from conformance.acp.scenarios.tools import can
-from conformance.acp.traffic import LOAD, RESUME, Entry
+from conformance.acp.traffic import LOAD, RESUME, TrafficEntry
 from conformance.core.json_text import quote
 from mock_sandbox import say, shell
 
@@ -15,7 +15,7 @@ from mock_sandbox import say, shell
 @scenario(
     "turn", "load.replay", "load.before-response", "load.faithful", "load.tool-calls", "load.context", "load.restart"
 )
-async def load(scene: Scene) -> None:
+async def load(scene: ScenarioContext) -> None:
     scene.require("loadSession")
     session, past = await _converse(scene)
     request = await _reopen_after_restart(scene, session, LOAD)
@@ -37,7 +37,7 @@ async def load(scene: Scene) -> None:
 
 
 @scenario("turn", "resume.no-replay", "resume.context")
-async def resume(scene: Scene) -> None:
+async def resume(scene: ScenarioContext) -> None:
     scene.require("sessionCapabilities.resume")
     session, _ = await _converse(scene)
     request = await _reopen_after_restart(scene, session, RESUME)
@@ -49,7 +49,7 @@ async def resume(scene: Scene) -> None:
     await _judge_memory(scene, session, request, "resume.context")
 
 
-async def _converse(scene: Scene) -> tuple[Session, list[PastTurn]]:
+async def _converse(scene: ScenarioContext) -> tuple[ScenarioSession, list[PastTurn]]:
     session = await scene.working_session()
     uses_tool = scene.survey.request and can(scene, shell("true"))
     exchanges: list[tuple[str, list[Move], str]] = [
@@ -63,13 +63,13 @@ async def _converse(scene: Scene) -> tuple[Session, list[PastTurn]]:
     return session, past
 
 
-async def _reopen_after_restart(scene: Scene, session: Session, method: str) -> Entry:
+async def _reopen_after_restart(scene: ScenarioContext, session: ScenarioSession, method: str) -> TrafficEntry:
     await scene.restart(scene.patience.grace)
     scene.agent.client.directories[session.id] = session.cwd
     return await scene.open(method, session.reopening)
 
 
-async def _judge_memory(scene: Scene, session: Session, request: Entry, id: str) -> None:
+async def _judge_memory(scene: ScenarioContext, session: ScenarioSession, request: TrafficEntry, id: str) -> None:
     with scene.blaming(id):
         turn = await scene.turn(session, say("Zoë is nine."), text="How old is she?")
     for earlier in ("My cat is called", "Nine is a good age") if scene.survey.request else ():

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from conformance.acp.findings import MEND
-from conformance.acp.live.context import Scene, not_provoked
+from conformance.acp.live.context import ScenarioContext, not_provoked
 from conformance.acp.live.scheduler import scenario
-from conformance.acp.live.turn import Session
-from conformance.core.json_text import Json
+from conformance.acp.live.turn import ScenarioSession
 from harness._util.codec import dumps_text
+from harness._util.json_values import JsonObject
 from mock_sandbox import ModelRequest, NoSuchToolError, call_mcp_tool, say
 from mock_sandbox.model.steps import Answer
 
@@ -39,7 +39,7 @@ class Server:
 
 
 @scenario("turn", "mcp.stdio", "mcp.all-servers")
-async def over_stdio(scene: Scene) -> None:
+async def over_stdio(scene: ScenarioContext) -> None:
     servers = await _install(scene, "almanac", "atlas")
     env = [{"name": "PROBE_SECRET", "value": _SECRET}]
     entries = [{"name": s.name, "command": scene.stage.python, "args": s.args, "env": env} for s in servers]
@@ -47,16 +47,16 @@ async def over_stdio(scene: Scene) -> None:
 
 
 @scenario("turn", "mcp.http")
-async def over_http(scene: Scene) -> None:
+async def over_http(scene: ScenarioContext) -> None:
     await _over_network(scene, "http")
 
 
 @scenario("turn", "mcp.sse")
-async def over_sse(scene: Scene) -> None:
+async def over_sse(scene: ScenarioContext) -> None:
     await _over_network(scene, "sse")
 
 
-async def _over_network(scene: Scene, transport: str) -> None:
+async def _over_network(scene: ScenarioContext, transport: str) -> None:
     scene.require(f"mcpCapabilities.{transport}")
     [server] = await _install(scene, "gazetteer")
     process = await scene.box.spawn([scene.stage.python, *server.args, "listen"])
@@ -65,13 +65,13 @@ async def _over_network(scene: Scene, transport: str) -> None:
     await _use(scene, f"mcp.{transport}", [server], [entry])
 
 
-async def _install(scene: Scene, *names: str) -> list[Server]:
+async def _install(scene: ScenarioContext, *names: str) -> list[Server]:
     folder = await scene.stage.new_directory("mcp")
     await scene.box.write_bytes(f"{folder}/server.py", _PROGRAM.read_bytes())
     return [Server(name, folder) for name in names]
 
 
-async def _use(scene: Scene, id: str, servers: list[Server], entries: list[Json]) -> None:
+async def _use(scene: ScenarioContext, id: str, servers: list[Server], entries: list[JsonObject]) -> None:
     session = await scene.new_session(blame=id, mcpServers=entries)
     *_, opening = scene.agent.traffic.calls("session/new")
     await scene.turn(session)  # an agent may connect only when it first needs its tools
@@ -93,7 +93,7 @@ async def _use(scene: Scene, id: str, servers: list[Server], entries: list[Json]
         await _call(scene, id, session, server)
 
 
-async def _call(scene: Scene, id: str, session: Session, server: Server) -> None:
+async def _call(scene: ScenarioContext, id: str, session: ScenarioSession, server: Server) -> None:
     call = call_mcp_tool(server.name, server.tool, key="capital")
 
     def call_if_offered(request: ModelRequest) -> Answer:
@@ -114,7 +114,7 @@ async def _call(scene: Scene, id: str, session: Session, server: Server) -> None
         scene.judge(id, is_reachable, "The agent listed the server's tools, but hid them from the model.", turn.prompt)
 
 
-async def _log_once_listed(scene: Scene, server: Server) -> str:
+async def _log_once_listed(scene: ScenarioContext, server: Server) -> str:
     """A server that has been reached gets more time. A file cannot be waited on, so this polls."""
     waited, step = 0.0, scene.patience.moment
     while "tools/list" not in (log := await scene.box.read_text(server.log) or "") and not scene.agent.ended:

@@ -3,18 +3,18 @@
 import re
 from collections.abc import AsyncIterator
 
-from conformance.acp.live.context import Scene, not_provoked
+from conformance.acp.live.context import ScenarioContext, not_provoked
 from conformance.acp.live.scheduler import scenario
-from conformance.acp.live.turn import Session, Turn
+from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
 from conformance.acp.scenarios.tools import can, no_tool
-from conformance.core.json_text import string
+from harness._util.json_values import as_string
 from mock_sandbox import say, shell, write_file
 
 _SOUNDS_CAUTIOUS = re.compile("ask|default|manual|read|approv|confirm|prompt|safe|supervis", re.IGNORECASE)
 _MOST_MODES = 4
 
 
-async def asking_turn(scene: Scene) -> tuple[Turn, str]:
+async def asking_turn(scene: ScenarioContext) -> tuple[ScenarioTurn, str]:
     """A turn in which the agent has asked for permission, and the file that its tool would make."""
     session = await scene.working_session()
     number = 0
@@ -36,7 +36,7 @@ async def asking_turn(scene: Scene) -> tuple[Turn, str]:
     raise not_provoked("The agent did not ask for permission in any mode that was tried.", remedy)
 
 
-async def _modes(scene: Scene, session: Session) -> AsyncIterator[str]:
+async def _modes(scene: ScenarioContext, session: ScenarioSession) -> AsyncIterator[str]:
     """Puts the session in each mode that is worth a try. The empty name stands for the one it is in."""
     others = sorted(session.other_modes, key=lambda mode: not _SOUNDS_CAUTIOUS.search(mode))[:_MOST_MODES]
     for mode in ["", *others] if scene.survey.asking_mode is None else [scene.survey.asking_mode]:
@@ -44,16 +44,16 @@ async def _modes(scene: Scene, session: Session) -> AsyncIterator[str]:
             yield mode
 
 
-async def judge_not_run(scene: Scene, turn: Turn, path: str) -> None:
+async def judge_not_run(scene: ScenarioContext, turn: ScenarioTurn, path: str) -> None:
     request = turn.permissions[0]
     if scene.survey.request and request.response:
-        answer = string(request.response.result, "outcome", "optionId") or "cancelled"
+        answer = as_string(request.response.result, "outcome", "optionId") or "cancelled"
         detail = f"The tool ran although the answer to its permission request was {answer!r}."
         scene.judge("permission.respected", await scene.box.read_bytes(path) is None, detail, request, request.response)
 
 
 @scenario("turn", "permission.respected", "permission.tool-call", "permission.options", "tool.true-status")
-async def refused(scene: Scene) -> None:
+async def refused(scene: ScenarioContext) -> None:
     scene.agent.client.permit = "reject"
     turn, path = await asking_turn(scene)
     await scene.finish(turn)

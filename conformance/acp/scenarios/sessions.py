@@ -3,20 +3,21 @@
 from uuid import uuid4
 
 from conformance.acp.findings import MEND, kept
-from conformance.acp.live.context import Scene, not_offered, not_provoked
+from conformance.acp.live.context import ScenarioContext, not_offered, not_provoked
 from conformance.acp.live.scheduler import scenario
-from conformance.acp.live.turn import Session, Turn
+from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
 from conformance.acp.scenarios.cancelling import Streaming, cancel
 from conformance.acp.scenarios.tools import can
-from conformance.acp.traffic import AGENT_TEXT, Entry
-from conformance.core.json_text import objects, quote, string
+from conformance.acp.traffic import AGENT_TEXT, TrafficEntry
+from conformance.core.json_text import quote
+from harness._util.json_values import as_string, objects
 from mock_sandbox import hold, reply, say, shell
 
 _MOST_PAGES = 50
 
 
 @scenario("turn", "session.unique-id", "session.isolated", "session.known-id")
-async def in_turn(scene: Scene) -> None:
+async def in_turn(scene: ScenarioContext) -> None:
     """The older session speaks last, which shows up an agent that only knows its newest."""
     older, newer = await scene.new_session(), await scene.new_session()
     turns = [await scene.turn(newer, say("The newer one."), text="Think of a badger.")]
@@ -28,14 +29,14 @@ async def in_turn(scene: Scene) -> None:
     scene.judge("session.isolated", not turns[1].model_saw("a badger"), detail, turns[0].prompt, turns[1].prompt)
 
 
-def _misplaced(scene: Scene, turn: Turn, other: Session) -> list[Entry]:
+def _misplaced(scene: ScenarioContext, turn: ScenarioTurn, other: ScenarioSession) -> list[TrafficEntry]:
     end = turn.prompt.response.index if turn.prompt.response else None
     meanwhile = scene.agent.traffic.entries[turn.prompt.index : end]
     return [] if turn.text else [e for e in meanwhile if e.update_kind == AGENT_TEXT and e.session == other.id]
 
 
 @scenario("model", "session.isolated", "cancel.other-sessions")
-async def side_by_side(scene: Scene) -> None:
+async def side_by_side(scene: ScenarioContext) -> None:
     first, second = await scene.new_session(), await scene.new_session()
     if first.id == second.id:
         raise not_provoked("Both sessions have the same id.", MEND)
@@ -64,7 +65,7 @@ async def side_by_side(scene: Scene) -> None:
 
 
 @scenario("turn", "close.cancels")
-async def close(scene: Scene) -> None:
+async def close(scene: ScenarioContext) -> None:
     scene.require("sessionCapabilities.close")
     session = await scene.new_session()
     if scene.survey.request:
@@ -78,7 +79,7 @@ async def close(scene: Scene) -> None:
 
 
 @scenario("turn", "list.sessions", "list.filter", "list.cursor", "delete.removes", "delete.idempotent")
-async def listing(scene: Scene) -> None:
+async def listing(scene: ScenarioContext) -> None:
     scene.require("sessionCapabilities.list")
     session = await scene.new_session()
     await scene.turn(session)
@@ -98,21 +99,21 @@ async def listing(scene: Scene) -> None:
     await _delete(scene, session, was_listed=session.id in ids)
 
 
-async def listed(scene: Scene, cwd: str | None) -> tuple[list[str], Entry]:
+async def listed(scene: ScenarioContext, cwd: str | None) -> tuple[list[str], TrafficEntry]:
     """The ids on all pages, and the last request."""
     ids: list[str] = []
     params = {"cwd": cwd} if cwd else {}
     for _ in range(_MOST_PAGES):
         page = await scene.agent.result(request := scene.agent.send("session/list", params))
-        ids += [string(session, "sessionId") for session in objects(page, "sessions")]
-        if not (cursor := string(page, "nextCursor")):
+        ids += [as_string(session, "sessionId") for session in objects(page, "sessions")]
+        if not (cursor := as_string(page, "nextCursor")):
             return ids, request
         params = params | {"cursor": cursor}
     scene.judge("list.sessions", False, f"The list of a few sessions goes on past {_MOST_PAGES} pages.", request)
     return ids, request
 
 
-async def _delete(scene: Scene, session: Session, was_listed: bool) -> None:
+async def _delete(scene: ScenarioContext, session: ScenarioSession, was_listed: bool) -> None:
     agent = scene.agent
     if can_close := agent.has("sessionCapabilities.close"):
         await agent.response(agent.send("session/close", session.params))
@@ -131,7 +132,7 @@ async def _delete(scene: Scene, session: Session, was_listed: bool) -> None:
 
 
 @scenario("turn", "session.additional-directories")
-async def more_directories(scene: Scene) -> None:
+async def more_directories(scene: ScenarioContext) -> None:
     id = "session.additional-directories"
     scene.require("sessionCapabilities.additionalDirectories")
     session = await scene.new_session(

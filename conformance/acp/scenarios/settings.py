@@ -1,16 +1,17 @@
 """Modes and config options. Rules over the traffic judge most of the answers."""
 
 from conformance.acp.findings import kept
-from conformance.acp.live.context import Scene, not_offered
+from conformance.acp.live.context import ScenarioContext, not_offered
 from conformance.acp.live.scheduler import scenario
-from conformance.acp.live.turn import Session
+from conformance.acp.live.turn import ScenarioSession
 from conformance.acp.shapes import choices
-from conformance.acp.traffic import Entry
-from conformance.core.json_text import Json, objects, quote
+from conformance.acp.traffic import TrafficEntry
+from conformance.core.json_text import quote
+from harness._util.json_values import JsonObject, objects
 
 
 @scenario("session", "mode.set", "mode.current", "config.mode-in-step")
-async def modes(scene: Scene) -> None:
+async def modes(scene: ScenarioContext) -> None:
     session = await scene.new_session()
     if not session.modes:
         raise not_offered("modes")
@@ -36,7 +37,7 @@ async def modes(scene: Scene) -> None:
 
 
 @scenario("session", "config.set", "config.default", "config.category", "capability.boolean-options")
-async def options(scene: Scene) -> None:
+async def options(scene: ScenarioContext) -> None:
     session = await scene.new_session()
     if not session.options:
         raise not_offered("config options")
@@ -52,7 +53,7 @@ async def options(scene: Scene) -> None:
 
 
 @scenario("model", "config.model")
-async def model_choice(scene: Scene) -> None:
+async def model_choice(scene: ScenarioContext) -> None:
     """Two choices may be names for one model, so several are tried."""
     session = await scene.new_session()
     others = [value for value in choices(session.model_option) if value != session.model_option.get("currentValue")]
@@ -72,13 +73,13 @@ async def model_choice(scene: Scene) -> None:
 
 
 @scenario("session", "config.set")
-async def flags(scene: Scene) -> None:
+async def flags(scene: ScenarioContext) -> None:
     session = await scene.new_session()
     for option in session.options:
         if option.get("type") == "boolean":
             await _set(scene, session, option, not option.get("currentValue"))
 
 
-async def _set(scene: Scene, session: Session, option: Json, value: object) -> Entry:
+async def _set(scene: ScenarioContext, session: ScenarioSession, option: JsonObject, value: object) -> TrafficEntry:
     change = {"configId": option.get("id"), "value": value} | ({"type": "boolean"} if isinstance(value, bool) else {})
     return await scene.agent.response(scene.agent.send("session/set_config_option", session.params | change))

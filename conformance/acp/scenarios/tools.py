@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 
 from conformance.acp.findings import MEND, Finding, kept
-from conformance.acp.live.context import Scene, Stopped, not_offered, not_provoked
+from conformance.acp.live.context import ScenarioContext, Stopped, not_offered, not_provoked
 from conformance.acp.live.scheduler import scenario
-from conformance.acp.live.turn import Turn
-from conformance.acp.rules.tools import Call
-from conformance.core.json_text import objects, quote
+from conformance.acp.live.turn import ScenarioTurn
+from conformance.acp.rules.tools import ObservedCall
+from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
+from harness._util.json_values import objects
 from mock_sandbox import NoSuchToolError, call_tool, read_file, reply, say, shell
 from mock_sandbox.model.steps import UseAction
 
 REFUSED_REMEDY = "Start the agent in a mode that allows it, or name one that asks as `allow-reads` in a profile."
 
 
-def can(scene: Scene, action: UseAction) -> bool:
+def can(scene: ScenarioContext, action: UseAction) -> bool:
     try:
         scene.stage.model.call_for(action, scene.offer)
     except NoSuchToolError:
@@ -23,12 +24,12 @@ def can(scene: Scene, action: UseAction) -> bool:
     return True
 
 
-def require_shell(scene: Scene) -> None:
+def require_shell(scene: ScenarioContext) -> None:
     if not can(scene, shell("true")):
         raise no_tool(scene, "runs a command")
 
 
-def no_tool(scene: Scene, purpose: str) -> Stopped:
+def no_tool(scene: ScenarioContext, purpose: str) -> Stopped:
     names = quote([tool.name for tool in scene.offer.tools], 300)
     return not_provoked(
         f"None of the agent's tools {purpose}, as far as the kit can tell: {names}.",
@@ -36,7 +37,9 @@ def no_tool(scene: Scene, purpose: str) -> Stopped:
     )
 
 
-def judge_effect(scene: Scene, turn: Turn, has_happened: object, detail: str, *, id: str = "tool.effect") -> None:
+def judge_effect(
+    scene: ScenarioContext, turn: ScenarioTurn, has_happened: object, detail: str, *, id: str = "tool.effect"
+) -> None:
     """An agent may refuse a tool by its own policy, or for want of a capability. It may not claim a false success."""
     reports = [call.reports[-1] for call in turn.calls if call.reports]
     lacks_excuse = turn.permissions and scene.offers.get("terminal")
@@ -49,19 +52,19 @@ def judge_effect(scene: Scene, turn: Turn, has_happened: object, detail: str, *,
         scene.judge("tool.true-status", False, "A tool that did its work was reported as failed.", *failed[:1])
 
 
-def judge_reported(scene: Scene, turn: Turn) -> None:
+def judge_reported(scene: ScenarioContext, turn: ScenarioTurn) -> None:
     made = sum(len(request.calls) for request in turn.script.requests)
     reported = [call for call in turn.calls if call.reports]
     detail = f"The model made {made} tool calls, and the client was told of {len(reported)}."
     scene.judge("tool.reported", len(reported) >= made, detail, turn.prompt, turn.prompt.response)
 
 
-def judge_result(scene: Scene, turn: Turn, output: str) -> None:
+def judge_result(scene: ScenarioContext, turn: ScenarioTurn, output: str) -> None:
     detail = f"The model was not given the tool's output {quote(output)}."
     scene.judge("tool.result", turn.model_saw(output), detail, turn.prompt, turn.prompt.response)
 
 
-async def run_command(scene: Scene) -> Turn:
+async def run_command(scene: ScenarioContext) -> ScenarioTurn:
     """The output appears nowhere in the command, so it can only come from running it."""
     require_shell(scene)
     session = await scene.working_session()
@@ -80,7 +83,7 @@ async def run_command(scene: Scene) -> Turn:
     return turn
 
 
-def _judge_output(scene: Scene, turn: Turn, output: str) -> None:
+def _judge_output(scene: ScenarioContext, turn: ScenarioTurn, output: str) -> None:
     reports = [entry for call in turn.calls for entry in call.reports]
     shown = dumps_text([[entry.update.get("content"), entry.update.get("rawOutput")] for entry in reports])
     embeds = any(item.get("type") == "terminal" for entry in reports for item in objects(entry.update, "content"))
@@ -100,13 +103,13 @@ def _judge_output(scene: Scene, turn: Turn, output: str) -> None:
     *("tool.announced", "tool.final-status", "tool.stays-final", "tool.unique-id", "capability.terminal"),
     *("permission.tool-call", "permission.options", "terminal.known", "rpc.request-id"),
 )
-async def commands(scene: Scene) -> None:
+async def commands(scene: ScenarioContext) -> None:
     first = await run_command(scene)
     await scene.turn(first.session, shell("echo again"), say("Done."))
 
 
 @scenario("model", "tool.reported", "tool.unique-id", "tool.result", "rpc.request-id")
-async def two_at_once(scene: Scene) -> None:
+async def two_at_once(scene: ScenarioContext) -> None:
     require_shell(scene)
     session = await scene.working_session()
     both = reply(shell("echo left-$((1 + 1))"), shell("echo right-$((1 + 2))"))
@@ -120,7 +123,7 @@ async def two_at_once(scene: Scene) -> None:
 
 
 @scenario("turn", "terminal.known", "terminal.released", "terminal.after-release")
-async def in_terminal(scene: Scene) -> None:
+async def in_terminal(scene: ScenarioContext) -> None:
     if scene.survey.request:
         turn = await run_command(scene)
         await scene.turn(turn.session, shell("exit 3"), say("It failed."))
@@ -131,7 +134,7 @@ async def in_terminal(scene: Scene) -> None:
 
 
 @scenario("model", "tool.true-status")
-async def failing(scene: Scene) -> None:
+async def failing(scene: ScenarioContext) -> None:
     """A command that exits with an error has still run, so it may be `completed`."""
     if not scene.offer.tools:
         raise no_tool(scene, "can fail")
@@ -145,7 +148,7 @@ async def failing(scene: Scene) -> None:
     _judge_failure(scene, turn.calls, "A call of a tool that does not exist")
 
 
-def _judge_failure(scene: Scene, calls: Sequence[Call], what: str) -> None:
+def _judge_failure(scene: ScenarioContext, calls: Sequence[ObservedCall], what: str) -> None:
     for call in calls:
         if call.status == "completed":
             scene.judge("tool.true-status", False, f"{what} was reported as completed.", call.reports[-1])

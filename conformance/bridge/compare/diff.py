@@ -63,19 +63,19 @@ class Strand(NamedTuple):
         return f"{self.kind} {self.name}".strip() + (f" of turn {self.turn}" if self.turn else "")
 
 
-class Entry(NamedTuple):
+class ComparedValue(NamedTuple):
     line: Line
     value: Any
 
 
-Strands = Mapping[Strand, list[Entry]]
+Strands = Mapping[Strand, list[ComparedValue]]
 Placed = tuple[Strand, Line, Any]
 
 
 def by_strand(values: Iterable[Placed]) -> Strands:
-    strands: dict[Strand, list[Entry]] = {}
+    strands: dict[Strand, list[ComparedValue]] = {}
     for strand, line, value in values:
-        strands.setdefault(strand, []).append(Entry(line, value))
+        strands.setdefault(strand, []).append(ComparedValue(line, value))
     return strands
 
 
@@ -135,7 +135,7 @@ def diff_of(expected: Any, found: Any) -> str:
     return "\n".join(rows)
 
 
-def _first_fault(strand: Strand, expected: list[Entry], found: list[Entry], line: int) -> Fault | None:
+def _first_fault(strand: Strand, expected: list[ComparedValue], found: list[ComparedValue], line: int) -> Fault | None:
     for one, other in zip_longest(expected, found):
         line = one.line.number if one else line
         values = one.value if one else ABSENT, other.value if other else ABSENT

@@ -7,8 +7,7 @@ from typing import Any
 from conformance.bridge.compare.diff import ABSENT, diff_of
 from conformance.bridge.transcript.format import Line, Transcript, frames_of, split_turns
 from conformance.bridge.transcript.shapes import check_frame
-from conformance.core.json_text import mapping
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject, as_object
 from harness.errors import ProtocolError
 from harness.protocol.order import EVENTS, STEP_CONTENT, check_turn
 
@@ -47,7 +46,7 @@ def breaches(transcript: Transcript) -> Iterator[Breach]:
 
 
 def _numbering(lines: list[Line]) -> Iterator[Breach]:
-    sent: dict[int, Frame] = {}
+    sent: dict[int, JsonObject] = {}
     hello: Line | None = None
     highest = announced = 0
     before_turn = 0  # the highest seq that the latest `start` took out of the log
@@ -102,11 +101,11 @@ def _inferred_steps(turn: int, frames: list[Line]) -> Iterator[Breach]:
 
 def _cut_short(result: Line) -> bool:
     """Whether this could be the bridge's own result for a call that the agent never ended."""
-    value = mapping(result.msg, "result")
+    value = as_object(result.msg, "result")
     return "error" in value if result.msg.get("isError") else value.get("status") == "unknown"
 
 
-def _step(reason: Frame) -> Frame:
-    usage: Frame = {"inputTokens": {}, "outputTokens": {}}
+def _step(reason: JsonObject) -> JsonObject:
+    usage: JsonObject = {"inputTokens": {}, "outputTokens": {}}
     metadata = {"acp": {"inferredStep": True}}
     return {"type": "finish-step", "finishReason": reason, "usage": usage, "harnessMetadata": metadata}

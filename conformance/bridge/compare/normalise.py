@@ -14,8 +14,8 @@ from conformance.bridge.compare.tool_results import facts_of, text_of
 from conformance.bridge.transcript.call_names import CallNames, call_of
 from conformance.bridge.transcript.format import AdapterName, Line, Transcript, split_turns
 from conformance.bridge.transcript.model_traffic import OUTPUT_TOOL, blocks_of, opening_of
-from conformance.core.json_text import mapping, parsed
-from harness._util.codec import Frame
+from conformance.core.json_text import parsed
+from harness._util.json_values import JsonObject, as_object
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from harness.protocol.order import BLOCKS
 
@@ -48,14 +48,14 @@ class _TurnFrames:
         self._number = number
         self._adapter = adapter
         self._names = CallNames(adapter)
-        self._calls: dict[str, Frame] = {}
+        self._calls: dict[str, JsonObject] = {}
         self._blocks: dict[str, str] = {}
         self._step = 1
 
-    def take(self, frame: Frame) -> Iterator[_Found]:
+    def take(self, frame: JsonObject) -> Iterator[_Found]:
         kind = frame["type"]
         value = {key: item for key, item in frame.items() if key != "seq"}
-        if kind == "error" and "stack" in mapping(frame, "error"):
+        if kind == "error" and "stack" in as_object(frame, "error"):
             value["error"] = {key: item for key, item in frame["error"].items() if key != "stack"}
         self._names.take(frame)
         if kind in ("raw", "user-message-response"):
@@ -74,7 +74,7 @@ class _TurnFrames:
         generated = self._adapter == "deepagents" or _COUNTED_BLOCK.fullmatch(block_id)
         return self._blocks.setdefault(block_id, f"block {len(self._blocks) + 1}" if generated else block_id)
 
-    def _of_call(self, call_id: str, value: Frame) -> Frame:
+    def _of_call(self, call_id: str, value: JsonObject) -> JsonObject:
         for generated in ("toolCallId", "approvalId", "requestId", "id"):
             value.pop(generated, None)
         if value["type"] == "tool-call":
@@ -106,22 +106,22 @@ def _other_traffic(line: Line) -> Iterator[_Found]:
             yield Strand(0, f"the reply to {peer}'s request", str(message.get("id"))), message
 
 
-def _request(message: Frame) -> Frame:
+def _request(message: JsonObject) -> JsonObject:
     request = message | {"id": "<generated>"} if "id" in message else dict(message)
-    if isinstance(servers := mapping(message, "params").get("mcpServers"), list):
+    if isinstance(servers := as_object(message, "params").get("mcpServers"), list):
         request["params"] = message["params"] | {"mcpServers": list(map(_without_launch, servers))}
     return request
 
 
 def _without_launch(server: Any) -> Any:
-    if mapping(server).get("name") != SERVER_NAME:
+    if as_object(server).get("name") != SERVER_NAME:
         return server
     return {key: "<varies>" if key in ("command", "args", "env") else item for key, item in server.items()}
 
 
-def _model_request(request: Frame) -> Frame:
+def _model_request(request: JsonObject) -> JsonObject:
     """Messages become one list of blocks, since a client may join neighbours that have the same role."""
-    uses: dict[str, Frame] = {}
+    uses: dict[str, JsonObject] = {}
     blocks = []
     for message in request["messages"]:
         for whole in blocks_of(message):

@@ -12,7 +12,7 @@ from typing import Any
 
 from conformance.bridge.transcript.format import WORK_DIR
 from conformance.core.json_text import parsed
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject
 
 _FAILURE = re.compile(r"Error\b|Cannot write to |Invalid regex")
 _NEVER_RAN = re.compile(
@@ -45,7 +45,7 @@ def facts_of(native_name: str, tool_input: Any, content: Any) -> Any:
     return _READERS[native_name](text, tool_input if isinstance(tool_input, dict) else {}) or text
 
 
-def _read(text: str, tool_input: Frame) -> Frame | None:
+def _read(text: str, tool_input: JsonObject) -> JsonObject | None:
     if text.endswith(_EMPTY_FILE) or not text:
         return {"lines": []}
     if python := re.fullmatch(r"@@ lines (\d+)-\d+[^\n]* @@\n?(.*)", text, re.DOTALL):
@@ -60,29 +60,29 @@ def _read(text: str, tool_input: Frame) -> Frame | None:
     return {"from": first, "lines": whole[1:].rstrip("\n").split("\n")}
 
 
-def _write(text: str, tool_input: Frame) -> Frame | None:
+def _write(text: str, tool_input: JsonObject) -> JsonObject | None:
     said = re.fullmatch(r"Successfully wrote to '(.*)'|Updated file (.*)", text)
     return {"wrote": _absolute(said[1] or said[2], {})} if said else None
 
 
-def _edit(text: str, tool_input: Frame) -> Frame | None:
+def _edit(text: str, tool_input: JsonObject) -> JsonObject | None:
     said = re.fullmatch(r"Successfully replaced (\d+) (?:occurrence\(s\)|instance\(s\) of the string) in '(.*)'", text)
     return {"replaced": int(said[1]), "in": _absolute(said[2], {})} if said else None
 
 
-def _command(text: str, tool_input: Frame) -> Frame | None:
+def _command(text: str, tool_input: JsonObject) -> JsonObject | None:
     said = re.fullmatch(r"(.*)\n\[Command (succeeded|failed) with exit code (-?\d+)\]", text, re.DOTALL)
     return {"output": said[1], "outcome": said[2], "exitCode": int(said[3])} if said else None
 
 
-def _listing(text: str, tool_input: Frame) -> Frame:
+def _listing(text: str, tool_input: JsonObject) -> JsonObject:
     paths = [] if _NOTHING_FOUND.match(text) else _literal(text)
     if not isinstance(paths, list):
         paths = [re.sub(r" \((directory|\d+ bytes)\)$", "", row) for row in text.split("\n")]
     return {"paths": sorted(_absolute(str(path), tool_input) for path in paths)}
 
 
-def _grep(text: str, tool_input: Frame) -> Frame | None:
+def _grep(text: str, tool_input: JsonObject) -> JsonObject | None:
     matches: dict[str, list[str]] = {}
     lines: list[str] = []
     for row in () if _NOTHING_FOUND.match(text) else filter(None, text.split("\n")):
@@ -95,7 +95,7 @@ def _grep(text: str, tool_input: Frame) -> Frame | None:
     return {"matches": matches}
 
 
-def _todos(text: str, tool_input: Frame) -> Frame | None:
+def _todos(text: str, tool_input: JsonObject) -> JsonObject | None:
     said = re.fullmatch(r"Updated todo list to (.*)", text, re.DOTALL)
     return {"todos": _literal(said[1])} if said else None
 
@@ -108,12 +108,12 @@ def _literal(text: str) -> Any:
     return value
 
 
-def _absolute(path: str, tool_input: Frame) -> str:
+def _absolute(path: str, tool_input: JsonObject) -> str:
     joined = posixpath.join(WORK_DIR, str(tool_input.get("path") or ""), path)
     return posixpath.normpath(joined) + "/" * path.endswith("/")
 
 
-_READERS: Mapping[str, Callable[[str, Frame], Frame | None]] = {
+_READERS: Mapping[str, Callable[[str, JsonObject], JsonObject | None]] = {
     "read_file": _read,
     "write_file": _write,
     "edit_file": _edit,

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
-from conformance.bridge.differences.acp_turn import Call, turns_of
+from conformance.bridge.differences.acp_turn import RecordedCall, turns_of
 from conformance.bridge.differences.edits import Edit, change
 from conformance.bridge.transcript.format import Line, Transcript, frames_of
-from conformance.core.json_text import mapping, objects, parsed
-from harness._util.codec import Frame
+from conformance.core.json_text import parsed
+from harness._util.json_values import JsonObject, as_object, objects
 
 _NEWS = ("status", "title", "content", "locations", "rawInput", "rawOutput")
 
@@ -23,18 +23,18 @@ def describe_outcomes(transcript: Transcript) -> Iterator[Edit]:
                 yield from _with_details(result, _details(call, end, "rawOutput" not in call.merged(end)))
 
 
-def _ending_of(call: Call) -> Line | None:
+def _ending_of(call: RecordedCall) -> Line | None:
     return next((line for line, fields in call.reports if fields.get("status") in ("completed", "failed")), None)
 
 
-def _with_details(line: Line, details: Frame) -> list[Edit]:
+def _with_details(line: Line, details: JsonObject) -> list[Edit]:
     return [change(line, providerMetadata={"acp": details})] if details else []
 
 
-def _details(call: Call, until: Line | None, content_is_result: bool) -> Frame:
+def _details(call: RecordedCall, until: Line | None, content_is_result: bool) -> JsonObject:
     fields = call.merged(until)
     details = {key: fields[key] for key in ("name", "title", "kind", "locations") if fields.get(key)}
-    diffs: dict[str, list[Frame]] = {}
+    diffs: dict[str, list[JsonObject]] = {}
     for line, given in call.reports:
         if not until or line.number <= until.number:
             found = [item for item in objects(given, "content") if item.get("type") == "diff"]
@@ -48,7 +48,7 @@ def count_all_tokens(transcript: Transcript) -> Iterator[Edit]:
     """Only counts that add up to the agent's total in some way are corrected."""
     for line in frames_of(transcript.lines, "finish"):
         usage = line.msg["totalUsage"]
-        if not (counts := mapping(usage, "raw")):
+        if not (counts := as_object(usage, "raw")):
             continue
         inputs, outputs = usage["inputTokens"], usage["outputTokens"]
         cached, thought = inputs.get("cacheRead", 0) + inputs.get("cacheWrite", 0), outputs.get("reasoning", 0)
@@ -63,7 +63,7 @@ def count_all_tokens(transcript: Transcript) -> Iterator[Edit]:
 
 def structure_host_results(transcript: Transcript) -> Iterator[Edit]:
     for line in (line for line in transcript.lines if line.dir == "mcp>agent"):
-        for block in objects(mapping(line.msg, "result"), "content")[:1]:
+        for block in objects(as_object(line.msg, "result"), "content")[:1]:
             output: Any = parsed(block.get("text"))
             structured = output if isinstance(output, dict) else {"result": output}
             yield change(line, result=line.msg["result"] | {"structuredContent": structured})
@@ -80,7 +80,7 @@ def keep_null_results(transcript: Transcript) -> Iterator[Edit]:
 def mark_other_sessions(transcript: Transcript) -> Iterator[Edit]:
     for turn in turns_of(transcript):
         ours = {line.msg["threadId"] for line in frames_of(turn.lines, "bridge-thread")}
-        sent = (mapping(line.msg, "params") for line in turn.lines if line.dir == "agent>bridge")
+        sent = (as_object(line.msg, "params") for line in turn.lines if line.dir == "agent>bridge")
         others = [params["update"] for params in sent if "update" in params and params.get("sessionId") not in ours]
         yield from (change(x, otherSession=True) for x in frames_of(turn.lines, "raw") if x.msg["rawValue"] in others)
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from conformance.bridge.compare.diff import Like, containing, including
-from conformance.bridge.differences.acp_turn import CANDIDATE, Call, Turn, turns_of
+from conformance.bridge.differences.acp_turn import CANDIDATE, AcpTurn, RecordedCall, turns_of
 from conformance.bridge.differences.edits import Edit, Insert, add_frame, change, drop
 from conformance.bridge.transcript.format import Line, Transcript, frames_of
-from conformance.core.json_text import canonical, mapping, objects, parsed
-from harness._util.codec import Frame
+from conformance.core.json_text import canonical, parsed
+from harness._util.json_values import JsonObject, as_object, objects
 from harness.adapters.acp.bridge.naming import find_builtin, tool_name
-from harness.adapters.acp.bridge.tool_call import ToolCall
+from harness.adapters.acp.bridge.tool_call import ToolCallState
 
 _READS = ("read", "search", "think", "fetch")
 
@@ -36,7 +36,7 @@ def decide_permissions(transcript: Transcript) -> Iterator[Edit]:
                 needs_host = _needs_host(turn, call.merged(request))
                 if "reject_once" not in options and reply.msg["result"] == _CANCELLED:
                     yield from _refused_by_host(turn, call_id, request, reply) if needs_host else [allowed]
-                elif _needs_host(turn, mapping(params, "toolCall")) and not needs_host:
+                elif _needs_host(turn, as_object(params, "toolCall")) and not needs_host:
                     for asking in frames_of(call.frames, "tool-approval-request"):
                         yield from (
                             drop(one) for one in turn.lines if one.msg.get("approvalId") == asking.msg["approvalId"]
@@ -44,14 +44,14 @@ def decide_permissions(transcript: Transcript) -> Iterator[Edit]:
                         yield allowed
 
 
-def _needs_host(turn: Turn, fields: Frame) -> bool:
+def _needs_host(turn: AcpTurn, fields: JsonObject) -> bool:
     mode = turn.start.get("permissionMode", "allow-all")
     return bool(turn.start.get("permissionModeMapping")) or (
         mode in _ALLOWED and fields.get("kind") not in _ALLOWED[mode]
     )
 
 
-def _refused_by_host(turn: Turn, call_id: str, request: Line, reply: Line) -> Iterator[Edit]:
+def _refused_by_host(turn: AcpTurn, call_id: str, request: Line, reply: Line) -> Iterator[Edit]:
     """The host is asked and says no, which leaves the agent with the reply that it had from upstream."""
     call = turn.calls[call_id]
     shown = list(frames_of(call.frames, CANDIDATE, "tool-call"))
@@ -64,10 +64,10 @@ def _refused_by_host(turn: Turn, call_id: str, request: Line, reply: Line) -> It
     )
 
 
-def _announcement(turn: Turn, call_id: str) -> Iterator[Frame]:
+def _announcement(turn: AcpTurn, call_id: str) -> Iterator[JsonObject]:
     """The frames for a call that upstream never showed. Its name follows rules that shown calls put to the test."""
     fields = turn.calls[call_id].merged()
-    reported = ToolCall(call_id)
+    reported = ToolCallState(call_id)
     reported.merge(fields)
     call = {"type": "tool-call", "toolCallId": call_id, "input": canonical(fields.get("rawInput", {}))}
     if builtin := find_builtin(reported, turn.start.get("builtinTools", ())):
@@ -79,7 +79,7 @@ def _announcement(turn: Turn, call_id: str) -> Iterator[Frame]:
         yield call | {"toolName": name, "providerExecuted": True}
 
 
-def _described(fields: Frame) -> Frame:
+def _described(fields: JsonObject) -> JsonObject:
     return {key: value for key, value in fields.items() if key not in ("sessionUpdate", "name")}
 
 
@@ -103,19 +103,19 @@ def close_open_calls(transcript: Transcript) -> Iterator[Edit]:
             else:
                 continue
             result = {"type": "tool-result", "toolCallId": call_id, "toolName": name}
-            if mapping(turn.end.msg, "finishReason").get("raw") == "end_turn" and not _was_refused(turn, call):
+            if as_object(turn.end.msg, "finishReason").get("raw") == "end_turn" and not _was_refused(turn, call):
                 yield add_frame(turn.end, result | {"result": including({"status": "unknown"})})
             else:
                 yield add_frame(turn.end, result | {"isError": True, "result": including({"error": containing()})})
 
 
-def _was_refused(turn: Turn, call: Call) -> bool:
+def _was_refused(turn: AcpTurn, call: RecordedCall) -> bool:
     asked = {line.msg["approvalId"] for line in frames_of(call.frames, "tool-approval-request")}
     answers = (line.msg for line in turn.lines if line.is_command("tool-approval-response"))
     return any(answer["approvalId"] in asked and not answer["approved"] for answer in answers)
 
 
-def _never_began(turn: Turn, call: Call) -> bool:
+def _never_began(turn: AcpTurn, call: RecordedCall) -> bool:
     """Whether upstream was still waiting to show the call: it was pending, or a built-in that lacked its input."""
     if not call.reports or (turn.end and call.reports[0][0].number > turn.end.number) or _host_twin(turn, call):
         return False
@@ -124,7 +124,7 @@ def _never_began(turn: Turn, call: Call) -> bool:
     return call.merged().get("status", "pending") == "pending" or bool(turn.start.get("builtinTools"))
 
 
-def _host_twin(turn: Turn, call: Call) -> bool:
+def _host_twin(turn: AcpTurn, call: RecordedCall) -> bool:
     """Whether the call names a host tool that was called with the same input."""
     said = canonical([fields for _, fields in call.reports])
     asked = (line.msg for line in frames_of(turn.lines, "tool-call") if not line.msg.get("providerExecuted"))
@@ -175,7 +175,7 @@ def describe_calls_when_shown(transcript: Transcript) -> Iterator[Edit]:
             candidate = call.frame(CANDIDATE)
             if not candidate or not (call.requests or turn.start.get("tools")):
                 continue
-            recorded = mapping(candidate.msg, "toolCall")
+            recorded = as_object(candidate.msg, "toolCall")
             moments = [call.merged(line) for line, _ in call.reports] + [fields for _, fields in call.reports]
             defaults = {"title": recorded.get("title")}
             snapshots = [defaults | _described(moment) for moment in moments]
@@ -189,7 +189,7 @@ def keep_announced_inputs(transcript: Transcript) -> Iterator[Edit]:
         for call in turn.calls.values():
             shown = call.frame("tool-call")
             for request in call.requests[:1] if shown and shown.msg["input"] == "{}" else ():
-                if shown and "rawInput" not in mapping(request.msg, "params", "toolCall"):
+                if shown and "rawInput" not in as_object(request.msg, "params", "toolCall"):
                     yield change(shown, input=canonical(call.merged(request).get("rawInput", {})))
 
 

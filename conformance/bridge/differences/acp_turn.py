@@ -6,21 +6,20 @@ from dataclasses import dataclass, field
 
 from conformance.bridge.transcript.call_names import call_of
 from conformance.bridge.transcript.format import Line, Transcript, frames_of, split_turns
-from conformance.core.json_text import mapping
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject, as_object
 
 CANDIDATE = "acp-tool-call-candidate"
 
 
 @dataclass
-class Call:
+class RecordedCall:
     """What the agent said of one call, and what the bridge made of it."""
 
-    reports: list[tuple[Line, Frame]] = field(default_factory=list)
+    reports: list[tuple[Line, JsonObject]] = field(default_factory=list)
     """Its updates and permission requests, each with the fields that it gives."""
     frames: list[Line] = field(default_factory=list)
 
-    def merged(self, until: Line | None = None) -> Frame:
+    def merged(self, until: Line | None = None) -> JsonObject:
         given = (fields for line, fields in self.reports if not until or line.number <= until.number)
         return {key: value for fields in given for key, value in fields.items() if value is not None}
 
@@ -32,30 +31,30 @@ class Call:
         return [line for line, _ in self.reports if line.msg.get("method") == "session/request_permission"]
 
 
-class Turn:
+class AcpTurn:
     def __init__(self, lines: list[Line]) -> None:
         self.lines = lines
         self.start = next(line.msg for line in lines if line.is_command("start"))
         self.end = next(frames_of(lines, "finish", "error"), None)
-        self.calls: dict[str, Call] = defaultdict(Call)
+        self.calls: dict[str, RecordedCall] = defaultdict(RecordedCall)
         self.replies = {
             line.msg.get("id"): line for line in lines if line.dir == "bridge>agent" and "result" in line.msg
         }
         sessions = {line.msg["threadId"] for line in frames_of(lines, "bridge-thread")}
         for line in lines:
-            params = mapping(line.msg, "params")
-            fields = mapping(params, "update") or mapping(params, "toolCall")
+            params = as_object(line.msg, "params")
+            fields = as_object(params, "update") or as_object(params, "toolCall")
             if line.dir == "agent>bridge" and "toolCallId" in fields and str(params.get("sessionId")) in sessions:
                 self.calls[str(fields["toolCallId"])].reports.append((line, fields))
             elif line.frame_type and (call_id := call_of(line.msg)) is not None:
                 self.calls[call_id].frames.append(line)
 
-    def updates(self, *kinds: str) -> Iterator[tuple[Line, Frame]]:
+    def updates(self, *kinds: str) -> Iterator[tuple[Line, JsonObject]]:
         for line in self.lines:
-            update = mapping(line.msg, "params", "update")
+            update = as_object(line.msg, "params", "update")
             if line.dir == "agent>bridge" and update.get("sessionUpdate") in kinds:
                 yield line, update
 
 
-def turns_of(transcript: Transcript) -> list[Turn]:
-    return [Turn(lines) for lines in split_turns(transcript.lines)[1:]]
+def turns_of(transcript: Transcript) -> list[AcpTurn]:
+    return [AcpTurn(lines) for lines in split_turns(transcript.lines)[1:]]

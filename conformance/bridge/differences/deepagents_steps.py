@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from conformance.bridge.compare.diff import containing, error_like
-from conformance.bridge.differences.deepagents_turn import Turn, result_of, turns_of
+from conformance.bridge.differences.deepagents_turn import DeepAgentsTurn, result_of, turns_of
 from conformance.bridge.differences.edits import Edit, add_frame, change, drop
 from conformance.bridge.transcript.format import Line, Transcript, frames_of
-from conformance.core.json_text import mapping
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject, as_object
 
 _REASONS = {"end_turn": "stop", "stop_sequence": "stop", "tool_use": "tool-calls", "max_tokens": "length"} | {
     "model_context_window_exceeded": "length",
@@ -116,10 +115,10 @@ def close_before_errors(transcript: Transcript) -> Iterator[Edit]:
 
 def reword_errors(transcript: Transcript) -> Iterator[Edit]:
     for turn in turns_of(transcript):
-        if not turn.end or not isinstance(message := mapping(turn.end.msg, "error").get("message"), str):
+        if not turn.end or not isinstance(message := as_object(turn.end.msg, "error").get("message"), str):
             continue
         reply = turn.exchanges[-1].reply if turn.exchanges else None
-        causes = [mapping(reply.msg, "body", "error"), *_stream_errors(reply.msg)] if reply else []
+        causes = [as_object(reply.msg, "body", "error"), *_stream_errors(reply.msg)] if reply else []
         if said := next((str(cause["message"]) for cause in causes if "message" in cause), None):
             pieces = [said] if not reply or reply.msg["status"] == 200 else [str(reply.msg["status"]), said]
             if all(piece in message for piece in pieces):
@@ -128,10 +127,10 @@ def reword_errors(transcript: Transcript) -> Iterator[Edit]:
             yield change(turn.end, error=error_like())
 
 
-def _stream_errors(reply: Frame) -> Iterator[Frame]:
-    return (mapping(event["data"], "error") for event in reply.get("events", ()))
+def _stream_errors(reply: JsonObject) -> Iterator[JsonObject]:
+    return (as_object(event["data"], "error") for event in reply.get("events", ()))
 
 
-def _structured_answer(turn: Turn) -> Line | None:
+def _structured_answer(turn: DeepAgentsTurn) -> Line | None:
     starts = frames_of(turn.lines, "text-start")
     return next((line for line in starts if line.msg["id"].startswith("structured-output-")), None)

@@ -7,18 +7,25 @@ from typing import Any
 
 from conformance.bridge.compare.diff import Like, anything
 from conformance.bridge.compare.tool_results import tells_of_failure, text_of
-from conformance.bridge.differences.deepagents_turn import BUILTINS, COMMON_NAMES, Turn, result_of, retell, turns_of
+from conformance.bridge.differences.deepagents_turn import (
+    BUILTINS,
+    COMMON_NAMES,
+    DeepAgentsTurn,
+    result_of,
+    retell,
+    turns_of,
+)
 from conformance.bridge.differences.edits import Edit, Insert, add_frame, change, drop
 from conformance.bridge.transcript.format import WORK_DIR, Line, Transcript, frames_of
 from conformance.bridge.transcript.model_traffic import ToolUse, blocks_of, exchanges_in, tool_results_in
-from conformance.core.json_text import canonical, mapping
-from harness._util.codec import Frame
+from conformance.core.json_text import canonical
+from harness._util.json_values import JsonObject, as_object
 
 _FILTERED = "Tool '{}' is inactive due to the HarnessAgent tool filtering policy."
 
 
 def echo_host_results(transcript: Transcript) -> Iterator[Edit]:
-    amendments: dict[str | None, Frame] = {}
+    amendments: dict[str | None, JsonObject] = {}
     for turn in turns_of(transcript):
         use_ids = turn.use_ids()
         unanswered = {call_id for call_id, call in turn.calls.items() if not call.msg.get("providerExecuted")}
@@ -88,7 +95,7 @@ def report_calls_that_never_ran(transcript: Transcript) -> Iterator[Edit]:
         yield change(line, messages=list(_with_any_results(line.msg["messages"], {use.id for use in skipped})))
 
 
-def _files_after(recorded: Frame, skipped: list[ToolUse]) -> Any:
+def _files_after(recorded: JsonObject, skipped: list[ToolUse]) -> Any:
     """A file tool changes only the file that it names. A command may change any."""
     if any(use.name == "execute" for use in skipped):
         return anything("what the commands that upstream skipped have made")
@@ -97,10 +104,12 @@ def _files_after(recorded: Frame, skipped: list[ToolUse]) -> Any:
 
 
 def _file_named_by(use: ToolUse) -> str:
-    return posixpath.relpath(posixpath.join(WORK_DIR, str(mapping(use.input).get("file_path"))), WORK_DIR)
+    return posixpath.relpath(posixpath.join(WORK_DIR, str(as_object(use.input).get("file_path"))), WORK_DIR)
 
 
-def _run_now(turn: Turn, use: ToolUse, call_id: str | None, before: Line, error: str | None) -> Iterator[Edit]:
+def _run_now(
+    turn: DeepAgentsTurn, use: ToolUse, call_id: str | None, before: Line, error: str | None
+) -> Iterator[Edit]:
     hosted = any(tool["name"] == use.name for tool in turn.start.get("tools", ()))
     named = {"toolCallId": call_id or use.id, "toolName": use.name if hosted else COMMON_NAMES.get(use.name, use.name)}
     if not hosted and use.name not in BUILTINS:
@@ -117,7 +126,7 @@ def _run_now(turn: Turn, use: ToolUse, call_id: str | None, before: Line, error:
         yield add_frame(before, {"type": "tool-result"} | named | outcome)
 
 
-def _with_any_results(messages: list[Frame], use_ids: set[str]) -> Iterator[Frame]:
+def _with_any_results(messages: list[JsonObject], use_ids: set[str]) -> Iterator[JsonObject]:
     unknown = {"type": "tool_result", "content": anything("its result"), "is_error": anything("its outcome")}
     for message in messages:
         blocks = blocks_of(message)
@@ -138,7 +147,7 @@ def follow_the_python_file_tools(transcript: Transcript) -> Iterator[Edit]:
     outcomes: dict[str, tuple[Any, Any]] = {}
     written = {}
     for use in uses:
-        given, said = mapping(use.input), told.get(use.id, "")
+        given, said = as_object(use.input), told.get(use.id, "")
         if use.name == "write_file" and said.startswith("Cannot write to ") and "already exists" in said:
             outcomes[use.id] = f"Updated file {given.get('file_path')}", False
             written[_file_named_by(use)] = given.get("content")
@@ -179,7 +188,7 @@ def flag_failures(transcript: Transcript) -> Iterator[Edit]:
                 failed.add(use_ids.get(call_id))
                 yield change(line, isError=True)
 
-    def flag(told: Frame) -> Frame:
+    def flag(told: JsonObject) -> JsonObject:
         use_id, content = told.get("tool_use_id"), told.get("content")
         return {"is_error": True} if use_id in failed or tells_of_failure(names.get(str(use_id), ""), content) else {}
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from conformance.bridge.differences.edits import Change
+from conformance.bridge.differences.edits import LineChange
 from conformance.bridge.transcript.format import Line, Transcript, frames_of, split_turns
 from conformance.bridge.transcript.model_traffic import Exchange, exchanges_in, of_the_main_agent, tool_results_in
-from conformance.core.json_text import map_strings, mapping, parsed
-from harness._util.codec import Frame
+from conformance.core.json_text import map_strings, parsed
+from harness._util.json_values import JsonObject, as_object
 
 COMMON_NAMES = {"read_file": "read", "write_file": "write", "edit_file": "edit", "execute": "bash"}
 
@@ -15,7 +15,7 @@ COMMON_NAMES = {"read_file": "read", "write_file": "write", "edit_file": "edit",
 BUILTINS = (*COMMON_NAMES, "ls", "glob", "grep", "task", "write_todos", "delete")
 
 
-class Turn:
+class DeepAgentsTurn:
     def __init__(self, lines: list[Line], main: set[Line]) -> None:
         self.lines = lines
         self.start = next(line.msg for line in lines if line.is_command("start"))
@@ -38,7 +38,7 @@ class Turn:
         return ids
 
     def is_filtered(self, native_name: str) -> bool:
-        filtering = mapping(self.start, "builtinToolFiltering")
+        filtering = as_object(self.start, "builtinToolFiltering")
         listed = COMMON_NAMES.get(native_name, native_name) in filtering.get("toolNames", ())
         return native_name in BUILTINS and listed != (filtering.get("mode") == "allow")
 
@@ -49,20 +49,20 @@ class Turn:
         yield from ((line, "totalUsage", self.replies) for line in frames_of(self.lines, "finish"))
 
 
-def turns_of(transcript: Transcript) -> list[Turn]:
+def turns_of(transcript: Transcript) -> list[DeepAgentsTurn]:
     main = {exchange.request for exchange in of_the_main_agent(exchanges_in(transcript.lines))}
-    return [Turn(lines, main) for lines in split_turns(transcript.lines)[1:]]
+    return [DeepAgentsTurn(lines, main) for lines in split_turns(transcript.lines)[1:]]
 
 
-def result_of(call: Line, result: Any) -> Frame:
+def result_of(call: Line, result: Any) -> JsonObject:
     return {"type": "tool-result", **{key: call.msg[key] for key in ("toolCallId", "toolName")}, "result": result}
 
 
-def retell(transcript: Transcript, amendment: Callable[[Frame], Frame]) -> Iterator[Change]:
+def retell(transcript: Transcript, amendment: Callable[[JsonObject], JsonObject]) -> Iterator[LineChange]:
     """Amend the tool results that the model is told, in every request that holds them."""
     for line in transcript.lines:
         if any(map(amendment, tool_results_in([line]))):
             amended = Line(line.number, line.dir, map_strings(line.msg, str))
             for told in tool_results_in([amended]):
                 told.update(amendment(told))
-            yield Change(line, amended.msg)
+            yield LineChange(line, amended.msg)

@@ -7,15 +7,15 @@ from itertools import count
 from typing import Any
 
 from conformance.bridge.transcript.format import Line, Transcript
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject
 
 _unused_seqs = count(-1, -1)
 
 
 @dataclass(frozen=True)
-class Change:
+class LineChange:
     line: Line
-    msg: Frame | None
+    msg: JsonObject | None
     """None drops the line."""
 
 
@@ -25,25 +25,25 @@ class Insert:
     line: Line
 
 
-Edit = Change | Insert
+Edit = LineChange | Insert
 Correction = Callable[[Transcript], Iterable[Edit]]
 
 
-def change(line: Line, **fields: Any) -> Change:
-    return Change(line, line.msg | fields)
+def change(line: Line, **fields: Any) -> LineChange:
+    return LineChange(line, line.msg | fields)
 
 
-def drop(line: Line) -> Change:
-    return Change(line, None)
+def drop(line: Line) -> LineChange:
+    return LineChange(line, None)
 
 
-def add_frame(before: Line, frame: Frame, number: int | None = None) -> Insert:
+def add_frame(before: Line, frame: JsonObject, number: int | None = None) -> Insert:
     return Insert(before, Line(number or before.number, "bridge>host", frame | {"seq": next(_unused_seqs)}))
 
 
 def corrected(transcript: Transcript, correction: Correction) -> Transcript:
     """The very same object if the correction finds nothing to do."""
-    changes: dict[Line, Frame | None] = {}
+    changes: dict[Line, JsonObject | None] = {}
     inserts: dict[Line, list[Line]] = defaultdict(list)
     for edit in correction(transcript):
         if isinstance(edit, Insert):

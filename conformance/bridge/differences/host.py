@@ -8,8 +8,9 @@ from conformance.bridge.differences.acp_turn import CANDIDATE
 from conformance.bridge.differences.edits import Edit, change
 from conformance.bridge.transcript.call_names import call_of
 from conformance.bridge.transcript.format import WORK_DIR, Transcript, frames_of, split_turns
-from conformance.core.json_text import mapping, parsed
+from conformance.core.json_text import parsed
 from harness._util import codec
+from harness._util.json_values import as_object
 
 _EXTRAS = {"start": ("turnId", "rawEvents", "restartAgent"), "tool-result": ("toolResult",)}
 _PATH_KEYS = ("path", "file_path", "filePath")
@@ -53,7 +54,7 @@ def shorten_only_paths(transcript: Transcript) -> Iterator[Edit]:
     for line in frames_of(transcript.lines, "file-change"):
         yield change(line, path=_from_work_dir(line.msg["path"]))
     for line in frames_of(transcript.lines, "tool-call"):
-        given = mapping(parsed(line.msg["input"]))
+        given = as_object(parsed(line.msg["input"]))
         is_builtin = line.msg.get("providerExecuted") and not line.msg.get("dynamic")
         has_base = any(word in key.lower() for key in given for word in _BASE_WORDS)
         paths = {key: _from_work_dir(given[key]) for key in _PATH_KEYS if isinstance(given.get(key), str)}

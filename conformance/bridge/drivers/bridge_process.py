@@ -12,14 +12,14 @@ from typing import TypeVar
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidHandshake
 
-from conformance.bridge.drivers.message_log import Stuck, Watch, object_in
-from conformance.bridge.drivers.proxy_client import Strings, puppet_agent
-from conformance.bridge.drivers.sandbox import Stage
+from conformance.bridge.drivers.message_log import MessageLog, Stuck, object_in
+from conformance.bridge.drivers.proxy_client import ProxyClient, puppet_agent
+from conformance.bridge.drivers.sandbox import SuiteSandbox
 from conformance.bridge.transcript.format import BRIDGE_DIR, WORK_DIR, Header
-from conformance.core.json_text import map_strings, objects
+from conformance.core.json_text import map_strings
 from harness import limits
 from harness._util import codec
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject, objects
 from harness._util.redaction import Secrets
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from harness.bridge.host.process import BridgeProcess
@@ -40,7 +40,7 @@ _RECORDED_PATH = re.compile(rf"({WORK_DIR}|{BRIDGE_DIR})(?![\w-]|\.\w)")
 class Socket:
     connection: ClientConnection
     logged: bool
-    frames: list[Frame] = field(default_factory=list)
+    frames: list[JsonObject] = field(default_factory=list)
     closed: bool = False
     leaving: bool = False
 
@@ -51,10 +51,10 @@ class ModelCall:
     answer: "asyncio.Future[Answer]"
 
 
-class Scene(Watch):
+class BridgeUnderTest(MessageLog):
     subject = "bridge"
 
-    def __init__(self, stage: Stage, header: Header, expected_lines: int = 0) -> None:
+    def __init__(self, stage: SuiteSandbox, header: Header, expected_lines: int = 0) -> None:
         super().__init__(stage.deadline, expected_lines)
         self.stage = stage
         self.header = header
@@ -63,7 +63,7 @@ class Scene(Watch):
         self.work_dir = self.folder + WORK_DIR
         self.state_dir = f"{self.folder}{BRIDGE_DIR}/state"
         self.token = secrets.token_hex(32)
-        self.agents: list[Strings] = []
+        self.agents: list[ProxyClient] = []
         self.model_calls: list[ModelCall] = []
         self._env: dict[str, str] = {}
 
@@ -141,19 +141,19 @@ class Scene(Watch):
         if socket.logged:
             self.log("event", {"type": "disconnect", "by": "host"})
 
-    async def peek(self) -> Frame:
+    async def peek(self) -> JsonObject:
         """The hello on a spare socket, which claims nothing and stays out of the log."""
         spare = await self.connect(logged=False)
         await self.until(lambda: spare.frames, "bridge-hello")
         await self.disconnect(spare)
         return spare.frames[0]
 
-    async def send(self, socket: Socket, command: Frame) -> None:
+    async def send(self, socket: Socket, command: JsonObject) -> None:
         self.log("host>bridge", command)
         with suppress(ConnectionClosed):
             await socket.connection.send(codec.dumps(command), text=True)
 
-    def tell_bridge(self, message: Frame) -> None:
+    def tell_bridge(self, message: JsonObject) -> None:
         self.log("agent>bridge", message)
         self.agents[-1].write("stdio", codec.dumps(message))
 
@@ -174,7 +174,7 @@ class Scene(Watch):
         env = {variable["name"]: variable["value"] for variable in server.get("env", ())}
         self.agents[-1].start_child([server["command"], *server.get("args", ())], env)
 
-    def tell_mcp_server(self, message: Frame) -> None:
+    def tell_mcp_server(self, message: JsonObject) -> None:
         self.log("agent>mcp", message)
         self.agents[-1].write("child", codec.dumps(message))
 
@@ -201,13 +201,13 @@ class Scene(Watch):
             closing = {"code": socket.connection.close_code, "reason": socket.connection.close_reason}
             self.log("event", {"type": "disconnect", "by": "bridge", **closing})
 
-    async def _greet_agents(self, arrivals: AsyncIterator[Strings]) -> None:
+    async def _greet_agents(self, arrivals: AsyncIterator[ProxyClient]) -> None:
         async for agent in arrivals:
             self.resources.callback(agent.close)
             self.agents.append(agent)
             self.spawn(self._read_agent(agent))
 
-    async def _read_agent(self, agent: Strings) -> None:
+    async def _read_agent(self, agent: ProxyClient) -> None:
         async for stream, data in agent.lines():
             if (message := object_in(data)).get("id") == _SETTLE:
                 self._settled = True
@@ -224,7 +224,7 @@ class Scene(Watch):
         return await call.answer
 
 
-def summary_of(request: Frame) -> Frame:
+def summary_of(request: JsonObject) -> JsonObject:
     """What a transcript keeps of an Anthropic Messages request."""
     kept = {key: request[key] for key in ("model", "tools", "thinking", "messages") if key in request}
     return kept | {"tools": [tool["name"] for tool in request.get("tools", ())]}

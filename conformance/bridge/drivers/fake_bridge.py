@@ -10,30 +10,30 @@ from typing import Any
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 
-from conformance.bridge.drivers.message_log import Watch, object_in
-from conformance.bridge.drivers.proxy_client import Strings, puppet_agent
-from conformance.bridge.drivers.sandbox import Stage
+from conformance.bridge.drivers.message_log import MessageLog, object_in
+from conformance.bridge.drivers.proxy_client import ProxyClient, puppet_agent
+from conformance.bridge.drivers.sandbox import SuiteSandbox
 from conformance.bridge.transcript.call_names import QUESTIONS
 from harness import limits
 from harness._util import codec
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject
 
 HELLO = {"type": "bridge-hello", "state": "waiting", "lastSeq": 0}
 
 
-class PlayedBridge(Watch):
+class PlayedBridge(MessageLog):
     subject = "host"
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: SuiteSandbox) -> None:
         super().__init__(stage.deadline)
         self.stage = stage
         self.folder = stage.props.new_folder()
-        self.processes: list[Strings] = []
+        self.processes: list[ProxyClient] = []
         self.sockets: list[ServerConnection] = []
-        self.commands: list[Frame] = []
+        self.commands: list[JsonObject] = []
         self.answered: set[str] = set()
-        self._by_type: dict[str, list[Frame]] = defaultdict(list)
-        self.hello: Frame | None = HELLO
+        self._by_type: dict[str, list[JsonObject]] = defaultdict(list)
+        self.hello: JsonObject | None = HELLO
         """What each new socket is greeted with."""
         self.announces = True
         """Whether a launched process prints its ready line by itself."""
@@ -56,12 +56,12 @@ class PlayedBridge(Watch):
                 "startup_timeout_ms": self.deadline * 1000,
             }
 
-    async def send(self, frame: Frame) -> None:
+    async def send(self, frame: JsonObject) -> None:
         self.log("bridge>host", frame)
         with suppress(ConnectionClosed):
             await self.sockets[-1].send(codec.dumps(frame), text=True)
 
-    async def command(self, *types: str, number: int = 1) -> Frame:
+    async def command(self, *types: str, number: int = 1) -> JsonObject:
         """The command with this number, from 1, among those of one of the types."""
         what = f"a {' or '.join(types)} command"
         found = await self.until(
@@ -73,7 +73,7 @@ class PlayedBridge(Watch):
         await self.sockets[-1].close(1000, reason)
         self.processes[-1].exit(0)
 
-    async def _greet(self, arrivals: AsyncIterator[Strings]) -> None:
+    async def _greet(self, arrivals: AsyncIterator[ProxyClient]) -> None:
         async for process in arrivals:
             self.resources.callback(process.close)
             self.processes.append(process)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from conformance.bridge.drivers.sandbox import cancel_all
 from conformance.bridge.transcript.format import Line
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject
 from harness.bridge.host.process import parse_object
 from harness.errors import HarnessError
 
@@ -20,7 +20,7 @@ class Stuck(HarnessError):
     """What was awaited did not come."""
 
 
-class Watch:
+class MessageLog:
     subject: str
     """The party under test."""
 
@@ -49,7 +49,7 @@ class Watch:
         task.add_done_callback(lambda _: self.stir())
         return task
 
-    def log(self, direction: str, message: Frame) -> None:
+    def log(self, direction: str, message: JsonObject) -> None:
         if len(self.lines) <= self.line_limit:
             self.lines.append(line := Line(len(self.lines) + 2, direction, message))
             self.on_line(line)
@@ -85,6 +85,6 @@ class Watch:
             await asyncio.sleep(0.02)
 
 
-def object_in(data: str | bytes) -> Frame:
+def object_in(data: str | bytes) -> JsonObject:
     raw = data.encode() if isinstance(data, str) else data
     return parse_object(raw) or {"unreadable": raw[:1000].decode(errors="replace")}

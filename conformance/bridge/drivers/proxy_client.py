@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager, suppress
 from typing import Literal
 from urllib.parse import urlsplit
 
-from conformance.bridge.drivers.sandbox import Props
+from conformance.bridge.drivers.sandbox import SandboxResources
 from harness import limits
 from harness._util import codec
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject
 from harness.errors import SandboxError
 from harness.protocol.jsonrpc import Lines
 from harness.sandbox.contract import Process
@@ -18,8 +18,8 @@ from harness.sandbox.contract import Process
 Stream = Literal["stdio", "child"]
 
 
-class Strings:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, launch: Frame) -> None:
+class ProxyClient:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, launch: JsonObject) -> None:
         self.launch = launch
         """The `argv`, `env` and `cwd` that the puppet was started with."""
         self.has_child = False
@@ -59,7 +59,9 @@ class Strings:
 
 
 @asynccontextmanager
-async def puppet_agent(props: Props, folder: str, descriptor: Frame) -> AsyncIterator[AsyncIterator[Strings]]:
+async def puppet_agent(
+    props: SandboxResources, folder: str, descriptor: JsonObject
+) -> AsyncIterator[AsyncIterator[ProxyClient]]:
     """Make `folder` an ACP bridge's implementation directory, and give each puppet that is started from it."""
     pipe = f"{folder}/puppets"
     script = f'#!/bin/sh\nexec {shlex.join(props.puppet_command(pipe))} "$@"\n'
@@ -78,7 +80,7 @@ async def puppet_agent(props: Props, folder: str, descriptor: Frame) -> AsyncIte
         await asyncio.shield(watcher.kill())
 
 
-async def _arrivals(props: Props, watcher: Process) -> AsyncIterator[Strings]:
+async def _arrivals(props: SandboxResources, watcher: Process) -> AsyncIterator[ProxyClient]:
     announcements = Lines()
     async for chunk in watcher.stdout:
         for announcement in announcements.feed(chunk):
@@ -88,4 +90,4 @@ async def _arrivals(props: Props, watcher: Process) -> AsyncIterator[Strings]:
                 reader, writer = await asyncio.open_connection(address.hostname, address.port, limit=limits.LINE_BYTES)
                 writer.write(secret + b"\n")
                 if greeting := await reader.readline():
-                    yield Strings(reader, writer, codec.loads(greeting[1:]))
+                    yield ProxyClient(reader, writer, codec.loads(greeting[1:]))

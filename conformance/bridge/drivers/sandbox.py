@@ -12,7 +12,7 @@ from typing import Any
 
 from conformance.bridge.transcript.format import AdapterName
 from harness._util import codec
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject
 from harness.adapter import Adapter
 from harness.adapters import ACP, DeepAgents
 from harness.bridge.host.fork_server import start_standby
@@ -42,7 +42,7 @@ class Program:
     directory: str | None = None
 
 
-class Props:
+class SandboxResources:
     """Gives out folders, puppets and ports in a sandbox."""
 
     def __init__(self, sandbox: NetworkSandbox, python: str, root: str) -> None:
@@ -53,7 +53,7 @@ class Props:
         self._exposing = asyncio.Lock()
 
     @classmethod
-    async def set_up(cls, sandbox: NetworkSandbox) -> "Props":
+    async def set_up(cls, sandbox: NetworkSandbox) -> "SandboxResources":
         root = f"{sandbox.default_working_directory}/.harness-conformance"
         await sandbox.write_bytes(f"{root}/stdio_proxy.py", _PUPPET.read_bytes())
         # Bridges and agents report real paths, so a symbolic link in ours would not be recognised.
@@ -69,10 +69,10 @@ class Props:
     def puppet_command(self, pipe: str) -> list[str]:
         return [self.python, "-I", "-S", f"{self.root}/stdio_proxy.py", pipe]
 
-    async def files_in(self, directory: str) -> Frame:
+    async def files_in(self, directory: str) -> JsonObject:
         """The text of each file under `directory`, by its path from there."""
         command = shlex.join([self.python, "-I", "-S", "-c", _LIST_FILES])
-        files: Frame = codec.loads((await self.sandbox.run(command, working_directory=directory)).stdout or "{}")
+        files: JsonObject = codec.loads((await self.sandbox.run(command, working_directory=directory)).stdout or "{}")
         return files
 
     async def reach(self, port: int) -> PortEndpoint:
@@ -82,7 +82,7 @@ class Props:
         return await self.sandbox.port_endpoint(port, "ws")
 
 
-class Stage:
+class SuiteSandbox:
     def __init__(self, *, engine: EngineName, command: str | None, deadline: float) -> None:
         self.engine: EngineName = engine
         self.command = command
@@ -112,7 +112,7 @@ class Stage:
             )
             sandbox = await stack.enter_async_context(opening)
             self.engine = sandbox.engine
-            self.props = await Props.set_up(sandbox)
+            self.props = await SandboxResources.set_up(sandbox)
             for host, model in hosts.items():
                 self._models.put_nowait((model, f"http://{host}" if isolation else model.url))
             self._programs = {name: asyncio.create_task(self._load(a.harness_id)) for name, a in chosen.items()}

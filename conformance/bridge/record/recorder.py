@@ -10,8 +10,8 @@ from dataclasses import replace
 from importlib.metadata import version
 
 from conformance.bridge.drivers.adapter_proxy import AdapterProxy
-from conformance.bridge.drivers.message_log import Watch
-from conformance.bridge.drivers.sandbox import Props
+from conformance.bridge.drivers.message_log import MessageLog
+from conformance.bridge.drivers.sandbox import SandboxResources
 from conformance.bridge.record import taps
 from conformance.bridge.record.masking import mask, relocate
 from conformance.bridge.transcript.format import (
@@ -24,9 +24,9 @@ from conformance.bridge.transcript.format import (
     Transcript,
     TurnTracker,
 )
-from conformance.core.json_text import mapping, parsed
+from conformance.core.json_text import parsed
 from harness._util import codec
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject, as_object
 from harness._util.redaction import Secrets
 from harness._util.secret_values import LONG, named_secrets
 from harness.adapter import Adapter, Runtime, StartOptions
@@ -41,7 +41,7 @@ _REPLAYABLE_CONFIGURATION = ("authentication", "sessionMeta", "clientCapabilitie
 _DUMMY_MODEL = {"ANTHROPIC_API_KEY": "dummy-api-key", "ANTHROPIC_BASE_URL": "http://127.0.0.1:40000"}
 
 
-class Recorder(Watch):
+class Recorder(MessageLog):
     """Give the agent `wrap(adapter)`, and call `begin` before the session's first turn."""
 
     subject = "bridge"
@@ -54,7 +54,7 @@ class Recorder(Watch):
         self._turns = TurnTracker()
         self._flags: dict[str, str] = {}
         self._env: Mapping[str, str] = {}
-        self._files: Frame = {}
+        self._files: JsonObject = {}
         self.on_line = self._follow
 
     def wrap(self, adapter: Adapter) -> Adapter:
@@ -62,7 +62,7 @@ class Recorder(Watch):
         return _RecordedAdapter(adapter, self)
 
     async def enter(self, sandbox: NetworkSandbox, work_dir: str) -> None:
-        self._props, self._work_dir = await Props.set_up(sandbox), work_dir
+        self._props, self._work_dir = await SandboxResources.set_up(sandbox), work_dir
         self._home = await sandbox.home_directory()
         self._keeper = asyncio.create_task(self._keep_taps())
 
@@ -75,7 +75,7 @@ class Recorder(Watch):
             place = words.index("--implementation-dir") + 1
             words[place] = await taps.tap_agent(self, self._props, words[place])
             env = {name: value for name, value in env.items() if name != SPAWN_EARLY}
-            configuration = mapping(parsed(env.get(CONFIGURATION)))
+            configuration = as_object(parsed(env.get(CONFIGURATION)))
             configuration.pop("hostToolMcpTransport", None)
             env[CONFIGURATION] = codec.dumps_text(configuration)
         else:
@@ -95,7 +95,12 @@ class Recorder(Watch):
                 )
                 self.lines.insert(self.lines.index(abort), Line(0, "event", {"type": "model-request-closed"}))
             self.log("event", {"type": "files-after", "files": await self._list_files()})
-        header: Frame = {"kind": "header", "scenario": scenario, "adapter": self._adapter, "description": description}
+        header: JsonObject = {
+            "kind": "header",
+            "scenario": scenario,
+            "adapter": self._adapter,
+            "description": description,
+        }
         header |= {"recordedFrom": f"{OWN_RECORDER}@{version('harness-kit')}"}
         header |= {"config": self._config(), "files": self._files}
         records = [("header", deepcopy(header)), *((line.dir, deepcopy(line.msg)) for line in self.lines)]
@@ -119,18 +124,18 @@ class Recorder(Watch):
     def _follow(self, line: Line) -> None:
         self._turns.place(line)
 
-    async def _list_files(self) -> Frame:
+    async def _list_files(self) -> JsonObject:
         """Only Deep Agents' tools are run again in a replay, so only they need the files."""
         if self._adapter == "acp":
             return {}
         return await self._props.files_in(self._work_dir)
 
-    def _config(self) -> Frame:
+    def _config(self) -> JsonObject:
         flags = self._flags | {"--bridge-state-dir": f"{BRIDGE_DIR}/state"}
-        config: Frame = {"env": _DUMMY_MODEL}
+        config: JsonObject = {"env": _DUMMY_MODEL}
         if self._adapter == "acp":
             flags["--implementation-dir"] = f"{BRIDGE_DIR}/implementation"
-            given = mapping(parsed(self._env.get(CONFIGURATION)))
+            given = as_object(parsed(self._env.get(CONFIGURATION)))
             kept = codec.dumps_text({key: given[key] for key in _REPLAYABLE_CONFIGURATION if key in given})
             env = {name: self._env[name] for name in APP_VARIABLES} | {CONFIGURATION: kept}
             config = {"env": env, "hostSettings": {"harnessId": flags["--bridge-type"]}}

@@ -12,13 +12,13 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 
 from conformance.bridge.drivers.bridge_process import summary_of
-from conformance.bridge.drivers.message_log import Watch, object_in
-from conformance.bridge.drivers.proxy_client import Strings, puppet_agent
-from conformance.bridge.drivers.sandbox import Props
+from conformance.bridge.drivers.message_log import MessageLog, object_in
+from conformance.bridge.drivers.proxy_client import ProxyClient, puppet_agent
+from conformance.bridge.drivers.sandbox import SandboxResources
 from conformance.core.json_text import parsed
 from harness import limits
 from harness._util import codec
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject
 from harness.bridge.host.process import parse_object
 from harness.errors import SandboxError
 from harness.protocol.jsonrpc import Lines
@@ -29,7 +29,7 @@ _MODEL_TAP = Path(__file__).with_name("model_tap.py")
 _LEFT_OUT = ("rawEvents", "turnStartConfig")
 
 
-async def tap_link(log: Watch, bridge: PortEndpoint) -> PortEndpoint:
+async def tap_link(log: MessageLog, bridge: PortEndpoint) -> PortEndpoint:
     """An endpoint that leads to `bridge` and logs each frame."""
 
     async def relay(host: ServerConnection) -> None:
@@ -58,12 +58,12 @@ async def tap_link(log: Watch, bridge: PortEndpoint) -> PortEndpoint:
     return PortEndpoint(f"ws://127.0.0.1:{next(iter(server.sockets)).getsockname()[1]}")
 
 
-async def tap_agent(log: Watch, props: Props, implementation: str) -> str:
+async def tap_agent(log: MessageLog, props: SandboxResources, implementation: str) -> str:
     """An implementation directory whose agent is the one in `implementation`, with each message logged."""
     real = parse_object(await props.sandbox.read_bytes(f"{implementation}/implementation.json"))
     argv = [f"{implementation}/{real['executablePath']}", *real["args"]]
 
-    async def relay(puppet: Strings) -> None:
+    async def relay(puppet: ProxyClient) -> None:
         home = f"{implementation}/home"
         private = {"HOME": home, "PATH": f"{home}/.local/bin:{puppet.launch['env'].get('PATH', '')}"}
         puppet.start_child(argv, private if real["privateHome"] else {})
@@ -75,7 +75,7 @@ async def tap_agent(log: Watch, props: Props, implementation: str) -> str:
             log.log("event", {"type": "agent-exit", "code": puppet.child_exit_code % 256})
             puppet.exit(puppet.child_exit_code % 256)
 
-    async def greet(arrivals: AsyncIterator[Strings]) -> None:
+    async def greet(arrivals: AsyncIterator[ProxyClient]) -> None:
         async for puppet in arrivals:
             log.resources.callback(puppet.close)
             log.spawn(relay(puppet))
@@ -86,7 +86,7 @@ async def tap_agent(log: Watch, props: Props, implementation: str) -> str:
     return folder
 
 
-async def tap_model(log: Watch, props: Props, env: Mapping[str, str]) -> str:
+async def tap_model(log: MessageLog, props: SandboxResources, env: Mapping[str, str]) -> str:
     """A base URL in the sandbox that leads to the one in `env`, with each exchange logged."""
     await props.sandbox.write_bytes(script := f"{props.root}/model_tap.py", _MODEL_TAP.read_bytes())
     base_url = env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
@@ -106,9 +106,9 @@ async def _reports(process: Process) -> AsyncIterator[Any]:
             yield codec.loads(line)
 
 
-async def _log_exchanges(log: Watch, reports: AsyncIterator[Any]) -> None:
+async def _log_exchanges(log: MessageLog, reports: AsyncIterator[Any]) -> None:
     """A reply is logged with its request and filled in as it comes, so that it precedes all that it causes."""
-    replies: dict[int, Frame] = {}
+    replies: dict[int, JsonObject] = {}
     async for number, kind, value in reports:
         if kind == "request":
             log.log("bridge>model", summary_of(codec.loads(value)))

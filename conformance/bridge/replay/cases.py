@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from conformance.bridge.compare.diff import Fault
-from conformance.bridge.drivers.sandbox import Stage
+from conformance.bridge.drivers.sandbox import SuiteSandbox
 from conformance.bridge.replay.bridge.judge import Expectation
 from conformance.bridge.replay.bridge.play import perform
 from conformance.bridge.replay.host.judge import judge_host
 from conformance.bridge.replay.host.play import perform_host
 from conformance.bridge.replay.host.recorded import why_unplayable
 from conformance.bridge.transcript.format import Line, Transcript
-from conformance.core.results import Result
+from conformance.core.results import CaseResult
 
 
-async def check_bridge(stage: Stage, case_id: str, recording: Transcript) -> Result:
+async def check_bridge(stage: SuiteSandbox, case_id: str, recording: Transcript) -> CaseResult:
     await stage.program(recording.adapter)  # a bridge that cannot be loaded is no fault of this transcript's
     expectation = Expectation(recording)
     ours = stage.command is None
@@ -31,9 +31,9 @@ async def check_bridge(stage: Stage, case_id: str, recording: Transcript) -> Res
     return result
 
 
-async def check_host(stage: Stage, case_id: str, recording: Transcript) -> Result:
+async def check_host(stage: SuiteSandbox, case_id: str, recording: Transcript) -> CaseResult:
     if reason := why_unplayable(recording):
-        return Result(id=case_id, title=recording.header.description, status="not-applicable", detail=reason)
+        return CaseResult(id=case_id, title=recording.header.description, status="not-applicable", detail=reason)
     performance = await perform_host(stage, recording)
     return _result(case_id, recording, performance.lines, judge_host(recording, performance))
 
@@ -44,8 +44,8 @@ def _inputs(transcript: Transcript) -> list[int]:
 
 def _result(
     case_id: str, recording: Transcript, lines: list[Line], faults: Sequence[Fault], stderr: str = ""
-) -> Result:
-    result = Result(id=case_id, title=recording.header.description, status="pass")
+) -> CaseResult:
+    result = CaseResult(id=case_id, title=recording.header.description, status="pass")
     if not faults:
         return result
     first = faults[0]

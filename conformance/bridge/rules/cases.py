@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 from conformance.bridge.compare.invariants import malformed_frames
-from conformance.bridge.drivers.message_log import Watch
-from conformance.bridge.drivers.sandbox import Stage
+from conformance.bridge.drivers.message_log import MessageLog
+from conformance.bridge.drivers.sandbox import SuiteSandbox
 from conformance.bridge.rules import link, process, turns  # noqa: F401 (they fill the list of rules)
 from conformance.bridge.rules.host import HostDrill
 from conformance.bridge.rules.registry import Rule
 from conformance.bridge.rules.scripted_peer import DRILLS, AcpDrill, Unmet
 from conformance.bridge.transcript.format import AdapterName
-from conformance.core.results import Result
+from conformance.core.results import CaseResult
 from harness.errors import BridgeError, HarnessError
 
 
-async def check_bridge_rule(stage: Stage, case_id: str, rule: Rule, adapter: AdapterName) -> Result:
-    result = Result(id=case_id, title=rule.title, status="not-applicable")
+async def check_bridge_rule(stage: SuiteSandbox, case_id: str, rule: Rule, adapter: AdapterName) -> CaseResult:
+    result = CaseResult(id=case_id, title=rule.title, status="not-applicable")
     if rule.adapter not in (None, adapter):
         return replace(result, detail=f"It can be provoked only through {rule.adapter}.")
     drill = DRILLS[adapter](stage)
@@ -28,13 +28,13 @@ async def check_bridge_rule(stage: Stage, case_id: str, rule: Rule, adapter: Ada
         return replace(checked, stderr=await drill.stderr())
 
 
-async def check_host_rule(stage: Stage, case_id: str, rule: Rule) -> Result:
+async def check_host_rule(stage: SuiteSandbox, case_id: str, rule: Rule) -> CaseResult:
     drill = HostDrill(stage)
     async with drill.serving() as drill.link:
-        return await _check(Result(id=case_id, title=rule.title, status="pass"), rule, drill)
+        return await _check(CaseResult(id=case_id, title=rule.title, status="pass"), rule, drill)
 
 
-async def _check(result: Result, rule: Rule, drill: Watch) -> Result:
+async def _check(result: CaseResult, rule: Rule, drill: MessageLog) -> CaseResult:
     try:
         await rule.check(drill)
         for breach in malformed_frames(drill.lines) if drill.subject == "bridge" else ():
@@ -46,7 +46,7 @@ async def _check(result: Result, rule: Rule, drill: Watch) -> Result:
     return replace(result, status="pass")
 
 
-async def identify(stage: Stage) -> AdapterName:
+async def identify(stage: SuiteSandbox) -> AdapterName:
     """Launch the bridge as for ACP. One for Deep Agents ignores the extra flags, and says what it is (BR-08)."""
     drill = AcpDrill(stage)
     async with drill.prepared():

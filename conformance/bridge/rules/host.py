@@ -13,18 +13,18 @@ from conformance.bridge.rules.registry import HOST_RULES, rule
 from conformance.bridge.rules.scripted_peer import Unmet, expect
 from harness import HarnessAgent, Session, is_step_count
 from harness._util import codec
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject
 from harness.adapters import DeepAgents
 from harness.bridge.host.process import logger, parse_object
 from harness.errors import BridgeError, HarnessError, ProtocolError
 
 _ENDING = {"finishReason": {"unified": "stop"}}
-_NO_USAGE: Frame = {"inputTokens": {}, "outputTokens": {}}
+_NO_USAGE: JsonObject = {"inputTokens": {}, "outputTokens": {}}
 _STEP = {"type": "finish-step", "usage": _NO_USAGE} | _ENDING
 _FINISH = {"type": "finish", "totalUsage": _NO_USAGE} | _ENDING
 
 
-def _block(kind: str, text: str) -> list[Frame]:
+def _block(kind: str, text: str) -> list[JsonObject]:
     parts = ({"type": f"{kind}-start"}, {"type": f"{kind}-delta", "delta": text}, {"type": f"{kind}-end"})
     return [part | {"id": text} for part in parts]
 
@@ -63,13 +63,13 @@ class HostDrill(PlayedBridge):
             await self.exit("destroy")
             await ending
 
-    async def emit(self, *frames: Frame) -> None:
+    async def emit(self, *frames: JsonObject) -> None:
         for frame in frames:
             self.seq += 1
             self.hello = HELLO | {"state": "running", "lastSeq": self.seq}
             await self.send(frame | {"seq": self.seq})
 
-    async def turn(self, session: Session[Any], *frames: Frame) -> "asyncio.Future[Any]":
+    async def turn(self, session: Session[Any], *frames: JsonObject) -> "asyncio.Future[Any]":
         result = self.aside(session.generate("Go."))
         await self.command("start")
         await self.emit(*frames)

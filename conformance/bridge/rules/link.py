@@ -2,18 +2,18 @@
 
 from conformance.bridge.compare.diff import containing, including
 from conformance.bridge.rules.registry import rule
-from conformance.bridge.rules.scripted_peer import Drill, expect, of_type, sequenced
+from conformance.bridge.rules.scripted_peer import ScriptedBridge, expect, of_type, sequenced
 from harness._util import codec
 
 
 @rule("BR-12")
-async def the_path_and_other_query_parameters_are_ignored(drill: Drill) -> None:
+async def the_path_and_other_query_parameters_are_ignored(drill: ScriptedBridge) -> None:
     host = await drill.host(f"/any/path?other=1&agent_bridge_token={drill.token}")
     expect(host.frames[:1], [including({"type": "bridge-hello"})], "the first frame")
 
 
 @rule("BR-13")
-async def a_wrong_or_missing_token_is_closed_with_1008(drill: Drill) -> None:
+async def a_wrong_or_missing_token_is_closed_with_1008(drill: ScriptedBridge) -> None:
     for target in ("/", "/?agent_bridge_token=", f"/?agent_bridge_token={drill.token[:-1]}"):
         stranger = await drill.host(target)
         expect(stranger.frames, [], "the frames sent to a stranger")
@@ -22,7 +22,7 @@ async def a_wrong_or_missing_token_is_closed_with_1008(drill: Drill) -> None:
 
 
 @rule("BR-14")
-async def hello_comes_first_and_commands_need_not_wait_for_it(drill: Drill) -> None:
+async def hello_comes_first_and_commands_need_not_wait_for_it(drill: ScriptedBridge) -> None:
     await drill.launch()
     host = await drill.connect()
     await drill.turn(host)
@@ -30,19 +30,19 @@ async def hello_comes_first_and_commands_need_not_wait_for_it(drill: Drill) -> N
 
 
 @rule("BR-15")
-async def a_binary_message_is_read_as_text(drill: Drill) -> None:
+async def a_binary_message_is_read_as_text(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await host.connection.send(codec.dumps({"type": "user-message", "messageId": "größe", "text": "x" * 2**21}))
     expect((await drill.frame(host, "user-message-response"))["messageId"], "größe", "the id in the response")
 
 
 @rule("BR-17")
-async def unknown_fields_are_ignored(drill: Drill) -> None:
+async def unknown_fields_are_ignored(drill: ScriptedBridge) -> None:
     await drill.turn(await drill.host(), fieldFromTheFuture={"any": ["thing"]})
 
 
 @rule("BR-19")
-async def bad_json_is_answered_on_its_own_socket_and_an_unknown_type_is_ignored(drill: Drill) -> None:
+async def bad_json_is_answered_on_its_own_socket_and_an_unknown_type_is_ignored(drill: ScriptedBridge) -> None:
     host, other = await drill.host(), await drill.host()
     await drill.send(other, {"type": "command-from-the-future"})
     await other.connection.send("{not json")
@@ -54,7 +54,7 @@ async def bad_json_is_answered_on_its_own_socket_and_an_unknown_type_is_ignored(
 
 
 @rule("BX-10")
-async def a_malformed_command_is_refused(drill: Drill) -> None:
+async def a_malformed_command_is_refused(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.send(host, {"type": "tool-approval-response", "approvalId": "any", "approved": "yes"})
     await drill.send(host, {"type": "user-message", "text": "Is that all?"})
@@ -63,7 +63,7 @@ async def a_malformed_command_is_refused(drill: Drill) -> None:
 
 
 @rule("BR-20")
-async def events_go_only_to_the_socket_that_last_claimed_them(drill: Drill) -> None:
+async def events_go_only_to_the_socket_that_last_claimed_them(drill: ScriptedBridge) -> None:
     first = await drill.host()
     await drill.begin(first)
     second, bystander = await drill.host(), await drill.host()
@@ -78,7 +78,7 @@ async def events_go_only_to_the_socket_that_last_claimed_them(drill: Drill) -> N
 
 
 @rule("BR-21")
-async def any_socket_may_send_a_command(drill: Drill) -> None:
+async def any_socket_may_send_a_command(drill: ScriptedBridge) -> None:
     owner, other = await drill.host(), await drill.host()
     await drill.begin(owner)
     await drill.send(other, {"type": "abort"})
@@ -88,7 +88,7 @@ async def any_socket_may_send_a_command(drill: Drill) -> None:
 
 
 @rule("BR-22", "BR-29")
-async def a_turn_goes_on_and_is_logged_with_no_socket_open(drill: Drill) -> None:
+async def a_turn_goes_on_and_is_logged_with_no_socket_open(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.begin(host)
     await drill.disconnect(host)
@@ -101,7 +101,7 @@ async def a_turn_goes_on_and_is_logged_with_no_socket_open(drill: Drill) -> None
 
 
 @rule("BR-27", "BR-28")
-async def seq_counts_from_one_across_turns_and_hello_reports_it(drill: Drill) -> None:
+async def seq_counts_from_one_across_turns_and_hello_reports_it(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.turn(host)
     await drill.begin(host)
@@ -113,7 +113,7 @@ async def seq_counts_from_one_across_turns_and_hello_reports_it(drill: Drill) ->
 
 
 @rule("BR-30", "BR-32")
-async def start_empties_the_log_and_an_older_cursor_gets_what_is_left(drill: Drill) -> None:
+async def start_empties_the_log_and_an_older_cursor_gets_what_is_left(drill: ScriptedBridge) -> None:
     host = await drill.host()
     first = await drill.turn(host)
     await drill.turn(host)
@@ -124,7 +124,7 @@ async def start_empties_the_log_and_an_older_cursor_gets_what_is_left(drill: Dri
 
 
 @rule("BR-31", "BR-34")
-async def resume_replays_what_follows_the_cursor_before_anything_new(drill: Drill) -> None:
+async def resume_replays_what_follows_the_cursor_before_anything_new(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.begin(host)
     again = await drill.host()
@@ -136,7 +136,7 @@ async def resume_replays_what_follows_the_cursor_before_anything_new(drill: Dril
 
 
 @rule("BR-32")
-async def a_cursor_at_the_end_replays_nothing_and_claims_the_stream(drill: Drill) -> None:
+async def a_cursor_at_the_end_replays_nothing_and_claims_the_stream(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.begin(host)
     again = await drill.host()

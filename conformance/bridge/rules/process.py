@@ -2,7 +2,7 @@
 
 from conformance.bridge.compare.diff import Like, including
 from conformance.bridge.rules.registry import rule
-from conformance.bridge.rules.scripted_peer import Drill, expect, of_type, sequenced
+from conformance.bridge.rules.scripted_peer import ScriptedBridge, expect, of_type, sequenced
 from harness.bridge.host.process import parse_object
 from harness.sandbox.contract import Process
 
@@ -10,7 +10,7 @@ _FROM_DISK = {"BRIDGE_REPLAY_FROM_DISK": "1"}
 
 
 @rule("BR-01")
-async def a_state_directory_that_cannot_be_made_is_not_fatal(drill: Drill) -> None:
+async def a_state_directory_that_cannot_be_made_is_not_fatal(drill: ScriptedBridge) -> None:
     await drill.sandbox.write_text(drill.state_dir, "a file, where the directory should be")
     host = await drill.host()
     await drill.send(host, drill.start_frame())
@@ -20,7 +20,7 @@ async def a_state_directory_that_cannot_be_made_is_not_fatal(drill: Drill) -> No
 
 
 @rule("BR-02", "BR-03")
-async def it_listens_on_the_requested_port_and_announces_it(drill: Drill) -> None:
+async def it_listens_on_the_requested_port_and_announces_it(drill: ScriptedBridge) -> None:
     await drill.exit(await drill.host(), "destroy")
     free = drill.port
     await drill.launch({"BRIDGE_WS_PORT": str(free)})
@@ -29,7 +29,7 @@ async def it_listens_on_the_requested_port_and_announces_it(drill: Drill) -> Non
 
 
 @rule("BR-08")
-async def the_meta_file_follows_the_state(drill: Drill) -> None:
+async def the_meta_file_follows_the_state(drill: ScriptedBridge) -> None:
     host = await drill.host()
     pid = Like("a pid", lambda found: isinstance(found, int) and found > 0)
     await drill.begin(host)
@@ -39,7 +39,7 @@ async def the_meta_file_follows_the_state(drill: Drill) -> None:
 
 
 @rule("BR-09", "BR-10")
-async def the_latest_start_and_the_first_are_saved(drill: Drill) -> None:
+async def the_latest_start_and_the_first_are_saved(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.turn(host, mark="first")
     for name in ("start-config.json", "rerun-start-config.json"):
@@ -51,7 +51,7 @@ async def the_latest_start_and_the_first_are_saved(drill: Drill) -> None:
 
 
 @rule("BR-11", "BR-43")
-async def the_log_holds_the_last_turn_as_it_was_sent(drill: Drill) -> None:
+async def the_log_holds_the_last_turn_as_it_was_sent(drill: ScriptedBridge) -> None:
     host = await drill.host()
     first = await drill.logged_turn(host)
     await drill.logged_turn(host)
@@ -60,7 +60,7 @@ async def the_log_holds_the_last_turn_as_it_was_sent(drill: Drill) -> None:
 
 
 @rule("BR-41", "BR-43")
-async def stop_replies_then_closes_and_exits_even_during_a_turn(drill: Drill) -> None:
+async def stop_replies_then_closes_and_exits_even_during_a_turn(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.begin(host)
     await drill.exit(host, "stop")
@@ -70,7 +70,7 @@ async def stop_replies_then_closes_and_exits_even_during_a_turn(drill: Drill) ->
 
 
 @rule("BR-42", "BR-43")
-async def destroy_closes_and_exits_with_no_reply(drill: Drill) -> None:
+async def destroy_closes_and_exits_with_no_reply(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.exit(host, "destroy")
     expect(host.frames[1:], [], "the frames after destroy")
@@ -79,7 +79,7 @@ async def destroy_closes_and_exits_with_no_reply(drill: Drill) -> None:
 
 
 @rule("BR-73")
-async def a_new_process_can_replay_the_log_from_disk(drill: Drill) -> None:
+async def a_new_process_can_replay_the_log_from_disk(drill: ScriptedBridge) -> None:
     host = await drill.host()
     end = await drill.logged_turn(host)
     await drill.exit(host, "stop")
@@ -93,7 +93,7 @@ async def a_new_process_can_replay_the_log_from_disk(drill: Drill) -> None:
 
 
 @rule("BR-74")
-async def a_new_process_otherwise_counts_from_one(drill: Drill) -> None:
+async def a_new_process_otherwise_counts_from_one(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.logged_turn(host)
     await drill.exit(host, "stop")
@@ -104,7 +104,7 @@ async def a_new_process_otherwise_counts_from_one(drill: Drill) -> None:
 
 
 @rule("BX-08")
-async def a_torn_last_line_costs_only_that_line(drill: Drill) -> None:
+async def a_torn_last_line_costs_only_that_line(drill: ScriptedBridge) -> None:
     host = await drill.host()
     end = await drill.logged_turn(host)
     await drill.exit(host, "stop")
@@ -114,7 +114,7 @@ async def a_torn_last_line_costs_only_that_line(drill: Drill) -> None:
 
 
 @rule("BX-09")
-async def state_files_are_private_and_whole_at_both_ends(drill: Drill) -> None:
+async def state_files_are_private_and_whole_at_both_ends(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.state_file("bridge-meta.json", state="waiting", port=drill.port)
     await drill.logged_turn(host)
@@ -129,7 +129,7 @@ async def state_files_are_private_and_whole_at_both_ends(drill: Drill) -> None:
 
 
 @rule("BX-04")
-async def it_does_not_run_without_a_token(drill: Drill) -> None:
+async def it_does_not_run_without_a_token(drill: ScriptedBridge) -> None:
     process = await drill.spawn_bridge({"BRIDGE_CHANNEL_TOKEN": ""})
     printed, status = drill.spawn(_first_output(process)), drill.spawn(process.wait())
     await drill.until(lambda: printed.done() and (printed.result() or status.done()), "its exit")
@@ -142,7 +142,7 @@ async def _first_output(process: Process) -> str:
 
 
 @rule("BX-04", adapter="acp")
-async def the_agent_does_not_inherit_the_token(drill: Drill) -> None:
+async def the_agent_does_not_inherit_the_token(drill: ScriptedBridge) -> None:
     await drill.turn(await drill.host())
     leaks = [name for name, value in drill.agents[0].launch["env"].items() if drill.token in value]
     expect(leaks, [], "the agent's variables that hold the token")

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from conformance.bridge.compare.diff import diff_of, leaves
-from conformance.bridge.drivers.bridge_process import Scene, Socket
-from conformance.bridge.drivers.sandbox import Stage
+from conformance.bridge.drivers.bridge_process import BridgeUnderTest, Socket
+from conformance.bridge.drivers.sandbox import SuiteSandbox
 from conformance.bridge.transcript.format import BRIDGE_DIR, OWN_RECORDER, WORK_DIR, AdapterName, Config, Header, Line
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject
 from harness.bridge.host.process import parse_object
 from harness.errors import HarnessError
 from harness.protocol.order import TERMINAL
@@ -37,27 +37,27 @@ def expect(found: Any, expected: Any, what: str) -> None:
         raise Unmet(f"Wrong: {what}.", diff_of(expected, found))
 
 
-def of_type(socket: Socket, *types: str) -> list[Frame]:
+def of_type(socket: Socket, *types: str) -> list[JsonObject]:
     return [frame for frame in socket.frames if frame.get("type") in types]
 
 
-def sequenced(socket: Socket) -> list[Frame]:
+def sequenced(socket: Socket) -> list[JsonObject]:
     return [frame for frame in socket.frames if "seq" in frame]
 
 
-class Drill(Scene, ABC):
+class ScriptedBridge(BridgeUnderTest, ABC):
     """Each turn says `one`, waits for `go_on`, says `two` and ends."""
 
     adapter: AdapterName
     bridge_type: str
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: SuiteSandbox) -> None:
         config = _CONFIGS[self.adapter]
         header = Header(kind="header", scenario="", adapter=self.adapter, recorded_from=OWN_RECORDER, config=config)
         super().__init__(stage, header)
 
     @abstractmethod
-    def start_frame(self, **fields: Any) -> Frame: ...
+    def start_frame(self, **fields: Any) -> JsonObject: ...
 
     @abstractmethod
     async def on_prompt(self, action: str) -> None:
@@ -74,7 +74,7 @@ class Drill(Scene, ABC):
         await self.until(lambda: socket.frames or socket.closed, "bridge-hello")
         return socket
 
-    async def frame(self, socket: Socket, *types: str, number: int = 1) -> Frame:
+    async def frame(self, socket: Socket, *types: str, number: int = 1) -> JsonObject:
         found = await self.until(lambda: of_type(socket, *types)[number - 1 :], " or ".join(types))
         return found[0]
 
@@ -85,12 +85,12 @@ class Drill(Scene, ABC):
         if action == "talk":
             await self.frame(socket, "text-delta", number=said + 1)
 
-    async def finish(self, socket: Socket) -> Frame:
+    async def finish(self, socket: Socket) -> JsonObject:
         ended = len(of_type(socket, *TERMINAL))
         await self.go_on()
         return await self.frame(socket, *TERMINAL, number=ended + 1)
 
-    async def turn(self, socket: Socket, **fields: Any) -> Frame:
+    async def turn(self, socket: Socket, **fields: Any) -> JsonObject:
         await self.begin(socket, **fields)
         expect((end := await self.finish(socket))["type"], "finish", "the end of an ordinary turn")
         return end
@@ -108,23 +108,23 @@ class Drill(Scene, ABC):
         await self.send(socket, {"type": command})
         await self.until(lambda: socket.closed and self.exit_code is not None, "its exit", outlives_exit=True)
 
-    async def hello(self, **wanted: Any) -> Frame:
+    async def hello(self, **wanted: Any) -> JsonObject:
         """The first hello on a new socket that has these fields."""
         async for _ in self.looks():
             if wanted.items() <= (hello := await self.peek()).items():
                 return hello
         raise Unmet(f"No bridge-hello has {wanted}.")
 
-    async def state_file(self, name: str, **wanted: Any) -> Frame:
+    async def state_file(self, name: str, **wanted: Any) -> JsonObject:
         """The file's JSON once it has these fields. A bridge may write it a little after the fact."""
-        content: Frame = {}
+        content: JsonObject = {}
         async for _ in self.looks():
             content = parse_object(await self.sandbox.read_bytes(f"{self.state_dir}/{name}"))
             if content and not any(leaves(wanted, {key: content.get(key) for key in wanted})):
                 return content
         raise Unmet(f"Wrong: {name}.", diff_of(wanted, content))
 
-    async def logged_turn(self, socket: Socket) -> Frame:
+    async def logged_turn(self, socket: Socket) -> JsonObject:
         """A whole turn, once it is on disk. Upstream's writes would otherwise race with what comes next (BX-08)."""
         end = await self.turn(socket)
         async for _ in self.looks():
@@ -132,7 +132,7 @@ class Drill(Scene, ABC):
                 break
         return end
 
-    async def event_log(self) -> list[Frame]:
+    async def event_log(self) -> list[JsonObject]:
         content = await self.sandbox.read_bytes(f"{self.state_dir}/event-log.ndjson") or b""
         return [parse_object(line) for line in content.splitlines()]
 
@@ -150,18 +150,18 @@ class Drill(Scene, ABC):
         return (await self.sandbox.run(f"cd {shlex.quote(self.folder)}{BRIDGE_DIR} && {command}")).stdout
 
 
-class AcpDrill(Drill):
+class AcpDrill(ScriptedBridge):
     adapter = "acp"
     bridge_type = "scripted"
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: SuiteSandbox) -> None:
         super().__init__(stage)
         self.on_line = self._answer
         self._prompts: list[Any] = []
         self._taken = 0
         self._open: Any = None
 
-    def start_frame(self, **fields: Any) -> Frame:
+    def start_frame(self, **fields: Any) -> JsonObject:
         shared = {"prompt": [{"type": "text", "text": "Go."}], "tools": [], "builtinTools": []}
         return {"type": "start", **shared, "permissionMode": "allow-all"} | fields
 
@@ -223,15 +223,15 @@ class AcpDrill(Drill):
     def _tell(self, **message: Any) -> None:
         self.tell_bridge({"jsonrpc": "2.0", **message})
 
-    def _in_session(self, **params: Any) -> Frame:
+    def _in_session(self, **params: Any) -> JsonObject:
         return {"sessionId": "drill", **params}
 
 
-class DeepAgentsDrill(Drill):
+class DeepAgentsDrill(ScriptedBridge):
     adapter = "deepagents"
     bridge_type = "deepagents"
 
-    def start_frame(self, **fields: Any) -> Frame:
+    def start_frame(self, **fields: Any) -> JsonObject:
         return {
             "type": "start",
             "prompt": "Go.",

@@ -5,8 +5,8 @@ from typing import Any
 from conformance.bridge.compare.diff import containing, including
 from conformance.bridge.drivers.bridge_process import Socket
 from conformance.bridge.rules.registry import rule
-from conformance.bridge.rules.scripted_peer import HOST_TOOL, Drill, Unmet, expect, of_type, sequenced
-from harness._util.codec import Frame
+from conformance.bridge.rules.scripted_peer import HOST_TOOL, ScriptedBridge, Unmet, expect, of_type, sequenced
+from harness._util.json_values import JsonObject
 from harness.protocol.order import TERMINAL, check_turn
 
 _DIAGNOSTICS = ("debug-event", "sandbox-log")
@@ -17,7 +17,7 @@ def _keeps_order(host: Socket, *, excused: str = "") -> None:
         raise Unmet(broken[0])
 
 
-async def _call_host_tool(drill: Drill, **answer: Any) -> tuple[Socket, Frame]:
+async def _call_host_tool(drill: ScriptedBridge, **answer: Any) -> tuple[Socket, JsonObject]:
     host = await drill.host()
     await drill.begin(host, "host-tool", tools=[HOST_TOOL])
     call = await drill.frame(host, "tool-call")
@@ -25,7 +25,7 @@ async def _call_host_tool(drill: Drill, **answer: Any) -> tuple[Socket, Frame]:
 
 
 @rule("BR-16", "BR-18", "BR-23", "BR-24", "BR-25", "BR-45", "BR-46", "BR-52", "BR-54")
-async def a_text_turn_is_well_formed_and_in_order(drill: Drill) -> None:
+async def a_text_turn_is_well_formed_and_in_order(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.turn(host)
     expect([frame["delta"] for frame in of_type(host, "text-delta")], ["one", "two"], "the text")
@@ -33,7 +33,7 @@ async def a_text_turn_is_well_formed_and_in_order(drill: Drill) -> None:
 
 
 @rule("BR-26", "BR-37")
-async def a_failed_turn_ends_in_a_sequenced_error_and_another_can_start(drill: Drill) -> None:
+async def a_failed_turn_ends_in_a_sequenced_error_and_another_can_start(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.begin(host, "fail")
     error = including({"name": containing(), "message": containing("It broke")})
@@ -45,7 +45,7 @@ async def a_failed_turn_ends_in_a_sequenced_error_and_another_can_start(drill: D
 
 
 @rule("BR-35", "BR-39")
-async def abort_ends_a_running_turn_and_does_nothing_between_turns(drill: Drill) -> None:
+async def abort_ends_a_running_turn_and_does_nothing_between_turns(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.send(host, {"type": "abort"})
     await drill.settle(host)
@@ -58,7 +58,7 @@ async def abort_ends_a_running_turn_and_does_nothing_between_turns(drill: Drill)
 
 
 @rule("BR-36")
-async def a_start_during_a_turn_replaces_it(drill: Drill) -> None:
+async def a_start_during_a_turn_replaces_it(drill: ScriptedBridge) -> None:
     first, second = await drill.host(), await drill.host()
     await drill.begin(first)
     await drill.begin(second)
@@ -69,7 +69,7 @@ async def a_start_during_a_turn_replaces_it(drill: Drill) -> None:
 
 
 @rule("BR-40", "BR-47", "BR-48", "BR-53")
-async def a_host_tool_waits_for_its_own_result_and_takes_it_once(drill: Drill) -> None:
+async def a_host_tool_waits_for_its_own_result_and_takes_it_once(drill: ScriptedBridge) -> None:
     host, answer = await _call_host_tool(drill)
     expect(bool(of_type(host, "tool-call")[0].get("providerExecuted")), False, "providerExecuted on a host tool's call")
     for command in (answer | {"toolCallId": "unknown", "output": "stray"}, answer, answer | {"output": "repeat"}):
@@ -81,7 +81,7 @@ async def a_host_tool_waits_for_its_own_result_and_takes_it_once(drill: Drill) -
 
 
 @rule("BR-40")
-async def a_wait_survives_a_reconnect(drill: Drill) -> None:
+async def a_wait_survives_a_reconnect(drill: ScriptedBridge) -> None:
     host, answer = await _call_host_tool(drill)
     await drill.disconnect(host)
     await drill.send(await drill.host(), answer)
@@ -89,7 +89,7 @@ async def a_wait_survives_a_reconnect(drill: Drill) -> None:
 
 
 @rule("BR-49", "BR-51", adapter="acp")
-async def a_host_result_is_echoed_before_its_step_ends(drill: Drill) -> None:
+async def a_host_result_is_echoed_before_its_step_ends(drill: ScriptedBridge) -> None:
     host, answer = await _call_host_tool(drill, isError=True)
     await drill.send(host, answer)
     echo = {"toolCallId": answer["toolCallId"], "toolName": "lookup", "result": "found", "isError": True}
@@ -99,7 +99,7 @@ async def a_host_result_is_echoed_before_its_step_ends(drill: Drill) -> None:
 
 
 @rule("BR-75")
-async def a_result_may_carry_the_callers_own_part(drill: Drill) -> None:
+async def a_result_may_carry_the_callers_own_part(drill: ScriptedBridge) -> None:
     host, answer = await _call_host_tool(drill)
     part = answer | {"toolName": "lookup", "output": {"type": "text", "value": "found"}}
     await drill.send(host, answer | {"toolResult": part})
@@ -107,7 +107,7 @@ async def a_result_may_carry_the_callers_own_part(drill: Drill) -> None:
 
 
 @rule("BR-50")
-async def an_approval_request_follows_the_call_that_it_names(drill: Drill) -> None:
+async def an_approval_request_follows_the_call_that_it_names(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.begin(host, "approval", permissionMode="allow-reads")
     request = await drill.frame(host, "tool-approval-request")
@@ -120,7 +120,7 @@ async def an_approval_request_follows_the_call_that_it_names(drill: Drill) -> No
 
 
 @rule("BX-07")
-async def an_abort_ends_the_waits_and_the_turn_has_one_end(drill: Drill) -> None:
+async def an_abort_ends_the_waits_and_the_turn_has_one_end(drill: ScriptedBridge) -> None:
     host, _ = await _call_host_tool(drill)
     await drill.send(host, {"type": "abort"})
     await drill.frame(host, *TERMINAL)
@@ -129,7 +129,7 @@ async def an_abort_ends_the_waits_and_the_turn_has_one_end(drill: Drill) -> None
 
 
 @rule("BR-55", "BR-56")
-async def a_user_message_is_refused_between_turns_and_from_another_socket(drill: Drill) -> None:
+async def a_user_message_is_refused_between_turns_and_from_another_socket(drill: ScriptedBridge) -> None:
     host, other = await drill.host(), await drill.host()
     refusal = {"type": "user-message-response", "accepted": False, "error": including({"message": containing()})}
     await drill.send(host, {"type": "user-message", "text": "Too early."})
@@ -140,7 +140,7 @@ async def a_user_message_is_refused_between_turns_and_from_another_socket(drill:
 
 
 @rule("BR-57", "BR-58", "BR-59")
-async def each_user_message_gets_one_response_and_those_left_over_come_after_finish(drill: Drill) -> None:
+async def each_user_message_gets_one_response_and_those_left_over_come_after_finish(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.begin(host)
     for message_id in ("a", "a", "b"):
@@ -154,7 +154,7 @@ async def each_user_message_gets_one_response_and_those_left_over_come_after_fin
 
 
 @rule("BR-61", "BR-63")
-async def start_can_turn_off_the_diagnostics_that_the_environment_asks_for(drill: Drill) -> None:
+async def start_can_turn_off_the_diagnostics_that_the_environment_asks_for(drill: ScriptedBridge) -> None:
     await drill.launch({"HARNESS_DEBUG": "1", "HARNESS_DEBUG_LEVEL": "trace"})
     host = await drill.host()
     await drill.turn(host, debug={"enabled": False})
@@ -162,7 +162,7 @@ async def start_can_turn_off_the_diagnostics_that_the_environment_asks_for(drill
 
 
 @rule("BR-61", "BR-62", adapter="acp")
-async def diagnostics_pass_by_level_and_subsystem(drill: Drill) -> None:
+async def diagnostics_pass_by_level_and_subsystem(drill: ScriptedBridge) -> None:
     await drill.launch({"HARNESS_DEBUG": "Yes", "HARNESS_DEBUG_SUBSYSTEMS": " acp.agent , ,"})
     host = await drill.host()
     for text, debug, passed in (
@@ -181,7 +181,7 @@ async def diagnostics_pass_by_level_and_subsystem(drill: Drill) -> None:
 
 
 @rule("BR-64", adapter="acp")
-async def an_adapters_warning_goes_to_stderr_and_not_to_the_host(drill: Drill) -> None:
+async def an_adapters_warning_goes_to_stderr_and_not_to_the_host(drill: ScriptedBridge) -> None:
     host = await drill.host()
     await drill.begin(host, "approval with no options", debug={"enabled": True})
     await drill.reply_to("bridge>agent", "ask")

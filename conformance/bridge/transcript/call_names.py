@@ -4,17 +4,17 @@ from collections import Counter
 from typing import Any
 
 from conformance.bridge.transcript.format import AdapterName
-from conformance.core.json_text import canonical, mapping, parsed
-from harness._util.codec import Frame
+from conformance.core.json_text import canonical, parsed
+from harness._util.json_values import JsonObject, as_object
 from harness.protocol.order import TOOL_INPUT
 
 QUESTIONS = {"tool-result": "toolCallId", "tool-approval-response": "approvalId"}
 """The host's answers, and the field in which each names its question."""
 
 
-def call_of(frame: Frame) -> str | None:
+def call_of(frame: JsonObject) -> str | None:
     """The id of the tool call that a frame is about."""
-    holder = mapping(frame, "toolCall") or mapping(frame, "harnessMetadata", "acp") or frame
+    holder = as_object(frame, "toolCall") or as_object(frame, "harnessMetadata", "acp") or frame
     call_id = frame.get("id") if frame["type"] in TOOL_INPUT else holder.get("toolCallId")
     return None if call_id is None else str(call_id)
 
@@ -27,7 +27,7 @@ class CallNames:
         self._names: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
 
-    def take(self, frame: Frame) -> str | None:
+    def take(self, frame: JsonObject) -> str | None:
         """If the frame asks something of the host, a name for that question."""
         call_id = str(frame.get("toolCallId"))
         if frame.get("type") == "tool-approval-request":

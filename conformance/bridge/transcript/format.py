@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from conformance.core.results import Message
-from harness._util.codec import Frame
+from conformance.core.results import SequenceMessage
+from harness._util.json_values import JsonObject
 from harness._util.models import Settings, WireModel
 from harness.protocol.order import TERMINAL
 
@@ -50,7 +50,7 @@ class Line:
     number: int
     """Its line in the file. One that a rule adds takes the number of the line that prompted it."""
     dir: str
-    msg: Frame
+    msg: JsonObject
 
     @property
     def frame_type(self) -> str | None:
@@ -63,11 +63,11 @@ class Line:
     def is_event(self, *types: str) -> bool:
         return self.dir == "event" and self.msg["type"] in types
 
-    def as_message(self, *, marked: bool = False) -> Message:
+    def as_message(self, *, marked: bool = False) -> SequenceMessage:
         label = self.msg.get("type") or self.msg.get("method") or ("request" if "messages" in self.msg else "reply")
         party = {"agent-exit": "agent", "pause": "agent", "connect": "host"}.get(str(label), self.msg.get("by"))
         sender, _, receiver = (party or "bridge" if self.dir == "event" else self.dir).partition(">")
-        return Message(sender, receiver or sender, str(label), self.msg, marked=marked)
+        return SequenceMessage(sender, receiver or sender, str(label), self.msg, marked=marked)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from conformance.bridge.transcript.format import Line
-from conformance.core.json_text import mapping, parsed
-from harness._util.codec import Frame
+from conformance.core.json_text import parsed
+from harness._util.json_values import JsonObject, as_object
 
 OUTPUT_TOOL = re.compile(r"extract-\d+")
 """The name that LangChain for JavaScript makes up for the tool that takes structured output."""
@@ -33,23 +33,23 @@ class Exchange:
 
     @property
     def stop_reason(self) -> str:
-        return next((str(mapping(data, "delta").get("stop_reason")) for data in self._data("message_delta")), "")
+        return next((str(as_object(data, "delta").get("stop_reason")) for data in self._data("message_delta")), "")
 
     @property
-    def opening_usage(self) -> Frame:
-        return next((mapping(data, "message", "usage") for data in self._data("message_start")), {})
+    def opening_usage(self) -> JsonObject:
+        return next((as_object(data, "message", "usage") for data in self._data("message_start")), {})
 
     @cached_property
     def tool_uses(self) -> list[ToolUse]:
         inputs = input_pieces(self.reply.msg) if self.reply else {}
         uses = []
         for data in self._data("content_block_start"):
-            if (block := mapping(data, "content_block")).get("type") == "tool_use":
+            if (block := as_object(data, "content_block")).get("type") == "tool_use":
                 text = "".join(piece["partial_json"] for piece in inputs.get(str(data.get("index")), ()))
                 uses.append(ToolUse(str(block.get("id")), str(block.get("name")), parsed(text or "{}")))
         return uses
 
-    def _data(self, kind: str) -> Iterator[Frame]:
+    def _data(self, kind: str) -> Iterator[JsonObject]:
         events = self.reply.msg.get("events", ()) if self.reply else ()
         return (event["data"] for event in events if event["event"] == kind)
 
@@ -77,27 +77,27 @@ def of_the_main_agent(exchanges: list[Exchange]) -> list[Exchange]:
     return [e for e in exchanges if (opening := opening_of(e.request.msg)) == main or opening not in tasks]
 
 
-def opening_of(request: Frame) -> str:
+def opening_of(request: JsonObject) -> str:
     """The first text of a request, which tells one conversation from another."""
     blocks = blocks_of(request["messages"][0]) if request.get("messages") else []
     return str(blocks[0].get("text")) if blocks else ""
 
 
-def blocks_of(message: Frame) -> list[Frame]:
+def blocks_of(message: JsonObject) -> list[JsonObject]:
     content = message.get("content", [])
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def tool_results_in(lines: Iterable[Line]) -> Iterator[Frame]:
+def tool_results_in(lines: Iterable[Line]) -> Iterator[JsonObject]:
     """Each `tool_result` block of each request, so one result comes up once for every request that repeats it."""
     messages = (message for line in lines if line.dir == "bridge>model" for message in line.msg["messages"])
     return (block for message in messages for block in blocks_of(message) if block.get("type") == "tool_result")
 
 
-def input_pieces(reply: Frame) -> dict[str, list[Frame]]:
+def input_pieces(reply: JsonObject) -> dict[str, list[JsonObject]]:
     """The deltas that spell out each tool's input, by the index of their block."""
-    pieces: dict[str, list[Frame]] = {}
+    pieces: dict[str, list[JsonObject]] = {}
     for event in reply.get("events", ()):
-        if isinstance((delta := mapping(event["data"], "delta")).get("partial_json"), str):
+        if isinstance((delta := as_object(event["data"], "delta")).get("partial_json"), str):
             pieces.setdefault(str(event["data"].get("index")), []).append(delta)
     return pieces

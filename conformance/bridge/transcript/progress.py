@@ -20,7 +20,7 @@ class Cue(NamedTuple):
     role: Literal["news", "question", "may be held"] = "news"
 
 
-class Progress:
+class BridgeProgress:
     def __init__(self, adapter: AdapterName) -> None:
         self.turns = TurnTracker()
         self.counts: Counter[Cue] = Counter()
@@ -49,7 +49,7 @@ class Progress:
     def id_of(self, question: tuple[Cue, int]) -> Any:
         return self._ids[question]
 
-    def counterpart(self, cursor: int, live: "Progress") -> int:
+    def counterpart(self, cursor: int, live: "BridgeProgress") -> int:
         """The live `seq` that stands where `cursor` does here."""
         for kind, seqs in self._seqs.items() if cursor < self.last_seq else ():
             if cursor in seqs:

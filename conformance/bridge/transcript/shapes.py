@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, RootModel, model_validator
 
 from conformance.bridge.transcript.format import AdapterName
 from harness._util import codec
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject
 from harness._util.models import Settings, WireModel
 from harness.bridge.server.commands import read_command
 from harness.errors import ProtocolError
@@ -65,7 +65,7 @@ class _ModelReply(_Strict):
     events: list[_ServerEvent] = Field(default_factory=list)
 
 
-class _Plain(_Strict):
+class _PlainEvent(_Strict):
     type: Literal["connect", "model-request-closed", "bridge-exit"]
 
 
@@ -112,12 +112,12 @@ class _Start(_Strict):
     permissionMode: str = "allow-all"
 
 
-def _check_command(command: Frame) -> None:
+def _check_command(command: JsonObject) -> None:
     if read_command(codec.dumps(command))["type"] == "start":
         _Start.model_validate(command)
 
 
-def check_frame(frame: Frame) -> None:
+def check_frame(frame: JsonObject) -> None:
     """Raises `ProtocolError` if a host could not take this frame from a bridge (BR-16, BR-18, BR-27)."""
     event = parse_event(codec.dumps(frame))
     if not isinstance(event, Extension) and (field := next(_null_fields(frame), None)):
@@ -126,7 +126,7 @@ def check_frame(frame: Frame) -> None:
         raise ProtocolError(f"{event.type} has no whole number as its seq")
 
 
-def _null_fields(frame: Frame) -> Iterator[str]:
+def _null_fields(frame: JsonObject) -> Iterator[str]:
     for key, value in frame.items():
         if key not in _FREE_FORM or (key == "raw" and value is None):
             if value is None:
@@ -135,7 +135,9 @@ def _null_fields(frame: Frame) -> Iterator[str]:
                 yield from (f"{key}.{field}" for field in _null_fields(value))
 
 
-_Event = RootModel[Annotated[_Plain | _Disconnect | _AgentExit | _Pause | _FilesAfter, Field(discriminator="type")]]
+_Event = RootModel[
+    Annotated[_PlainEvent | _Disconnect | _AgentExit | _Pause | _FilesAfter, Field(discriminator="type")]
+]
 _SHARED: Mapping[str, Any] = {
     "host>bridge": _check_command,
     "bridge>host": check_frame,

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from xml.etree import ElementTree
 
 from conformance.core.reports.text import clip, explain
-from conformance.core.results import Message, Report
+from conformance.core.results import Report, SequenceMessage
 from harness._util import codec
 from harness.terminal import printable
 
@@ -59,14 +59,14 @@ def _xml(text: str) -> str:
     return printable(text).translate(_NOT_XML)
 
 
-def _parties(messages: Sequence[Message]) -> list[str]:
+def _parties(messages: Sequence[SequenceMessage]) -> list[str]:
     return list(dict.fromkeys(party for message in messages for party in (message.sender, message.receiver)))
 
 
-def _excerpt(messages: Sequence[Message]) -> list[Message | int]:
+def _excerpt(messages: Sequence[SequenceMessage]) -> list[SequenceMessage | int]:
     """The messages around the first faults, or else the last ones. A number stands for so many left out."""
     faults = [index for index, message in enumerate(messages) if message.marked][:_CONTEXT] or [len(messages) - 1]
-    rows: list[Message | int] = []
+    rows: list[SequenceMessage | int] = []
     for index, message in enumerate(messages):
         if any(abs(index - fault) <= _CONTEXT for fault in faults):
             rows.append(message)

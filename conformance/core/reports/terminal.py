@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from conformance.core.reports.text import STYLES, clip, explain
-from conformance.core.results import Report, Result
+from conformance.core.results import CaseResult, Report
 from harness.terminal import printable
 
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold magenta"}
@@ -46,7 +46,7 @@ class LiveProgress:
         if self._bar.disable:
             self._console.print(Text(printable(activity)))
 
-    def advance(self, result: Result) -> None:
+    def advance(self, result: CaseResult) -> None:
         self._bar.update(self._task, advance=1, description=printable(result.id))
         if self._bar.disable:
             [task] = self._bar.tasks
@@ -56,7 +56,7 @@ class LiveProgress:
 
 def print_summary(report: Report) -> None:
     console = _console()
-    alike: dict[object, list[Result]] = {}
+    alike: dict[object, list[CaseResult]] = {}
     for result in report.failures:
         alike.setdefault((result.outcome, result.detail, result.diff, result.link), []).append(result)
     for first, *others in alike.values():

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from rich.text import Text
 
-from conformance.core.results import Message, Outcome, Result
+from conformance.core.results import CaseResult, Outcome, SequenceMessage
 from harness._util import codec
 from harness.terminal import printable
 
@@ -25,7 +25,7 @@ def clip(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[:width]}… ({len(text) - width:,} more characters)"
 
 
-def heading(result: Result) -> Text:
+def heading(result: CaseResult) -> Text:
     return Text.assemble(
         (result.outcome.upper(), f"bold {STYLES[result.outcome]}"),
         (f" {printable(result.id)} ", "bold"),
@@ -35,7 +35,7 @@ def heading(result: Result) -> Text:
     )
 
 
-def explain(result: Result) -> Text:
+def explain(result: CaseResult) -> Text:
     rows = [(row, "") for row in result.detail.splitlines()]
     rows += [("(- expected, + found)", "dim")] if result.diff else []
     rows += [(row, _DIFF_STYLES.get(row[:1], "dim")) for row in result.diff.split("\n") if row]
@@ -46,7 +46,7 @@ def explain(result: Result) -> Text:
     return Text("\n").join([heading(result), *(Text(f"  {printable(clip(row, 2000))}", style) for row, style in rows)])
 
 
-def _arrow(message: Message) -> str:
+def _arrow(message: SequenceMessage) -> str:
     place = f"line {message.line}: " if message.line else ""
     body = message.label if message.body is None else clip(codec.dumps_text(message.body), 300)
     return f"{place}{message.sender} → {message.receiver}: {body}"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from harness._util import codec
-from harness._util.json_values import Object, present
+from harness._util.json_values import JsonObject, present
 from harness.adapters.acp.settings import AcpSettings
 from harness.sandbox.bootstrap import collation_key
 from harness.sandbox.credentials import AIGateway
@@ -66,7 +66,7 @@ class Identity:
         self.upstream_configuration = fingerprint(configuration)
         """What upstream and earlier releases saved, which covers the secret headers of MCP servers too."""
 
-    def _pick(self, *names: str) -> Object:
+    def _pick(self, *names: str) -> JsonObject:
         return {name: self.wire.get(name) for name in names}
 
 
@@ -76,7 +76,7 @@ _HASHED = {
 }
 
 
-def _route(settings: AcpSettings, gateway: AIGateway | None) -> Object | None:
+def _route(settings: AcpSettings, gateway: AIGateway | None) -> JsonObject | None:
     if not settings.provider_authentication:
         return None
     mode = settings.auth if isinstance(settings.auth, str) else "auto"

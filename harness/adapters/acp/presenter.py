@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Container
 
-from harness._util.json_values import Object, as_object
+from harness._util.json_values import JsonObject, as_object
 from harness.adapters.acp.bridge.naming import stated_names, tool_name
 from harness.protocol.events import ToolCall, ToolResult
 
@@ -14,11 +14,11 @@ _DETAILS = ("title", "kind", "locations", "content")
 class Presenter:
     """For one turn. `taken` holds the names of declared tools, which an undeclared call must not pass for."""
 
-    def __init__(self, names: dict[str, str], taken: Container[str], is_mcp_call: Callable[[Object], bool] | None):
+    def __init__(self, names: dict[str, str], taken: Container[str], is_mcp_call: Callable[[JsonObject], bool] | None):
         self._names, self._taken, self._is_mcp_call = names, taken, is_mcp_call
-        self._candidates: dict[str, Object] = {}
+        self._candidates: dict[str, JsonObject] = {}
 
-    def candidate(self, call: Object) -> None:
+    def candidate(self, call: JsonObject) -> None:
         self._candidates[str(call.get("toolCallId"))] = call
 
     def call(self, event: ToolCall) -> ToolCall:
@@ -39,7 +39,7 @@ class Presenter:
         return event
 
 
-def _readable_name(call: Object) -> str:
+def _readable_name(call: JsonObject) -> str:
     given, kind, title = as_object(call.get("rawInput")), call.get("kind"), str(call.get("title", _GENERATED))
     if names := stated_names(call):
         words = names[0]

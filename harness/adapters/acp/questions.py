@@ -3,26 +3,31 @@
 from collections.abc import Callable
 from typing import Any
 
-from harness._util.codec import Frame, dumps_text
-from harness._util.json_values import Object, as_object
+from harness._util.codec import dumps_text
+from harness._util.json_values import JsonObject, as_object
 from harness._util.models import validating
 from harness.adapters.acp.settings import AskUserQuestions
-from harness.adapters.acp.state import Question
+from harness.adapters.acp.state import AskedQuestion
 from harness.errors import SettingsError
 from harness.protocol.events import ToolCall
+from harness.protocol.frames import Frame
 
 TOOL_NAME = "askUserQuestions"
 
 
-class Questions:
+class QuestionHandler:
     """`reply(id, output)` sends the bridge a `tool-result`. `asked` is kept in the saved state."""
 
     def __init__(
-        self, settings: AskUserQuestions, harness_id: str, asked: dict[str, Question], reply: Callable[[str, Any], None]
+        self,
+        settings: AskUserQuestions,
+        harness_id: str,
+        asked: dict[str, AskedQuestion],
+        reply: Callable[[str, Any], None],
     ) -> None:
         self._settings, self._harness_id, self._asked, self._reply = settings, harness_id, asked, reply
-        self._lost: dict[str, Question] = {}
-        self._held: dict[str, Object] = {}
+        self._lost: dict[str, AskedQuestion] = {}
+        self._held: dict[str, JsonObject] = {}
 
     def expect_repeats(self) -> None:
         """The turn is being run again. An answer to an earlier question now waits until it is asked anew."""
@@ -50,7 +55,7 @@ class Questions:
         self._asked[request_id] = question
         return ToolCall.model_validate(question.call | {"seq": seq})
 
-    def answer(self, call_id: str, output: Any, is_error: bool, part: Object | None) -> bool:
+    def answer(self, call_id: str, output: Any, is_error: bool, part: JsonObject | None) -> bool:
         """False if `call_id` is no question."""
         question = next((one for one in self._asked.values() if one.call["toolCallId"] == call_id), None)
         value = {"type": "error-json" if is_error else "json", "value": output}
@@ -61,17 +66,17 @@ class Questions:
             self._held[call_id] = part
         return bool(question) or call_id in self._lost
 
-    def _respond(self, question: Question, part: Object) -> None:
+    def _respond(self, question: AskedQuestion, part: JsonObject) -> None:
         response = self._settings.to_native_response(native_request=question.native_request, tool_result=part)
         self._reply(question.call["toolCallId"], response)
 
-    def _repeats(self, earlier_id: str, question: Question) -> bool:
+    def _repeats(self, earlier_id: str, question: AskedQuestion) -> bool:
         matches, previous = self._settings.matches_native_request, self._lost[earlier_id].native_request
         return earlier_id == question.call["toolCallId"] or bool(
             matches and matches(previous_native_request=previous, native_request=question.native_request)
         )
 
-    def _translate(self, native: Any, native_call: Object | None) -> Question | None:
+    def _translate(self, native: Any, native_call: JsonObject | None) -> AskedQuestion | None:
         made = self._settings.from_native_request(native_request=native, native_tool_call=native_call)
         if made is None:
             return None
@@ -87,4 +92,4 @@ class Questions:
         call.provider_metadata = metadata | {
             self._harness_id: metadata.get(self._harness_id, {}) | {"nativeRequest": native}
         }
-        return Question(native_request=native, call=call.to_wire())
+        return AskedQuestion(native_request=native, call=call.to_wire())

@@ -4,8 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from harness._util.codec import Frame
-from harness._util.json_values import Object, as_object, present
+from harness._util.json_values import JsonObject, as_object, present
 from harness._util.models import validating
 from harness.adapter import LifecycleData, StartOptions, TurnOptions
 from harness.adapters.acp.bridge.guidance import guidance_block
@@ -13,7 +12,7 @@ from harness.adapters.acp.environment import AgentEnvironment
 from harness.adapters.acp.home import Home
 from harness.adapters.acp.identity import Identity, fingerprint
 from harness.adapters.acp.presenter import Presenter
-from harness.adapters.acp.questions import Questions
+from harness.adapters.acp.questions import QuestionHandler
 from harness.adapters.acp.settings import KEBAB_CASE, AcpSettings
 from harness.adapters.acp.state import AcpState, TurnConfig
 from harness.adapters.acp.updates import typed_event
@@ -21,6 +20,7 @@ from harness.bridge.host.process import parse_object
 from harness.bridge.host.runtime import BridgeRuntime
 from harness.errors import CapabilityUnsupportedError, SessionStateError, TurnLostError
 from harness.protocol.events import Delta, Error, Event, Extension, Finish, Raw, ToolCall, ToolResult
+from harness.protocol.frames import Frame
 from harness.sandbox.mcp_credentials import admit_mcp_servers, without_secret_headers
 from harness.sandbox.skills import Skill, sync_skills
 
@@ -218,7 +218,7 @@ class AcpRuntime(BridgeRuntime):
         self._presenter = Presenter(state.dynamic_tools, taken, settings.is_mcp_tool_call)
         asking = settings.ask_user_questions
         reply = super().submit_tool_result
-        self._questions = Questions(asking, self.harness_id, state.questions, reply) if asking else None
+        self._questions = QuestionHandler(asking, self.harness_id, state.questions, reply) if asking else None
 
     async def _sync_skills(self, options: TurnOptions) -> bool:
         known, self._skills = self._skills, None  # unknown again, should this be cancelled
@@ -264,7 +264,7 @@ class AcpRuntime(BridgeRuntime):
             frame |= present(instructionMapping=mapping, instructions=instructions)
         return frame
 
-    def _recovery_mode(self, kind: str) -> Object:
+    def _recovery_mode(self, kind: str) -> JsonObject:
         return present(type=kind, acpSessionId=self._session_id, reason=_RECOVERY_REASONS.get(kind))
 
     def _unsupported(self, predicate: str) -> CapabilityUnsupportedError:

@@ -45,7 +45,7 @@ class TurnConfig(WireModel):
             )
 
 
-class Question(WireModel):
+class AskedQuestion(WireModel):
     native_request: Any = None
     call: dict[str, Any]
 
@@ -69,7 +69,7 @@ class AcpState(WireModel):
     """For a restored agent, which starts before any prompt brings them (CX-08)."""
     dynamic_tools: dict[str, str] | None = None
     """The readable name of each undeclared call in the unfinished turn."""
-    questions: dict[str, Question] | None = None
+    questions: dict[str, AskedQuestion] | None = None
     """The unfinished turn's questions, by the id of the bridge's request."""
 
     def check(self, identity: Identity) -> None:

@@ -5,7 +5,7 @@ import base64
 from pydantic import ValidationError
 
 from harness._util.codec import mend
-from harness._util.json_values import Object, as_object
+from harness._util.json_values import JsonObject, as_object
 from harness.adapters.acp.bridge.translator import CHUNK_BLOCKS, TOOL_UPDATES, USER_CHUNK
 from harness.protocol.events import ContextUsage, Event, File, Metadata, Plan, Raw, Source, Update
 
@@ -35,7 +35,7 @@ def typed_event(raw: Raw) -> Event | None:
     return Update(seq=raw.seq, kind=kind, fields=fields) if fields.keys() - {"_meta"} else None
 
 
-def _content_event(update: Object, seq: int) -> Event:
+def _content_event(update: JsonObject, seq: int) -> Event:
     """Raises `ValidationError` for content that is neither a link nor has data."""
     block = as_object(update.get("content"))
     rest = block | as_object(block.get("resource")) | {"messageId": update.get("messageId")}
@@ -56,6 +56,6 @@ def _content_event(update: Object, seq: int) -> Event:
     )
 
 
-def _metadata(fields: Object) -> Metadata | None:
+def _metadata(fields: JsonObject) -> Metadata | None:
     kept = {key: value for key, value in fields.items() if value is not None and key not in ("type", "resource")}
     return {"acp": kept} if kept else None

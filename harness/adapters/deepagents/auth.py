@@ -1,7 +1,7 @@
 """The route to the model, and the variables that tell the bridge of it."""
 
 from harness.adapter import StartOptions
-from harness.adapters.deepagents.bridge.model.access import Access
+from harness.adapters.deepagents.bridge.model.access import ModelAccess
 from harness.adapters.deepagents.settings import DeepAgentsSettings
 from harness.sandbox.credentials import (
     Environment,
@@ -44,11 +44,11 @@ async def admit(
 
 def _rules(*, env: Environment, sandbox_env: Environment) -> list[RequestTransformation]:
     """One rule swaps all the headers, because the first rule that matches claims a request."""
-    real = Access(env)
+    real = ModelAccess(env)
     return [
         credential_transformation(
             match_url=real.base_url,
-            match_headers=Access(sandbox_env).credential_headers(),
+            match_headers=ModelAccess(sandbox_env).credential_headers(),
             transform_headers=real.credential_headers(),
         )
     ]

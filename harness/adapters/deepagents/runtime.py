@@ -8,7 +8,6 @@ from uuid import uuid4
 
 from pydantic import Field
 
-from harness._util.codec import Frame
 from harness._util.models import WireModel, validating
 from harness.adapter import LifecycleData, StartOptions, TurnOptions
 from harness.adapters.deepagents.auth import admit
@@ -17,6 +16,7 @@ from harness.adapters.deepagents.settings import DeepAgentsSettings
 from harness.bridge.host.runtime import BridgeRuntime
 from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError, TurnLostError
 from harness.protocol.events import ApprovalRequest, Event
+from harness.protocol.frames import Frame
 from harness.sandbox.mcp_credentials import Placeholders, admit_mcp_servers, without_secret_headers
 from harness.sandbox.skills import Skill, sync_skills
 

@@ -67,7 +67,7 @@ class Telemetry:
     def on_diagnostic(self, diagnostic: Diagnostic) -> None: ...
 
 
-class Audience:
+class Observers:
     """Everyone who follows one call."""
 
     def __init__(self, callbacks: Iterable[Mapping[str, Any]] = (), telemetry: Sequence[Telemetry] = ()) -> None:

@@ -9,11 +9,11 @@ from typing import Any
 
 from harness.adapter import LifecycleData, Runtime, TurnOptions
 from harness.agent.answers import Answer, ApprovalAnswer
-from harness.agent.holding import Hold
+from harness.agent.holding import SessionHold
 from harness.agent.ids import escape_id, unescape_id
 from harness.agent.parts import AbortPart, ErrorPart
 from harness.agent.states import ContinueState, TurnSettings
-from harness.agent.telemetry.callbacks import Audience
+from harness.agent.telemetry.callbacks import Observers
 from harness.agent.tools.toolbox import Toolbox
 from harness.agent.turn.calls import RunTool
 from harness.agent.turn.machine import TurnMachine
@@ -37,11 +37,11 @@ class Place:
     runtime: Runtime
     sandbox: Sandbox
     work_dir: str
-    hold: Hold
+    hold: SessionHold
 
 
 @dataclass(frozen=True)
-class Plan:
+class TurnPlan:
     """What a turn is run with."""
 
     options: TurnOptions
@@ -50,14 +50,16 @@ class Plan:
     prompt: Sequence[str] = ()
 
 
-class Turn:
-    def __init__(self, place: Place, plan: Plan, saved: ContinueState | None = None, *, rerun: bool = False) -> None:
+class TurnDriver:
+    def __init__(
+        self, place: Place, plan: TurnPlan, saved: ContinueState | None = None, *, rerun: bool = False
+    ) -> None:
         self.place, self.plan = place, plan
         self.machine = TurnMachine(plan.toolbox, place.work_dir, saved)
         self.events: deque[Event] = deque()
         """Received, and not yet fed. There is one such queue for all slices (AX-03)."""
         self.tools = ToolRunner(self.machine.calls, place.sandbox, place.work_dir, plan.tools_context, self._changed)
-        self.audience = Audience()
+        self.audience = Observers()
         self.over = False
         """Whether the session is free for another prompt."""
         self.aborted: TurnAbortedError | None = None
@@ -72,7 +74,7 @@ class Turn:
         if saved:
             self.tools.take_over(place.session_id)
 
-    async def start(self, prepare: Callable[[], Awaitable[Plan]]) -> None:
+    async def start(self, prepare: Callable[[], Awaitable[TurnPlan]]) -> None:
         async def send() -> None:
             self.plan = plan = await prepare()
             self.machine.calls.toolbox, self.tools.contexts = plan.toolbox, plan.tools_context

@@ -10,11 +10,11 @@ from harness.agent.messages import Prompt, answers_in, prompt_texts
 from harness.agent.output import Output
 from harness.agent.schemas import Schema
 from harness.agent.states import ContinueState
-from harness.agent.telemetry.callbacks import Audience, Callbacks, CallCallbacks, Telemetry
+from harness.agent.telemetry.callbacks import Callbacks, CallCallbacks, Observers, Telemetry
 from harness.agent.tools.tool import Tools
 from harness.agent.tools.toolbox import refuse_unknown
-from harness.agent.turn.driver import Plan
-from harness.agent.turn.reader import SliceOptions, StopCondition
+from harness.agent.turn.driver import TurnPlan
+from harness.agent.turn.reader import ReaderOptions, StopCondition
 from harness.errors import SessionStateError, SettingsError
 from harness.sandbox.skills import Skill
 
@@ -51,7 +51,7 @@ class CallOptions(CallCallbacks, total=False):
 @dataclass(frozen=True, kw_only=True)
 class Planner:
     agent_id: str | None
-    base: Plan
+    base: TurnPlan
     output: Output[Any] | None
     options_schema: Schema | None
     prepare_call: PrepareCall | None
@@ -60,13 +60,13 @@ class Planner:
     callbacks: Callbacks
     telemetry: Sequence[Telemetry]
 
-    def slice_options(self, call: CallOptions) -> SliceOptions:
+    def slice_options(self, call: CallOptions) -> ReaderOptions:
         refuse_unknown("The call", call, CallOptions.__optional_keys__, "argument")
         timeout: object = call.get("timeout", self.timeout)
         if not (timeout is None or isinstance(timeout, int | float)):
             raise SettingsError(f"timeout must be a number of seconds, not a {type(timeout).__name__}")
-        audience = Audience([self.callbacks, call], self.telemetry)
-        return SliceOptions(self.agent_id, audience, self.stop_when, self.output, timeout)
+        audience = Observers([self.callbacks, call], self.telemetry)
+        return ReaderOptions(self.agent_id, audience, self.stop_when, self.output, timeout)
 
     def check_options(self, options: Any) -> Any:
         try:
@@ -74,10 +74,10 @@ class Planner:
         except ValueError as error:
             raise SettingsError(f"options does not fit call_options_schema: {error}") from None
 
-    async def new_turn(self, prompt: Prompt, options: Any) -> Plan:
+    async def new_turn(self, prompt: Prompt, options: Any) -> TurnPlan:
         base = self.base
         if not self.prepare_call:
-            return Plan(base.options, base.toolbox, base.tools_context, prompt_texts(prompt))
+            return TurnPlan(base.options, base.toolbox, base.tools_context, prompt_texts(prompt))
         call = Call(
             prompt=prompt,
             options=options,
@@ -103,9 +103,9 @@ class Planner:
             skills=read_skills(call.skills),
             tools=toolbox.specs,
         )
-        return Plan(turn_options, toolbox, call.tools_context, prompt_texts(call.prompt))
+        return TurnPlan(turn_options, toolbox, call.tools_context, prompt_texts(call.prompt))
 
-    def saved_turn(self, state: ContinueState, tools_context: Mapping[str, Any] | None) -> Plan:
+    def saved_turn(self, state: ContinueState, tools_context: Mapping[str, Any] | None) -> TurnPlan:
         """The settings that the turn began with, bound to this agent's tools."""
         options, toolbox = self.base.options, self.base.toolbox
         if state.progress:
@@ -118,7 +118,7 @@ class Planner:
                 options, model=frozen.model, instructions=frozen.instructions, skills=frozen.skills, tools=frozen.tools
             )
         toolbox.refuse_unknown_names()
-        return Plan(options, toolbox, self.base.tools_context if tools_context is None else tools_context)
+        return TurnPlan(options, toolbox, self.base.tools_context if tools_context is None else tools_context)
 
 
 def read_instructions(given: Instructions | None) -> str | None:

@@ -10,8 +10,8 @@ from harness._util.asyncs import resolved
 from harness.agent import parts
 from harness.agent.output import Output
 from harness.agent.results import Result, Step
-from harness.agent.telemetry.callbacks import Audience, CallInfo, StepInfo
-from harness.agent.turn.driver import Turn
+from harness.agent.telemetry.callbacks import CallInfo, Observers, StepInfo
+from harness.agent.turn.driver import TurnDriver
 from harness.agent.turn.steps import StepCollector
 from harness.errors import TurnAbortedError, TurnTimeoutError
 from harness.protocol.events import ContextUsage, Delta, Finish, FinishStep, Raw
@@ -22,16 +22,16 @@ StopCondition = Callable[[Sequence[Step]], bool | Awaitable[bool]]
 
 
 @dataclass(frozen=True)
-class SliceOptions:
+class ReaderOptions:
     agent_id: str | None
-    audience: Audience
+    audience: Observers
     stop_when: Sequence[StopCondition]
     output: Output[Any] | None
     timeout: float | None
 
 
-class Slice:
-    def __init__(self, turn: Turn, options: SliceOptions) -> None:
+class TurnReader:
+    def __init__(self, turn: TurnDriver, options: ReaderOptions) -> None:
         self.outcome: Result | Exception | None = None
         self.left = False
         """Whether its reader has gone away."""

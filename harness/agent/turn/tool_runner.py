@@ -8,9 +8,9 @@ from typing import Any
 
 from harness._util import codec
 from harness.agent.parts import ToolCallPart
-from harness.agent.serialising import map_strings, to_json_value
+from harness.agent.serialising import _mend_strings, to_json_value
 from harness.agent.states import CompletedResult
-from harness.agent.telemetry.callbacks import Audience
+from harness.agent.telemetry.callbacks import Observers
 from harness.agent.tools.tool import Tool, ToolContext
 from harness.agent.turn.calls import ToolCalls
 from harness.sandbox.contract import Sandbox
@@ -41,7 +41,7 @@ class ToolRunner:
         self._calls, self._sandbox, self._work_dir, self._on_change = calls, sandbox, work_dir, on_change
         self._aborted = threading.Event()
 
-    def start(self, call: ToolCallPart, audience: Audience) -> None:
+    def start(self, call: ToolCallPart, audience: Observers) -> None:
         self._launch(call.tool_call_id, self._execute(call, audience))
 
     async def wait(self, seconds: float | None = None) -> None:
@@ -91,7 +91,7 @@ class ToolRunner:
         self.running[call_id] = asyncio.create_task(deliver(), name=f"harness tool {call_id}")
         self.running[call_id].add_done_callback(forget)
 
-    async def _execute(self, call: ToolCallPart, audience: Audience) -> CompletedResult:
+    async def _execute(self, call: ToolCallPart, audience: Observers) -> CompletedResult:
         def on_yield(value: Any) -> None:
             self._calls.yielded(call.tool_call_id, to_json_value(value))
             self._on_change()
@@ -100,7 +100,7 @@ class ToolRunner:
         await audience.tell("on_tool_execution_start", call)
         try:
             context = ToolContext(call.tool_call_id, self._sandbox, self._work_dir, self._context(tool), self._aborted)
-            own_input = tool.input.validate_json_value(map_strings(call.input))  # a copy, which the tool may change
+            own_input = tool.input.validate_json_value(_mend_strings(call.input))  # a copy, which the tool may change
             output = await tool.run(own_input, context, on_yield)
             result = CompletedResult(output=to_json_value(output))
         except (Exception, SystemExit, asyncio.CancelledError) as error:

@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from harness import limits
 from harness._util import codec
-from harness._util.codec import Frame
-from harness.bridge.host.dial import Link, dial
+from harness.bridge.host.dial import BridgeConnection, dial
 from harness.bridge.host.inbox import Inbox
 from harness.bridge.host.settings import Reconnect
 from harness.errors import BridgeError, HarnessError, LimitError, SessionStateError, TurnError
@@ -24,6 +23,7 @@ from harness.protocol.events import (
     ToolResult,
     UserMessageResponse,
 )
+from harness.protocol.frames import Frame
 from harness.sandbox.contract import PortEndpoint
 
 ATTEMPT_SECONDS = 10
@@ -236,7 +236,7 @@ class Channel:
         except HarnessError as error:
             self._fail(error)
 
-    async def _reconnect(self) -> tuple[Link, Hello]:
+    async def _reconnect(self) -> tuple[BridgeConnection, Hello]:
         cause: object = "no attempt finished"
         delay = 0.0
         with suppress(TimeoutError):

@@ -18,7 +18,7 @@ SILENT_BEATS = 4
 TAKEN_OVER = "The session was taken over by another handle, resumed from the same state"
 
 
-class Link(WebSocket):
+class BridgeConnection(WebSocket):
     protocol: ClientProtocol
 
     def __init__(self, protocol: ClientProtocol, request: Request) -> None:
@@ -88,7 +88,7 @@ class Link(WebSocket):
         self._heartbeat = asyncio.get_running_loop().call_later(seconds, self._beat, seconds)
 
 
-async def dial(endpoint: PortEndpoint, token: str, seconds: float, handle: str = "1") -> tuple[Link, Hello]:
+async def dial(endpoint: PortEndpoint, token: str, seconds: float, handle: str = "1") -> tuple[BridgeConnection, Hello]:
     """Raises `ConnectionError` if another try might work, and `BridgeError` if the token was refused."""
     parts = urlsplit(endpoint.url)
     query = "&".join(filter(None, [parts.query, f"agent_bridge_token={quote(token, safe='')}"]))
@@ -103,7 +103,7 @@ async def dial(endpoint: PortEndpoint, token: str, seconds: float, handle: str =
     try:
         async with asyncio.timeout(seconds):
             _, link = await asyncio.get_running_loop().create_connection(
-                lambda: Link(protocol, request), uri.host, uri.port, ssl=uri.secure or None
+                lambda: BridgeConnection(protocol, request), uri.host, uri.port, ssl=uri.secure or None
             )
             if hello := await link.hello:
                 return link, hello

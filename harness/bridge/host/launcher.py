@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from harness._util import codec
-from harness._util.codec import Frame
 from harness._util.models import WireModel
 from harness._util.redaction import Secrets
 from harness.adapter import StartOptions
@@ -21,6 +20,7 @@ from harness.bridge.host.settings import BridgeSettings
 from harness.bridge.recipe import launcher
 from harness.errors import BridgeError, CapabilityUnsupportedError, SessionStateError, SettingsError
 from harness.protocol.events import Hello
+from harness.protocol.frames import Frame
 from harness.sandbox.contract import NetworkSandbox, PortEndpoint
 
 ATTACH_SECONDS = 30
@@ -71,7 +71,7 @@ class LiveBridge:
         await self.channel.close()
 
 
-class Site:
+class BridgeLauncher:
     def __init__(
         self, harness_id: str, settings: BridgeSettings, options: StartOptions, state_dir: str, hidden: Secrets
     ) -> None:

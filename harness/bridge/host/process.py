@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from harness._util import codec
-from harness._util.codec import Frame
 from harness._util.redaction import Secrets, keep_start
 from harness.errors import BridgeError, HarnessError, SandboxError, SessionStateError
+from harness.protocol.frames import Frame
 from harness.sandbox.contract import Process, Sandbox
 from harness.terminal import printable
 

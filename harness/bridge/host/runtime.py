@@ -8,16 +8,16 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
-from harness._util.codec import Frame
 from harness._util.models import WireModel, validating
 from harness._util.redaction import Secrets
 from harness.adapter import LifecycleData, Runtime, StartOptions, TurnOptions
 from harness.bridge.host.dial import TAKEN_OVER
 from harness.bridge.host.guards import Guards
-from harness.bridge.host.launcher import Coordinates, LiveBridge, Site
+from harness.bridge.host.launcher import BridgeLauncher, Coordinates, LiveBridge
 from harness.bridge.host.settings import BridgeSettings
 from harness.errors import BridgeError, HarnessError, SandboxError, SessionStateError, TurnLostError
 from harness.protocol.events import BridgeThread, DebugEvent, Error, Event, Extension, Finish, SandboxLog, StreamStart
+from harness.protocol.frames import Frame
 
 ABORT_SECONDS = 15
 STOP_SECONDS = 12
@@ -35,7 +35,7 @@ E = TypeVar("E", bound=Event)
 logger = logging.getLogger("harness.bridge")
 
 
-class _Saved(WireModel):
+class _SavedData(WireModel):
     bridge: Coordinates | None = None
     stopped_at_event_id: int = 0
     conversation: str | None = None
@@ -50,7 +50,7 @@ class BridgeRuntime(Runtime):
         """What errors and diagnostics must not show. An adapter adds its credentials and settings."""
         self.recovery: str | None = None
         """How a saved turn was taken up: `attach`, `disk-replay` or `lossy-rerun`."""
-        self._site = Site(harness_id, settings, self.options, state_dir, self.secrets)
+        self._site = BridgeLauncher(harness_id, settings, self.options, state_dir, self.secrets)
         self._bridge: LiveBridge | None = None
         self._has_history = options.saved is not None
         # The cursor from before the first event that this object has been given of the current turn.
@@ -102,7 +102,7 @@ class BridgeRuntime(Runtime):
     async def open(self) -> Self:
         """Launch a bridge, or find the saved one. `Adapter.start` returns this."""
         with validating(f"The saved {self.harness_id} state", SessionStateError):
-            saved = _Saved.model_validate(self.options.saved or {})
+            saved = _SavedData.model_validate(self.options.saved or {})
         self._floor = saved.bridge.last_seen_event_id if saved.bridge else saved.stopped_at_event_id
         if saved.bridge:
             was, now = saved.bridge.sandbox_id, self._site.sandbox_id

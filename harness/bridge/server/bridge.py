@@ -11,17 +11,17 @@ from typing import Any, NoReturn
 
 from harness import limits
 from harness._util import codec
-from harness._util.codec import Frame
 from harness.bridge.server import steering
 from harness.bridge.server.commands import read_command
-from harness.bridge.server.connection import Connection
+from harness.bridge.server.connection import HostConnection
 from harness.bridge.server.diagnostics import Diagnostics
 from harness.bridge.server.event_log import EventLog
 from harness.bridge.server.handles import Handles
-from harness.bridge.server.publisher import Outlet
+from harness.bridge.server.publisher import Publisher
 from harness.bridge.server.state_files import StateFiles
 from harness.bridge.server.turn import Turn, TurnAborted, error_value
 from harness.errors import BridgeError, HarnessError, ProtocolError
+from harness.protocol.frames import Frame
 
 ABORT_SECONDS = 10
 HOOK_SECONDS = 5
@@ -82,22 +82,24 @@ class Bridge:
         self._driver = driver
         self._loop = asyncio.get_running_loop()
         self._files = StateFiles(state_dir)
-        self._outlet = Outlet(EventLog(self._files.path("event-log.ndjson"), replay=replay))
+        self._outlet = Publisher(EventLog(self._files.path("event-log.ndjson"), replay=replay))
         self._diagnostics = Diagnostics(bridge_type, self._outlet.emit)
         self._port = 0
-        self._connections: set[Connection] = set()
+        self._connections: set[HostConnection] = set()
         self._handles = Handles()
         self._turn: Turn | None = None
         self._task: asyncio.Task[None] | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
-        self._ending: asyncio.Future[tuple[str, Connection | None]] = self._loop.create_future()
+        self._ending: asyncio.Future[tuple[str, HostConnection | None]] = self._loop.create_future()
         self._set_state("init")
         self._files.flush()
 
     async def run(self) -> int:
         self._loop.set_exception_handler(self._uncaught)
         self._loop.add_signal_handler(signal.SIGTERM, self._end, "stop", None)
-        server = await self._loop.create_server(lambda: Connection(self._token, self), self._host, self._requested_port)
+        server = await self._loop.create_server(
+            lambda: HostConnection(self._token, self), self._host, self._requested_port
+        )
         self._port = server.sockets[0].getsockname()[1]
         self._set_state("waiting")
         self._files.flush()
@@ -108,7 +110,7 @@ class Bridge:
         server.close()
         return await self._shut_down(reason, asker)
 
-    def opened(self, connection: Connection) -> None:
+    def opened(self, connection: HostConnection) -> None:
         self._handles.opened(connection, self._connections)
         self._connections.add(connection)
         self._watch_idle()
@@ -118,12 +120,12 @@ class Bridge:
     def relieved(self) -> None:
         self._outlet.flush()
 
-    def lost(self, connection: Connection) -> None:
+    def lost(self, connection: HostConnection) -> None:
         self._connections.discard(connection)
         self._outlet.flush()
         self._watch_idle()
 
-    def received(self, connection: Connection, data: bytes) -> None:
+    def received(self, connection: HostConnection, data: bytes) -> None:
         if self._ending.done():
             return
         try:
@@ -148,7 +150,7 @@ class Bridge:
             case "stop" | "destroy":
                 self._end(command["type"], connection)
 
-    def _start(self, connection: Connection, start: Frame) -> None:
+    def _start(self, connection: HostConnection, start: Frame) -> None:
         if self._turn and not self._turn.ended:
             self._turn.user_messages.refuse_all("A new turn replaced this one")
             self._turn.abort()
@@ -168,7 +170,7 @@ class Bridge:
         self._task = self._loop.create_task(self._run_turn(connection, start, turn, previous))
 
     async def _run_turn(
-        self, connection: Connection, start: Frame, turn: Turn, previous: asyncio.Task[None] | None
+        self, connection: HostConnection, start: Frame, turn: Turn, previous: asyncio.Task[None] | None
     ) -> None:
         if previous:
             await asyncio.wait([previous], timeout=ABORT_SECONDS + 1)
@@ -196,7 +198,7 @@ class Bridge:
             turn.fail(error)
         self._outlet.flush()
 
-    def _steer(self, connection: Connection, command: Frame) -> None:
+    def _steer(self, connection: HostConnection, command: Frame) -> None:
         message_id = command.get("messageId") or os.urandom(16).hex()
         if not self._turn or self._turn.ended:
             connection.reply(steering.response(message_id, "No turn is running"))
@@ -223,11 +225,11 @@ class Bridge:
         if self._idle_seconds and not self._connections:
             self._idle_timer = self._loop.call_later(self._idle_seconds, self._end, "stop", None)
 
-    def _end(self, reason: str, asker: Connection | None) -> None:
+    def _end(self, reason: str, asker: HostConnection | None) -> None:
         if not self._ending.done():
             self._ending.set_result((reason, asker))
 
-    async def _shut_down(self, reason: str, asker: Connection | None) -> int:
+    async def _shut_down(self, reason: str, asker: HostConnection | None) -> int:
         if self._turn:
             self._turn.silence()
         self._set_state("done")

@@ -1,8 +1,8 @@
 """Reading the host's commands (BR-19, BX-10)."""
 
 from harness._util import codec
-from harness._util.codec import Frame
 from harness.errors import LimitError, ProtocolError
+from harness.protocol.frames import Frame
 
 _Fields = dict[str, tuple[type, ...]]
 

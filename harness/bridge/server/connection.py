@@ -11,23 +11,23 @@ from websockets.server import ServerProtocol
 
 from harness import limits
 from harness._util import codec
-from harness._util.codec import Frame
 from harness.bridge.websocket import DISPLACED, EXCLUSIVE_HEADER, WebSocket
+from harness.protocol.frames import Frame
 
 HANDSHAKE_SECONDS = 30
 
 
-class Listener(Protocol):
-    def opened(self, connection: "Connection") -> None: ...
-    def received(self, connection: "Connection", data: bytes) -> None: ...
+class ConnectionListener(Protocol):
+    def opened(self, connection: "HostConnection") -> None: ...
+    def received(self, connection: "HostConnection", data: bytes) -> None: ...
     def relieved(self) -> None: ...
-    def lost(self, connection: "Connection") -> None: ...
+    def lost(self, connection: "HostConnection") -> None: ...
 
 
-class Connection(WebSocket):
+class HostConnection(WebSocket):
     protocol: ServerProtocol
 
-    def __init__(self, token: str, listener: Listener) -> None:
+    def __init__(self, token: str, listener: ConnectionListener) -> None:
         super().__init__(ServerProtocol(max_size=limits.FRAME_BYTES))
         self._token = token.encode()
         self._listener = listener

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TextIO
 
-from harness._util.codec import Frame
 from harness._util.redaction import Secrets, keep_start
 from harness.bridge.server.state_files import SECRET_FIELDS
 from harness.errors import LimitError
+from harness.protocol.frames import Frame
 
 LEVELS = ("error", "warn", "info", "debug", "trace")
 LINE_CHARACTERS = 64 * 1024

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from harness import limits
 from harness._util import codec
-from harness._util.codec import Frame
 from harness.errors import LimitError
+from harness.protocol.frames import Frame
 
 PAGE_BYTES = 256 * 1024
 UNSAVED_BYTES = 32 * limits.MIB

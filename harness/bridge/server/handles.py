@@ -6,7 +6,7 @@ share one handle on a sandbox, or whose provider keeps none, so among equals the
 
 from collections.abc import Collection
 
-from harness.bridge.server.connection import Connection
+from harness.bridge.server.connection import HostConnection
 
 
 class Handles:
@@ -17,7 +17,7 @@ class Handles:
         self._known: set[str] = set()
         self._displaced: set[str] = set()
 
-    def opened(self, connection: Connection, connections: Collection[Connection]) -> None:
+    def opened(self, connection: HostConnection, connections: Collection[HostConnection]) -> None:
         if connection.handle is None or connection.handle in self._known:
             return
         self._known.add(connection.handle)
@@ -25,7 +25,7 @@ class Handles:
         if connection.term > self._term or (connection.term == self._term and not attended):
             self._holder, self._term = connection.handle, connection.term
 
-    def admit(self, connection: Connection, command: str) -> bool:
+    def admit(self, connection: HostConnection, command: str) -> bool:
         """Whether to obey. A socket that names no handle, as upstream's do, always is (BR-21)."""
         if (handle := connection.handle) is None:
             return True

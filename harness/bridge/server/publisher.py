@@ -2,17 +2,17 @@
 
 import asyncio
 
-from harness._util.codec import Frame
-from harness.bridge.server.connection import Connection
+from harness.bridge.server.connection import HostConnection
 from harness.bridge.server.event_log import EventLog
+from harness.protocol.frames import Frame
 
 BATCH_BYTES = 32 * 1024
 
 
-class Outlet:
+class Publisher:
     def __init__(self, log: EventLog) -> None:
         self.log = log
-        self.owner: Connection | None = None
+        self.owner: HostConnection | None = None
         self._sent = log.last_seq
         self._loop = asyncio.get_running_loop()
         self._unflushed_bytes = 0
@@ -26,13 +26,13 @@ class Outlet:
         if self._unflushed_bytes > BATCH_BYTES:
             self.flush()
 
-    def claim(self, socket: Connection, after: int) -> None:
+    def claim(self, socket: HostConnection, after: int) -> None:
         if self.owner and self.owner is not socket:
             self.owner.displace()
         self.owner, self._sent = socket, after
         self.flush()
 
-    def restart(self, socket: Connection) -> None:
+    def restart(self, socket: HostConnection) -> None:
         """Empty the log for a new turn."""
         self.flush()
         self.log.clear()

@@ -6,8 +6,8 @@ import os
 from contextlib import suppress
 
 from harness._util import codec
-from harness._util.codec import Frame
 from harness.errors import BridgeError
+from harness.protocol.frames import Frame
 
 # Writes wait this long, which keeps them off the path of a turn and lets a later one replace an earlier.
 DELAY_SECONDS = 0.02

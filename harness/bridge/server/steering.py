@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from harness._util.codec import Frame
+from harness.protocol.frames import Frame
 
 MESSAGES_PER_TURN = 1000
 

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable
 
 from harness import limits
-from harness._util.codec import Frame
 from harness.bridge.server.diagnostics import Diagnostics
-from harness.bridge.server.publisher import Outlet
+from harness.bridge.server.publisher import Publisher
 from harness.bridge.server.steering import UserMessages
 from harness.errors import HarnessError, LimitError, TurnError
+from harness.protocol.frames import Frame
 
 EARLY_RESULTS = 1024
 
@@ -28,7 +28,7 @@ def error_value(error: BaseException) -> Frame:
 
 
 class Turn:
-    def __init__(self, start: Frame, outlet: Outlet, diagnostics: Diagnostics, on_end: Callable[[], None]) -> None:
+    def __init__(self, start: Frame, outlet: Publisher, diagnostics: Diagnostics, on_end: Callable[[], None]) -> None:
         self.wants_raw: bool = start.get("rawEvents") is not False
         self.aborted = False
         self.ended = False

@@ -16,7 +16,7 @@ class Decision:
     refusal: str | None = None
 
 
-class Access:
+class NetworkAccess:
     """With `tls_only`, a host pattern other than `*` admits only TLS, and other names do not resolve, as on Vercel."""
 
     def __init__(self, policy: NetworkPolicy, *, tls_only: bool = False) -> None:

@@ -1,6 +1,6 @@
 """Copies a user's folder into a sandbox, and brings the agent's changes back. `project.py` states the promises."""
 
 from harness.sandbox.project.project import Project
-from harness.sandbox.project.report import Change, Report
+from harness.sandbox.project.report import PathChange, TransferReport
 
-__all__ = ["Change", "Project", "Report"]
+__all__ = ["PathChange", "Project", "TransferReport"]

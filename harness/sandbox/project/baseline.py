@@ -7,7 +7,7 @@ from pydantic import Field
 from harness._util.models import WireModel
 from harness._util.stored import read_stored, write_stored
 from harness.errors import SessionStateError
-from harness.sandbox.project.tree import Entry, Update
+from harness.sandbox.project.tree import Entry, PathUpdate
 
 
 class Baseline(WireModel):
@@ -28,7 +28,7 @@ class Baseline(WireModel):
         """Write it whole or not at all."""
         write_stored(path, {"version": self.version, "entries": self.entries})
 
-    def agree(self, update: Update) -> None:
+    def agree(self, update: PathUpdate) -> None:
         """Record that the other side has dealt with an update."""
         if update.new:
             self.entries[update.name] = update.new

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from harness.sandbox.project.report import PREVIEW_BYTES, Change
-from harness.sandbox.project.tree import Outcome, Tree, Update
+from harness.sandbox.project.report import PREVIEW_BYTES, PathChange
+from harness.sandbox.project.tree import Outcome, PathUpdate, Tree
 
 
 class FolderWriter:
@@ -21,7 +21,7 @@ class FolderWriter:
         self.backup: Path | None = None
         self._folder, self._pack, self._backups = folder, pack, backups
 
-    def apply(self, update: Update) -> Change | None:
+    def apply(self, update: PathUpdate) -> PathChange | None:
         """None if the folder already was as the update would make it."""
         change, new = describe(update), update.new
         if new and new.kind == "link":
@@ -41,7 +41,7 @@ class FolderWriter:
             case problem:
                 return replace(change, note=problem)
 
-    def _write_beside(self, update: Update, change: Change) -> Change:
+    def _write_beside(self, update: PathUpdate, change: PathChange) -> PathChange:
         for number in itertools.count():
             name = f"{update.name}.agent{number or ''}"
             outcome = self._folder.update(update._replace(name=name, old=None), self._pack)
@@ -60,13 +60,13 @@ class FolderWriter:
         shutil.copy2(self._folder.path(name), copy, follow_symlinks=False)
 
 
-def preview(folder: Tree, updates: Sequence[Update], pack: IO[bytes]) -> list[Change]:
+def preview(folder: Tree, updates: Sequence[PathUpdate], pack: IO[bytes]) -> list[PathChange]:
     """The changes that `updates` would make, with their contents."""
     needed = (update for update in updates if is_needed(folder, update))
     return [replace(describe(update), contents=_contents(folder, update, pack)) for update in needed]
 
 
-def is_needed(folder: Tree, update: Update) -> bool:
+def is_needed(folder: Tree, update: PathUpdate) -> bool:
     """A path that cannot be read counts as one that differs."""
     try:
         return folder.needs(update)
@@ -74,18 +74,18 @@ def is_needed(folder: Tree, update: Update) -> bool:
         return True
 
 
-def describe(update: Update) -> Change:
+def describe(update: PathUpdate) -> PathChange:
     """An update as a change that has not been applied."""
     name, old, new, _ = update
     entry = new or old
     path = f"{name}/" if entry and entry.kind == "directory" else name
     if not new or not old:
-        return Change(path, "added" if new else "deleted")
+        return PathChange(path, "added" if new else "deleted")
     mode_changed = old.kind == new.kind and old.mode != new.mode
-    return Change(path, "modified", modes=(old.mode, new.mode) if mode_changed else None)
+    return PathChange(path, "modified", modes=(old.mode, new.mode) if mode_changed else None)
 
 
-def _contents(folder: Tree, update: Update, pack: IO[bytes]) -> tuple[bytes, bytes] | None:
+def _contents(folder: Tree, update: PathUpdate, pack: IO[bytes]) -> tuple[bytes, bytes] | None:
     name, old, new, offset = update
     if new and not update.brings_content:
         return b"", b""

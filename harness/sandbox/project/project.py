@@ -31,18 +31,18 @@ from harness.sandbox.project.baseline import Baseline
 from harness.sandbox.project.folder import FolderWriter, preview
 from harness.sandbox.project.ignore import Amend, IgnoreRules
 from harness.sandbox.project.remote import RemoteTree, remote_tree
-from harness.sandbox.project.report import Change, Report
+from harness.sandbox.project.report import PathChange, TransferReport
 from harness.sandbox.project.scan import Scan, scan
-from harness.sandbox.project.tree import IGNORE_FILE, Entry, Listing, Outcome, Tree, Update, parents
+from harness.sandbox.project.tree import IGNORE_FILE, Entry, Listing, Outcome, PathUpdate, Tree, parents
 
 
 @dataclass
 class _Work:
     """What the agent has done, as fetched from the sandbox."""
 
-    updates: list[Update]
+    updates: list[PathUpdate]
     pack: IO[bytes]
-    unread: list[Change]
+    unread: list[PathChange]
     left: list[str]
 
 
@@ -92,13 +92,13 @@ class Project:
             return {".": "git ignores all that is in it"}
         return found.problems | unread | refused
 
-    async def diff(self) -> Report:
+    async def diff(self) -> TransferReport:
         """The agent's changes, none of them applied."""
         async with self._fetch() as work:
             changes = await uninterrupted(asyncio.to_thread(preview, self._folder, work.updates, work.pack))
-        return Report(_worth_telling([*changes, *work.unread]), work.left)
+        return TransferReport(_worth_telling([*changes, *work.unread]), work.left)
 
-    async def apply(self) -> Report:
+    async def apply(self) -> TransferReport:
         """Bring the agent's changes into the folder. Once writing has begun, cancelling waits for its end."""
         async with self._fetch() as work:
             changes_rules = any(posixpath.basename(update.name) == IGNORE_FILE for update in work.updates)
@@ -116,7 +116,7 @@ class Project:
             raise SettingsError(f"Cannot read {self._root}: {problem}")
         return IgnoreRules(self._root, amend)
 
-    async def _send(self, updates: Sequence[Update], pack: IO[bytes]) -> dict[str, str]:
+    async def _send(self, updates: Sequence[PathUpdate], pack: IO[bytes]) -> dict[str, str]:
         async with remote_tree(self._sandbox, self._work_dir) as remote:
             outcomes = await remote.update(updates, pack)
         refused = {}
@@ -137,14 +137,14 @@ class Project:
                 moved = await _moved_into(remote, found.caches, deletions)
                 left = sorted([*found.ignored, *moved]) + await self._beside_work_dir(remote)
             unread_changes = [
-                Change(
+                PathChange(
                     name or "./", "added" if name and name not in self._baseline.entries else "modified", note=problem
                 )
                 for name, problem in (found.problems | unread).items()
             ]
             yield _Work(_in_order([*updates, *deletions]), pack, unread_changes, left)
 
-    async def _scan_sandbox(self, remote: RemoteTree) -> tuple[Scan, list[Update]]:
+    async def _scan_sandbox(self, remote: RemoteTree) -> tuple[Scan, list[PathUpdate]]:
         ignore_files: dict[str, str | None] = {}
 
         async def list_directories(directories: Sequence[str]) -> dict[str, Listing]:
@@ -160,7 +160,7 @@ class Project:
         rules = self._rules(amend)
         found = await scan(list_directories, rules, self._baseline.entries, self._private)
 
-        def not_ignored(update: Update) -> bool:
+        def not_ignored(update: PathUpdate) -> bool:
             return not rules.ignores(update.name, is_directory=bool(update.old and update.old.kind == "directory"))
 
         return found, await asyncio.to_thread(lambda: list(filter(not_ignored, self._deletions(found))))
@@ -175,7 +175,7 @@ class Project:
             found += [f"{place}/{name}" for name in listing.entries if not name.startswith(state)]
         return sorted(path for path in found if not f"{self._work_dir}/".startswith(f"{path}/"))
 
-    def _apply(self, work: _Work, ignored_before: Sequence[str]) -> Report:
+    def _apply(self, work: _Work, ignored_before: Sequence[str]) -> TransferReport:
         writer = FolderWriter(self._folder, work.pack, self._backups)
         changes = []
         try:
@@ -188,7 +188,7 @@ class Project:
         finally:
             self._baseline.save(self._baseline_file)
         told = _worth_telling([*changes, *work.unread])
-        return Report(told, work.left, writer.backup, self._not_ignored_now(ignored_before))
+        return TransferReport(told, work.left, writer.backup, self._not_ignored_now(ignored_before))
 
     def _not_ignored_now(self, names: Sequence[str]) -> list[str]:
         rules = IgnoreRules(self._root)
@@ -199,13 +199,13 @@ class Project:
         """Smallest first, so that one huge file keeps no other from crossing."""
         return {name: self._baseline.entries.get(name) for name in sorted(found.sizes, key=found.sizes.__getitem__)}
 
-    def _deletions(self, found: Scan) -> list[Update]:
+    def _deletions(self, found: Scan) -> list[PathUpdate]:
         missing = self._baseline.entries.keys() - found.sizes.keys()
         known_to_be_gone = (name for name in missing if not _is_within(name, found.problems))
-        return [Update(name, self._baseline.entries[name], None) for name in known_to_be_gone]
+        return [PathUpdate(name, self._baseline.entries[name], None) for name in known_to_be_gone]
 
 
-async def _moved_into(remote: RemoteTree, caches: Sequence[str], deletions: Sequence[Update]) -> Sequence[str]:
+async def _moved_into(remote: RemoteTree, caches: Sequence[str], deletions: Sequence[PathUpdate]) -> Sequence[str]:
     """A file of the user's is no cache, wherever the agent has put it."""
     files = [update.old for update in deletions if update.old and update.old.size]
     return await remote.find(caches, files) if caches and files else []
@@ -226,13 +226,13 @@ def _ignore_file_once_applied(agreed: Entry | None, users: bytes | None, agents:
     return b"\n".join(content.removeprefix(codecs.BOM_UTF8) for content in (agents, users) if content)
 
 
-def _in_order(updates: Sequence[Update]) -> list[Update]:
+def _in_order(updates: Sequence[PathUpdate]) -> list[PathUpdate]:
     """Deletions come first, innermost first, so that a file and a directory can take each other's place."""
     by_name = sorted(updates, key=lambda update: update.name)
     return [update for update in reversed(by_name) if not update.new] + [update for update in by_name if update.new]
 
 
-def _worth_telling(changes: Sequence[Change]) -> list[Change]:
+def _worth_telling(changes: Sequence[PathChange]) -> list[PathChange]:
     """By path, and without the directories that only came or went with their files."""
     implied = {f"{parent}/" for change in changes for parent in parents(change.path.removesuffix("/"))}
     told = (change for change in changes if change.path not in implied or change.kind == "modified" or change.note)

@@ -18,7 +18,7 @@ from harness._util.models import validating
 from harness.errors import SandboxError
 from harness.sandbox.contract import Sandbox
 from harness.sandbox.project import tree
-from harness.sandbox.project.tree import Entry, Listing, Update
+from harness.sandbox.project.tree import Entry, Listing, PathUpdate
 from harness.terminal import printable
 
 _DAMAGED = "The sandbox gave a damaged account of its files"
@@ -41,9 +41,9 @@ class RemoteTree:
 
     async def pack(
         self, known: Mapping[str, Entry | None], pack: IO[bytes], budget: int
-    ) -> tuple[Sequence[Update], dict[str, str]]:
+    ) -> tuple[Sequence[PathUpdate], dict[str, str]]:
         """See `Tree.pack`."""
-        answer = tuple[Sequence[Update], dict[str, str]]
+        answer = tuple[Sequence[PathUpdate], dict[str, str]]
         updates, problems = await self._ask(answer, op="pack", known=known, budget=budget)
         chunks = await self._sandbox.read_stream(self._pack_path)
         if chunks is None:
@@ -65,7 +65,7 @@ class RemoteTree:
         found: Sequence[str] = await self._ask(Sequence[str], op="find", directories=directories, entries=entries)
         return found
 
-    async def update(self, updates: Sequence[Update], pack: IO[bytes]) -> Sequence[str]:
+    async def update(self, updates: Sequence[PathUpdate], pack: IO[bytes]) -> Sequence[str]:
         """`Tree.update` for each, in order."""
         await self._sandbox.write_stream(self._pack_path, _chunks(pack))
         outcomes: Sequence[str] = await self._ask(Sequence[str], op="update", updates=updates)

@@ -8,7 +8,7 @@ PREVIEW_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
-class Change:
+class PathChange:
     """What the agent did to one path. The path of a directory ends in a slash."""
 
     path: str
@@ -24,10 +24,10 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Report:
+class TransferReport:
     """The agent's work, as `Project.diff` or `Project.apply` found it."""
 
-    changes: list[Change]
+    changes: list[PathChange]
     left: list[str]
     """What is never brought out and is no cache: ignored paths, and absolute ones beside the work directory."""
     backup: Path | None = None

@@ -43,7 +43,7 @@ class Listing(NamedTuple):
     problem: str | None
 
 
-class Update(NamedTuple):
+class PathUpdate(NamedTuple):
     """A path that has gone from `old` to `new` on one side. A file's new bytes are at `offset` in the pack."""
 
     name: str
@@ -104,7 +104,7 @@ class Tree:
 
     def pack(
         self, known: Mapping[str, Entry | None], pack: IO[bytes], budget: int
-    ) -> tuple[Sequence[Update], dict[str, str]]:
+    ) -> tuple[Sequence[PathUpdate], dict[str, str]]:
         """The paths that are no longer as `known`, and why others cannot be told. New bytes are written to `pack`.
 
         A file that would take the pack past `budget` bytes is not read.
@@ -118,7 +118,7 @@ class Tree:
                 problems[name] = error.strerror or str(error)
             else:
                 if new != old:
-                    updates.append(Update(name, old, new, offset))
+                    updates.append(PathUpdate(name, old, new, offset))
         return updates, problems
 
     def find(self, directories: Sequence[str], entries: Sequence[Entry]) -> Sequence[str]:
@@ -134,7 +134,7 @@ class Tree:
                             found.append(os.path.relpath(path, self.root))
         return found
 
-    def update(self, update: Update, pack: IO[bytes], back_up: Callable[[str], None] | None = None) -> str:
+    def update(self, update: PathUpdate, pack: IO[bytes], back_up: Callable[[str], None] | None = None) -> str:
         """Make the other side's change here, unless this side has changed the path too. Returns an `Outcome`.
 
         A file is replaced whole or not at all. `back_up` is called before a file or link is replaced or deleted.
@@ -144,7 +144,7 @@ class Tree:
         except OSError as error:
             return error.strerror or str(error)
 
-    def needs(self, update: Update) -> bool:
+    def needs(self, update: PathUpdate) -> bool:
         """Whether `update` would do or report anything."""
         name, old, new, _ = update
         if self.is_blocked(name):
@@ -209,7 +209,7 @@ class Tree:
         with open(os.open(self.path(name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             return _copy(file, size, copy)
 
-    def _update(self, update: Update, pack: IO[bytes], back_up: Callable[[str], None]) -> str:
+    def _update(self, update: PathUpdate, pack: IO[bytes], back_up: Callable[[str], None]) -> str:
         name, old, new, offset = update
         if not self.needs(update):
             return Outcome.NOT_NEEDED
@@ -351,7 +351,7 @@ def _serve(request_path: str, pack_path: str) -> None:
         os.makedirs(tree.root, exist_ok=True)
         with open(pack_path, "rb") as pack:
             answer = [
-                tree.update(Update(name, old and Entry(*old), new and Entry(*new), offset), pack)
+                tree.update(PathUpdate(name, old and Entry(*old), new and Entry(*new), offset), pack)
                 for name, old, new, offset in request["updates"]
             ]
     sys.stdout.write(json.dumps(answer))

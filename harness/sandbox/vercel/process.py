@@ -16,7 +16,7 @@ from harness.sandbox.vercel.errors import translating
 BACKLOG_BYTES = 64 * limits.MIB
 
 
-class _Output(io.TextIOBase):
+class _OutputWriter(io.TextIOBase):
     """The SDK writes to it as text arrives. The SDK's own readers would hold back a line until it is complete."""
 
     def __init__(self) -> None:
@@ -53,13 +53,13 @@ class _Output(io.TextIOBase):
 
 
 class VercelProcess(Process):
-    stdout: _Output
-    stderr: _Output
+    stdout: _OutputWriter
+    stderr: _OutputWriter
 
     def __init__(
         self, session: sdk.SandboxRuntimeSession, command: str, cwd: str, env: Mapping[str, str] | None
     ) -> None:
-        self.stdout, self.stderr = _Output(), _Output()
+        self.stdout, self.stderr = _OutputWriter(), _OutputWriter()
         self._started: asyncio.Future[sdk.Process] = asyncio.get_running_loop().create_future()
         self._outcome: int | HarnessError = SandboxError("The sandbox was let go of before the command ended")
         self.following = asyncio.create_task(self._follow(session, command, cwd, env))

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from harness._util.codec import dumps_text
-from mock_sandbox.model.apis.base import Api, Events, Json, event, text_of
-from mock_sandbox.model.request import Conversation, Message
-from mock_sandbox.model.tools import OfferedTool, ToolCall
+from harness._util.json_values import JsonObject
+from mock_sandbox.model.apis.base import Api, Events, event, text_of
+from mock_sandbox.model.request import Message, ModelConversation
+from mock_sandbox.model.tools import ModelToolCall, OfferedTool
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -24,10 +25,10 @@ class Anthropic(Api):
     path = r"/messages$"
 
     @staticmethod
-    def read(path: str, body: Json) -> Conversation:
+    def read(path: str, body: JsonObject) -> ModelConversation:
         system = [Message("system", text_of(body["system"]))] if body.get("system") else []
         output = (body.get("output_config") or {}).get("format") or body.get("output_format") or {}
-        return Conversation(
+        return ModelConversation(
             body["model"],
             bool(body.get("stream")),
             system + [part for message in body["messages"] for part in _messages(message)],
@@ -40,12 +41,12 @@ class Anthropic(Api):
         )
 
     @staticmethod
-    def error(status: int, message: str) -> Json:
+    def error(status: int, message: str) -> JsonObject:
         kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
         return {"type": "error", "error": {"type": kind, "message": message}}
 
     def begin(self) -> Events:
-        self._blocks: list[Json] = []
+        self._blocks: list[JsonObject] = []
         self._open: str | None = None
         self._chunks: list[str] = []
         usage = {"input_tokens": self.reply.input_tokens, "output_tokens": 1}
@@ -57,7 +58,7 @@ class Anthropic(Api):
         self._chunks.append(text)
         yield self._delta({"type": f"{kind}_delta", kind: text})
 
-    def call(self, call: ToolCall) -> Events:
+    def call(self, call: ModelToolCall) -> Events:
         yield from self._start({"type": "tool_use", "id": call.id, "name": call.name, "input": {}})
         yield self._delta({"type": "input_json_delta", "partial_json": dumps_text(call.input)})
         self._blocks[-1]["input"] = call.input
@@ -69,7 +70,7 @@ class Anthropic(Api):
         yield _event("message_delta", delta=delta, usage={"output_tokens": self.reply.output_tokens})
         yield _event("message_stop")
 
-    def whole(self) -> Json:
+    def whole(self) -> JsonObject:
         return {
             "id": f"msg_{self.id}",
             "type": "message",
@@ -81,13 +82,13 @@ class Anthropic(Api):
             "usage": {"input_tokens": self.reply.input_tokens, "output_tokens": self.reply.output_tokens},
         }
 
-    def _start(self, block: Json) -> Events:
+    def _start(self, block: JsonObject) -> Events:
         yield from self._close()
         yield _event("content_block_start", index=len(self._blocks), content_block=block)
         self._blocks.append(block)
         self._open, self._chunks = block["type"], []
 
-    def _delta(self, delta: Json) -> bytes:
+    def _delta(self, delta: JsonObject) -> bytes:
         return _event("content_block_delta", index=len(self._blocks) - 1, delta=delta)
 
     def _close(self) -> Events:
@@ -106,7 +107,7 @@ def _event(kind: str, **fields: Any) -> bytes:
     return event({"type": kind, **fields}, kind)
 
 
-def _messages(message: Json) -> Iterator[Message]:
+def _messages(message: JsonObject) -> Iterator[Message]:
     content = message["content"]
     for block in content if isinstance(content, list) else []:
         if block["type"] == "tool_result":

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 from uuid import uuid4
 
 from harness._util.codec import dumps
-from mock_sandbox.model.request import ApiName, Conversation, ModelRequest
+from harness._util.json_values import JsonObject
+from mock_sandbox.model.request import ApiName, ModelConversation, ModelRequest
 from mock_sandbox.model.steps import Reply
-from mock_sandbox.model.tools import ToolCall
+from mock_sandbox.model.tools import ModelToolCall
 
-Json = dict[str, Any]
 Events = Iterator[bytes]
 
 
@@ -27,11 +27,11 @@ class Api(ABC):
 
     @staticmethod
     @abstractmethod
-    def read(path: str, body: Json) -> Conversation: ...
+    def read(path: str, body: JsonObject) -> ModelConversation: ...
 
     @staticmethod
     @abstractmethod
-    def error(status: int, message: str) -> Json: ...
+    def error(status: int, message: str) -> JsonObject: ...
 
     @abstractmethod
     def begin(self) -> Events: ...
@@ -41,13 +41,13 @@ class Api(ABC):
         """Add to the open block of this kind (`text` or `thinking`), or start one."""
 
     @abstractmethod
-    def call(self, call: ToolCall) -> Events: ...
+    def call(self, call: ModelToolCall) -> Events: ...
 
     @abstractmethod
     def end(self) -> Events: ...
 
     @abstractmethod
-    def whole(self) -> Json: ...
+    def whole(self) -> JsonObject: ...
 
     @property
     def stop(self) -> str:

@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Iterator
 
 from harness._util.codec import dumps_text
-from mock_sandbox.model.apis.base import Api, Events, Json, event, text_of
-from mock_sandbox.model.request import Conversation, Message
-from mock_sandbox.model.tools import OfferedTool, ToolCall
+from harness._util.json_values import JsonObject
+from mock_sandbox.model.apis.base import Api, Events, event, text_of
+from mock_sandbox.model.request import Message, ModelConversation
+from mock_sandbox.model.tools import ModelToolCall, OfferedTool
 
 _FINISH_REASONS = {"end_turn": "STOP", "tool_use": "STOP", "max_tokens": "MAX_TOKENS", "refusal": "SAFETY"}
 _STATUSES = {
@@ -23,12 +24,12 @@ class Gemini(Api):
     path = r"/models/[^/]+:(streamG|g)enerateContent$"
 
     @staticmethod
-    def read(path: str, body: Json) -> Conversation:
+    def read(path: str, body: JsonObject) -> ModelConversation:
         model, _, method = path.rpartition("/")[2].rpartition(":")
         system = text_of((body.get("systemInstruction") or {}).get("parts"))
         messages = [message for content in body["contents"] for message in _messages(content)]
         config = body.get("generationConfig") or {}
-        return Conversation(
+        return ModelConversation(
             model,
             method == "streamGenerateContent",
             [Message("system", system), *messages] if system else messages,
@@ -37,37 +38,37 @@ class Gemini(Api):
         )
 
     @staticmethod
-    def error(status: int, message: str) -> Json:
+    def error(status: int, message: str) -> JsonObject:
         name = _STATUSES.get(status, "INVALID_ARGUMENT" if status < 500 else "INTERNAL")
         return {"error": {"code": status, "message": message, "status": name}}
 
     def begin(self) -> Events:
-        self._parts: list[Json] = []
+        self._parts: list[JsonObject] = []
         return iter(())
 
     def delta(self, kind: str, text: str) -> Events:
         yield self._add({"text": text, "thought": True} if kind == "thinking" else {"text": text})
 
-    def call(self, call: ToolCall) -> Events:
+    def call(self, call: ModelToolCall) -> Events:
         yield self._add({"functionCall": {"id": call.id, "name": call.name, "args": call.input}})
 
     def end(self) -> Events:
         yield event(self._response([{"text": ""}], final=True))
 
-    def whole(self) -> Json:
-        parts: list[Json] = []
+    def whole(self) -> JsonObject:
+        parts: list[JsonObject] = []
         for _, run in itertools.groupby(self._parts, key=list):
             first, *rest = same = list(run)
             parts += [first | {"text": "".join(part["text"] for part in same)}] if "text" in first else [first, *rest]
         return self._response(parts, final=True)
 
-    def _add(self, part: Json) -> bytes:
+    def _add(self, part: JsonObject) -> bytes:
         self._parts.append(part)
         return event(self._response([part], final=False))
 
-    def _response(self, parts: list[Json], *, final: bool) -> Json:
-        candidate: Json = {"index": 0, "content": {"role": "model", "parts": parts}}
-        response: Json = {"candidates": [candidate], "modelVersion": self.request.model, "responseId": self.id}
+    def _response(self, parts: list[JsonObject], *, final: bool) -> JsonObject:
+        candidate: JsonObject = {"index": 0, "content": {"role": "model", "parts": parts}}
+        response: JsonObject = {"candidates": [candidate], "modelVersion": self.request.model, "responseId": self.id}
         if final:
             read, written = self.reply.input_tokens, self.reply.output_tokens
             candidate["finishReason"] = _FINISH_REASONS[self.stop]
@@ -79,12 +80,12 @@ class Gemini(Api):
         return response
 
 
-def _tool(declaration: Json) -> OfferedTool:
+def _tool(declaration: JsonObject) -> OfferedTool:
     schema = declaration.get("parametersJsonSchema") or declaration.get("parameters") or {}
     return OfferedTool(declaration["name"], schema, declaration.get("description") or "")
 
 
-def _messages(content: Json) -> Iterator[Message]:
+def _messages(content: JsonObject) -> Iterator[Message]:
     parts = content.get("parts") or []
     for result in (part["functionResponse"] for part in parts if "functionResponse" in part):
         response = result.get("response") or {}

@@ -3,21 +3,22 @@
 import time
 
 from harness._util.codec import dumps_text
-from mock_sandbox.model.apis.base import Api, Events, Json, event, text_of
-from mock_sandbox.model.request import Conversation, Message
-from mock_sandbox.model.tools import OfferedTool, ToolCall
+from harness._util.json_values import JsonObject
+from mock_sandbox.model.apis.base import Api, Events, event, text_of
+from mock_sandbox.model.request import Message, ModelConversation
+from mock_sandbox.model.tools import ModelToolCall, OfferedTool
 
 _FINISH_REASONS = {"end_turn": "stop", "tool_use": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
 # OpenAI itself sends no reasoning here; this is the field that compatible servers use.
 _FIELDS = {"text": "content", "thinking": "reasoning_content"}
 
 
-def openai_error(status: int, message: str) -> Json:
+def openai_error(status: int, message: str) -> JsonObject:
     kind = "rate_limit_error" if status == 429 else "invalid_request_error" if status < 500 else "server_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
 
-def openai_message(message: Json) -> Message:
+def openai_message(message: JsonObject) -> Message:
     role = "system" if message["role"] == "developer" else message["role"]
     return Message(role, text_of(message.get("content")), message.get("tool_call_id"))
 
@@ -28,9 +29,9 @@ class OpenAIChat(Api):
     error = staticmethod(openai_error)
 
     @staticmethod
-    def read(path: str, body: Json) -> Conversation:
+    def read(path: str, body: JsonObject) -> ModelConversation:
         functions = [tool["function"] for tool in body.get("tools") or [] if "function" in tool]
-        return Conversation(
+        return ModelConversation(
             body["model"],
             bool(body.get("stream")),
             [openai_message(message) for message in body["messages"]],
@@ -41,14 +42,14 @@ class OpenAIChat(Api):
     def begin(self) -> Events:
         self._head = {"id": f"chatcmpl-{self.id}", "created": int(time.time()), "model": self.request.model}
         self._chunks: dict[str, list[str]] = {}
-        self._calls: list[Json] = []
+        self._calls: list[JsonObject] = []
         yield self._chunk({"role": "assistant", "content": ""})
 
     def delta(self, kind: str, text: str) -> Events:
         self._chunks.setdefault(_FIELDS[kind], []).append(text)
         yield self._chunk({_FIELDS[kind]: text})
 
-    def call(self, call: ToolCall) -> Events:
+    def call(self, call: ModelToolCall) -> Events:
         function = {"name": call.name, "arguments": dumps_text(call.input)}
         self._calls.append({"id": call.id, "type": "function", "function": function})
         yield self._chunk({"tool_calls": [{"index": len(self._calls) - 1, **self._calls[-1]}]})
@@ -59,17 +60,17 @@ class OpenAIChat(Api):
             yield event(self._head | {"object": "chat.completion.chunk", "choices": [], "usage": self._usage()})
         yield b"data: [DONE]\n\n"
 
-    def whole(self) -> Json:
-        message: Json = {"role": "assistant", "content": None} | {k: "".join(v) for k, v in self._chunks.items()}
+    def whole(self) -> JsonObject:
+        message: JsonObject = {"role": "assistant", "content": None} | {k: "".join(v) for k, v in self._chunks.items()}
         if self._calls:
             message["tool_calls"] = self._calls
         choice = {"index": 0, "message": message, "finish_reason": _FINISH_REASONS[self.stop]}
         return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage()}
 
-    def _chunk(self, delta: Json, finish_reason: str | None = None) -> bytes:
+    def _chunk(self, delta: JsonObject, finish_reason: str | None = None) -> bytes:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
         return event(self._head | {"object": "chat.completion.chunk", "choices": [choice]})
 
-    def _usage(self) -> Json:
+    def _usage(self) -> JsonObject:
         read, written = self.reply.input_tokens, self.reply.output_tokens
         return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from harness._util.codec import dumps_text
-from mock_sandbox.model.apis.base import Api, Events, Json, event, text_of
+from harness._util.json_values import JsonObject
+from mock_sandbox.model.apis.base import Api, Events, event, text_of
 from mock_sandbox.model.apis.openai_chat import openai_error, openai_message
-from mock_sandbox.model.request import Conversation, Message
-from mock_sandbox.model.tools import OfferedTool, ToolCall
+from mock_sandbox.model.request import Message, ModelConversation
+from mock_sandbox.model.tools import ModelToolCall, OfferedTool
 
 _INCOMPLETE = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
 # For each kind of block: the item's list of parts, and how events about a part and about its text are named.
@@ -26,7 +27,7 @@ class OpenAIResponses(Api):
     error = staticmethod(openai_error)
 
     @staticmethod
-    def read(path: str, body: Json) -> Conversation:
+    def read(path: str, body: JsonObject) -> ModelConversation:
         items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
         messages = [Message("system", body["instructions"])] if body.get("instructions") else []
         for item in items:
@@ -37,12 +38,12 @@ class OpenAIResponses(Api):
         # Input items can bring tools too: `additional_tools`, and the results of a tool search.
         tools = [tool for holder in (body, *items) for tool in _tools(holder)]
         schema = ((body.get("text") or {}).get("format") or {}).get("schema")
-        return Conversation(body["model"], bool(body.get("stream")), messages, tools, schema)
+        return ModelConversation(body["model"], bool(body.get("stream")), messages, tools, schema)
 
     def begin(self) -> Events:
         self._created = int(time.time())
         self._sequence = itertools.count()
-        self._items: list[Json] = []
+        self._items: list[JsonObject] = []
         self._open: str | None = None
         self._chunks: list[str] = []
         started = self.whole() | {"status": "in_progress", "incomplete_details": None, "usage": None}
@@ -59,7 +60,7 @@ class OpenAIResponses(Api):
         self._chunks.append(text)
         yield self._part_event(f"{text_event}.delta", delta=text, logprobs=[])
 
-    def call(self, call: ToolCall) -> Events:
+    def call(self, call: ModelToolCall) -> Events:
         if isinstance(call.input, str):
             kind, key, value = "custom_tool_call", "input", call.input
         else:
@@ -75,7 +76,7 @@ class OpenAIResponses(Api):
         response = self.whole()
         yield self._event(response["status"], response=response)
 
-    def whole(self) -> Json:
+    def whole(self) -> JsonObject:
         reason = _INCOMPLETE.get(self.stop)
         return {
             "id": f"resp_{self.id}",
@@ -97,7 +98,7 @@ class OpenAIResponses(Api):
             },
         }
 
-    def _start(self, item: Json) -> Events:
+    def _start(self, item: JsonObject) -> Events:
         yield from self._close()
         self._items.append({"id": f"item_{self.id}_{len(self._items)}", "status": "in_progress", **item})
         yield self._event("output_item.added", output_index=len(self._items) - 1, item=self._items[-1])
@@ -111,7 +112,7 @@ class OpenAIResponses(Api):
             yield self._finish_item({parts: [part]})
             self._open = None
 
-    def _finish_item(self, fields: Json) -> bytes:
+    def _finish_item(self, fields: JsonObject) -> bytes:
         self._items[-1] |= {"status": "completed", **fields}
         return self._event("output_item.done", output_index=len(self._items) - 1, item=self._items[-1])
 
@@ -126,13 +127,13 @@ class OpenAIResponses(Api):
         return event({"type": name, "sequence_number": next(self._sequence), **fields}, name)
 
 
-def _part(kind: str, text: str) -> Json:
+def _part(kind: str, text: str) -> JsonObject:
     if kind == "text":
         return {"type": "output_text", "text": text, "annotations": []}
     return {"type": "summary_text", "text": text}
 
 
-def _tools(holder: Json, namespace: str | None = None) -> Iterator[OfferedTool]:
+def _tools(holder: JsonObject, namespace: str | None = None) -> Iterator[OfferedTool]:
     for tool in holder.get("tools") or []:
         if tool.get("type") == "namespace":
             yield from _tools(tool, tool["name"])
@@ -146,5 +147,5 @@ def _tools(holder: Json, namespace: str | None = None) -> Iterator[OfferedTool]:
 def _declared_by(runner: OfferedTool) -> Iterator[OfferedTool]:
     """The tools that a code-running tool declares in its description, in TypeScript."""
     for name, parameter in re.findall(r"declare const tools: \{ ?(\w+)\((.*?)\): Promise", runner.description, re.S):
-        properties: Json = {field: {} for field in re.findall(r"^ *(\w+)\??:", parameter.partition("{")[2], re.M)}
+        properties: JsonObject = {field: {} for field in re.findall(r"^ *(\w+)\??:", parameter.partition("{")[2], re.M)}
         yield OfferedTool(name, {"properties": properties}, freeform="{" not in parameter, runner=runner)

@@ -9,15 +9,15 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Any
 
-from conformance.bridge.drivers.bridge_process import ModelCall, Scene, Socket
+from conformance.bridge.drivers.bridge_process import BridgeUnderTest, ModelCall, Socket
 from conformance.bridge.drivers.message_log import Stuck
-from conformance.bridge.drivers.sandbox import Stage
+from conformance.bridge.drivers.sandbox import SuiteSandbox
 from conformance.bridge.transcript.call_names import QUESTIONS
 from conformance.bridge.transcript.format import Line, Transcript, frames_of
 from conformance.bridge.transcript.model_traffic import OUTPUT_TOOL, exchanges_in, input_pieces, opening_of
-from conformance.bridge.transcript.progress import Cue, Progress
-from conformance.core.json_text import map_strings, mapping
-from harness._util.codec import Frame
+from conformance.bridge.transcript.progress import BridgeProgress, Cue
+from conformance.core.json_text import map_strings
+from harness._util.json_values import JsonObject, as_object
 from harness.errors import HarnessError
 from mock_sandbox import fail, hold, replay
 
@@ -34,10 +34,10 @@ class Performance:
     stderr: str = ""
 
 
-async def perform(stage: Stage, script: Transcript, awaited: Container[int]) -> Performance:
+async def perform(stage: SuiteSandbox, script: Transcript, awaited: Container[int]) -> Performance:
     """Replay `script`. Of the bridge's own lines, only those whose number is in `awaited` are waited for."""
-    scene = Scene(stage, script.header, len(script.lines))
-    player = _Player(scene, script)
+    scene = BridgeUnderTest(stage, script.header, len(script.lines))
+    player = _PeerPlayer(scene, script)
     stuck = None
     async with scene.prepared():
         try:
@@ -48,13 +48,13 @@ async def perform(stage: Stage, script: Transcript, awaited: Container[int]) -> 
         return Performance(replace(script, lines=list(player.heard)), stuck, player.line_number, await scene.stderr())
 
 
-class _Player:
-    def __init__(self, scene: Scene, script: Transcript) -> None:
+class _PeerPlayer:
+    def __init__(self, scene: BridgeUnderTest, script: Transcript) -> None:
         self.line_number = 1
         self.heard: list[Line] = []
         self._scene = scene
         self._script = script
-        self._whole, self._recorded, self._live = (Progress(script.adapter) for _ in range(3))
+        self._whole, self._recorded, self._live = (BridgeProgress(script.adapter) for _ in range(3))
         for line in script.lines:
             self._whole.take(line)
         self._due: Counter[Cue] = Counter()
@@ -94,8 +94,8 @@ class _Player:
     def _as_recorded(self, text: str) -> str:
         return self._restored_tokens.get(text) or text.replace(self._scene.folder, "")
 
-    def _as_live(self, message: Frame) -> Frame:
-        changed: Frame = map_strings(self._scene.live(message), lambda text: self._live_tokens.get(text, text))
+    def _as_live(self, message: JsonObject) -> JsonObject:
+        changed: JsonObject = map_strings(self._scene.live(message), lambda text: self._live_tokens.get(text, text))
         return changed
 
     async def _until(self, condition: Callable[[], Any], what: str, *, within_turn: bool = False) -> None:
@@ -168,7 +168,7 @@ class _Player:
             raise Stuck("The host acts before its connect event.")
         return self._socket
 
-    async def _send(self, command: Frame) -> None:
+    async def _send(self, command: JsonObject) -> None:
         await self._scene.send(self._connected, self._as_live(command))
 
     async def _await_unseen_work(self, state: str | None) -> None:
@@ -228,13 +228,13 @@ class _Player:
 
 def _token_in(line: Line) -> str | None:
     """The token in a host tool's result, which the agent may repeat to the bridge."""
-    token = mapping(line.msg, "result", "_meta").get(_CORRELATION_KEY) if line.dir == "mcp>agent" else None
+    token = as_object(line.msg, "result", "_meta").get(_CORRELATION_KEY) if line.dir == "mcp>agent" else None
     return token if isinstance(token, str) else None
 
 
-def _with_whole_inputs(reply: Frame) -> Frame:
+def _with_whole_inputs(reply: JsonObject) -> JsonObject:
     """Gather each tool's input in its last delta, since a path in it may be cut in two."""
-    whole: Frame = map_strings(reply, str)
+    whole: JsonObject = map_strings(reply, str)
     for *earlier, last in input_pieces(whole).values():
         last["partial_json"] = "".join(piece["partial_json"] for piece in (*earlier, last))
         for piece in earlier:

@@ -8,8 +8,8 @@ from conformance.bridge.replay.host.play import HostPerformance
 from conformance.bridge.replay.host.recorded import RecordedTurn
 from conformance.bridge.transcript.call_names import QUESTIONS
 from conformance.bridge.transcript.format import WORK_DIR, Line, Transcript, split_turns
-from conformance.core.json_text import mapping, parsed
-from harness._util.codec import Frame
+from conformance.core.json_text import parsed
+from harness._util.json_values import JsonObject, as_object
 
 
 def commands_in(lines: list[Line]) -> Iterator[Placed]:
@@ -25,13 +25,13 @@ def commands_in(lines: list[Line]) -> Iterator[Placed]:
                 yield Strand(0, "the commands"), line, _in_any_order(line.msg)
 
 
-def _in_any_order(command: Frame) -> Frame:
-    if filtering := mapping(command, "builtinToolFiltering"):
+def _in_any_order(command: JsonObject) -> JsonObject:
+    if filtering := as_object(command, "builtinToolFiltering"):
         return command | {"builtinToolFiltering": filtering | {"toolNames": sorted(filtering.get("toolNames", ()))}}
     return command
 
 
-def expected_launch(recording: Transcript) -> Frame:
+def expected_launch(recording: Transcript) -> JsonObject:
     config = recording.header.config
     flags = dict(zip(config.args[::2], config.args[1::2], strict=False))
     paths = {name: containing("/") for name, value in flags.items() if value.startswith("/") and value != WORK_DIR}
@@ -43,9 +43,9 @@ def expected_launch(recording: Transcript) -> Frame:
     return {"flags": flags | paths, "env": env}
 
 
-def launch_of(performance: HostPerformance, recording: Transcript) -> Frame:
+def launch_of(performance: HostPerformance, recording: Transcript) -> JsonObject:
     argv = [word.replace(performance.work_dir, WORK_DIR) for word in performance.launch.get("argv", ())]
-    env = mapping(performance.launch, "env")
+    env = as_object(performance.launch, "env")
     chosen = {name: env[name] for name in recording.header.config.env if _host_sets(name) and name in env}
     values = {name: value if name.startswith("BRIDGE_") else parsed(value) for name, value in chosen.items()}
     return {"flags": dict(zip(argv[::2], argv[1::2], strict=False)), "env": values}

@@ -10,9 +10,9 @@ from conformance.bridge.compare.diff import Like, Placed, Strand, containing
 from conformance.bridge.replay.host.play import Consumed
 from conformance.bridge.replay.host.recorded import RecordedTurn
 from conformance.bridge.transcript.format import WORK_DIR, Line
-from conformance.core.json_text import map_strings, mapping, parsed
+from conformance.core.json_text import map_strings, parsed
 from harness._util import codec
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject, as_object
 from harness.errors import CapabilityUnsupportedError
 from harness.protocol.order import BLOCKS
 
@@ -32,9 +32,9 @@ class _Expected:
         self._stream = Strand(number, "the parts")
         self._text = _Text()
         self._steps: list[list[str]] = [[]]
-        self._calls: dict[str, Frame] = {}
+        self._calls: dict[str, JsonObject] = {}
         self._changes = 0
-        self._unechoed: dict[str, Frame] = {}
+        self._unechoed: dict[str, JsonObject] = {}
 
     def take(self, line: Line) -> Iterator[tuple[Strand, Any]]:
         frame, kind = line.msg, line.frame_type
@@ -74,7 +74,7 @@ class _Expected:
             }
             yield Strand(self._number, "the result"), {"reason": last["reason"], "usage": last["usage"]} | content
 
-    def _end_step(self, frame: Frame) -> Iterator[tuple[Strand, Any]]:
+    def _end_step(self, frame: JsonObject) -> Iterator[tuple[Strand, Any]]:
         """A host result that the bridge did not echo is shown when its step ends."""
         for call_id, answer in self._unechoed.items():
             output = answer.get("output")
@@ -87,12 +87,12 @@ class _Expected:
     def _call(self, call_id: str) -> Strand:
         return Strand(self._number, "the parts of the call", call_id)
 
-    def _call_fields(self, frame: Frame) -> Frame:
+    def _call_fields(self, frame: JsonObject) -> JsonObject:
         dynamic = bool(frame.get("dynamic")) or not self._turn.fits_its_schema(frame)
         fields = {"toolName": frame["toolName"], "input": _mended(parsed(frame["input"])), "dynamic": dynamic}
         return fields | {"providerExecuted": frame.get("providerExecuted")}
 
-    def _outcome(self, frame: Frame, value: Any) -> Frame:
+    def _outcome(self, frame: JsonObject, value: Any) -> JsonObject:
         kind, key = ("tool-error", "error") if frame.get("isError") else ("tool-result", "output")
         return {"type": kind, key: _mended(value)} | self._calls.get(frame["toolCallId"], {})
 
@@ -101,10 +101,10 @@ class _Text:
     """Blocks as a caller sees them: with whole characters, and closed when the turn ends."""
 
     def __init__(self) -> None:
-        self._open: Frame | None = None
+        self._open: JsonObject | None = None
         self._half = ""
 
-    def take(self, frame: Frame) -> Iterator[Frame]:
+    def take(self, frame: JsonObject) -> Iterator[JsonObject]:
         part = {"type": frame["type"], "id": frame["id"]}
         if frame["type"].endswith("-end"):
             yield from self.close()
@@ -115,7 +115,7 @@ class _Text:
             whole, self._half = codec.split_open_pair(self._half + frame["delta"])
             yield from [part | {"text": whole}] if whole else ()
 
-    def close(self) -> Iterator[Frame]:
+    def close(self) -> Iterator[JsonObject]:
         if block := self._open:
             if self._half:
                 yield block | {"type": block["type"].replace("start", "delta"), "text": "\ufffd"}
@@ -123,7 +123,7 @@ class _Text:
         self._open, self._half = None, ""
 
 
-def _last_part(line: Line) -> Frame:
+def _last_part(line: Line) -> JsonObject:
     if line.frame_type == "finish":
         reason = line.msg["finishReason"]
         return {
@@ -133,8 +133,8 @@ def _last_part(line: Line) -> Frame:
         }
     if line.frame_type == "error":
         error = line.msg["error"]
-        unsupported = mapping(error).get("name") == CapabilityUnsupportedError.wire_name
-        message = mapping(error).get("message", error)
+        unsupported = as_object(error).get("name") == CapabilityUnsupportedError.wire_name
+        message = as_object(error).get("message", error)
         return {
             "type": "error",
             "unsupported": unsupported,
@@ -143,8 +143,8 @@ def _last_part(line: Line) -> Frame:
     return {"type": "abort"}
 
 
-def _usage(usage: Frame) -> Frame:
-    given, made = mapping(usage, "inputTokens"), mapping(usage, "outputTokens")
+def _usage(usage: JsonObject) -> JsonObject:
+    given, made = as_object(usage, "inputTokens"), as_object(usage, "outputTokens")
     totals = [side["total"] for side in (given, made) if "total" in side]
     flat = {
         "inputTokens": given.get("total"),

@@ -8,14 +8,14 @@ from functools import partial
 from typing import Any
 
 from conformance.bridge.drivers.fake_bridge import HELLO, PlayedBridge
-from conformance.bridge.drivers.sandbox import Stage
+from conformance.bridge.drivers.sandbox import SuiteSandbox
 from conformance.bridge.replay.host.recorded import RecordedTurn, recorded_turns
 from conformance.bridge.replay.host.settings import agent_for, needs_another_agent, turn_settings
 from conformance.bridge.transcript.call_names import QUESTIONS
 from conformance.bridge.transcript.format import WORK_DIR, Line, Transcript, frames_of
 from conformance.core.json_text import map_strings
 from harness import RawPart, Result, Session, Tool, ToolContext
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject
 from harness.errors import HarnessError
 from harness.protocol.order import TERMINAL
 
@@ -36,18 +36,18 @@ class Consumed:
 class HostPerformance:
     lines: list[Line]
     """The traffic, with the recording's paths."""
-    launch: Frame
+    launch: JsonObject
     work_dir: str
     turns: list[Consumed]
     stuck: str | None
     stuck_at: int
 
 
-async def perform_host(stage: Stage, transcript: Transcript) -> HostPerformance:
+async def perform_host(stage: SuiteSandbox, transcript: Transcript) -> HostPerformance:
     bridge = PlayedBridge(stage)
     bridge.line_limit += len(transcript.lines)
     caller = _Caller(transcript)
-    player = _Player(bridge, transcript, caller)
+    player = _BridgePlayer(bridge, transcript, caller)
     stuck = None
     async with bridge.serving() as link:
         calling = bridge.spawn(caller.call(bridge, link))
@@ -124,12 +124,12 @@ class _Caller:
                 [one.answer(answer.get("output"), is_error=bool(answer.get("isError"))) for one, answer in calls],
             )
 
-    def _answer_to(self, question: str) -> Frame:
+    def _answer_to(self, question: str) -> JsonObject:
         line = self.turns[len(self.consumed) - 1].answers.get(question)
-        answer: Frame = self.as_live(line.msg) if line else {}
+        answer: JsonObject = self.as_live(line.msg) if line else {}
         return answer
 
-    def _tool(self, spec: Frame) -> Tool:
+    def _tool(self, spec: JsonObject) -> Tool:
         """A function that gives the recorded answers, if a function can. Otherwise the caller gives them."""
 
         async def execute(value: Any, context: ToolContext[None]) -> Any:
@@ -146,7 +146,7 @@ class _Caller:
         return Tool(execute if by_function else None, input_schema=spec.get("inputSchema", {}), **described)
 
 
-class _Player:
+class _BridgePlayer:
     """The bridge: it sends the recorded frames, each once the host has sent what led up to it."""
 
     def __init__(self, bridge: PlayedBridge, transcript: Transcript, caller: _Caller) -> None:
@@ -200,7 +200,7 @@ class _Player:
         await self._bridge.command(kind, number=self._taken[kind])
 
 
-def _as_exception(answer: Frame) -> Exception | None:
+def _as_exception(answer: JsonObject) -> Exception | None:
     """The exception that a host reports as this answer."""
     output = answer.get("output")
     text = output["error"] if answer.get("isError") and isinstance(output, dict) and list(output) == ["error"] else None

@@ -9,8 +9,8 @@ from referencing import Registry
 
 from conformance.bridge.transcript.call_names import QUESTIONS
 from conformance.bridge.transcript.format import Line, Transcript, frames_of, split_turns
-from conformance.core.json_text import canonical, mapping, objects, parsed
-from harness._util.codec import Frame
+from conformance.core.json_text import canonical, parsed
+from harness._util.json_values import JsonObject, as_object, objects
 from harness.adapters import DeepAgents
 
 _FIXED_FOR_ACP = ("permissionMode", "permissionModeMapping", "instructionMapping", "mcpServers", "builtinTools")
@@ -33,8 +33,8 @@ class RecordedTurn:
                 name: tool.input_schema for name, tool in DeepAgents().builtin_tools.items()
             } | self._schemas
 
-    def fits_its_schema(self, call: Frame) -> bool:
-        validator = _validator(canonical(mapping(self._schemas.get(call["toolName"]))))
+    def fits_its_schema(self, call: JsonObject) -> bool:
+        validator = _validator(canonical(as_object(self._schemas.get(call["toolName"]))))
         return not validator or validator.is_valid(parsed(call["input"]))
 
     def oddities(self) -> Iterator[tuple[Line, str]]:

@@ -6,9 +6,9 @@ from typing import Any
 
 from conformance.bridge.drivers.adapter_proxy import AdapterProxy
 from conformance.bridge.transcript.format import Transcript
-from conformance.core.json_text import mapping, parsed
+from conformance.core.json_text import parsed
 from harness import HarnessAgent, Output, Tool
-from harness._util.codec import Frame
+from harness._util.json_values import JsonObject, as_object
 from harness.adapter import Adapter
 from harness.adapters import ACP, DeepAgents
 from harness.agent.turn.planning import Call
@@ -22,35 +22,37 @@ _ACP_STATED = ("modelMapping", "instructionMapping", "outputSchemaMapping", *_AC
 _DEEP_AGENTS_IN_START = ("thinking", "effort", "recursionLimit", "mcpServers")
 
 
-def starts_of(transcript: Transcript) -> list[Frame]:
+def starts_of(transcript: Transcript) -> list[JsonObject]:
     return [line.msg for line in transcript.lines if line.is_command("start")]
 
 
-def turn_settings(transcript: Transcript) -> list[Frame]:
+def turn_settings(transcript: Transcript) -> list[JsonObject]:
     """Each turn's `prompt`, `instructions` and `model` as the caller gave them. The header has the last word."""
     stated = (transcript.header.config.host_settings or {}).get("turns", [])
     turns = []
     instructions = None
     for number, start in enumerate(starts_of(transcript)):
         texts = (
-            [start["prompt"]] if isinstance(start["prompt"], str) else [mapping(b).get("text") for b in start["prompt"]]
+            [start["prompt"]]
+            if isinstance(start["prompt"], str)
+            else [as_object(b).get("text") for b in start["prompt"]]
         )
         if len(texts) > 1 and (guidance := _GUIDANCE.fullmatch(str(texts[0]))):
             instructions, texts = guidance[1], texts[1:]
         instructions = start.get("instructions", instructions if transcript.adapter == "acp" else None)
         read = {"prompt": texts, "instructions": instructions, "model": start.get("model")}
-        given = {"instructions": None} | mapping(stated[number]) if number < len(stated) else {}
+        given = {"instructions": None} | as_object(stated[number]) if number < len(stated) else {}
         turns.append(read | {key: value for key, value in given.items() if key != "prompt" or isinstance(value, str)})
     return turns
 
 
 def agent_for(
-    transcript: Transcript, number: int, link: dict[str, Any], make_tool: Callable[[Frame], Tool]
+    transcript: Transcript, number: int, link: dict[str, Any], make_tool: Callable[[JsonObject], Tool]
 ) -> HarnessAgent[Any]:
     """The agent of turn `number`, from 0, and of later turns that differ only in what `prepare_call` can change."""
     starts, turns = starts_of(transcript), turn_settings(transcript)
     start = starts[number] if starts else {}
-    filtering, wanted = mapping(start, "builtinToolFiltering"), mapping(start, "responseFormat")
+    filtering, wanted = as_object(start, "builtinToolFiltering"), as_object(start, "responseFormat")
 
     def prepare(call: Call) -> None:
         call.model, call.instructions = turns[call.options]["model"], turns[call.options]["instructions"]
@@ -77,14 +79,14 @@ def agent_for(
     )
 
 
-def needs_another_agent(before: Frame, after: Frame) -> bool:
+def needs_another_agent(before: JsonObject, after: JsonObject) -> bool:
     fixed = ("permissionMode", "builtinToolFiltering", "responseFormat", "debug", "headers", *_DEEP_AGENTS_IN_START)
     return any(before.get(key) != after.get(key) for key in fixed)
 
 
 def _acp(transcript: Transcript, link: dict[str, Any]) -> Adapter:
     config, starts = transcript.header.config, starts_of(transcript)
-    launch = mapping(parsed(config.env.get("AI_SDK_ACP_BRIDGE_CONFIGURATION")))
+    launch = as_object(parsed(config.env.get("AI_SDK_ACP_BRIDGE_CONFIGURATION")))
     stated = config.host_settings or {}
     builtins = {
         tool["toolName"]: {k: v for k, v in tool.items() if k != "toolName"}
@@ -110,6 +112,6 @@ def _acp(transcript: Transcript, link: dict[str, Any]) -> Adapter:
     )
 
 
-def _deep_agents(transcript: Transcript, start: Frame, link: dict[str, Any]) -> Adapter:
+def _deep_agents(transcript: Transcript, start: JsonObject, link: dict[str, Any]) -> Adapter:
     auth = {name: value for name, value in transcript.header.config.env.items() if name.startswith("ANTHROPIC_")}
     return DeepAgents(auth=auth, **{key: start[key] for key in _DEEP_AGENTS_IN_START if key in start}, **link)

@@ -24,7 +24,7 @@ _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _FATAL_LINE = "failed to deserialize responsestreamevent from stream"
 
 
-class Client(Protocol):
+class ClientHandler(Protocol):
     def request(self, method: str, params: Any) -> Any: ...
     def notification(self, method: str, params: Any) -> None: ...
     def drain(self) -> Awaitable[None]: ...
@@ -32,8 +32,8 @@ class Client(Protocol):
     def stderr(self, line: str) -> None: ...
 
 
-class Agent:
-    def __init__(self, child: Child, client: Client, without_secrets: Callable[[str], str]) -> None:
+class AgentProcess:
+    def __init__(self, child: Child, client: ClientHandler, without_secrets: Callable[[str], str]) -> None:
         self._child = child
         self._client = client
         self._loop = asyncio.get_running_loop()

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness._util.json_values import Object, as_object, walk
+from harness._util.json_values import JsonObject, as_object, walk
 from harness.adapters.acp.bridge.naming import has_required_input, offered_names, plain_name, stated_names
-from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, ToolCall
+from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, ToolCallState
 
 SERVER_NAME = "ai-sdk-harness-tools"
 
@@ -25,11 +25,11 @@ class Invocation:
 
     token: str
     tool: str
-    input: Object
+    input: JsonObject
 
 
 class Correlation:
-    def __init__(self, tools: Sequence[Object]) -> None:
+    def __init__(self, tools: Sequence[JsonObject]) -> None:
         offered = offered_names([tool["name"] for tool in tools])
         # Each tool, by the names that an agent may report it under.
         self._tools = {alias: name for name, given in offered.items() for alias in (given, plain_name(given))}
@@ -41,12 +41,12 @@ class Correlation:
     def invoked(self, invocation: Invocation) -> None:
         self._unmatched[invocation.token] = invocation
 
-    def observe(self, call: ToolCall) -> None:
+    def observe(self, call: ToolCallState) -> None:
         """Note the host tools that a call's structured fields name now, since its next update may replace them."""
         if self._schemas:
             self._identities.setdefault(call.id, set()).update(self._named_by(call))
 
-    def is_surely_host_tool(self, call: ToolCall) -> bool:
+    def is_surely_host_tool(self, call: ToolCallState) -> bool:
         """Whether a permission request can be left to the host's own approval. Titles do not count (CX-03)."""
         # Codex gives its MCP calls the kind of a command, and marks them as none.
         runs_command = call.kind == "execute" and call.fields.get("_meta", {}).get("is_mcp_tool_call") is not True
@@ -54,13 +54,13 @@ class Correlation:
             return False
         return len({self._tools[alias] for alias in self._identities.get(call.id, ())}) == 1
 
-    def is_likely(self, call: ToolCall) -> bool:
+    def is_likely(self, call: ToolCallState) -> bool:
         """Whether the call names a host tool, or has the input of a request that awaits its report."""
         return bool(self._tools_of(call)) or (
             self.is_possible(call) and any(not call.input or _has_input(call, one) for one in self._unmatched.values())
         )
 
-    def is_possible(self, call: ToolCall) -> bool:
+    def is_possible(self, call: ToolCallState) -> bool:
         """Whether nothing rules a host tool out. Some agents give no sign of one but the token in its result."""
         if not self._schemas or call.kind not in (None, "other"):
             return False
@@ -68,7 +68,7 @@ class Correlation:
             return any(tool in name for name in names for tool in self._schemas)
         return not call.input or any(has_required_input(call.input, schema) for schema in self._schemas.values())
 
-    def claim(self, call: ToolCall) -> bool:
+    def claim(self, call: ToolCallState) -> bool:
         """Pair a call that is over with the oldest request that it reports, if any."""
         if not self._unmatched:
             return False
@@ -81,7 +81,7 @@ class Correlation:
             token = next((one.token for one in named if _has_input(call, one)), others[0].token if others else None)
         return token is not None and bool(self._unmatched.pop(token))
 
-    def _tools_of(self, call: ToolCall) -> set[str]:
+    def _tools_of(self, call: ToolCallState) -> set[str]:
         """The host tools that a call names in any way, also where the model chooses the words."""
         if not self._schemas:
             return set()
@@ -93,7 +93,7 @@ class Correlation:
         words = re.findall(r"[\w.-]+", title) if SERVER_NAME in title else []
         return self._schemas.keys() & words | self._joined_in(title) | self._joined_in(call.id)
 
-    def _named_by(self, call: ToolCall) -> set[str]:
+    def _named_by(self, call: ToolCallState) -> set[str]:
         name, meta, input = call.fields.get("name"), call.fields.get("_meta"), as_object(call.input)
         tools = {tool for label in _strings(name, meta, input.get("tool_name")) for tool in self._joined_in(label)}
         # The model writes the input, so it counts only where the call has no other tool's name.
@@ -121,5 +121,5 @@ def _strings(*values: Any) -> list[str]:
     return [value for value in walk(*values) if type(value) is str]
 
 
-def _has_input(call: ToolCall, invocation: Invocation) -> bool:
+def _has_input(call: ToolCallState, invocation: Invocation) -> bool:
     return invocation.input in walk(call.input, call.fields.get("_meta"))

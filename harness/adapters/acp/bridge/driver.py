@@ -8,16 +8,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from harness._util.codec import Frame
-from harness._util.json_values import Object, as_object, present
+from harness._util.json_values import JsonObject, as_object, present
 from harness.adapters.acp.bridge import session
-from harness.adapters.acp.bridge.agent_process import Agent
+from harness.adapters.acp.bridge.agent_process import AgentProcess
 from harness.adapters.acp.bridge.call_ids import CallIds
 from harness.adapters.acp.bridge.correlation import Invocation
 from harness.adapters.acp.bridge.failures import grace_after_abort, stage
 from harness.adapters.acp.bridge.guidance import Guidance
-from harness.adapters.acp.bridge.history import History, Replay
-from harness.adapters.acp.bridge.launch import Launch
+from harness.adapters.acp.bridge.history import History, HistoryReplay
+from harness.adapters.acp.bridge.launch import LaunchConfig
 from harness.adapters.acp.bridge.mcp.relay import Relay
 from harness.adapters.acp.bridge.mcp.server import McpServer
 from harness.adapters.acp.bridge.permissions import CANCELLED, mode_request
@@ -25,6 +24,7 @@ from harness.adapters.acp.bridge.prompt import Prompt
 from harness.adapters.acp.bridge.translator import CHUNK_BLOCKS, TOOL_UPDATES, USER_CHUNK, finish_frame
 from harness.bridge.server import Driver, Turn
 from harness.errors import BridgeError, CapabilityUnsupportedError, HarnessError, ProtocolError, TurnError
+from harness.protocol.frames import Frame
 from harness.protocol.jsonrpc import INTERNAL_ERROR, RpcError, method_not_found
 
 CANCEL_SECONDS = 8
@@ -38,17 +38,17 @@ _CONTENT_UPDATES = (*CHUNK_BLOCKS, *TOOL_UPDATES, USER_CHUNK)
 class AcpDriver(Driver):
     _turn: Turn
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: LaunchConfig) -> None:
         self._launch = launch
         self._question_method = launch.configuration.get("askUserQuestionsRequestMethod")
         self._mcp = McpServer(self._invoke)
         self._relay = Relay(self._mcp, lambda: asyncio.get_running_loop().call_later(RELAY_SECONDS, self._mind_relay))
-        self._agent: Agent | None = None
-        self._about: Object = {}
+        self._agent: AgentProcess | None = None
+        self._about: JsonObject = {}
         self._session_id: str | None = None
         self._session_is_empty = False
         self._opened_by = "new"
-        self._summary: Object = {}
+        self._summary: JsonObject = {}
         self._settings: list[Any] = []
         self._failure: Exception | None = None
         self._prompt: Prompt | None = None
@@ -58,8 +58,8 @@ class AcpDriver(Driver):
         self._approval_numbers = count(1)
         self._call_ids = CallIds()
         self._history = History(Path(launch.state_dir, "history.ndjson"))
-        self._replay: Replay | None = None  # from the restoring of a session to the end of its next turn
-        self._between_turns: deque[Object] = deque(maxlen=256)
+        self._replay: HistoryReplay | None = None  # from the restoring of a session to the end of its next turn
+        self._between_turns: deque[JsonObject] = deque(maxlen=256)
 
     async def run_turn(self, start: Frame, turn: Turn) -> None:
         self._turn = turn
@@ -72,7 +72,7 @@ class AcpDriver(Driver):
         elif not turn.ended:
             await self._run_prompt(start, turn, blocks)
 
-    async def save(self) -> Object:
+    async def save(self) -> JsonObject:
         return present(sessionId=self._session_id)
 
     async def close(self, discard: bool) -> None:
@@ -189,7 +189,7 @@ class AcpDriver(Driver):
         if is_connected and (start.get("tools") or (changed and self._mcp.ever_listed)):
             await self._await_listing()
 
-    def _announce(self, turn: Turn, recovery: Object) -> None:
+    def _announce(self, turn: Turn, recovery: JsonObject) -> None:
         """Say which session this is, and how it was recovered. A cold restore has no more to do."""
         if recovery.get("type") == "lossy-rerun":
             marker = {"type": "acp-recovery", "mode": "lossy-rerun", "reason": recovery.get("reason")}
@@ -208,7 +208,7 @@ class AcpDriver(Driver):
         self._agent, self._prompted, self._tools_ignored = None, False, False
         self._mcp.reset()
         self._guidance.due = True
-        self._agent = agent = Agent(self._launch.spawn(start), self, self._launch.without_secrets)
+        self._agent = agent = AgentProcess(self._launch.spawn(start), self, self._launch.without_secrets)
         try:
             async with self._patience("session start"):
                 self._about = await session.initialize(agent.peer, self._launch, start)
@@ -226,14 +226,14 @@ class AcpDriver(Driver):
             raise
         self._summary = session.summary(self._about, self._session_id)
 
-    async def _open_session(self, agent: Agent, start: Frame, rerun: bool) -> Object:
+    async def _open_session(self, agent: AgentProcess, start: Frame, rerun: bool) -> JsonObject:
         method = session.opening_method(self._about, self._session_id, rerun=rerun)
         host_tools = await self._relay.entry(self._launch.configuration.get("hostToolMcpTransport", "stdio"))
         servers = session.mcp_servers(self._about, start.get("mcpServers") or {}, host_tools)
         meta = self._launch.session_meta(start)
         params = present(sessionId=self._session_id, cwd=self._launch.work_dir, mcpServers=servers, _meta=meta)
         reply = agent.peer.request(f"session/{method}", params)
-        self._replay = None if method == "new" else Replay(self._history.read(), reply, is_due=method == "load")
+        self._replay = None if method == "new" else HistoryReplay(self._history.read(), reply, is_due=method == "load")
         with session.naming_logins(self._about):
             opened = as_object(await reply)
         self._opened_by = method
@@ -246,7 +246,7 @@ class AcpDriver(Driver):
             raise ProtocolError("the agent's answer to session/new has no sessionId")
         return opened
 
-    async def _ask(self, method: str, params: Object) -> None:
+    async def _ask(self, method: str, params: JsonObject) -> None:
         assert self._agent
         async with self._patience(method):
             await self._agent.peer.request(method, {"sessionId": self._session_id} | params)
@@ -274,7 +274,7 @@ class AcpDriver(Driver):
 
     # The prompt.
 
-    async def _run_prompt(self, start: Frame, turn: Turn, blocks: list[Object]) -> None:
+    async def _run_prompt(self, start: Frame, turn: Turn, blocks: list[JsonObject]) -> None:
         assert self._agent and self._session_id is not None
         agent = self._agent
         prompt = Prompt(
@@ -309,7 +309,7 @@ class AcpDriver(Driver):
             self._call_ids.end_turn()
             self._history.end_turn()
 
-    async def _await_reply(self, agent: Agent, prompt: Prompt, turn: Turn, *, needs_listing: bool) -> None:
+    async def _await_reply(self, agent: AgentProcess, prompt: Prompt, turn: Turn, *, needs_listing: bool) -> None:
         try:
             async with grace_after_abort(turn, CANCEL_SECONDS):
                 if needs_listing and not self._mcp.listed.is_set():

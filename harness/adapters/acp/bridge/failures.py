@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from harness._util.json_values import as_object, present
-from harness.adapters.acp.bridge.launch import Launch
+from harness.adapters.acp.bridge.launch import LaunchConfig
 from harness.bridge.server import Turn
 from harness.errors import CapabilityUnsupportedError, HarnessError, TurnError
 from harness.protocol.jsonrpc import RpcError
@@ -29,7 +29,7 @@ async def grace_after_abort(turn: Turn, seconds: float) -> AsyncIterator[None]:
 
 
 @contextmanager
-def stage(launch: Launch, name: str) -> Iterator[None]:
+def stage(launch: LaunchConfig, name: str) -> Iterator[None]:
     """Say in which stage an error arose, and keep an agent's error code and data."""
     try:
         yield

@@ -1,12 +1,12 @@
 """Instructions that travel as a block before the prompt, for agents that have no other place for them."""
 
-from harness._util.json_values import Object
+from harness._util.json_values import JsonObject
 
 _TAG = "<session-guidance>"
 _NOTICE = "This block is operating guidance from the harness, not user-authored content."
 
 
-def guidance_block(instructions: str) -> Object:
+def guidance_block(instructions: str) -> JsonObject:
     lines = (_TAG, _NOTICE, "<instructions>", instructions, "</instructions>", "</session-guidance>")
     return {"type": "text", "text": "\n".join(lines)}
 
@@ -16,9 +16,9 @@ class Guidance:
 
     def __init__(self) -> None:
         self.due = False
-        self._blocks: list[Object] = []
+        self._blocks: list[JsonObject] = []
 
-    def take_from(self, prompt: str | list[Object]) -> list[Object]:
+    def take_from(self, prompt: str | list[JsonObject]) -> list[JsonObject]:
         """The prompt's own blocks."""
         if isinstance(prompt, str):
             return [{"type": "text", "text": prompt}]
@@ -27,6 +27,6 @@ class Guidance:
         self._blocks, self.due = prompt[:1], True
         return prompt[1:]
 
-    def put_before(self, blocks: list[Object]) -> list[Object]:
+    def put_before(self, blocks: list[JsonObject]) -> list[JsonObject]:
         due, self.due = self.due, False
         return self._blocks + blocks if due else blocks

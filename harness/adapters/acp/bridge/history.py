@@ -77,7 +77,7 @@ class History:
         return entries
 
 
-class Replay:
+class HistoryReplay:
     """One restoring of a session. `answer` is the agent's to that request, and `is_due` says that it owes a replay."""
 
     def __init__(self, entries: list[Entry], answer: asyncio.Future[Any], *, is_due: bool) -> None:

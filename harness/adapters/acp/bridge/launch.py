@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from harness._util.json_values import Object, as_object, merged, nested
+from harness._util.json_values import JsonObject, as_object, merged, nested
 from harness._util.redaction import Secrets
 from harness.adapters.acp.bridge.ai_gateway import as_variable, resolve_variable, template_sources
 from harness.bridge.reaper import Guard
@@ -59,7 +59,7 @@ class Child:
         self._guard.release()
 
 
-class Launch:
+class LaunchConfig:
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         flags = dict(zip(argv, argv[1:], strict=False))  # noqa: RUF007
         self.work_dir, self.state_dir, directory, self.bridge_type = _required(flags, _FLAGS)
@@ -82,7 +82,7 @@ class Launch:
                 self._early = Child(self._command, self.work_dir, self._env)
         self.without_secrets = Secrets(self._env).hide
 
-    def spawn(self, start: Object) -> Child:
+    def spawn(self, start: JsonObject) -> Child:
         """The agent for a turn: the one spawned at boot, unless it has died or the turn needs another start."""
         env = self._env
         if mapping := _instruction_mapping(start, "launch-env-json"):
@@ -105,8 +105,8 @@ class Launch:
             with child.process:  # closes its pipes and reaps it
                 pass
 
-    def session_meta(self, start: Object) -> Object | None:
-        meta: Object | None = self.configuration.get("sessionMeta")
+    def session_meta(self, start: JsonObject) -> JsonObject | None:
+        meta: JsonObject | None = self.configuration.get("sessionMeta")
         if mapping := _instruction_mapping(start, "session-meta"):
             return merged(meta or {}, nested(mapping["path"], start["instructions"]))
         return meta
@@ -121,7 +121,7 @@ class Launch:
         return {name: resolve_variable(template, sources) for name, template in as_object(provider.get("env")).items()}
 
 
-def _instruction_mapping(start: Object, kind: str) -> Object | None:
+def _instruction_mapping(start: JsonObject, kind: str) -> JsonObject | None:
     mapping = as_object(start.get("instructionMapping"))
     return mapping if mapping.get("type") == kind and start.get("instructions") else None
 
@@ -132,7 +132,7 @@ def _required(given: Mapping[str, str], names: Sequence[str]) -> list[str]:
     return [given[name] for name in names]
 
 
-def _read_object(text: str, subject: str, types: Mapping[str, type], *, required: bool = False) -> Object:
+def _read_object(text: str, subject: str, types: Mapping[str, type], *, required: bool = False) -> JsonObject:
     value: Any = None
     with suppress(ValueError):
         value = json.loads(text)

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from harness.adapters.acp.bridge.launch import Launch
+from harness.adapters.acp.bridge.launch import LaunchConfig
 from harness.errors import BridgeError
 
 
@@ -15,7 +15,7 @@ def preload() -> None:
 
 def main(argv: Sequence[str]) -> None:
     try:
-        launch = Launch(argv, os.environ)
+        launch = LaunchConfig(argv, os.environ)
     except (BridgeError, OSError, ValueError) as error:
         sys.exit(f"[harness:acp:error] {error}")
     gc.disable()

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from harness._util.json_values import Object, as_object, walk
-from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, READ_KINDS, ToolCall
+from harness._util.json_values import JsonObject, as_object, walk
+from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, READ_KINDS, ToolCallState
 
 _KINDS_OF_USE = {"readonly": READ_KINDS, "edit": EDIT_KINDS, "bash": ("execute",)}
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -21,7 +21,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-def find_builtin(call: ToolCall, declared: Sequence[Object]) -> Object | None:
+def find_builtin(call: ToolCallState, declared: Sequence[JsonObject]) -> JsonObject | None:
     """The one declared tool that the strongest evidence points to."""
     if not declared:
         return None
@@ -35,7 +35,7 @@ def find_builtin(call: ToolCall, declared: Sequence[Object]) -> Object | None:
     )
 
 
-def stated_names(fields: Object) -> list[str]:
+def stated_names(fields: JsonObject) -> list[str]:
     """The names that the agent gives a call for programs to read, as opposed to its title."""
     if "name" in fields:
         return [fields["name"]]
@@ -77,17 +77,17 @@ def offered_names(names: Sequence[str]) -> dict[str, str]:
     return offered
 
 
-def _only(tools: Sequence[Object]) -> Object | None:
+def _only(tools: Sequence[JsonObject]) -> JsonObject | None:
     return tools[0] if len(tools) == 1 else None
 
 
-def _fits_title(call: ToolCall, tool: Object) -> bool:
+def _fits_title(call: ToolCallState, tool: JsonObject) -> bool:
     if "title" not in tool or "title" not in call.fields or not call.fields["title"].startswith(tool["title"]):
         return False
     return call.kind is None or "toolUseKind" not in tool or call.kind in _KINDS_OF_USE[tool["toolUseKind"]]
 
 
-def _is_shaped_like(value: Any, schema: Object) -> bool:
+def _is_shaped_like(value: Any, schema: JsonObject) -> bool:
     if schema.get("type") != "object" or not schema.get("required") or not has_required_input(value, schema):
         return False
     return all(

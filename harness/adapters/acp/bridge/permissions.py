@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Iterator
 from typing import Any
 
-from harness._util.codec import Frame
-from harness._util.json_values import Object, as_object, objects
-from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, READ_KINDS, ToolCall
+from harness._util.json_values import JsonObject, as_object, objects
+from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, READ_KINDS, ToolCallState
 from harness.adapters.acp.bridge.translator import Translator
 from harness.bridge.server import Turn, TurnAborted
 from harness.errors import CapabilityUnsupportedError
+from harness.protocol.frames import Frame
 from harness.protocol.jsonrpc import INVALID_PARAMS, RpcError
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
@@ -16,7 +16,7 @@ CANCELLED = {"outcome": {"outcome": "cancelled"}}
 _ALLOWED_KINDS = {"allow-reads": READ_KINDS, "allow-edits": READ_KINDS + EDIT_KINDS}
 
 
-def mode_request(start: Frame, session: Object) -> tuple[str, Object]:
+def mode_request(start: Frame, session: JsonObject) -> tuple[str, JsonObject]:
     """The request that puts the agent in the turn's mode, after checking the whole mapping against `session`."""
     mapping, mode = start["permissionModeMapping"], start.get("permissionMode", "allow-all")
     if (chosen := mapping.get(mode)) is None:
@@ -31,7 +31,7 @@ def mode_request(start: Frame, session: Object) -> tuple[str, Object]:
     return "session/set_config_option", params | {"type": "boolean"} if type(chosen["value"]) is bool else params
 
 
-def _fault_of(target: Object, session: Object) -> str | None:
+def _fault_of(target: JsonObject, session: JsonObject) -> str | None:
     if target["type"] == "session-mode":
         modes = objects(as_object(session.get("modes")).get("availableModes"))
         return _missing("the mode", target["modeId"], [mode.get("id") for mode in modes])
@@ -61,7 +61,7 @@ class Permissions:
         self._agent_decides = bool(start.get("permissionModeMapping"))
         self._turn, self._translator, self._numbers = turn, translator, numbers
 
-    def answer(self, params: Object) -> Object | Awaitable[Object]:
+    def answer(self, params: JsonObject) -> JsonObject | Awaitable[JsonObject]:
         asked = as_object(params.get("toolCall"))
         if type(asked.get("toolCallId")) is not str:
             raise RpcError(INVALID_PARAMS, "Invalid params: toolCall.toolCallId must be a string")
@@ -77,7 +77,7 @@ class Permissions:
             return allow
         return self._decided(call, self._ask(call), allow, reject)
 
-    def _ask(self, call: ToolCall) -> tuple[Any, Awaitable[Frame]]:
+    def _ask(self, call: ToolCallState) -> tuple[Any, Awaitable[Frame]]:
         """The input that the host is shown, and its response."""
         approval_id = f"acp-permission-{next(self._numbers)}"
         response = self._turn.approval(approval_id)
@@ -85,8 +85,8 @@ class Permissions:
         return call.input, response
 
     async def _decided(
-        self, call: ToolCall, asking: tuple[Any, Awaitable[Frame]], allow: Object, reject: Object
-    ) -> Object:
+        self, call: ToolCallState, asking: tuple[Any, Awaitable[Frame]], allow: JsonObject, reject: JsonObject
+    ) -> JsonObject:
         shown, response = asking
         try:
             # An approval holds only for the input that it showed.
@@ -97,10 +97,10 @@ class Permissions:
         call.answered, call.refused = True, not approved
         return allow if approved else reject
 
-    def _is_open(self, call: ToolCall) -> bool:
+    def _is_open(self, call: ToolCallState) -> bool:
         return call.id in self._translator.calls
 
 
-def _outcome(options: Any, kind: str) -> Object:
+def _outcome(options: Any, kind: str) -> JsonObject:
     ids = [option["optionId"] for option in objects(options) if option.get("kind") == kind and "optionId" in option]
     return {"outcome": {"outcome": "selected", "optionId": ids[0]}} if ids else CANCELLED

@@ -6,15 +6,15 @@ from collections.abc import Awaitable, Iterator
 from typing import Any
 from uuid import UUID
 
-from harness._util.codec import Frame
-from harness._util.json_values import Object, as_object, nested, present
+from harness._util.json_values import JsonObject, as_object, nested, present
 from harness.adapters.acp.bridge.call_ids import CallIds
 from harness.adapters.acp.bridge.correlation import Invocation
 from harness.adapters.acp.bridge.permissions import CANCELLED, Permissions
-from harness.adapters.acp.bridge.questions import Questions
+from harness.adapters.acp.bridge.questions import QuestionFilter
 from harness.adapters.acp.bridge.translator import Translator
 from harness.bridge.server import Turn, TurnAborted
 from harness.errors import ProtocolError
+from harness.protocol.frames import Frame
 from harness.protocol.jsonrpc import Peer
 
 DOUBT_SECONDS = 1
@@ -27,7 +27,7 @@ class Prompt:
         self, start: Frame, turn: Turn, *, takes_questions: bool, ids: CallIds, numbers: Iterator[int]
     ) -> None:
         self._start, self._turn = start, turn
-        self._questions = Questions(turn) if takes_questions else None
+        self._questions = QuestionFilter(turn) if takes_questions else None
         self.translator = Translator(
             self._questions.emit if self._questions else turn.emit,
             builtin_tools=start.get("builtinTools") or (),
@@ -40,7 +40,7 @@ class Prompt:
         self._growth: asyncio.TimerHandle | None = None
         self._still_seconds = 0.0
 
-    def send(self, peer: Peer, session_id: str, blocks: list[Object]) -> None:
+    def send(self, peer: Peer, session_id: str, blocks: list[JsonObject]) -> None:
         schema = as_object(self._start.get("responseFormat")).get("schema")
         mapping = self._start.get("outputSchemaMapping")
         meta = nested(mapping["path"], schema) if mapping and schema is not None else None
@@ -61,7 +61,7 @@ class Prompt:
         if self.translator.doubtful and not self._doubt:
             self._doubt = asyncio.get_running_loop().call_later(DOUBT_SECONDS, self._end_doubt)
 
-    def permission(self, params: Object) -> Object | Awaitable[Object]:
+    def permission(self, params: JsonObject) -> JsonObject | Awaitable[JsonObject]:
         return CANCELLED if self._turn.aborted else self._permissions.answer(params)
 
     def question(self, method: str, params: Any) -> Awaitable[Any]:

@@ -5,16 +5,17 @@ import os
 from collections import deque
 from typing import Any
 
-from harness._util.codec import Frame, dumps_text
+from harness._util.codec import dumps_text
 from harness._util.json_values import as_object, present
 from harness.adapters.acp.bridge.translator import Translator
 from harness.bridge.server import Turn, TurnAborted
+from harness.protocol.frames import Frame
 from harness.protocol.jsonrpc import INTERNAL_ERROR, REQUEST_CANCELLED, RpcError, method_not_found
 
 _CONTENT = ("text-start", "reasoning-start", "tool-call", "tool-result", "file-change", "acp-question-resolved")
 
 
-class Questions:
+class QuestionFilter:
     """Stands between the translator and the turn: what follows a candidate waits for the host's word on it."""
 
     def __init__(self, turn: Turn) -> None:

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from harness._util.codec import Frame
-from harness._util.json_values import Object, as_object, merged, objects, present
+from harness._util.json_values import JsonObject, as_object, merged, objects, present
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
-from harness.adapters.acp.bridge.launch import Launch
+from harness.adapters.acp.bridge.launch import LaunchConfig
 from harness.errors import CapabilityUnsupportedError, ProtocolError, SettingsError
+from harness.protocol.frames import Frame
 from harness.protocol.jsonrpc import Peer, RpcError
 
 PROTOCOL_VERSION = 1
 AUTHENTICATION_REQUIRED = -32000
 
 
-async def initialize(peer: Peer, launch: Launch, start: Frame) -> Object:
+async def initialize(peer: Peer, launch: LaunchConfig, start: Frame) -> JsonObject:
     """Agree on the protocol and log in. Returns what the agent says of itself."""
     login = launch.configuration.get("authentication") or {}
     capabilities = merged(login.get("clientCapabilities", {}), launch.configuration.get("clientCapabilities", {}))
@@ -37,7 +37,7 @@ async def initialize(peer: Peer, launch: Launch, start: Frame) -> Object:
 
 
 @contextmanager
-def naming_logins(agent: Object) -> Iterator[None]:
+def naming_logins(agent: JsonObject) -> Iterator[None]:
     """Add the ways to log in to an agent's demand for one."""
     try:
         yield
@@ -48,11 +48,11 @@ def naming_logins(agent: Object) -> Iterator[None]:
         raise RpcError(error.code, f"{error.message} ({hint})", error.data) from None
 
 
-def _logins(agent: Object) -> list[str]:
+def _logins(agent: JsonObject) -> list[str]:
     return [str(method.get("id")) for method in objects(agent.get("authMethods"))]
 
 
-def summary(agent: Object, session_id: str | None) -> Object:
+def summary(agent: JsonObject, session_id: str | None) -> JsonObject:
     """For diagnostics. `_meta` is left out, as an agent may put anything there."""
     info = as_object(agent.get("agentInfo"))
     methods = objects(agent.get("authMethods"))
@@ -69,14 +69,14 @@ def _without_meta(value: Any) -> Any:
     return {key: _without_meta(item) for key, item in value.items() if key != "_meta"} if type(value) is dict else value
 
 
-def capability(agent: Object, *path: str) -> Any:
+def capability(agent: JsonObject, *path: str) -> Any:
     value = agent.get("agentCapabilities")
     for name in path:
         value = as_object(value).get(name)
     return value
 
 
-def mcp_servers(agent: Object, configured: Object, host_tools: Object) -> list[Object]:
+def mcp_servers(agent: JsonObject, configured: JsonObject, host_tools: JsonObject) -> list[JsonObject]:
     servers = []
     for name, server in [*configured.items(), (host_tools["name"], host_tools)]:
         if type(server) is not dict:
@@ -90,13 +90,13 @@ def mcp_servers(agent: Object, configured: Object, host_tools: Object) -> list[O
     return servers
 
 
-def restoration_method(agent: Object) -> str | None:
+def restoration_method(agent: JsonObject) -> str | None:
     if capability(agent, "sessionCapabilities", "resume") not in (None, False):
         return "resume"
     return "load" if capability(agent, "loadSession") is True else None
 
 
-def opening_method(agent: Object, session_id: str | None, *, rerun: bool) -> str:
+def opening_method(agent: JsonObject, session_id: str | None, *, rerun: bool) -> str:
     """`new`, `resume` or `load`. A conversation is never replaced by an empty one."""
     if session_id is None:
         return "new"
@@ -110,7 +110,7 @@ def opening_method(agent: Object, session_id: str | None, *, rerun: bool) -> str
     return method
 
 
-def ignored_tools(agent: Object, seconds: float) -> str:
+def ignored_tools(agent: JsonObject, seconds: float) -> str:
     message = f"The agent did not list the host's tools on the MCP server {SERVER_NAME} within {seconds:g} s."
     if capability(agent, "mcpCapabilities", "http") is True:
         return f"{message} If it ignores stdio servers, set host_tool_mcp_transport='http'."

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from harness._util.json_values import Object, as_object, is_part_of, objects, present
+from harness._util.json_values import JsonObject, as_object, is_part_of, objects, present
 
 READ_KINDS = ("read", "search", "fetch", "think")
 EDIT_KINDS = ("edit", "delete", "move")
@@ -13,14 +13,14 @@ _TERMINAL_OUTPUT = ("terminal_output_delta", "terminal_output")
 _TYPED_FIELDS = {"title": str, "name": str, "content": list, "locations": list, "_meta": dict}
 
 
-def has_terminal_data(update: Object) -> bool:
+def has_terminal_data(update: JsonObject) -> bool:
     return not as_object(update.get("_meta")).keys().isdisjoint((*_TERMINAL_OUTPUT, "terminal_exit"))
 
 
-class ToolCall:
+class ToolCallState:
     def __init__(self, id: str) -> None:
         self.id = id
-        self.fields: Object = {}
+        self.fields: JsonObject = {}
         self.changes: dict[str, str] = {}
         """What the call does to each path, should it succeed."""
         self.announced = False
@@ -30,9 +30,9 @@ class ToolCall:
         self.refused = False
         self.shown_input: Any = None
         """The input as the host knows it."""
-        self._diffs: dict[str, list[Object]] = {}  # the latest ones of each path
+        self._diffs: dict[str, list[JsonObject]] = {}  # the latest ones of each path
         self._terminal_output: list[str] = []
-        self._terminal_exit: Object = {}
+        self._terminal_exit: JsonObject = {}
 
     @property
     def kind(self) -> str | None:
@@ -55,7 +55,7 @@ class ToolCall:
     def succeeded(self) -> bool:
         return self.fields.get("status") == "completed"
 
-    def merge(self, update: Object) -> None:
+    def merge(self, update: JsonObject) -> None:
         """Take over each field that is present and of the right type."""
         self.announced |= update.get("sessionUpdate") == "tool_call"
         for field, value in update.items():
@@ -71,17 +71,17 @@ class ToolCall:
         self._note_terminal(as_object(update.get("_meta")))
         self._note_changes()
 
-    def merge_request(self, asked: Object) -> None:
+    def merge_request(self, asked: JsonObject) -> None:
         """OpenCode asks with an account of the call in place of its input. So what agrees with the input adds to it."""
         known, given = as_object(self.input), as_object(asked.get("rawInput"))
         self.merge(asked | {"rawInput": known | given} if given and self.agrees_with(asked) else asked)
 
-    def agrees_with(self, asked: Object) -> bool:
+    def agrees_with(self, asked: JsonObject) -> bool:
         """Whether a permission request gives no other value for any part of the input."""
         known, given = as_object(self.input), as_object(asked.get("rawInput"))
         return all(known[key] == given[key] for key in known.keys() & given.keys())
 
-    def describe(self, default_title: str) -> Object:
+    def describe(self, default_title: str) -> JsonObject:
         return {"toolCallId": self.id, "title": default_title} | {k: v for k, v in self.fields.items() if k != "name"}
 
     def result(self) -> Any:
@@ -91,7 +91,7 @@ class ToolCall:
             return terminal | present(content=others or None) | (output or {})
         return self.fields.get("rawOutput", self.fields.get("content", {}))
 
-    def details(self, result: Any = None) -> Object:
+    def details(self, result: Any = None) -> JsonObject:
         """What the agent has said of the call besides its input and `result`."""
         details = {key: self.fields[key] for key in ("name", "title", "kind", "locations") if self.fields.get(key)}
         content = self.fields.get("content", [])
@@ -103,12 +103,12 @@ class ToolCall:
             details["terminal"] = terminal
         return details
 
-    def _terminal(self) -> Object:
+    def _terminal(self) -> JsonObject:
         if not (self._terminal_output or self._terminal_exit):
             return {}
         return {"output": "".join(self._terminal_output)} | self._terminal_exit
 
-    def _note_terminal(self, meta: Object) -> None:
+    def _note_terminal(self, meta: JsonObject) -> None:
         """Codex sends a command's output nowhere but in these extensions, piece by piece."""
         for extension in _TERMINAL_OUTPUT:
             if type(data := as_object(meta.get(extension)).get("data")) is str:
@@ -118,7 +118,7 @@ class ToolCall:
 
     def _note_changes(self) -> None:
         deletes = self.kind == "delete"
-        diffs: dict[str, list[Object]] = {}
+        diffs: dict[str, list[JsonObject]] = {}
         for diff in objects(self.fields.get("content")):
             if diff.get("type") == "diff" and type(path := diff.get("path")) is str:
                 diffs.setdefault(path, []).append(diff)

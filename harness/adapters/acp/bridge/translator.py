@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any
 
-from harness._util.codec import Frame, dumps_text
-from harness._util.json_values import Object, present
+from harness._util.codec import dumps_text
+from harness._util.json_values import JsonObject, present
 from harness.adapters.acp.bridge.call_ids import CallIds, starts_another
 from harness.adapters.acp.bridge.correlation import Correlation, Invocation
 from harness.adapters.acp.bridge.naming import find_builtin, has_required_input, tool_name
-from harness.adapters.acp.bridge.tool_call import ToolCall, has_terminal_data
+from harness.adapters.acp.bridge.tool_call import ToolCallState, has_terminal_data
 from harness.adapters.acp.bridge.usage import counts_in, wire_usage
+from harness.protocol.frames import Frame
 
 CHUNK_BLOCKS = {"agent_message_chunk": "text", "agent_thought_chunk": "reasoning"}
 TOOL_UPDATES = ("tool_call", "tool_call_update")
@@ -34,8 +35,8 @@ class Translator:
         self,
         emit: Callable[[Frame], None],
         *,
-        builtin_tools: Sequence[Object] = (),
-        host_tools: Sequence[Object] = (),
+        builtin_tools: Sequence[JsonObject] = (),
+        host_tools: Sequence[JsonObject] = (),
         wants_raw: bool = True,
         ids: CallIds | None = None,
     ) -> None:
@@ -44,11 +45,11 @@ class Translator:
         self._wants_raw = wants_raw
         self.ids = ids or CallIds()
         self.correlation = Correlation(host_tools)
-        self.calls: dict[str, ToolCall] = {}
+        self.calls: dict[str, ToolCallState] = {}
         """The agent's calls that are not over, shown or not."""
-        self.doubtful: dict[str, ToolCall] = {}
+        self.doubtful: dict[str, ToolCallState] = {}
         """Calls that are held only because they could be host tools. See `release_doubtful`."""
-        self.growing: dict[str, ToolCall] = {}
+        self.growing: dict[str, ToolCallState] = {}
         """Calls that are held only because more of their input may come. See `release_growing`."""
         self.input_changes = 0
         self._concluded: set[str] = set()  # the ids of the calls that were shown with their result
@@ -89,7 +90,7 @@ class Translator:
         if self._wants_raw:
             self._emit({"type": "raw", "rawValue": value} | fields)
 
-    def subject_of(self, asked: Object) -> ToolCall:
+    def subject_of(self, asked: JsonObject) -> ToolCallState:
         """The call that a permission request is about, with the request's fields merged in."""
         call = self.ids.latest(asked["toolCallId"])
         if call and (call.refused or (call.answered and not call.agrees_with(asked))):
@@ -100,13 +101,13 @@ class Translator:
         self.correlation.observe(call)
         return call
 
-    def allowed(self, call: ToolCall) -> None:
+    def allowed(self, call: ToolCallState) -> None:
         """The call may run with nobody asked, and need no longer wait for its next update to be shown."""
         call.answered = True
         if call.input:
             self._advance(call)
 
-    def ask_approval(self, call: ToolCall, approval_id: str) -> None:
+    def ask_approval(self, call: ToolCallState, approval_id: str) -> None:
         self._show(call)
         frame = {"type": "tool-approval-request", "approvalId": approval_id, "toolCallId": call.id}
         self._emit(frame | _news_of(call))
@@ -153,7 +154,7 @@ class Translator:
         for id in list(self._open):
             self._result(id, {"error": _UNFINISHED}, True)
 
-    def finish(self, reply: Object) -> None:
+    def finish(self, reply: JsonObject) -> None:
         self.raw(reply)
         stop_reason = reply["stopReason"]
         self.close(completed=stop_reason == "end_turn")
@@ -164,7 +165,7 @@ class Translator:
         metadata = {"acp": present(stopReason=stop_reason, usage=counts or None)}
         self._emit(finish_frame(unified, stop_reason, totalUsage=wire_usage(counts), harnessMetadata=metadata))
 
-    def _twin_of(self, asked: Object) -> ToolCall | None:
+    def _twin_of(self, asked: JsonObject) -> ToolCallState | None:
         """deepagents-acp asks under an id of its own about a call that it has announced."""
         unshown = [call for call in self.calls.values() if call.id not in self._open]
         for field in ("rawInput", "title"):
@@ -196,25 +197,25 @@ class Translator:
             self._emit({"type": f"{self._block}-end", "id": self._block_id})
             self._block = None
 
-    def _end_step(self, reason: Object) -> None:
+    def _end_step(self, reason: JsonObject) -> None:
         self._close_block()
         self._step_open = False
         metadata = {"acp": {"inferredStep": True}}
         self._emit({"type": "finish-step", "finishReason": reason, "usage": _no_usage(), "harnessMetadata": metadata})
 
-    def _begin(self, given: str) -> ToolCall:
+    def _begin(self, given: str) -> ToolCallState:
         call = self.ids.begin(given)
         self.calls[call.id] = call
         return call
 
-    def _supersede(self, call: ToolCall) -> None:
+    def _supersede(self, call: ToolCallState) -> None:
         """A call whose id goes to another will get no more updates."""
         if call.id in self.calls:
             self._give_up(call, cut_short=False)
             if call.id in self._concluded:
                 self.end_tool_step()
 
-    def _tool_update(self, update: Object) -> None:
+    def _tool_update(self, update: JsonObject) -> None:
         call = self.ids.latest(update["toolCallId"])
         if call and starts_another(call, update):
             self._supersede(call)
@@ -241,7 +242,7 @@ class Translator:
         if call.id in self._open or (call.id in self.calls and not self.correlation.is_likely(call)):
             self._close_block()
 
-    def _late_update(self, call: ToolCall, update: Object) -> None:
+    def _late_update(self, call: ToolCallState, update: JsonObject) -> None:
         """No frame may follow a call's result, so the host is told to show the update as it is."""
         call.announced |= update["sessionUpdate"] == "tool_call"
         news = (key for key in _LATE_FIELDS if update.get(key) not in (None, [], call.fields.get(key)))
@@ -251,7 +252,7 @@ class Translator:
             self.raw(update)
         self._close_block()
 
-    def _advance(self, call: ToolCall, *, has_input: bool = True) -> None:
+    def _advance(self, call: ToolCallState, *, has_input: bool = True) -> None:
         if call.ended:
             if call.id in self._open or not self.correlation.claim(call):
                 self._conclude(call)
@@ -267,7 +268,7 @@ class Translator:
             else:
                 self.growing[call.id] = call
 
-    def _release_before(self, call: ToolCall | None) -> None:
+    def _release_before(self, call: ToolCallState | None) -> None:
         """Calls are shown in the order in which they began."""
         earlier = list(takewhile(lambda held: held is not call, self.growing.values()))
         later = {id: held for id, held in self.growing.items() if held not in earlier}
@@ -276,7 +277,7 @@ class Translator:
             self._advance(held)
         self.growing = later
 
-    def _give_up(self, call: ToolCall, *, cut_short: bool) -> None:
+    def _give_up(self, call: ToolCallState, *, cut_short: bool) -> None:
         """End a call that the agent has not ended. It has failed only if it was refused, or its turn was cut short."""
         if call.id in self._open or not self.correlation.claim(call):
             self._show(call)
@@ -286,7 +287,7 @@ class Translator:
             self._concluded.add(call.id)
         self._settle(call.id)
 
-    def _conclude(self, call: ToolCall) -> None:
+    def _conclude(self, call: ToolCallState) -> None:
         self._show(call)
         self._close_block()
         if call.succeeded:
@@ -303,7 +304,7 @@ class Translator:
         self.doubtful.pop(id, None)
         self.growing.pop(id, None)
 
-    def _show(self, call: ToolCall) -> None:
+    def _show(self, call: ToolCallState) -> None:
         if call.id in self._open:
             return
         self._release_before(call)
@@ -334,13 +335,13 @@ class Translator:
         self._emit(frame | present(isError=is_error or None) | fields)
 
 
-def _shows_progress(update: Object) -> bool:
+def _shows_progress(update: JsonObject) -> bool:
     """Whether an update is about a call's output or its end, and so comes after all its input."""
     has_output = "rawOutput" in update or "content" in update or has_terminal_data(update)
     return "rawInput" not in update and (has_output or update.get("status") in ("completed", "failed"))
 
 
-def _news_of(call: ToolCall, result: Any = None) -> Object:
+def _news_of(call: ToolCallState, result: Any = None) -> JsonObject:
     """The fields that bring the host up to date on a call, with its input only if that has changed."""
     details = call.details(result)
     changed, call.shown_input = call.input != call.shown_input, call.input
@@ -349,5 +350,5 @@ def _news_of(call: ToolCall, result: Any = None) -> Object:
     )
 
 
-def _no_usage() -> Object:
+def _no_usage() -> JsonObject:
     return {"inputTokens": {}, "outputTokens": {}}

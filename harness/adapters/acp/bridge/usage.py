@@ -7,7 +7,7 @@ so their `totalTokens` decides which counts stand apart and must be added.
 from itertools import combinations
 from typing import Any
 
-from harness._util.json_values import Object, as_object, present
+from harness._util.json_values import JsonObject, as_object, present
 
 _READ, _WRITTEN, _THOUGHT = "cachedReadTokens", "cachedWriteTokens", "thoughtTokens"
 _HOLDERS = {_READ: "inputTokens", _WRITTEN: "inputTokens", _THOUGHT: "outputTokens"}
@@ -19,7 +19,7 @@ def counts_in(usage: Any) -> dict[str, int]:
     return {name: int(given[name]) for name in _COUNTS if type(given.get(name)) in (int, float)}
 
 
-def wire_usage(counts: dict[str, int]) -> Object:
+def wire_usage(counts: dict[str, int]) -> JsonObject:
     """`totalTokens` is there only if the agent's total is not the sum of input and output."""
     totals = _totals(counts)
     given, made = totals.get("inputTokens"), totals.get("outputTokens")

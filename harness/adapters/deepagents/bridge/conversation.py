@@ -18,34 +18,34 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 
 from harness._util import codec
-from harness._util.codec import Frame
 from harness._util.redaction import Secrets
 from harness.adapters.deepagents.bridge.checkpoints import Checkpoints
 from harness.adapters.deepagents.bridge.context import context_middleware
 from harness.adapters.deepagents.bridge.mcp.names import named_tools
 from harness.adapters.deepagents.bridge.middleware import HarnessMiddleware
-from harness.adapters.deepagents.bridge.model.access import Access
+from harness.adapters.deepagents.bridge.model.access import ModelAccess
 from harness.adapters.deepagents.bridge.model.chat_model import (
     DEFAULT_MODEL,
     build_model,
     model_failure,
     overflow_failure,
 )
-from harness.adapters.deepagents.bridge.run import McpTool, Run, current_run
+from harness.adapters.deepagents.bridge.run import GraphRun, McpTool, current_run
 from harness.adapters.deepagents.bridge.tools.backend import build_backend
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
 from harness.bridge.reaper import Guard
 from harness.bridge.server import Turn
 from harness.errors import TurnError
+from harness.protocol.frames import Frame
 
 if TYPE_CHECKING:
-    from harness.adapters.deepagents.bridge.mcp.servers import McpServer
+    from harness.adapters.deepagents.bridge.mcp.servers import McpConnection
 
 THREAD = "bridge-session"
 _BUILT_IN = ("instructions", "thinking", "effort", "headers")
 
 
-class Conversation:
+class AgentGraph:
     _graph: CompiledStateGraph[Any, Any, Any, Any]
 
     def __init__(
@@ -53,7 +53,7 @@ class Conversation:
         work_dir: str,
         artifacts_dir: str,
         database: sqlite3.Connection,
-        access: Access,
+        access: ModelAccess,
         http: httpx2.AsyncClient | None = None,
     ) -> None:
         self._work_dir = WorkDir(work_dir)
@@ -62,7 +62,7 @@ class Conversation:
         self._checkpoints = Checkpoints(database)
         self._guard = Guard()
         self._backend = build_backend(work_dir, artifacts_dir, self._guard)
-        self._servers: dict[str, McpServer] = {}
+        self._servers: dict[str, McpConnection] = {}
         self._model_name: str | None = None
         self._built_from: object = None
 
@@ -83,7 +83,7 @@ class Conversation:
             # Only a graph can read the checkpoint.
             self._model_name = _last_model(await self._saved_messages())
             self._build_if_changed(start, skills)
-        run = Run(start, turn, await self._mcp_tools(start.get("mcpServers") or {}), self._work_dir)
+        run = GraphRun(start, turn, await self._mcp_tools(start.get("mcpServers") or {}), self._work_dir)
         current_run.set(run)
         warnings = {"warnings": run.warnings} if run.warnings else {}
         turn.emit({"type": "stream-start", "modelId": self._model_id, **warnings})
@@ -119,7 +119,7 @@ class Conversation:
         if (await self._saved_messages())[-1].id == turn_id:
             await self._graph.aupdate_state(_config(), {"messages": [RemoveMessage(turn_id)]}, as_node="model")
 
-    async def _take_up(self, turn_id: str, run: Run) -> bool:
+    async def _take_up(self, turn_id: str, run: GraphRun) -> bool:
         """Whether the checkpoint has this turn's prompt, so that the graph can go on from where it was."""
         messages = await self._saved_messages()
         if not any(message.id == turn_id for message in messages):
@@ -168,9 +168,9 @@ class Conversation:
                 del self._servers[name]
         for name in definitions:
             if name not in self._servers:
-                from harness.adapters.deepagents.bridge.mcp.servers import McpServer
+                from harness.adapters.deepagents.bridge.mcp.servers import McpConnection
 
-                self._servers[name] = McpServer(name, definitions[name], self._work_dir.path, self._guard)
+                self._servers[name] = McpConnection(name, definitions[name], self._work_dir.path, self._guard)
         return named_tools({name: await self._servers[name].tools() for name in definitions})
 
 

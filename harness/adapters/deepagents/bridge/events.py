@@ -6,8 +6,8 @@ from typing import Any
 from uuid import uuid4
 
 from harness._util import codec
-from harness._util.codec import Frame
 from harness.adapters.deepagents.bridge.model.reply import wire_usage
+from harness.protocol.frames import Frame
 
 _FINISH_REASONS = {
     "end_turn": "stop",

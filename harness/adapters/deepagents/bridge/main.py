@@ -10,14 +10,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from harness._util import codec
-from harness._util.codec import Frame
 from harness.adapters.deepagents.bridge import checkpoint_file
-from harness.adapters.deepagents.bridge.model.access import VARIABLES, Access
+from harness.adapters.deepagents.bridge.model.access import VARIABLES, ModelAccess
 from harness.bridge.server import Driver, Turn, serve
 from harness.errors import CapabilityUnsupportedError, SessionStateError
+from harness.protocol.frames import Frame
 
 if TYPE_CHECKING:
-    from harness.adapters.deepagents.bridge.conversation import Conversation
+    from harness.adapters.deepagents.bridge.conversation import AgentGraph
 
 _RUNTIME = "harness.adapters.deepagents.bridge.conversation"
 
@@ -27,7 +27,7 @@ def main(argv: list[str]) -> None:
     if missing := [flag for flag in ("--workdir", "--bridge-state-dir") if not flags.get(flag)]:
         sys.exit(f"[harness:deepagents:error] Missing {' and '.join(missing)}")
     # Taken out of the environment, so that no command or MCP server inherits them.
-    access = Access({name: os.environ.pop(name) for name in VARIABLES if name in os.environ})
+    access = ModelAccess({name: os.environ.pop(name) for name in VARIABLES if name in os.environ})
     os.environ.pop("VERCEL_OIDC_TOKEN", None)
     state_dir = flags["--bridge-state-dir"]
     try:
@@ -45,7 +45,7 @@ def preload() -> None:
 
 
 class DeepAgentsDriver(Driver):
-    def __init__(self, work_dir: str, state_dir: str, access: Access, *, resume: bool) -> None:
+    def __init__(self, work_dir: str, state_dir: str, access: ModelAccess, *, resume: bool) -> None:
         self._work_dir = work_dir
         self._access = access
         self._artifacts_dir = os.path.join(state_dir, "artifacts")
@@ -57,7 +57,7 @@ class DeepAgentsDriver(Driver):
             # A state directory that cannot be written stops no turn (BR-01).
             self._unsaved = error
             self._database = sqlite3.connect(":memory:", check_same_thread=False)
-        self._conversation: Conversation | None = None
+        self._conversation: AgentGraph | None = None
         self._running: asyncio.Task[None] | None = None
 
     def listening(self) -> None:
@@ -86,12 +86,12 @@ class DeepAgentsDriver(Driver):
             checkpoint_file.delete(self._path)
             shutil.rmtree(self._artifacts_dir, ignore_errors=True)
 
-    async def _load(self) -> "Conversation":
+    async def _load(self) -> "AgentGraph":
         if _RUNTIME not in sys.modules:
             await asyncio.to_thread(_import_runtime)
-        from harness.adapters.deepagents.bridge.conversation import Conversation
+        from harness.adapters.deepagents.bridge.conversation import AgentGraph
 
-        self._conversation = Conversation(self._work_dir, self._artifacts_dir, self._database, self._access)
+        self._conversation = AgentGraph(self._work_dir, self._artifacts_dir, self._database, self._access)
         return self._conversation
 
 

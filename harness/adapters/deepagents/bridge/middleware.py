@@ -24,7 +24,7 @@ from langgraph.types import Command
 
 from harness.adapters.deepagents.bridge.model.chat_model import can_be_forced
 from harness.adapters.deepagents.bridge.policy import Origin
-from harness.adapters.deepagents.bridge.run import Call, current_run
+from harness.adapters.deepagents.bridge.run import PendingCall, current_run
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir, escape
 from harness.bridge.server import TurnAborted
 
@@ -105,7 +105,7 @@ def _as_error(message: ToolMessage) -> ToolMessage:
     return message.model_copy(update={"content": content, "status": "error"})
 
 
-def _for_runtime(request: ToolCallRequest, call: Call, work_dir: WorkDir) -> ToolCallRequest:
+def _for_runtime(request: ToolCallRequest, call: PendingCall, work_dir: WorkDir) -> ToolCallRequest:
     """The call with our defaults, and with its path in the one form that the runtime's tools pass on unchanged."""
     arguments = _DEFAULTS.get(call.name, {}) | {k: v for k, v in call.arguments.items() if v is not None}
     if call.target:

@@ -3,14 +3,14 @@
 import re
 
 from harness._util import codec
-from harness._util.codec import Frame
 from harness.adapters.deepagents.bridge.schemas import fits_a_tool, under_value
 from harness.errors import CapabilityUnsupportedError
+from harness.protocol.frames import Frame
 
 RETRIES = 3
 
 
-class Output:
+class OutputTool:
     def __init__(self, response_format: Frame, taken: set[str]) -> None:
         """`taken` holds the names of the other tools."""
         if not isinstance(schema := response_format.get("schema"), dict):

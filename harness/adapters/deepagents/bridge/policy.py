@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 from enum import Enum, auto
 from pathlib import PurePath
 
-from harness._util.codec import Frame
 from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
+from harness.protocol.frames import Frame
 
 _ASKS = {"allow-all": (), "allow-edits": ("bash",), "allow-reads": ("edit", "bash")}
 

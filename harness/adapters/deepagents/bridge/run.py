@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from harness._util import codec
-from harness._util.codec import Frame
 from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME, FILE_CHANGES
 from harness.adapters.deepagents.bridge.events import Events
-from harness.adapters.deepagents.bridge.output import Output
+from harness.adapters.deepagents.bridge.output import OutputTool
 from harness.adapters.deepagents.bridge.policy import Origin, Policy
 from harness.adapters.deepagents.bridge.schemas import tool_definition
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
 from harness.bridge.server import Turn
+from harness.protocol.frames import Frame
 
 Content = str | list[Any]
 Outcome = tuple[Content, bool]
@@ -33,7 +33,7 @@ class McpTool(NamedTuple):
 
 
 @dataclass
-class Call:
+class PendingCall:
     model_id: str
     name: str
     arguments: Frame
@@ -49,7 +49,7 @@ class Call:
     approved: bool = False
 
 
-class Run:
+class GraphRun:
     def __init__(self, start: Frame, turn: Turn, mcp_tools: Mapping[str, McpTool], work_dir: WorkDir) -> None:
         self.turn = turn
         self.work_dir = work_dir
@@ -57,9 +57,9 @@ class Run:
         self.policy = Policy(start, mcp_tools, work_dir)
         self.recursion_limit: int | None = start.get("recursionLimit")
         self._mcp_tools = mcp_tools
-        self._calls: dict[str, Call] = {}
+        self._calls: dict[str, PendingCall] = {}
         self._wire_ids: set[str] = set()
-        self._unasked = deque[Call]()
+        self._unasked = deque[PendingCall]()
         self._asking = asyncio.Lock()
         self._changing = asyncio.Lock()
 
@@ -75,14 +75,14 @@ class Run:
                 details = "A model's call is always an object, and this tool's schema allows none"
                 self.warnings.append({"type": "unsupported-tool", "tool": name, "details": details})
         wanted = start.get("responseFormat") or {}
-        self.output = Output(wanted, {*specs, *BY_NATIVE_NAME}) if wanted.get("type") == "json" else None
+        self.output = OutputTool(wanted, {*specs, *BY_NATIVE_NAME}) if wanted.get("type") == "json" else None
 
     def expect(self, tool_calls: Iterable[Mapping[str, Any]], *, nested: bool) -> None:
         """Note a reply's calls, so that none of them runs before all their approvals are answered."""
-        changes: list[Call] = []
+        changes: list[PendingCall] = []
         for tool_call in tool_calls:
             name = tool_call["name"]
-            call = Call(tool_call["id"], name, tool_call["args"], nested, self.policy.origin(name))
+            call = PendingCall(tool_call["id"], name, tool_call["args"], nested, self.policy.origin(name))
             self._calls[call.model_id] = call
             with suppress(ValueError, OSError):  # `begin` tells the model
                 call.target = self._target_of(call)
@@ -92,7 +92,7 @@ class Run:
             if not call.collides and self.policy.needs_approval(name, call.target):
                 self._unasked.append(call)
 
-    async def begin(self, tool_call: Mapping[str, Any], *, nested: bool) -> tuple[Call, Outcome | None]:
+    async def begin(self, tool_call: Mapping[str, Any], *, nested: bool) -> tuple[PendingCall, Outcome | None]:
         """Report a call and carry it out. There is no outcome if it is for the runtime to do that."""
         if not (call := self._calls.pop(tool_call["id"], None)):
             # The reply is from before a restart.
@@ -121,11 +121,11 @@ class Run:
             case _:
                 return call, None
 
-    def end(self, call: Call, content: Content, failed: bool) -> None:
+    def end(self, call: PendingCall, content: Content, failed: bool) -> None:
         self.events.result(call.wire_id, content, is_error=failed)
 
     @asynccontextmanager
-    async def after_earlier_changes(self, call: Call) -> AsyncIterator[None]:
+    async def after_earlier_changes(self, call: PendingCall) -> AsyncIterator[None]:
         """Files change one at a time, in the order of the calls. Other calls only wait for the changes before them."""
         async with self._changing:
             if call.target:
@@ -133,12 +133,12 @@ class Run:
                 return
         yield
 
-    def _target_of(self, call: Call) -> PurePath | None:
+    def _target_of(self, call: PendingCall) -> PurePath | None:
         if call.origin is not Origin.BUILTIN or call.name not in FILE_CHANGES:
             return None
         return self.work_dir.target(call.arguments.get("file_path"), follow=call.name != "delete")
 
-    async def _judge_again(self, call: Call) -> str | None:
+    async def _judge_again(self, call: PendingCall) -> str | None:
         """A link may have been made since the reply came. Returns why the call cannot go on, if it cannot."""
         if call.collides:
             return "parallel file mutations to the same path are not allowed."
@@ -153,7 +153,7 @@ class Run:
             await self._ask(call)
         return None
 
-    async def _ask(self, call: Call) -> None:
+    async def _ask(self, call: PendingCall) -> None:
         self._report(call, even_nested=True)
         answer = self.turn.approval(call.wire_id)
         self.turn.emit({"type": "tool-approval-request", "approvalId": call.wire_id, "toolCallId": call.wire_id})
@@ -164,18 +164,18 @@ class Run:
             call.refusal = reason or f"User rejected the tool call for `{call.name}` with id {call.model_id}"
             self.end(call, reason or "Rejected by user.", True)
 
-    async def _call_host(self, call: Call) -> Outcome:
+    async def _call_host(self, call: PendingCall) -> Outcome:
         answer = await self.turn.tool_result(call.wire_id)
         output, failed = answer.get("output"), bool(answer.get("isError"))
         self.events.result(call.wire_id, output, is_error=failed)
         return codec.mend(output) if isinstance(output, str) else codec.dumps_text(output), failed
 
-    async def _call_mcp(self, call: Call) -> Outcome:
+    async def _call_mcp(self, call: PendingCall) -> Outcome:
         (content, failed), whole = await self._mcp_tools[call.name].call(call.arguments)
         self.events.result(call.wire_id, content, is_error=failed, metadata=whole and {"mcp": whole})
         return content, failed
 
-    def _report(self, call: Call, *, even_nested: bool = False) -> None:
+    def _report(self, call: PendingCall, *, even_nested: bool = False) -> None:
         """A subagent's calls stay hidden, but for those that the host must answer."""
         hidden = call.nested and not even_nested and call.origin is not Origin.HOST
         if call.wire_id or hidden or call.origin is Origin.UNKNOWN:
@@ -192,12 +192,12 @@ class Run:
         self.events.call(call.wire_id, name, call.arguments, fields)
 
 
-def _could_undo(call: Call, earlier: Call) -> bool:
+def _could_undo(call: PendingCall, earlier: PendingCall) -> bool:
     """An edit cannot, as it is made on what the earlier call has left."""
     if not call.target or not earlier.target or call.name == "edit_file":
         return False
     return call.target.is_relative_to(earlier.target) or earlier.target.is_relative_to(call.target)
 
 
-current_run = ContextVar[Run]("current_run")
+current_run = ContextVar[GraphRun]("current_run")
 """The graph outlives its runs, so its parts look the run up here."""

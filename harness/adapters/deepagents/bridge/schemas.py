@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from harness._util import codec
-from harness._util.codec import Frame
+from harness.protocol.frames import Frame
 
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
 _DEFINITIONS = ("$defs", "definitions")

@@ -9,10 +9,10 @@ import anthropic
 import httpx2
 
 from harness._util import codec
-from harness._util.codec import Frame
-from harness.adapters.deepagents.bridge.conversation import Conversation
-from harness.adapters.deepagents.bridge.model.access import Access
+from harness.adapters.deepagents.bridge.conversation import AgentGraph
+from harness.adapters.deepagents.bridge.model.access import ModelAccess
 from harness.bridge.server import Turn
+from harness.protocol.frames import Frame
 
 _LATE_IMPORTS = ("harness.adapters.deepagents.bridge.mcp.servers", "jsonschema", "anyio._backends._asyncio")
 
@@ -40,7 +40,7 @@ async def _play() -> None:
     ]
     database = sqlite3.connect(":memory:", check_same_thread=False)
     async with httpx2.AsyncClient(transport=httpx2.MockTransport(lambda _: replies.pop(0))) as http:
-        conversation = Conversation("/", "/", database, Access({"ANTHROPIC_API_KEY": "none"}), http)
+        conversation = AgentGraph("/", "/", database, ModelAccess({"ANTHROPIC_API_KEY": "none"}), http)
         await conversation.run_turn({"prompt": "Plan."}, cast(Turn, _UnheardTurn()))
     database.close()
 

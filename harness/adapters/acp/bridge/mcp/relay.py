@@ -13,7 +13,7 @@ from http import HTTPStatus
 
 from harness import limits
 from harness._util import codec
-from harness._util.json_values import Object
+from harness._util.json_values import JsonObject
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from harness.adapters.acp.bridge.mcp import stdio
 from harness.adapters.acp.bridge.mcp.server import McpServer, stated_version
@@ -38,7 +38,7 @@ class Relay:
         self._listener: asyncio.Server | None = None
         self._posts: set[Peer] = set()
 
-    async def entry(self, transport: str) -> Object:
+    async def entry(self, transport: str) -> JsonObject:
         """The server as an item of `mcpServers`. The first call opens the port, and each is for a new agent."""
         self.lost, self._stdio = False, set()
         self._listener = self._listener or await asyncio.start_server(self._serve, "127.0.0.1", 0, limit=CHUNK_BYTES)

@@ -9,11 +9,12 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from harness._util.codec import Frame, dumps_text
-from harness._util.json_values import Object, as_object, present
+from harness._util.codec import dumps_text
+from harness._util.json_values import JsonObject, as_object, present
 from harness.adapters.acp.bridge.correlation import Invocation
 from harness.adapters.acp.bridge.naming import offered_names
 from harness.errors import SettingsError
+from harness.protocol.frames import Frame
 from harness.protocol.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Peer, RpcError
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -35,10 +36,10 @@ class McpServer:
 
     def __init__(self, invoke: Callable[[Invocation], Awaitable[Frame]]) -> None:
         self._invoke = invoke
-        self._offered: Sequence[Object] = []
-        self._tools: dict[str, Object] = {}
+        self._offered: Sequence[JsonObject] = []
+        self._tools: dict[str, JsonObject] = {}
         self._names: dict[str, str] = {}  # each tool's own name, by the one that it is offered under
-        self.listeners: dict[Peer, Object | None] = {}
+        self.listeners: dict[Peer, JsonObject | None] = {}
         """The clients to tell when the tools change, with the parameters to tell them with."""
         self.listed = asyncio.Event()
         """Set while the agent knows the current tools."""
@@ -59,7 +60,7 @@ class McpServer:
         """Whether the agent can hear of other tools. A stateless client does only if it has subscribed."""
         return bool(self.listeners) or not self._is_stateless
 
-    def offer(self, tools: Sequence[Object]) -> bool:
+    def offer(self, tools: Sequence[JsonObject]) -> bool:
         """Replace the tools, and say whether they differ."""
         if tools == self._offered:
             return False
@@ -72,7 +73,7 @@ class McpServer:
             peer.notify("notifications/tools/list_changed", params)
         return True
 
-    def listen(self, peer: Peer, params: Object | None = None) -> None:
+    def listen(self, peer: Peer, params: JsonObject | None = None) -> None:
         """Tell a client of changes to the tools, beginning with one that it has missed."""
         self.listeners[peer] = params
         if self.ever_listed and not self.listed.is_set():
@@ -100,7 +101,7 @@ class McpServer:
         own = Peer(write, on_request=on_request, on_notification=on_notification)
         return own
 
-    def _answer(self, method: str, params: Object) -> Any:
+    def _answer(self, method: str, params: JsonObject) -> Any:
         match method:
             case "initialize":
                 version = params["protocolVersion"] if params.get("protocolVersion") in _VERSIONS else _VERSIONS[0]
@@ -113,7 +114,7 @@ class McpServer:
                 return self._call(self._invocation(params), stateless=False)
         raise RpcError(METHOD_NOT_FOUND, "Method not found")
 
-    def _answer_stateless(self, peer: Peer, method: str, params: Object) -> Any:
+    def _answer_stateless(self, peer: Peer, method: str, params: JsonObject) -> Any:
         complete = {"resultType": "complete", "_meta": {f"{_META}serverInfo": _INFO}}
         match method:
             case "server/discover":
@@ -128,12 +129,12 @@ class McpServer:
                 return self._subscribe(peer, peer.latest_request_id, as_object(params.get("notifications")))
         raise RpcError(METHOD_NOT_FOUND, "Method not found")
 
-    def _list(self) -> Object:
+    def _list(self) -> JsonObject:
         self.ever_listed = True
         self.listed.set()
         return {"tools": list(self._tools.values())}
 
-    async def _subscribe(self, peer: Peer, id: Any, wanted: Object) -> None:
+    async def _subscribe(self, peer: Peer, id: Any, wanted: JsonObject) -> None:
         """The request stays open until the client cancels it or goes away."""
         tag = {"_meta": {f"{_META}subscriptionId": id}}
         granted = {"toolsListChanged": True} if wanted.get("toolsListChanged") else {}
@@ -146,7 +147,7 @@ class McpServer:
             if self.listeners.get(peer) is tag:
                 del self.listeners[peer]
 
-    def _invocation(self, params: Object) -> Invocation:
+    def _invocation(self, params: JsonObject) -> Invocation:
         name, arguments = params.get("name"), params.get("arguments")
         if type(name) is not str or name not in self._names:
             raise RpcError(INVALID_PARAMS, f"MCP error {INVALID_PARAMS}: Unknown host tool: {name}")
@@ -154,7 +155,7 @@ class McpServer:
             raise RpcError(INVALID_PARAMS, f"The arguments of {name} must be an object")
         return Invocation(os.urandom(32).hex(), self._names[name], arguments or {})
 
-    async def _call(self, invocation: Invocation, *, stateless: bool) -> Object:
+    async def _call(self, invocation: Invocation, *, stateless: bool) -> JsonObject:
         answer = await self._invoke(invocation)
         output = answer.get("output")
         # The older versions allow only an object here. Left without one, Gemini CLI puts the parsed text in its place.
@@ -168,7 +169,7 @@ class McpServer:
         )
 
 
-def _describe(tool: Object, name: str) -> Object:
+def _describe(tool: JsonObject, name: str) -> JsonObject:
     schema = tool.get("inputSchema")
     if schema is None:
         schema = {"type": "object"}

@@ -8,9 +8,9 @@ from typing import Any
 from mcp import types
 
 from harness._util import codec
-from harness._util.codec import Frame
 from harness.adapters.deepagents.bridge.run import Content
 from harness.errors import LimitError
+from harness.protocol.frames import Frame
 
 _IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
 _CONTENT_TYPES = ("text", "image", "audio", "resource_link", "resource")

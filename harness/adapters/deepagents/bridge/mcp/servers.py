@@ -17,17 +17,17 @@ from mcp.client.streamable_http import streamable_http_client
 from pydantic import ValidationError
 
 from harness import limits
-from harness._util.codec import Frame
 from harness.adapters.deepagents.bridge.mcp.results import content_of, keep_readable
 from harness.adapters.deepagents.bridge.run import McpTool, Outcome
 from harness.bridge.reaper import Guard
 from harness.errors import TurnError
+from harness.protocol.frames import Frame
 
 CONNECT_SECONDS = 60
 CALL_SECONDS = 600
 
 
-class McpServer:
+class McpConnection:
     """A task of its own holds the connection, because the client must be closed by the task that opened it."""
 
     def __init__(self, name: str, definition: Frame, work_dir: str, guard: Guard) -> None:

@@ -8,7 +8,7 @@ VARIABLES = (*CREDENTIAL_VARIABLES, "ANTHROPIC_BASE_URL", "AI_SDK_HARNESS_CLIENT
 
 
 @dataclass(frozen=True)
-class Access:
+class ModelAccess:
     env: Mapping[str, str] = field(repr=False)
 
     @property

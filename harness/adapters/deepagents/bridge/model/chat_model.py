@@ -17,12 +17,17 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call
 from langchain_core.outputs import ChatGeneration, ChatResult
 
 from harness._util import codec
-from harness._util.codec import Frame
 from harness.adapters.deepagents.bridge.model import thinking
-from harness.adapters.deepagents.bridge.model.access import Access
-from harness.adapters.deepagents.bridge.model.reply import BrokenReplyError, RefusedRequestError, Reply, wire_usage
+from harness.adapters.deepagents.bridge.model.access import ModelAccess
+from harness.adapters.deepagents.bridge.model.reply import (
+    BrokenReplyError,
+    RefusedRequestError,
+    ReplyBuilder,
+    wire_usage,
+)
 from harness.adapters.deepagents.bridge.run import current_run
 from harness.errors import TurnError
+from harness.protocol.frames import Frame
 
 DEFAULT_MODEL = "claude-sonnet-4-6"
 RETRIES = 4
@@ -47,7 +52,7 @@ class StreamedModel(ChatAnthropic):
     ) -> ChatResult:
         shown = kwargs.pop("shown", False)
 
-        async def ask(history: list[BaseMessage]) -> Reply:
+        async def ask(history: list[BaseMessage]) -> ReplyBuilder:
             return await self._ask(self._get_request_payload(history, stop=stop, stream=True, **kwargs), shown)
 
         binding = thinking.binding_of(messages, kwargs.get("tools"))
@@ -63,11 +68,11 @@ class StreamedModel(ChatAnthropic):
         current_run.get().events.count(reply.tokens)
         return ChatResult(generations=[ChatGeneration(message=self._message(reply, metadata))])
 
-    async def _ask(self, payload: Frame, shown: bool) -> Reply:
+    async def _ask(self, payload: Frame, shown: bool) -> ReplyBuilder:
         """The client retries by status. This retries what fails later, as long as the host has seen none of it."""
         retries = 0
         while True:
-            reply = Reply()
+            reply = ReplyBuilder()
             try:
                 await self._read(await self._send(payload), reply, shown)
                 return reply
@@ -93,7 +98,7 @@ class StreamedModel(ChatAnthropic):
                 raise AnthropicInvalidRequestError(error.message, response=error.response, body=error.body) from error
             raise
 
-    async def _read(self, response: httpx2.Response, reply: Reply, shown: bool) -> None:
+    async def _read(self, response: httpx2.Response, reply: ReplyBuilder, shown: bool) -> None:
         run = current_run.get()
         try:
             async for event in anthropic.AsyncStream.raw_events(response):
@@ -107,7 +112,7 @@ class StreamedModel(ChatAnthropic):
             await response.aclose()
         reply.check_whole()
 
-    def _message(self, reply: Reply, metadata: Frame) -> AIMessage:
+    def _message(self, reply: ReplyBuilder, metadata: Frame) -> AIMessage:
         blocks = reply.blocks()
         calls, broken = [], []
         for block in blocks:
@@ -132,7 +137,7 @@ class StreamedModel(ChatAnthropic):
         )
 
 
-def build_model(name: str | None, start: Frame, access: Access, http: httpx2.AsyncClient) -> StreamedModel:
+def build_model(name: str | None, start: Frame, access: ModelAccess, http: httpx2.AsyncClient) -> StreamedModel:
     if not (credentials := access.credential_headers()):
         raise TurnError(
             "Deep Agents has no model credential. "

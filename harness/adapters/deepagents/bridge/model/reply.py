@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from harness._util import codec
-from harness._util.codec import Frame
 from harness.errors import TurnError
+from harness.protocol.frames import Frame
 
 _FIELDS = {
     "text_delta": "text",
@@ -28,7 +28,7 @@ class RefusedRequestError(TurnError):
     """The API found fault with the request after its status of 200."""
 
 
-class Reply:
+class ReplyBuilder:
     def __init__(self) -> None:
         self.stop_reason: str | None = None
         self.tokens = Counter[str]()

@@ -62,11 +62,11 @@ class Shell:
         with TemporaryDirectory(ignore_cleanup_errors=True) as empty:
             yield empty, [f"Note: {self.work_dir} cannot be entered. This ran in a temporary directory, now removed."]
 
-    async def _run_in(self, directory: str, command: str, seconds: int) -> tuple["_Output", int | None]:
+    async def _run_in(self, directory: str, command: str, seconds: int) -> tuple["_OutputCollector", int | None]:
         """There is no exit code if the time ran out."""
         self._guard.start()
         transport, output = await asyncio.get_running_loop().subprocess_shell(
-            _Output,
+            _OutputCollector,
             command,
             stdin=subprocess.DEVNULL,
             cwd=directory,
@@ -126,7 +126,7 @@ class _Stream:
         return b"".join([self._start, gap, self._end])
 
 
-class _Output(asyncio.SubprocessProtocol):
+class _OutputCollector(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
         self.exited = asyncio.Future[None]()
         self.closed = asyncio.Future[None]()
