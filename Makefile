@@ -30,7 +30,7 @@ lint: $(DEV)
 	$(BIN)/lint-imports
 
 golden: $(DEV)
-	$(BIN)/pytest tests/golden --snapshot-update
+	$(BIN)/pytest tests/conformance/bridge/test_recordings.py --snapshot-update
 
 bench: $(DEV) $(PEERS)
 	$(BIN)/python -m benchmarks

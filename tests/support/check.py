@@ -9,7 +9,7 @@ from tests.support.needs import ROOT
 from tests.support.programs import harness_command
 
 REFERENCE = [sys.executable, "-m", "conformance.acp.reference"]
-AGENTS = ROOT / "tests" / "check" / "agents"
+AGENTS = ROOT / "tests" / "conformance" / "acp" / "agents"
 
 
 def faulty(*faults):

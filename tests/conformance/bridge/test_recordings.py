@@ -1,0 +1,134 @@
+"""Each recording is replayed once from each end. That run is judged, pinned, and set against altered recordings."""
+
+import asyncio
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
+
+from conformance.bridge.differences.table import DIFFERENCES, NOTES
+from conformance.bridge.drivers.sandbox import SuiteSandbox
+from conformance.bridge.replay.bridge.judge import Expectation
+from conformance.bridge.replay.bridge.play import perform
+from conformance.bridge.replay.host.judge import judge_host
+from conformance.bridge.replay.host.play import perform_host
+from conformance.bridge.replay.host.recorded import why_unplayable
+from conformance.bridge.transcript.files import BUNDLED, find_transcripts, read_transcript
+from conformance.bridge.transcript.format import frames_of
+from harness.adapters.acp.bridge.correlation import SERVER_NAME
+from tests.support import alterations
+from tests.support.needs import ROOT
+
+
+def named(folder, prefix=""):
+    return {f"{prefix}{path.parent.name}-{path.stem}": read_transcript(path) for path in find_transcripts(folder)}
+
+
+GOLDEN = named(BUNDLED)
+ALL = GOLDEN | named(ROOT / "tests/conformance/bridge/recordings", "more-")
+PLAYABLE = [name for name, recording in ALL.items() if not why_unplayable(recording)]
+
+
+class Ndjson(SingleFileSnapshotExtension):
+    file_extension = "ndjson"
+    _write_mode = WriteMode.TEXT
+
+
+@pytest.fixture(scope="module")
+def run():
+    """Replays a recording from one end, the first time that is asked for."""
+    stage, done = SuiteSandbox(engine="process", command=None, deadline=60), {}
+
+    def replay(name, end):
+        if (name, end) not in done:
+            script = Expectation(ALL[name]).corrected
+            work = perform(stage, script, range(10**9)) if end == "bridge" else perform_host(stage, ALL[name])
+            done[name, end] = loop.run(work)
+        return done[name, end]
+
+    with asyncio.Runner() as loop:
+        opened = stage.opened({"acp", "deepagents"}, 1)
+        loop.run(opened.__aenter__())
+        yield replay
+        loop.run(opened.__aexit__(None, None, None))
+
+
+def steady(records):
+    """NDJSON in which each generated id has a number in its place."""
+    numbers = {}
+    text = "".join(json.dumps(record, default=str) + "\n" for record in records)
+    generated = r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{32}\b|(?<=harness-file-change-)\w+"
+    return re.sub(generated, lambda found: f"<id {numbers.setdefault(found[0], len(numbers) + 1)}>", text)
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_our_bridge_behaves_as_corrected(run, name):
+    assert Expectation(ALL[name]).judge(run(name, "bridge"), ours=True) == []
+
+
+@pytest.mark.parametrize("name", PLAYABLE)
+def test_our_host_behaves_as_recorded(run, name):
+    assert judge_host(ALL[name], run(name, "host")) == []
+
+
+@pytest.mark.parametrize("name", GOLDEN)
+def test_bridge_stream(run, name, snapshot):
+    lines = run(name, "bridge").transcript.lines
+    to_agent = [line.msg for line in lines if line.dir == "bridge>agent" and SERVER_NAME not in str(line.msg)]
+    assert steady([line.msg for line in frames_of(lines)] + to_agent) == snapshot.use_extension(Ndjson)
+
+
+@pytest.mark.parametrize("name", GOLDEN)
+def test_consumer_stream(run, name, snapshot):
+    performance = run(name, "host")
+    parts = [part.to_wire() for turn in performance.turns for part in turn.parts if part.type != "raw"]
+    assert steady(parts).replace(performance.work_dir, "/workspace") == snapshot.use_extension(Ndjson)
+
+
+@pytest.mark.parametrize("name", [*GOLDEN, "more-acp-crash-restorable"])
+def test_every_alteration_of_what_the_bridge_did_is_caught(run, name):
+    performance, missed, tried = run(name, "bridge"), [], Counter()
+    for alter in alterations.OF_THE_BRIDGE:
+        for line, altered in alter(ALL[name]):
+            tried[alter] += 1
+            if not Expectation(altered).judge(performance, ours=True):
+                missed.append(f"{alter.__name__} on line {line.number}")
+    assert missed == []
+    assert tried[alterations.dropped_event] >= 5
+
+
+@pytest.mark.parametrize("name", GOLDEN)
+def test_the_host_end_can_fail_too(run, name):
+    kinds = (alterations.host_command, alterations.delta_text, alterations.tool_input)
+    first_of_each = [found for alter in kinds for found in list(alter(GOLDEN[name]))[:1]]
+    assert first_of_each
+    assert [line.number for line, altered in first_of_each if not judge_host(altered, run(name, "host"))] == []
+
+
+@pytest.mark.parametrize("name", GOLDEN)
+def test_upstreams_behaviour_passes_for_another_bridge_but_not_for_ours(run, name):
+    expectation = Expectation(GOLDEN[name])
+    as_recorded = replace(run(name, "bridge"), transcript=GOLDEN[name])
+    assert expectation.judge(as_recorded, ours=False) == []
+    assert expectation.judge(run(name, "bridge"), ours=False) == []
+    leaves_freedom = {"no-hold-candidates", "mcp-server-words"}
+    if {one.name for one in expectation.differences} - leaves_freedom:
+        assert expectation.judge(as_recorded, ours=True)
+
+
+def test_a_note_that_no_longer_applies_fails(run):
+    name = "deepagents-tool-filtering-subagent"
+    recording = GOLDEN[name]
+    mended = replace(recording.lines[-1], msg={"type": "files-after", "files": {}})
+    [fault] = Expectation(replace(recording, lines=[*recording.lines[:-1], mended])).judge(
+        run(name, "bridge"), ours=True
+    )
+    assert "no longer applies" in fault.problem
+
+
+def test_every_named_difference_bears_on_some_recording():
+    used = {one.name for recording in ALL.values() for one in Expectation(recording).differences}
+    assert used == {one.name for one in (*DIFFERENCES, *NOTES.values())}
