@@ -11,7 +11,7 @@ from harness._util import codec
 from harness._util.models import Settings, validating
 from harness.agent.parts import BlockPart, DeltaPart, Part
 from harness.agent.schemas import Schema
-from harness.agent.serialising import _mend_strings
+from harness.agent.serialising import mend_strings
 from harness.errors import LimitError, OutputError
 
 OutputT = TypeVar("OutputT", default=Any)
@@ -46,7 +46,7 @@ class Output(Generic[OutputT]):
 
     def parse(self, text: str) -> OutputT:
         try:
-            value = _mend_strings(codec.loads(text))
+            value = mend_strings(codec.loads(text))
         except (ValueError, LimitError) as error:
             raise OutputError(f"The agent's final text is not JSON: {error}", text=text) from None
         try:

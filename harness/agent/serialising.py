@@ -9,14 +9,14 @@ from harness._util import codec
 from harness.errors import LimitError
 
 
-def _mend_strings(value: Any) -> Any:
+def mend_strings(value: Any) -> Any:
     """A copy with each string mended."""
     if isinstance(value, str):
         return codec.mend(value)
     if isinstance(value, list):
-        return [_mend_strings(item) for item in value]
+        return [mend_strings(item) for item in value]
     if isinstance(value, dict):
-        return {codec.mend(key): _mend_strings(item) for key, item in value.items()}
+        return {codec.mend(key): mend_strings(item) for key, item in value.items()}
     return value
 
 
@@ -27,7 +27,7 @@ def to_json_value(value: Any) -> Any:
     if len(data) > limits.FRAME_BYTES - limits.MIB:
         raise LimitError(f"{len(data)} bytes of JSON do not fit the frame limit of {limits.FRAME_BYTES} bytes")
     plain = codec.loads_value(data)
-    return _mend_strings(plain) if b"\\ud" in data else plain
+    return mend_strings(plain) if b"\\ud" in data else plain
 
 
 def as_text(value: Any) -> str:

@@ -12,7 +12,7 @@ from harness._util import codec
 from harness._util.models import WireModel, validating
 from harness.agent.parts import Content, Part, ToolCallPart
 from harness.agent.records import WireRecord
-from harness.agent.serialising import _mend_strings
+from harness.agent.serialising import mend_strings
 from harness.errors import LimitError, SessionStateError
 from harness.protocol.events import Metadata
 from harness.protocol.settings import ToolSpec
@@ -38,7 +38,7 @@ class _SavedState(WireModel):
     @model_serializer(mode="wrap")
     def _omit_unset(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """The AI SDK refuses null for an optional field (BR-16), and pydantic cannot write half a character."""
-        return {key: _mend_strings(value) for key, value in serialize(self).items() if value is not None}
+        return {key: mend_strings(value) for key, value in serialize(self).items() if value is not None}
 
 
 class PendingApproval(_SavedState):

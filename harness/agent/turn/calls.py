@@ -17,7 +17,7 @@ from harness.agent.parts import (
     ToolResultPart,
 )
 from harness.agent.schemas import Schema
-from harness.agent.serialising import _mend_strings, random_id, to_json_value
+from harness.agent.serialising import mend_strings, random_id, to_json_value
 from harness.agent.states import CompletedResult, ContinueState, PendingApproval, PendingResult, Progress
 from harness.agent.tools.questions import QuestionsOutput
 from harness.agent.tools.toolbox import Toolbox, inactive_reason
@@ -73,12 +73,12 @@ class ToolCalls:
         for part in (*self._progress.content, *self._progress.parts):
             shown = part.tool_call if isinstance(part, ApprovalRequestPart) else part
             if isinstance(shown, ToolCallPart) and shown.tool_call_id == call_id:
-                shown.input = _mend_strings(call.input)
+                shown.input = mend_strings(call.input)
 
     def _read_input(self, name: str, text: str, by_runtime: bool) -> tuple[Any, str | None]:
         """A call's input, or its text and why that is no input."""
         try:
-            value = _mend_strings(codec.loads(text.strip() or "{}"))
+            value = mend_strings(codec.loads(text.strip() or "{}"))
             if by_runtime and text.strip():
                 # Which of two values for a key the runtime takes is not known, so both must be seen.
                 json.loads(text.strip(), object_pairs_hook=_refuse_repeated_keys)
@@ -161,7 +161,7 @@ class ToolCalls:
         call.input, _ = self._read_input(call.tool_name, text, bool(call.provider_executed))
         for part in (*self._progress.content, *self._progress.parts):
             if isinstance(part, ToolCallPart) and part.tool_call_id == call.tool_call_id:
-                part.input = _mend_strings(call.input)
+                part.input = mend_strings(call.input)
         if event := self._events.get(call.tool_call_id):
             event.input = text
 
@@ -220,7 +220,7 @@ class ToolCalls:
         metadata: events.Metadata | None = None,
         preliminary: bool | None = None,
     ) -> ToolOutcome:
-        given, shown = _mend_strings(call.input), _mend_strings(value)
+        given, shown = mend_strings(call.input), mend_strings(value)
         shared = (call.tool_call_id, call.tool_name, given, call.provider_executed, call.dynamic, metadata)
         return ToolErrorPart(*shared, shown) if failed else ToolResultPart(*shared, shown, preliminary)
 
@@ -320,7 +320,7 @@ class ToolCalls:
 
 
 def _copy(call: ToolCallPart) -> ToolCallPart:
-    return replace(call, input=_mend_strings(call.input), provider_metadata=_mend_strings(call.provider_metadata))
+    return replace(call, input=mend_strings(call.input), provider_metadata=mend_strings(call.provider_metadata))
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> None:

@@ -13,7 +13,7 @@ from harness._util import codec
 from harness.agent import parts
 from harness.agent.answers import Answer
 from harness.agent.ids import escape_id
-from harness.agent.serialising import _mend_strings, random_id
+from harness.agent.serialising import mend_strings, random_id
 from harness.agent.states import ContinueState, Progress
 from harness.agent.tools.toolbox import Toolbox
 from harness.agent.turn.calls import ToolCalls
@@ -85,7 +85,7 @@ class TurnMachine:
                 self.calls.start_over()
                 progress.run_id = random_id()
                 progress.model_id = event.model_id
-                progress.warnings += _mend_strings(event.warnings or [])
+                progress.warnings += mend_strings(event.warnings or [])
             case events.ToolCall():
                 progress.needs_finish_step = True
                 self.calls.called(event)
@@ -102,21 +102,21 @@ class TurnMachine:
                 self._emit_pair("fileChange", "file-change", change, change, event.harness_metadata)
             case events.Compaction():
                 output = event.model_dump(exclude_none=True, exclude={"type", "seq", "harness_metadata"})
-                self._emit_pair("compaction", "compaction", {}, _mend_strings(output), event.harness_metadata)
+                self._emit_pair("compaction", "compaction", {}, mend_strings(output), event.harness_metadata)
             case events.File():
                 self._emit(parts.FilePart(event.media_type, event.data, event.type, event.harness_metadata))
             case events.Source():
-                url, title, media_type = _mend_strings([event.url, event.title, event.media_type])
+                url, title, media_type = mend_strings([event.url, event.title, event.media_type])
                 self._emit(parts.SourcePart(url, title, media_type, event.harness_metadata))
             # These four say something of the turn as a whole, so they open no step.
             case events.Plan():
-                self.parts.append(parts.PlanPart(_mend_strings(event.entries)))
+                self.parts.append(parts.PlanPart(mend_strings(event.entries)))
             case events.ContextUsage():
                 self.parts.append(parts.ContextUsagePart(event.used, event.size, event.cost))
             case events.Update():
-                self.parts.append(parts.UpdatePart(codec.mend(event.kind), _mend_strings(event.fields)))
+                self.parts.append(parts.UpdatePart(codec.mend(event.kind), mend_strings(event.fields)))
             case events.Raw() if progress.raw_events:
-                self.parts.append(parts.RawPart(_mend_strings(event.raw_value)))
+                self.parts.append(parts.RawPart(mend_strings(event.raw_value)))
             case events.Error():
                 raise event.to_exception()
 
@@ -209,4 +209,4 @@ def _mend_fields(event: events.Event) -> None:
     for name in fields.keys() & {"id", "tool_call_id", "approval_id"}:
         fields[name] = escape_id(fields[name])
     for name in fields.keys() & {"tool_name", "native_name", "model_id", "harness_metadata", "provider_metadata"}:
-        fields[name] = _mend_strings(fields[name])
+        fields[name] = mend_strings(fields[name])

@@ -8,7 +8,7 @@ from typing import Any
 
 from harness._util import codec
 from harness.agent.parts import ToolCallPart
-from harness.agent.serialising import _mend_strings, to_json_value
+from harness.agent.serialising import mend_strings, to_json_value
 from harness.agent.states import CompletedResult
 from harness.agent.telemetry.callbacks import Observers
 from harness.agent.tools.tool import Tool, ToolContext
@@ -100,7 +100,7 @@ class ToolRunner:
         await audience.tell("on_tool_execution_start", call)
         try:
             context = ToolContext(call.tool_call_id, self._sandbox, self._work_dir, self._context(tool), self._aborted)
-            own_input = tool.input.validate_json_value(_mend_strings(call.input))  # a copy, which the tool may change
+            own_input = tool.input.validate_json_value(mend_strings(call.input))  # a copy, which the tool may change
             output = await tool.run(own_input, context, on_yield)
             result = CompletedResult(output=to_json_value(output))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
