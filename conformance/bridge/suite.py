@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from conformance.bridge.drivers.sandbox import SuiteSandbox, cancel_all
+from conformance.bridge.drivers.environment import SuiteEnvironment, cancel_all
 from conformance.bridge.replay.cases import check_bridge, check_host
 from conformance.bridge.rules.cases import check_bridge_rule, check_host_rule, identify
 from conformance.bridge.rules.registry import BRIDGE_RULES, HOST_RULES, Rule
@@ -37,7 +37,7 @@ class ConformanceSuite(Suite):
         self.concurrency = min(8, 2 * (os.cpu_count() or 1))
         self._given = [Path(path) for path in transcripts]
         self._engine = engine
-        self._stage = SuiteSandbox(engine=engine or "auto", command=bridge, deadline=deadline)
+        self._environment = SuiteEnvironment(engine=engine or "auto", command=bridge, deadline=deadline)
         self._needs: dict[str, AdapterName] = {}
         self._kind: asyncio.Task[AdapterName] | None = None
 
@@ -46,30 +46,32 @@ class ConformanceSuite(Suite):
         transcripts = [read_transcript(path) for path in paths]
         # A transcript can run commands, so only those that we ship are trusted with an engine that isolates nothing.
         if not self._engine and all(path.resolve().is_relative_to(BUNDLED.resolve()) for path in paths):
-            self._stage.engine = "process"
+            self._environment.engine = "process"
         adapters = Counter(transcript.adapter for transcript in transcripts)
         self.facts["transcripts"] = f"{len(paths)} ({', '.join(f'{n} {name}' for name, n in adapters.items())})"
-        self.facts["bridge"] = self._stage.command or "ours, installed from its recipe"
+        self.facts["bridge"] = self._environment.command or "ours, installed from its recipe"
         self._needs.clear()
         names = _distinct(f"{one.adapter}/{path.stem}" for one, path in zip(transcripts, paths, strict=True))
         cases = [case for name, one in zip(names, transcripts, strict=True) for case in self._ends_of(name, one)]
         if not self._given:
             cases += (self._case_of(name, rule) for name, rule in _named("rules/bridge", BRIDGE_RULES))
-            for name, rule in () if self._stage.command else _named("rules/host", HOST_RULES):
-                cases.append(Case(name, partial(check_host_rule, self._stage, name, rule), "rules, host"))
+            for name, rule in () if self._environment.command else _named("rules/host", HOST_RULES):
+                cases.append(Case(name, partial(check_host_rule, self._environment, name, rule), "rules, host"))
         # Deep Agents takes seconds to load, so its bridge comes last.
         return sorted(cases, key=lambda case: case.id.startswith("deepagents"))
 
     @asynccontextmanager
     async def running(self, selected: Sequence[Case]) -> AsyncIterator[None]:
-        stage = self._stage
-        ours = set() if stage.command else {self._needs[case.id] for case in selected if case.id in self._needs}
+        environment = self._environment
+        ours = set() if environment.command else {self._needs[case.id] for case in selected if case.id in self._needs}
         if ours:
             ours.add("acp")  # it is small, and this leaves two templates to build, not three
         self.announce("Starting a sandbox; the first run also installs the bridges")
-        async with stage.opened(ours, self.concurrency):
-            self.facts["engine"] = stage.engine + (" (isolates nothing)" if stage.engine == "process" else "")
-            self._kind = asyncio.create_task(identify(stage)) if stage.command else None
+        async with environment.opened(ours, self.concurrency):
+            self.facts["engine"] = environment.engine + (
+                " (isolates nothing)" if environment.engine == "process" else ""
+            )
+            self._kind = asyncio.create_task(identify(environment)) if environment.command else None
             try:
                 yield
             finally:
@@ -77,18 +79,20 @@ class ConformanceSuite(Suite):
 
     def _ends_of(self, name: str, transcript: Transcript) -> Iterator[Case]:
         adapter = self._needs[f"{name}/bridge"] = transcript.adapter
-        check = partial(check_bridge, self._stage, f"{name}/bridge", transcript)
+        check = partial(check_bridge, self._environment, f"{name}/bridge", transcript)
         yield Case(
             f"{name}/bridge", partial(self._if_fitting, f"{name}/bridge", adapter, check), f"{adapter}, bridge end"
         )
-        if not self._stage.command:
+        if not self._environment.command:
             yield Case(
-                f"{name}/host", partial(check_host, self._stage, f"{name}/host", transcript), f"{adapter}, host end"
+                f"{name}/host",
+                partial(check_host, self._environment, f"{name}/host", transcript),
+                f"{adapter}, host end",
             )
 
     def _case_of(self, name: str, rule: Rule) -> Case:
         async def run() -> CaseResult:
-            return await check_bridge_rule(self._stage, name, rule, await self._bridge_kind("acp"))
+            return await check_bridge_rule(self._environment, name, rule, await self._bridge_kind("acp"))
 
         self._needs[name] = "acp"
         return Case(name, run, "rules, bridge")

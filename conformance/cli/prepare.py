@@ -44,10 +44,10 @@ def prepare(agents: tuple[str, ...], engine: Any) -> None:
 
 async def _prepare_conformance(engine: Any) -> None:
     """A run that selects no case of Deep Agents has a template without it."""
-    from conformance.bridge.drivers.sandbox import SuiteSandbox
+    from conformance.bridge.drivers.environment import SuiteEnvironment
 
-    stage = SuiteSandbox(engine=engine, command=None, deadline=0)
-    async with stage.opened(["acp"], models=0):
+    environment = SuiteEnvironment(engine=engine, command=None, deadline=0)
+    async with environment.opened(["acp"], models=0):
         pass
-    async with stage.opened(["acp", "deepagents"], models=0):
+    async with environment.opened(["acp", "deepagents"], models=0):
         pass

@@ -15,7 +15,7 @@ from harness.protocol.order import BLOCKS
 
 _CONTENT = ("agent_message_chunk", "agent_thought_chunk", "user_message_chunk", "tool_call", "tool_call_update")
 _CLOSED = "ACP connection closed"
-_STAGE = re.compile(r"ACP (session initialization|session cancellation|prompt update stream) failed: ")
+_ENVIRONMENT = re.compile(r"ACP (session initialization|session cancellation|prompt update stream) failed: ")
 
 
 def split_blocks_at_calls(transcript: Transcript) -> Iterator[Edit]:
@@ -93,19 +93,19 @@ def explain_errors(transcript: Transcript) -> Iterator[Edit]:
         error = as_object(turn.end.msg, "error") if turn.end else {}
         if not turn.end or not isinstance(message := error.get("message"), str):
             continue
-        stage = [found[0]] if (found := _STAGE.match(message)) else []
+        environment = [found[0]] if (found := _ENVIRONMENT.match(message)) else []
         refusals = [line.msg["error"] for line in turn.lines if line.dir == "agent>bridge" and line.msg.get("error")]
         if refusals:
             if message.endswith(said := str(refusals[-1].get("message"))):
                 details = {"code": refusals[-1].get("code"), "data": refusals[-1].get("data") or ABSENT}
-                yield change(turn.end, error=error_like(*stage, said, **details))
+                yield change(turn.end, error=error_like(*environment, said, **details))
         elif exit_code is not None:
             if message.endswith(_CLOSED):
-                yield change(turn.end, error=error_like(*stage, f"code {exit_code}"))
+                yield change(turn.end, error=error_like(*environment, f"code {exit_code}"))
         elif error.get("name") == CapabilityUnsupportedError.wire_name:
             yield change(turn.end, error=error_like(name=error["name"]))
         elif not any(line.dir == "bridge>agent" and line.msg.get("method") == "session/prompt" for line in turn.lines):
-            yield change(turn.end, error=error_like(*stage))
+            yield change(turn.end, error=error_like(*environment))
 
 
 def restart_dead_agents(transcript: Transcript) -> Iterator[Edit]:

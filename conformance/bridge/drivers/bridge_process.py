@@ -12,9 +12,9 @@ from typing import TypeVar
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidHandshake
 
+from conformance.bridge.drivers.environment import SuiteEnvironment
 from conformance.bridge.drivers.message_log import MessageLog, Stuck, object_in
-from conformance.bridge.drivers.proxy_client import ProxyClient, puppet_agent
-from conformance.bridge.drivers.sandbox import SuiteSandbox
+from conformance.bridge.drivers.proxy_client import ProxyClient, proxied_agent
 from conformance.bridge.transcript.format import BRIDGE_DIR, WORK_DIR, Header
 from conformance.core.json_text import map_strings
 from harness import limits
@@ -54,12 +54,12 @@ class ModelCall:
 class BridgeUnderTest(MessageLog):
     subject = "bridge"
 
-    def __init__(self, stage: SuiteSandbox, header: Header, expected_lines: int = 0) -> None:
-        super().__init__(stage.deadline, expected_lines)
-        self.stage = stage
+    def __init__(self, environment: SuiteEnvironment, header: Header, expected_lines: int = 0) -> None:
+        super().__init__(environment.deadline, expected_lines)
+        self.environment = environment
         self.header = header
-        self.sandbox = stage.props.sandbox
-        self.folder = stage.props.new_folder()
+        self.sandbox = environment.resources.sandbox
+        self.folder = environment.resources.new_folder()
         self.work_dir = self.folder + WORK_DIR
         self.state_dir = f"{self.folder}{BRIDGE_DIR}/state"
         self.token = secrets.token_hex(32)
@@ -69,7 +69,7 @@ class BridgeUnderTest(MessageLog):
 
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
-        """Lay out the work directory and the agent or model. Leaving ends all that the scene has started."""
+        """Lay out the work directory and the agent or model. Leaving ends all that the bridge has started."""
         async with self.watching():
             await self.sandbox.run(f"mkdir -p {shlex.quote(self.work_dir)}")
             for path, content in self.header.files.items():
@@ -77,21 +77,23 @@ class BridgeUnderTest(MessageLog):
             if self.header.adapter == "acp":
                 descriptor = _DESCRIPTOR | (self.header.config.implementation or {})
                 folder = f"{self.folder}{BRIDGE_DIR}/implementation"
-                arrivals = await self.resources.enter_async_context(puppet_agent(self.stage.props, folder, descriptor))
+                arrivals = await self.resources.enter_async_context(
+                    proxied_agent(self.environment.resources, folder, descriptor)
+                )
                 self.spawn(self._greet_agents(arrivals))
             else:
-                model, url = await self.resources.enter_async_context(self.stage.model())
+                model, url = await self.resources.enter_async_context(self.environment.model())
                 model.otherwise = self._on_model_request
                 self._env = {"ANTHROPIC_BASE_URL": url}
             yield
 
     def live(self, value: T) -> T:
-        """A recorded value, with the paths of this scene."""
+        """A recorded value, with the paths of this bridge."""
         changed: T = map_strings(value, lambda text: _RECORDED_PATH.sub(lambda path: self.folder + path[0], text))
         return changed
 
     async def spawn_bridge(self, env: Mapping[str, str] | None = None) -> Process:
-        program = await self.stage.program(self.header.adapter)
+        program = await self.environment.program(self.header.adapter)
         flags = shlex.join(self.live(self.header.config.args))
         link = {"BRIDGE_WS_PORT": "0", "BRIDGE_WS_HOST": self.sandbox.bridge_bind_address}
         variables = {**self.live(self.header.config.env), **program.env, **self._env, **link}
@@ -110,7 +112,7 @@ class BridgeUnderTest(MessageLog):
         watched = BridgeProcess(self.process, self.header.adapter, Secrets())
         self.resources.push_async_callback(watched.release)
         self.port = await watched.ready(self.sandbox, f"{self.folder}/no-meta-file", self.deadline)
-        self.url = (await self.stage.props.reach(self.port)).url.rstrip("/")
+        self.url = (await self.environment.resources.reach(self.port)).url.rstrip("/")
         self.spawn(self._watch_exit(self.process))
 
     async def connect(self, target: str | None = None, *, logged: bool = True) -> Socket:

@@ -10,9 +10,9 @@ from typing import Any
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 
+from conformance.bridge.drivers.environment import SuiteEnvironment
 from conformance.bridge.drivers.message_log import MessageLog, object_in
-from conformance.bridge.drivers.proxy_client import ProxyClient, puppet_agent
-from conformance.bridge.drivers.sandbox import SuiteSandbox
+from conformance.bridge.drivers.proxy_client import ProxyClient, proxied_agent
 from conformance.bridge.transcript.call_names import QUESTIONS
 from harness import limits
 from harness._util import codec
@@ -21,13 +21,13 @@ from harness._util.json_values import JsonObject
 HELLO = {"type": "bridge-hello", "state": "waiting", "lastSeq": 0}
 
 
-class PlayedBridge(MessageLog):
+class FakeBridge(MessageLog):
     subject = "host"
 
-    def __init__(self, stage: SuiteSandbox) -> None:
-        super().__init__(stage.deadline)
-        self.stage = stage
-        self.folder = stage.props.new_folder()
+    def __init__(self, environment: SuiteEnvironment) -> None:
+        super().__init__(environment.deadline)
+        self.environment = environment
+        self.folder = environment.resources.new_folder()
         self.processes: list[ProxyClient] = []
         self.sockets: list[ServerConnection] = []
         self.commands: list[JsonObject] = []
@@ -42,7 +42,7 @@ class PlayedBridge(MessageLog):
     async def serving(self) -> AsyncIterator[dict[str, Any]]:
         """Gives the adapter settings that make a host use this bridge."""
         async with (
-            puppet_agent(self.stage.props, self.folder, {}) as arrivals,
+            proxied_agent(self.environment.resources, self.folder, {}) as arrivals,
             serve(
                 self._serve, "127.0.0.1", 0, max_size=limits.FRAME_BYTES, compression=None, close_timeout=0
             ) as server,

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
-from conformance.bridge.drivers.sandbox import cancel_all
+from conformance.bridge.drivers.environment import cancel_all
 from conformance.bridge.transcript.format import Line
 from harness._util.json_values import JsonObject
 from harness.bridge.host.process import parse_object

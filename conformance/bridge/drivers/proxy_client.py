@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Literal
 from urllib.parse import urlsplit
 
-from conformance.bridge.drivers.sandbox import SandboxResources
+from conformance.bridge.drivers.environment import SandboxResources
 from harness import limits
 from harness._util import codec
 from harness._util.json_values import JsonObject
@@ -59,15 +59,15 @@ class ProxyClient:
 
 
 @asynccontextmanager
-async def puppet_agent(
-    props: SandboxResources, folder: str, descriptor: JsonObject
+async def proxied_agent(
+    resources: SandboxResources, folder: str, descriptor: JsonObject
 ) -> AsyncIterator[AsyncIterator[ProxyClient]]:
     """Make `folder` an ACP bridge's implementation directory, and give each puppet that is started from it."""
     pipe = f"{folder}/puppets"
-    script = f'#!/bin/sh\nexec {shlex.join(props.puppet_command(pipe))} "$@"\n'
+    script = f'#!/bin/sh\nexec {shlex.join(resources.proxy_command(pipe))} "$@"\n'
     implementation = codec.dumps_text(descriptor | {"executablePath": "agent"})
     # The pipe is opened for writing too, so that it does not end when one puppet has announced itself.
-    watcher = await props.sandbox.spawn(
+    watcher = await resources.sandbox.spawn(
         f"set -e; mkdir -p {shlex.quote(folder)}; cd {shlex.quote(folder)}; rm -f puppets; mkfifo puppets\n"
         f"printf %s {shlex.quote(script)} >agent; printf %s {shlex.quote(implementation)} >implementation.json\n"
         "chmod +x agent; exec 0<>puppets; echo; exec cat"
@@ -75,17 +75,17 @@ async def puppet_agent(
     try:
         if await anext(watcher.stdout, None) is None:
             raise SandboxError(f"Cannot put a scripted agent in {folder}")
-        yield _arrivals(props, watcher)
+        yield _arrivals(resources, watcher)
     finally:
         await asyncio.shield(watcher.kill())
 
 
-async def _arrivals(props: SandboxResources, watcher: Process) -> AsyncIterator[ProxyClient]:
+async def _arrivals(resources: SandboxResources, watcher: Process) -> AsyncIterator[ProxyClient]:
     announcements = Lines()
     async for chunk in watcher.stdout:
         for announcement in announcements.feed(chunk):
             port, secret = announcement.split()
-            address = urlsplit((await props.reach(int(port))).url)
+            address = urlsplit((await resources.reach(int(port))).url)
             with suppress(ConnectionError):
                 reader, writer = await asyncio.open_connection(address.hostname, address.port, limit=limits.LINE_BYTES)
                 writer.write(secret + b"\n")

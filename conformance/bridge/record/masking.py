@@ -25,7 +25,7 @@ def mask(records: Records, secrets: Secrets) -> None:
     """Put asterisks for each secret, in place. As many as it has characters, so that its pieces keep their sizes."""
     # In a stream, a form's open end could run on into the next message. Where it stands whole, its end is known.
     whole = (
-        holder[key] for _, record in records for place, (holder, key) in _strings(record, ()) if not _is_streamed(place)
+        holder[key] for _, record in records for place, (holder, key) in _proxy(record, ()) if not _is_streamed(place)
     )
     secrets.add(text[start:end] for text in whole for start, end in spans_by_look(text) if end - start >= 2 * LONG)
     _rewrite(records, lambda text: [(start, end, "*" * (end - start)) for start, end in secrets.find(text)])
@@ -40,7 +40,7 @@ def relocate(records: Records, paths: Mapping[str, str]) -> None:
 def _rewrite(records: Records, changes: _Changes) -> None:
     texts: dict[object, list[_Slot]] = defaultdict(list)
     for kind, record in records:
-        for place, (holder, key) in _strings(record, (kind,)):
+        for place, (holder, key) in _proxy(record, (kind,)):
             if not (key in _PROTOCOL_KEYS and re.fullmatch("[a-z_-]{1,24}", holder[key])):
                 texts[place if _is_streamed(place) else len(texts)].append((holder, key))
     for slots in texts.values():
@@ -51,10 +51,10 @@ def _is_streamed(place: tuple[str, ...]) -> bool:
     return "delta" in place or (place[-2:] == ("content", "text") and ("update" in place or "rawValue" in place))
 
 
-def _strings(value: Any, place: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], _Slot]]:
+def _proxy(value: Any, place: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], _Slot]]:
     for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
         inner = (*place, key) if isinstance(key, str) else place
-        yield from [(inner, (value, key))] if isinstance(item, str) else _strings(item, inner)
+        yield from [(inner, (value, key))] if isinstance(item, str) else _proxy(item, inner)
 
 
 def _rewrite_pieces(slots: list[_Slot], changes: _Changes) -> None:

@@ -10,8 +10,8 @@ from dataclasses import replace
 from importlib.metadata import version
 
 from conformance.bridge.drivers.adapter_proxy import AdapterProxy
+from conformance.bridge.drivers.environment import SandboxResources
 from conformance.bridge.drivers.message_log import MessageLog
-from conformance.bridge.drivers.sandbox import SandboxResources
 from conformance.bridge.record import taps
 from conformance.bridge.record.masking import mask, relocate
 from conformance.bridge.transcript.format import (
@@ -62,7 +62,7 @@ class Recorder(MessageLog):
         return _RecordedAdapter(adapter, self)
 
     async def enter(self, sandbox: NetworkSandbox, work_dir: str) -> None:
-        self._props, self._work_dir = await SandboxResources.set_up(sandbox), work_dir
+        self._resources, self._work_dir = await SandboxResources.set_up(sandbox), work_dir
         self._home = await sandbox.home_directory()
         self._keeper = asyncio.create_task(self._keep_taps())
 
@@ -73,14 +73,14 @@ class Recorder(MessageLog):
         self._flags, self._env = dict(zip(flags[::2], flags[1::2], strict=True)), env
         if self._adapter == "acp":
             place = words.index("--implementation-dir") + 1
-            words[place] = await taps.tap_agent(self, self._props, words[place])
+            words[place] = await taps.tap_agent(self, self._resources, words[place])
             env = {name: value for name, value in env.items() if name != SPAWN_EARLY}
             configuration = as_object(parsed(env.get(CONFIGURATION)))
             configuration.pop("hostToolMcpTransport", None)
             env[CONFIGURATION] = codec.dumps_text(configuration)
         else:
-            env = {**env, "ANTHROPIC_BASE_URL": await taps.tap_model(self, self._props, env)}
-        return await self._props.sandbox.spawn(shlex.join(words), env=env)
+            env = {**env, "ANTHROPIC_BASE_URL": await taps.tap_model(self, self._resources, env)}
+        return await self._resources.sandbox.spawn(shlex.join(words), env=env)
 
     async def begin(self) -> None:
         self._files = await self._list_files()
@@ -104,7 +104,7 @@ class Recorder(MessageLog):
         header |= {"recordedFrom": f"{OWN_RECORDER}@{version('harness-kit')}"}
         header |= {"config": self._config(), "files": self._files}
         records = [("header", deepcopy(header)), *((line.dir, deepcopy(line.msg)) for line in self.lines)]
-        bootstrap = f"{self._props.sandbox.default_working_directory}/.harness-bootstrap"
+        bootstrap = f"{self._resources.sandbox.default_working_directory}/.harness-bootstrap"
         relocate(records, {self._work_dir: WORK_DIR, self._home: f"{BRIDGE_DIR}/home", bootstrap: BRIDGE_DIR})
         secrets = deepcopy(self.secrets)
         secrets.add_settings(os.environ)
@@ -128,7 +128,7 @@ class Recorder(MessageLog):
         """Only Deep Agents' tools are run again in a replay, so only they need the files."""
         if self._adapter == "acp":
             return {}
-        return await self._props.files_in(self._work_dir)
+        return await self._resources.files_in(self._work_dir)
 
     def _config(self) -> JsonObject:
         flags = self._flags | {"--bridge-state-dir": f"{BRIDGE_DIR}/state"}

@@ -12,9 +12,9 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 
 from conformance.bridge.drivers.bridge_process import summary_of
+from conformance.bridge.drivers.environment import SandboxResources
 from conformance.bridge.drivers.message_log import MessageLog, object_in
-from conformance.bridge.drivers.proxy_client import ProxyClient, puppet_agent
-from conformance.bridge.drivers.sandbox import SandboxResources
+from conformance.bridge.drivers.proxy_client import ProxyClient, proxied_agent
 from conformance.core.json_text import parsed
 from harness import limits
 from harness._util import codec
@@ -58,9 +58,9 @@ async def tap_link(log: MessageLog, bridge: PortEndpoint) -> PortEndpoint:
     return PortEndpoint(f"ws://127.0.0.1:{next(iter(server.sockets)).getsockname()[1]}")
 
 
-async def tap_agent(log: MessageLog, props: SandboxResources, implementation: str) -> str:
+async def tap_agent(log: MessageLog, resources: SandboxResources, implementation: str) -> str:
     """An implementation directory whose agent is the one in `implementation`, with each message logged."""
-    real = parse_object(await props.sandbox.read_bytes(f"{implementation}/implementation.json"))
+    real = parse_object(await resources.sandbox.read_bytes(f"{implementation}/implementation.json"))
     argv = [f"{implementation}/{real['executablePath']}", *real["args"]]
 
     async def relay(puppet: ProxyClient) -> None:
@@ -80,17 +80,17 @@ async def tap_agent(log: MessageLog, props: SandboxResources, implementation: st
             log.resources.callback(puppet.close)
             log.spawn(relay(puppet))
 
-    folder = props.new_folder()
+    folder = resources.new_folder()
     descriptor = {"privateHome": False, "args": [], "envKeys": []}
-    log.spawn(greet(await log.resources.enter_async_context(puppet_agent(props, folder, descriptor))))
+    log.spawn(greet(await log.resources.enter_async_context(proxied_agent(resources, folder, descriptor))))
     return folder
 
 
-async def tap_model(log: MessageLog, props: SandboxResources, env: Mapping[str, str]) -> str:
+async def tap_model(log: MessageLog, resources: SandboxResources, env: Mapping[str, str]) -> str:
     """A base URL in the sandbox that leads to the one in `env`, with each exchange logged."""
-    await props.sandbox.write_bytes(script := f"{props.root}/model_tap.py", _MODEL_TAP.read_bytes())
+    await resources.sandbox.write_bytes(script := f"{resources.root}/model_tap.py", _MODEL_TAP.read_bytes())
     base_url = env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
-    process = await props.sandbox.spawn(f"exec {shlex.join([props.python, '-I', '-S', script, base_url])}")
+    process = await resources.sandbox.spawn(f"exec {shlex.join([resources.python, '-I', '-S', script, base_url])}")
     log.resources.push_async_callback(process.kill)
     reports = _reports(process)
     if (port := await anext(reports, None)) is None:

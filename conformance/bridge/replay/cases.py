@@ -4,38 +4,38 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from conformance.bridge.compare.diff import Fault
-from conformance.bridge.drivers.sandbox import SuiteSandbox
+from conformance.bridge.drivers.environment import SuiteEnvironment
 from conformance.bridge.replay.bridge.judge import Expectation
-from conformance.bridge.replay.bridge.play import perform
+from conformance.bridge.replay.bridge.play import play_to_bridge
 from conformance.bridge.replay.host.judge import judge_host
-from conformance.bridge.replay.host.play import perform_host
+from conformance.bridge.replay.host.play import play_to_host
 from conformance.bridge.replay.host.recorded import why_unplayable
 from conformance.bridge.transcript.format import Line, Transcript
 from conformance.core.results import CaseResult
 
 
-async def check_bridge(stage: SuiteSandbox, case_id: str, recording: Transcript) -> CaseResult:
-    await stage.program(recording.adapter)  # a bridge that cannot be loaded is no fault of this transcript's
+async def check_bridge(environment: SuiteEnvironment, case_id: str, recording: Transcript) -> CaseResult:
+    await environment.program(recording.adapter)  # a bridge that cannot be loaded is no fault of this transcript's
     expectation = Expectation(recording)
-    ours = stage.command is None
+    ours = environment.command is None
     awaited = {line.number for line in expectation.corrected.lines}
-    performance = await perform(stage, expectation.corrected if ours else recording, awaited)
-    faults = expectation.judge(performance, ours=ours)
+    replayed = await play_to_bridge(environment, expectation.corrected if ours else recording, awaited)
+    faults = expectation.judge(replayed, ours=ours)
     if faults and not ours and _inputs(expectation.corrected) != _inputs(recording):
         # A correction that changes the course needs a run of its own.
-        second = await perform(stage, expectation.corrected, awaited)
+        second = await play_to_bridge(environment, expectation.corrected, awaited)
         faults = faults if expectation.judge(second, ours=False) else []
-    result = _result(case_id, recording, performance.transcript.lines, faults, performance.stderr)
+    result = _result(case_id, recording, replayed.transcript.lines, faults, replayed.stderr)
     if result.status == "pass" and ours and expectation.differences:
         return replace(result, detail=f"Named differences: {', '.join(one.name for one in expectation.differences)}.")
     return result
 
 
-async def check_host(stage: SuiteSandbox, case_id: str, recording: Transcript) -> CaseResult:
+async def check_host(environment: SuiteEnvironment, case_id: str, recording: Transcript) -> CaseResult:
     if reason := why_unplayable(recording):
         return CaseResult(id=case_id, title=recording.header.description, status="not-applicable", detail=reason)
-    performance = await perform_host(stage, recording)
-    return _result(case_id, recording, performance.lines, judge_host(recording, performance))
+    replayed = await play_to_host(environment, recording)
+    return _result(case_id, recording, replayed.lines, judge_host(recording, replayed))
 
 
 def _inputs(transcript: Transcript) -> list[int]:

@@ -8,9 +8,9 @@ from typing import Any
 
 from conformance.bridge.compare.diff import containing, including
 from conformance.bridge.drivers.adapter_proxy import AdapterProxy
-from conformance.bridge.drivers.fake_bridge import HELLO, PlayedBridge
+from conformance.bridge.drivers.fake_bridge import HELLO, FakeBridge
 from conformance.bridge.rules.registry import HOST_RULES, rule
-from conformance.bridge.rules.scripted_peer import Unmet, expect
+from conformance.bridge.rules.scripted_bridge import Unmet, expect
 from harness import HarnessAgent, Session, is_step_count
 from harness._util import codec
 from harness._util.json_values import JsonObject
@@ -29,7 +29,7 @@ def _block(kind: str, text: str) -> list[JsonObject]:
     return [part | {"id": text} for part in parts]
 
 
-class HostDrill(PlayedBridge):
+class ScriptedHost(FakeBridge):
     link: dict[str, Any]
     seq = 0
 
@@ -37,7 +37,7 @@ class HostDrill(PlayedBridge):
         return HarnessAgent(harness=AdapterProxy(DeepAgents(auth={}, **self.link | settings)), stop_when=stop_when)
 
     def opening(self, **settings: Any) -> "asyncio.Future[Session[Any]]":
-        return self.aside(self.agent(**settings).create_session(sandbox_session=self.stage.props.sandbox))
+        return self.aside(self.agent(**settings).create_session(sandbox_session=self.environment.resources.sandbox))
 
     def aside(self, work: Any) -> "asyncio.Future[Any]":
         """Work whose error is for the case to judge."""
@@ -88,47 +88,47 @@ def _fails_with(outcome: Any, kind: type[HarnessError], *words: str) -> None:
 
 
 @rule("BR-03", among=HOST_RULES)
-async def the_host_skips_other_output_and_takes_a_ready_line_with_crlf(drill: HostDrill) -> None:
-    drill.announces = False
-    opening = drill.opening()
-    await drill.launched()
-    drill.processes[-1].write("stdio", b'{"type":"other"}')
-    drill.processes[-1].write("stdio", b'{"type":"bridge-ready","port":1}\r')
-    async with drill.session(opening):
-        expect(len(drill.sockets), 1, "the number of connections")
+async def the_host_skips_other_output_and_takes_a_ready_line_with_crlf(host: ScriptedHost) -> None:
+    host.announces = False
+    opening = host.opening()
+    await host.launched()
+    host.processes[-1].write("stdio", b'{"type":"other"}')
+    host.processes[-1].write("stdio", b'{"type":"bridge-ready","port":1}\r')
+    async with host.session(opening):
+        expect(len(host.sockets), 1, "the number of connections")
 
 
 @rule("BR-04", "BR-05", among=HOST_RULES)
-async def the_host_resets_the_meta_file_and_takes_it_as_a_sign_of_readiness(drill: HostDrill) -> None:
-    drill.announces = False
-    opening, flags, sandbox = drill.opening(), await drill.launched(), drill.stage.props.sandbox
+async def the_host_resets_the_meta_file_and_takes_it_as_a_sign_of_readiness(host: ScriptedHost) -> None:
+    host.announces = False
+    opening, flags, sandbox = host.opening(), await host.launched(), host.environment.resources.sandbox
     path = f"{flags['--bridge-state-dir']}/bridge-meta.json"
     expect(parse_object(await sandbox.read_bytes(path)), {"type": "deepagents", "state": "starting"}, "the meta file")
     expect(
         (await sandbox.run("true", working_directory=flags["--workdir"])).exit_code, 0, "entering the work directory"
     )
     await sandbox.write_bytes(path, codec.dumps({"type": "deepagents", "state": "waiting", "port": 1}))
-    async with drill.session(opening):
-        expect(len(drill.sockets), 1, "the number of connections")
+    async with host.session(opening):
+        expect(len(host.sockets), 1, "the number of connections")
 
 
 @rule("BR-06", among=HOST_RULES)
-async def a_bridge_that_exits_early_is_reported_with_its_last_words(drill: HostDrill) -> None:
-    drill.announces = False
-    opening = drill.opening()
-    await drill.launched()
+async def a_bridge_that_exits_early_is_reported_with_its_last_words(host: ScriptedHost) -> None:
+    host.announces = False
+    opening = host.opening()
+    await host.launched()
     # With no handler at all, Python would print the bridge's stderr into the report.
     logger.addHandler(quiet := logging.NullHandler())
-    drill.resources.callback(logger.removeHandler, quiet)
-    drill.processes[-1].complain("no such module")
-    drill.processes[-1].exit(7)
-    _fails_with(await drill.outcome(opening), BridgeError, "no such module", "7")
+    host.resources.callback(logger.removeHandler, quiet)
+    host.processes[-1].complain("no such module")
+    host.processes[-1].exit(7)
+    _fails_with(await host.outcome(opening), BridgeError, "no such module", "7")
 
 
 @rule("BR-07", "BR-12", among=HOST_RULES)
-async def the_host_asks_for_its_port_and_keeps_the_endpoints_query_and_headers(drill: HostDrill) -> None:
-    async with drill.session(drill.opening(port=4321)):
-        env, request = drill.processes[-1].launch["env"], drill.sockets[-1].request
+async def the_host_asks_for_its_port_and_keeps_the_endpoints_query_and_headers(host: ScriptedHost) -> None:
+    async with host.session(host.opening(port=4321)):
+        env, request = host.processes[-1].launch["env"], host.sockets[-1].request
         assert request
         expect(env["BRIDGE_WS_PORT"], "4321", "the requested port")
         expect(request.path, f"/path?kept=1&agent_bridge_token={env['BRIDGE_CHANNEL_TOKEN']}", "the path and query")
@@ -136,65 +136,65 @@ async def the_host_asks_for_its_port_and_keeps_the_endpoints_query_and_headers(d
 
 
 @rule("BR-18", among=HOST_RULES)
-async def a_frame_of_the_wrong_shape_fails_the_turn(drill: HostDrill) -> None:
-    async with drill.session() as session:
-        result = await drill.turn(session, {"type": "text-delta", "id": "a", "delta": 5})
-        _fails_with(await drill.outcome(result), HarnessError, "text-delta")
+async def a_frame_of_the_wrong_shape_fails_the_turn(host: ScriptedHost) -> None:
+    async with host.session() as session:
+        result = await host.turn(session, {"type": "text-delta", "id": "a", "delta": 5})
+        _fails_with(await host.outcome(result), HarnessError, "text-delta")
 
 
 @rule("BR-52", "BR-78", among=HOST_RULES)
-async def reasoning_with_no_step_end_fails_the_turn(drill: HostDrill) -> None:
-    async with drill.session() as session:
-        result = await drill.turn(session, *_block("reasoning", "hm"), _FINISH)
-        _fails_with(await drill.outcome(result), ProtocolError, "finish-step")
+async def reasoning_with_no_step_end_fails_the_turn(host: ScriptedHost) -> None:
+    async with host.session() as session:
+        result = await host.turn(session, *_block("reasoning", "hm"), _FINISH)
+        _fails_with(await host.outcome(result), ProtocolError, "finish-step")
 
 
 @rule("BR-33", "BR-65", "BR-67", among=HOST_RULES)
-async def after_a_drop_the_host_resumes_from_its_cursor_which_counts_diagnostics(drill: HostDrill) -> None:
-    async with drill.session() as session:
+async def after_a_drop_the_host_resumes_from_its_cursor_which_counts_diagnostics(host: ScriptedHost) -> None:
+    async with host.session() as session:
         note = {"type": "debug-event", "level": "info", "subsystem": "any", "message": "Counted."}
-        result = await drill.turn(session, *_block("text", "one"), note)
-        await drill.sockets[-1].close(1011)
-        expect(await drill.command("resume"), {"type": "resume", "lastSeenEventId": 4}, "the command")
-        await drill.emit(*_block("text", "two"), _STEP, _FINISH)
-        expect(getattr(await drill.outcome(result), "text", None), "onetwo", "the text")
+        result = await host.turn(session, *_block("text", "one"), note)
+        await host.sockets[-1].close(1011)
+        expect(await host.command("resume"), {"type": "resume", "lastSeenEventId": 4}, "the command")
+        await host.emit(*_block("text", "two"), _STEP, _FINISH)
+        expect(getattr(await host.outcome(result), "text", None), "onetwo", "the text")
 
 
 @rule("BR-66", "BR-68", "BR-77", among=HOST_RULES)
-async def the_host_delivers_what_it_has_and_gives_up_when_its_budget_is_spent(drill: HostDrill) -> None:
-    async with drill.session(drill.opening(reconnect={"max_elapsed_ms": 200})) as session:
+async def the_host_delivers_what_it_has_and_gives_up_when_its_budget_is_spent(host: ScriptedHost) -> None:
+    async with host.session(host.opening(reconnect={"max_elapsed_ms": 200})) as session:
 
         async def read() -> list[str]:
             return [part.type async for part in session.stream("Go.")]
 
-        types = drill.aside(read())
-        await drill.command("start")
-        await drill.emit(*_block("text", "one"))
-        drill.hello = None
-        await drill.sockets[-1].close(1011)
-        expect((await drill.outcome(types))[-3:], ["text-delta", "text-end", "error"], "the last parts")
+        types = host.aside(read())
+        await host.command("start")
+        await host.emit(*_block("text", "one"))
+        host.hello = None
+        await host.sockets[-1].close(1011)
+        expect((await host.outcome(types))[-3:], ["text-delta", "text-end", "error"], "the last parts")
 
 
 @rule("BR-69", "BR-70", "BR-71", among=HOST_RULES)
-async def a_suspended_turn_keeps_its_steps_cursor_and_continues_with_resume(drill: HostDrill) -> None:
-    async with drill.session(drill.opening(stop_when=is_step_count(1))) as session:
-        await drill.outcome(await drill.turn(session, *_block("text", "one"), _STEP, *_block("text", "two")))
+async def a_suspended_turn_keeps_its_steps_cursor_and_continues_with_resume(host: ScriptedHost) -> None:
+    async with host.session(host.opening(stop_when=is_step_count(1))) as session:
+        await host.outcome(await host.turn(session, *_block("text", "one"), _STEP, *_block("text", "two")))
         state = await session.suspend_turn()
         expect(state.data["bridge"], including({"lastSeenEventId": 4, "token": containing()}), "the saved coordinates")
-        sandbox = drill.stage.props.sandbox
-        opening = drill.agent().create_session(session_id=session.id, continue_from=state, sandbox_session=sandbox)
-        async with drill.session(drill.aside(opening)) as again:
-            drill.aside(again.continue_generate())
-            await drill.command("resume")
-            expect(drill.commands[1:], [{"type": "resume", "lastSeenEventId": 4}], "the commands after start")
+        sandbox = host.environment.resources.sandbox
+        opening = host.agent().create_session(session_id=session.id, continue_from=state, sandbox_session=sandbox)
+        async with host.session(host.aside(opening)) as again:
+            host.aside(again.continue_generate())
+            await host.command("resume")
+            expect(host.commands[1:], [{"type": "resume", "lastSeenEventId": 4}], "the commands after start")
 
 
 @rule("BR-44", among=HOST_RULES)
-async def the_host_does_not_reconnect_after_stop(drill: HostDrill) -> None:
-    async with drill.session() as session:
-        stopping = drill.aside(session.stop())
-        await drill.command("stop")
-        await drill.send({"type": "bridge-stop", "data": {}})
-        await drill.exit("stop")
-        expect(getattr(await drill.outcome(stopping), "type", None), "resume-session", "the type of the state")
-        expect(len(drill.sockets), 1, "the number of connections")
+async def the_host_does_not_reconnect_after_stop(host: ScriptedHost) -> None:
+    async with host.session() as session:
+        stopping = host.aside(session.stop())
+        await host.command("stop")
+        await host.send({"type": "bridge-stop", "data": {}})
+        await host.exit("stop")
+        expect(getattr(await host.outcome(stopping), "type", None), "resume-session", "the type of the state")
+        expect(len(host.sockets), 1, "the number of connections")

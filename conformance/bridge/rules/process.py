@@ -2,7 +2,7 @@
 
 from conformance.bridge.compare.diff import Like, including
 from conformance.bridge.rules.registry import rule
-from conformance.bridge.rules.scripted_peer import ScriptedBridge, expect, of_type, sequenced
+from conformance.bridge.rules.scripted_bridge import ScriptedBridge, expect, of_type, sequenced
 from harness.bridge.host.process import parse_object
 from harness.sandbox.contract import Process
 
@@ -10,129 +10,129 @@ _FROM_DISK = {"BRIDGE_REPLAY_FROM_DISK": "1"}
 
 
 @rule("BR-01")
-async def a_state_directory_that_cannot_be_made_is_not_fatal(drill: ScriptedBridge) -> None:
-    await drill.sandbox.write_text(drill.state_dir, "a file, where the directory should be")
-    host = await drill.host()
-    await drill.send(host, drill.start_frame())
-    await drill.settle(host)
-    await drill.exit(host, "destroy")
-    expect(drill.exit_code, 0, "the exit status")
+async def a_state_directory_that_cannot_be_made_is_not_fatal(bridge: ScriptedBridge) -> None:
+    await bridge.sandbox.write_text(bridge.state_dir, "a file, where the directory should be")
+    host = await bridge.host()
+    await bridge.send(host, bridge.start_frame())
+    await bridge.settle(host)
+    await bridge.exit(host, "destroy")
+    expect(bridge.exit_code, 0, "the exit status")
 
 
 @rule("BR-02", "BR-03")
-async def it_listens_on_the_requested_port_and_announces_it(drill: ScriptedBridge) -> None:
-    await drill.exit(await drill.host(), "destroy")
-    free = drill.port
-    await drill.launch({"BRIDGE_WS_PORT": str(free)})
-    expect(drill.port, free, "the port in bridge-ready")
-    expect((await drill.host()).frames[0]["type"], "bridge-hello", "the first frame")
+async def it_listens_on_the_requested_port_and_announces_it(bridge: ScriptedBridge) -> None:
+    await bridge.exit(await bridge.host(), "destroy")
+    free = bridge.port
+    await bridge.launch({"BRIDGE_WS_PORT": str(free)})
+    expect(bridge.port, free, "the port in bridge-ready")
+    expect((await bridge.host()).frames[0]["type"], "bridge-hello", "the first frame")
 
 
 @rule("BR-08")
-async def the_meta_file_follows_the_state(drill: ScriptedBridge) -> None:
-    host = await drill.host()
+async def the_meta_file_follows_the_state(bridge: ScriptedBridge) -> None:
+    host = await bridge.host()
     pid = Like("a pid", lambda found: isinstance(found, int) and found > 0)
-    await drill.begin(host)
-    await drill.state_file("bridge-meta.json", state="running")
-    await drill.finish(host)
-    await drill.state_file("bridge-meta.json", type=drill.bridge_type, port=drill.port, state="waiting", pid=pid)
+    await bridge.begin(host)
+    await bridge.state_file("bridge-meta.json", state="running")
+    await bridge.finish(host)
+    await bridge.state_file("bridge-meta.json", type=bridge.bridge_type, port=bridge.port, state="waiting", pid=pid)
 
 
 @rule("BR-09", "BR-10")
-async def the_latest_start_and_the_first_are_saved(drill: ScriptedBridge) -> None:
-    host = await drill.host()
-    await drill.turn(host, mark="first")
+async def the_latest_start_and_the_first_are_saved(bridge: ScriptedBridge) -> None:
+    host = await bridge.host()
+    await bridge.turn(host, mark="first")
     for name in ("start-config.json", "rerun-start-config.json"):
-        await drill.state_file(name, mark="first")
-    await drill.turn(host, mark="second")
-    await drill.state_file("start-config.json", **drill.start_frame(mark="second"))
-    await drill.exit(host, "stop")
-    await drill.state_file("rerun-start-config.json", **drill.start_frame(mark="first"))
+        await bridge.state_file(name, mark="first")
+    await bridge.turn(host, mark="second")
+    await bridge.state_file("start-config.json", **bridge.start_frame(mark="second"))
+    await bridge.exit(host, "stop")
+    await bridge.state_file("rerun-start-config.json", **bridge.start_frame(mark="first"))
 
 
 @rule("BR-11", "BR-43")
-async def the_log_holds_the_last_turn_as_it_was_sent(drill: ScriptedBridge) -> None:
-    host = await drill.host()
-    first = await drill.logged_turn(host)
-    await drill.logged_turn(host)
-    await drill.exit(host, "stop")
-    expect(await drill.event_log(), sequenced(host)[first["seq"] :], "event-log.ndjson after a clean exit")
+async def the_log_holds_the_last_turn_as_it_was_sent(bridge: ScriptedBridge) -> None:
+    host = await bridge.host()
+    first = await bridge.logged_turn(host)
+    await bridge.logged_turn(host)
+    await bridge.exit(host, "stop")
+    expect(await bridge.event_log(), sequenced(host)[first["seq"] :], "event-log.ndjson after a clean exit")
 
 
 @rule("BR-41", "BR-43")
-async def stop_replies_then_closes_and_exits_even_during_a_turn(drill: ScriptedBridge) -> None:
-    host = await drill.host()
-    await drill.begin(host)
-    await drill.exit(host, "stop")
+async def stop_replies_then_closes_and_exits_even_during_a_turn(bridge: ScriptedBridge) -> None:
+    host = await bridge.host()
+    await bridge.begin(host)
+    await bridge.exit(host, "stop")
     expect([sorted(frame) for frame in of_type(host, "bridge-stop")], [["data", "type"]], "the fields of bridge-stop")
     expect([host.connection.close_code, host.connection.close_reason], [1000, "stop"], "the close code and reason")
-    expect(drill.exit_code, 0, "the exit status")
+    expect(bridge.exit_code, 0, "the exit status")
 
 
 @rule("BR-42", "BR-43")
-async def destroy_closes_and_exits_with_no_reply(drill: ScriptedBridge) -> None:
-    host = await drill.host()
-    await drill.exit(host, "destroy")
+async def destroy_closes_and_exits_with_no_reply(bridge: ScriptedBridge) -> None:
+    host = await bridge.host()
+    await bridge.exit(host, "destroy")
     expect(host.frames[1:], [], "the frames after destroy")
     expect([host.connection.close_code, host.connection.close_reason], [1000, "destroy"], "the close code and reason")
-    expect(drill.exit_code, 0, "the exit status")
+    expect(bridge.exit_code, 0, "the exit status")
 
 
 @rule("BR-73")
-async def a_new_process_can_replay_the_log_from_disk(drill: ScriptedBridge) -> None:
-    host = await drill.host()
-    end = await drill.logged_turn(host)
-    await drill.exit(host, "stop")
-    await drill.launch(_FROM_DISK)
-    again = await drill.host()
+async def a_new_process_can_replay_the_log_from_disk(bridge: ScriptedBridge) -> None:
+    host = await bridge.host()
+    end = await bridge.logged_turn(host)
+    await bridge.exit(host, "stop")
+    await bridge.launch(_FROM_DISK)
+    again = await bridge.host()
     expect(again.frames[0], including({"lastSeq": end["seq"]}), "the hello of the new process")
-    await drill.send(again, {"type": "resume", "lastSeenEventId": 1})
-    await drill.frame(again, "finish")
+    await bridge.send(again, {"type": "resume", "lastSeenEventId": 1})
+    await bridge.frame(again, "finish")
     expect(sequenced(again), sequenced(host)[1:], "the replay")
-    expect(await drill.event_log(), sequenced(host), "the log on disk")
+    expect(await bridge.event_log(), sequenced(host), "the log on disk")
 
 
 @rule("BR-74")
-async def a_new_process_otherwise_counts_from_one(drill: ScriptedBridge) -> None:
-    host = await drill.host()
-    await drill.logged_turn(host)
-    await drill.exit(host, "stop")
-    await drill.launch()
-    again = await drill.host()
-    await drill.turn(again)
+async def a_new_process_otherwise_counts_from_one(bridge: ScriptedBridge) -> None:
+    host = await bridge.host()
+    await bridge.logged_turn(host)
+    await bridge.exit(host, "stop")
+    await bridge.launch()
+    again = await bridge.host()
+    await bridge.turn(again)
     expect([again.frames[0].get("lastSeq"), sequenced(again)[0]["seq"]], [0, 1], "lastSeq and the first seq")
 
 
 @rule("BX-08")
-async def a_torn_last_line_costs_only_that_line(drill: ScriptedBridge) -> None:
-    host = await drill.host()
-    end = await drill.logged_turn(host)
-    await drill.exit(host, "stop")
-    await drill.shell("""printf '{"type":"te' >>state/event-log.ndjson""")
-    await drill.launch(_FROM_DISK)
-    expect((await drill.host()).frames[0], including({"lastSeq": end["seq"]}), "the hello of the new process")
+async def a_torn_last_line_costs_only_that_line(bridge: ScriptedBridge) -> None:
+    host = await bridge.host()
+    end = await bridge.logged_turn(host)
+    await bridge.exit(host, "stop")
+    await bridge.shell("""printf '{"type":"te' >>state/event-log.ndjson""")
+    await bridge.launch(_FROM_DISK)
+    expect((await bridge.host()).frames[0], including({"lastSeq": end["seq"]}), "the hello of the new process")
 
 
 @rule("BX-09")
-async def state_files_are_private_and_whole_at_both_ends(drill: ScriptedBridge) -> None:
-    host = await drill.host()
-    await drill.state_file("bridge-meta.json", state="waiting", port=drill.port)
-    await drill.logged_turn(host)
-    await drill.exit(host, "stop")
+async def state_files_are_private_and_whole_at_both_ends(bridge: ScriptedBridge) -> None:
+    host = await bridge.host()
+    await bridge.state_file("bridge-meta.json", state="waiting", port=bridge.port)
+    await bridge.logged_turn(host)
+    await bridge.exit(host, "stop")
     expect(
-        parse_object((await drill.shell("cat state/bridge-meta.json")).encode()),
+        parse_object((await bridge.shell("cat state/bridge-meta.json")).encode()),
         including({"state": "done"}),
         "the meta file",
     )
-    readable = await drill.shell("find state -perm -004 -o -perm -040")
+    readable = await bridge.shell("find state -perm -004 -o -perm -040")
     expect(readable.split(), [], "the files that others can read")
 
 
 @rule("BX-04")
-async def it_does_not_run_without_a_token(drill: ScriptedBridge) -> None:
-    process = await drill.spawn_bridge({"BRIDGE_CHANNEL_TOKEN": ""})
-    printed, status = drill.spawn(_first_output(process)), drill.spawn(process.wait())
-    await drill.until(lambda: printed.done() and (printed.result() or status.done()), "its exit")
+async def it_does_not_run_without_a_token(bridge: ScriptedBridge) -> None:
+    process = await bridge.spawn_bridge({"BRIDGE_CHANNEL_TOKEN": ""})
+    printed, status = bridge.spawn(_first_output(process)), bridge.spawn(process.wait())
+    await bridge.until(lambda: printed.done() and (printed.result() or status.done()), "its exit")
     expect(printed.result(), "", "what it prints")
     expect(status.result(), Like("not 0", bool), "the exit status")
 
@@ -142,7 +142,7 @@ async def _first_output(process: Process) -> str:
 
 
 @rule("BX-04", adapter="acp")
-async def the_agent_does_not_inherit_the_token(drill: ScriptedBridge) -> None:
-    await drill.turn(await drill.host())
-    leaks = [name for name, value in drill.agents[0].launch["env"].items() if drill.token in value]
+async def the_agent_does_not_inherit_the_token(bridge: ScriptedBridge) -> None:
+    await bridge.turn(await bridge.host())
+    leaks = [name for name, value in bridge.agents[0].launch["env"].items() if bridge.token in value]
     expect(leaks, [], "the agent's variables that hold the token")

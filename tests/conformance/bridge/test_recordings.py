@@ -10,11 +10,11 @@ import pytest
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 from conformance.bridge.differences.table import DIFFERENCES, NOTES
-from conformance.bridge.drivers.sandbox import SuiteSandbox
+from conformance.bridge.drivers.environment import SuiteEnvironment
 from conformance.bridge.replay.bridge.judge import Expectation
-from conformance.bridge.replay.bridge.play import perform
+from conformance.bridge.replay.bridge.play import play_to_bridge
 from conformance.bridge.replay.host.judge import judge_host
-from conformance.bridge.replay.host.play import perform_host
+from conformance.bridge.replay.host.play import play_to_host
 from conformance.bridge.replay.host.recorded import why_unplayable
 from conformance.bridge.transcript.files import BUNDLED, find_transcripts, read_transcript
 from conformance.bridge.transcript.format import frames_of
@@ -40,17 +40,21 @@ class Ndjson(SingleFileSnapshotExtension):
 @pytest.fixture(scope="module")
 def run():
     """Replays a recording from one end, the first time that is asked for."""
-    stage, done = SuiteSandbox(engine="process", command=None, deadline=60), {}
+    environment, done = SuiteEnvironment(engine="process", command=None, deadline=60), {}
 
     def replay(name, end):
         if (name, end) not in done:
             script = Expectation(ALL[name]).corrected
-            work = perform(stage, script, range(10**9)) if end == "bridge" else perform_host(stage, ALL[name])
+            work = (
+                play_to_bridge(environment, script, range(10**9))
+                if end == "bridge"
+                else play_to_host(environment, ALL[name])
+            )
             done[name, end] = loop.run(work)
         return done[name, end]
 
     with asyncio.Runner() as loop:
-        opened = stage.opened({"acp", "deepagents"}, 1)
+        opened = environment.opened({"acp", "deepagents"}, 1)
         loop.run(opened.__aenter__())
         yield replay
         loop.run(opened.__aexit__(None, None, None))
@@ -83,18 +87,18 @@ def test_bridge_stream(run, name, snapshot):
 
 @pytest.mark.parametrize("name", GOLDEN)
 def test_consumer_stream(run, name, snapshot):
-    performance = run(name, "host")
-    parts = [part.to_wire() for turn in performance.turns for part in turn.parts if part.type != "raw"]
-    assert steady(parts).replace(performance.work_dir, "/workspace") == snapshot.use_extension(Ndjson)
+    replayed = run(name, "host")
+    parts = [part.to_wire() for turn in replayed.turns for part in turn.parts if part.type != "raw"]
+    assert steady(parts).replace(replayed.work_dir, "/workspace") == snapshot.use_extension(Ndjson)
 
 
 @pytest.mark.parametrize("name", [*GOLDEN, "more-acp-crash-restorable"])
 def test_every_alteration_of_what_the_bridge_did_is_caught(run, name):
-    performance, missed, tried = run(name, "bridge"), [], Counter()
+    replayed, missed, tried = run(name, "bridge"), [], Counter()
     for alter in alterations.OF_THE_BRIDGE:
         for line, altered in alter(ALL[name]):
             tried[alter] += 1
-            if not Expectation(altered).judge(performance, ours=True):
+            if not Expectation(altered).judge(replayed, ours=True):
                 missed.append(f"{alter.__name__} on line {line.number}")
     assert missed == []
     assert tried[alterations.dropped_event] >= 5

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conformance.bridge.replay.bridge.judge import Expectation
-from conformance.bridge.replay.bridge.play import Performance
+from conformance.bridge.replay.bridge.play import BridgeRun
 from conformance.bridge.replay.host.recorded import why_unplayable
 from conformance.bridge.transcript.files import (
     BUNDLED,
@@ -126,7 +126,7 @@ def use(folder, content, original):
     with suppress(TranscriptError):
         transcript = read(folder, content)
         why_unplayable(transcript)
-        Expectation(transcript).judge(Performance(read_transcript(original)), ours=True)
+        Expectation(transcript).judge(BridgeRun(read_transcript(original)), ours=True)
 
 
 @settings(max_examples=150)

@@ -1,4 +1,4 @@
-"""The verdict on a bridge's performance of a transcript."""
+"""The verdict on a bridge's replayed of a transcript."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from conformance.bridge.compare.diff import Fault, Strands, compare
 from conformance.bridge.compare.normalise import strands_of
 from conformance.bridge.differences.edits import corrected
 from conformance.bridge.differences.table import DIFFERENCES, NOTES, Difference
-from conformance.bridge.replay.bridge.play import Performance
+from conformance.bridge.replay.bridge.play import BridgeRun
 from conformance.bridge.transcript.format import Line, Transcript, split_turns
 from harness._util import codec
 from harness.protocol.events import Extension, parse_event
@@ -29,9 +29,9 @@ class Expectation:
                 self.corrected = after
                 self.differences.append(difference)
 
-    def judge(self, performance: Performance, *, ours: bool) -> list[Fault]:
+    def judge(self, replayed: BridgeRun, *, ours: bool) -> list[Fault]:
         """Ours must behave as corrected. Another bridge may take or leave each correction."""
-        live = performance.transcript
+        live = replayed.transcript
         if malformed := next(invariants.malformed_frames(live.lines), None):
             return [self._live_fault(malformed)]
         found = strands_of(live if ours else _without_extensions(live))
@@ -42,10 +42,10 @@ class Expectation:
             faults = min(compare(strands_of(alternative), found), faults, key=len)
         if ours and self.note and self._passes_without_note(found):
             return [Fault(1, f"the note on this file no longer applies, so take it out: {self.note.how}")]
-        if performance.stuck:
-            first = faults[0] if faults and faults[0].line <= performance.stuck_at else None
-            stuck = Fault(performance.stuck_at, performance.stuck)
-            return [replace(first, problem=f"{first.problem}. {performance.stuck}") if first else stuck]
+        if replayed.stuck:
+            first = faults[0] if faults and faults[0].line <= replayed.stuck_at else None
+            stuck = Fault(replayed.stuck_at, replayed.stuck)
+            return [replace(first, problem=f"{first.problem}. {replayed.stuck}") if first else stuck]
         return faults or self._breaches(live, ours=ours)
 
     def _alternatives(self) -> Iterator[Transcript]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from conformance.bridge.drivers.bridge_process import BridgeUnderTest, ModelCall, Socket
+from conformance.bridge.drivers.environment import SuiteEnvironment
 from conformance.bridge.drivers.message_log import Stuck
-from conformance.bridge.drivers.sandbox import SuiteSandbox
 from conformance.bridge.transcript.call_names import QUESTIONS
 from conformance.bridge.transcript.format import Line, Transcript, frames_of
 from conformance.bridge.transcript.model_traffic import OUTPUT_TOOL, exchanges_in, input_pieces, opening_of
@@ -25,7 +25,7 @@ _CORRELATION_KEY = "ai-sdk-harness-acp-correlation"
 
 
 @dataclass(frozen=True)
-class Performance:
+class BridgeRun:
     transcript: Transcript
     """What happened, with the recording's paths."""
     stuck: str | None = None
@@ -34,25 +34,25 @@ class Performance:
     stderr: str = ""
 
 
-async def perform(stage: SuiteSandbox, script: Transcript, awaited: Container[int]) -> Performance:
+async def play_to_bridge(environment: SuiteEnvironment, script: Transcript, awaited: Container[int]) -> BridgeRun:
     """Replay `script`. Of the bridge's own lines, only those whose number is in `awaited` are waited for."""
-    scene = BridgeUnderTest(stage, script.header, len(script.lines))
-    player = _PeerPlayer(scene, script)
+    bridge = BridgeUnderTest(environment, script.header, len(script.lines))
+    player = _PeerPlayer(bridge, script)
     stuck = None
-    async with scene.prepared():
+    async with bridge.prepared():
         try:
-            await scene.launch()
+            await bridge.launch()
             await player.play(awaited)
         except HarnessError as error:
             stuck = str(error)
-        return Performance(replace(script, lines=list(player.heard)), stuck, player.line_number, await scene.stderr())
+        return BridgeRun(replace(script, lines=list(player.heard)), stuck, player.line_number, await bridge.stderr())
 
 
 class _PeerPlayer:
-    def __init__(self, scene: BridgeUnderTest, script: Transcript) -> None:
+    def __init__(self, bridge: BridgeUnderTest, script: Transcript) -> None:
         self.line_number = 1
         self.heard: list[Line] = []
-        self._scene = scene
+        self._bridge = bridge
         self._script = script
         self._whole, self._recorded, self._live = (BridgeProgress(script.adapter) for _ in range(3))
         for line in script.lines:
@@ -67,7 +67,7 @@ class _PeerPlayer:
         self._given = {line.msg.get(key) for line in frames_of(script.lines) for key in QUESTIONS.values()}
         self._requests = {exchange.reply: exchange.request for exchange in exchanges_in(script.lines)}
         self._openings = {opening_of(request.msg) for request in self._requests.values()}
-        scene.on_line = self._hear
+        bridge.on_line = self._hear
 
     async def play(self, awaited: Container[int]) -> None:
         lines = self._script.lines
@@ -92,17 +92,17 @@ class _PeerPlayer:
         self._surprised |= any(self._live.counts[cue] > self._whole.counts[cue] for cue in questions)
 
     def _as_recorded(self, text: str) -> str:
-        return self._restored_tokens.get(text) or text.replace(self._scene.folder, "")
+        return self._restored_tokens.get(text) or text.replace(self._bridge.folder, "")
 
     def _as_live(self, message: JsonObject) -> JsonObject:
-        changed: JsonObject = map_strings(self._scene.live(message), lambda text: self._live_tokens.get(text, text))
+        changed: JsonObject = map_strings(self._bridge.live(message), lambda text: self._live_tokens.get(text, text))
         return changed
 
     async def _until(self, condition: Callable[[], Any], what: str, *, within_turn: bool = False) -> None:
         def in_vain() -> bool:
             return self._surprised or (within_turn and not self._live.turns.running)
 
-        await self._scene.until(lambda: condition() or in_vain(), what)
+        await self._bridge.until(lambda: condition() or in_vain(), what)
         if not condition():
             raise Stuck(f"The bridge took another course, without {what}.")
 
@@ -142,16 +142,18 @@ class _PeerPlayer:
             await self._act_as_host(line, following)
 
     async def _act_as_host(self, line: Line, following: Line) -> None:
-        scene = self._scene
+        bridge = self._bridge
         if line.is_event("connect"):
             if following.frame_type == "bridge-hello" and following.msg.get("lastSeq", 0) > self._recorded.last_seq:
                 await self._await_unseen_work(following.msg.get("state"))
-            self._socket = await scene.connect()
+            self._socket = await bridge.connect()
         elif line.is_event("files-after"):
-            await self._until(lambda: not self._live.turns.running or scene.exit_code == 0, "the end of the turn")
-            scene.log("event", {"type": "files-after", "files": await scene.stage.props.files_in(scene.work_dir)})
+            await self._until(lambda: not self._live.turns.running or bridge.exit_code == 0, "the end of the turn")
+            bridge.log(
+                "event", {"type": "files-after", "files": await bridge.environment.resources.files_in(bridge.work_dir)}
+            )
         elif line.is_event("disconnect"):
-            await scene.disconnect(self._connected)
+            await bridge.disconnect(self._connected)
         elif line.is_command("resume"):
             frames, cursor = self._connected.frames, self._recorded.counterpart(line.msg["lastSeenEventId"], self._live)
             await self._send(line.msg | {"lastSeenEventId": cursor})
@@ -160,7 +162,7 @@ class _PeerPlayer:
         else:
             await self._send(line.msg)
             if line.is_command("user-message"):  # nothing acknowledges it, and the agent must not overtake it
-                await scene.peek()
+                await bridge.peek()
 
     @property
     def _connected(self) -> Socket:
@@ -169,32 +171,32 @@ class _PeerPlayer:
         return self._socket
 
     async def _send(self, command: JsonObject) -> None:
-        await self._scene.send(self._connected, self._as_live(command))
+        await self._bridge.send(self._connected, self._as_live(command))
 
     async def _await_unseen_work(self, state: str | None) -> None:
         """While the host is away the bridge works unseen. Spare sockets show when it has come as far as recorded."""
-        async for _ in self._scene.looks():
-            hello = await self._scene.peek()
+        async for _ in self._bridge.looks():
+            hello = await self._bridge.peek()
             if hello.get("state") == state and hello.get("lastSeq", 0) > self._live.last_seq:
                 return
 
     async def _act_as_agent(self, line: Line) -> None:
-        scene, message = self._scene, self._as_live(line.msg)
-        await self._until(lambda: scene.agents, "the agent's start", within_turn=True)
+        bridge, message = self._bridge, self._as_live(line.msg)
+        await self._until(lambda: bridge.agents, "the agent's start", within_turn=True)
         if line.is_event("pause"):
             await asyncio.sleep(message["ms"] / 1000)
         elif line.is_event("agent-exit"):
-            scene.log("event", message)
-            scene.agents[-1].exit(message.get("code") or 0)
+            bridge.log("event", message)
+            bridge.agents[-1].exit(message.get("code") or 0)
         elif line.dir == "agent>mcp":
-            scene.start_mcp_server()
-            scene.tell_mcp_server(message)
+            bridge.start_mcp_server()
+            bridge.tell_mcp_server(message)
         elif "method" in message:
-            scene.tell_bridge(message)
+            bridge.tell_bridge(message)
             if not self._live.turns.running:
-                await scene.settle_agent()
+                await bridge.settle_agent()
         else:
-            scene.tell_bridge(message | {"id": await self._live_id("bridge>agent", message["id"])})
+            bridge.tell_bridge(message | {"id": await self._live_id("bridge>agent", message["id"])})
 
     async def _answer_as_model(self, line: Line) -> None:
         if not (request := self._requests.get(line)):
@@ -205,17 +207,17 @@ class _PeerPlayer:
         output_tool = next((tool.name for tool in call.request.tools if OUTPUT_TOOL.fullmatch(tool.name)), None)
         reply = self._as_live(_with_whole_inputs(line.msg))
         reply = map_strings(reply, lambda text: output_tool if output_tool and OUTPUT_TOOL.fullmatch(text) else text)
-        self._scene.log("model>bridge", reply)
+        self._bridge.log("model>bridge", reply)
         if "body" in reply or reply["status"] != 200:
             call.answer.set_result(fail(reply["status"], body=reply.get("body")))
         else:
             call.answer.set_result(replay(reply.get("events", ()), hold=hold() if reply.get("open") else None))
         if reply.get("open"):
-            self._scene.spawn(self._notice_closing(call))
+            self._bridge.spawn(self._notice_closing(call))
 
     def _model_call_like(self, request: Line) -> ModelCall | None:
         """Subagents ask at the same time and in any order. Any other request is answered, whatever it says."""
-        for call in (call for call in self._scene.model_calls if not call.answer.done()):
+        for call in (call for call in self._bridge.model_calls if not call.answer.done()):
             opening = self._as_recorded(opening_of(call.request.body))
             if opening == opening_of(request.msg) or opening not in self._openings:
                 return call
@@ -223,7 +225,7 @@ class _PeerPlayer:
 
     async def _notice_closing(self, call: ModelCall) -> None:
         await call.request.finished.wait()
-        self._scene.log("event", {"type": "model-request-closed"})
+        self._bridge.log("event", {"type": "model-request-closed"})
 
 
 def _token_in(line: Line) -> str | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from conformance.bridge.compare.diff import Like, Placed, Strand, containing
-from conformance.bridge.replay.host.play import HostPerformance
+from conformance.bridge.replay.host.play import HostRun
 from conformance.bridge.replay.host.recorded import RecordedTurn
 from conformance.bridge.transcript.call_names import QUESTIONS
 from conformance.bridge.transcript.format import WORK_DIR, Line, Transcript, split_turns
@@ -43,9 +43,9 @@ def expected_launch(recording: Transcript) -> JsonObject:
     return {"flags": flags | paths, "env": env}
 
 
-def launch_of(performance: HostPerformance, recording: Transcript) -> JsonObject:
-    argv = [word.replace(performance.work_dir, WORK_DIR) for word in performance.launch.get("argv", ())]
-    env = as_object(performance.launch, "env")
+def launch_of(replayed: HostRun, recording: Transcript) -> JsonObject:
+    argv = [word.replace(replayed.work_dir, WORK_DIR) for word in replayed.launch.get("argv", ())]
+    env = as_object(replayed.launch, "env")
     chosen = {name: env[name] for name in recording.header.config.env if _host_sets(name) and name in env}
     values = {name: value if name.startswith("BRIDGE_") else parsed(value) for name, value in chosen.items()}
     return {"flags": dict(zip(argv[::2], argv[1::2], strict=False)), "env": values}

@@ -1,4 +1,4 @@
-"""The verdict on our host's performance of a transcript."""
+"""The verdict on our host's replayed of a transcript."""
 
 from functools import reduce
 
@@ -7,24 +7,24 @@ from conformance.bridge.differences.edits import corrected
 from conformance.bridge.differences.table import HOST_DIFFERENCES
 from conformance.bridge.replay.host.commands import commands_in, expected_launch, launch_of
 from conformance.bridge.replay.host.parts import expected_parts, parts_of
-from conformance.bridge.replay.host.play import HostPerformance
+from conformance.bridge.replay.host.play import HostRun
 from conformance.bridge.replay.host.recorded import recorded_turns
 from conformance.bridge.transcript.format import Line, Transcript
 
 
-def judge_host(recording: Transcript, performance: HostPerformance) -> list[Fault]:
+def judge_host(recording: Transcript, replayed: HostRun) -> list[Fault]:
     script = reduce(corrected, (difference.correct for difference in HOST_DIFFERENCES), recording)
     launch = Strand(0, "the launch"), Line(1, "event", {})
     expected = [(*launch, expected_launch(script)), *commands_in(script.lines)]
-    found = [(*launch, launch_of(performance, script)), *commands_in(performance.lines)]
+    found = [(*launch, launch_of(replayed, script)), *commands_in(replayed.lines)]
     turns = recorded_turns(script)
     for number, turn in enumerate(turns, start=1):
         expected += expected_parts(number, turn)
-    for number, consumed in enumerate(performance.turns, start=1):
-        found += parts_of(number, consumed, performance.work_dir)
+    for number, consumed in enumerate(replayed.turns, start=1):
+        found += parts_of(number, consumed, replayed.work_dir)
     faults = compare(by_strand(expected), by_strand(found))
-    if not performance.stuck:
+    if not replayed.stuck:
         return faults
     # What is missing is only a consequence of the early end. What differs may be its cause.
-    causes = [fault for fault in faults if fault.live and 1 < fault.line < performance.stuck_at]
-    return causes or [Fault(performance.stuck_at, performance.stuck)]
+    causes = [fault for fault in faults if fault.live and 1 < fault.line < replayed.stuck_at]
+    return causes or [Fault(replayed.stuck_at, replayed.stuck)]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from conformance.bridge.drivers.fake_bridge import HELLO, PlayedBridge
-from conformance.bridge.drivers.sandbox import SuiteSandbox
+from conformance.bridge.drivers.environment import SuiteEnvironment
+from conformance.bridge.drivers.fake_bridge import HELLO, FakeBridge
 from conformance.bridge.replay.host.recorded import RecordedTurn, recorded_turns
 from conformance.bridge.replay.host.settings import agent_for, needs_another_agent, turn_settings
 from conformance.bridge.transcript.call_names import QUESTIONS
@@ -33,7 +33,7 @@ class Consumed:
 
 
 @dataclass
-class HostPerformance:
+class HostRun:
     lines: list[Line]
     """The traffic, with the recording's paths."""
     launch: JsonObject
@@ -43,8 +43,8 @@ class HostPerformance:
     stuck_at: int
 
 
-async def perform_host(stage: SuiteSandbox, transcript: Transcript) -> HostPerformance:
-    bridge = PlayedBridge(stage)
+async def play_to_host(environment: SuiteEnvironment, transcript: Transcript) -> HostRun:
+    bridge = FakeBridge(environment)
     bridge.line_limit += len(transcript.lines)
     caller = _Caller(transcript)
     player = _BridgePlayer(bridge, transcript, caller)
@@ -64,7 +64,7 @@ async def perform_host(stage: SuiteSandbox, transcript: Transcript) -> HostPerfo
         Line(x.number, x.dir, map_strings(x.msg, lambda text: text.replace(work_dir, WORK_DIR))) for x in bridge.lines
     ]
     launch = bridge.processes[0].launch if bridge.processes else {}
-    return HostPerformance(lines, launch, work_dir, caller.consumed, stuck, player.line_number)
+    return HostRun(lines, launch, work_dir, caller.consumed, stuck, player.line_number)
 
 
 class _Caller:
@@ -79,10 +79,10 @@ class _Caller:
     def as_live(self, value: Any) -> Any:
         return map_strings(value, lambda text: _WORK_DIR.sub(lambda _: self.work_dir, text))
 
-    async def call(self, bridge: PlayedBridge, link: dict[str, Any]) -> None:
+    async def call(self, bridge: FakeBridge, link: dict[str, Any]) -> None:
         def open_session(number: int, **resuming: Any) -> Any:
             agent = agent_for(self._transcript, number, link, self._tool)
-            return agent.create_session(sandbox_session=bridge.stage.props.sandbox, **resuming)
+            return agent.create_session(sandbox_session=bridge.environment.resources.sandbox, **resuming)
 
         session: Session[Any] = await open_session(0)
         self.work_dir = session.work_dir
@@ -149,7 +149,7 @@ class _Caller:
 class _BridgePlayer:
     """The bridge: it sends the recorded frames, each once the host has sent what led up to it."""
 
-    def __init__(self, bridge: PlayedBridge, transcript: Transcript, caller: _Caller) -> None:
+    def __init__(self, bridge: FakeBridge, transcript: Transcript, caller: _Caller) -> None:
         self.line_number = 1
         self._bridge, self._transcript, self._caller = bridge, transcript, caller
         self._taken: Counter[str] = Counter()

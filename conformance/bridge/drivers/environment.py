@@ -25,7 +25,7 @@ from mock_sandbox.settings import EngineName
 
 # What the bundled recordings were made with, but for the agent, which a puppet plays.
 SCRIPTED_AGENT: Mapping[str, Any] = {"harnessId": "scripted", "source": {"type": "preinstalled"}, "executable": "agent"}
-_PUPPET = Path(__file__).with_name("stdio_proxy.py")
+_STDIO_PROXY = Path(__file__).with_name("stdio_proxy.py")
 _LIST_FILES = """
 import json, os, sys
 paths = sorted(os.path.join(top, name)[2:] for top, _, names in os.walk(".") for name in names)
@@ -55,7 +55,7 @@ class SandboxResources:
     @classmethod
     async def set_up(cls, sandbox: NetworkSandbox) -> "SandboxResources":
         root = f"{sandbox.default_working_directory}/.harness-conformance"
-        await sandbox.write_bytes(f"{root}/stdio_proxy.py", _PUPPET.read_bytes())
+        await sandbox.write_bytes(f"{root}/stdio_proxy.py", _STDIO_PROXY.read_bytes())
         # Bridges and agents report real paths, so a symbolic link in ours would not be recognised.
         where = "import os, sys; print(sys.executable); print(os.getcwd())"
         done = await sandbox.run(f"python3 -c {shlex.quote(where)}", working_directory=root)
@@ -66,7 +66,7 @@ class SandboxResources:
     def new_folder(self) -> str:
         return f"{self.root}/{next(self._folders)}"
 
-    def puppet_command(self, pipe: str) -> list[str]:
+    def proxy_command(self, pipe: str) -> list[str]:
         return [self.python, "-I", "-S", f"{self.root}/stdio_proxy.py", pipe]
 
     async def files_in(self, directory: str) -> JsonObject:
@@ -82,7 +82,7 @@ class SandboxResources:
         return await self.sandbox.port_endpoint(port, "ws")
 
 
-class SuiteSandbox:
+class SuiteEnvironment:
     def __init__(self, *, engine: EngineName, command: str | None, deadline: float) -> None:
         self.engine: EngineName = engine
         self.command = command
@@ -112,7 +112,7 @@ class SuiteSandbox:
             )
             sandbox = await stack.enter_async_context(opening)
             self.engine = sandbox.engine
-            self.props = await SandboxResources.set_up(sandbox)
+            self.resources = await SandboxResources.set_up(sandbox)
             for host, model in hosts.items():
                 self._models.put_nowait((model, f"http://{host}" if isolation else model.url))
             self._programs = {name: asyncio.create_task(self._load(a.harness_id)) for name, a in chosen.items()}
@@ -139,7 +139,7 @@ class SuiteSandbox:
 
     async def _load(self, harness_id: str) -> Program:
         """Import a bridge once, so that each case only forks it. The fork server ends with the sandbox."""
-        sandbox, socket = self.props.sandbox, f"{self.props.root}/{harness_id}.sock"
+        sandbox, socket = self.resources.sandbox, f"{self.resources.root}/{harness_id}.sock"
         await start_standby(sandbox, harness_id, socket)
         return Program(
             f"exec {launcher(sandbox.default_working_directory, harness_id)}", {"HARNESS_BRIDGE_STANDBY": socket}

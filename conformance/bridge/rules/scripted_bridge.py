@@ -7,7 +7,7 @@ from typing import Any
 
 from conformance.bridge.compare.diff import diff_of, leaves
 from conformance.bridge.drivers.bridge_process import BridgeUnderTest, Socket
-from conformance.bridge.drivers.sandbox import SuiteSandbox
+from conformance.bridge.drivers.environment import SuiteEnvironment
 from conformance.bridge.transcript.format import BRIDGE_DIR, OWN_RECORDER, WORK_DIR, AdapterName, Config, Header, Line
 from harness._util.json_values import JsonObject
 from harness.bridge.host.process import parse_object
@@ -51,10 +51,10 @@ class ScriptedBridge(BridgeUnderTest, ABC):
     adapter: AdapterName
     bridge_type: str
 
-    def __init__(self, stage: SuiteSandbox) -> None:
+    def __init__(self, environment: SuiteEnvironment) -> None:
         config = _CONFIGS[self.adapter]
         header = Header(kind="header", scenario="", adapter=self.adapter, recorded_from=OWN_RECORDER, config=config)
-        super().__init__(stage, header)
+        super().__init__(environment, header)
 
     @abstractmethod
     def start_frame(self, **fields: Any) -> JsonObject: ...
@@ -150,12 +150,12 @@ class ScriptedBridge(BridgeUnderTest, ABC):
         return (await self.sandbox.run(f"cd {shlex.quote(self.folder)}{BRIDGE_DIR} && {command}")).stdout
 
 
-class AcpDrill(ScriptedBridge):
+class ScriptedAcpBridge(ScriptedBridge):
     adapter = "acp"
     bridge_type = "scripted"
 
-    def __init__(self, stage: SuiteSandbox) -> None:
-        super().__init__(stage)
+    def __init__(self, environment: SuiteEnvironment) -> None:
+        super().__init__(environment)
         self.on_line = self._answer
         self._prompts: list[Any] = []
         self._taken = 0
@@ -189,7 +189,7 @@ class AcpDrill(ScriptedBridge):
 
     async def _call_host_tool(self) -> None:
         self.start_mcp_server()
-        client = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "drill", "version": "1"}}
+        client = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "bridge", "version": "1"}}
         for method, params in (("initialize", client), ("tools/list", {})):
             self.tell_mcp_server({"jsonrpc": "2.0", "id": method, "method": method, "params": params})
             await self.reply_to("mcp>agent", method)
@@ -202,7 +202,7 @@ class AcpDrill(ScriptedBridge):
             case "initialize":
                 self._tell(id=request_id, result={"protocolVersion": 1, "agentCapabilities": {}})
             case "session/new":
-                self._tell(id=request_id, result={"sessionId": "drill"})
+                self._tell(id=request_id, result={"sessionId": "bridge"})
             case "session/prompt":
                 self._prompts.append(request_id)
             case "session/cancel" if self._open is not None:
@@ -224,10 +224,10 @@ class AcpDrill(ScriptedBridge):
         self.tell_bridge({"jsonrpc": "2.0", **message})
 
     def _in_session(self, **params: Any) -> JsonObject:
-        return {"sessionId": "drill", **params}
+        return {"sessionId": "bridge", **params}
 
 
-class DeepAgentsDrill(ScriptedBridge):
+class ScriptedDeepAgentsBridge(ScriptedBridge):
     adapter = "deepagents"
     bridge_type = "deepagents"
 
@@ -256,4 +256,7 @@ class DeepAgentsDrill(ScriptedBridge):
         waiting[0].answer.set_result(step)
 
 
-DRILLS: Mapping[AdapterName, type[AcpDrill | DeepAgentsDrill]] = {"acp": AcpDrill, "deepagents": DeepAgentsDrill}
+SCRIPTED_BRIDGES: Mapping[AdapterName, type[ScriptedAcpBridge | ScriptedDeepAgentsBridge]] = {
+    "acp": ScriptedAcpBridge,
+    "deepagents": ScriptedDeepAgentsBridge,
+}
