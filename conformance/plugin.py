@@ -1,6 +1,7 @@
 """The pytest plugin. Every pytest run imports it, so it imports nothing heavy until a fixture or case needs it."""
 
 import sys
+import warnings
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
@@ -14,15 +15,24 @@ if TYPE_CHECKING:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add `--harness-engine`, and the ini option of the same meaning."""
     about = "The engine behind the sandbox fixtures: auto (the default), docker, bubblewrap or process."
     parser.getgroup("harness").addoption("--harness-engine", metavar="ENGINE", help=about)
     parser.addini("harness_engine", about, default="auto")
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_configure() -> None:
+    """We bring pytest-asyncio along, so keep it from warning projects that have no use for its settings."""
+    unset = 'The configuration option "asyncio_default_fixture_loop_scope" is unset'
+    warnings.filterwarnings("ignore", unset, pytest.PytestDeprecationWarning, "pytest_asyncio")
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makeitem(
     collector: pytest.Module | pytest.Class, name: str, obj: object
 ) -> pytest.Collector | None:
+    """Collect a suite that a test file assigns to a name like a test's."""
     suites = sys.modules.get("conformance.core.suite")  # not imported means that no suite exists
     if suites and isinstance(obj, suites.Suite) and collector.funcnamefilter(name):
         collected: pytest.Collector = suites.SuiteCollector.from_parent(collector, name=name, suite=obj)

@@ -1,5 +1,6 @@
 """The plugin in a user's own pytest run."""
 
+import re
 import subprocess
 import sys
 
@@ -18,11 +19,17 @@ def test_an_unrelated_run_imports_nothing_of_ours_but_the_plugin(tmp_path):
 import sys
 def test_modules():
     ours = {name for name in sys.modules if name.split(".")[0] in ("harness", "mock_sandbox", "conformance")}
-    assert ours == {"conformance", "conformance.plugin", "harness", "harness._util.lazy"}
+    assert ours == {"conformance", "conformance.plugin", "harness", "harness._util", "harness._util.lazy"}
     assert not {"pydantic", "aiohttp", "websockets", "docker", "jinja2"} & sys.modules.keys()
 """
     done = pytest_on(tmp_path, source, "-p", "no:respx", "-p", "no:langsmith_plugin")
     assert done.returncode == 0, done.stdout
+
+
+def test_an_unrelated_run_prints_nothing_but_its_own_result(tmp_path):
+    done = pytest_on(tmp_path, "def test_it(): pass", "-qq", "-W", "error")
+    assert done.stderr == ""
+    assert re.fullmatch(r"\. +\[100%\]\n1 passed in \S+\n", done.stdout)
 
 
 @on_engines("process", "bubblewrap")

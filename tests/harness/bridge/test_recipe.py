@@ -1,6 +1,9 @@
 import asyncio
 import os
 import signal
+from base64 import urlsafe_b64encode
+from hashlib import sha256
+from importlib.metadata import distributions
 from pathlib import Path
 
 import psutil
@@ -70,15 +73,15 @@ async def test_a_lock_whose_holder_died_is_taken(box):
 
 async def test_an_installed_bridge_forks_from_its_standby_and_dies_with_its_stand_in():
     source = Path(scripted_bridge.__file__).read_text()
-    installed = bridge_recipe("puppet", "puppet", modules=[], files={"src/puppet.py": source})
+    installed = bridge_recipe("demo", "demo", modules=[], files={"src/demo.py": source})
     provider = LocalSandbox(engine="process")
     async with provider.create_session(
         identity=installed.identity, on_first_create=lambda box: apply_recipe(box, installed)
     ) as box:
-        standby = await start_standby(box, "puppet")
+        standby = await start_standby(box, "demo")
 
         async def launch():
-            command = f"exec {launcher(box.default_working_directory, 'puppet')} --bridge-state-dir state"
+            command = f"exec {launcher(box.default_working_directory, 'demo')} --bridge-state-dir state"
             process = await box.spawn(command, env={"BRIDGE_CHANNEL_TOKEN": "token"})
             assert b"bridge-ready" in await anext(process.stdout)
             return process, psutil.Process(codec.loads(await box.read_bytes("state/bridge-meta.json"))["pid"])
@@ -96,3 +99,21 @@ async def test_an_installed_bridge_forks_from_its_standby_and_dies_with_its_stan
         await standby.wait()
         stand_in, bridge = await launch()
         assert bridge.pid == stand_in.pid
+
+
+async def test_what_is_installed_is_exactly_what_is_pinned_and_is_not_edited():
+    source = Path(scripted_bridge.__file__).read_text()
+    installed = bridge_recipe("demo", "demo", modules=[], files={"src/demo.py": source})
+    async with LocalSandbox(engine="process").create_session(
+        identity=installed.identity, on_first_create=lambda box: apply_recipe(box, installed)
+    ) as box:
+        packages = list(distributions(path=[f"{box.default_working_directory}/{DEMO}/lib"]))
+        found = {f"{package.name.replace('_', '-')}=={package.version}" for package in packages}
+        assert found == set(installed.files[f"{DEMO}/requirements.txt"].split())
+        files = [file for package in packages for file in package.files if file.hash]
+        assert len(files) > 50
+        assert [str(file) for file in files if wheel_hash(file.read_binary()) != file.hash.value] == []
+
+
+def wheel_hash(content):
+    return urlsafe_b64encode(sha256(content).digest()).decode().rstrip("=")
