@@ -10,7 +10,7 @@ from pathlib import Path
 
 from conformance.bridge.drivers.environment import SuiteEnvironment, cancel_all
 from conformance.bridge.replay.cases import check_bridge, check_host
-from conformance.bridge.rules.cases import check_bridge_rule, check_host_rule, identify
+from conformance.bridge.rules.cases import check_bridge_rule, check_host_rule, identify_bridge
 from conformance.bridge.rules.registry import BRIDGE_RULES, HOST_RULES, Rule
 from conformance.bridge.transcript.files import BUNDLED, find_transcripts, read_transcript
 from conformance.bridge.transcript.format import AdapterName, Transcript
@@ -46,7 +46,7 @@ class ConformanceSuite(Suite):
         transcripts = [read_transcript(path) for path in paths]
         # A transcript can run commands, so only those that we ship are trusted with an engine that isolates nothing.
         if not self._engine and all(path.resolve().is_relative_to(BUNDLED.resolve()) for path in paths):
-            self._environment.engine = "process"
+            self._environment.use_engine("process")
         adapters = Counter(transcript.adapter for transcript in transcripts)
         self.facts["transcripts"] = f"{len(paths)} ({', '.join(f'{n} {name}' for name, n in adapters.items())})"
         self.facts["bridge"] = self._environment.command or "ours, installed from its recipe"
@@ -71,7 +71,7 @@ class ConformanceSuite(Suite):
             self.facts["engine"] = environment.engine + (
                 " (isolates nothing)" if environment.engine == "process" else ""
             )
-            self._kind = asyncio.create_task(identify(environment)) if environment.command else None
+            self._kind = asyncio.create_task(identify_bridge(environment)) if environment.command else None
             try:
                 yield
             finally:

@@ -13,7 +13,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidHandshake
 
 from conformance.bridge.drivers.environment import SuiteEnvironment
-from conformance.bridge.drivers.message_log import MessageLog, Stuck, object_in
+from conformance.bridge.drivers.message_log import MessageLog, NoProgressError, parse_message
 from conformance.bridge.drivers.proxy_client import ProxyClient, proxied_agent
 from conformance.bridge.transcript.format import BRIDGE_DIR, WORK_DIR, Header
 from conformance.core.json_text import map_strings
@@ -58,7 +58,7 @@ class BridgeUnderTest(MessageLog):
         super().__init__(environment.deadline, expected_lines)
         self.environment = environment
         self.header = header
-        self.sandbox = environment.resources.sandbox
+        self.sandbox = environment.sandbox
         self.folder = environment.resources.new_folder()
         self.work_dir = self.folder + WORK_DIR
         self.state_dir = f"{self.folder}{BRIDGE_DIR}/state"
@@ -70,19 +70,19 @@ class BridgeUnderTest(MessageLog):
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
         """Lay out the work directory and the agent or model. Leaving ends all that the bridge has started."""
-        async with self.watching():
+        async with self.running():
             await self.sandbox.run(f"mkdir -p {shlex.quote(self.work_dir)}")
             for path, content in self.header.files.items():
                 await self.sandbox.write_text(f"{self.work_dir}/{path}", codec.mend(self.live(content)))
             if self.header.adapter == "acp":
                 descriptor = _DESCRIPTOR | (self.header.config.implementation or {})
                 folder = f"{self.folder}{BRIDGE_DIR}/implementation"
-                arrivals = await self.resources.enter_async_context(
+                arrivals = await self.cleanup.enter_async_context(
                     proxied_agent(self.environment.resources, folder, descriptor)
                 )
                 self.spawn(self._greet_agents(arrivals))
             else:
-                model, url = await self.resources.enter_async_context(self.environment.model())
+                model, url = await self.cleanup.enter_async_context(self.environment.model())
                 model.otherwise = self._on_model_request
                 self._env = {"ANTHROPIC_BASE_URL": url}
             yield
@@ -102,7 +102,7 @@ class BridgeUnderTest(MessageLog):
             working_directory=program.directory,
             env=variables | {"BRIDGE_CHANNEL_TOKEN": self.token} | dict(env or {}),
         )
-        self.resources.push_async_callback(process.kill)
+        self.cleanup.push_async_callback(process.kill)
         return process
 
     async def launch(self, env: Mapping[str, str] | None = None) -> None:
@@ -110,9 +110,9 @@ class BridgeUnderTest(MessageLog):
         self.exit_code = None
         self.process = await self.spawn_bridge(env)
         watched = BridgeProcess(self.process, self.header.adapter, Secrets())
-        self.resources.push_async_callback(watched.release)
+        self.cleanup.push_async_callback(watched.release)
         self.port = await watched.ready(self.sandbox, f"{self.folder}/no-meta-file", self.deadline)
-        self.url = (await self.environment.resources.reach(self.port)).url.rstrip("/")
+        self.url = (await self.environment.resources.expose_port(self.port)).url.rstrip("/")
         self.spawn(self._watch_exit(self.process))
 
     async def connect(self, target: str | None = None, *, logged: bool = True) -> Socket:
@@ -129,7 +129,7 @@ class BridgeUnderTest(MessageLog):
             )
         except (OSError, InvalidHandshake) as error:
             raise BridgeError(f"Cannot connect to the bridge: {error or 'it did not answer'}") from None
-        self.resources.callback(connection.transport.abort)
+        self.cleanup.callback(connection.transport.abort)
         socket = Socket(connection, logged)
         if logged:
             self.log("event", {"type": "connect"})
@@ -172,7 +172,7 @@ class BridgeUnderTest(MessageLog):
         requests = (line.msg for line in reversed(self.lines) if line.dir == "bridge>agent")
         servers = (server for request in requests for server in objects(request, "params", "mcpServers"))
         if not (server := next((s for s in servers if s.get("name") == SERVER_NAME and "command" in s), None)):
-            raise Stuck(f"The bridge named no stdio MCP server {SERVER_NAME} to the agent.")
+            raise NoProgressError(f"The bridge named no stdio MCP server {SERVER_NAME} to the agent.")
         env = {variable["name"]: variable["value"] for variable in server.get("env", ())}
         self.agents[-1].start_child([server["command"], *server.get("args", ())], env)
 
@@ -194,10 +194,10 @@ class BridgeUnderTest(MessageLog):
     async def _read_socket(self, socket: Socket) -> None:
         with suppress(ConnectionClosed):
             async for data in socket.connection:
-                socket.frames.append(frame := object_in(data))
+                socket.frames.append(frame := parse_message(data))
                 if socket.logged:
                     self.log("bridge>host", frame)
-                self.stir()
+                self.notify()
         socket.closed = True
         if socket.logged and not socket.leaving:
             closing = {"code": socket.connection.close_code, "reason": socket.connection.close_reason}
@@ -205,23 +205,23 @@ class BridgeUnderTest(MessageLog):
 
     async def _greet_agents(self, arrivals: AsyncIterator[ProxyClient]) -> None:
         async for agent in arrivals:
-            self.resources.callback(agent.close)
+            self.cleanup.callback(agent.close)
             self.agents.append(agent)
             self.spawn(self._read_agent(agent))
 
     async def _read_agent(self, agent: ProxyClient) -> None:
         async for stream, data in agent.lines():
-            if (message := object_in(data)).get("id") == _SETTLE:
+            if (message := parse_message(data)).get("id") == _SETTLE:
                 self._settled = True
-                self.stir()
+                self.notify()
             else:
                 self.log("bridge>agent" if stream == "stdio" else "mcp>agent", message)
         if agent.child_exit_code is not None:
-            raise Stuck(f"The host-tool MCP server exited with code {agent.child_exit_code}.")
+            raise NoProgressError(f"The host-tool MCP server exited with code {agent.child_exit_code}.")
 
     async def _on_model_request(self, request: ModelRequest) -> Answer:
         self.model_calls.append(call := ModelCall(request, asyncio.get_running_loop().create_future()))
-        self.resources.callback(call.answer.cancel)
+        self.cleanup.callback(call.answer.cancel)
         self.log("bridge>model", summary_of(request.body))
         return await call.answer
 

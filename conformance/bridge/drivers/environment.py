@@ -75,7 +75,7 @@ class SandboxResources:
         files: JsonObject = codec.loads((await self.sandbox.run(command, working_directory=directory)).stdout or "{}")
         return files
 
-    async def reach(self, port: int) -> PortEndpoint:
+    async def expose_port(self, port: int) -> PortEndpoint:
         async with self._exposing:
             if self.sandbox.bridge_port != 0 and port not in self.sandbox.ports:
                 await self.sandbox.set_ports([*self.sandbox.ports, port])
@@ -91,6 +91,15 @@ class SuiteEnvironment:
         """The seconds of silence after which a party counts as stuck."""
         self._programs: dict[AdapterName, asyncio.Task[Program]] = {}
         self._models: asyncio.Queue[tuple[ScriptedModel, str]] = asyncio.Queue()
+
+    @property
+    def sandbox(self) -> NetworkSandbox:
+        """The sandbox, once the environment is open."""
+        return self.resources.sandbox
+
+    def use_engine(self, engine: EngineName) -> None:
+        """Choose another engine. This has no effect on a sandbox that has started."""
+        self.engine = engine
 
     @asynccontextmanager
     async def opened(self, ours: Collection[AdapterName], models: int) -> AsyncIterator[None]:

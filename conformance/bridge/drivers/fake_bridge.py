@@ -11,7 +11,7 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 
 from conformance.bridge.drivers.environment import SuiteEnvironment
-from conformance.bridge.drivers.message_log import MessageLog, object_in
+from conformance.bridge.drivers.message_log import MessageLog, parse_message
 from conformance.bridge.drivers.proxy_client import ProxyClient, proxied_agent
 from conformance.bridge.transcript.call_names import QUESTIONS
 from harness import limits
@@ -46,7 +46,7 @@ class FakeBridge(MessageLog):
             serve(
                 self._serve, "127.0.0.1", 0, max_size=limits.FRAME_BYTES, compression=None, close_timeout=0
             ) as server,
-            self.watching(),
+            self.running(),
         ):
             self.port = next(iter(server.sockets)).getsockname()[1]
             self.spawn(self._greet(arrivals))
@@ -75,11 +75,11 @@ class FakeBridge(MessageLog):
 
     async def _greet(self, arrivals: AsyncIterator[ProxyClient]) -> None:
         async for process in arrivals:
-            self.resources.callback(process.close)
+            self.cleanup.callback(process.close)
             self.processes.append(process)
             if self.announces:
                 process.write("stdio", codec.dumps({"type": "bridge-ready", "port": self.port}))
-            self.stir()
+            self.notify()
 
     async def _serve(self, socket: ServerConnection) -> None:
         self.sockets.append(socket)
@@ -88,9 +88,9 @@ class FakeBridge(MessageLog):
             await self.send(self.hello)
         with suppress(ConnectionClosed, asyncio.CancelledError):
             async for data in socket:
-                self.commands.append(command := object_in(data))
+                self.commands.append(command := parse_message(data))
                 self._by_type[kind := str(command.get("type"))].append(command)
                 if kind in QUESTIONS:
                     self.answered.add(str(command.get(QUESTIONS[kind])))
                 self.log("host>bridge", command)
-        self.stir()
+        self.notify()

@@ -16,7 +16,7 @@ T = TypeVar("T")
 MAX_EXTRA_LINES = 100_000
 
 
-class Stuck(HarnessError):
+class NoProgressError(HarnessError):
     """What was awaited did not come."""
 
 
@@ -28,16 +28,16 @@ class MessageLog:
         self.deadline = deadline
         self.lines: list[Line] = []
         self.exit_code: int | None = None
-        self.on_line: Callable[[Line], None] = lambda line: None
+        self._listeners: list[Callable[[Line], None]] = []
         self.line_limit = expected_lines + MAX_EXTRA_LINES
-        self.resources = AsyncExitStack()
+        self.cleanup = AsyncExitStack()
         self._changed = asyncio.Event()
         self._tasks: list[asyncio.Task[Any]] = []
 
     @asynccontextmanager
-    async def watching(self) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[None]:
         """Leaving ends the tasks, and then closes the resources."""
-        async with self.resources:
+        async with self.cleanup:
             try:
                 yield
             finally:
@@ -46,38 +46,47 @@ class MessageLog:
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         """Run `work` beside the waits. If it fails, they raise its error."""
         self._tasks.append(task := asyncio.create_task(work))
-        task.add_done_callback(lambda _: self.stir())
+        task.add_done_callback(lambda _: self.notify())
         return task
+
+    def add_listener(self, listener: Callable[[Line], None]) -> None:
+        """Have `listener` called with each line as it is logged."""
+        self._listeners.append(listener)
 
     def log(self, direction: str, message: JsonObject) -> None:
         if len(self.lines) <= self.line_limit:
             self.lines.append(line := Line(len(self.lines) + 2, direction, message))
-            self.on_line(line)
-        self.stir()
+            for listener in self._listeners:
+                listener(line)
+        self.notify()
 
-    def stir(self) -> None:
+    def notify(self) -> None:
         """Have the waits look at their conditions again."""
         changed, self._changed = self._changed, asyncio.Event()
         changed.set()
 
     async def until(self, condition: Callable[[], T | None], what: str, *, outlives_exit: bool = False) -> T:
-        """Wait until `condition` gives a true value. Raises `Stuck` if the subject dies, floods or stays silent."""
+        """Wait until `condition` gives a true value, or raise `NoProgressError`."""
         while not (value := condition()):
             for task in self._tasks:
                 if task.done():
                     task.result()
             if self.exit_code is not None and not outlives_exit:
-                raise Stuck(f"The {self.subject} exited with code {self.exit_code}; it owed {what}.")
+                raise NoProgressError(f"The {self.subject} exited with code {self.exit_code}; it owed {what}.")
             if len(self.lines) > self.line_limit:
-                raise Stuck(f"The {self.subject} sent over {MAX_EXTRA_LINES:,} messages too many; it owed {what}.")
+                raise NoProgressError(
+                    f"The {self.subject} sent over {MAX_EXTRA_LINES:,} messages too many; it owed {what}."
+                )
             try:
                 async with asyncio.timeout(self.deadline):
                     await self._changed.wait()
             except TimeoutError:
-                raise Stuck(f"The {self.subject} was silent for {self.deadline:g} s; it owed {what}.") from None
+                raise NoProgressError(
+                    f"The {self.subject} was silent for {self.deadline:g} s; it owed {what}."
+                ) from None
         return value
 
-    async def looks(self, seconds: float | None = None) -> AsyncIterator[None]:
+    async def poll(self, seconds: float | None = None) -> AsyncIterator[None]:
         """Chances to look at something that sends no event, until the deadline."""
         end = asyncio.get_running_loop().time() + (seconds or self.deadline)
         while asyncio.get_running_loop().time() < end:
@@ -85,6 +94,6 @@ class MessageLog:
             await asyncio.sleep(0.02)
 
 
-def object_in(data: str | bytes) -> JsonObject:
+def parse_message(data: str | bytes) -> JsonObject:
     raw = data.encode() if isinstance(data, str) else data
     return parse_object(raw) or {"unreadable": raw[:1000].decode(errors="replace")}

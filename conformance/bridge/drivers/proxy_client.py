@@ -30,7 +30,7 @@ class ProxyClient:
     def write(self, stream: Stream, line: bytes) -> None:
         self._order(b"i" if stream == "stdio" else b"c", line)
 
-    def complain(self, text: str) -> None:
+    def write_stderr(self, text: str) -> None:
         self._order(b"e", text.encode())
 
     def start_child(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
@@ -85,7 +85,7 @@ async def _arrivals(resources: SandboxResources, watcher: Process) -> AsyncItera
     async for chunk in watcher.stdout:
         for announcement in announcements.feed(chunk):
             port, secret = announcement.split()
-            address = urlsplit((await resources.reach(int(port))).url)
+            address = urlsplit((await resources.expose_port(int(port))).url)
             with suppress(ConnectionError):
                 reader, writer = await asyncio.open_connection(address.hostname, address.port, limit=limits.LINE_BYTES)
                 writer.write(secret + b"\n")

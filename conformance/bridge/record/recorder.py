@@ -55,7 +55,7 @@ class Recorder(MessageLog):
         self._flags: dict[str, str] = {}
         self._env: Mapping[str, str] = {}
         self._files: JsonObject = {}
-        self.on_line = self._follow
+        self.add_listener(self._follow)
 
     def wrap(self, adapter: Adapter) -> Adapter:
         self._adapter: AdapterName = "deepagents" if adapter.harness_id == "deepagents" else "acp"
@@ -118,7 +118,7 @@ class Recorder(MessageLog):
     async def _keep_taps(self) -> None:
         """The session is ended through the taps, so they stay until the event loop winds down."""
         with suppress(SandboxError):
-            async with self.watching():
+            async with self.running():
                 await asyncio.Event().wait()
 
     def _follow(self, line: Line) -> None:

@@ -13,7 +13,7 @@ from websockets.exceptions import ConnectionClosed
 
 from conformance.bridge.drivers.bridge_process import summary_of
 from conformance.bridge.drivers.environment import SandboxResources
-from conformance.bridge.drivers.message_log import MessageLog, object_in
+from conformance.bridge.drivers.message_log import MessageLog, parse_message
 from conformance.bridge.drivers.proxy_client import ProxyClient, proxied_agent
 from conformance.core.json_text import parsed
 from harness import limits
@@ -41,7 +41,7 @@ async def tap_link(log: MessageLog, bridge: PortEndpoint) -> PortEndpoint:
             async def pass_commands() -> None:
                 with suppress(ConnectionClosed):
                     async for data in host:
-                        command = {key: value for key, value in object_in(data).items() if key not in _LEFT_OUT}
+                        command = {key: value for key, value in parse_message(data).items() if key not in _LEFT_OUT}
                         log.log("host>bridge", command)
                         await link.send(codec.dumps(command), text=True)
                 await link.close()
@@ -49,12 +49,12 @@ async def tap_link(log: MessageLog, bridge: PortEndpoint) -> PortEndpoint:
             commands = asyncio.create_task(pass_commands())
             with suppress(ConnectionClosed):
                 async for data in link:
-                    log.log("bridge>host", object_in(data))
+                    log.log("bridge>host", parse_message(data))
                     await host.send(data)
             commands.cancel()
 
     listening = serve(relay, "127.0.0.1", 0, max_size=limits.FRAME_BYTES, ping_interval=None, close_timeout=0)
-    server = await log.resources.enter_async_context(listening)
+    server = await log.cleanup.enter_async_context(listening)
     return PortEndpoint(f"ws://127.0.0.1:{next(iter(server.sockets)).getsockname()[1]}")
 
 
@@ -77,12 +77,12 @@ async def tap_agent(log: MessageLog, resources: SandboxResources, implementation
 
     async def greet(arrivals: AsyncIterator[ProxyClient]) -> None:
         async for puppet in arrivals:
-            log.resources.callback(puppet.close)
+            log.cleanup.callback(puppet.close)
             log.spawn(relay(puppet))
 
     folder = resources.new_folder()
     descriptor = {"privateHome": False, "args": [], "envKeys": []}
-    log.spawn(greet(await log.resources.enter_async_context(proxied_agent(resources, folder, descriptor))))
+    log.spawn(greet(await log.cleanup.enter_async_context(proxied_agent(resources, folder, descriptor))))
     return folder
 
 
@@ -91,7 +91,7 @@ async def tap_model(log: MessageLog, resources: SandboxResources, env: Mapping[s
     await resources.sandbox.write_bytes(script := f"{resources.root}/model_tap.py", _MODEL_TAP.read_bytes())
     base_url = env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
     process = await resources.sandbox.spawn(f"exec {shlex.join([resources.python, '-I', '-S', script, base_url])}")
-    log.resources.push_async_callback(process.kill)
+    log.cleanup.push_async_callback(process.kill)
     reports = _reports(process)
     if (port := await anext(reports, None)) is None:
         raise SandboxError("The proxy that records the model's traffic did not start")

@@ -8,8 +8,8 @@ from conformance.bridge.drivers.environment import SuiteEnvironment
 from conformance.bridge.replay.bridge.judge import Expectation
 from conformance.bridge.replay.bridge.play import play_to_bridge
 from conformance.bridge.replay.host.judge import judge_host
-from conformance.bridge.replay.host.play import play_to_host
-from conformance.bridge.replay.host.recorded import why_unplayable
+from conformance.bridge.replay.host.recorded import why_not_replayable
+from conformance.bridge.replay.host.run import replay_to_host
 from conformance.bridge.transcript.format import Line, Transcript
 from conformance.core.results import CaseResult
 
@@ -32,9 +32,9 @@ async def check_bridge(environment: SuiteEnvironment, case_id: str, recording: T
 
 
 async def check_host(environment: SuiteEnvironment, case_id: str, recording: Transcript) -> CaseResult:
-    if reason := why_unplayable(recording):
+    if reason := why_not_replayable(recording):
         return CaseResult(id=case_id, title=recording.header.description, status="not-applicable", detail=reason)
-    replayed = await play_to_host(environment, recording)
+    replayed = await replay_to_host(environment, recording)
     return _result(case_id, recording, replayed.lines, judge_host(recording, replayed))
 
 

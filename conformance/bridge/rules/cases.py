@@ -50,7 +50,7 @@ async def _check(result: CaseResult, rule: Rule, bridge: MessageLog) -> CaseResu
     return replace(result, status="pass")
 
 
-async def identify(environment: SuiteEnvironment) -> AdapterName:
+async def identify_bridge(environment: SuiteEnvironment) -> AdapterName:
     """Launch the bridge as for ACP. One for Deep Agents ignores the extra flags, and says what it is (BR-08)."""
     bridge = ScriptedAcpBridge(environment)
     async with bridge.prepared():
@@ -58,7 +58,7 @@ async def identify(environment: SuiteEnvironment) -> AdapterName:
             await bridge.launch()
         except BridgeError as error:
             raise BridgeError(f"{error}\n{await bridge.stderr()}".strip()) from None
-        async for _ in bridge.looks(seconds=2):
+        async for _ in bridge.poll(seconds=2):
             if meta := await bridge.sandbox.read_text(f"{bridge.state_dir}/bridge-meta.json"):
                 return "deepagents" if '"deepagents"' in meta else "acp"
     return "acp"

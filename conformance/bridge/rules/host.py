@@ -37,13 +37,13 @@ class ScriptedHost(FakeBridge):
         return HarnessAgent(harness=AdapterProxy(DeepAgents(auth={}, **self.link | settings)), stop_when=stop_when)
 
     def opening(self, **settings: Any) -> "asyncio.Future[Session[Any]]":
-        return self.aside(self.agent(**settings).create_session(sandbox_session=self.environment.resources.sandbox))
+        return self.aside(self.agent(**settings).create_session(sandbox_session=self.environment.sandbox))
 
     def aside(self, work: Any) -> "asyncio.Future[Any]":
         """Work whose error is for the case to judge."""
         future: asyncio.Future[Any] = asyncio.ensure_future(work)
-        future.add_done_callback(lambda _: self.stir())
-        self.resources.callback(future.cancel)
+        future.add_done_callback(lambda _: self.notify())
+        self.cleanup.callback(future.cancel)
         return future
 
     async def outcome(self, future: "asyncio.Future[Any]") -> Any:
@@ -101,7 +101,7 @@ async def the_host_skips_other_output_and_takes_a_ready_line_with_crlf(host: Scr
 @rule("BR-04", "BR-05", among=HOST_RULES)
 async def the_host_resets_the_meta_file_and_takes_it_as_a_sign_of_readiness(host: ScriptedHost) -> None:
     host.announces = False
-    opening, flags, sandbox = host.opening(), await host.launched(), host.environment.resources.sandbox
+    opening, flags, sandbox = host.opening(), await host.launched(), host.environment.sandbox
     path = f"{flags['--bridge-state-dir']}/bridge-meta.json"
     expect(parse_object(await sandbox.read_bytes(path)), {"type": "deepagents", "state": "starting"}, "the meta file")
     expect(
@@ -119,8 +119,8 @@ async def a_bridge_that_exits_early_is_reported_with_its_last_words(host: Script
     await host.launched()
     # With no handler at all, Python would print the bridge's stderr into the report.
     logger.addHandler(quiet := logging.NullHandler())
-    host.resources.callback(logger.removeHandler, quiet)
-    host.processes[-1].complain("no such module")
+    host.cleanup.callback(logger.removeHandler, quiet)
+    host.processes[-1].write_stderr("no such module")
     host.processes[-1].exit(7)
     _fails_with(await host.outcome(opening), BridgeError, "no such module", "7")
 
@@ -181,7 +181,7 @@ async def a_suspended_turn_keeps_its_steps_cursor_and_continues_with_resume(host
         await host.outcome(await host.turn(session, *_block("text", "one"), _STEP, *_block("text", "two")))
         state = await session.suspend_turn()
         expect(state.data["bridge"], including({"lastSeenEventId": 4, "token": containing()}), "the saved coordinates")
-        sandbox = host.environment.resources.sandbox
+        sandbox = host.environment.sandbox
         opening = host.agent().create_session(session_id=session.id, continue_from=state, sandbox_session=sandbox)
         async with host.session(host.aside(opening)) as again:
             host.aside(again.continue_generate())

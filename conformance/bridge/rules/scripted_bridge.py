@@ -110,7 +110,7 @@ class ScriptedBridge(BridgeUnderTest, ABC):
 
     async def hello(self, **wanted: Any) -> JsonObject:
         """The first hello on a new socket that has these fields."""
-        async for _ in self.looks():
+        async for _ in self.poll():
             if wanted.items() <= (hello := await self.peek()).items():
                 return hello
         raise Unmet(f"No bridge-hello has {wanted}.")
@@ -118,7 +118,7 @@ class ScriptedBridge(BridgeUnderTest, ABC):
     async def state_file(self, name: str, **wanted: Any) -> JsonObject:
         """The file's JSON once it has these fields. A bridge may write it a little after the fact."""
         content: JsonObject = {}
-        async for _ in self.looks():
+        async for _ in self.poll():
             content = parse_object(await self.sandbox.read_bytes(f"{self.state_dir}/{name}"))
             if content and not any(leaves(wanted, {key: content.get(key) for key in wanted})):
                 return content
@@ -127,7 +127,7 @@ class ScriptedBridge(BridgeUnderTest, ABC):
     async def logged_turn(self, socket: Socket) -> JsonObject:
         """A whole turn, once it is on disk. Upstream's writes would otherwise race with what comes next (BX-08)."""
         end = await self.turn(socket)
-        async for _ in self.looks():
+        async for _ in self.poll():
             if (await self.event_log())[-1:] == [end]:
                 break
         return end
@@ -156,7 +156,7 @@ class ScriptedAcpBridge(ScriptedBridge):
 
     def __init__(self, environment: SuiteEnvironment) -> None:
         super().__init__(environment)
-        self.on_line = self._answer
+        self.add_listener(self._answer)
         self._prompts: list[Any] = []
         self._taken = 0
         self._open: Any = None

@@ -172,7 +172,7 @@ async def diagnostics_pass_by_level_and_subsystem(bridge: ScriptedBridge) -> Non
         ("d", {"level": "warn", "subsystems": ["acp.agent.stderr"]}, 2),
     ):
         await bridge.begin(host, debug=debug)
-        bridge.agents[-1].complain(text)
+        bridge.agents[-1].write_stderr(text)
         if passed:
             await bridge.frame(host, "debug-event", number=passed)
         await bridge.finish(host)

@@ -14,8 +14,8 @@ from conformance.bridge.drivers.environment import SuiteEnvironment
 from conformance.bridge.replay.bridge.judge import Expectation
 from conformance.bridge.replay.bridge.play import play_to_bridge
 from conformance.bridge.replay.host.judge import judge_host
-from conformance.bridge.replay.host.play import play_to_host
-from conformance.bridge.replay.host.recorded import why_unplayable
+from conformance.bridge.replay.host.recorded import why_not_replayable
+from conformance.bridge.replay.host.run import replay_to_host
 from conformance.bridge.transcript.files import BUNDLED, find_transcripts, read_transcript
 from conformance.bridge.transcript.format import frames_of
 from harness.adapters.acp.bridge.correlation import SERVER_NAME
@@ -29,7 +29,7 @@ def named(folder, prefix=""):
 
 GOLDEN = named(BUNDLED)
 ALL = GOLDEN | named(ROOT / "tests/conformance/bridge/recordings", "more-")
-PLAYABLE = [name for name, recording in ALL.items() if not why_unplayable(recording)]
+PLAYABLE = [name for name, recording in ALL.items() if not why_not_replayable(recording)]
 
 
 class Ndjson(SingleFileSnapshotExtension):
@@ -48,7 +48,7 @@ def run():
             work = (
                 play_to_bridge(environment, script, range(10**9))
                 if end == "bridge"
-                else play_to_host(environment, ALL[name])
+                else replay_to_host(environment, ALL[name])
             )
             done[name, end] = loop.run(work)
         return done[name, end]

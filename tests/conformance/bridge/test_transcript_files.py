@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from conformance.bridge.replay.bridge.judge import Expectation
 from conformance.bridge.replay.bridge.play import BridgeRun
-from conformance.bridge.replay.host.recorded import why_unplayable
+from conformance.bridge.replay.host.recorded import why_not_replayable
 from conformance.bridge.transcript.files import (
     BUNDLED,
     TranscriptError,
@@ -125,7 +125,7 @@ def use(folder, content, original):
     """Whatever the reader lets through must be judged without a crash."""
     with suppress(TranscriptError):
         transcript = read(folder, content)
-        why_unplayable(transcript)
+        why_not_replayable(transcript)
         Expectation(transcript).judge(BridgeRun(read_transcript(original)), ours=True)
 
 

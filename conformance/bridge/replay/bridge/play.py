@@ -11,7 +11,7 @@ from typing import Any
 
 from conformance.bridge.drivers.bridge_process import BridgeUnderTest, ModelCall, Socket
 from conformance.bridge.drivers.environment import SuiteEnvironment
-from conformance.bridge.drivers.message_log import Stuck
+from conformance.bridge.drivers.message_log import NoProgressError
 from conformance.bridge.transcript.call_names import QUESTIONS
 from conformance.bridge.transcript.format import Line, Transcript, frames_of
 from conformance.bridge.transcript.model_traffic import OUTPUT_TOOL, exchanges_in, input_pieces, opening_of
@@ -67,7 +67,7 @@ class _PeerPlayer:
         self._given = {line.msg.get(key) for line in frames_of(script.lines) for key in QUESTIONS.values()}
         self._requests = {exchange.reply: exchange.request for exchange in exchanges_in(script.lines)}
         self._openings = {opening_of(request.msg) for request in self._requests.values()}
-        bridge.on_line = self._hear
+        bridge.add_listener(self._hear)
 
     async def play(self, awaited: Container[int]) -> None:
         lines = self._script.lines
@@ -104,7 +104,7 @@ class _PeerPlayer:
 
         await self._bridge.until(lambda: condition() or in_vain(), what)
         if not condition():
-            raise Stuck(f"The bridge took another course, without {what}.")
+            raise NoProgressError(f"The bridge took another course, without {what}.")
 
     async def _reach(self, cue: Cue, count: int) -> bool:
         """Wait for the bridge to send this many. False if their turn ends first."""
@@ -123,7 +123,7 @@ class _PeerPlayer:
             # A bridge may count its approvals, so an id that the recording never gives could match a live one.
             return recorded_id if direction != "bridge>host" or recorded_id in self._given else f"unasked-{recorded_id}"
         if not await self._reach(*question):
-            raise Stuck(f"The bridge ended the turn without {question[0].what}.")
+            raise NoProgressError(f"The bridge ended the turn without {question[0].what}.")
         return self._live.id_of(question)
 
     async def _act(self, line: Line, following: Line) -> None:
@@ -167,7 +167,7 @@ class _PeerPlayer:
     @property
     def _connected(self) -> Socket:
         if not self._socket:
-            raise Stuck("The host acts before its connect event.")
+            raise NoProgressError("The host acts before its connect event.")
         return self._socket
 
     async def _send(self, command: JsonObject) -> None:
@@ -175,7 +175,7 @@ class _PeerPlayer:
 
     async def _await_unseen_work(self, state: str | None) -> None:
         """While the host is away the bridge works unseen. Spare sockets show when it has come as far as recorded."""
-        async for _ in self._bridge.looks():
+        async for _ in self._bridge.poll():
             hello = await self._bridge.peek()
             if hello.get("state") == state and hello.get("lastSeq", 0) > self._live.last_seq:
                 return
@@ -200,7 +200,7 @@ class _PeerPlayer:
 
     async def _answer_as_model(self, line: Line) -> None:
         if not (request := self._requests.get(line)):
-            raise Stuck("The model replies to no request.")
+            raise NoProgressError("The model replies to no request.")
         await self._until(lambda: self._model_call_like(request), "a model request", within_turn=True)
         call = self._model_call_like(request)
         assert call

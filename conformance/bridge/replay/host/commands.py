@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from conformance.bridge.compare.diff import Like, Placed, Strand, containing
-from conformance.bridge.replay.host.play import HostRun
 from conformance.bridge.replay.host.recorded import RecordedTurn
+from conformance.bridge.replay.host.run import HostRun
 from conformance.bridge.transcript.call_names import QUESTIONS
 from conformance.bridge.transcript.format import WORK_DIR, Line, Transcript, split_turns
 from conformance.core.json_text import parsed

@@ -7,8 +7,8 @@ from conformance.bridge.differences.edits import corrected
 from conformance.bridge.differences.table import HOST_DIFFERENCES
 from conformance.bridge.replay.host.commands import commands_in, expected_launch, launch_of
 from conformance.bridge.replay.host.parts import expected_parts, parts_of
-from conformance.bridge.replay.host.play import HostRun
 from conformance.bridge.replay.host.recorded import recorded_turns
+from conformance.bridge.replay.host.run import HostRun
 from conformance.bridge.transcript.format import Line, Transcript
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from conformance.bridge.compare.diff import Like, Placed, Strand, containing
-from conformance.bridge.replay.host.play import Consumed
 from conformance.bridge.replay.host.recorded import RecordedTurn
+from conformance.bridge.replay.host.run import Consumed
 from conformance.bridge.transcript.format import WORK_DIR, Line
 from conformance.core.json_text import map_strings, parsed
 from harness._util import codec

@@ -66,7 +66,7 @@ def recorded_turns(transcript: Transcript) -> list[RecordedTurn]:
     return [RecordedTurn(lines) for lines in split_turns(transcript.lines)[1:]]
 
 
-def why_unplayable(transcript: Transcript) -> str | None:
+def why_not_replayable(transcript: Transcript) -> str | None:
     turns = recorded_turns(transcript)
     found = [oddity for turn in turns for oddity in turn.oddities()]
     for line in split_turns(transcript.lines)[0]:

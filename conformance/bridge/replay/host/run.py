@@ -43,7 +43,7 @@ class HostRun:
     stuck_at: int
 
 
-async def play_to_host(environment: SuiteEnvironment, transcript: Transcript) -> HostRun:
+async def replay_to_host(environment: SuiteEnvironment, transcript: Transcript) -> HostRun:
     bridge = FakeBridge(environment)
     bridge.line_limit += len(transcript.lines)
     caller = _Caller(transcript)
@@ -82,11 +82,11 @@ class _Caller:
     async def call(self, bridge: FakeBridge, link: dict[str, Any]) -> None:
         def open_session(number: int, **resuming: Any) -> Any:
             agent = agent_for(self._transcript, number, link, self._tool)
-            return agent.create_session(sandbox_session=bridge.environment.resources.sandbox, **resuming)
+            return agent.create_session(sandbox_session=bridge.environment.sandbox, **resuming)
 
         session: Session[Any] = await open_session(0)
         self.work_dir = session.work_dir
-        bridge.stir()
+        bridge.notify()
         try:
             for number, settings in enumerate(turn_settings(self._transcript)):
                 if number and needs_another_agent(self.turns[number - 1].start.msg, self.turns[number].start.msg):
