@@ -3,14 +3,13 @@
 import os
 import posixpath
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from harness._util.models import Settings, WireModel
 from harness.errors import CapabilityUnsupportedError
-
-EngineName = Literal["auto", "docker", "bubblewrap", "process"]
+from mock_sandbox.engine_names import EngineName as EngineName
 
 BRIDGE_PORT = 24680  # below the ephemeral range, and of no well-known service
 LIFETIME_SECONDS = 4 * 60 * 60

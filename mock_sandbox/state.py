@@ -80,8 +80,11 @@ def digest(*parts: object) -> str:
 
 
 def try_lock(path: Path) -> int | None:
-    """A descriptor that holds the lock on a file or directory until it is closed, or None if another has it."""
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDONLY | os.O_CREAT, 0o600)
+    """Lock a file or directory. Returns a descriptor that holds the lock until it is closed, or None if another has it.
+
+    Raises `FileNotFoundError` if there is nothing at `path`.
+    """
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -91,17 +94,29 @@ def try_lock(path: Path) -> int | None:
 
 
 def is_locked(path: Path) -> bool:
-    if not path.exists():
+    """Whether anyone holds the lock on a file or directory. One that does not exist is not locked."""
+    try:
+        descriptor = try_lock(path)
+    except FileNotFoundError:
         return False
-    if (lock := try_lock(path)) is not None:
-        os.close(lock)
-    return lock is None
+    if descriptor is None:
+        return True
+    os.close(descriptor)
+    return False
 
 
 @asynccontextmanager
-async def locked(path: Path) -> AsyncIterator[None]:
-    """A lock between processes. It goes with its holder, however that ends."""
-    while (descriptor := try_lock(path)) is None:  # noqa: ASYNC110 - a blocked thread could not be cancelled
+async def locked(path: Path, *, create: bool = False) -> AsyncIterator[None]:
+    """Wait for the lock on a file or directory, and hold it for the block or until this process ends.
+
+    With `create`, a missing `path` is made as an empty file. Without, it raises `FileNotFoundError`.
+    """
+    while True:  # polls, as a thread that is blocked in `flock` could not be cancelled
+        if create:
+            os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
+        descriptor = try_lock(path)
+        if descriptor is not None:
+            break
         await asyncio.sleep(LOCK_POLL_SECONDS)
     try:
         yield

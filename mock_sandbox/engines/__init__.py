@@ -4,8 +4,8 @@ from functools import cache
 from importlib import import_module
 
 from harness.errors import SandboxError
+from mock_sandbox.engine_names import EngineName
 from mock_sandbox.engines.base import Engine
-from mock_sandbox.settings import EngineName
 
 ISOLATING: tuple[EngineName, ...] = ("docker", "bubblewrap")
 ENGINES: tuple[EngineName, ...] = (*ISOLATING, "process")

@@ -63,7 +63,7 @@ class DockerEngine(Engine):
         if found := await find():
             return found
         # Two builds at once would give two images, and so two sets of templates.
-        async with state.locked(state.runtime_folder() / "image.lock"):
+        async with state.locked(state.runtime_folder() / "image.lock", create=True):
             if not await find():
                 if spec.image:
                     await _ask(None, lambda client: docker_image.pull(client, name, report))

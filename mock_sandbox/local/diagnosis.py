@@ -10,9 +10,9 @@ from typing import NamedTuple
 from harness import limits
 from harness.errors import HarnessError, SandboxError
 from mock_sandbox import state
+from mock_sandbox.engine_names import EngineName
 from mock_sandbox.engines import ENGINES, ISOLATING, engine_problem
 from mock_sandbox.local.provider import LocalSandbox
-from mock_sandbox.settings import EngineName
 
 FREE_BYTES = 1024 * limits.MIB
 

@@ -151,7 +151,7 @@ class Launcher:
         return answer
 
     async def _build_template(self, plan: JsonObject, identity: str, on_first_create: SandboxHook) -> None:
-        async with locked(Snapshot.path_of(plan["template"]).with_suffix(".lock")):
+        async with locked(Snapshot.path_of(plan["template"]).with_suffix(".lock"), create=True):
             if Snapshot.find(plan["template"]):
                 return
             async with (

@@ -44,7 +44,7 @@ async def supervisor_for(record: SandboxRecord | None) -> str:
         return record.supervisor
     async with client.connection(record.supervisor) as link:
         await link.call({"op": "leave", "key": record.key})
-    with suppress(TimeoutError):
+    with suppress(TimeoutError, FileNotFoundError):
         async with asyncio.timeout(HAND_OVER_SECONDS), state.locked(record.directory):
             return ""
     return record.supervisor  # it is still in use there

@@ -64,7 +64,7 @@ async def connect(preferred: str = "") -> Link:
         return link
     try:
         log = state.folder("supervisors") / f"{Path(path).stem}.log"
-        async with state.locked(log):
+        async with state.locked(log, create=True):
             for _ in range(ATTEMPTS):
                 if link := await _dial(path):
                     return link

@@ -36,3 +36,21 @@ def test_what_was_left_open_is_closed_and_other_things_keep_their_modes(own_home
     state.folder("snapshots")
     theirs = {".", "tools", *others} if others else set()
     assert open_to_others(own_home) == {"sandboxes/0123456789ab/files/a", *theirs}
+
+
+async def test_locking_a_folder_that_has_gone_leaves_no_file_in_its_place(tmp_path):
+    gone = tmp_path / "gone"
+    with pytest.raises(FileNotFoundError):
+        state.try_lock(gone)
+    with pytest.raises(FileNotFoundError):
+        async with state.locked(gone):
+            pass
+    assert not state.is_locked(gone)
+    assert not gone.exists()
+
+
+async def test_a_lock_file_is_made_on_request_and_held_for_the_block(tmp_path):
+    async with state.locked(tmp_path / "lock", create=True):
+        assert state.is_locked(tmp_path / "lock")
+    assert not state.is_locked(tmp_path / "lock")
+    assert not open_to_others(tmp_path / "lock")
