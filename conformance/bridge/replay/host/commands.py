@@ -25,6 +25,30 @@ def commands_in(lines: list[Line]) -> Iterator[Placed]:
                 yield Strand(0, "the commands"), line, _in_any_order(line.msg)
 
 
+def with_our_resumes(lines: list[Line]) -> list[Line]:
+    """A recording's lines, with each `resume` as our host must send it.
+
+    A host may ask for frames that it has already seen. Ours never does: it resumes only after a drop, and from the last
+    frame that it saw.
+    """
+    changed = []
+    last_seen = 0
+    dropped = False
+    for line in lines:
+        if line.is_command("resume"):
+            if dropped:
+                cursor = max(line.msg["lastSeenEventId"], last_seen)
+                changed.append(Line(line.number, line.dir, line.msg | {"lastSeenEventId": cursor}))
+            dropped = False
+            continue
+        if line.frame_type:
+            last_seen = max(last_seen, line.msg.get("seq", 0))
+        elif line.is_event("disconnect") and line.msg["by"] == "host":
+            dropped = True
+        changed.append(line)
+    return changed
+
+
 def _in_any_order(command: JsonObject) -> JsonObject:
     if filtering := as_object(command, "builtinToolFiltering"):
         return command | {"builtinToolFiltering": filtering | {"toolNames": sorted(filtering.get("toolNames", ()))}}

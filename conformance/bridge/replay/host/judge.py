@@ -5,7 +5,7 @@ from functools import reduce
 from conformance.bridge.compare.diff import Fault, Strand, by_strand, compare
 from conformance.bridge.differences.edits import corrected
 from conformance.bridge.differences.table import HOST_DIFFERENCES
-from conformance.bridge.replay.host.commands import commands_in, expected_launch, launch_of
+from conformance.bridge.replay.host.commands import commands_in, expected_launch, launch_of, with_our_resumes
 from conformance.bridge.replay.host.parts import expected_parts, parts_of
 from conformance.bridge.replay.host.recorded import recorded_turns
 from conformance.bridge.replay.host.run import HostRun
@@ -15,7 +15,7 @@ from conformance.bridge.transcript.format import Line, Transcript
 def judge_host(recording: Transcript, replayed: HostRun) -> list[Fault]:
     script = reduce(corrected, (difference.correct for difference in HOST_DIFFERENCES), recording)
     launch = Strand(0, "the launch"), Line(1, "event", {})
-    expected = [(*launch, expected_launch(script)), *commands_in(script.lines)]
+    expected = [(*launch, expected_launch(script)), *commands_in(with_our_resumes(script.lines))]
     found = [(*launch, launch_of(replayed, script)), *commands_in(replayed.lines)]
     turns = recorded_turns(script)
     for number, turn in enumerate(turns, start=1):
