@@ -76,7 +76,8 @@ def _loads_with_surrogates(text: str) -> Any:
     level = [value]
     for _ in range(limits.NESTING + 1):
         containers = (item.values() if isinstance(item, dict) else item for item in level if type(item) in (dict, list))
-        if not (level := [child for container in containers for child in container]):
+        level = [child for container in containers for child in container]
+        if not level:
             return value
     raise _too_deep()
 

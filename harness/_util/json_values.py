@@ -54,11 +54,13 @@ def walk(*values: Any) -> Iterator[Any]:
 
 def merged(base: JsonObject, over: JsonObject) -> JsonObject:
     """`over` laid on `base`, with the objects that both have merged in turn."""
-    return base | {
-        key: merged(as_object(base.get(key)), new) if type(new) is dict else new for key, new in over.items()
-    }
+    result = dict(base)
+    for key, new in over.items():
+        result[key] = merged(as_object(base, key), new) if type(new) is dict else new
+    return result
 
 
 def nested(path: Sequence[str], value: Any) -> JsonObject:
     """An object that has `value` at `path`."""
-    return {path[0]: nested(path[1:], value) if path[1:] else value}
+    key, *rest = path
+    return {key: nested(rest, value) if rest else value}

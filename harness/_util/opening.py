@@ -5,7 +5,10 @@ from typing import Any, Generic, Protocol, TypeVar
 
 
 class Destroyable(Protocol):
-    async def destroy(self) -> None: ...
+    """What `Opening` can end by itself."""
+
+    async def destroy(self) -> None:
+        """End it for good."""
 
 
 T = TypeVar("T", bound=Destroyable, covariant=True)

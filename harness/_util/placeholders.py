@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 
-def fill(template: Any, values: Mapping[str, str]) -> Any:
-    """Replace each `{name}` of `values` in the strings of `template`. Other braces stay as they are."""
-    if isinstance(template, str):
-        return re.sub(r"\{(\w+)\}", lambda match: values.get(match[1], match[0]), template)
-    if isinstance(template, dict):
-        return {key: fill(value, values) for key, value in template.items()}
-    return [fill(item, values) for item in template] if isinstance(template, list) else template
+def fill(data: Any, replacements: Mapping[str, str]) -> Any:
+    """Replace each `{name}` of `replacements` in the strings of `data`. Other braces stay as they are."""
+    if isinstance(data, str):
+        return re.sub(r"\{(\w+)\}", lambda match: replacements.get(match[1], match[0]), data)
+    if isinstance(data, dict):
+        return {key: fill(value, replacements) for key, value in data.items()}
+    if isinstance(data, list):
+        return [fill(item, replacements) for item in data]
+    return data

@@ -33,6 +33,7 @@ class Secrets:
         self.add_settings(settings)
 
     def add_settings(self, settings: Any) -> None:
+        """Add the values in these variables or JSON settings that are secret by their name or look."""
         self.add(secrets_in(settings))
 
     def add(self, values: Iterable[str]) -> None:
@@ -86,14 +87,17 @@ class Secrets:
 
 
 def spans_by_look(text: str) -> Iterator[Span]:
+    """Where the text has what looks like a key, token or password, known or not."""
     return (found.span(1) for form in _FORMS for found in re.finditer(form, text))
 
 
 def keep_start(text: str, size: int) -> str:
+    """The first `size` characters, with a mark if more was cut."""
     return text if len(text) <= size else text[:size] + CUT
 
 
 def keep_end(text: str, size: int) -> str:
+    """The last `size` characters, with a mark if more was cut."""
     return text if len(text) <= size else CUT + text[-size:]
 
 

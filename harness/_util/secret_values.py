@@ -75,8 +75,9 @@ def _inside(text: str) -> Iterator[str]:
             yield from (password, unquote(password))
         if len(user) >= 2 * LONG and not password:  # a token in place of the user
             yield user
-    for name, value in re.findall(_ASSIGNMENT, text) + re.findall(r"^([\w-]+): (.+)$", text):
-        if is_secret(name, value := value.strip("\"'")):
+    for name, quoted in re.findall(_ASSIGNMENT, text) + re.findall(r"^([\w-]+): (.+)$", text):
+        value = quoted.strip("\"'")
+        if is_secret(name, value):
             yield from (*parts_of(value), unquote(value))
     if text.startswith("{"):
         with suppress(ValueError, RecursionError):

@@ -35,17 +35,25 @@ exec sleep {seconds}
 
 
 def collation_key(text: str) -> tuple[str, str]:
-    """Sorts as ICU does: punctuation, digits, then letters, with lower case first only in a tie."""
+    """A key that sorts `text` as ICU does: punctuation, digits, then letters, with lower case first in a tie."""
     return text.lower().translate(_RANKS), text.swapcase()
 
 
 def identity_of(parts: Iterable[str | None]) -> str:
+    """A short hash of `parts`, computed as upstream does, so that both name a template alike."""
     return hashlib.sha256("".join(f"{part or ''}\0" for part in parts).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`files` are keyed by their path from the default directory. `commands` run in `bootstrap_dir`."""
+    """What an adapter needs installed in a sandbox.
+
+    Attributes:
+        harness_id: The adapter's id.
+        bootstrap_dir: Where it is installed, from the sandbox's default directory.
+        files: The text of each file to write, by its path from the default directory.
+        commands: Shell commands that then run in `bootstrap_dir`, in order.
+    """
 
     harness_id: str
     bootstrap_dir: str
@@ -54,12 +62,21 @@ class Recipe:
 
     @cached_property
     def identity(self) -> str:
-        files = (part for path in sorted(self.files, key=collation_key) for part in (path, self.files[path]))
+        """A hash of the whole recipe. A sandbox that has this one installed needs nothing more."""
+        files: list[str] = []
+        for path in sorted(self.files, key=collation_key):
+            files += [path, self.files[path]]
         commands = codec.dumps_text([{"command": command} for command in self.commands])
         return identity_of([self.harness_id, self.bootstrap_dir, *files, commands, "1"])
 
 
 async def apply_recipe(sandbox: Sandbox, recipe: Recipe) -> None:
+    """Install `recipe` in `sandbox`, unless that was done already. Of several callers at once, one does it.
+
+    Raises:
+        BootstrapError: A command failed. The error has its output, and the next call tries again.
+    """
+
     async def install() -> None:
         # A provider may link folders here to its template, which an upgrade must not write through to.
         links = f"find {shlex.quote(recipe.bootstrap_dir)} -mindepth 1 -maxdepth 1 -type l"
@@ -73,12 +90,13 @@ async def apply_recipe(sandbox: Sandbox, recipe: Recipe) -> None:
 
 
 async def has_some_version(sandbox: Sandbox, recipe: Recipe) -> bool:
-    """Whether this recipe was installed, or an earlier one of the same layout. Upstream's have other files."""
+    """Whether `sandbox` has `recipe` installed, or an earlier one of ours. Upstream's have other files."""
     if await sandbox.read_bytes(_marker(recipe.bootstrap_dir, recipe.identity)) is not None:
         return True
     top_files = [path for path in recipe.files if posixpath.dirname(path) == recipe.bootstrap_dir]
     any_marker = _marker(shlex.quote(recipe.bootstrap_dir), "*")
-    return not (await sandbox.run(f"ls -d -- {any_marker} {shlex.join(top_files)}")).exit_code
+    listing = await sandbox.run(f"ls -d -- {any_marker} {shlex.join(top_files)}")
+    return listing.exit_code == 0
 
 
 def _marker(directory: str, identity: str) -> str:
@@ -86,7 +104,13 @@ def _marker(directory: str, identity: str) -> str:
 
 
 async def run_once(sandbox: Sandbox, directory: str, identity: str, action: Callable[[], Awaitable[None]]) -> None:
-    """Run `action` unless `directory` has the marker of `identity`, under a lock. One marker is kept (AX-08)."""
+    """Run `action` under a lock, unless `directory` in `sandbox` has the marker of `identity`, and leave that marker.
+
+    Older markers are removed, so going back to an earlier identity runs its action again (AX-08).
+
+    Raises:
+        BootstrapError: The directory cannot be written.
+    """
     marker = _marker(directory, identity)
     if await sandbox.read_bytes(marker) is not None:
         return

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, M
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from typing_extensions import override
+
 from harness import limits
 from harness._util.asyncs import uninterrupted
 from harness._util.opening import Opening
@@ -18,6 +20,14 @@ Transformations = Sequence[RequestTransformation | Mapping[str, Any]]
 
 @dataclass(frozen=True, slots=True)
 class RunResult:
+    """What a finished command gave. Bytes that are not UTF-8 are replaced.
+
+    Attributes:
+        exit_code: Its exit code, which is 128 + n for signal n.
+        stdout: All that it wrote to its standard output.
+        stderr: All that it wrote to its standard error.
+    """
+
     exit_code: int
     stdout: str
     stderr: str
@@ -25,12 +35,25 @@ class RunResult:
 
 @dataclass(frozen=True, slots=True)
 class PortEndpoint:
+    """How this machine reaches a port in a sandbox.
+
+    Attributes:
+        url: The address to connect to.
+        headers: Headers that each request must carry.
+    """
+
     url: str
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 class Process(ABC):
-    """A running command. It outlives the program that spawned it, for as long as its sandbox runs."""
+    """A running command. It outlives the program that spawned it, for as long as its sandbox runs.
+
+    Attributes:
+        pid: Its process id in the sandbox, if the provider tells.
+        stdout: Its standard output, in pieces as they come.
+        stderr: Its standard error, likewise.
+    """
 
     pid: int | None = None
     stdout: AsyncIterator[bytes]
@@ -46,7 +69,14 @@ class Process(ABC):
 
 
 class Sandbox(ABC):
-    """A basic sandbox: commands and files."""
+    """A basic sandbox: commands and files. Tools and hooks are given one.
+
+    Every method raises `SandboxError` if the sandbox has stopped or cannot be reached. A subclass implements
+    `spawn`, `read_stream` and `write_stream`, and gets the rest.
+
+    Attributes:
+        description: A sentence about the sandbox, fit for a model's instructions.
+    """
 
     description: str = ""
 
@@ -54,22 +84,38 @@ class Sandbox(ABC):
     async def spawn(
         self, command: str, *, working_directory: str | None = None, env: Mapping[str, str] | None = None
     ) -> Process:
-        """Start a shell command. `env` overlays the sandbox's environment."""
+        """Start a shell command, and return without waiting for it.
+
+        Args:
+            command: A command line for the sandbox's shell.
+            working_directory: Where it runs. By default, the sandbox's default directory.
+            env: Variables to set on top of the sandbox's own.
+        """
 
     @abstractmethod
     async def read_stream(self, path: str) -> AsyncIterator[bytes] | None:
-        """A file's bytes, or None if it is missing."""
+        """The bytes of the file at `path` in pieces, or None if it is missing. There is no limit on its size."""
 
     @abstractmethod
     async def write_stream(self, path: str, chunks: AsyncIterable[bytes]) -> None:
-        """Write a file, creating its parent directories."""
+        """Write `chunks` to the file at `path`, creating its parent directories."""
 
     async def run(
         self, command: str, *, working_directory: str | None = None, env: Mapping[str, str] | None = None
     ) -> RunResult:
-        """Run a shell command to its end. A non-zero exit does not raise; cancelling kills the command."""
+        """Run a shell command to its end. A non-zero exit does not raise, and cancelling kills the command.
+
+        Args:
+            command: A command line for the sandbox's shell.
+            working_directory: Where it runs. By default, the sandbox's default directory.
+            env: Variables to set on top of the sandbox's own.
+
+        Raises:
+            LimitError: Its output is larger than `limits.FILE_BYTES`. Use `spawn` to read it as it comes.
+        """
         process = await self.spawn(command, working_directory=working_directory, env=env)
-        readers = asyncio.gather(*(_collect(pipe, "A command's output") for pipe in (process.stdout, process.stderr)))
+        subject = "A command's output"
+        readers = asyncio.gather(_collect(process.stdout, subject), _collect(process.stderr, subject))
         try:
             stdout, stderr = await readers
             return RunResult(await process.wait(), stdout.decode(errors="replace"), stderr.decode(errors="replace"))
@@ -78,13 +124,28 @@ class Sandbox(ABC):
             raise
 
     async def read_bytes(self, path: str) -> bytes | None:
+        """The content of the file at `path`, or None if it is missing.
+
+        Raises:
+            LimitError: The file is larger than `limits.FILE_BYTES`. Use `read_stream`.
+        """
         stream = await self.read_stream(path)
         return None if stream is None else await _collect(stream, path)
 
     async def read_text(
         self, path: str, *, encoding: str = "utf-8", start_line: int | None = None, end_line: int | None = None
     ) -> str | None:
-        """A file's text. Lines count from 1, and the range is inclusive."""
+        """A file's text, or None if it is missing.
+
+        Args:
+            path: The file.
+            encoding: Its encoding. Bytes that do not fit it are replaced.
+            start_line: The first line to give, counted from 1.
+            end_line: The last line to give.
+
+        Raises:
+            LimitError: The file is larger than `limits.FILE_BYTES`. Use `read_stream`.
+        """
         data = await self.read_bytes(path)
         if data is None:
             return None
@@ -92,21 +153,27 @@ class Sandbox(ABC):
         if start_line is None and end_line is None:
             return text
         newline = next((ending for ending in ("\r\n", "\n", "\r") if ending in text), "\n")
-        return newline.join(text.split(newline)[max(start_line or 1, 1) - 1 : end_line])
+        first = max(start_line or 1, 1)
+        return newline.join(text.split(newline)[first - 1 : end_line])
 
     async def write_bytes(self, path: str, content: bytes) -> None:
+        """Write `content` to the file at `path`, creating its parent directories."""
+
         async def whole() -> AsyncIterator[bytes]:
             yield content
 
         await self.write_stream(path, whole())
 
     async def write_text(self, path: str, content: str, *, encoding: str = "utf-8") -> None:
+        """Write `content` in `encoding` to the file at `path`, creating its parent directories."""
         await self.write_bytes(path, content.encode(encoding))
 
     async def default_directory(self) -> str:
+        """The absolute path at which commands run and relative paths start."""
         return await self._ask_for_path("pwd")
 
     async def home_directory(self) -> str:
+        """The absolute path of the home directory of the user who runs commands."""
         return await self._ask_for_path('echo "$HOME"')
 
     async def _ask_for_path(self, command: str) -> str:
@@ -117,7 +184,15 @@ class Sandbox(ABC):
 
 
 class NetworkSandbox(Sandbox):
-    """A sandbox with an identity, ports and a lifecycle."""
+    """A handle on a sandbox that has an id, ports and a life cycle. A `SandboxProvider` makes it.
+
+    Several handles can be open on one sandbox. One of them holds it, and only that one can change or end it.
+
+    Attributes:
+        id: The session id under which it can be resumed.
+        default_working_directory: What `default_directory` returns.
+        ports: The ports that are exposed.
+    """
 
     id: str
     default_working_directory: str
@@ -130,7 +205,7 @@ class NetworkSandbox(Sandbox):
     """False if another handle held the sandbox when this one resumed it. Only the holder can change or end it."""
 
     term = 0
-    """This handle's place in the line of the sandbox's holders, or 0 if it has none or the provider keeps no count."""
+    """1 for the sandbox's first holder, 2 for the next, and so on. 0 if this handle never held it, or none is kept."""
 
     incarnation: str | None = None
     """Tells this sandbox from an earlier or later one with the same id."""
@@ -144,7 +219,12 @@ class NetworkSandbox(Sandbox):
         return self.ports[0] if self.ports else None
 
     @abstractmethod
-    async def port_endpoint(self, port: int, protocol: PortProtocol = "https") -> PortEndpoint: ...
+    async def port_endpoint(self, port: int, protocol: PortProtocol = "https") -> PortEndpoint:
+        """How to reach the exposed `port` from this machine, with a URL for `protocol`.
+
+        Raises:
+            CapabilityUnsupportedError: The port is not exposed.
+        """
 
     @abstractmethod
     async def stop(self) -> None:
@@ -165,25 +245,59 @@ class NetworkSandbox(Sandbox):
         return False
 
     async def release(self, *, seems_running: bool = True) -> None:
-        """Let go, and leave a resumed sandbox as it was found. A provider that cannot tell goes by `seems_running`."""
-        await (self.detach() if seems_running else self.stop())
+        """Let go, and leave a resumed sandbox as it was found: running or stopped.
+
+        Args:
+            seems_running: The caller's guess at how it was found, for a provider that cannot tell.
+        """
+        if seems_running:
+            await self.detach()
+        else:
+            await self.stop()
 
     async def leave(self) -> None:
         """What the end of an `async with` block does: `destroy`, unless the sandbox was stopped or detached."""
         await self.destroy()
 
     async def set_ports(self, ports: Sequence[int]) -> None:
+        """Expose exactly `ports`.
+
+        Raises:
+            CapabilityUnsupportedError: The provider cannot change them.
+        """
         raise CapabilityUnsupportedError("This sandbox cannot change its ports")
 
     async def set_network_policy(self, policy: str | NetworkPolicy | Mapping[str, Any]) -> None:
+        """Replace the rule for what the sandbox may reach.
+
+        Args:
+            policy: `allow-all`, `deny-all`, or a policy with the mode `custom` and its lists.
+
+        Raises:
+            SettingsError: The policy is not valid.
+            CapabilityUnsupportedError: The provider cannot enforce one.
+        """
         raise CapabilityUnsupportedError("This sandbox cannot enforce a network policy")
 
     async def set_request_transformations(self, rules: Transformations) -> None:
+        """Replace the `rules` that set headers on outgoing HTTPS requests. Their values never enter the sandbox.
+
+        Raises:
+            SettingsError: A rule is not valid.
+            CapabilityUnsupportedError: The provider cannot transform requests.
+        """
         raise CapabilityUnsupportedError("This sandbox cannot transform requests")
 
     async def add_request_transformations(self, rules: Transformations) -> None:
+        """Add to those `rules`. One with the same match and header names as an earlier one replaces it.
+
+        Raises:
+            SettingsError: A rule is not valid.
+            CapabilityUnsupportedError: The provider cannot transform requests.
+        """
         raise CapabilityUnsupportedError("This sandbox cannot transform requests")
 
+    @override
     async def default_directory(self) -> str:
         return self.default_working_directory
 
@@ -197,20 +311,25 @@ class _Restricted(Sandbox):
         self._whole = whole
         self.description = whole.description
 
+    @override
     async def spawn(
         self, command: str, *, working_directory: str | None = None, env: Mapping[str, str] | None = None
     ) -> Process:
         return await self._whole.spawn(command, working_directory=working_directory, env=env)
 
+    @override
     async def read_stream(self, path: str) -> AsyncIterator[bytes] | None:
         return await self._whole.read_stream(path)
 
+    @override
     async def write_stream(self, path: str, chunks: AsyncIterable[bytes]) -> None:
         await self._whole.write_stream(path, chunks)
 
+    @override
     async def default_directory(self) -> str:
         return await self._whole.default_directory()
 
+    @override
     async def home_directory(self) -> str:
         return await self._whole.home_directory()
 
@@ -219,7 +338,11 @@ SandboxHook = Callable[[Sandbox], Awaitable[None]]
 
 
 class SandboxProvider(ABC):
-    """Makes sandboxes. It does no I/O when constructed."""
+    """Makes sandboxes. It does no I/O when constructed.
+
+    Attributes:
+        provider_id: Names the provider in errors and saved states.
+    """
 
     provider_id: str
 
@@ -232,17 +355,29 @@ class SandboxProvider(ABC):
         on_first_create: SandboxHook | None = None,
         on_standby: SandboxHook | None = None,
     ) -> Opening[NetworkSandbox]:
-        """Start a sandbox from the template `identity`, which `on_first_create` fills if it does not exist yet.
+        """Start a sandbox. `await` the result, or use it with `async with` to destroy the sandbox at the end.
 
-        A provider with a warm pool runs `on_standby` in each sandbox that it keeps waiting; others ignore it.
+        Args:
+            session_id: The id under which it can be resumed. By default a random one.
+            identity: Names the template to start from. Sandboxes with one identity share one template.
+            on_first_create: Fills the template if it does not exist yet, or this sandbox if there is no identity.
+            on_standby: Runs in each sandbox that a warm pool keeps waiting. A provider with no pool ignores it.
+
+        Raises:
+            SandboxError: The sandbox cannot be started.
         """
 
     def resume_session(self, session_id: str) -> Opening[NetworkSandbox]:
-        """Attach to that session's sandbox, starting it again if it is stopped."""
+        """Attach to the sandbox of `session_id`, starting it again if it is stopped. Use it as `create_session`.
+
+        Raises:
+            SandboxError: There is no such sandbox.
+            CapabilityUnsupportedError: The provider cannot resume.
+        """
         raise CapabilityUnsupportedError(f"The {self.provider_id} sandbox provider cannot resume sessions")
 
     async def incarnation_of(self, session_id: str) -> str | None:
-        """That sandbox's `incarnation`, without touching it. None if there is none, or the provider cannot tell."""
+        """The `incarnation` of the sandbox of `session_id`, which is left as it is. None if it is unknown."""
         return None
 
 

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -29,19 +29,27 @@ GATEWAY_KEY_VARIABLES = ("AI_GATEWAY_API_KEY", "VERCEL_OIDC_TOKEN")
 class CredentialForwarding(Protocol):
     """Rewrites a value on its way in. It gets the placeholder when brokering, and else the real credential."""
 
-    def __call__(self, *, credential: str, environment_variable_name: str) -> str | Awaitable[str]: ...
+    def __call__(self, *, credential: str, environment_variable_name: str) -> str | Awaitable[str]:
+        """The value to give the runtime in that variable, in place of `credential`."""
 
 
 class Brokering(Protocol):
     """Gives the rules that turn what the sandbox holds back into the real credentials."""
 
-    def __call__(
-        self, *, env: Environment, sandbox_env: Environment
-    ) -> Transformations | Awaitable[Transformations]: ...
+    def __call__(self, *, env: Environment, sandbox_env: Environment) -> Transformations | Awaitable[Transformations]:
+        """The rules, given the runtime's variables with real values (`env`) and with placeholders (`sandbox_env`)."""
 
 
 @dataclass(frozen=True, slots=True)
 class AIGateway:
+    """Vercel's AI Gateway, as the user's settings lead to it.
+
+    Attributes:
+        key: The real key.
+        key_variable: The variable that it came from.
+        base_url: Where the gateway is.
+    """
+
     key: str = field(repr=False)
     key_variable: str
     base_url: str
@@ -49,6 +57,8 @@ class AIGateway:
 
 @dataclass(frozen=True, slots=True)
 class SandboxCredentials:
+    """What `admit_credentials` decided."""
+
     env: dict[str, str] = field(repr=False)
     """What the runtime's environment gets."""
     placeholders: dict[str, str] | None = field(default=None, repr=False)
@@ -62,11 +72,16 @@ class NotSwappableError(CapabilityUnsupportedError):
 
 
 def credential_source(auth: Auth) -> Environment:
+    """The variables in which `auth` says to look for credentials: its own map, or else this process's."""
     return os.environ if isinstance(auth, str) else auth
 
 
 def find_gateway(auth: Auth) -> AIGateway | None:
-    """The AI Gateway, if `auth` leads to it."""
+    """The AI Gateway, if `auth` leads to it.
+
+    Raises:
+        SettingsError: `auth` is `ai-gateway`, and the environment has no key for it.
+    """
     if isinstance(auth, str) and auth not in ("auto", "ai-gateway"):
         return None
     source = credential_source(auth)
@@ -81,7 +96,17 @@ def find_gateway(auth: Auth) -> AIGateway | None:
 def credential_transformation(
     *, match_url: str, match_headers: Environment, transform_headers: Environment
 ) -> RequestTransformation:
-    """A rule that sets headers on requests that go to `match_url` or below it and carry `match_headers`."""
+    """A rule that swaps a placeholder for a real credential on its way out of the sandbox.
+
+    Args:
+        match_url: The rule covers requests to this URL and below it.
+        match_headers: The headers that a request must carry, with the placeholder in them.
+        transform_headers: The headers to set, with the real credential in them.
+
+    Raises:
+        NotSwappableError: The URL is plain HTTP.
+        SettingsError: The URL is not valid.
+    """
     url = urlsplit(match_url)
     if url.scheme not in ("http", "https") or not url.hostname:
         raise SettingsError("The base URL that a credential is meant for must start with https:// or http://")
@@ -116,22 +141,31 @@ async def admit_credentials(
     forward_credentials: bool = False,
     other_rules: Sequence[RequestTransformation] = (),
 ) -> SandboxCredentials:
-    """Decide what enters `sandbox` in place of `credentials`, and install the rules that swap it back.
+    """Decide what enters a sandbox in place of some credentials, and install the rules that swap it back.
 
-    Call it on every start, attaching included: a sandbox's rules cannot be read back. `environment` builds the
-    runtime's variables from a set of credentials, real or not, so a placeholder can sit inside a longer value.
-    `saved` holds the placeholders of the state being resumed. `other_rules` are installed in the same call, since
-    Vercel takes a resumed sandbox's rules only all at once, and go first, since a brokered one may claim a whole host.
+    Call it on every start, attaching included, because a sandbox's rules cannot be read back.
+
+    Args:
+        sandbox: The sandbox that the runtime runs in.
+        credentials: The real values, by variable.
+        brokering: Gives the rules for the swap. With None, the credentials can only be forwarded.
+        forwarding: The user's function that rewrites each value on its way in.
+        environment: Builds the runtime's variables from a set of credentials, real or not. With it, a placeholder
+            can sit inside a longer value.
+        saved: The placeholders of the state being resumed, which a running agent goes on sending.
+        forward_credentials: Whether real values may enter where they cannot be swapped.
+        other_rules: Rules to install in the same call, since Vercel takes a resumed sandbox's rules only all at once.
+            They go first, since a brokered rule may claim a whole host.
+
+    Raises:
+        CapabilityUnsupportedError: A real value would enter the sandbox without `forward_credentials`.
     """
     real = {name: value for name, value in credentials.items() if value}
     obstacle = "the adapter has no credential_brokering"
     if real and brokering:
         try:
             network = require_swapping(sandbox)
-            known = saved or {}
-            placeholders = {
-                name: known.get(name) or await _forward(forwarding, name, new_placeholder()) for name in real
-            }
+            placeholders = await _placeholders(real, saved or {}, forwarding)
             sandbox_env = environment(placeholders)
             rules = await resolved(brokering(env=environment(real), sandbox_env=sandbox_env))
         except NotSwappableError as error:
@@ -150,14 +184,14 @@ async def admit_credentials(
 
 
 def require_swapping(sandbox: Sandbox) -> NetworkSandbox:
-    """The sandbox, if it can swap headers. Raises `NotSwappableError` if not."""
+    """The same `sandbox`, if it can swap headers. Raises `NotSwappableError` if not."""
     if not (isinstance(sandbox, NetworkSandbox) and sandbox.transforms_requests):
         raise NotSwappableError("it cannot swap headers on outgoing requests")
     return sandbox
 
 
 def refusal(credential: str, obstacle: str) -> CapabilityUnsupportedError:
-    """The error for a credential that cannot be swapped and may not be forwarded."""
+    """The error for a `credential` that may not be forwarded, and that `obstacle` keeps from being swapped."""
     return CapabilityUnsupportedError(
         f"The real value of {credential} would enter the sandbox, because {obstacle}. "
         "To allow that, give the agent forward_credentials=True."
@@ -167,6 +201,18 @@ def refusal(credential: str, obstacle: str) -> CapabilityUnsupportedError:
 def new_placeholder() -> str:
     """A random value to stand in for a credential."""
     return f"aisdkhc_{secrets.token_urlsafe(32)}"
+
+
+async def _placeholders(
+    names: Iterable[str], saved: Environment, forwarding: CredentialForwarding | None
+) -> dict[str, str]:
+    placeholders = {}
+    for name in names:
+        if saved.get(name):
+            placeholders[name] = saved[name]
+        else:
+            placeholders[name] = await _forward(forwarding, name, new_placeholder())
+    return placeholders
 
 
 async def _forward(forwarding: CredentialForwarding | None, name: str, value: str) -> str:

@@ -26,6 +26,8 @@ Placeholders = dict[str, dict[str, str]]
 
 @dataclass(frozen=True, slots=True, repr=False)
 class AdmittedServers:
+    """What `admit_mcp_servers` decided."""
+
     servers: Servers
     """The definitions that the sandbox gets."""
     placeholders: Placeholders = field(default_factory=dict)
@@ -40,7 +42,8 @@ def admit_mcp_servers(
     """Decide what enters `sandbox` in place of each secret header. `saved` is from the state being resumed."""
     admitted = AdmittedServers(dict(servers))
     for name, server in servers.items():
-        if not (real := _secret_headers(name, server)):
+        real = _secret_headers(name, server)
+        if not real:
             continue
         known = (saved or {}).get(name, {})
         placeholders = {header: known.get(header) or new_placeholder() for header in real}
@@ -81,7 +84,10 @@ def _secret_headers(name: str, server: dict[str, Any]) -> dict[str, str]:
     if not any(secrets_in({"headers": headers})):
         return {}
     try:
-        pairs = headers.items() if isinstance(headers, Mapping) else [(one["name"], one["value"]) for one in headers]
+        if isinstance(headers, Mapping):
+            pairs = list(headers.items())
+        else:
+            pairs = [(one["name"], one["value"]) for one in headers]
         names = [header.lower() for header, _ in pairs]
     except (AttributeError, KeyError, TypeError):
         raise SettingsError(f"Each header of the MCP server {name!r} needs a name and a value") from None

@@ -33,11 +33,27 @@ SkillName = Annotated[str, AfterValidator(_directory_name)]
 
 
 class SkillFile(Settings):
+    """A file that comes with a skill.
+
+    Attributes:
+        path: Its path inside the skill's directory.
+        content: Its text.
+    """
+
     path: str
     content: str
 
 
 class Skill(Settings):
+    """Instructions that an agent loads when it needs them. They become a `SKILL.md` in the sandbox.
+
+    Attributes:
+        name: The skill's name, and its directory's: letters, digits, `.`, `_` and `-`.
+        description: What it is for. The agent decides by this whether to load it.
+        content: The instructions, in Markdown.
+        files: Other files that the instructions refer to.
+    """
+
     name: SkillName
     description: str
     content: str
@@ -80,10 +96,10 @@ async def sync_skills(
     hashes = {name: _hash(files) for name, files in wanted.items()}
 
     owned = await _read_manifest(sandbox, root)
-    intact = {entry.name: entry.hash for entry in owned.skills if owned.state == "complete"}
-    if owned.state == "complete" and intact == hashes:
-        return False
     listed = {entry.name: entry.hash for entry in owned.skills}
+    if owned.state == "complete" and listed == hashes:
+        return False
+    intact = listed if owned.state == "complete" else {}
     await _refuse_foreign_directories(sandbox, root, [name for name in wanted if name not in listed])
     stale = [name for name in listed | hashes if name not in hashes or intact.get(name) != hashes[name]]
     await _write_manifest(sandbox, root, "pending", listed | hashes, then_remove=stale)

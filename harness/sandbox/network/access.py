@@ -12,12 +12,17 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """The mode, pattern or range that decided, and why it refused if it did."""
+
     rule: str
     refusal: str | None = None
 
 
 class NetworkAccess:
-    """With `tls_only`, a host pattern other than `*` admits only TLS, and other names do not resolve, as on Vercel."""
+    """Judges destinations by one policy.
+
+    With `tls_only`, a host pattern other than `*` admits only TLS, and other names do not resolve, as on Vercel.
+    """
 
     def __init__(self, policy: NetworkPolicy, *, tls_only: bool = False) -> None:
         self._mode = policy.mode
@@ -34,13 +39,19 @@ class NetworkAccess:
         return next((pattern for pattern in patterns if host_matches(pattern, host)), None)
 
     def judge_question(self, name: str) -> Decision:
-        """A DNS answer is made up and leaks nothing, and a client that gets one can be told why it is denied."""
+        """Whether a DNS query for `name` gets an answer.
+
+        Even a denied name mostly does. The answer is made up and leaks nothing, and a client that then connects can be
+        told why it is denied.
+        """
         decision = self.judge_name(name)
         is_open = bool(self._patterns or self._allowed)
-        return Decision(self._mode) if decision.refusal and is_open and not self._tls_only else decision
+        if decision.refusal and is_open and not self._tls_only:
+            return Decision(self._mode)
+        return decision
 
     def judge_name(self, host: str, *, tls: bool = True) -> Decision:
-        """Whether `host` may be looked up. A lookup carries the name out, so it needs leave too."""
+        """Whether `host` may be looked up. A lookup sends the name out, so it must be allowed too."""
         if listing := self.listing(host, tls=tls):
             return Decision(listing)
         if self._allowed and (not self._patterns or self.listing(host) or literal_address(host)):

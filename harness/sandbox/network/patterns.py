@@ -14,11 +14,13 @@ _NAME_CHARACTERS = 253
 
 
 def normal_host(host: str) -> str:
+    """The form in which names are compared: lower case, with no final dot."""
     return host.lower().removesuffix(".")
 
 
 @functools.lru_cache(maxsize=1024)
 def literal_address(host: str) -> Address | None:
+    """The IP address that `host` spells, or None if it is a name."""
     try:
         return ip_address(host)
     except ValueError:
@@ -33,6 +35,7 @@ def is_host(host: str) -> bool:
 
 
 def check_host_pattern(pattern: str) -> str:
+    """The same pattern, if it is well formed. Raises `ValueError` with examples if not."""
     normal = normal_host(pattern)
     if not (is_host(normal) or _PATTERN.fullmatch(normal)):
         # A URL may hold a password, so what comes before an @ is not repeated.

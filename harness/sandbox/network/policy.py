@@ -39,6 +39,15 @@ Headers = Annotated[dict[str, str], AfterValidator(_check_headers)]
 
 
 class NetworkPolicy(Settings):
+    """What a sandbox may reach.
+
+    Attributes:
+        mode: `allow-all`, `deny-all`, or `custom`, which takes the lists.
+        allowed_hosts: Names and patterns, such as `example.com` and `*.example.com`.
+        allowed_cidrs: Address ranges that may be reached under any name.
+        denied_cidrs: Address ranges that may never be reached. They win over both other lists.
+    """
+
     mode: Literal["allow-all", "deny-all", "custom"]
     allowed_hosts: list[HostPattern] | None = None
     allowed_cidrs: list[AddressRange] | None = Field(default=None, alias="allowedCIDRs")
@@ -54,6 +63,8 @@ class NetworkPolicy(Settings):
 
 
 class Matcher(Settings):
+    """A test of one string. It takes exactly one of its fields; `regex` is searched for, in RE2's syntax."""
+
     exact: str | None = None
     starts_with: str | None = None
     regex: str | None = None
@@ -68,11 +79,15 @@ class Matcher(Settings):
 
 
 class EntryMatcher(Settings):
+    """A test that some header or query parameter must pass. A side that is left out matches anything."""
+
     key: Matcher | None = None
     value: Matcher | None = None
 
 
 class RequestMatch(Settings):
+    """The requests that a rule covers: those to `host` that pass every other test that is given."""
+
     host: HostPattern
     port: int | None = Field(default=None, ge=1, le=65535)
     path: Matcher | None = None
@@ -90,15 +105,21 @@ class RequestMatch(Settings):
 
 
 class Transform(Settings):
+    """The headers to set on a request, in place of any of the same names."""
+
     headers: Headers = Field(repr=False)
 
 
 class RequestTransformation(Settings):
+    """A rule that sets headers on the HTTPS requests that it matches, outside the sandbox."""
+
     match: RequestMatch
     transform: Transform
 
 
 class Response(Settings):
+    """The answer that a `DirectResponse` gives."""
+
     status_code: int = Field(ge=200, le=599)
     headers: Headers | None = Field(default=None, repr=False)
     body: str | None = Field(default=None, repr=False)
@@ -142,12 +163,13 @@ class EgressRecord(WireModel):
 
 
 def parse_policy(policy: str | NetworkPolicy | Mapping[str, Any]) -> NetworkPolicy:
-    """A string is a mode that needs no lists."""
+    """Check a policy. A string is a mode that needs no lists. Raises `SettingsError`."""
     with validating("Network policy"):
         return NetworkPolicy.model_validate({"mode": policy} if isinstance(policy, str) else policy)
 
 
 def parse_transformations(rules: Iterable[RequestTransformation | Mapping[str, Any]]) -> list[RequestTransformation]:
+    """Check a list of rules. Raises `SettingsError`, with the faulty rule's place in the list."""
     if isinstance(rules, Mapping | RequestTransformation):
         raise SettingsError("Request transformations must be given as a list")
     parsed = []

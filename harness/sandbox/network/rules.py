@@ -13,8 +13,11 @@ _DOT_SEGMENT = re.compile(r"(?:/|\\|%2f|%5c)(?:\.|%2e){2}(?:$|/|\\|;|%2f|%5c)", 
 
 
 class Matching(Protocol):
+    """Any kind of rule that has a match."""
+
     @property
-    def match(self) -> RequestMatch: ...
+    def match(self) -> RequestMatch:
+        """The requests that it covers."""
 
 
 R = TypeVar("R", bound=Matching)
@@ -32,6 +35,7 @@ class Request:
 
 
 def covers(match: RequestMatch, host: str, port: int) -> bool:
+    """Whether a request to this host and port could match, so that the gateway must read the connection."""
     return match.port in (None, port) and host_matches(match.host, host)
 
 
@@ -50,10 +54,15 @@ def merged(rules: Iterable[R], added: Iterable[R], header_names: Callable[[R], I
         return match.model_dump_json(), frozenset(name.lower() for name in header_names(rule))
 
     result = list(rules)
-    places = {identity(rule): place for place, rule in reversed(list(enumerate(result)))}
+    places: dict[object, int] = {}
+    for place, rule in enumerate(result):
+        places.setdefault(identity(rule), place)
     for rule in added:
         place = places.setdefault(identity(rule), len(result))
-        result[place : place + 1] = [rule]
+        if place == len(result):
+            result.append(rule)
+        else:
+            result[place] = rule
     return result
 
 

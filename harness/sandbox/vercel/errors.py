@@ -13,11 +13,13 @@ PROVIDER_ID = "vercel-sandbox"
 
 
 def status_of(error: BaseException) -> int | None:
+    """The HTTP status that Vercel answered with, if the error is such an answer."""
     return error.status_code if isinstance(error, sdk.SandboxApiError) else None
 
 
 @contextmanager
 def translating(subject: str) -> Iterator[None]:
+    """Turn the SDK's errors into a `SandboxError` that starts with `subject`, or a `SandboxAuthenticationError`."""
     try:
         yield
     except (sdk.SandboxError, httpx2.HTTPError) as error:

@@ -10,6 +10,7 @@ from harness.sandbox.network.policy import EntryMatcher, Matcher, NetworkPolicy,
 
 
 def to_vercel(policy: NetworkPolicy, rules: Sequence[RequestTransformation]) -> sdk.NetworkPolicy:
+    """Vercel's policy, in which each rule is listed under the domains that it covers."""
     if policy.mode == "deny-all":
         return sdk.NetworkPolicy.deny_all()
     if policy.mode == "allow-all" and not rules:
@@ -45,12 +46,15 @@ def ruled_domains(policy: NetworkPolicy, rules: Sequence[RequestTransformation])
     domains = []
     for host in (normal_host(rule.match.host) for rule in rules):
         for allowed in allowed_domains(policy):
-            if host_matches(allowed, host) or host_matches(host, allowed):
-                domains.append(host if host_matches(allowed, host) else allowed)
+            if host_matches(allowed, host):
+                domains.append(host)
+            elif host_matches(host, allowed):
+                domains.append(allowed)
     return domains
 
 
 def allowed_domains(policy: NetworkPolicy) -> list[str]:
+    """The policy's host patterns, with `*` for `allow-all`."""
     return ["*"] if policy.mode == "allow-all" else [normal_host(host) for host in policy.allowed_hosts or ()]
 
 
@@ -73,9 +77,13 @@ def _request_matcher(match: RequestMatch) -> sdk.NetworkPolicyRequestMatcher | N
 
 
 def _entries(entries: list[EntryMatcher] | None) -> list[sdk.NetworkPolicyKeyValueMatcher] | None:
-    anything = Matcher(starts_with="")
-    pairs = [(one.key or (None if one.value else anything), one.value) for one in entries or ()]
-    return [sdk.NetworkPolicyKeyValueMatcher(_matcher(key), _matcher(value)) for key, value in pairs] or None
+    converted = []
+    for entry in entries or ():
+        key = entry.key
+        if key is None and entry.value is None:  # the SDK wants at least one side
+            key = Matcher(starts_with="")
+        converted.append(sdk.NetworkPolicyKeyValueMatcher(_matcher(key), _matcher(entry.value)))
+    return converted or None
 
 
 def _matcher(matcher: Matcher | None) -> sdk.NetworkPolicyMatcher | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self, TextIO, cast
 
+from typing_extensions import override
 from vercel import sandbox as sdk
 
 from harness import limits
@@ -48,11 +49,14 @@ class _OutputWriter(io.TextIOBase):
                 raise self._end
             self._arrived.clear()
             await self._arrived.wait()
-        chunk, self._unread = bytes(self._unread), bytearray()
+        chunk = bytes(self._unread)
+        self._unread.clear()
         return chunk
 
 
 class VercelProcess(Process):
+    """A command, followed by a task that fills its output streams until it ends."""
+
     stdout: _OutputWriter
     stderr: _OutputWriter
 
@@ -65,17 +69,20 @@ class VercelProcess(Process):
         self.following = asyncio.create_task(self._follow(session, command, cwd, env))
 
     async def started(self) -> None:
+        """Wait until Vercel has started it. Raises `SandboxError` if it could not."""
         events: list[asyncio.Future[Any]] = [self._started, self.following]
         await asyncio.wait(events, return_when=asyncio.FIRST_COMPLETED)
         if not self._started.done():
             await self.wait()
 
+    @override
     async def wait(self) -> int:
         await asyncio.wait([self.following])
         if isinstance(self._outcome, HarnessError):
             raise self._outcome
         return self._outcome
 
+    @override
     async def kill(self) -> None:
         with suppress(SandboxError):  # a sandbox that has gone has taken its commands along
             await self.started()

@@ -7,6 +7,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, Self
 
 from pydantic import Field, model_validator
+from typing_extensions import override
 
 from harness._util.asyncs import uninterrupted
 from harness._util.models import Settings, validating
@@ -22,10 +23,10 @@ try:
 except ImportError as error:
     raise CapabilityUnsupportedError("VercelSandbox needs an extra: pip install 'harness-kit[vercel]'") from error
 
-from harness.sandbox.vercel import tags as tags
+from harness.sandbox.vercel import tags
 from harness.sandbox.vercel.errors import PROVIDER_ID, status_of, translating, unless_gone
 from harness.sandbox.vercel.policy import to_vercel
-from harness.sandbox.vercel.resuming import Given
+from harness.sandbox.vercel.resuming import ResumeSettings
 from harness.sandbox.vercel.session import VercelSession, with_bridge_port
 
 _SESSION_PREFIX = "ai-sdk-harness-session-"  # upstream's, so either host finds the other's sessions
@@ -34,7 +35,7 @@ _POLL_SECONDS = 1
 LIFETIME_SECONDS = 30 * 60
 
 
-class _Settings(Settings):
+class _VercelSettings(Settings):
     ports: list[int] = Field(max_length=14)  # Vercel allows 15, and the bridge takes one
     env: dict[str, str] = Field(repr=False)
     image: str | None
@@ -54,7 +55,26 @@ class _Settings(Settings):
 
 
 class VercelSandbox(SandboxProvider):
-    """Without `token`, the SDK finds credentials in the environment. `lifetime` is in seconds."""
+    """Makes sandboxes on Vercel. It needs the extra `harness-kit[vercel]`.
+
+    On a resume, each setting that was given applies, or the resume is refused.
+
+    Args:
+        ports: The ports to expose, at most 14. The bridge's is added.
+        network: The network policy. By default `allow-all`.
+        env: Variables for every command.
+        image: The image to start from. By default Vercel's.
+        vcpus: How many processors a sandbox has.
+        region: Where sandboxes run.
+        lifetime: The seconds after which Vercel stops a sandbox. By default 30 minutes.
+        token: A Vercel access token. Without one, the SDK finds credentials in the environment.
+        team_id: The team, if `token` is given.
+        project_id: The project, if `token` is given.
+        base_url: Another address for Vercel's API, such as that of `harness sandbox serve`.
+
+    Raises:
+        SettingsError: A setting is not valid.
+    """
 
     provider_id = PROVIDER_ID
 
@@ -75,7 +95,7 @@ class VercelSandbox(SandboxProvider):
     ) -> None:
         self._policy = parse_policy("allow-all" if network is None else network)
         with validating("VercelSandbox"):
-            self._settings = _Settings.model_validate(
+            self._settings = _VercelSettings.model_validate(
                 {
                     "ports": ports or (),
                     "env": env or {},
@@ -83,10 +103,13 @@ class VercelSandbox(SandboxProvider):
                     "vcpus": vcpus,
                     "region": region,
                     "lifetime": LIFETIME_SECONDS if lifetime is None else lifetime,
+                    "token": token,
+                    "team_id": team_id,
+                    "project_id": project_id,
+                    "base_url": base_url,
                 }
-                | {"token": token, "team_id": team_id, "project_id": project_id, "base_url": base_url}
             )
-        self._given = Given(
+        self._resume_settings = ResumeSettings(
             policy=None if network is None else self._policy,
             ports=None if ports is None else with_bridge_port(self._settings.ports),
             env=None if env is None else self._settings.env,
@@ -96,6 +119,7 @@ class VercelSandbox(SandboxProvider):
             lifetime=None if lifetime is None else self._settings.lifetime,
         )
 
+    @override
     def create_session(
         self,
         *,
@@ -109,9 +133,11 @@ class VercelSandbox(SandboxProvider):
 
         return Opening(create, lambda session: session.leave())
 
+    @override
     def resume_session(self, session_id: str) -> Opening[NetworkSandbox]:
         return Opening(lambda: self._resume(session_id), lambda session: session.leave())
 
+    @override
     async def incarnation_of(self, session_id: str) -> str | None:
         with translating(f"Cannot resume the sandbox {session_id!r}"), unless_gone():
             async with aclosing(self._connect()) as client:
@@ -119,7 +145,8 @@ class VercelSandbox(SandboxProvider):
         return None
 
     async def _resume(self, session_id: str) -> NetworkSandbox:
-        client, given = self._connect(), self._given
+        client = self._connect()
+        given = self._resume_settings
         try:
             with translating(f"Cannot resume the sandbox {session_id!r}"):
                 found = await client.get_sandbox(name=_SESSION_PREFIX + session_id)
@@ -174,7 +201,8 @@ class VercelSandbox(SandboxProvider):
                             return snapshot.id
                 if status in ("stopped", "failed", "aborted"):
                     with unless_gone():
-                        await (await client.get_sandbox(name=name)).destroy(delete_orphan_snapshots=True)
+                        dead_builder = await client.get_sandbox(name=name)
+                        await dead_builder.destroy(delete_orphan_snapshots=True)
                 elif status:
                     await asyncio.sleep(_POLL_SECONDS)
                 elif built := await self._build(client, name, hook):
@@ -197,10 +225,11 @@ class VercelSandbox(SandboxProvider):
         return snapshot.id
 
     async def _start(self, session_id: str, name: str, options: dict[str, Any]) -> tuple[VercelSession, sdk.Sandbox]:
-        settings, client = self._settings, self._connect()
+        settings = self._settings
+        client = self._connect()
         resources = sdk.SandboxResources(vcpus=settings.vcpus) if settings.vcpus else None
         noted = {tags.ENV: tags.env_digest(settings.env), tags.IMAGE: tags.image_digest(settings.image)}
-        options["tags"] = noted | tags.Ticket().next().as_tag()
+        options["tags"] = noted | tags.HolderTag().next().as_tag()
         creation = client.create_sandbox(
             name=name, env=settings.env, resources=resources, execution_time_limit=settings.lifetime, **options
         )
@@ -236,7 +265,8 @@ async def _undo(creating: Awaitable[sdk.Sandbox], client: sdk.SandboxClient) -> 
     """A request that has been sent makes a sandbox whether or not its caller is still waiting."""
     async with aclosing(client):
         with suppress(SandboxError), translating("Cannot undo the creation"):
-            await (await creating).destroy()
+            sandbox = await creating
+            await sandbox.destroy()
 
 
 @asynccontextmanager

@@ -9,13 +9,13 @@ from harness.errors import SettingsError
 from harness.sandbox.network.patterns import host_matches
 from harness.sandbox.network.policy import NetworkPolicy
 from harness.sandbox.variables import runs_with_other_env
-from harness.sandbox.vercel import tags as tags
+from harness.sandbox.vercel import tags
 from harness.sandbox.vercel.policy import allowed_domains, from_vercel, to_vercel
 
 
 @dataclass(frozen=True, kw_only=True)
-class Given:
-    """None stands for a setting that was not given."""
+class ResumeSettings:
+    """The provider's settings, as a resume applies them. None stands for one that was not given."""
 
     policy: NetworkPolicy | None = None
     ports: list[int] | None = None
@@ -46,6 +46,7 @@ class Given:
             raise refuse("lifetime", "stop it first")
 
     def changes_policy(self, sandbox: sdk.Sandbox) -> bool:
+        """Whether a policy was given that lets the sandbox reach more or less than it does now."""
         return self.policy is not None and not _reach_the_same(self.policy, from_vercel(sandbox.network_policy))
 
     def changes(self, sandbox: sdk.Sandbox) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaita
 from contextlib import aclosing, suppress
 from typing import Any
 
+from typing_extensions import override
 from vercel import sandbox as sdk
 
 from harness._util.asyncs import uninterrupted
@@ -14,18 +15,21 @@ from harness.sandbox.contract import NetworkSandbox, PortEndpoint, PortProtocol,
 from harness.sandbox.network.patterns import normal_host
 from harness.sandbox.network.policy import NetworkPolicy, RequestTransformation, parse_policy, parse_transformations
 from harness.sandbox.network.rules import merged
-from harness.sandbox.vercel import tags as tags
+from harness.sandbox.vercel import tags
 from harness.sandbox.vercel.errors import translating, unless_gone
 from harness.sandbox.vercel.policy import from_vercel, ruled_domains, to_vercel
 from harness.sandbox.vercel.process import VercelProcess
-from harness.sandbox.vercel.resuming import Given
+from harness.sandbox.vercel.resuming import ResumeSettings
 
 BRIDGE_PORT = 24680
 _PIECE_BYTES = 256 * 1024
 
 
 class VercelSession(NetworkSandbox):
-    """It works on the SDK's session and not on its sandbox, which would start again unasked once it had stopped."""
+    """A handle on one Vercel sandbox.
+
+    It works on the SDK's session and not on its sandbox, which would start again unasked once it had stopped.
+    """
 
     transforms_requests = True
 
@@ -35,15 +39,15 @@ class VercelSession(NetworkSandbox):
         sandbox: sdk.Sandbox,
         client: sdk.SandboxClient,
         connect: Callable[[], sdk.SandboxClient],
-        given: Given | None = None,
+        given: ResumeSettings | None = None,
     ) -> None:
         """`given` comes with a resume. Without it, this handle has made the sandbox and holds it."""
         self.id = session_id
         self.incarnation = tags.incarnation(sandbox)
         self.is_holder = given is None
-        self._given = given or Given()
-        self._ticket = tags.Ticket.of(sandbox) if self.is_holder else None
-        self.term = self._ticket.term if self._ticket else 0
+        self._resume_settings = given or ResumeSettings()
+        self._holder_tag = tags.HolderTag.of(sandbox) if self.is_holder else None
+        self.term = self._holder_tag.term if self._holder_tag else 0
         self._found: sdk.Sandbox | None = None
         """The sandbox as it was before this handle took hold."""
         self._client = client
@@ -55,8 +59,10 @@ class VercelSession(NetworkSandbox):
 
     @property
     def bridge_port(self) -> int:
+        """A fixed port, which every sandbox of ours exposes."""
         return BRIDGE_PORT
 
+    @override
     async def spawn(
         self, command: str, *, working_directory: str | None = None, env: Mapping[str, str] | None = None
     ) -> Process:
@@ -71,6 +77,7 @@ class VercelSession(NetworkSandbox):
             raise
         return process
 
+    @override
     async def read_stream(self, path: str) -> AsyncIterator[bytes] | None:
         async def pieces() -> AsyncGenerator[bytes]:
             with translating(f"Cannot read {path}"), suppress(sdk.SandboxPathNotFoundError):
@@ -82,12 +89,14 @@ class VercelSession(NetworkSandbox):
         stream = pieces()
         return None if await anext(stream, None) is None else stream
 
+    @override
     async def write_stream(self, path: str, chunks: AsyncIterable[bytes]) -> None:
         with translating(f"Cannot write {path}"):
             async with self._running().fs.open(path, "wb") as file:
                 async for chunk in chunks:
                     await file.write(chunk)
 
+    @override
     async def port_endpoint(self, port: int, protocol: PortProtocol = "https") -> PortEndpoint:
         self._running()
         for route in self._sandbox.routes:
@@ -95,27 +104,32 @@ class VercelSession(NetworkSandbox):
                 return PortEndpoint(f"ws{route.url.removeprefix('http')}" if protocol == "ws" else route.url)
         raise CapabilityUnsupportedError(f"Port {port} is not exposed. Add it to `ports`, or call set_ports.")
 
+    @override
     async def set_ports(self, ports: Sequence[int]) -> None:
         await self._require_hold()
         with translating("Cannot change the ports"):
             await self._sandbox.update(ports=with_bridge_port(ports))
         self.ports = list(dict.fromkeys(ports))
 
+    @override
     async def set_network_policy(self, policy: str | NetworkPolicy | Mapping[str, Any]) -> None:
         async with self._changing:
             self._refuse_to_lose(self._unknown_rules)
             await self._install(parse_policy(policy), self._rules)
 
+    @override
     async def set_request_transformations(self, rules: Transformations) -> None:
         async with self._changing:
             await self._install(self._policy, parse_transformations(rules))
 
+    @override
     async def add_request_transformations(self, rules: Transformations) -> None:
         added = parse_transformations(rules)
         async with self._changing:
             self._refuse_to_lose(self._unknown_rules - set(ruled_domains(self._policy, added)))
             await self._install(self._policy, merged(self._rules, added, lambda rule: rule.transform.headers))
 
+    @override
     async def hold(self) -> None:
         self._running()
         sandbox = await self._look_up()
@@ -125,33 +139,42 @@ class VercelSession(NetworkSandbox):
             await self.take(sandbox)
 
     async def take(self, found: sdk.Sandbox) -> None:
-        """Write this handle's ticket and settings, and then start the sandbox if it is stopped."""
-        self._given.check(found, self.id)
-        changes, ticket = self._given.changes(found), tags.Ticket.of(found).next()
-        changes["tags"] = {**(found.tags or {}), **changes["tags"], **ticket.as_tag()}
-        self._found, self._ticket, self.term = found, ticket, ticket.term
+        """Write this handle's tag and settings, and then start the sandbox if it is stopped."""
+        self._resume_settings.check(found, self.id)
+        changes = self._resume_settings.changes(found)
+        holder_tag = tags.HolderTag.of(found).next()
+        changes["tags"] = {**(found.tags or {}), **changes["tags"], **holder_tag.as_tag()}
+        self._found = found
+        self._holder_tag = holder_tag
+        self.term = holder_tag.term
         with translating(f"Cannot resume the sandbox {self.id!r}"):
-            await (await self._client.get_sandbox(name=found.name)).update(**changes)
+            sandbox = await self._client.get_sandbox(name=found.name)
+            await sandbox.update(**changes)
             self._describe(await self._client.resume_sandbox(name=found.name))
         self.is_holder = self._has_latest_term(self._sandbox)
 
+    @override
     async def was_taken_over(self) -> bool:
         sandbox = await self._look_up()
         taken = sandbox is not None and not self._has_latest_term(sandbox)
         self.is_holder = not (taken or self._ended)
         return taken
 
+    @override
     async def release(self, *, seems_running: bool = True) -> None:
         async def restore(sandbox: sdk.Sandbox) -> None:
-            if not (found := self._found):
-                return await self._mark_free(sandbox)
+            found = self._found
+            if not found:
+                await self._mark_free(sandbox)
+                return
             if not tags.is_running(found):
                 await sandbox.stop()
-            before = tags.Ticket.of(found).as_tag(let_go=not tags.is_held(found))
+            before = tags.HolderTag.of(found).as_tag(let_go=not tags.is_held(found))
             await sandbox.update(tags={**(sandbox.tags or {}), **before})
 
         await uninterrupted(self._end("detached", restore))
 
+    @override
     async def leave(self) -> None:
         async def destroy_unless_stopped(sandbox: sdk.Sandbox) -> None:
             if sandbox.status not in ("stopping", "snapshotting", "stopped"):
@@ -160,12 +183,15 @@ class VercelSession(NetworkSandbox):
         if self._ended not in ("stopped", "detached"):
             await uninterrupted(self._end("left", destroy_unless_stopped))
 
+    @override
     async def detach(self) -> None:
         await uninterrupted(self._end("detached", self._mark_free))
 
+    @override
     async def stop(self) -> None:
         await uninterrupted(self._end("stopped", lambda sandbox: sandbox.stop()))
 
+    @override
     async def destroy(self) -> None:
         await uninterrupted(self._end("destroyed", lambda sandbox: sandbox.destroy(delete_orphan_snapshots=True)))
 
@@ -175,7 +201,8 @@ class VercelSession(NetworkSandbox):
         try:
             with translating(f"The sandbox {self.id!r} was not {outcome}"), unless_gone():
                 async with aclosing(self._connect()) as client:  # this handle's own client may have been closed
-                    if self._has_latest_term(sandbox := await client.get_sandbox(name=self._sandbox.name)):
+                    sandbox = await client.get_sandbox(name=self._sandbox.name)
+                    if self._has_latest_term(sandbox):
                         await action(sandbox)
         except BaseException:
             await self._let_go("let go of")
@@ -183,7 +210,7 @@ class VercelSession(NetworkSandbox):
         await self._let_go(outcome)
 
     async def _mark_free(self, sandbox: sdk.Sandbox) -> None:
-        await sandbox.update(tags={**(sandbox.tags or {}), **tags.Ticket.of(sandbox).as_tag(let_go=True)})
+        await sandbox.update(tags={**(sandbox.tags or {}), **tags.HolderTag.of(sandbox).as_tag(let_go=True)})
 
     async def _look_up(self) -> sdk.Sandbox | None:
         with translating(f"Cannot look up the sandbox {self.id!r}"), unless_gone():
@@ -192,7 +219,7 @@ class VercelSession(NetworkSandbox):
         return None
 
     def _has_latest_term(self, sandbox: sdk.Sandbox) -> bool:
-        return (tags.incarnation(sandbox), tags.Ticket.of(sandbox)) == (self.incarnation, self._ticket)
+        return (tags.incarnation(sandbox), tags.HolderTag.of(sandbox)) == (self.incarnation, self._holder_tag)
 
     async def _require_hold(self) -> None:
         self._running()
@@ -216,7 +243,8 @@ class VercelSession(NetworkSandbox):
         self._unknown_rules = {normal_host(rule.domain) for rule in installed.injection_rules} if installed else set()
 
     async def _let_go(self, outcome: str) -> None:
-        self._ended, self.is_holder = outcome, False
+        self._ended = outcome
+        self.is_holder = False
         if following := [process.following for process in self._processes]:
             for task in following:
                 task.cancel()
@@ -232,7 +260,9 @@ class VercelSession(NetworkSandbox):
         await self._require_hold()
         with translating("Cannot change the network policy"):
             await self._sandbox.update(network_policy=to_vercel(policy, rules))
-        self._policy, self._rules, self._unknown_rules = policy, rules, set()
+        self._policy = policy
+        self._rules = rules
+        self._unknown_rules = set()
 
     def _refuse_to_lose(self, domains: set[str]) -> None:
         if domains:
@@ -243,4 +273,5 @@ class VercelSession(NetworkSandbox):
 
 
 def with_bridge_port(ports: Sequence[int]) -> list[int]:
+    """The ports to expose: these and the bridge's, each once."""
     return list(dict.fromkeys([*ports, BRIDGE_PORT]))
