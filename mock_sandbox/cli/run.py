@@ -18,7 +18,8 @@ def run(prompt: str | None, **options: Any) -> None:
     """
     if prompt == "-":
         prompt = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-    if not (prompt.strip() if prompt is not None else options["resume"]):
+    only_resumes = prompt is None and options["resume"]
+    if not only_resumes and not (prompt or "").strip():
         raise click.UsageError("Give a PROMPT, or - to read it from stdin.")
 
     from mock_sandbox.conversation.conversation import Conversation, converse

@@ -38,7 +38,8 @@ def exec_(interactive: bool, name: str, command: tuple[str, ...]) -> None:
 
     from mock_sandbox.cli import sandbox_actions as actions
 
-    if not (words := command[1:] if command[0] == "--" else command):
+    words = command[1:] if command[0] == "--" else command
+    if not words:
         raise click.UsageError("Missing argument 'COMMAND...'.")
     sys.exit(asyncio.run(actions.execute(name, words[0] if len(words) == 1 else words, interactive)))
 

@@ -9,10 +9,11 @@ import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, suppress
 from datetime import datetime
-from typing import Any, TextIO
+from typing import TextIO
 
 import click
 
+from harness._util.json_values import JsonObject
 from harness.errors import SandboxError
 from harness.terminal import printable
 from mock_sandbox.guest.link import CHUNK
@@ -22,32 +23,43 @@ from mock_sandbox.local.provider import LocalSandbox
 from mock_sandbox.local.session import LocalSession
 from mock_sandbox.state import SandboxRecord, Snapshot
 
-Row = dict[str, Any]
 
-
-def show(rows: list[Row], as_json: bool) -> None:
+def show(rows: list[JsonObject], as_json: bool) -> None:
+    """Print rows that all have the same keys, as a table or as JSON."""
     if as_json:
-        return click.echo(json.dumps(rows, indent=2))
+        click.echo(json.dumps(rows, indent=2))
+        return
     if not rows:
-        return click.echo("Nothing to show.", err=True)
-    table = [[name.upper() for name in rows[0]], *([_cell(value) for value in row.values()] for row in rows)]
+        click.echo("Nothing to show.", err=True)
+        return
+    table = [[name.upper() for name in rows[0]]]
+    for row in rows:
+        table.append([_cell(value) for value in row.values()])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    click.echo("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table))
+    for cells in table:
+        click.echo("  ".join(map(str.ljust, cells, widths)).rstrip())
 
 
-def sandbox_rows() -> list[Row]:
+def sandbox_rows() -> list[JsonObject]:
+    """A row for each sandbox, oldest first."""
     rows = []
     for record in sorted(SandboxRecord.all(), key=lambda record: record.created_at):
         running = housekeeping.is_running(record)
         rows.append(
-            {"name": record.name, "engine": record.spec.engine, "state": "running" if running else "stopped"}
-            | {"ports": record.ports, "created": _time(record.created_at)}
-            | {"expires": _time(record.expires_at if running else None)}
+            {
+                "name": record.name,
+                "engine": record.spec.engine,
+                "state": "running" if running else "stopped",
+                "ports": record.ports,
+                "created": _time(record.created_at),
+                "expires": _time(record.expires_at) if running else None,
+            }
         )
     return rows
 
 
-def snapshot_rows() -> list[Row]:
+def snapshot_rows() -> list[JsonObject]:
+    """A row for each template and snapshot, oldest first."""
     return [
         {
             "name": saved.name,
@@ -59,9 +71,11 @@ def snapshot_rows() -> list[Row]:
     ]
 
 
-async def log_rows(name: str) -> list[Row]:
+async def log_rows(name: str) -> list[JsonObject]:
+    """A row for each entry of a sandbox's egress log. Why it stopped, if it did, goes to stderr."""
     async with LocalSession.visit(name) as box:
-        if (record := SandboxRecord.find(name)) and record.ended_because:
+        record = SandboxRecord.find(name)
+        if record and record.ended_because:
             click.echo(printable(f"Not running. {record.ended_because}."), err=True)
         if not box.transforms_requests:
             click.echo("The process engine has no gateway, so it logs no traffic.", err=True)
@@ -74,6 +88,7 @@ async def log_rows(name: str) -> list[Row]:
 
 
 async def execute(name: str, command: str | Sequence[str], interactive: bool) -> int:
+    """Run a command in a sandbox with its output on ours, and return its exit code."""
     async with AsyncExitStack() as stack:
         box = await stack.enter_async_context(LocalSandbox().borrow(name))
         process = await box.spawn(command, stdin=interactive)
@@ -99,6 +114,7 @@ async def remove(names: Sequence[str], force: bool) -> None:
 
 
 async def prune(templates: bool, everything: bool) -> None:
+    """Delete what is no longer needed, and print a line for each thing."""
     async for line in housekeeping.prune(templates=templates, everything=everything):
         click.echo(printable(line))
 
@@ -124,5 +140,7 @@ def _time(seconds: float | None) -> str | None:
 
 
 def _cell(value: object) -> str:
-    text = ",".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)
+    if value is None:
+        return "-"
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
     return " ".join(printable(text).split()) or "-"

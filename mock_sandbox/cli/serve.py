@@ -1,14 +1,12 @@
 """`harness sandbox serve`: the Vercel Sandbox API on this machine."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from harness.errors import SettingsError
-from harness.terminal import printable
+from mock_sandbox.engine_names import ENGINE_NAMES
 
 
 def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -20,7 +18,7 @@ def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, .
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
-@click.option("--engine", type=click.Choice(["auto", "docker", "bubblewrap", "process"]), default="auto")
+@click.option("--engine", type=click.Choice(ENGINE_NAMES), default="auto")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="A port on 127.0.0.1. By default, a free one.")
 @click.option(
     "--route", "routes", metavar="HOST=URL", multiple=True, callback=_pairs, help="Send a host to a local URL."
@@ -48,79 +46,7 @@ def serve(command: tuple[str, ...], script: Path | None, network: str | None, **
     """
     import asyncio
 
+    from mock_sandbox.cli.serve_actions import serve_api
+
     options["network"] = network or ("routes-only" if script else "allow-all")
-    sys.exit(asyncio.run(_serve(command, script, options)))
-
-
-async def _serve(command: tuple[str, ...], script: Path | None, options: dict[str, Any]) -> int:
-    from contextlib import AsyncExitStack
-
-    from mock_sandbox.vercel_api import apps
-    from mock_sandbox.vercel_api.interceptor import Interceptor
-    from mock_sandbox.vercel_api.outside import Outside
-    from mock_sandbox.vercel_api.server import VercelApi
-
-    apps.undo_redirect(os.environ)
-    env = dict(os.environ)
-    outside = Outside(env)
-    async with AsyncExitStack() as resources:
-        if script:
-            from mock_sandbox import ScriptedModel, load_script
-
-            model = await resources.enter_async_context(ScriptedModel(load_script(script)))
-            resources.callback(lambda: _report(model.errors))
-            options["routes"] = dict.fromkeys(apps.MODEL_HOSTS, model.url) | options["routes"]
-            env = apps.with_dummy_model_keys(env)
-        api = await resources.enter_async_context(VercelApi(**options))
-        variables = apps.app_variables(await resources.enter_async_context(Interceptor(api, outside)), env)
-        if command:
-            return await _run(command, apps.with_launchers(env | variables))
-        await _announce_and_wait(api.url, variables)
-        return 0
-
-
-def _report(errors: list[Exception]) -> None:
-    for error in errors:
-        click.echo(printable(f"The scripted model: {error}"), err=True)
-
-
-async def _announce_and_wait(url: str, variables: dict[str, str]) -> None:
-    import asyncio
-    import shlex
-    import signal
-
-    stopped = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-    for name, value in variables.items():
-        click.echo(printable(f"export {name}={shlex.quote(value)}"), err=True)
-    click.echo(url)
-    await stopped.wait()
-
-
-async def _run(command: tuple[str, ...], env: dict[str, str]) -> int:
-    """The server outlasts the app, so that an app that is told to end can still stop its sandboxes."""
-    import asyncio
-    import signal
-
-    try:
-        app = await asyncio.create_subprocess_exec(*command, env=env)
-    except OSError as error:
-        raise SettingsError(f"Cannot run {command[0]!r}: {error.strerror}") from None
-
-    def pass_on(number: int) -> None:
-        if app.returncode is None and not (number == signal.SIGINT and _is_in_the_foreground()):
-            app.send_signal(number)
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
-    code = await app.wait()
-    return code if code >= 0 else 128 - code
-
-
-def _is_in_the_foreground() -> bool:
-    """Then the terminal has sent Ctrl-C to the app as well."""
-    try:
-        return os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()
-    except OSError:
-        return False
+    sys.exit(asyncio.run(serve_api(command, script, options)))

@@ -14,11 +14,12 @@ from harness.sandbox.project import Project, TransferReport
 from mock_sandbox import LocalSandbox, ScriptedModel
 from mock_sandbox.conversation.changes import show_passed_over, show_report
 from mock_sandbox.conversation.held import HeldSandbox
+from mock_sandbox.conversation.json_view import JsonView
 from mock_sandbox.conversation.keyboard import Keyboard
 from mock_sandbox.conversation.options import Options
 from mock_sandbox.conversation.saved import SavedConversation
 from mock_sandbox.conversation.setup import Adapt, ConversationSetup, build, missing_key, plan
-from mock_sandbox.conversation.view import JsonView, View
+from mock_sandbox.conversation.view import View
 
 Talk = Callable[["Conversation"], Awaitable[int]]
 
@@ -110,8 +111,9 @@ class Conversation:
             return FAILED
         finally:
             self._in_turn = False
-        if self._model and (errors := self._model.errors[known_errors:]):  # some agents pass these off as an answer
-            self.view.error(errors[0])
+        # Some agents pass a scripted model's error off as an answer.
+        if self._model and len(self._model.errors) > known_errors:
+            self.view.error(self._model.errors[known_errors])
             return FAILED
         if self._interactive and self._is_kept(succeeded=False):
             await self._held.keep()
@@ -148,7 +150,9 @@ class Conversation:
         self._held.record.set_unapplied_changes(not report.complete)
         all_applied = all(change.applied for change in report.changes)
         self._only_ignored_is_left = all_applied and not report.complete
-        return code or (FAILED if self._options.apply and not all_applied else 0)
+        if not code and self._options.apply and not all_applied:
+            return FAILED
+        return code
 
     async def _start(self) -> None:
         if self._model:
@@ -172,7 +176,7 @@ class Conversation:
         name = request.tool_call.tool_name
         if name in self._always:
             return request.approve()
-        self.view.request(request.tool_call)
+        self.view.approval_request(request.tool_call)
         if not self.keyboard.is_terminal:
             self.view.notice("Denied, because there is no terminal to ask on. See --permission-mode.")
             return request.deny("Nobody is there to approve it.")

@@ -52,7 +52,8 @@ class HeldSandbox:
     @property
     def record(self) -> SandboxRecord:
         """Raises `SandboxError` if the sandbox has been removed by force."""
-        if not (record := SandboxRecord.find(self._saved.id)):
+        record = SandboxRecord.find(self._saved.id)
+        if not record:
             raise SandboxError(f"The sandbox {self._saved.id!r} has been removed")
         return record
 

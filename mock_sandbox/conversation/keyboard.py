@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Keyboard:
+    """The user's input: a terminal with line editing, or else a pipe with one prompt on each line."""
+
     def __init__(self) -> None:
         self.is_terminal = os.isatty(0) and os.isatty(2)
 

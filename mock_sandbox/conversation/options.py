@@ -7,9 +7,13 @@ from typing import Any
 
 import click
 
+from mock_sandbox.engine_names import ENGINE_NAMES
+
 
 @dataclass(frozen=True)
 class Options:
+    """The options as they were given. One that was left out is None or empty."""
+
     agent: str | None
     model: str | None
     instructions: str | None
@@ -37,7 +41,7 @@ _OPTIONS = [
         help="What needs no approval. By default allow-all for `run` and allow-edits for `chat`.",
     ),
     click.option("--script", type=click.Path(path_type=Path), help="Run offline against this scripted model."),
-    click.option("--engine", type=click.Choice(["auto", "docker", "bubblewrap", "process"]), help="By default auto."),
+    click.option("--engine", type=click.Choice(ENGINE_NAMES), help="By default auto."),
     click.option(
         "--allow-host",
         "allowed_hosts",
@@ -64,6 +68,7 @@ _OPTIONS = [
 
 
 def conversation_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """A decorator that adds these options to a click command."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command

@@ -37,10 +37,12 @@ class SavedConversation(WireModel):
     @classmethod
     def find(cls, id: str) -> Self:
         """The kept session with that id, or the latest for `last`. Raises `SessionStateError` if there is none."""
-        paths = {record.name: path for record in SandboxRecord.all() if (path := _path_in(record)).exists()}
-        recent = sorted(paths, key=lambda name: paths[name].stat().st_mtime, reverse=True)
-        if found := paths.get(recent[0] if id == "last" and recent else id):
-            return cls.read(found)
+        paths = {record.name: _path_in(record) for record in SandboxRecord.all()}
+        recent = [name for name, path in paths.items() if path.exists()]
+        recent.sort(key=lambda name: paths[name].stat().st_mtime, reverse=True)
+        wanted = recent[0] if id == "last" and recent else id
+        if wanted in recent:
+            return cls.read(paths[wanted])
         raise SessionStateError(f"There is no kept session {id!r}. Kept sessions: {', '.join(recent) or 'none'}.")
 
     @classmethod

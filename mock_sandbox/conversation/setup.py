@@ -40,7 +40,7 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
         "engine": None if options.engine == "auto" else options.engine,
         "permission_mode": options.permission_mode,
         "allowed_hosts": list(options.allowed_hosts),
-        "directory": options.directory and str(options.directory),
+        "directory": str(options.directory) if options.directory else None,
     }
     given: dict[str, Any] = {name: value for name, value in fixed.items() if value}
     if options.resume:
@@ -48,7 +48,8 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
         if saved.directory and not os.path.isdir(saved.directory):
             saved.directory = given.get("directory", saved.directory)
         for name, value in given.items():
-            if value != (first := getattr(saved, name)):
+            first = getattr(saved, name)
+            if value != first:
                 raise SettingsError(f"A session keeps its {name.replace('_', ' ')}. That of {saved.id} is {first}.")
     else:
         defaults = {"agent": _DEEP_AGENTS, "permission_mode": "allow-edits" if interactive else "allow-all"}
@@ -83,7 +84,8 @@ async def build(saved: SavedConversation, options: Options, stack: AsyncExitStac
         except SettingsError as error:  # only a port that was saved can be taken
             raise SettingsError(f"{error}. The session {saved.id} may be in use by another command.") from None
         if saved.engine == "process":
-            url, saved.script_port = model.url, int(model.url.rpartition(":")[2])
+            url = model.url
+            saved.script_port = int(model.url.rpartition(":")[2])
         else:
             url = f"https://{scripted.hosts[0]}"
             sandbox |= {"network": "routes-only", "routes": dict.fromkeys(scripted.hosts, model.url)}

@@ -102,7 +102,8 @@ class IgnoreRules:
     def _ignore_file_in(self, directory: Path) -> bytes | None:
         file = directory / IGNORE_FILE
         content = _read(file)
-        if content is None and (repository := self._only_in_index.get(file)):
+        if content is None and file in self._only_in_index:
+            repository = self._only_in_index[file]
             return git.read_from_index(repository, str(file.relative_to(repository)))
         return content
 

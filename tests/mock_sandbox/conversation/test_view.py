@@ -4,7 +4,8 @@ import pytest
 
 from harness.agent.parts import DeltaPart, ToolCallPart, ToolResultPart
 from harness.terminal import printable
-from mock_sandbox.conversation.view import JsonView, View
+from mock_sandbox.conversation.json_view import JsonView
+from mock_sandbox.conversation.view import View
 
 DIFF = {"type": "diff", "path": "a.txt", "oldText": "one\n", "newText": "two\n"}
 
@@ -21,7 +22,7 @@ def test_output_is_cut_short_but_a_command_to_approve_is_not(capsys):
     command = "true\n" * 20 + "\x1b[1Arm -r x"
     View().part(ToolResultPart("1", "bash", output={"content": [{"text": command}]}))
     assert capsys.readouterr().err == "  true\n" * 8 + "  … 13 more lines\n"
-    View().request(ToolCallPart("1", "bash", {"command": command}))
+    View().approval_request(ToolCallPart("1", "bash", {"command": command}))
     assert capsys.readouterr().err.endswith("  command:\n" + "    | true\n" * 20 + "    | \\x1b[1Arm -r x\n")
 
 
@@ -35,7 +36,7 @@ def asked(capsys, call):
     view = View()
     view.part(call)
     capsys.readouterr()
-    view.request(call)
+    view.approval_request(call)
     return capsys.readouterr().err.split("\n")[1:-1]
 
 
