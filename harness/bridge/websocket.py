@@ -15,7 +15,7 @@ CLOSE_SECONDS = 2
 
 # A host that sends this header is closed with this code when another takes the stream. Others would wait for ever.
 EXCLUSIVE_HEADER = "x-harness-exclusive"
-DISPLACED = 4000
+TAKEN_OVER_CODE = 4000
 
 
 class WebSocket(asyncio.Protocol):

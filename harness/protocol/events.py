@@ -8,10 +8,10 @@ from pydantic import Field, TypeAdapter, ValidationError
 from harness._util import codec
 from harness._util.models import WireModel, describe
 from harness.errors import CapabilityUnsupportedError, HarnessError, LimitError, ProtocolError, TurnError
+from harness.protocol.frames import BlockEdgeType, DeltaType, Level
+from harness.protocol.frames import Metadata as Metadata
+from harness.protocol.frames import UnifiedReason as UnifiedReason
 from harness.terminal import printable
-
-Metadata = dict[str, dict[str, Any]]
-UnifiedReason = Literal["stop", "length", "content-filter", "tool-calls", "error", "other"]
 
 
 class FinishReason(WireModel):
@@ -54,13 +54,13 @@ class StreamStart(Event):
 
 
 class BlockEdge(Event):
-    type: Literal["text-start", "text-end", "reasoning-start", "reasoning-end"]
+    type: BlockEdgeType
     id: str
     harness_metadata: Metadata | None = None
 
 
 class Delta(Event):
-    type: Literal["text-delta", "reasoning-delta"]
+    type: DeltaType
     id: str
     delta: str
     harness_metadata: Metadata | None = None
@@ -214,7 +214,7 @@ class SandboxLog(Event):
 
 class DebugEvent(Event):
     type: Literal["debug-event"] = "debug-event"
-    level: Literal["error", "warn", "info", "debug", "trace"]
+    level: Level
     subsystem: str
     message: str
     attrs: dict[str, Any] | None = None

@@ -3,10 +3,10 @@
 from typing import Any, Literal
 
 from harness._util.models import Settings
+from harness.protocol.frames import Level as Level
+from harness.protocol.frames import PermissionMode as PermissionMode
 
-PermissionMode = Literal["allow-reads", "allow-edits", "allow-all"]
 ToolUseKind = Literal["readonly", "edit", "bash"]
-Level = Literal["error", "warn", "info", "debug", "trace"]
 
 
 class ToolSpec(Settings):

@@ -2,8 +2,9 @@
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from harness import limits
 from harness._util import codec
@@ -76,7 +77,7 @@ class Channel:
         self.claimed = self.turn_open = True
         self._link.send([self._resume_command()])
 
-    def start(self, frame: Frame) -> None:
+    def start(self, frame: Mapping[str, Any]) -> None:
         data = self._encode(frame)
         self._inbox.clear()
         self._inbox.may_skip |= not self.claimed
@@ -159,7 +160,7 @@ class Channel:
     def _turn_has_begun(self) -> bool:
         return self.turn_open and not (self._start and self.cursor == self._cursor_at_start)
 
-    def _encode(self, frame: Frame) -> bytes:
+    def _encode(self, frame: Mapping[str, Any]) -> bytes:
         if self.failure:
             raise self.failure
         data = codec.dumps(frame)

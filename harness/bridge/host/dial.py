@@ -9,7 +9,7 @@ from websockets.http11 import Request, Response
 from websockets.uri import parse_uri
 
 from harness import limits
-from harness.bridge.websocket import DISPLACED, EXCLUSIVE_HEADER, WebSocket
+from harness.bridge.websocket import EXCLUSIVE_HEADER, TAKEN_OVER_CODE, WebSocket
 from harness.errors import BridgeError, HarnessError, LimitError, ProtocolError, SessionStateError
 from harness.protocol.events import Hello, parse_event
 from harness.sandbox.contract import PortEndpoint
@@ -41,7 +41,7 @@ class BridgeConnection(WebSocket):
         codes = {close.code for close in (self.protocol.close_rcvd, self.protocol.close_sent) if close}
         if 1008 in codes:
             return BridgeError("The bridge refused the session's token")
-        if DISPLACED in codes:
+        if TAKEN_OVER_CODE in codes:
             return SessionStateError(TAKEN_OVER)
         if 1009 in codes:
             return LimitError(f"A frame on the bridge link was over the limit of {limits.FRAME_BYTES} bytes")

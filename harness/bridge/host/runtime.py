@@ -6,7 +6,9 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
+
+from pydantic import Field
 
 from harness._util.models import WireModel, validating
 from harness._util.redaction import Secrets
@@ -17,7 +19,8 @@ from harness.bridge.host.launcher import BridgeLauncher, Coordinates, LiveBridge
 from harness.bridge.host.settings import BridgeSettings
 from harness.errors import BridgeError, HarnessError, SandboxError, SessionStateError, TurnLostError
 from harness.protocol.events import BridgeThread, DebugEvent, Error, Event, Extension, Finish, SandboxLog, StreamStart
-from harness.protocol.frames import Frame
+from harness.protocol.frames import Frame, SharedStart
+from harness.sandbox.mcp_credentials import AdmittedServers, Placeholders, Servers, admit_mcp_servers
 
 ABORT_SECONDS = 15
 STOP_SECONDS = 12
@@ -40,6 +43,7 @@ class _SavedData(WireModel):
     stopped_at_event_id: int = 0
     conversation: str | None = None
     """Tells this session from a later one that takes its id in the same sandbox."""
+    mcp_placeholders: Placeholders | None = Field(default=None, repr=False)
 
 
 class BridgeRuntime(Runtime):
@@ -57,6 +61,7 @@ class BridgeRuntime(Runtime):
         self._floor = 0
         self._saved_bridge: Coordinates | None = None
         self._conversation: str | None = None
+        self._mcp_placeholders: Placeholders | None = None
         self._term = self._site.term
         self._has_run_turn = self._passed_over = False
 
@@ -67,7 +72,7 @@ class BridgeRuntime(Runtime):
         """The flags and variables to add to the shared ones. `resuming`: this session has had a bridge before."""
 
     @abstractmethod
-    async def start_frame(self, prompt: Sequence[str], options: TurnOptions) -> Frame:
+    async def start_frame(self, prompt: Sequence[str], options: TurnOptions) -> Mapping[str, Any]:
         """Usually `shared_start(options)` plus `prompt` and the adapter's own fields."""
 
     @abstractmethod
@@ -84,7 +89,7 @@ class BridgeRuntime(Runtime):
     async def restore(self) -> None:
         """Bring the conversation into a new bridge process before its first prompt, perhaps with `run_silently`."""
 
-    async def rerun_frame(self, options: TurnOptions) -> Frame:
+    async def rerun_frame(self, options: TurnOptions) -> Mapping[str, Any]:
         """The `start` that runs a lost turn again in a new bridge process. It takes the place of `restore`."""
         raise TurnLostError(f"The {self.harness_id} adapter cannot run a lost turn again")
 
@@ -109,6 +114,7 @@ class BridgeRuntime(Runtime):
             if was and now and was != now:
                 raise SessionStateError(f"The state belongs to sandbox {was!r}, not to sandbox {now!r}")
         self._conversation = saved.conversation
+        self._mcp_placeholders = saved.mcp_placeholders
         if await self._is_from_elsewhere():
             raise SessionStateError(
                 f"The conversation of session {self.options.session_id!r} is not in this sandbox. "
@@ -127,7 +133,7 @@ class BridgeRuntime(Runtime):
             raise
         return self
 
-    def shared_start(self, options: TurnOptions) -> Frame:
+    def shared_start(self, options: TurnOptions) -> SharedStart:
         filtering, debug = self.options.builtin_filtering, self.options.debug
         fields = {
             "type": "start",
@@ -139,9 +145,23 @@ class BridgeRuntime(Runtime):
             "debug": debug and debug.to_wire(),
             "rawEvents": None if options.raw_events else False,
         }
-        return {name: value for name, value in fields.items() if value is not None}
+        return cast(SharedStart, {name: value for name, value in fields.items() if value is not None})
 
-    async def run_silently(self, start: Frame) -> list[Event]:
+    def admit_mcp_servers(self, servers: Servers) -> AdmittedServers:
+        """Decide what enters the sandbox in place of the secret headers of `servers`. Call it in `admit_credentials`.
+
+        The placeholders are saved with the session's state, as `mcpPlaceholders`, and used again when it resumes.
+        """
+        admitted = admit_mcp_servers(
+            self.options.sandbox,
+            servers,
+            saved=self._mcp_placeholders,
+            forward_credentials=self.options.forward_credentials,
+        )
+        self._mcp_placeholders = admitted.placeholders
+        return admitted
+
+    async def run_silently(self, start: Mapping[str, Any]) -> list[Event]:
         """Run a turn that no consumer sees, and return its events. Raises its error."""
         channel = self._live.channel
         channel.start(start)
@@ -235,7 +255,12 @@ class BridgeRuntime(Runtime):
         )
 
     def _data_to_save(self) -> LifecycleData:
-        return self.lifecycle_data() | ({"conversation": self._conversation} if self._conversation else {})
+        shared: LifecycleData = {}
+        if self._conversation:
+            shared["conversation"] = self._conversation
+        if self._mcp_placeholders:
+            shared["mcpPlaceholders"] = self._mcp_placeholders
+        return shared | self.lifecycle_data()
 
     async def _is_from_elsewhere(self) -> bool:
         if self._conversation:
@@ -317,7 +342,7 @@ class BridgeRuntime(Runtime):
                 guards = bridge.coordinates.guards or Guards.model_validate(await self._site.latest_start())
             guards.refuse_stricter(self._guards)
 
-    def _start(self, bridge: LiveBridge, frame: Frame) -> None:
+    def _start(self, bridge: LiveBridge, frame: Mapping[str, Any]) -> None:
         bridge.channel.start(frame)
         bridge.coordinates.guards = self._guards
         self._floor = bridge.channel.cursor

@@ -1,13 +1,15 @@
 """The bridge process: it listens, takes commands and runs an adapter's turns, one at a time."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import signal
 import sys
 import traceback
-from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from harness import limits
 from harness._util import codec
@@ -15,44 +17,36 @@ from harness.bridge.server import steering
 from harness.bridge.server.commands import read_command
 from harness.bridge.server.connection import HostConnection
 from harness.bridge.server.diagnostics import Diagnostics
+from harness.bridge.server.driver import Driver
 from harness.bridge.server.event_log import EventLog
 from harness.bridge.server.handles import Handles
 from harness.bridge.server.publisher import Publisher
 from harness.bridge.server.state_files import StateFiles
 from harness.bridge.server.turn import Turn, TurnAborted, error_value
 from harness.errors import BridgeError, HarnessError, ProtocolError
-from harness.protocol.frames import Frame
+
+if TYPE_CHECKING:
+    from harness.protocol.frames import StartCommand, UserMessageCommand
 
 ABORT_SECONDS = 10
 HOOK_SECONDS = 5
 
 
-class Driver(ABC):
-    """An adapter's part in the sandbox."""
-
-    def listening(self) -> None:
-        """Called on the event loop once the host has been told to connect: the time to begin slow work."""
-
-    @abstractmethod
-    async def run_turn(self, start: Frame, turn: Turn) -> None:
-        """Emit the turn's events up to `finish`. An exception becomes its `error`.
-
-        The task is cancelled if it is still running `ABORT_SECONDS` after an abort.
-        """
-
-    async def save(self) -> Any:
-        """The `data` of `bridge-stop`."""
-        return {}
-
-    async def close(self, discard: bool) -> None:
-        """End the agent. The process exits next. `discard` is true for `destroy`."""
-
-
 def serve(bridge_type: str, state_dir: str, driver: Driver) -> NoReturn:
-    """Run a bridge until it is told to end, then exit the process."""
+    """Run a bridge until it is told to end, then exit the process.
+
+    Its token, port and other settings come from the `BRIDGE_` variables that the host sets, which it removes from the
+    environment. The exit status is 1 if the bridge could not start, or the driver's `save` or `close` failed.
+
+    Args:
+        bridge_type: The adapter's `harness_id`. The host looks for it in `bridge-meta.json`.
+        state_dir: The value of the `--bridge-state-dir` flag. The bridge makes and locks this directory, and keeps its
+            event log there.
+        driver: Runs the turns.
+    """
 
     async def run() -> int:
-        return await Bridge(bridge_type, state_dir, driver).run()
+        return await _BridgeServer(bridge_type, state_dir, driver).run()
 
     # Once it has freed a block this large, glibc stops mapping and unmapping memory for each of asyncio's reads.
     bytes(16 * limits.MIB)
@@ -68,7 +62,9 @@ def serve(bridge_type: str, state_dir: str, driver: Driver) -> NoReturn:
     os._exit(status)
 
 
-class Bridge:
+class _BridgeServer:
+    """The `ConnectionListener` of all sockets, which acts on their commands."""
+
     def __init__(self, bridge_type: str, state_dir: str, driver: Driver) -> None:
         # Taken out of the environment, so that no child inherits them.
         self._token = os.environ.pop("BRIDGE_CHANNEL_TOKEN", "")
@@ -82,8 +78,8 @@ class Bridge:
         self._driver = driver
         self._loop = asyncio.get_running_loop()
         self._files = StateFiles(state_dir)
-        self._outlet = Publisher(EventLog(self._files.path("event-log.ndjson"), replay=replay))
-        self._diagnostics = Diagnostics(bridge_type, self._outlet.emit)
+        self._publisher = Publisher(EventLog(self._files.path("event-log.ndjson"), replay=replay))
+        self._diagnostics = Diagnostics(bridge_type, self._publisher.emit)
         self._port = 0
         self._connections: set[HostConnection] = set()
         self._handles = Handles()
@@ -104,26 +100,32 @@ class Bridge:
         self._set_state("waiting")
         self._files.flush()
         print(codec.dumps_text({"type": "bridge-ready", "port": self._port}), flush=True)
-        self._watch_idle()
+        self._reset_idle_timer()
         self._driver.listening()
-        reason, asker = await self._ending
+        reason, requester = await self._ending
         server.close()
-        return await self._shut_down(reason, asker)
+        return await self._shut_down(reason, requester)
 
     def opened(self, connection: HostConnection) -> None:
         self._handles.opened(connection, self._connections)
         self._connections.add(connection)
-        self._watch_idle()
-        hello = {"type": "bridge-hello", "state": self._state, "lastSeq": self._outlet.log.last_seq}
-        connection.reply(hello | {"capabilities": {"experimental_userMessageResponses": True}})
+        self._reset_idle_timer()
+        connection.reply(
+            {
+                "type": "bridge-hello",
+                "state": self._state,
+                "lastSeq": self._publisher.last_seq,
+                "capabilities": {"experimental_userMessageResponses": True},
+            }
+        )
 
-    def relieved(self) -> None:
-        self._outlet.flush()
+    def writable(self) -> None:
+        self._publisher.flush()
 
     def lost(self, connection: HostConnection) -> None:
         self._connections.discard(connection)
-        self._outlet.flush()
-        self._watch_idle()
+        self._publisher.flush()
+        self._reset_idle_timer()
 
     def received(self, connection: HostConnection, data: bytes) -> None:
         if self._ending.done():
@@ -134,48 +136,50 @@ class Bridge:
             connection.reply({"type": "error", "error": str(error)})
             return
         if not self._handles.admit(connection, command["type"]):
-            connection.displace()
+            connection.close_as_taken_over()
             return
         match command["type"]:
             case "start":
                 self._start(connection, command)
-            case "tool-result" | "tool-approval-response" if self._turn:
-                self._turn.deliver(command, len(data))
+            case "tool-result" if self._turn:
+                self._turn.deliver_result(command, len(data))
+            case "tool-approval-response" if self._turn:
+                self._turn.deliver_approval(command)
             case "user-message":
                 self._steer(connection, command)
             case "abort" if self._turn and not self._turn.ended:
                 self._turn.abort()
             case "resume":
-                self._outlet.claim(connection, command["lastSeenEventId"])
+                self._publisher.subscribe(connection, command["lastSeenEventId"])
             case "stop" | "destroy":
                 self._end(command["type"], connection)
 
-    def _start(self, connection: HostConnection, start: Frame) -> None:
+    def _start(self, connection: HostConnection, start: StartCommand) -> None:
         if self._turn and not self._turn.ended:
-            self._turn.user_messages.refuse_all("A new turn replaced this one")
-            self._turn.abort()
+            self._turn.supersede()
 
         def on_end() -> None:
             if self._turn is turn:
                 self._set_state("waiting")
 
         # Commands that follow `start` belong to the new turn, even while the old one winds down.
-        self._turn = turn = Turn(start, self._outlet, self._diagnostics, on_end)
+        turn = Turn(start, self._publisher, self._diagnostics, on_end)
+        self._turn = turn
         self._set_state("running")
         previous = self._task
         if previous and previous.done():
             previous = None
         if not previous:
-            self._outlet.restart(connection)
+            self._publisher.restart(connection)
         self._task = self._loop.create_task(self._run_turn(connection, start, turn, previous))
 
     async def _run_turn(
-        self, connection: HostConnection, start: Frame, turn: Turn, previous: asyncio.Task[None] | None
+        self, connection: HostConnection, start: StartCommand, turn: Turn, previous: asyncio.Task[None] | None
     ) -> None:
         if previous:
             await asyncio.wait([previous], timeout=ABORT_SECONDS + 1)
             previous.cancel()
-            self._outlet.restart(connection)
+            self._publisher.restart(connection)
         task = asyncio.current_task()
         assert task
 
@@ -189,29 +193,34 @@ class Bridge:
             self._diagnostics.configure(start)
             await self._driver.run_turn(start, turn)
             if not turn.ended:
-                raise TurnAborted() if turn.aborted else BridgeError("The adapter ended the turn without a finish")
+                if turn.aborted:
+                    raise TurnAborted()
+                raise BridgeError("The adapter ended the turn without a finish")
         except asyncio.CancelledError:
             turn.fail(TurnAborted())
         except Exception as error:
             if self._diagnostics.enabled:
                 self._diagnostics.warn("".join(traceback.format_exception(error)), "error")
             turn.fail(error)
-        self._outlet.flush()
+        self._publisher.flush()
 
-    def _steer(self, connection: HostConnection, command: Frame) -> None:
+    def _steer(self, connection: HostConnection, command: UserMessageCommand) -> None:
         message_id = command.get("messageId") or os.urandom(16).hex()
         if not self._turn or self._turn.ended:
             connection.reply(steering.response(message_id, "No turn is running"))
-        elif connection is not self._outlet.owner:
+        elif connection is not self._publisher.subscriber:
             connection.reply(steering.response(message_id, "This socket does not own the turn"))
         else:
-            self._turn.user_messages.offer(message_id, command["text"])
+            self._turn.deliver_message(message_id, command["text"])
 
     def _uncaught(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """A stray exception fails the running turn. Between turns it is only printed, so it cannot fail the next."""
         error = context.get("exception")
-        self._diagnostics.warn("".join(traceback.format_exception(error)) if error else context["message"], "error")
-        if error and self._turn:
+        if not error:
+            self._diagnostics.warn(context["message"], "error")
+            return
+        self._diagnostics.warn("".join(traceback.format_exception(error)), "error")
+        if self._turn:
             self._turn.fail(error)
 
     def _set_state(self, state: str) -> None:
@@ -219,39 +228,46 @@ class Bridge:
         meta = {"type": self._type, "port": self._port, "state": state, "pid": os.getpid()}
         self._files.write("bridge-meta.json", meta)
 
-    def _watch_idle(self) -> None:
+    def _reset_idle_timer(self) -> None:
         if self._idle_timer:
             self._idle_timer.cancel()
         if self._idle_seconds and not self._connections:
             self._idle_timer = self._loop.call_later(self._idle_seconds, self._end, "stop", None)
 
-    def _end(self, reason: str, asker: HostConnection | None) -> None:
+    def _end(self, reason: str, requester: HostConnection | None) -> None:
         if not self._ending.done():
-            self._ending.set_result((reason, asker))
+            self._ending.set_result((reason, requester))
 
-    async def _shut_down(self, reason: str, asker: HostConnection | None) -> int:
+    async def _shut_down(self, reason: str, requester: HostConnection | None) -> int:
+        """Run the driver's hooks, hang up, and return the exit status. `requester` sent `stop` or `destroy`."""
         if self._turn:
-            self._turn.silence()
+            self._turn.close()
         self._set_state("done")
-        self._outlet.flush()
-        status = 0
-        for hook in ("save", "close") if reason == "stop" else ("close",):
-            try:
-                async with asyncio.timeout(HOOK_SECONDS):
-                    data = await (self._driver.save() if hook == "save" else self._driver.close(reason == "destroy"))
-                reply = {"type": "bridge-stop", "data": data} if hook == "save" else None
-            except Exception as error:
-                status = 1
-                value = error_value(error)
-                value["message"] = f"The adapter's {hook} hook failed: {value['message']}"
-                self._diagnostics.warn(value["message"], "error")
-                reply = {"type": "error", "error": value}
-            if asker and reply:
-                asker.reply(reply)
-        self._outlet.flush()
+        self._publisher.flush()
+        saved = True
+        if reason == "stop":
+            saved = await self._run_hook("save", self._driver.save, requester)
+        closed = await self._run_hook("close", lambda: self._driver.close(reason == "destroy"), requester)
+        self._publisher.flush()
         self._files.flush()
         for connection in self._connections:
             connection.close(1000, reason, within=HOOK_SECONDS)
-        if asker:
-            await asker.closed
-        return status
+        if requester:
+            await requester.closed
+        return 0 if saved and closed else 1
+
+    async def _run_hook(self, name: str, hook: Callable[[], Awaitable[Any]], requester: HostConnection | None) -> bool:
+        """Run `save` or `close` within its deadline, tell `requester` the outcome, and say whether it worked."""
+        try:
+            async with asyncio.timeout(HOOK_SECONDS):
+                data = await hook()
+        except Exception as error:
+            value = error_value(error)
+            value["message"] = f"The adapter's {name} hook failed: {value['message']}"
+            self._diagnostics.warn(value["message"], "error")
+            if requester:
+                requester.reply({"type": "error", "error": value})
+            return False
+        if requester and name == "save":
+            requester.reply({"type": "bridge-stop", "data": data})
+        return True

@@ -1,25 +1,32 @@
 """Diagnostic frames, and the bridge's own printing (BR-61 to BR-64)."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, Literal, TextIO
 
+from harness._util.json_values import JsonObject, present
 from harness._util.redaction import Secrets, keep_start
 from harness.bridge.server.state_files import SECRET_FIELDS
 from harness.errors import LimitError
-from harness.protocol.frames import Frame
+
+if TYPE_CHECKING:
+    from harness.protocol.frames import BridgeFrame, DebugEventFrame, Level, StartCommand
 
 LEVELS = ("error", "warn", "info", "debug", "trace")
 LINE_CHARACTERS = 64 * 1024
 
 
 class Diagnostics:
-    def __init__(self, bridge_type: str, emit: Callable[[Frame], None]) -> None:
+    """Sends diagnostic frames while they are enabled, and prints warnings. It hides secrets in both."""
+
+    def __init__(self, bridge_type: str, emit: Callable[[BridgeFrame], None]) -> None:
         self.enabled = False
-        self.secrets = Secrets(os.environ)
+        self._secrets = Secrets(os.environ)
         self._type = bridge_type
         self._emit = emit
         self._loop = asyncio.get_running_loop()
@@ -28,16 +35,17 @@ class Diagnostics:
         self._threshold = LEVELS.index("debug")
         self._subsystems: list[str] = []
         subsystems = os.environ.get("HARNESS_DEBUG_SUBSYSTEMS", "").split(",")
-        self._defaults: Frame = {
+        self._defaults: JsonObject = {
             "enabled": os.environ.get("HARNESS_DEBUG", "").lower() in ("1", "true", "yes", "on"),
             "level": os.environ.get("HARNESS_DEBUG_LEVEL"),
             "subsystems": [name.strip() for name in subsystems if name.strip()],
         }
 
-    def configure(self, start: Frame) -> None:
-        self.secrets.add_settings({name: start.get(name) for name in SECRET_FIELDS})
-        debug = start.get("debug")
-        settings = self._defaults | {key: value for key, value in (debug or {}).items() if value is not None}
+    def configure(self, start: StartCommand) -> None:
+        """Learn a turn's secrets and apply its `debug` settings, over those from the environment."""
+        self._secrets.add_settings({name: start.get(name) for name in SECRET_FIELDS})
+        given = start.get("debug") or {}
+        settings = self._defaults | present(**given)
         self.enabled = bool(settings["enabled"])
         self._threshold = LEVELS.index(settings["level"] if settings["level"] in LEVELS else "debug")
         self._subsystems = [f"{name}." for name in settings["subsystems"]]
@@ -46,30 +54,44 @@ class Diagnostics:
             sys.stdout = _Tee(sys.stdout, lambda line: self._printed("stdout", line))
             sys.stderr = _Tee(sys.stderr, lambda line: self._printed("stderr", line))
 
-    def debug(self, level: str, subsystem: str, message: str, attrs: Frame | None = None) -> None:
-        if LEVELS.index(level) > self._threshold:
-            return
-        if not self._subsystems or f"{subsystem}.".startswith(tuple(self._subsystems)):
-            frame: Frame = {"type": "debug-event", "level": level, "subsystem": subsystem}
-            quoted = {"message": message, "attrs": attrs} if attrs else {"message": message}
-            self._send(frame, quoted)
+    def hide_secrets(self, value: Any) -> Any:
+        """A JSON value without the secrets of the bridge's environment and of the turns so far."""
+        return self._secrets.hide(value)
 
-    def warn(self, message: str, level: str = "warn") -> None:
+    def debug(self, level: Level, subsystem: str, message: str, attrs: JsonObject | None = None) -> None:
+        """Send a `debug-event`, if its level and subsystem are wanted."""
+        if not self.enabled or LEVELS.index(level) > self._threshold:
+            return
+        if self._subsystems and not f"{subsystem}.".startswith(tuple(self._subsystems)):
+            return
+        message = self._secrets.hide(message)
+        frame: DebugEventFrame = {"type": "debug-event", "level": level, "subsystem": subsystem, "message": message}
+        if attrs:
+            frame["attrs"] = self._secrets.hide(attrs)
+        self._send(frame)
+
+    def warn(self, message: str, level: Level = "warn") -> None:
+        """Print to the bridge's stderr, whether or not diagnostics are enabled."""
         # Nobody may be reading: a detached bridge outlives its host.
         with suppress(OSError):
-            print(f"[harness:{self._type}:{level}] {self.secrets.hide(message)}", file=self._stderr, flush=True)
+            print(f"[harness:{self._type}:{level}] {self._secrets.hide(message)}", file=self._stderr, flush=True)
 
-    def _printed(self, stream: str, line: str) -> None:
-        frame = {"type": "sandbox-log", "source": self._type, "stream": stream}
-        self._loop.call_soon_threadsafe(self._send, frame, {"line": line})
+    def _printed(self, stream: Literal["stdout", "stderr"], line: str) -> None:
+        self._loop.call_soon_threadsafe(self._send_line, stream, line)
 
-    def _send(self, frame: Frame, quoted: Frame) -> None:
+    def _send_line(self, stream: Literal["stdout", "stderr"], line: str) -> None:
         if self.enabled:
-            with suppress(LimitError):
-                self._emit(frame | {name: self.secrets.hide(value) for name, value in quoted.items()})
+            line = self._secrets.hide(line)
+            self._send({"type": "sandbox-log", "source": self._type, "stream": stream, "line": line})
+
+    def _send(self, frame: BridgeFrame) -> None:
+        with suppress(LimitError):
+            self._emit(frame)
 
 
 class _Tee:
+    """Writes to a stream, and also gives each line that is not blank to `on_line`."""
+
     def __init__(self, stream: TextIO, on_line: Callable[[str], None]) -> None:
         self._stream = stream
         self._on_line = on_line
@@ -78,8 +100,9 @@ class _Tee:
     def write(self, text: str) -> int:
         *lines, partial = (self._partial + text).split("\n")
         self._partial = keep_start(partial, LINE_CHARACTERS)
-        for line in filter(None, map(str.rstrip, lines)):
-            self._on_line(line)
+        for line in lines:
+            if stripped := line.rstrip():
+                self._on_line(stripped)
         return self._stream.write(text)
 
     def __getattr__(self, name: str) -> Any:

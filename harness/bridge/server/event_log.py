@@ -3,20 +3,27 @@
 Memory stays flat however long the turn is. If the disk fails, frames are kept in memory until they are sent.
 """
 
+from __future__ import annotations
+
 import os
 from bisect import bisect_right
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from harness import limits
 from harness._util import codec
 from harness.errors import LimitError
-from harness.protocol.frames import Frame
+
+if TYPE_CHECKING:
+    from harness.protocol.frames import BridgeFrame
 
 PAGE_BYTES = 256 * 1024
 UNSAVED_BYTES = 32 * limits.MIB
 
 
 class EventLog:
+    """Numbers frames and keeps them for replay. With `replay`, it begins with what the file at `path` holds."""
+
     _disk_failed: bool
     _tail: list[bytes]
     _tail_bytes: int
@@ -27,7 +34,7 @@ class EventLog:
         self._file_is_stale = False
         with suppress(OSError):
             self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        self._forget()
+        self._reset()
         if replay and self._fd >= 0:
             self._load()
         else:
@@ -38,8 +45,8 @@ class EventLog:
         """Whether the disk has failed and memory holds all that it should."""
         return self._tail_bytes > UNSAVED_BYTES
 
-    def append(self, frame: Frame) -> int:
-        """Number a frame and return its size."""
+    def append(self, frame: BridgeFrame) -> int:
+        """Number a frame and return its size. Raises `LimitError` if it, or the turn, is too large."""
         frame["seq"] = self.last_seq + 1
         line = codec.dumps(frame)
         size = len(line)
@@ -54,6 +61,7 @@ class EventLog:
         return size
 
     def save(self) -> None:
+        """Write the frames that the file does not have yet. If that fails, they stay in memory."""
         count = self.last_seq - self._saved_seq
         if not count or self._disk_failed:
             return
@@ -71,9 +79,12 @@ class EventLog:
         """Drop from memory what the disk has or, failing that, the oldest of what was sent."""
         if not self._disk_failed:
             if self._tail_bytes > PAGE_BYTES and self._saved_seq == self.last_seq:
-                self._tail, self._tail_bytes = [], 0
+                self._tail = []
+                self._tail_bytes = 0
         elif self.full:
-            count, droppable = 0, len(self._tail) - max(self.last_seq - sent, 0)
+            unsent = max(self.last_seq - sent, 0)
+            droppable = len(self._tail) - unsent
+            count = 0
             while count < droppable and self._tail_bytes > UNSAVED_BYTES // 2:
                 self._tail_bytes -= len(self._tail[count])
                 count += 1
@@ -87,12 +98,16 @@ class EventLog:
             return self._tail[max(after - before_tail, 0) :], self.last_seq
         page = bisect_right(self._pages, after, key=lambda entry: entry[0]) - 1
         before_page, start = self._pages[page]
-        last, end = self._pages[page + 1] if page + 1 < len(self._pages) else (self._saved_seq, self._saved_bytes)
-        return os.pread(self._fd, end - start, start).split(b"\n")[after - before_page : -1], last
+        if page + 1 < len(self._pages):
+            last, end = self._pages[page + 1]
+        else:
+            last, end = self._saved_seq, self._saved_bytes
+        lines = os.pread(self._fd, end - start, start).split(b"\n")
+        return lines[after - before_page : -1], last
 
     def clear(self) -> None:
-        """The file is emptied with the next save, when the agent is already at work."""
-        self._forget()
+        """Drop all frames. The file is emptied with the next save, which keeps that off the start of a turn."""
+        self._reset()
         self._file_is_stale = True
 
     def _truncate(self) -> None:
@@ -101,7 +116,7 @@ class EventLog:
         with suppress(OSError):
             os.ftruncate(self._fd, 0)
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._base_seq = self._saved_seq = self.last_seq
         self._total_bytes = self._tail_bytes = self._saved_bytes = 0
         self._tail = []
@@ -116,7 +131,7 @@ class EventLog:
             self._pages.append((self._saved_seq, self._saved_bytes))
 
     def _load(self) -> None:
-        """Take up the file's valid prefix (BX-08)."""
+        """Load the file's valid prefix (BX-08)."""
         with open(self._fd, "rb", closefd=False) as file, suppress(ValueError, LookupError, TypeError, LimitError):
             for line in file:
                 seq = int(codec.loads(line)["seq"])
@@ -124,6 +139,6 @@ class EventLog:
                     return
                 if not self._saved_bytes:
                     self.last_seq = seq - 1
-                    self._forget()
+                    self._reset()
                 self.last_seq = seq
                 self._mark_saved(1, len(line))

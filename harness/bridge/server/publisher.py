@@ -1,59 +1,76 @@
-"""Carries frames to the log and from there to the owner, the socket that last claimed the stream."""
+"""Carries frames to the log, and from there to the subscriber: the socket that last sent `start` or `resume`."""
+
+from __future__ import annotations
 
 import asyncio
+from typing import TYPE_CHECKING
 
 from harness.bridge.server.connection import HostConnection
 from harness.bridge.server.event_log import EventLog
-from harness.protocol.frames import Frame
+
+if TYPE_CHECKING:
+    from harness.protocol.frames import BridgeFrame
 
 BATCH_BYTES = 32 * 1024
 
 
 class Publisher:
+    """Logs each frame, and sends the subscriber what it has not had yet, as fast as it reads."""
+
     def __init__(self, log: EventLog) -> None:
-        self.log = log
-        self.owner: HostConnection | None = None
+        self.subscriber: HostConnection | None = None
+        self._log = log
         self._sent = log.last_seq
         self._loop = asyncio.get_running_loop()
         self._unflushed_bytes = 0
-        self._ready = asyncio.Event()
+        self._has_room = asyncio.Event()
 
-    def emit(self, frame: Frame) -> None:
-        """Frames share one write to the disk and one to the socket with those of the next pass of the event loop."""
+    @property
+    def last_seq(self) -> int:
+        """The number of the newest frame."""
+        return self._log.last_seq
+
+    def emit(self, frame: BridgeFrame) -> None:
+        """Number and queue a frame. Raises `LimitError` if it, or the turn, is too large."""
         if not self._unflushed_bytes:
+            # Frames share one write to the disk and one to the socket with those of the next pass of the event loop.
             self._loop.call_soon(self._loop.call_soon, self.flush)
-        self._unflushed_bytes += self.log.append(frame)
+        self._unflushed_bytes += self._log.append(frame)
         if self._unflushed_bytes > BATCH_BYTES:
             self.flush()
 
-    def claim(self, socket: HostConnection, after: int) -> None:
-        if self.owner and self.owner is not socket:
-            self.owner.displace()
-        self.owner, self._sent = socket, after
+    def subscribe(self, connection: HostConnection, after: int) -> None:
+        """Send the frames that follow `after` to `connection`, in place of the subscriber so far."""
+        if self.subscriber and self.subscriber is not connection:
+            self.subscriber.close_as_taken_over()
+        self.subscriber = connection
+        self._sent = after
         self.flush()
 
-    def restart(self, socket: HostConnection) -> None:
-        """Empty the log for a new turn."""
+    def restart(self, connection: HostConnection) -> None:
+        """Empty the log for a new turn, whose frames go to `connection`."""
         self.flush()
-        self.log.clear()
-        self.claim(socket, self.log.last_seq)
+        self._log.clear()
+        self.subscribe(connection, self._log.last_seq)
 
     def flush(self) -> None:
+        """Save the queued frames, and send them until the subscriber's socket is congested."""
         self._unflushed_bytes = 0
-        self.log.save()
-        owner = self.owner
-        while owner and owner.is_open and not owner.congested and self._sent < self.log.last_seq:
-            lines, self._sent = self.log.read(self._sent)
-            owner.send(lines)
-        self.log.trim(self._sent)
-        if self.log.full or (owner and owner.congested):
-            self._ready.clear()
+        self._log.save()
+        subscriber = self.subscriber
+        while subscriber and subscriber.is_open and not subscriber.congested and self._sent < self._log.last_seq:
+            lines, self._sent = self._log.read(self._sent)
+            subscriber.send(lines)
+        self._log.trim(self._sent)
+        if self._log.full or (subscriber and subscriber.congested):
+            self._has_room.clear()
         else:
-            self._ready.set()
+            self._has_room.set()
 
     def wake(self) -> None:
         """End the calls of `drain` that wait now."""
-        self._ready.set()
+        self._has_room.set()
 
     async def drain(self) -> None:
-        await self._ready.wait()
+        """Wait while the subscriber's socket is congested or the log is full."""
+        await self._has_room.wait()

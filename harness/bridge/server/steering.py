@@ -1,39 +1,60 @@
 """User messages that steer a running turn (BR-55 to BR-59)."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from harness.protocol.frames import Frame
+if TYPE_CHECKING:
+    from harness.protocol.frames import UserMessageResponseFrame
 
 MESSAGES_PER_TURN = 1000
 
 
-def response(message_id: str, refusal: str | None) -> Frame:
-    frame: Frame = {"type": "user-message-response", "messageId": message_id, "accepted": refusal is None}
-    return frame if refusal is None else frame | {"error": {"message": refusal}}
+def response(message_id: str, refusal: str | None) -> UserMessageResponseFrame:
+    """The frame that accepts a message or, given a `refusal`, refuses it for that reason."""
+    if refusal is None:
+        return {"type": "user-message-response", "messageId": message_id, "accepted": True}
+    return {"type": "user-message-response", "messageId": message_id, "accepted": False, "error": {"message": refusal}}
 
 
 class UserMessages:
-    """An adapter that can be steered takes each message with `next` and then calls `answer`."""
+    """The messages that the host sends while a turn runs. Made by the `Turn`, as its `user_messages`.
 
-    def __init__(self, emit: Callable[[Frame], None]) -> None:
+    An adapter that can be steered takes each with `next` and then calls `answer`.
+    """
+
+    def __init__(self, emit: Callable[[UserMessageResponseFrame], None]) -> None:
         self._emit = emit
         self._queue: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
-        self._responses: dict[str, Frame | None] = {}
+        self._responses: dict[str, UserMessageResponseFrame | None] = {}
 
     async def next(self) -> tuple[str, str]:
-        """A message's id and text."""
+        """Wait for a message.
+
+        Returns:
+            Its id and its text.
+        """
         return await self._queue.get()
 
     def answer(self, message_id: str, refusal: str | None = None) -> None:
+        """Tell the host whether the agent took a message. Only the first answer counts.
+
+        Args:
+            message_id: The id that `next` gave.
+            refusal: Why the message was refused, or None if it was taken.
+        """
         if self._responses[message_id] is None:
-            self._responses[message_id] = frame = response(message_id, refusal)
+            frame = response(message_id, refusal)
+            self._responses[message_id] = frame
             self._emit(frame)
 
     def offer(self, message_id: str, text: str) -> None:
+        """Queue a message from the host. One that the host repeats gets its answer again, if it has one."""
         if message_id in self._responses:
-            if settled := self._responses[message_id]:
-                self._emit(settled)
+            if answered := self._responses[message_id]:
+                self._emit(answered)
         elif len(self._responses) >= MESSAGES_PER_TURN:
             self._emit(response(message_id, f"A turn takes at most {MESSAGES_PER_TURN} user messages"))
         else:
@@ -41,5 +62,6 @@ class UserMessages:
             self._queue.put_nowait((message_id, text))
 
     def refuse_all(self, reason: str) -> None:
+        """Refuse every message that has no answer yet."""
         for message_id in self._responses:
             self.answer(message_id, reason)
