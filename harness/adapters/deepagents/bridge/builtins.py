@@ -1,10 +1,11 @@
-"""The runtime's own tools, as the host declares them and the bridge reports them."""
+"""The tools that come with Deep Agents, as the host declares them and the bridge reports them."""
 
 from typing import Literal, NamedTuple
 
 
-class Builtin(NamedTuple):
+class _NativeTool(NamedTuple):
     name: str
+    """The name that the host knows. The native name is the one that Deep Agents and the model use."""
     kind: Literal["readonly", "edit", "bash"]
     required: tuple[str, ...] = ()
     """Inputs that are strings and must be given."""
@@ -14,14 +15,14 @@ FILE_CHANGES = ("write_file", "edit_file", "delete")
 """The native names of the tools that change what is at their `file_path`."""
 
 BY_NATIVE_NAME = {
-    "read_file": Builtin("read", "readonly", ("file_path",)),
-    "write_file": Builtin("write", "edit", ("file_path", "content")),
-    "edit_file": Builtin("edit", "edit", ("file_path", "old_string", "new_string")),
-    "delete": Builtin("delete", "edit", ("file_path",)),
-    "execute": Builtin("bash", "bash", ("command",)),
-    "grep": Builtin("grep", "readonly", ("pattern",)),
-    "glob": Builtin("glob", "readonly", ("pattern",)),
-    "ls": Builtin("ls", "readonly"),
-    "task": Builtin("task", "edit"),
-    "write_todos": Builtin("write_todos", "edit"),
+    "read_file": _NativeTool("read", "readonly", ("file_path",)),
+    "write_file": _NativeTool("write", "edit", ("file_path", "content")),
+    "edit_file": _NativeTool("edit", "edit", ("file_path", "old_string", "new_string")),
+    "delete": _NativeTool("delete", "edit", ("file_path",)),
+    "execute": _NativeTool("bash", "bash", ("command",)),
+    "grep": _NativeTool("grep", "readonly", ("pattern",)),
+    "glob": _NativeTool("glob", "readonly", ("pattern",)),
+    "ls": _NativeTool("ls", "readonly"),
+    "task": _NativeTool("task", "edit"),
+    "write_todos": _NativeTool("write_todos", "edit"),
 }

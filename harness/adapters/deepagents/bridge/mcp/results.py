@@ -8,21 +8,23 @@ from typing import Any
 from mcp import types
 
 from harness._util import codec
-from harness.adapters.deepagents.bridge.run import Content
+from harness.adapters.deepagents.bridge.outcome import Content
 from harness.errors import LimitError
-from harness.protocol.frames import Frame
+from harness._util.json_values import JsonObject
 
 _IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
 _CONTENT_TYPES = ("text", "image", "audio", "resource_link", "resource")
 
 
-async def keep_readable(message: Any, call_next: Callable[[Any], Awaitable[Frame]]) -> Frame:
-    """Client middleware. The SDK would refuse a whole result for a missing `content`, or one block of a new type."""
+async def keep_readable(message: Any, call_next: Callable[[Any], Awaitable[JsonObject]]) -> JsonObject:
+    """Client middleware that repairs a result with no `content` or a block of a new type, which the SDK refuses."""
     result = await call_next(message)
     if message.method != "tools/call" or result.get("resultType", "complete") != "complete":
         return result
     content = result.get("content") or []
-    return result | {"content": list(map(_known_block, content))} if isinstance(content, list) else result
+    if not isinstance(content, list):
+        return result
+    return result | {"content": [_known_block(block) for block in content]}
 
 
 def _known_block(block: Any) -> Any:
@@ -31,8 +33,10 @@ def _known_block(block: Any) -> Any:
 
 
 def content_of(result: types.CallToolResult) -> Content:
-    """A string if it is all one text, and otherwise LangChain's blocks."""
-    blocks = [block for item in result.content for block in _blocks(item, result.is_error)]
+    """The result for the model: a string if it is all one text, and otherwise LangChain's content blocks."""
+    blocks: list[JsonObject] = []
+    for item in result.content:
+        blocks += _blocks(item, result.is_error)
     if _has_more_data(result):
         data = codec.dumps_text(result.structured_content)
         if blocks and blocks[-1]["type"] == "text":
@@ -48,16 +52,18 @@ def content_of(result: types.CallToolResult) -> Content:
 
 
 def _has_more_data(result: types.CallToolResult) -> bool:
-    """Servers should repeat the structured content as text, and the model need not read it twice."""
+    """Whether the structured content says more than the texts. Servers often repeat it there."""
     if "structured_content" not in result.model_fields_set:
         return False
     data = result.structured_content
     if data is None:
         return not result.content
     texts = [item.text for item in result.content if isinstance(item, types.TextContent)]
+    if not texts:
+        return True
     values = [_parsed(text) for text in texts]
     # The official server SDK wraps a value that is no object, and gives each item of a list a text of its own.
-    wrapped = [{"result": value} for value in (*texts, *values, texts, values)] if texts else []
+    wrapped = [{"result": value} for value in (*texts, *values, texts, values)]
     return data not in values and data not in wrapped
 
 
@@ -68,7 +74,7 @@ def _parsed(text: str) -> Any:
         return text
 
 
-def _blocks(item: types.ContentBlock, failed: bool) -> list[Frame]:
+def _blocks(item: types.ContentBlock, failed: bool) -> list[JsonObject]:
     match item:
         case types.TextContent():
             return [_text(item.text)]
@@ -83,7 +89,7 @@ def _blocks(item: types.ContentBlock, failed: bool) -> list[Frame]:
             return [_text(heading), _media(resource.blob, resource.mime_type or "application/octet-stream", failed)]
 
 
-def _media(data: str, mime_type: str, failed: bool) -> Frame:
+def _media(data: str, mime_type: str, failed: bool) -> JsonObject:
     # The API takes only text in the result of a call that failed.
     if mime_type in _IMAGE_TYPES and not failed:
         return {"type": "image", "base64": data, "mime_type": mime_type}
@@ -95,5 +101,5 @@ def _media(data: str, mime_type: str, failed: bool) -> Frame:
     return _text(f"[{mime_type} content, which the model cannot read]")
 
 
-def _text(text: str) -> Frame:
+def _text(text: str) -> JsonObject:
     return {"type": "text", "text": text}

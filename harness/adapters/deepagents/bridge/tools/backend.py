@@ -1,4 +1,4 @@
-"""What the runtime's tools call. Paths arrive absolute, and those to be changed have no link in them."""
+"""The backend that the file and shell tools of Deep Agents call."""
 
 import base64
 import os
@@ -23,6 +23,7 @@ from deepagents.backends.protocol import (
     SandboxBackendProtocol,
     WriteResult,
 )
+from typing_extensions import override
 
 from harness._util import codec
 from harness.adapters.deepagents.bridge.tools import changes, editing
@@ -33,12 +34,13 @@ from harness.adapters.deepagents.bridge.tools.shell import Shell
 from harness.bridge.reaper import Guard
 from harness.limits import FILE_BYTES, MIB
 
-EDIT_BYTES = 256 * MIB
-MEDIA_BYTES = 20 * MIB
-_GLOB_SECONDS = 8  # the runtime gives up after 10
+_EDIT_BYTES = 256 * MIB
+_MEDIA_BYTES = 20 * MIB
+_GLOB_SECONDS = 8  # Deep Agents gives up after 10
 _GLOB_PATHS = 10_000
-# The runtime takes the content of these for base64.
-_MEDIA_SUFFIXES = {
+_LISTED_FAILURES = 20
+# Deep Agents expects the content of these files in base64.
+MEDIA_SUFFIXES = {
     *(".png", ".jpeg", ".jpg", ".webp", ".gif", ".heic", ".heif", ".pdf", ".ppt", ".pptx"),
     *(".mp4", ".mpeg", ".mov", ".avi", ".flv", ".mpg", ".webm", ".wmv", ".3gpp"),
     *(".wav", ".mp3", ".aiff", ".aac", ".ogg", ".flac"),
@@ -46,20 +48,26 @@ _MEDIA_SUFFIXES = {
 
 
 def build_backend(work_dir: str, artifacts_dir: str, guard: Guard) -> CompositeBackend:
-    """The runtime moves long results and old messages into `artifacts_dir`."""
+    """The backend for `work_dir`. Deep Agents moves long results and old messages into `artifacts_dir`."""
     artifacts_dir = os.path.realpath(artifacts_dir)
-    return CompositeBackend(Backend(Shell(work_dir, artifacts_dir, guard)), routes={}, artifacts_root=artifacts_dir)
+    backend = _SandboxBackend(work_dir, Shell(work_dir, artifacts_dir, guard))
+    return CompositeBackend(backend, routes={}, artifacts_root=artifacts_dir)
 
 
-class Backend(SandboxBackendProtocol):
-    def __init__(self, shell: Shell) -> None:
+class _SandboxBackend(SandboxBackendProtocol):
+    """Works on the sandbox's own files. Paths arrive absolute, and those to be changed have no link in them."""
+
+    def __init__(self, work_dir: str, shell: Shell) -> None:
+        self._work_dir = work_dir
         self._shell = shell
         # Each call has a thread. One lock for all files holds however they are spelt, and for every subagent.
         self._changing = threading.Lock()
 
+    @override
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         return await self._shell.run(command, timeout)
 
+    @override
     def ls(self, path: str) -> LsResult:
         path = unescape(path)
         try:
@@ -68,10 +76,11 @@ class Backend(SandboxBackendProtocol):
             return LsResult(error=_failure("Cannot list", path, error))
         return LsResult(entries=entries)
 
+    @override
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
         path = unescape(file_path)
         try:
-            if PurePath(path).suffix.lower() in _MEDIA_SUFFIXES:
+            if PurePath(path).suffix.lower() in MEDIA_SUFFIXES:
                 return _read_media(path)
             return _read_text(path, max(offset, 0), limit)
         except FileNotFoundError:
@@ -79,6 +88,7 @@ class Backend(SandboxBackendProtocol):
         except OSError as error:
             return ReadResult(error=_failure("Cannot read", path, error))
 
+    @override
     def write(self, file_path: str, content: str) -> WriteResult:
         path = unescape(file_path)
         try:
@@ -88,25 +98,28 @@ class Backend(SandboxBackendProtocol):
             return WriteResult(error=_failure("Error writing file", path, error))
         return WriteResult(path=codec.mend(path))
 
+    @override
     def edit(self, file_path: str, old_string: str, new_string: str, replace_all: bool = False) -> EditResult:
         path = unescape(file_path)
-        result = EditResult(path=codec.mend(path))
+        occurrences = 0
 
         def change(data: bytes) -> bytes:
-            data, result.occurrences = editing.replace(data, old_string, new_string, everywhere=replace_all)
-            return data
+            nonlocal occurrences
+            edited, occurrences = editing.replace(data, old_string, new_string, everywhere=replace_all)
+            return edited
 
         try:
             with self._changing:
-                changes.rewrite(path, change, EDIT_BYTES)
-        except editing.NoReplacement as error:
+                changes.rewrite(path, change, _EDIT_BYTES)
+        except editing.NoReplacementError as error:
             return EditResult(error=codec.mend(str(error)))
         except FileNotFoundError:
-            return EditResult(error=f"Error: File '{result.path}' not found")
+            return EditResult(error=codec.mend(f"Error: File '{path}' not found"))
         except (OSError, UnicodeError) as error:
             return EditResult(error=_failure("Error editing file", path, error))
-        return result
+        return EditResult(path=codec.mend(path), occurrences=occurrences)
 
+    @override
     def delete(self, file_path: str) -> DeleteResult:
         path = unescape(file_path)
         try:
@@ -118,8 +131,9 @@ class Backend(SandboxBackendProtocol):
             return DeleteResult(error=_failure("Error deleting", path, error))
         return DeleteResult(path=codec.mend(path))
 
+    @override
     def glob(self, pattern: str, path: str | None = None) -> GlobResult:
-        root = unescape(path or self._shell.work_dir)
+        root = unescape(path or self._work_dir)
         try:
             search = Search(root, pattern, _GLOB_SECONDS)
         except OSError as error:
@@ -129,28 +143,37 @@ class Backend(SandboxBackendProtocol):
             return GlobResult(None, matches, True, "budget" if search.cut_short else "unreadable")
         return GlobResult(matches=matches)
 
+    @override
     def grep(
         self, pattern: str, path: str | None = None, glob: str | None = None, *, max_count: int | None = None
     ) -> GrepResult:
         if "\n" in pattern:
             return GrepResult(error="Error: The pattern has a line break, and lines are searched one at a time")
-        root = unescape(path or self._shell.work_dir)
+        root = unescape(path or self._work_dir)
         try:
             search = Search(root, glob, DEFAULT_GREP_TIMEOUT)
         except OSError as error:
             return GrepResult(error=_failure("Error searching path", root, error))
-        result = GrepResult(matches=search.lines(pattern, max_count), truncated=search.cut_short)
-        if search.unreadable:
-            # With an error, the runtime leaves out its own note on a search that was cut short.
-            heading = ("The search stopped early. " if search.cut_short else "") + "These could not be searched:"
-            result.error = codec.mend("\n".join([heading, *search.unreadable[:20]]))
-        return result
+        matches = search.lines(pattern, max_count)
+        return GrepResult(error=_unreadable_note(search), matches=matches, truncated=search.cut_short)
 
+    @override
     def download_files(self, paths: list[str]) -> list[FileDownloadResponse]:
         return [_download(path) for path in paths]
 
+    @override
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return [_upload(path, content) for path, content in files]
+
+
+def _unreadable_note(search: Search) -> str | None:
+    if not search.unreadable:
+        return None
+    heading = "These could not be searched:"
+    if search.cut_short:
+        # Given an error, Deep Agents leaves out its own note on a search that was cut short.
+        heading = f"The search stopped early. {heading}"
+    return codec.mend("\n".join([heading, *search.unreadable[:_LISTED_FAILURES]]))
 
 
 def _describe(entry: os.DirEntry[str]) -> FileInfo:
@@ -160,7 +183,7 @@ def _describe(entry: os.DirEntry[str]) -> FileInfo:
 
 def _read_media(path: str) -> ReadResult:
     with open_regular(path) as file:
-        content = base64.b64encode(read_whole(file, MEDIA_BYTES)).decode()
+        content = base64.b64encode(read_whole(file, _MEDIA_BYTES)).decode()
     return ReadResult(file_data=FileData(content=content, encoding="base64"))
 
 

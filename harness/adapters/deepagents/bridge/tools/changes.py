@@ -56,7 +56,8 @@ def _parent(path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
             if create and not os.access(part, os.F_OK, dir_fd=directory):
                 with suppress(FileExistsError):
                     os.mkdir(part, dir_fd=directory)
-            outer, directory = directory, os.open(part, _DIRECTORY, dir_fd=directory)
+            outer = directory
+            directory = os.open(part, _DIRECTORY, dir_fd=outer)
             os.close(outer)
         yield directory, location.name
     finally:
@@ -64,7 +65,7 @@ def _parent(path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
 
 
 def _open_writable(directory: int, name: str) -> int:
-    """A rename would replace any file, so this is where one that may not be written is refused."""
+    """Open a file that is about to be replaced. Refuses a read-only one, which a rename would replace as well."""
     status = os.lstat(name, dir_fd=directory)
     check_regular(status)
     if not status.st_mode & 0o222 or not os.access(name, os.W_OK, dir_fd=directory):
@@ -75,6 +76,10 @@ def _open_writable(directory: int, name: str) -> int:
 def _replace(
     directory: int, name: str, data: bytes, *, like: int | None = None, version: tuple[int, ...] | None = None
 ) -> None:
+    """Write a temporary file and rename it to `name`.
+
+    It takes the attributes of the open file `like`. Fails if `name` is no longer at `version`.
+    """
     temporary = f".harness-{os.urandom(6).hex()}.tmp"
     mode = 0o666 if like is None else 0o600
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=directory)

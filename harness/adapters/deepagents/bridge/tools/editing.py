@@ -9,12 +9,12 @@ from deepagents.backends.utils import perform_string_replacement
 from harness.adapters.deepagents.bridge.tools.reading import encoding_of
 
 
-class NoReplacement(Exception):
+class NoReplacementError(Exception):
     """The old string is not in the file exactly once. The message is for the model."""
 
 
 def replace(data: bytes, old: str, new: str, *, everywhere: bool) -> tuple[bytes, int]:
-    """The new content, and the number of replacements.
+    """The new content and the number of replacements. Raises `NoReplacementError` or `UnicodeError`.
 
     An LF in `old` matches either line end, and one in `new` becomes the line end of its place. A string that spells
     out CRLF is taken literally.
@@ -28,8 +28,9 @@ def replace(data: bytes, old: str, new: str, *, everywhere: bool) -> tuple[bytes
     plain = line_end.sub("\n", text) if line_end else text
     outcome = perform_string_replacement(plain, old, new, everywhere)
     if isinstance(outcome, str):
-        hint = " U+FFFD stands for bytes that are not UTF-8: leave it out of old_string." if "\ufffd" in old else ""
-        raise NoReplacement(outcome + hint)
+        if "\ufffd" in old:
+            outcome += " U+FFFD stands for bytes that are not UTF-8: leave it out of old_string."
+        raise NoReplacementError(outcome)
     edited, count = outcome
     if line_end:
         edited = _replace_keeping_ends(plain, line_end.findall(text), old, new)
@@ -37,7 +38,7 @@ def replace(data: bytes, old: str, new: str, *, everywhere: bool) -> tuple[bytes
 
 
 def _line_end_pattern(text: str, old: str) -> re.Pattern[str] | None:
-    """What an LF in `old` stands for, unless it is only itself."""
+    """The line ends of `text` that an LF in `old` matches, or None if it matches only LF."""
     if "\r\n" in old or old.endswith("\r"):
         return None
     if "\r\n" in text:
@@ -47,7 +48,7 @@ def _line_end_pattern(text: str, old: str) -> re.Pattern[str] | None:
 
 
 def _replace_keeping_ends(plain: str, ends: list[str], old: str, new: str) -> str:
-    """`plain` has LF for each of the file's `ends`."""
+    """Replace `old` in `plain`, which has LF in place of each of the file's line `ends`, and put those back."""
     origins = _origins(old.split("\n"), new.split("\n"))
     first, *others = plain.split(old)
     line = first.count("\n")

@@ -4,11 +4,13 @@ import os
 from pathlib import PurePath
 from urllib.parse import quote, unquote
 
-# What is in these gets run: by the bridge, by the host, or by any `git status`.
+# Files in these folders are run without approval: by the bridge, by the host, or by any `git status`.
 _CONTROL_FOLDERS = {".harness-bootstrap", ".agent-runs", ".git"}
 
 
 class WorkDir:
+    """The session's work directory, against which the paths in tool calls are resolved and judged."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         # Resolved once, so that a link put in its place later does not move the boundary.
@@ -17,7 +19,7 @@ class WorkDir:
         self._program_folders = {_real(folder) for folder in os.get_exec_path() if os.path.isabs(folder)}
 
     def absolute(self, name: str) -> str:
-        """The path that the shell means by `name`, with no `..` left in it."""
+        """The path that the shell means by `name`, with no `..` left in it. Raises `ValueError` for a NUL."""
         if b"\0" in os.fsencode(name):
             raise ValueError("A path cannot hold a NUL character")
         # `~mail` is a file, as sandboxes differ in their users. So is `~`, where there is one of that name.
@@ -27,10 +29,15 @@ class WorkDir:
         if ".." not in path.parts:
             return str(path)
         # After a link, `..` is the parent of where the link leads.
-        return os.path.realpath(path) if path.name == ".." else os.path.join(_real(path.parent), path.name)
+        if path.name == "..":
+            return os.path.realpath(path)
+        return os.path.join(_real(path.parent), path.name)
 
     def target(self, name: object, *, follow: bool) -> PurePath:
-        """What a change to `name` would change. Without `follow`, a final link stands for itself."""
+        """The file that a change to `name` would change. Without `follow`, a final link stands for itself.
+
+        Raises `ValueError` if `name` cannot be the path of a file.
+        """
         if not isinstance(name, str) or not name:
             raise ValueError("file_path must be the path of a file")
         if follow and name.endswith("/"):
@@ -39,7 +46,7 @@ class WorkDir:
         return _real(path) if follow else _real(path.parent) / path.name
 
     def holds(self, target: PurePath) -> bool:
-        """Whether a change to `target` is an edit of the project, and sets up no command to be run unasked."""
+        """Whether `target` is a file of the project, and not one that gets run without approval."""
         if self._root not in target.parents or target.parent in self._program_folders:
             return False
         if self._home.is_relative_to(self._root) and self._home in target.parents:
@@ -50,11 +57,15 @@ class WorkDir:
 
 
 def escape(path: str) -> str:
-    """The runtime's tools turn backslashes into slashes, so such a path passes them quoted, marked by a second `/`."""
+    """Percent-encode a path that has a backslash, which the tools of Deep Agents would turn into a slash.
+
+    A second leading `/` marks the path as encoded.
+    """
     return "/" + quote(path, errors="surrogateescape") if "\\" in path else path
 
 
 def unescape(path: str) -> str:
+    """The path that `escape` was given."""
     return unquote(path[1:], errors="surrogateescape") if path.startswith("//") else path
 
 

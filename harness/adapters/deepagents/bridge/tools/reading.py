@@ -13,18 +13,19 @@ from harness.limits import MIB
 
 _BLOCK_CHARS = MIB // 4
 _LINE_CHARS = 16 * MIB
-_WINDOW_CHARS = 100_000  # a little more than the runtime shows
+_WINDOW_CHARS = 100_000  # a little more than Deep Agents shows
 _COUNTED_CHARS = 256 * MIB
 _READ_SECONDS = 30
 
 
-class Window(NamedTuple):
+class _LineWindow(NamedTuple):
     lines: list[str]
     total: int | None
     """The number of lines in the file, unless it is too large to count them."""
 
 
 def check_regular(status: os.stat_result) -> None:
+    """Raise `OSError` unless `status` is that of a regular file."""
     if stat.S_ISDIR(status.st_mode):
         raise IsADirectoryError(errno.EISDIR, "Is a directory")
     if not stat.S_ISREG(status.st_mode):
@@ -32,18 +33,20 @@ def check_regular(status: os.stat_result) -> None:
 
 
 def open_regular(path: str) -> io.BufferedReader:
+    """Open a file for reading. Raises `OSError` for a directory, pipe or device."""
     check_regular(os.stat(path))
     return io.BufferedReader(io.FileIO(os.open(path, os.O_RDONLY | os.O_NONBLOCK)))
 
 
 def read_whole(file: BinaryIO, max_bytes: int) -> bytes:
+    """The file's bytes. Raises `OSError` if it has more than `max_bytes`."""
     if os.fstat(file.fileno()).st_size > max_bytes:
         raise OSError(errno.EFBIG, f"The file is larger than {max_bytes // MIB} MiB, the limit of this tool")
     return file.read()
 
 
 def encoding_of(start: bytes) -> str:
-    """A codec that leaves the byte-order mark in the text, so that it is written back."""
+    """The codec for a file that begins with `start`. It keeps a byte-order mark, so that it is written back."""
     return {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(start[:2], "utf-8")
 
 
@@ -63,27 +66,33 @@ def text_blocks(file: io.BufferedReader, deadline: float) -> Iterator[str]:
 
 
 def is_binary(file: io.BufferedReader) -> bool:
-    """As git decides it, but for UTF-16."""
+    """Whether the file's first bytes hold a NUL, which is how git decides. UTF-16 counts as text."""
     start = file.peek(1)
     return b"\0" in start and encoding_of(start) == "utf-8"
 
 
-def read_lines(file: io.BufferedReader, offset: int, limit: int) -> Window:
+def read_lines(file: io.BufferedReader, offset: int, limit: int) -> _LineWindow:
     """Up to `limit` lines, after the first `offset`. There are fewer if they are long."""
     lines: list[str] = []
-    passed = scanned = size = 0
-    full = unfinished = False
+    passed = 0  # the lines that end before the current block
+    scanned_chars = 0
+    kept_chars = 0
+    full = False
+    last_line_is_open = False
     for block in text_blocks(file, time.monotonic() + _READ_SECONDS):
-        if full and scanned > _COUNTED_CHARS:
-            return Window(lines, None)
+        if full and scanned_chars > _COUNTED_CHARS:
+            return _LineWindow(lines, None)
         count = block.count("\n")
         if not full and passed + count >= offset:
             for line in block.removesuffix("\n").split("\n")[max(offset - passed, 0) :]:
                 lines.append(line)
-                size += len(line) + 1
-                if full := len(lines) == limit or size > _WINDOW_CHARS:
+                kept_chars += len(line) + 1
+                full = len(lines) == limit or kept_chars > _WINDOW_CHARS
+                if full:
                     break
         passed += count
-        scanned += len(block)
-        unfinished = not block.endswith("\n")
-    return Window(lines, passed + unfinished)
+        scanned_chars += len(block)
+        last_line_is_open = not block.endswith("\n")
+    if last_line_is_open:
+        passed += 1
+    return _LineWindow(lines, passed)

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import TypeVar
 
 from deepagents.backends.protocol import GrepMatch
@@ -12,7 +11,7 @@ from wcmatch import glob
 from harness._util import codec
 from harness.adapters.deepagents.bridge.tools.reading import is_binary, open_regular, text_blocks
 
-Found = TypeVar("Found")
+_Found = TypeVar("_Found")
 
 _GENERATED_NAMES = {"node_modules", "__pycache__", ".next", ".tox", ".venv"}
 _GENERATED_MARKS = {"CACHEDIR.TAG", "pyvenv.cfg"}
@@ -30,41 +29,46 @@ DESCRIPTIONS = {
     "grep": "Find the lines that hold a piece of text. The pattern is literal and not a regular expression: `a|b` and "
     f"`.*` match only themselves. `output_mode` chooses between lines, file names and counts.\n\n{_SCOPE}",
 }
-"""What the model is told of the two tools. The runtime's own words describe another search."""
+"""What the model is told of the two tools. The descriptions in Deep Agents are of a search that works otherwise."""
 
 
 class Search:
     """One walk over the files under `path` that match `pattern`, in the order of their names.
 
     Folders of dependencies and caches are searched only if nothing else matches, and `.git` and linked folders only
-    if the search starts in them.
+    if the search starts in them. Raises `OSError` if `path` does not exist.
     """
 
     def __init__(self, path: str, pattern: str | None, seconds: float) -> None:
         os.stat(path)
         self.unreadable: list[str] = []
+        """Each file or folder that could not be read, with the reason."""
         self.cut_short = False
+        """Whether the search stopped at its limit of time or of matches."""
         self._deadline = time.monotonic() + seconds
         self._root, self._pattern = _narrow(path, pattern or "*")
         self._glob = glob.compile(self._pattern.lstrip("/"), flags=glob.BRACE | glob.GLOBSTAR | glob.DOTGLOB)
         self._root_length = len(os.path.join(self._root, ""))
 
     def paths(self, limit: int) -> list[str]:
+        """Up to `limit` paths of the files that match."""
         return self._collect(lambda path: iter([path]), limit)
 
     def lines(self, text: str, limit: int | None) -> list[GrepMatch]:
+        """Up to `limit` lines that hold `text`, from the files that match."""
         return self._collect(lambda path: self._lines_in(path, text), limit)
 
-    def _collect(self, look: Callable[[str], Iterator[Found]], limit: int | None) -> list[Found]:
-        found: list[Found] = []
-        self.cut_short = True
-        with suppress(TimeoutError):
+    def _collect(self, matches_in: Callable[[str], Iterator[_Found]], limit: int | None) -> list[_Found]:
+        found: list[_Found] = []
+        try:
             for path in self._files(lambda: bool(found)):
-                for one in look(path):
+                for match in matches_in(path):
                     if len(found) == limit:
+                        self.cut_short = True
                         return found
-                    found.append(one)
-            self.cut_short = False
+                    found.append(match)
+        except TimeoutError:
+            self.cut_short = True
         return found
 
     def _files(self, has_matches: Callable[[], bool]) -> Iterator[str]:
@@ -76,13 +80,14 @@ class Search:
         if not has_matches():
             yield from self._walk(generated, None)
 
-    def _walk(self, folders: list[str], put_off: list[str] | None) -> Iterator[str]:
+    def _walk(self, folders: list[str], deferred: list[str] | None) -> Iterator[str]:
+        """The matching files under `folders`. Given a list, it adds generated folders to that and skips them."""
         stack = folders[::-1]
         while stack:
             folder = stack.pop()
             entries = self._entries(folder)
-            if put_off is not None and folder != self._root and _is_generated(folder, entries):
-                put_off.append(folder)
+            if deferred is not None and folder != self._root and _is_generated(folder, entries):
+                deferred.append(folder)
                 continue
             inner = []
             for entry in entries:

@@ -10,28 +10,33 @@ from tempfile import TemporaryDirectory
 
 from deepagents.backends.local_shell import DEFAULT_EXECUTE_TIMEOUT
 from deepagents.backends.protocol import ExecuteResponse
+from typing_extensions import override
 
 from harness.adapters.deepagents.bridge.tools import changes
 from harness.bridge.reaper import Guard
 from harness.limits import MIB
 
-OUTPUT_BYTES = 100_000
-# Together these stay below the size at which the runtime would show only a few lines.
+_OUTPUT_BYTES = 100_000
+# Together these stay below the size at which Deep Agents would show only a few lines.
 _SHOWN_START_BYTES = 5_000
 _SHOWN_END_BYTES = 25_000
 _KEPT_BYTES = 8 * MIB  # of each end of a stream
 _LAST_OUTPUT_SECONDS = 0.1
+_TIMEOUT_EXIT_CODE = 124  # as the `timeout` command has it
 _STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class Shell:
+    """Runs commands in the work directory, each in a process group of its own."""
+
     def __init__(self, work_dir: str, artifacts_dir: str, guard: Guard) -> None:
-        self.work_dir = work_dir
+        self._work_dir = work_dir
         self._artifacts_dir = artifacts_dir
         self._guard = guard
-        self._jobs: set[int] = set()
+        self._groups: set[int] = set()
 
     async def run(self, command: str, timeout: int | None) -> ExecuteResponse:
+        """Run `command` and describe its output and exit for the model. It is killed on timeout or cancellation."""
         seconds = timeout or DEFAULT_EXECUTE_TIMEOUT
         with self._directory() as (directory, notices):
             output, code = await self._run_in(directory, command, seconds)
@@ -40,30 +45,32 @@ class Shell:
             notices.append(f"Error: The command was killed after {seconds} seconds. {advice}")
         elif code:
             notices.append(f"Exit code: {code}")
-        truncated = any(stream.size > OUTPUT_BYTES for stream in output.streams)
+        truncated = any(stream.size > _OUTPUT_BYTES for stream in output.streams)
         stdout, stderr = [await self._text_of(stream) for stream in output.streams]
         parts = [stdout, *(f"[stderr] {line}" for line in stderr.strip().splitlines())]
-        text = "\n".join(filter(None, parts)) or "<no output>"
+        text = "\n".join(part for part in parts if part)
+        if not text:
+            text = "<no output>"
         if notices:
             text = "\n\n".join([text.rstrip(), *notices])
-        return ExecuteResponse(text, 124 if code is None else code, truncated)
+        return ExecuteResponse(text, _TIMEOUT_EXIT_CODE if code is None else code, truncated)
 
     @contextmanager
     def _directory(self) -> Iterator[tuple[str, list[str]]]:
-        """Where to run, and what the model must know of that. Never a parent, where `rm -r *` would do harm."""
+        """The directory to run in, and notes on it for the model. Never a parent, where `rm -r *` would do harm."""
         notices = []
-        if not os.path.lexists(self.work_dir):
+        if not os.path.lexists(self._work_dir):
             with suppress(OSError):
-                os.makedirs(self.work_dir)
+                os.makedirs(self._work_dir)
                 notices.append("Note: The working directory was gone, and was made again for this command.")
-        if os.path.isdir(self.work_dir) and os.access(self.work_dir, os.X_OK):
-            yield self.work_dir, notices
+        if os.path.isdir(self._work_dir) and os.access(self._work_dir, os.X_OK):
+            yield self._work_dir, notices
             return
         with TemporaryDirectory(ignore_cleanup_errors=True) as empty:
-            yield empty, [f"Note: {self.work_dir} cannot be entered. This ran in a temporary directory, now removed."]
+            yield empty, [f"Note: {self._work_dir} cannot be entered. This ran in a temporary directory, now removed."]
 
     async def _run_in(self, directory: str, command: str, seconds: int) -> tuple["_OutputCollector", int | None]:
-        """There is no exit code if the time ran out."""
+        """The command's output and its exit code, which is None if the time ran out."""
         self._guard.start()
         transport, output = await asyncio.get_running_loop().subprocess_shell(
             _OutputCollector,
@@ -74,26 +81,30 @@ class Shell:
             process_group=0,
         )
         group = transport.get_pid()
-        self._jobs.add(group)
-        self._guard.watch(self._jobs)
+        self._watch(self._groups | {group})
         try:
             await asyncio.wait([output.exited], timeout=seconds)
         finally:
-            if not (in_time := output.exited.done()):
+            in_time = output.exited.done()
+            if not in_time:
                 _signal(group, signal.SIGKILL)
-                self._jobs.discard(group)
-                self._guard.watch(self._jobs)
+                self._watch(self._groups - {group})
         # A job in the background may hold the pipes open for good, so their end is not waited for.
         await asyncio.wait([output.closed], timeout=_LAST_OUTPUT_SECONDS)
-        self._jobs = {job for job in self._jobs if _signal(job, 0)}
-        self._guard.watch(self._jobs)
-        output.wanted = False
-        return output, transport.get_returncode() if in_time else None
+        self._watch({other for other in self._groups if _signal(other, 0)})
+        output.stop_collecting()
+        exit_code = transport.get_returncode() if in_time else None
+        return output, exit_code
 
-    async def _text_of(self, stream: "_Stream") -> str:
+    def _watch(self, groups: set[int]) -> None:
+        """Name the process groups to kill when the bridge ends."""
+        self._groups = groups
+        self._guard.watch(groups)
+
+    async def _text_of(self, stream: "_CapturedStream") -> str:
         """Of a long stream the model sees both ends, and is told where the rest is."""
         kept = stream.kept()
-        if stream.size > OUTPUT_BYTES:
+        if stream.size > _OUTPUT_BYTES:
             path = os.path.join(self._artifacts_dir, "command_output", f"{os.urandom(6).hex()}.txt")
             try:
                 await asyncio.to_thread(changes.write, path, kept)
@@ -105,7 +116,7 @@ class Shell:
         return kept.decode(errors="replace")
 
 
-class _Stream:
+class _CapturedStream:
     """The start and the end of stdout or stderr."""
 
     def __init__(self) -> None:
@@ -130,26 +141,34 @@ class _OutputCollector(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
         self.exited = asyncio.Future[None]()
         self.closed = asyncio.Future[None]()
-        self.streams = _Stream(), _Stream()
-        self.wanted = True
-        """False once only jobs in the background still write."""
+        self.streams = _CapturedStream(), _CapturedStream()
+        self._collecting = True
 
+    def stop_collecting(self) -> None:
+        """Drop what comes from now on, which only jobs in the background can write."""
+        self._collecting = False
+
+    @override
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
 
+    @override
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if self.wanted:
+        if self._collecting:
             self.streams[fd - 1].add(data)
 
+    @override
     def process_exited(self) -> None:
         self.exited.set_result(None)
 
+    @override
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport.close()
         self.closed.set_result(None)
 
 
 def _signal(group: int, number: int) -> bool:
+    """Send a signal to a process group, and return whether it could be sent."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(group, number)
         return True
