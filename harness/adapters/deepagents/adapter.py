@@ -1,11 +1,16 @@
 """The adapter for LangChain's Deep Agents."""
 
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Unpack
 
+from typing_extensions import override
+
+from harness._util.json_values import JsonObject
 from harness._util.models import validating
 from harness.adapter import Adapter, BuiltinTool, Runtime, StartOptions
 from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME
+from harness.adapters.deepagents.keywords import DeepAgentsKeywords
 from harness.adapters.deepagents.runtime import HARNESS_ID, DeepAgentsRuntime
 from harness.adapters.deepagents.settings import DeepAgentsSettings
 from harness.bridge.host.fork_server import start_standby
@@ -14,30 +19,48 @@ from harness.errors import SettingsError
 from harness.sandbox.bootstrap import Recipe
 from harness.sandbox.contract import Sandbox
 
-# The bridge leans on details of these packages, so they move together, and with the dev group in pyproject.toml.
-REQUIREMENTS = (
-    "anthropic==2.25.0",
-    "deepagents==0.7.32",
-    "langchain==1.7.1",
-    "langchain-anthropic==1.9.3",
-    "langchain-core==1.9.8",
-    "langgraph==1.3.6",
-    "langgraph-checkpoint==4.4.2",
-    "langgraph-checkpoint-sqlite==3.2.0",
-    "langgraph-prebuilt==1.2.0",
-    "mcp==2.4.1",
-    "wcmatch>=11.0",  # not pinned: the newest cannot be installed on Python 3.11.2
-)
-
 
 class DeepAgents(Adapter):
-    """Runs Deep Agents inside the bridge process. The keywords are the fields of `DeepAgentsSettings`."""
+    """Runs LangChain's Deep Agents inside the sandbox, where its recipe installs it. The host does not need it.
+
+    The model, instructions, skills and host tools are settings of `HarnessAgent`. Upstream's camelCase names work too,
+    though a type checker knows only the names below.
+
+    Args:
+        **settings: These keywords, all optional.
+        auth: Where the model's credentials are read. `auto`, the default, uses Vercel's AI Gateway if the host has a
+            key for it, and else Anthropic's variables. `anthropic` never uses the gateway, and `ai-gateway` must. A
+            mapping is read in place of the host's environment.
+        credential_forwarding: Rewrites each credential, or its placeholder, on the way into the sandbox. It is called
+            with the keywords `credential` and `environment_variable_name`, and may be async.
+        thinking: `{"type": "adaptive"}`, `{"type": "enabled", "budget_tokens": n}` or `{"type": "disabled"}`. The first
+            two take `display`: `summarized` or `omitted`. By default, the model's own setting.
+        effort: `low`, `medium`, `high`, `xhigh` or `max`. By default, the model's own setting.
+        recursion_limit: The most LangGraph super-steps in a turn, and in each subagent. The default is 9,999.
+        mcp_servers: MCP servers by name, each with a `command` (`StdioServerDict`) or a `url` (`UrlServerDict`).
+        port: The port that the bridge listens on in the sandbox. By default, the sandbox's port for bridges.
+        port_endpoint: The `url` and `headers` by which the host reaches that port. By default, the sandbox is asked.
+        bind_address: Where the bridge listens. By default, the narrowest address that the sandbox's ports reach.
+        startup_timeout_ms: The deadline for a new bridge to be ready, and again for the first connection to it. The
+            default is 120,000.
+        idle_timeout_ms: A bridge that no host has been connected to for this long saves its conversation and exits.
+            By default it waits for ever.
+        reconnect: The delays and the heartbeat by which a dropped link to the bridge is noticed and dialled again.
+        mint_bridge_token: Makes the bridge's token from the sandbox's id. By default, the token is random.
+        bridge_command: A shell command that starts another implementation of the bridge. Nothing is then installed.
+
+    Attributes:
+        settings: The keywords after checking, with the defaults filled in.
+
+    Raises:
+        SettingsError: A keyword is unknown or faulty.
+    """
 
     harness_id = HARNESS_ID
     supports_builtin_approvals = True
     supports_builtin_filtering = True
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: Unpack[DeepAgentsKeywords]) -> None:
         if "model" in settings:
             raise SettingsError("The model is a setting of the agent: HarnessAgent(model=...)")
         with validating("DeepAgents"):
@@ -48,23 +71,28 @@ class DeepAgents(Adapter):
             for native, tool in BY_NATIVE_NAME.items()
         }
 
+    @override
     def recipe(self) -> Recipe | None:
         return None if self.settings.bridge_command else _recipe()
 
+    @override
     async def stand_by(self, sandbox: Sandbox) -> None:
         if not self.settings.bridge_command:
             await start_standby(sandbox, HARNESS_ID)
 
+    @override
     async def start(self, options: StartOptions) -> Runtime:
-        state_dir = f"{await options.sandbox.default_directory()}/.agent-runs/{options.session_id}/bridge"
+        directory = await options.sandbox.default_directory()
+        state_dir = f"{directory}/.agent-runs/{options.session_id}/bridge"
         return await DeepAgentsRuntime(self.settings, options, state_dir).open()
 
 
 @cache
 def _recipe() -> Recipe:
     package = "harness.adapters.deepagents.bridge"
-    return bridge_recipe(HARNESS_ID, f"{package}.main", modules=[package], requirements=REQUIREMENTS)
+    locked = Path(__file__).with_name("requirements.txt").read_text("utf-8").splitlines()
+    return bridge_recipe(HARNESS_ID, f"{package}.main", modules=[package], requirements=locked)
 
 
-def _schema(required: tuple[str, ...]) -> dict[str, Any]:
+def _schema(required: tuple[str, ...]) -> JsonObject:
     return {"type": "object", "properties": {name: {"type": "string"} for name in required}, "required": list(required)}

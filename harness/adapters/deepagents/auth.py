@@ -14,12 +14,16 @@ from harness.sandbox.credentials import (
 from harness.sandbox.network.policy import RequestTransformation
 
 
-async def admit(
+async def admit_model_credentials(
     settings: DeepAgentsSettings,
     options: StartOptions,
     saved: Environment | None,
     other_rules: list[RequestTransformation],
 ) -> SandboxCredentials:
+    """Find the model's credentials and URL, and let them or their placeholders into the sandbox.
+
+    `saved` has the placeholders of the state being resumed. `other_rules` are installed with the model's.
+    """
     base_url: str | None
     if gateway := find_gateway(settings.auth):
         credentials = {"AI_GATEWAY_API_KEY": gateway.key, "ANTHROPIC_API_KEY": gateway.key}
@@ -29,13 +33,13 @@ async def admit(
         source = credential_source(settings.auth)
         credentials = {name: source.get(name, "") for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")}
         base_url = source.get("ANTHROPIC_BASE_URL")
-    place = {"ANTHROPIC_BASE_URL": base_url} if base_url else {}
+    url_variable = {"ANTHROPIC_BASE_URL": base_url} if base_url else {}
     return await admit_credentials(
         options.sandbox,
         credentials,
         brokering=_rules,
         forwarding=settings.credential_forwarding,
-        environment=lambda values: {**place, **values},
+        environment=lambda admitted: url_variable | dict(admitted),
         saved=saved,
         forward_credentials=options.forward_credentials,
         other_rules=other_rules,

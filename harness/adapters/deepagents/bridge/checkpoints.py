@@ -13,46 +13,60 @@ from langgraph.checkpoint.base import (
     DeltaChannelHistory,
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.types import ERROR
 from langgraph.checkpoint.sqlite import SqliteSaver
+from typing_extensions import override
 
-_SNAPSHOT_BYTES = 16_384
+from harness.adapters.deepagents.bridge._compat import delete_checkpoints_before
+
+_WORTH_CACHING_BYTES = 16_384
 
 
-class _RememberingSerializer(JsonPlusSerializer):
-    """Each turn rebuilds its messages from the last snapshot of them, which need be decoded only once."""
+class _SnapshotCachingSerializer(JsonPlusSerializer):
+    """Each turn rebuilds its messages from the last checkpoint that holds them all. This decodes that only once."""
 
-    _last: tuple[tuple[str, bytes], Any] | None = None
+    _encoded: tuple[str, bytes] | None = None
+    _decoded: Any = None
 
+    @override
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        if len(data[1]) < _SNAPSHOT_BYTES or b"channel_versions" not in data[1]:
-            return super().loads_typed(data)
-        if not self._last or self._last[0] != data:
-            self._last = data, super().loads_typed(data)
-        return self._last[1]
+        if data == self._encoded:
+            return self._decoded
+        value = super().loads_typed(data)
+        is_checkpoint = isinstance(value, dict) and "channel_values" in value
+        if is_checkpoint and len(data[1]) >= _WORTH_CACHING_BYTES:
+            self._encoded = data
+            self._decoded = value
+        return value
 
 
-class Checkpoints(SqliteSaver):
-    """A write takes less time than the hops to a thread that `AsyncSqliteSaver` would add to it."""
+class InlineSqliteSaver(SqliteSaver):
+    """Saves on the event loop: a write takes less time than the hops to a thread that `AsyncSqliteSaver` would add."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         # MessagePack has no integers past 64 bits, and a call's arguments may.
         super().__init__(connection, serde=JsonPlusSerializer(pickle_fallback=True))
-        self._history = SqliteSaver(connection, serde=_RememberingSerializer(pickle_fallback=True))
+        self._history = SqliteSaver(connection, serde=_SnapshotCachingSerializer(pickle_fallback=True))
 
+    @override
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self.get_tuple(config)
 
+    @override
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         return self._history.get_delta_channel_history(config=config, channels=channels)
 
+    @override
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         # A failed step is run again whether or not its error is kept, and a model's error may quote the key.
-        self.put_writes(config, [write for write in writes if write[0] != "__error__"], task_id, task_path)
+        kept = [(channel, value) for channel, value in writes if channel != ERROR]
+        self.put_writes(config, kept, task_id, task_path)
 
+    @override
     async def aput(
         self,
         config: RunnableConfig,
@@ -62,8 +76,7 @@ class Checkpoints(SqliteSaver):
     ) -> RunnableConfig:
         saved = self.put(config, checkpoint, metadata, new_versions)
         # Most checkpoints hold only the change in the messages. One that holds them all needs no earlier one.
-        if "messages" in checkpoint["channel_values"] and not config["configurable"]["checkpoint_ns"]:
-            with self.cursor() as cursor:
-                cursor.execute("DELETE FROM checkpoints WHERE checkpoint_id < ?", [checkpoint["id"]])
-                cursor.execute("DELETE FROM writes WHERE checkpoint_id < ?", [checkpoint["id"]])
+        is_of_main_agent = not config["configurable"]["checkpoint_ns"]
+        if is_of_main_agent and "messages" in checkpoint["channel_values"]:
+            delete_checkpoints_before(self, checkpoint["id"])
         return saved

@@ -1,4 +1,4 @@
-"""The Deep Agents bridge. It listens first and loads the runtime meanwhile."""
+"""The Deep Agents bridge. It listens first and loads Deep Agents meanwhile."""
 
 import asyncio
 import gc
@@ -9,29 +9,33 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from typing_extensions import override
+
 from harness._util import codec
 from harness.adapters.deepagents.bridge import checkpoint_file
 from harness.adapters.deepagents.bridge.model.access import VARIABLES, ModelAccess
 from harness.bridge.server import Driver, Turn, serve
 from harness.errors import CapabilityUnsupportedError, SessionStateError
-from harness.protocol.frames import Frame
 
 if TYPE_CHECKING:
-    from harness.adapters.deepagents.bridge.conversation import AgentGraph
+    from harness.adapters.deepagents.bridge.frames import DeepAgentsStart
+    from harness.adapters.deepagents.bridge.graph import AgentGraph
 
-_RUNTIME = "harness.adapters.deepagents.bridge.conversation"
+_GRAPH_MODULE = "harness.adapters.deepagents.bridge.graph"
 
 
 def main(argv: list[str]) -> None:
+    """Serve a session until the host ends it. Exits at once if a flag is missing or the checkpoint is unusable."""
     flags = dict(zip(argv[::2], argv[1::2], strict=False))
-    if missing := [flag for flag in ("--workdir", "--bridge-state-dir") if not flags.get(flag)]:
+    missing = [flag for flag in ("--workdir", "--bridge-state-dir") if not flags.get(flag)]
+    if missing:
         sys.exit(f"[harness:deepagents:error] Missing {' and '.join(missing)}")
     # Taken out of the environment, so that no command or MCP server inherits them.
     access = ModelAccess({name: os.environ.pop(name) for name in VARIABLES if name in os.environ})
     os.environ.pop("VERCEL_OIDC_TOKEN", None)
     state_dir = flags["--bridge-state-dir"]
     try:
-        driver = DeepAgentsDriver(flags["--workdir"], state_dir, access, resume=flags.get("--resume") == "true")
+        driver = _DeepAgentsDriver(flags["--workdir"], state_dir, access, resume=flags.get("--resume") == "true")
     except SessionStateError as error:
         print(codec.dumps_text({"type": "bridge-state-unusable", "message": str(error)}), flush=True)
         sys.exit(f"[harness:deepagents:error] {error}")
@@ -39,67 +43,75 @@ def main(argv: list[str]) -> None:
 
 
 def preload() -> None:
-    from harness.adapters.deepagents.bridge.warmup import rehearse
+    """Do all the slow loading now. The fork server and the check of an installation call this."""
+    from harness.adapters.deepagents.bridge.warmup import warm_up
 
-    rehearse()
+    warm_up()
 
 
-class DeepAgentsDriver(Driver):
+class _DeepAgentsDriver(Driver):
+    """Owns the checkpoint file, and hands each turn to the graph once that has loaded."""
+
     def __init__(self, work_dir: str, state_dir: str, access: ModelAccess, *, resume: bool) -> None:
         self._work_dir = work_dir
         self._access = access
         self._artifacts_dir = os.path.join(state_dir, "artifacts")
         self._path = os.path.join(state_dir, checkpoint_file.FILE_NAME)
-        self._unsaved: Exception | None = None
+        self._save_error: Exception | None = None
         try:
             self._database = checkpoint_file.reopen(self._path) if resume else checkpoint_file.create(self._path)
         except (OSError, sqlite3.Error) as error:
             # A state directory that cannot be written stops no turn (BR-01).
-            self._unsaved = error
+            self._save_error = error
             self._database = sqlite3.connect(":memory:", check_same_thread=False)
-        self._conversation: AgentGraph | None = None
+        self._graph: AgentGraph | None = None
         self._running: asyncio.Task[None] | None = None
 
+    @override
     def listening(self) -> None:
         self._loading = asyncio.create_task(self._load())
 
-    async def run_turn(self, start: Frame, turn: Turn) -> None:
+    @override
+    async def run_turn(self, start: "DeepAgentsStart", turn: Turn) -> None:
         if not isinstance(start["prompt"], str):
             raise CapabilityUnsupportedError("Deep Agents takes only text as a prompt")
-        if self._unsaved:
-            turn.warn(f"The conversation is not being saved: {self._unsaved}")
+        if self._save_error:
+            turn.warn(f"The conversation is not being saved: {self._save_error}")
 
         async def run() -> None:
-            await (await asyncio.shield(self._loading)).run_turn(start, turn)
+            graph = await asyncio.shield(self._loading)
+            await graph.run_turn(start, turn)
 
         self._running = asyncio.create_task(run())
         turn.on_abort(self._running.cancel)
         await self._running
 
+    @override
     async def close(self, discard: bool) -> None:
-        if self._running and self._running.cancel():
+        if self._running and not self._running.done():
+            self._running.cancel()
             await asyncio.wait([self._running])
-        if self._conversation:
-            await self._conversation.close()
+        if self._graph:
+            await self._graph.close()
         self._database.close()
-        if discard and not self._unsaved:
+        if discard and not self._save_error:
             checkpoint_file.delete(self._path)
             shutil.rmtree(self._artifacts_dir, ignore_errors=True)
 
     async def _load(self) -> "AgentGraph":
-        if _RUNTIME not in sys.modules:
-            await asyncio.to_thread(_import_runtime)
-        from harness.adapters.deepagents.bridge.conversation import AgentGraph
+        if _GRAPH_MODULE not in sys.modules:
+            await asyncio.to_thread(_import_graph_module)
+        from harness.adapters.deepagents.bridge.graph import AgentGraph
 
-        self._conversation = AgentGraph(self._work_dir, self._artifacts_dir, self._database, self._access)
-        return self._conversation
+        self._graph = AgentGraph(self._work_dir, self._artifacts_dir, self._database, self._access)
+        return self._graph
 
 
-def _import_runtime() -> None:
-    """All that an import makes lives for good, so the collector would only lose time on it."""
+def _import_graph_module() -> None:
+    """Import with the garbage collector off: what an import makes is never freed, so scanning it is lost time."""
     gc.disable()
     try:
-        import_module(_RUNTIME)
+        import_module(_GRAPH_MODULE)
     finally:
         gc.freeze()
         gc.enable()

@@ -3,10 +3,8 @@
 This sees all that the host must be told, at a fraction of the cost of LangGraph's event stream.
 """
 
-import re
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from itertools import takewhile
+from dataclasses import replace
 from typing import Any
 
 from langchain.agents.middleware import (
@@ -21,129 +19,182 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, GraphRecursionError
 from langgraph.types import Command
+from typing_extensions import override
 
-from harness.adapters.deepagents.bridge.model.chat_model import can_be_forced
-from harness.adapters.deepagents.bridge.policy import Origin
-from harness.adapters.deepagents.bridge.run import PendingCall, current_run
+from harness.adapters.deepagents.bridge._compat import is_about_media
+from harness.adapters.deepagents.bridge.calls import PendingCall
+from harness.adapters.deepagents.bridge.model.chat_model import can_force_tool_call
+from harness.adapters.deepagents.bridge.model.listener import SHOWN
+from harness.adapters.deepagents.bridge.model.messages import summary_of
+from harness.adapters.deepagents.bridge.outcome import CallOutcome
+from harness.adapters.deepagents.bridge.output import OutputTool
+from harness.adapters.deepagents.bridge.policy import ToolOrigin, ToolPolicy
+from harness.adapters.deepagents.bridge.run import GraphRun, current_run
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir, escape
 from harness.bridge.server import TurnAborted
 
-ToolResult = ToolMessage | Command[Any]
+_ToolResult = ToolMessage | Command[Any]
+_ModelHandler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
 
-_ABOUT_MEDIA = re.compile("image|pdf|document|base64", re.IGNORECASE)
-_DEFAULTS = {"ls": {"path": "."}, "glob": {"path": "."}, "grep": {"path": ".", "output_mode": "content"}}
+_DEFAULT_ARGUMENTS = {"ls": {"path": "."}, "glob": {"path": "."}, "grep": {"path": ".", "output_mode": "content"}}
 
 
 class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
-    def __init__(self, *, nested: bool) -> None:
-        self._nested = nested
+    """Offers the turn's tools to the model, and reports its replies and calls. A subagent's replies stay hidden."""
 
+    def __init__(self, *, in_subagent: bool) -> None:
+        self._in_subagent = in_subagent
+
+    @override
     async def awrap_model_call(
-        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+        self, request: ModelRequest[Any], handler: _ModelHandler
     ) -> ExtendedModelResponse[Any] | ModelResponse[Any] | AIMessage:
         run = current_run.get()
-        # The runtime gives a subagent a limit of its own, whatever the run's is.
-        if self._nested and run.recursion_limit and get_config()["metadata"]["langgraph_step"] > run.recursion_limit:
-            raise GraphRecursionError(f"Recursion limit of {run.recursion_limit} reached in a subagent")
-        results = _last_results(request.messages)
-        builtins = [t for t in request.tools if isinstance(t, dict) or run.policy.origin(t.name) is Origin.BUILTIN]
-        request = request.override(tools=[*run.tools, *builtins])
-        if not self._nested:
-            if output := run.output:
-                if answer := next((r for r in results if r.name == output.name and r.status != "error"), None):
-                    run.events.answer(answer.text, "structured-output")
+        request = _with_tools_of(run, request)
+        if self._in_subagent:
+            _check_recursion_limit(run.recursion_limit)
+        else:
+            if run.output:
+                if answer := _accepted_answer(request.messages, run.output):
+                    run.frames.structured_output(answer.text)
                     return AIMessage(f"Returning structured response: {answer.text}")
-                choice = "any" if can_be_forced(request.model) else None
-                request = request.override(tools=[*request.tools, output.tool], tool_choice=choice)
-            run.events.finish_step()
-            request = request.override(model_settings=request.model_settings | {"shown": True})
-        replaced: list[ToolMessage] = []
-        try:
-            response = await handler(request)
-        except ModelInvalidRequestError as error:
-            # An image or document that the API refuses would otherwise fail every later request too.
-            replaced = [_without_media(result) if _has_mcp_media(result) else result for result in results]
-            if replaced == results or not _ABOUT_MEDIA.search(str(error)):
-                raise
-            response = await handler(request.override(messages=[*request.messages[: -len(results)], *replaced]))
-        reply = response.result[0]
-        assert isinstance(reply, AIMessage)
-        metadata = reply.response_metadata
-        if not self._nested:
-            run.events.replied(metadata["stop_reason"], Counter(metadata["tokens"]), metadata["details"])
-        run.expect(reply.tool_calls, nested=self._nested)
-        if metadata["stop_reason"] == "tool_use":
-            response.result += _answer_unreadable_calls(reply)
-        return ExtendedModelResponse(response, Command(update={"messages": replaced})) if replaced else response
+                request = _with_output_tool(request, run.output)
+            run.frames.finish_step()
+            request = request.override(model_settings=request.model_settings | {SHOWN: True})
 
+        response, changed_results = await _call_model(request, handler, run.policy)
+        reply, *rest = response.result
+        assert isinstance(reply, AIMessage)
+        summary = summary_of(reply)
+        if not self._in_subagent:
+            run.frames.end_reply(summary)
+        run.calls.expect(reply.tool_calls, in_subagent=self._in_subagent)
+        if reply.invalid_tool_calls and summary.reason["unified"] == "tool-calls":
+            reply, errors = _fail_unreadable_calls(reply)
+            response = replace(response, result=[reply, *rest, *errors])
+        if changed_results:
+            return ExtendedModelResponse(response, Command(update={"messages": changed_results}))
+        return response
+
+    @override
     async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
-    ) -> ToolResult:
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
+    ) -> _ToolResult:
         run = current_run.get()
-        call, outcome = await run.begin(request.tool_call, nested=self._nested)
+        calls = run.calls
+        call, outcome = await calls.begin(request.tool_call, in_subagent=self._in_subagent)
         if outcome is None:
             try:
-                async with run.after_earlier_changes(call):
-                    result = await handler(_for_runtime(request, call, run.work_dir))
+                async with calls.after_earlier_changes(call):
+                    result = await handler(_with_full_arguments(request, call, run.work_dir))
             except (TurnAborted, GraphBubbleUp, GraphRecursionError):
                 raise
             except Exception as error:
-                outcome = f"Error: {str(error) or type(error).__name__}", True
+                outcome = CallOutcome(f"Error: {str(error) or type(error).__name__}", failed=True)
             else:
-                message = _message_of(result)
-                run.end(call, message.content, message.status == "error")
+                message = _message_in(result)
+                calls.end(call, CallOutcome(message.content, failed=message.status == "error"))
                 return result
-        content, failed = outcome
-        run.end(call, content, failed)
-        message = ToolMessage(content, name=call.name, tool_call_id=call.model_id)
-        return _as_error(message) if failed else message
+        calls.end(call, outcome)
+        message = ToolMessage(outcome.content, name=call.name, tool_call_id=call.model_id)
+        return _as_error(message) if outcome.failed else message
 
 
-def _as_error(message: ToolMessage) -> ToolMessage:
-    """The API refuses an error with no text, and so every later request of the conversation."""
-    content = message.content if message.text.strip() else "Error: The call failed and gave no reason."
-    return message.model_copy(update={"content": content, "status": "error"})
+def _check_recursion_limit(limit: int | None) -> None:
+    """Deep Agents gives a subagent a limit of its own, so the turn's limit is applied here."""
+    if limit and get_config()["metadata"]["langgraph_step"] > limit:
+        raise GraphRecursionError(f"Recursion limit of {limit} reached in a subagent")
 
 
-def _for_runtime(request: ToolCallRequest, call: PendingCall, work_dir: WorkDir) -> ToolCallRequest:
-    """The call with our defaults, and with its path in the one form that the runtime's tools pass on unchanged."""
-    arguments = _DEFAULTS.get(call.name, {}) | {k: v for k, v in call.arguments.items() if v is not None}
-    if call.target:
-        arguments["file_path"] = escape(str(call.target))
-    else:
-        for key in arguments.keys() & {"path", "file_path"}:
-            if isinstance(path := arguments[key], str):
-                arguments[key] = escape(work_dir.absolute(path))
-    return request.override(tool_call={**request.tool_call, "args": arguments})
+def _with_tools_of(run: GraphRun, request: ModelRequest[Any]) -> ModelRequest[Any]:
+    """Add the host's and the MCP servers' tools, and take out the built-in ones that are turned off or displaced."""
+    origin = run.policy.origin
+    kept = [tool for tool in request.tools if isinstance(tool, dict) or origin(tool.name) is ToolOrigin.BUILTIN]
+    return request.override(tools=[*run.tool_definitions, *kept])
+
+
+def _with_output_tool(request: ModelRequest[Any], output: OutputTool) -> ModelRequest[Any]:
+    choice = "any" if can_force_tool_call(request.model) else None
+    return request.override(tools=[*request.tools, output.definition], tool_choice=choice)
+
+
+def _accepted_answer(messages: Sequence[AnyMessage], output: OutputTool) -> ToolMessage | None:
+    for result in _last_results(messages):
+        if result.name == output.name and result.status != "error":
+            return result
+    return None
+
+
+async def _call_model(
+    request: ModelRequest[Any], handler: _ModelHandler, policy: ToolPolicy
+) -> tuple[ModelResponse[Any], list[ToolMessage]]:
+    """The response, and the last step's results if they had to be changed to get it.
+
+    An image or document of an MCP tool that the API refuses is taken out, or it would fail every later request too.
+    """
+    try:
+        return await handler(request), []
+    except ModelInvalidRequestError as error:
+        results = _last_results(request.messages)
+        changed = [_without_mcp_media(result, policy) for result in results]
+        if changed == results or not is_about_media(error):
+            raise
+        earlier = request.messages[: -len(results)]
+        return await handler(request.override(messages=[*earlier, *changed])), changed
 
 
 def _last_results(messages: Sequence[AnyMessage]) -> list[ToolMessage]:
-    latest = list(takewhile(lambda message: isinstance(message, ToolMessage), reversed(messages)))
-    return [message for message in reversed(latest) if isinstance(message, ToolMessage)]
+    """The tool results at the end of the conversation."""
+    results = []
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            break
+        results.append(message)
+    return results[::-1]
 
 
-def _answer_unreadable_calls(reply: AIMessage) -> list[ToolMessage]:
-    """As calls that have failed already, they let the model try again. The runtime would end the turn."""
-    calls = [ToolCall(name=call["name"] or "", id=call["id"], args={}) for call in reply.invalid_tool_calls]
-    reply.tool_calls += calls
-    reply.invalid_tool_calls = []
-    error = "Error: The input is not a JSON object, or has a number that is too large."
-    return [ToolMessage(error, name=call["name"], tool_call_id=call["id"], status="error") for call in calls]
-
-
-def _has_mcp_media(result: ToolMessage) -> bool:
-    from_mcp = current_run.get().policy.origin(result.name or "") is Origin.MCP
-    return from_mcp and any(block["type"] != "text" for block in result.content_blocks)
-
-
-def _without_media(result: ToolMessage) -> ToolMessage:
+def _without_mcp_media(result: ToolMessage, policy: ToolPolicy) -> ToolMessage:
+    if policy.origin(result.name or "") is not ToolOrigin.MCP:
+        return result
+    if all(block["type"] == "text" for block in result.content_blocks):
+        return result
     note = {"type": "text", "text": "[An image or document that the model's API refused]"}
     blocks = [block if block["type"] == "text" else note for block in result.content_blocks]
     return result.model_copy(update={"content": blocks})
 
 
-def _message_of(result: ToolResult) -> ToolMessage:
+def _fail_unreadable_calls(reply: AIMessage) -> tuple[AIMessage, list[ToolMessage]]:
+    """Make them calls that have failed already, so that the model tries again. Deep Agents would end the turn."""
+    calls = [ToolCall(name=call["name"] or "", id=call["id"], args={}) for call in reply.invalid_tool_calls]
+    text = "Error: The input is not a JSON object, or has a number that is too large."
+    errors = [ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error") for call in calls]
+    return reply.model_copy(update={"tool_calls": reply.tool_calls + calls, "invalid_tool_calls": []}), errors
+
+
+def _with_full_arguments(request: ToolCallRequest, call: PendingCall, work_dir: WorkDir) -> ToolCallRequest:
+    """The call with our defaults, and with its path in the one form that the built-in tools pass on unchanged."""
+    given = {name: value for name, value in call.arguments.items() if value is not None}
+    arguments = _DEFAULT_ARGUMENTS.get(call.name, {}) | given
+    if call.target:
+        arguments["file_path"] = escape(str(call.target))
+    else:
+        for name in ("path", "file_path"):
+            path = arguments.get(name)
+            if isinstance(path, str):
+                arguments[name] = escape(work_dir.absolute(path))
+    return request.override(tool_call={**request.tool_call, "args": arguments})
+
+
+def _message_in(result: _ToolResult) -> ToolMessage:
     """A tool that also changes the graph's state returns its message inside a command."""
-    message = result.update["messages"][-1] if isinstance(result, Command) and result.update else result
+    message = result
+    if isinstance(result, Command) and result.update:
+        message = result.update["messages"][-1]
     assert isinstance(message, ToolMessage)
     return message
+
+
+def _as_error(message: ToolMessage) -> ToolMessage:
+    """Mark a result as an error. It must have text, or the API would refuse every later request."""
+    content = message.content if message.text.strip() else "Error: The call failed and gave no reason."
+    return message.model_copy(update={"content": content, "status": "error"})

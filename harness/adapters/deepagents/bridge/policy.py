@@ -6,13 +6,16 @@ from enum import Enum, auto
 from pathlib import PurePath
 
 from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME
+from harness.adapters.deepagents.bridge.frames import DeepAgentsStart
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
-from harness.protocol.frames import Frame
 
-_ASKS = {"allow-all": (), "allow-edits": ("bash",), "allow-reads": ("edit", "bash")}
+# The kinds of tool that need approval in each permission mode.
+_GATED_KINDS = {"allow-all": (), "allow-edits": ("bash",), "allow-reads": ("edit", "bash")}
 
 
-class Origin(Enum):
+class ToolOrigin(Enum):
+    """Whose tool a name stands for. `FILTERED` is a built-in one that is turned off."""
+
     HOST = auto()
     MCP = auto()
     BUILTIN = auto()
@@ -20,41 +23,59 @@ class Origin(Enum):
     UNKNOWN = auto()
 
 
-class Policy:
-    def __init__(self, start: Frame, mcp_tools: Collection[str], work_dir: WorkDir) -> None:
-        self._asks = _ASKS[start.get("permissionMode") or "allow-all"]
+class ToolPolicy:
+    """Says who answers each call of a turn, and whether it needs approval."""
+
+    def __init__(self, start: DeepAgentsStart, mcp_tools: Collection[str], work_dir: WorkDir) -> None:
+        self._gated_kinds = _GATED_KINDS[start.get("permissionMode") or "allow-all"]
         self._host_tools = {tool["name"] for tool in start.get("tools") or ()}
         self._mcp_tools = mcp_tools
-        self._filtering = start.get("builtinToolFiltering") or {"mode": "deny", "toolNames": ()}
+        self._filtering = start.get("builtinToolFiltering")
         self._work_dir = work_dir
         self._servers = start.get("mcpServers") or {}
 
-    def origin(self, name: str) -> Origin:
+    def origin(self, name: str) -> ToolOrigin:
         """Who answers a call to `name`, as the model spells it. A host tool displaces any other of its name."""
         if name in self._host_tools:
-            return Origin.HOST
+            return ToolOrigin.HOST
         if name in self._mcp_tools:
-            return Origin.MCP
-        if not (builtin := BY_NATIVE_NAME.get(name)):
-            return Origin.UNKNOWN
-        active = (builtin.name in self._filtering["toolNames"]) != (self._filtering["mode"] == "deny")
-        return Origin.BUILTIN if active and builtin.name not in self._host_tools else Origin.FILTERED
+            return ToolOrigin.MCP
+        builtin = BY_NATIVE_NAME.get(name)
+        if builtin is None:
+            return ToolOrigin.UNKNOWN
+        if builtin.name in self._host_tools or self._is_filtered_out(builtin.name):
+            return ToolOrigin.FILTERED
+        return ToolOrigin.BUILTIN
 
     def needs_approval(self, name: str, target: PurePath | None) -> bool:
-        """`target` is the file that the call changes, if it changes one."""
+        """Whether the host must approve a call. `target` is the file that the call changes, if it changes one."""
+        if not self._gated_kinds:
+            return False
         match self.origin(name):
-            case Origin.BUILTIN if target and self._asks:
-                return "edit" in self._asks or not self._work_dir.holds(target) or str(target) in self._server_files()
-            case Origin.BUILTIN:
-                return BY_NATIVE_NAME[name].kind in self._asks
-            case Origin.MCP:
+            case ToolOrigin.BUILTIN if target:
+                return "edit" in self._gated_kinds or not self._is_plain_edit(target)
+            case ToolOrigin.BUILTIN:
+                return BY_NATIVE_NAME[name].kind in self._gated_kinds
+            case ToolOrigin.MCP:
                 # An MCP tool can do anything, and what its server says of it is only a hint.
-                return bool(self._asks)
+                return True
             case _:
                 return False
+
+    def _is_filtered_out(self, name: str) -> bool:
+        if not self._filtering:
+            return False
+        is_listed = name in self._filtering["toolNames"]
+        return is_listed if self._filtering["mode"] == "deny" else not is_listed
+
+    def _is_plain_edit(self, target: PurePath) -> bool:
+        return self._work_dir.holds(target) and str(target) not in self._server_files()
 
     def _server_files(self) -> Iterator[str]:
         """Each word of an MCP server's command line, as a path. The bridge runs that line without asking."""
         for server in self._servers.values():
-            for word in filter(None, (server.get("command"), *(server.get("args") or ()))):
-                yield os.path.realpath(os.path.join(self._work_dir.path, server.get("cwd") or "", word))
+            directory = os.path.join(self._work_dir.path, server.get("cwd") or "")
+            arguments = server.get("args") or []
+            for word in (server.get("command"), *arguments):
+                if word:
+                    yield os.path.realpath(os.path.join(directory, word))

@@ -1,4 +1,4 @@
-"""Most tests fork the bridge from one standby that runs the source tree, so the runtime is imported once."""
+"""Most tests fork the bridge from one fork server that runs the source tree, so the runtime is imported once."""
 
 import json
 import os

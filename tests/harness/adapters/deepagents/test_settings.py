@@ -1,21 +1,12 @@
 import subprocess
 import sys
-import tomllib
 
 import psutil
 import pytest
 
 from harness.adapters import DeepAgents
-from harness.adapters.deepagents.adapter import REQUIREMENTS
 from harness.errors import SettingsError
 from tests.support.engines import eventually
-from tests.support.needs import ROOT
-
-
-def test_the_recipe_pins_what_the_code_is_checked_against():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    assert set(REQUIREMENTS) <= set(project["dependency-groups"]["dev"])
-    assert not [line for line in project["project"]["dependencies"] if line.startswith(("deepagents", "lang"))]
 
 
 def test_the_host_does_not_import_the_runtime():
@@ -25,7 +16,7 @@ def test_the_host_does_not_import_the_runtime():
     assert not {"deepagents", "langchain_core", "anthropic"} & set(modules)
 
 
-async def test_the_standby_has_one_thread_so_it_can_fork(standby):
+async def test_the_fork_server_has_one_thread_so_it_can_fork(standby):
     # The kernel lists a thread for a moment after it has been joined.
     await eventually(lambda: psutil.Process(standby.pid).num_threads() == 1, seconds=5)
 

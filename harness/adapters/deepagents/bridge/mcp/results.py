@@ -8,9 +8,9 @@ from typing import Any
 from mcp import types
 
 from harness._util import codec
+from harness._util.json_values import JsonObject
 from harness.adapters.deepagents.bridge.outcome import Content
 from harness.errors import LimitError
-from harness._util.json_values import JsonObject
 
 _IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
 _CONTENT_TYPES = ("text", "image", "audio", "resource_link", "resource")

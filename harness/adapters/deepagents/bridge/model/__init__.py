@@ -1,1 +1,1 @@
-"""Calls to the model."""
+"""Calls to the model. What is particular to Anthropic's API stays in here."""

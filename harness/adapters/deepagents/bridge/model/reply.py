@@ -1,23 +1,37 @@
-"""Gathers the streamed events of one Anthropic reply, at a cost per delta that is a list append."""
+"""Gathers the streamed events of one Anthropic reply, at a cost per delta that is a list append.
+
+The SDK's own accumulator takes several times as long, and completes a tool's input that was cut off.
+"""
 
 import json
-from collections import Counter, defaultdict
-from typing import Any
+from collections import defaultdict
 
 from harness._util import codec
+from harness._util.json_values import JsonObject, as_object, dig
+from harness.adapters.deepagents.bridge.model.listener import BlockKind
+from harness.adapters.deepagents.bridge.model.usage import TokenKind, Tokens
 from harness.errors import TurnError
-from harness.protocol.frames import Frame
 
-_FIELDS = {
+# The field of its block that each type of delta adds to.
+_DELTA_FIELDS = {
     "text_delta": "text",
     "thinking_delta": "thinking",
     "signature_delta": "signature",
     "input_json_delta": "partial_json",
 }
-_SHOWN = {"text": "text", "thinking": "reasoning"}
-_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
-_PLAIN_FIELDS = {*_COUNTS, "output_tokens_details", "id", "type", "role", "model", "content", "stop_reason", "usage"}
-_PASSING_ERRORS = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
+# The blocks that the host is shown. Each has its text in a field with the name of its type.
+_SHOWN_AS: dict[str, BlockKind] = {"text": "text", "thinking": "reasoning"}
+# Where each count is in the API's `usage`.
+_USAGE_PATHS: dict[TokenKind, tuple[str, ...]] = {
+    "uncached": ("input_tokens",),
+    "cache_read": ("cache_read_input_tokens",),
+    "cache_write": ("cache_creation_input_tokens",),
+    "output": ("output_tokens",),
+    "reasoning": ("output_tokens_details", "thinking_tokens"),
+}
+_USAGE_FIELDS = {path[0] for path in _USAGE_PATHS.values()}
+_NOT_DETAILS = {*_USAGE_FIELDS, "id", "type", "role", "model", "content", "stop_reason", "usage"}
+_TRANSIENT_ERRORS = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
 
 
 class BrokenReplyError(TurnError):
@@ -29,95 +43,103 @@ class RefusedRequestError(TurnError):
 
 
 class ReplyBuilder:
+    """Takes the events of a reply one by one, and then has its blocks, its stop reason and its usage."""
+
     def __init__(self) -> None:
         self.stop_reason: str | None = None
-        self.tokens = Counter[str]()
-        self.details: Frame = {}
+        self.tokens = Tokens()
+        self.details: JsonObject = {}
         """What the API said besides the content, the stop reason and the token counts, under its own names."""
-        self._blocks: dict[int, Frame] = {}
+        self._blocks: dict[int, JsonObject] = {}
         self._pieces = defaultdict[tuple[int, str], list[str]](list)
 
-    def take(self, event: Frame) -> tuple[str, str] | None:
-        """Returns `text` or `reasoning` with a piece of it, if the event has one."""
+    def take(self, event: JsonObject) -> tuple[BlockKind, str] | None:
+        """Add an event, and return the piece of text or reasoning in it, if any. An `error` event is raised."""
         match event.get("type"):
-            case "content_block_delta" if field := _FIELDS.get(event["delta"]["type"]):
-                piece = event["delta"][field]
-                self._pieces[event["index"], field].append(piece)
-                return (_SHOWN[field], piece) if piece and field in _SHOWN else None
-            case "content_block_delta" if citation := event["delta"].get("citation"):
-                block = self._blocks[event["index"]]
-                block["citations"] = [*(block.get("citations") or ()), citation]
+            case "content_block_delta":
+                return self._add_delta(event["index"], event["delta"])
             case "content_block_start":
-                block = self._blocks[event["index"]] = event["content_block"]
-                if block["type"] in _SHOWN and (piece := block.get(block["type"])):
-                    return _SHOWN[block["type"]], piece
+                return self._start_block(event["index"], event["content_block"])
             case "message_start":
-                self._note(event["message"])
-                self._count(event["message"].get("usage") or {})
+                self._add_details(event["message"])
+                self._add_usage(as_object(event, "message", "usage"))
             case "message_delta":
-                self.stop_reason = event["delta"].get("stop_reason") or self.stop_reason
-                self._note(event["delta"])
-                self._count(event.get("usage") or {})
+                if stop_reason := event["delta"].get("stop_reason"):
+                    self.stop_reason = stop_reason
+                self._add_details(event["delta"])
+                self._add_usage(as_object(event, "usage"))
             case "error":
-                passing = (event.get("error") or {}).get("type") in _PASSING_ERRORS
-                kind = BrokenReplyError if passing else RefusedRequestError
-                raise kind(f"The model failed in mid-reply: {codec.dumps_text(event)}")
+                message = f"The model failed in mid-reply: {codec.dumps_text(event)}"
+                if dig(event, "error", "type") in _TRANSIENT_ERRORS:
+                    raise BrokenReplyError(message)
+                raise RefusedRequestError(message)
         return None
 
     @property
     def has_text(self) -> bool:
         """Whether `take` has returned a piece."""
-        streamed = any(any(pieces) for (_, field), pieces in self._pieces.items() if field in _SHOWN)
-        return streamed or any(block.get(field) for block in self._blocks.values() for field in _SHOWN)
+        for index, block in self._blocks.items():
+            for field in _SHOWN_AS:
+                if block.get(field) or any(self._pieces.get((index, field), ())):
+                    return True
+        return False
 
     def check_whole(self) -> None:
+        """Raise `TurnError` if the reply has not ended, or if the API says to discard it."""
         if not self.stop_reason:
             raise BrokenReplyError("The model's reply broke off before its end")
         if self.stop_reason == "schema_enforcement_failed":
             raise TurnError("The model's reply did not fit its schema, and the API says to discard it")
 
-    def blocks(self) -> list[Frame]:
+    def blocks(self) -> list[JsonObject]:
         """The reply's content. A tool call whose input is cut off or malformed keeps it in `partial_json`."""
         self.check_whole()
         for (index, field), pieces in self._pieces.items():
-            self._blocks[index][field] = codec.mend((self._blocks[index].get(field) or "") + "".join(pieces))
+            block = self._blocks[index]
+            beginning = block.get(field) or ""
+            block[field] = codec.mend(beginning + "".join(pieces))
         for block in self._blocks.values():
             if text := block.pop("partial_json", ""):
                 block.update(_parse_input(text))
-        if cited := [block for block in self._blocks.values() if block.get("citations")]:
+        cited = [block for block in self._blocks.values() if block.get("citations")]
+        if cited:
             self.details["cited"] = cited
         # The API refuses an empty text block when it is sent back.
         return [block for block in self._blocks.values() if block["type"] != "text" or block.get("text")]
 
-    def _note(self, fields: Frame) -> None:
-        self.details |= {name: value for name, value in fields.items() if value and name not in _PLAIN_FIELDS}
+    def _start_block(self, index: int, block: JsonObject) -> tuple[BlockKind, str] | None:
+        self._blocks[index] = block
+        block_type = block["type"]
+        if block_type in _SHOWN_AS and block.get(block_type):
+            return _SHOWN_AS[block_type], block[block_type]
+        return None
 
-    def _count(self, usage: Frame) -> None:
+    def _add_delta(self, index: int, delta: JsonObject) -> tuple[BlockKind, str] | None:
+        if field := _DELTA_FIELDS.get(delta["type"]):
+            piece = delta[field]
+            self._pieces[index, field].append(piece)
+            if piece and field in _SHOWN_AS:
+                return _SHOWN_AS[field], piece
+        elif citation := delta.get("citation"):
+            block = self._blocks[index]
+            earlier = block.get("citations") or []
+            block["citations"] = [*earlier, citation]
+        return None
+
+    def _add_details(self, fields: JsonObject) -> None:
+        self.details |= {name: value for name, value in fields.items() if value and name not in _NOT_DETAILS}
+
+    def _add_usage(self, usage: JsonObject) -> None:
         """Counts are cumulative, so a later one replaces an earlier one."""
-        self._note(usage)
-        counts = {name: usage.get(name) for name in _COUNTS}
-        counts["thinking_tokens"] = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
-        for name, count in counts.items():
+        self._add_details(usage)
+        for kind, path in _USAGE_PATHS.items():
+            count = dig(usage, *path)
             if count is not None:
-                self.tokens[name] = max(count, self.tokens[name])
+                self.tokens[kind] = max(count, self.tokens[kind])
 
 
-def wire_usage(tokens: Counter[str]) -> Frame:
-    """The API's token counts in the shape of BR-24. What the API did not report is left out."""
-    uncached, read, written, output = map(tokens.get, _COUNTS)
-    reasoning = tokens.get("thinking_tokens")
-    total = (uncached or 0) + (read or 0) + (written or 0)
-    inputs = {"total": total, "noCache": uncached, "cacheRead": read, "cacheWrite": written}
-    outputs = {"total": output or 0}
-    if reasoning is not None:
-        outputs |= {"text": outputs["total"] - reasoning, "reasoning": reasoning}
-    return {
-        "inputTokens": {name: count for name, count in inputs.items() if count is not None},
-        "outputTokens": outputs,
-    }
-
-
-def _parse_input(text: str) -> dict[str, Any]:
+def _parse_input(text: str) -> JsonObject:
+    """The fields to add to a tool call's block: `input` if `text` is a JSON object, and else `partial_json`."""
     try:
         # A number past the range of a float would go on as null.
         written = json.dumps(codec.loads(text), ensure_ascii=False, allow_nan=False)

@@ -26,6 +26,7 @@ def binding_of(messages: Sequence[BaseMessage], tools: Any) -> str:
 
 
 def without_stale_blocks(messages: list[BaseMessage], binding: str) -> list[BaseMessage]:
+    """The messages without the thinking blocks that the API would refuse in a request with this `binding`."""
     for index in reversed(range(len(messages))):
         metadata = messages[index].response_metadata
         if metadata.get(BINDING, binding) != binding:
@@ -36,6 +37,7 @@ def without_stale_blocks(messages: list[BaseMessage], binding: str) -> list[Base
 
 
 def without_blocks(messages: list[BaseMessage]) -> list[BaseMessage]:
+    """The messages without any thinking block."""
     return [_without_blocks(message) for message in messages]
 
 
@@ -43,7 +45,9 @@ def _without_blocks(message: BaseMessage) -> BaseMessage:
     if not isinstance(message, AIMessage) or isinstance(message.content, str):
         return message
     kept = [block for block in message.content if not _is_thinking(block)]
-    return message if len(kept) == len(message.content) else message.model_copy(update={"content": kept})
+    if len(kept) == len(message.content):
+        return message
+    return message.model_copy(update={"content": kept})
 
 
 def _is_thinking(block: Any) -> bool:

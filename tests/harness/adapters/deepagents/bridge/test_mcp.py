@@ -10,7 +10,7 @@ from harness.errors import TurnError
 from mock_sandbox import call_mcp_tool, call_tool, fail, reply, say
 from tests.harness.adapters.deepagents import plain_mcp_server
 
-SERVER = str(Path(__file__).with_name("mcp_server.py"))
+SERVER = str(Path(plain_mcp_server.__file__).with_name("mcp_server.py"))
 STDIO = {"calc": {"command": sys.executable, "args": [SERVER], "env": {"FLAVOUR": "mint"}}}
 ADD = call_mcp_tool("calc", "add", a=1, b=2)
 PNG = {"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png"}

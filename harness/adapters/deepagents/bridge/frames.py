@@ -1,0 +1,28 @@
+"""The `start` command of Deep Agents, which the host builds and the bridge reads."""
+
+from typing import NotRequired
+
+from harness._util.json_values import JsonObject
+from harness.protocol.frames import SharedStart
+
+
+class DeepAgentsStart(SharedStart):
+    """Starts a turn. Upstream's host sends all of these but `turnId` and `rerun`."""
+
+    prompt: str
+    turnId: NotRequired[str]
+    """The id that the prompt has in the checkpoint."""
+    rerun: NotRequired[bool]
+    """Whether to go on from the last saved step of the turn `turnId`, if there is one."""
+    instructions: NotRequired[str]
+    headers: NotRequired[dict[str, str]]
+    """Added to each request to the model."""
+    thinking: NotRequired[JsonObject]
+    """Passed to the model's API as it is."""
+    effort: NotRequired[str]
+    recursionLimit: NotRequired[int]
+    mcpServers: NotRequired[dict[str, JsonObject]]
+    """The user's definitions by name, with placeholders for their secrets."""
+    skillsPaths: NotRequired[list[str]]
+    """The folders that hold skills. Of two skills with one name, the later wins."""
+    skillsChanged: NotRequired[bool]

@@ -1,0 +1,196 @@
+"""The Deep Agents graph and its one conversation. Importing this loads Deep Agents, which takes seconds."""
+
+import os
+import sqlite3
+from typing import Any
+from uuid import uuid4
+
+import httpx2
+from deepagents import create_deep_agent
+from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
+from langchain.agents.middleware import AgentMiddleware, TodoListMiddleware
+from langchain_core.exceptions import ContextOverflowError
+from langchain_core.messages import AnyMessage, HumanMessage, RemoveMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph.state import CompiledStateGraph
+
+from harness._util import codec
+from harness._util.redaction import Secrets
+from harness.adapters.deepagents.bridge.checkpoints import InlineSqliteSaver
+from harness.adapters.deepagents.bridge.context import context_middleware
+from harness.adapters.deepagents.bridge.frames import DeepAgentsStart
+from harness.adapters.deepagents.bridge.mcp.pool import McpConnectionPool
+from harness.adapters.deepagents.bridge.middleware import HarnessMiddleware
+from harness.adapters.deepagents.bridge.model.access import ModelAccess
+from harness.adapters.deepagents.bridge.model.chat_model import (
+    DEFAULT_MODEL,
+    StreamedModel,
+    build_model,
+    new_http_client,
+)
+from harness.adapters.deepagents.bridge.model.failures import ModelApiError, api_failure, overflow_failure
+from harness.adapters.deepagents.bridge.model.listener import ReplySummary
+from harness.adapters.deepagents.bridge.model.messages import finish_reason_of
+from harness.adapters.deepagents.bridge.model.usage import Tokens
+from harness.adapters.deepagents.bridge.run import GraphRun, current_run
+from harness.adapters.deepagents.bridge.tools.backend import build_backend
+from harness.adapters.deepagents.bridge.tools.paths import WorkDir
+from harness.bridge.reaper import Guard
+from harness.bridge.server import Turn
+from harness.errors import TurnError
+
+_THREAD_ID = "bridge-session"
+# The graph is built again when one of these fields of `start` changes, or the model, or the folders of skills.
+_GRAPH_FIELDS = ("instructions", "thinking", "effort", "headers")
+
+
+class AgentGraph:
+    """Runs the turns of one conversation, which it saves in `database` after each step."""
+
+    _graph: CompiledStateGraph[Any, Any, Any, Any]
+    _model_id: str
+
+    def __init__(
+        self,
+        work_dir: str,
+        artifacts_dir: str,
+        database: sqlite3.Connection,
+        access: ModelAccess,
+        http: httpx2.AsyncClient | None = None,
+    ) -> None:
+        self._work_dir = WorkDir(work_dir)
+        self._access = access
+        self._http = http or new_http_client()
+        self._checkpoints = InlineSqliteSaver(database)
+        self._guard = Guard()
+        self._backend = build_backend(work_dir, artifacts_dir, self._guard)
+        self._mcp = McpConnectionPool(work_dir, self._guard)
+        self._model_name: str | None = None
+        self._built_from: object = None
+
+    async def run_turn(self, start: DeepAgentsStart, turn: Turn) -> None:
+        """Emit the turn up to `finish`. Raises `TurnError`, with credentials hidden, if the model or a server fails."""
+        try:
+            await self._run_turn(start, turn)
+        except ModelApiError as error:
+            raise self._without_credentials(api_failure(error)) from None
+        except TurnError as error:
+            raise self._without_credentials(error) from None
+        except sqlite3.Error as error:
+            raise TurnError(f"The conversation's checkpoint could not be used: {error}") from None
+
+    async def close(self) -> None:
+        """Close the MCP connections, and have the commands that still run killed."""
+        await self._mcp.close()
+        self._guard.release()
+
+    async def _run_turn(self, start: DeepAgentsStart, turn: Turn) -> None:
+        skills = [path for path in start.get("skillsPaths") or () if os.path.isdir(path)]
+        rebuilt = await self._prepare_graph(start, skills)
+        mcp_tools = await self._mcp.tools(start.get("mcpServers") or {})
+        run = GraphRun(start, turn, mcp_tools, self._work_dir)
+        current_run.set(run)
+        frames = run.frames
+        frames.start(self._model_id, run.warnings)
+
+        config = _thread_config()
+        if run.recursion_limit:
+            config["recursion_limit"] = run.recursion_limit
+        turn_id = start.get("turnId") or uuid4().hex
+        prompt = HumanMessage(codec.mend(start["prompt"]), id=turn_id, response_metadata={"model_name": self._model_id})
+        update: dict[str, Any] = {"messages": [prompt]}
+        if skills and (rebuilt or start.get("skillsChanged")):
+            update["skills_metadata"] = None  # Deep Agents then reads the skills again
+        try:
+            resuming = start.get("rerun") and await self._resume_saved_turn(turn_id, run)
+            await self._graph.ainvoke(None if resuming else update, config, durability="sync")
+        except ContextOverflowError as error:
+            await self._remove_prompt_if_unanswered(turn_id)
+            raise overflow_failure(error) from None
+        finally:
+            frames.close_all()
+        frames.finish()
+
+    def _without_credentials(self, error: TurnError) -> TurnError:
+        return TurnError(Secrets(self._access.env).hide(str(error)), details=error.details)
+
+    async def _saved_messages(self) -> list[AnyMessage]:
+        state = await self._graph.aget_state(_thread_config())
+        return list(state.values.get("messages", []))
+
+    async def _remove_prompt_if_unanswered(self, turn_id: str) -> None:
+        """A prompt that cannot fit would otherwise be sent again with every later one."""
+        messages = await self._saved_messages()
+        if messages[-1].id == turn_id:
+            await self._graph.aupdate_state(_thread_config(), {"messages": [RemoveMessage(turn_id)]}, as_node="model")
+
+    async def _resume_saved_turn(self, turn_id: str, run: GraphRun) -> bool:
+        """Whether the checkpoint has this turn's prompt, so that the graph can go on from where it was.
+
+        If it has the last reply too, that is sent again, because the host may never have seen it.
+        """
+        messages = await self._saved_messages()
+        if not any(message.id == turn_id for message in messages):
+            return False
+        last = messages[-1]
+        if last.type == "ai" and not last.tool_calls:
+            if run.output and messages[-2].type == "tool":
+                last = messages[-2]  # the structured answer
+            run.frames.delta("text", last.text)
+            run.frames.end_reply(ReplySummary(finish_reason_of(last), Tokens(), metadata={}))
+        return True
+
+    async def _prepare_graph(self, start: DeepAgentsStart, skills: list[str]) -> bool:
+        """Have a graph with the turn's settings, and say if it is new. A turn that names no model keeps the last."""
+        if name := start.get("model"):
+            self._model_name = name
+        rebuilt = self._build_if_changed(self._model_name or DEFAULT_MODEL, start, skills)
+        if not self._model_name:
+            # The last model is in the checkpoint, which only a graph can read.
+            self._model_name = _last_model(await self._saved_messages())
+            self._build_if_changed(self._model_name, start, skills)
+        return rebuilt
+
+    def _build_if_changed(self, model_name: str, start: DeepAgentsStart, skills: list[str]) -> bool:
+        settings = (model_name, skills, [start.get(field) for field in _GRAPH_FIELDS])
+        if settings == self._built_from:
+            return False
+        self._build(model_name, start, skills)
+        self._built_from = settings
+        return True
+
+    def _build(self, model_name: str, start: DeepAgentsStart, skills: list[str]) -> None:
+        model = build_model(model_name, start, self._access, self._http, get_listener=current_run.get)
+        self._model_id = model.model
+        work_dir_note = f"The working directory is {self._work_dir.path}."
+        system_prompt = work_dir_note
+        if instructions := start.get("instructions"):
+            system_prompt += f"\n\n{codec.mend(instructions)}"
+        subagent = GENERAL_PURPOSE_SUBAGENT.copy()
+        subagent["system_prompt"] += f"\n\n{work_dir_note}"
+        subagent["middleware"] = self._middleware(model, in_subagent=True)
+        subagent["skills"] = skills
+        self._graph = create_deep_agent(
+            model,
+            system_prompt=system_prompt,
+            middleware=self._middleware(model, in_subagent=False),
+            subagents=[subagent],
+            skills=skills or None,
+            backend=self._backend,
+            checkpointer=self._checkpoints,
+        )
+
+    def _middleware(self, model: StreamedModel, *, in_subagent: bool) -> list[AgentMiddleware[Any, Any, Any]]:
+        context = context_middleware(model, self._backend)
+        return [*context, TodoListMiddleware(), HarnessMiddleware(in_subagent=in_subagent)]
+
+
+def _thread_config() -> RunnableConfig:
+    return {"configurable": {"thread_id": _THREAD_ID}}
+
+
+def _last_model(messages: list[AnyMessage]) -> str:
+    for message in reversed(messages):
+        if name := message.response_metadata.get("model_name"):
+            return str(name)
+    return DEFAULT_MODEL

@@ -1,0 +1,66 @@
+"""A finished reply as a LangChain message, and what can be read back from that message."""
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages.tool import invalid_tool_call, tool_call
+
+from harness._util.json_values import JsonObject
+from harness.adapters.deepagents.bridge.model.listener import ReplySummary
+from harness.adapters.deepagents.bridge.model.reply import ReplyBuilder
+from harness.adapters.deepagents.bridge.model.usage import Tokens, total_input
+from harness.protocol.frames import FinishReasonDict, UnifiedReason
+
+_FINISH_REASONS: dict[str, UnifiedReason] = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool-calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content-filter",
+}
+
+
+def message_of(reply: ReplyBuilder, model_name: str, metadata: JsonObject) -> AIMessage:
+    """The reply as a message, with `metadata` added to its own. Raises `TurnError` if the reply is not whole."""
+    blocks = reply.blocks()
+    calls = []
+    unreadable_calls = []
+    for block in blocks:
+        if block["type"] != "tool_use":
+            continue
+        if "partial_json" in block:
+            text = block.pop("partial_json")
+            unreadable_calls.append(invalid_tool_call(name=block["name"], id=block["id"], args=text))
+        else:
+            calls.append(tool_call(name=block["name"], id=block["id"], args=block["input"]))
+    read = total_input(reply.tokens)
+    written = reply.tokens["output"]
+    return AIMessage(
+        content=list(blocks),
+        tool_calls=calls,
+        invalid_tool_calls=unreadable_calls,
+        usage_metadata={"input_tokens": read, "output_tokens": written, "total_tokens": read + written},
+        response_metadata={
+            "model_provider": "anthropic",
+            "model_name": model_name,
+            "stop_reason": reply.stop_reason,
+            "tokens": dict(reply.tokens),
+            "details": reply.details,
+            **metadata,
+        },
+    )
+
+
+def finish_reason_of(message: BaseMessage) -> FinishReasonDict:
+    """Why the model stopped. A message that no model wrote counts as the end of a turn."""
+    stop_reason = message.response_metadata.get("stop_reason", "end_turn")
+    return {"unified": _FINISH_REASONS.get(stop_reason, "other"), "raw": stop_reason}
+
+
+def summary_of(message: AIMessage) -> ReplySummary:
+    """The summary of a message that `message_of` has just made."""
+    details = message.response_metadata["details"]
+    return ReplySummary(
+        reason=finish_reason_of(message),
+        tokens=Tokens(message.response_metadata["tokens"]),
+        metadata={"anthropic": details} if details else {},
+    )

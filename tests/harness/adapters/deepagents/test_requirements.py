@@ -1,0 +1,86 @@
+"""The lock of all that the bridge installs into a sandbox."""
+
+import ast
+import re
+import sys
+import tomllib
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from harness import HarnessAgent
+from harness.adapters import DeepAgents
+from harness.bridge.recipe import bootstrap_dir, bridge_recipe
+from mock_sandbox import LocalSandbox
+from tests.support.engines import need_engine
+from tests.support.needs import ROOT
+
+PACKAGE = ROOT / "harness/adapters/deepagents"
+DIRECTORY = bootstrap_dir("deepagents")
+
+
+def lines_of(text):
+    return [line for line in text.splitlines() if line and not line.startswith("#")]
+
+
+def version_of(pin):
+    [specifier] = pin.specifier
+    return specifier.version
+
+
+DECLARED = lines_of((PACKAGE / "requirements.in").read_text())
+LOCK_LINES = (PACKAGE / "requirements.txt").read_text().splitlines()
+LOCK = {pin.name: pin for pin in map(Requirement, LOCK_LINES)}
+SHARED = lines_of(bridge_recipe("deepagents", "main").files[f"{DIRECTORY}/requirements.txt"])
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+
+
+def test_the_lock_has_one_version_of_each_package_and_no_address():
+    assert [line for line in LOCK_LINES if not re.fullmatch(r"[a-z0-9-]+==[\w.]+( ; [^/]+)?", line)] == []
+    assert len(LOCK) == len(LOCK_LINES)
+
+
+def test_the_lock_meets_what_is_declared_here_and_by_the_shared_recipe():
+    assert set(SHARED) <= set(DECLARED)
+    for requirement in map(Requirement, DECLARED):
+        assert version_of(LOCK[requirement.name]) in requirement.specifier, requirement
+
+
+def test_all_that_the_bridge_imports_is_declared():
+    modules = set()
+    for path in (PACKAGE / "bridge").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                modules.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                modules.add(node.module)
+    packages = {module.partition(".")[0] for module in modules} - {"harness", *sys.stdlib_module_names}
+    declared = {Requirement(line).name for line in DECLARED}
+    assert "deepagents" in packages
+    assert {canonicalize_name(package) for package in packages} <= declared
+
+
+def test_the_recipe_pins_what_the_code_is_checked_against():
+    constrained = {line for line in DECLARED if Requirement(line).specifier} - set(SHARED)
+    assert constrained <= set(PROJECT["dependency-groups"]["dev"])
+    assert not [line for line in PROJECT["project"]["dependencies"] if line.startswith(("deepagents", "lang"))]
+
+
+def test_the_project_accepts_each_locked_version():
+    for requirement in map(Requirement, PROJECT["project"]["dependencies"] + PROJECT["dependency-groups"]["dev"]):
+        if requirement.name in LOCK:
+            assert version_of(LOCK[requirement.name]) in requirement.specifier, requirement
+
+
+@pytest.mark.parametrize("engine", ["process", "docker"])
+async def test_a_sandbox_has_exactly_the_lock(engine):
+    agent = HarnessAgent(harness=DeepAgents(auth={}), sandbox=LocalSandbox(engine=need_engine(engine)))
+    async with agent.create_session() as session:
+        directory = await session.sandbox.default_directory()
+        listing = await session.sandbox.run(f"ls '{directory}/{DIRECTORY}/lib'")
+    found = re.findall(r"^(\S+)-(\S+)\.dist-info$", listing.stdout, re.MULTILINE)
+    wanted = [pin for pin in LOCK.values() if not pin.marker or pin.marker.evaluate()]
+    assert {(canonicalize_name(name), version) for name, version in found} == {
+        (pin.name, version_of(pin)) for pin in wanted
+    }
