@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from conformance.cli.options import DEADLINE_SECONDS, run_and_exit, suite_options
+from mock_sandbox.engine_names import EngineName
 
 
 @click.command()
@@ -28,7 +29,7 @@ from conformance.cli.options import DEADLINE_SECONDS, run_and_exit, suite_option
 )
 @suite_options
 def conformance(
-    transcripts: tuple[Path, ...], bridge: str | None, timeout: float, engine: Any, **reporting: Any
+    transcripts: tuple[Path, ...], bridge: str | None, timeout: float, engine: EngineName | None, **reporting: Any
 ) -> None:
     """Replay golden transcripts and check the bridge rules.
 
@@ -38,4 +39,5 @@ def conformance(
 
     if bridge is not None and not bridge.strip():
         raise click.BadParameter("the command is empty", param_hint="--bridge")
-    run_and_exit(ConformanceSuite(transcripts=transcripts, bridge=bridge, engine=engine, deadline=timeout), **reporting)
+    suite = ConformanceSuite(transcripts=transcripts, bridge=bridge, engine=engine, deadline=timeout)
+    run_and_exit(suite, **reporting)

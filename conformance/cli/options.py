@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
+from mock_sandbox.engine_names import ENGINE_NAMES
+
 if TYPE_CHECKING:
     from conformance.core.suite import Suite
 
@@ -15,9 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 DEADLINE_SECONDS = 20.0
 OUTPUT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
-engine_option = click.option(
-    "--engine", type=click.Choice(["auto", "docker", "bubblewrap", "process"]), help="The sandbox engine to run in."
-)
+_ENGINE_OPTION = click.option("--engine", type=click.Choice(ENGINE_NAMES), help="The sandbox engine to run in.")
 _REPORT_OPTIONS = (
     click.option("-k", "keyword", metavar="EXPRESSION", help="Run only the cases whose id matches, as in pytest."),
     click.option("--json", "json_file", type=OUTPUT_FILE, help="Write a JSON report."),
@@ -27,19 +27,20 @@ _REPORT_OPTIONS = (
 
 
 def suite_options(command: F) -> F:
-    """Adds `engine` (None unless given) and the keyword arguments of `run_and_exit`."""
-    for option in reversed((engine_option, *_REPORT_OPTIONS)):
+    """Add `engine` (None unless given) and the keyword arguments of `run_and_exit` to a command."""
+    for option in reversed((_ENGINE_OPTION, *_REPORT_OPTIONS)):
         command = option(command)
     return command
 
 
 def make_room_for(path: Path) -> None:
-    """Find out before a long run, and not after it, that its output has nowhere to go."""
+    """Make the folder of an output file, so that a bad path raises `click.UsageError` before a long run."""
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def write_output(path: Path, content: bytes) -> None:
+    """Write a file that the user asked for. Raises `click.UsageError` if that fails."""
     with _writing(path):
         path.write_bytes(content)
 
@@ -55,6 +56,7 @@ def _writing(path: Path) -> Iterator[None]:
 def run_and_exit(
     suite: "Suite", *, keyword: str | None, json_file: Path | None, junit_file: Path | None, html_file: Path | None
 ) -> NoReturn:
+    """Run a suite with a progress display, print its summary, write its reports, and exit by its verdict."""
     from conformance.core.reports import files, terminal
     from conformance.core.results import EXIT_CODES
     from conformance.core.runner import run_suite

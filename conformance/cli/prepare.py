@@ -1,8 +1,8 @@
 """`harness prepare`: does now everything that needs the network."""
 
-from typing import Any
-
 import click
+
+from mock_sandbox.engine_names import ENGINE_NAMES, EngineName
 
 
 @click.command()
@@ -13,8 +13,8 @@ import click
     multiple=True,
     help="Prepare this agent alone: Deep Agents, or a profile's name or file. May be repeated.",
 )
-@click.option("--engine", type=click.Choice(["auto", "docker", "bubblewrap", "process"]), default="auto")
-def prepare(agents: tuple[str, ...], engine: Any) -> None:
+@click.option("--engine", type=click.Choice(ENGINE_NAMES), default="auto")
+def prepare(agents: tuple[str, ...], engine: EngineName) -> None:
     """Build the image and templates now, for use offline later.
 
     With no --agent, those of Deep Agents and of `harness conformance`.
@@ -35,15 +35,17 @@ def prepare(agents: tuple[str, ...], engine: Any) -> None:
         asyncio.run(prepare_harness_sandbox_template(harness=adapter, sandbox_provider=provider))
         click.echo(printable(f"{name} is ready on {provider.engine}"))
     if not agents:
-        # Unless it is given an engine, the suite runs its own transcripts on `process`.
-        for name in ("process", provider.engine) if engine == "auto" else (engine,):
+        engines = [engine]
+        if engine == "auto":  # the suite then runs its own transcripts on `process`, and a user's in isolation
+            engines = ["process", provider.engine]
+        for name in engines:
             click.echo(f"Preparing conformance on {name}", err=True)
             asyncio.run(_prepare_conformance(name))
             click.echo(f"conformance is ready on {name}")
 
 
-async def _prepare_conformance(engine: Any) -> None:
-    """A run that selects no case of Deep Agents has a template without it."""
+async def _prepare_conformance(engine: EngineName) -> None:
+    """Build both of the suite's templates: a run that selects no case of Deep Agents uses one without it."""
     from conformance.bridge.drivers.environment import SuiteEnvironment
 
     environment = SuiteEnvironment(engine=engine, command=None, deadline=0)

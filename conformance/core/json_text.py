@@ -9,6 +9,7 @@ from harness.errors import LimitError
 
 
 def quote(value: Any, limit: int = 160) -> str:
+    """A value as JSON for a message, cut off after `limit` characters."""
     text = codec.dumps_text(value)
     return text if len(text) <= limit else f"{text[:limit]}…"
 
@@ -26,11 +27,14 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 def parsed(text: Any) -> Any:
     """The value that a string of JSON holds, such as a tool's input. Anything else comes back as it is."""
+    if not isinstance(text, str):
+        return text
     try:
-        return codec.loads(text) if isinstance(text, str) else text
+        return codec.loads(text)
     except (ValueError, LimitError):
         return text
 
 
 def canonical(value: Any) -> str:
+    """A value as JSON with sorted keys, so that equal values give the same text."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False, default=repr)

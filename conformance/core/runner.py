@@ -23,17 +23,27 @@ _ISOLATED = (
 _NO_USER_SETTINGS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
 
 
-class Watcher(Protocol):
-    def begin(self, total: int) -> None: ...
-    def announce(self, activity: str) -> None: ...
-    def advance(self, result: CaseResult) -> None: ...
+class ProgressDisplay(Protocol):
+    """Shows a run as it goes."""
+
+    def begin(self, total: int) -> None:
+        """Called once, with the number of selected cases."""
+
+    def announce(self, activity: str) -> None:
+        """Called when the suite says what it is busy with."""
+
+    def advance(self, result: CaseResult) -> None:
+        """Called with each case's result."""
 
 
-def run_suite(suite: Suite, watcher: Watcher, keyword: str | None = None) -> Report:
-    """Run the cases that match `keyword`, a pytest `-k` expression. Those cut off by a signal are not exercised."""
+def run_suite(suite: Suite, progress: ProgressDisplay, keyword: str | None = None) -> Report:
+    """Run the cases that match `keyword`, a pytest `-k` expression. Those cut off by a signal are not exercised.
+
+    Raises `SettingsError` if `keyword` is malformed or matches nothing, and whatever the suite raises outside a case.
+    """
     started = time.monotonic()
-    suite.announce = watcher.announce
-    run = _Run(suite, watcher)
+    suite.show_activity_with(progress.announce)
+    run = _RunPlugin(suite, progress)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with patch.dict(os.environ, _NO_USER_SETTINGS):
@@ -46,18 +56,22 @@ def run_suite(suite: Suite, watcher: Watcher, keyword: str | None = None) -> Rep
         raise run.error
     if not run.items:
         raise SettingsError(f"No case matches -k {keyword!r}")
-    results = [item.result or _cut_off(item) for item in run.items]
+    results = [_result_of(item) for item in run.items]
     return Report(title=suite.title, results=results, facts=suite.facts, seconds=time.monotonic() - started)
 
 
-def _cut_off(item: CaseItem) -> CaseResult:
+def _result_of(item: CaseItem) -> CaseResult:
+    if item.result:
+        return item.result
     return CaseResult(id=item.case.id, group=item.case.group, status="not-exercised", detail="The run was interrupted.")
 
 
-class _Run:
-    def __init__(self, suite: Suite, watcher: Watcher) -> None:
+class _RunPlugin:
+    """A pytest plugin that collects the suite in place of files, and stops at an error outside a case."""
+
+    def __init__(self, suite: Suite, progress: ProgressDisplay) -> None:
         self._suite = suite
-        self._watcher = watcher
+        self._progress = progress
         self.items: list[CaseItem] = []
         self.error: BaseException | None = None
 
@@ -67,9 +81,11 @@ class _Run:
             items = list(SuiteCollector.from_parent(session, name="", suite=self._suite).collect())
             select(session=session, config=session.config, items=items)
         except Exception as error:
-            self.error, items = error, []
-        self.items, session.items = items, [*items]
-        self._watcher.begin(len(items))
+            self.error = error
+            items = []
+        self.items = items
+        session.items = [*items]
+        self._progress.begin(len(items))
         return True
 
     def pytest_runtest_makereport(self, item: CaseItem, call: pytest.CallInfo[None]) -> None:
@@ -77,4 +93,4 @@ class _Run:
             self.error = call.excinfo.value
             item.session.shouldstop = True
         elif item.result and call.when == "call":
-            self._watcher.advance(item.result)
+            self._progress.advance(item.result)

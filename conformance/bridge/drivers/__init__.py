@@ -1,1 +1,1 @@
-"""Starts a bridge or a host, and plays the parties around it."""
+"""Starts a bridge or a host, and stands in for the parties around it."""

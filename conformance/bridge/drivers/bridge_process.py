@@ -93,7 +93,7 @@ class BridgeUnderTest(MessageLog):
         return changed
 
     async def spawn_bridge(self, env: Mapping[str, str] | None = None) -> Process:
-        program = await self.environment.program(self.header.adapter)
+        program = await self.environment.program(self.header.adapter, self.header.scenario)
         flags = shlex.join(self.live(self.header.config.args))
         link = {"BRIDGE_WS_PORT": "0", "BRIDGE_WS_HOST": self.sandbox.bridge_bind_address}
         variables = {**self.live(self.header.config.env), **program.env, **self._env, **link}

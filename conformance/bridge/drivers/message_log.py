@@ -7,13 +7,16 @@ from typing import Any, TypeVar
 
 from conformance.bridge.drivers.environment import cancel_all
 from conformance.bridge.transcript.format import Line
+from conformance.core.waiting import Waiter, load_factor
 from harness._util.json_values import JsonObject
 from harness.bridge.host.process import parse_object
 from harness.errors import HarnessError
 
 T = TypeVar("T")
 
-MAX_EXTRA_LINES = 100_000
+_MAX_EXTRA_LINES = 100_000
+_POLL_SECONDS = 0.02
+_FIRST_LINE_NUMBER = 2  # in a transcript, line 1 is the header
 
 
 class NoProgressError(HarnessError):
@@ -21,22 +24,29 @@ class NoProgressError(HarnessError):
 
 
 class MessageLog:
+    """The base of every driver: it logs the messages around the party under test, and waits for that party.
+
+    `deadline` is the seconds of silence after which a wait fails. A busy machine stretches it.
+    """
+
     subject: str
-    """The party under test."""
+    """The party under test, as messages name it: `bridge` or `host`."""
 
     def __init__(self, deadline: float, expected_lines: int = 0) -> None:
         self.deadline = deadline
         self.lines: list[Line] = []
         self.exit_code: int | None = None
-        self._listeners: list[Callable[[Line], None]] = []
-        self.line_limit = expected_lines + MAX_EXTRA_LINES
+        """The subject's, once it has exited."""
         self.cleanup = AsyncExitStack()
-        self._changed = asyncio.Event()
+        """Closed at the end of `running`."""
+        self._line_limit = expected_lines + _MAX_EXTRA_LINES
+        self._listeners: list[Callable[[Line], None]] = []
+        self._waiter = Waiter()
         self._tasks: list[asyncio.Task[Any]] = []
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Leaving ends the tasks, and then closes the resources."""
+        """At the end of the block, cancel the spawned tasks and then close `cleanup`."""
         async with self.cleanup:
             try:
                 yield
@@ -44,9 +54,10 @@ class MessageLog:
                 await cancel_all(self._tasks)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-        """Run `work` beside the waits. If it fails, they raise its error."""
-        self._tasks.append(task := asyncio.create_task(work))
+        """Run `work` in the background. If it fails, `until` raises its error."""
+        task = asyncio.create_task(work)
         task.add_done_callback(lambda _: self.notify())
+        self._tasks.append(task)
         return task
 
     def add_listener(self, listener: Callable[[Line], None]) -> None:
@@ -54,46 +65,57 @@ class MessageLog:
         self._listeners.append(listener)
 
     def log(self, direction: str, message: JsonObject) -> None:
-        if len(self.lines) <= self.line_limit:
-            self.lines.append(line := Line(len(self.lines) + 2, direction, message))
+        """Add a line and wake the waits. Once the subject has flooded the log, the line is dropped."""
+        if not self._is_flooded:
+            line = Line(len(self.lines) + _FIRST_LINE_NUMBER, direction, message)
+            self.lines.append(line)
             for listener in self._listeners:
                 listener(line)
         self.notify()
 
     def notify(self) -> None:
-        """Have the waits look at their conditions again."""
-        changed, self._changed = self._changed, asyncio.Event()
-        changed.set()
+        """Have the waits look at their conditions again. This also counts as a sign of life."""
+        self._waiter.notify()
 
     async def until(self, condition: Callable[[], T | None], what: str, *, outlives_exit: bool = False) -> T:
-        """Wait until `condition` gives a true value, or raise `NoProgressError`."""
+        """Wait until `condition` gives a true value, and return that value.
+
+        Raises `NoProgressError`, which names `what` was awaited, if the subject floods the log, stays silent or
+        exits. With `outlives_exit`, its exit does not end the wait.
+        """
         while not (value := condition()):
             for task in self._tasks:
                 if task.done():
                     task.result()
             if self.exit_code is not None and not outlives_exit:
-                raise NoProgressError(f"The {self.subject} exited with code {self.exit_code}; it owed {what}.")
-            if len(self.lines) > self.line_limit:
-                raise NoProgressError(
-                    f"The {self.subject} sent over {MAX_EXTRA_LINES:,} messages too many; it owed {what}."
-                )
-            try:
-                async with asyncio.timeout(self.deadline):
-                    await self._changed.wait()
-            except TimeoutError:
-                raise NoProgressError(
-                    f"The {self.subject} was silent for {self.deadline:g} s; it owed {what}."
-                ) from None
+                raise self._no_progress(f"exited with code {self.exit_code}", what)
+            if self._is_flooded:
+                raise self._no_progress(f"sent over {_MAX_EXTRA_LINES:,} messages too many", what)
+            if not await self._waiter.until_notified(self.deadline):
+                raise self._no_progress(f"was silent for {self.deadline:g} s", what)
         return value
 
     async def poll(self, seconds: float | None = None) -> AsyncIterator[None]:
-        """Chances to look at something that sends no event, until the deadline."""
-        end = asyncio.get_running_loop().time() + (seconds or self.deadline)
-        while asyncio.get_running_loop().time() < end:
+        """Yield at short intervals for `seconds`, or until the deadline, to watch something that sends no message."""
+        loop = asyncio.get_running_loop()
+        remaining = self.deadline if seconds is None else seconds
+        while remaining > 0:
+            started = loop.time()
             yield
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(_POLL_SECONDS)
+            remaining -= (loop.time() - started) / load_factor()
+
+    @property
+    def _is_flooded(self) -> bool:
+        return len(self.lines) > self._line_limit
+
+    def _no_progress(self, problem: str, awaited: str) -> NoProgressError:
+        return NoProgressError(f"The {self.subject} {problem}; it owed {awaited}.")
 
 
 def parse_message(data: str | bytes) -> JsonObject:
+    """The JSON object in `data`. Anything else becomes `{"unreadable": ...}`, so that a report can show it."""
     raw = data.encode() if isinstance(data, str) else data
-    return parse_object(raw) or {"unreadable": raw[:1000].decode(errors="replace")}
+    if message := parse_object(raw):
+        return message
+    return {"unreadable": raw[:1000].decode(errors="replace")}

@@ -26,7 +26,8 @@ def _report(number: int, kind: str, value: object) -> None:
 
 class _Tap(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
-        number, body = next(_numbers), self.rfile.read(int(self.headers["content-length"]))
+        number = next(_numbers)
+        body = self.rfile.read(int(self.headers["content-length"]))
         _report(number, "request", body.decode())
         headers = {name: value for name, value in self.headers.items() if name.lower() not in _NOT_PASSED}
         try:
@@ -52,7 +53,7 @@ class _Tap(BaseHTTPRequestHandler):
             _report(number, "end", None)
 
     def log_message(self, format: str, *args: object) -> None:
-        pass
+        """Print nothing for a request."""
 
 
 if __name__ == "__main__":

@@ -63,37 +63,45 @@ async def tap_agent(log: MessageLog, resources: SandboxResources, implementation
     real = parse_object(await resources.sandbox.read_bytes(f"{implementation}/implementation.json"))
     argv = [f"{implementation}/{real['executablePath']}", *real["args"]]
 
-    async def relay(puppet: ProxyClient) -> None:
-        home = f"{implementation}/home"
-        private = {"HOME": home, "PATH": f"{home}/.local/bin:{puppet.launch['env'].get('PATH', '')}"}
-        puppet.start_child(argv, private if real["privateHome"] else {})
-        async for stream, data in puppet.lines():
-            if (message := parse_object(data)).keys() & {"method", "id"}:  # stray output is no part of the protocol
-                log.log("bridge>agent" if stream == "stdio" else "agent>bridge", message)
-            puppet.write("child" if stream == "stdio" else "stdio", data)
-        if puppet.child_exit_code is not None:
-            log.log("event", {"type": "agent-exit", "code": puppet.child_exit_code % 256})
-            puppet.exit(puppet.child_exit_code % 256)
+    async def relay(proxy: ProxyClient) -> None:
+        env = {}
+        if real["privateHome"]:
+            home = f"{implementation}/home"
+            env = {"HOME": home, "PATH": f"{home}/.local/bin:{proxy.launch['env'].get('PATH', '')}"}
+        proxy.start_child(argv, env)
+        async for stream, data in proxy.lines():
+            is_for_the_agent = stream == "stdio"
+            message = parse_object(data)
+            if "method" in message or "id" in message:  # stray output is no part of the protocol
+                log.log("bridge>agent" if is_for_the_agent else "agent>bridge", message)
+            proxy.write("child" if is_for_the_agent else "stdio", data)
+        if proxy.child_exit_code is not None:
+            code = proxy.child_exit_code % 256
+            log.log("event", {"type": "agent-exit", "code": code})
+            proxy.exit(code)
 
-    async def greet(arrivals: AsyncIterator[ProxyClient]) -> None:
-        async for puppet in arrivals:
-            log.cleanup.callback(puppet.close)
-            log.spawn(relay(puppet))
+    async def relay_each(launches: AsyncIterator[ProxyClient]) -> None:
+        async for proxy in launches:
+            log.cleanup.callback(proxy.close)
+            log.spawn(relay(proxy))
 
     folder = resources.new_folder()
     descriptor = {"privateHome": False, "args": [], "envKeys": []}
-    log.spawn(greet(await log.cleanup.enter_async_context(proxied_agent(resources, folder, descriptor))))
+    launches = await log.cleanup.enter_async_context(proxied_agent(resources, folder, descriptor))
+    log.spawn(relay_each(launches))
     return folder
 
 
 async def tap_model(log: MessageLog, resources: SandboxResources, env: Mapping[str, str]) -> str:
     """A base URL in the sandbox that leads to the one in `env`, with each exchange logged."""
-    await resources.sandbox.write_bytes(script := f"{resources.root}/model_tap.py", _MODEL_TAP.read_bytes())
+    script = f"{resources.root}/model_tap.py"
+    await resources.sandbox.write_bytes(script, _MODEL_TAP.read_bytes())
     base_url = env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
     process = await resources.sandbox.spawn(f"exec {shlex.join([resources.python, '-I', '-S', script, base_url])}")
     log.cleanup.push_async_callback(process.kill)
     reports = _reports(process)
-    if (port := await anext(reports, None)) is None:
+    port = await anext(reports, None)
+    if port is None:
         raise SandboxError("The proxy that records the model's traffic did not start")
     log.spawn(_log_exchanges(log, reports))
     return f"http://127.0.0.1:{port}"
@@ -112,18 +120,27 @@ async def _log_exchanges(log: MessageLog, reports: AsyncIterator[Any]) -> None:
     async for number, kind, value in reports:
         if kind == "request":
             log.log("bridge>model", summary_of(codec.loads(value)))
-            log.log("model>bridge", replies.setdefault(number, {"status": 200, "events": [], "open": True}))
-            continue
-        reply = replies[number]
-        if kind == "status":
-            reply["status"] = value
-        elif kind == "line" and reply["status"] != 200:
-            reply["body"] = parsed(reply.get("body", "") + value if isinstance(reply.get("body", ""), str) else value)
-        elif kind == "line" and value.startswith("data:") and (data := parse_object(value[5:].encode())):
-            reply["events"].append({"event": data.get("type", "message"), "data": data})
-        if (
-            kind == "end"
-            or reply["status"] != 200
-            or (reply["events"] and reply["events"][-1]["event"] == "message_stop")
-        ):
+            replies[number] = {"status": 200, "events": [], "open": True}
+            log.log("model>bridge", replies[number])
+        elif kind == "status":
+            replies[number]["status"] = value
+            if value != 200:
+                replies[number].pop("open", None)
+        elif kind == "line":
+            _add_line(replies[number], value)
+        else:
+            replies[number].pop("open", None)
+
+
+def _add_line(reply: JsonObject, line: str) -> None:
+    """Add a line of the response to an error's body, or to the events of a stream."""
+    if reply["status"] != 200:
+        so_far = reply.get("body", "")  # it stays a string until it is whole JSON
+        reply["body"] = parsed(so_far + line if isinstance(so_far, str) else line)
+        return
+    if not line.startswith("data:"):
+        return
+    if data := parse_object(line.removeprefix("data:").encode()):
+        reply["events"].append({"event": data.get("type", "message"), "data": data})
+        if data.get("type") == "message_stop":
             reply.pop("open", None)

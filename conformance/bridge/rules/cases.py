@@ -5,10 +5,11 @@ from dataclasses import replace
 from conformance.bridge.compare.invariants import malformed_frames
 from conformance.bridge.drivers.environment import SuiteEnvironment
 from conformance.bridge.drivers.message_log import MessageLog
-from conformance.bridge.rules import link, process, turns  # noqa: F401 (they fill the list of rules)
-from conformance.bridge.rules.host import ScriptedHost
+from conformance.bridge.rules import host, link, process, turns  # noqa: F401 (they fill the lists of rules)
+from conformance.bridge.rules.expectations import RuleBrokenError
+from conformance.bridge.rules.host_under_test import HostUnderTest
 from conformance.bridge.rules.registry import Rule
-from conformance.bridge.rules.scripted_bridge import SCRIPTED_BRIDGES, ScriptedAcpBridge, Unmet
+from conformance.bridge.rules.scripted_bridge import SCRIPTED_BRIDGES, ScriptedAcpBridge
 from conformance.bridge.transcript.format import AdapterName
 from conformance.core.results import CaseResult
 from harness.errors import BridgeError, HarnessError
@@ -17,6 +18,7 @@ from harness.errors import BridgeError, HarnessError
 async def check_bridge_rule(
     environment: SuiteEnvironment, case_id: str, rule: Rule, adapter: AdapterName
 ) -> CaseResult:
+    """Check a rule on the bridge under test, which is a bridge for `adapter`."""
     result = CaseResult(id=case_id, title=rule.title, status="not-applicable")
     if rule.adapter not in (None, adapter):
         return replace(result, detail=f"It can be provoked only through {rule.adapter}.")
@@ -25,33 +27,47 @@ async def check_bridge_rule(
         checked = await _check(result, rule, bridge)
         if checked.status == "pass":
             return checked
-        if environment.command and not rule.binds_everyone:
+        if environment.command and not rule.applies_to_other_bridges:
             return replace(result, detail=f"Not asked of other bridges. {checked.detail}")
         return replace(checked, stderr=await bridge.stderr())
 
 
 async def check_host_rule(environment: SuiteEnvironment, case_id: str, rule: Rule) -> CaseResult:
-    bridge = ScriptedHost(environment)
-    async with bridge.serving() as bridge.link:
-        return await _check(CaseResult(id=case_id, title=rule.title, status="pass"), rule, bridge)
+    """Check a rule on our host."""
+    driver = HostUnderTest(environment)
+    async with driver.serving():
+        return await _check(CaseResult(id=case_id, title=rule.title, status="pass"), rule, driver)
 
 
-async def _check(result: CaseResult, rule: Rule, bridge: MessageLog) -> CaseResult:
+async def _check(result: CaseResult, rule: Rule, driver: MessageLog) -> CaseResult:
     try:
-        await rule.check(bridge)
-        for breach in malformed_frames(bridge.lines) if bridge.subject == "bridge" else ():
-            raise Unmet(f"{breach.rule}: {breach.problem}", breach.diff)
-    except (HarnessError, LookupError) as error:
-        detail = (
-            str(error) if isinstance(error, HarnessError) else f"The {bridge.subject} left something out: {error!r}"
-        )
-        messages = [line.as_message() for line in bridge.lines]
-        return replace(result, status="fail", detail=detail, diff=getattr(error, "diff", ""), messages=messages)
+        await rule.check(driver)
+        if driver.subject == "bridge":
+            _expect_well_formed_frames(driver)
+    except RuleBrokenError as error:
+        return _failed(result, driver, str(error), error.diff)
+    except HarnessError as error:
+        return _failed(result, driver, str(error))
+    except LookupError as error:
+        return _failed(result, driver, f"The {driver.subject} left something out: {error!r}")
     return replace(result, status="pass")
 
 
+def _expect_well_formed_frames(driver: MessageLog) -> None:
+    if breach := next(malformed_frames(driver.lines), None):
+        raise RuleBrokenError(f"{breach.rule}: {breach.problem}", breach.diff)
+
+
+def _failed(result: CaseResult, driver: MessageLog, detail: str, diff: str = "") -> CaseResult:
+    messages = [line.as_message() for line in driver.lines]
+    return replace(result, status="fail", detail=detail, diff=diff, messages=messages)
+
+
 async def identify_bridge(environment: SuiteEnvironment) -> AdapterName:
-    """Launch the bridge as for ACP. One for Deep Agents ignores the extra flags, and says what it is (BR-08)."""
+    """Find out which adapter someone else's bridge is for. Raises `BridgeError` if it does not start.
+
+    It is launched as an ACP bridge. One for Deep Agents ignores the extra flags, and says what it is (BR-08).
+    """
     bridge = ScriptedAcpBridge(environment)
     async with bridge.prepared():
         try:

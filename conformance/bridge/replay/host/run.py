@@ -4,11 +4,10 @@ import asyncio
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from conformance.bridge.drivers.environment import SuiteEnvironment
-from conformance.bridge.drivers.fake_bridge import HELLO, FakeBridge
+from conformance.bridge.drivers.fake_bridge import FakeBridge
 from conformance.bridge.replay.host.recorded import RecordedTurn, recorded_turns
 from conformance.bridge.replay.host.settings import agent_for, needs_another_agent, turn_settings
 from conformance.bridge.transcript.call_names import QUESTIONS
@@ -44,13 +43,12 @@ class HostRun:
 
 
 async def replay_to_host(environment: SuiteEnvironment, transcript: Transcript) -> HostRun:
-    bridge = FakeBridge(environment)
-    bridge.line_limit += len(transcript.lines)
+    bridge = FakeBridge(environment, len(transcript.lines))
     caller = _Caller(transcript)
     player = _BridgePlayer(bridge, transcript, caller)
     stuck = None
-    async with bridge.serving() as link:
-        calling = bridge.spawn(caller.call(bridge, link))
+    async with bridge.serving():
+        calling = bridge.spawn(caller.call(bridge, bridge.adapter_settings))
         try:
             await player.play()
             await bridge.until(calling.done, "the end of its session")
@@ -162,7 +160,7 @@ class _BridgePlayer:
         for line in self._transcript.lines:
             self.line_number = line.number
             await self._play(line)
-        await self._bridge.exit((await self._bridge.command("stop", "destroy"))["type"])
+        await self._bridge.exit((await self._bridge.wait_for_command("stop", "destroy"))["type"])
 
     async def _play(self, line: Line) -> None:
         bridge, turn = self._bridge, self._turn
@@ -174,18 +172,16 @@ class _BridgePlayer:
                 await self._take("abort")
         elif line.is_event("disconnect") and line.msg["by"] == "host" and turn:
             self._dropped = True
-            await bridge.sockets[-1].close(1001)
+            await bridge.drop_socket(1001)
         elif line.is_command(*QUESTIONS):
-            await bridge.until(
-                partial(bridge.answered.__contains__, line.msg[QUESTIONS[line.msg["type"]]]), "an answer"
-            )
+            await bridge.wait_for_answer(line.msg[QUESTIONS[line.msg["type"]]])
         elif line.is_command("abort") and turn and not turn.left_waiting:
             # The caller is to abort when it has read all that came before, so the stream itself tells it.
             await bridge.send({"type": "raw", "rawValue": _ABORT_HERE})
             await self._take("abort")
         elif line.is_command("start"):
             await self._take("start")
-            bridge.answered.clear()
+            bridge.forget_answers()
             self._set_turn(self._caller.turns[self._taken["start"] - 1])
         elif line.is_command("stop") or (line.is_command("resume") and self._dropped):
             self._dropped = False
@@ -193,11 +189,11 @@ class _BridgePlayer:
 
     def _set_turn(self, turn: RecordedTurn | None) -> None:
         self._turn = turn
-        self._bridge.hello = HELLO | {"state": "running" if turn else "waiting", "lastSeq": self._last_seq}
+        self._bridge.set_hello("running" if turn else "waiting", last_seq=self._last_seq)
 
     async def _take(self, kind: str) -> None:
         self._taken[kind] += 1
-        await self._bridge.command(kind, number=self._taken[kind])
+        await self._bridge.wait_for_command(kind, number=self._taken[kind])
 
 
 def _as_exception(answer: JsonObject) -> Exception | None:
