@@ -1,4 +1,4 @@
-"""The bridge as its recipe installs it, started cold."""
+"""The adapter, with the bridge as its recipe installs it, started cold."""
 
 import re
 import subprocess
@@ -14,6 +14,13 @@ from tests.support.engines import need_engine
 from tests.support.needs import ROOT
 
 KEY, TOKEN = "real-dummy-key", "real-dummy-token"
+
+
+def test_the_host_does_not_import_the_runtime():
+    code = "import sys; from harness.adapters import DeepAgents; DeepAgents().recipe(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "harness.adapters.deepagents.adapter" in modules
+    assert not {"deepagents", "langchain_core", "anthropic"} & set(modules)
 
 
 def test_the_offline_example_runs():

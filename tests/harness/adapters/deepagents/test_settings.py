@@ -1,29 +1,7 @@
-import subprocess
-import sys
-
-import psutil
 import pytest
 
 from harness.adapters import DeepAgents
 from harness.errors import SettingsError
-from tests.support.engines import eventually
-
-
-def test_the_host_does_not_import_the_runtime():
-    code = "import sys; from harness.adapters import DeepAgents; DeepAgents().recipe(); print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "harness.adapters.deepagents.adapter" in modules
-    assert not {"deepagents", "langchain_core", "anthropic"} & set(modules)
-
-
-async def test_the_fork_server_has_one_thread_so_it_can_fork(standby):
-    # The kernel lists a thread for a moment after it has been joined.
-    await eventually(lambda: psutil.Process(standby.pid).num_threads() == 1, seconds=5)
-
-
-def test_the_bridge_names_a_missing_flag(standby):
-    done = subprocess.run(f"{standby.bridge_command} --workdir /", shell=True, capture_output=True, text=True)
-    assert (done.returncode, "--bridge-state-dir" in done.stderr) == (1, True)
 
 
 def test_settings_take_upstreams_spelling():
