@@ -10,7 +10,10 @@ from harness.errors import SettingsError
 
 @asynccontextmanager
 async def serving(runner: web.BaseRunner, subject: str, port: int = 0) -> AsyncIterator[str]:
-    """Gives the server's URL. With port 0 the system picks one."""
+    """Serve for the length of the block, and give the server's URL.
+
+    With port 0 the system picks one. Raises `SettingsError`, which starts with `subject`, if the port cannot be had.
+    """
     await runner.setup()
     try:
         try:

@@ -18,22 +18,29 @@ from mock_sandbox.model.tools import ModelToolCall, NoSuchToolError, OfferedTool
 if TYPE_CHECKING:
     from harness.adapters.acp.profile import ToolOverride
 
-Input = Mapping[str, Any] | str
+_ToolInput = Mapping[str, Any] | str
 
 
 @dataclass
 class ToolMapping:
+    """A profile's own choice of tools for steps, and the folder that relative paths are joined to."""
+
     overrides: Mapping[str, "ToolOverride"]
     work_dir: str | None
 
     def call_for(self, step: UseAction | UseTool, request: ModelRequest) -> ModelToolCall:
+        """Return the call that carries out `step` with the tools in `request`.
+
+        Raises `NoSuchToolError` if none fits.
+        """
         tool, input = self._action(step, request) if isinstance(step, UseAction) else self._named(step, request)
         if tool.runner:
-            tool, input = tool.runner, f"text(await tools.{tool.name}({dumps_text(input)}))"
+            input = f"text(await tools.{tool.name}({dumps_text(input)}))"
+            tool = tool.runner
         # Unique across servers too, because a resumed conversation holds the ids that an earlier server gave out.
         return ModelToolCall(f"call_{uuid4().hex[:20]}", tool.name, input, tool.namespace)
 
-    def _action(self, step: UseAction, request: ModelRequest) -> tuple[OfferedTool, Input]:
+    def _action(self, step: UseAction, request: ModelRequest) -> tuple[OfferedTool, _ToolInput]:
         values = dict(step.values)
         if self.work_dir and "path" in values:
             values["path"] = posixpath.join(self.work_dir, values["path"])
@@ -47,10 +54,13 @@ class ToolMapping:
             return self._action(shell(f"cat -- {shlex.quote(values['path'])}"), request)
         patcher = next((tool for tool in request.tools if tool.name == "apply_patch"), None)
         if patcher and step.action in ("write_file", "edit_file"):
-            return patcher, _patch(values) if patcher.freeform else {next(iter(patcher.properties), ""): _patch(values)}
+            if patcher.freeform:
+                return patcher, _patch(values)
+            first_argument = next(iter(patcher.properties), "")
+            return patcher, {first_argument: _patch(values)}
         raise _no_tool(step.action, request)
 
-    def _named(self, step: UseTool, request: ModelRequest) -> tuple[OfferedTool, Input]:
+    def _named(self, step: UseTool, request: ModelRequest) -> tuple[OfferedTool, _ToolInput]:
         if tool := _offered(step, request):
             return tool, step.input
         if override := self.overrides.get("mcp"):
@@ -69,7 +79,7 @@ def _offered(step: UseTool, request: ModelRequest) -> OfferedTool | None:
     ours = [tool for tool in found if step.server and _mentions(f"{tool.namespace} {tool.name}", step.server)]
     # A built-in tool of the same name is not the server's, but some agents give MCP tools no prefix.
     plain = [tool for tool in found if not step.server or set(tool.schema.get("required", ())) <= step.input.keys()]
-    return min(ours or plain, key=lambda tool: len(tool.name), default=None)
+    return min(ours if ours else plain, key=lambda tool: len(tool.name), default=None)
 
 
 def _deferred(step: UseTool, request: ModelRequest) -> OfferedTool | None:
@@ -97,9 +107,9 @@ def _mentions(name: str, server: str) -> bool:
 
 def _escalation(tool: OfferedTool, request: ModelRequest) -> dict[str, str]:
     """An agent that keeps commands in a read-only sandbox of its own tells the model to ask its way out."""
-    modes = (
-        re.findall(r"`sandbox_mode` is `([\w-]+)`", request.text) if "sandbox_permissions" in tool.properties else []
-    )
+    if "sandbox_permissions" not in tool.properties:
+        return {}
+    modes = re.findall(r"`sandbox_mode` is `([\w-]+)`", request.text)
     if modes[-1:] != ["read-only"]:
         return {}
     return {"sandbox_permissions": "require_escalated", "justification": "May I run this command?"}

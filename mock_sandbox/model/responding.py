@@ -1,6 +1,7 @@
 """Writes one step's answer to an HTTP client."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from aiohttp import web
 
@@ -14,16 +15,19 @@ _BATCH_BYTES = 64 * 1024
 
 
 def json_response(value: object, status: int = 200) -> web.Response:
+    """Make a response with `value` as its JSON body."""
     return web.Response(body=dumps(value), status=status, content_type="application/json")
 
 
 def send_failure(api: type[Api], step: Fail) -> web.Response:
+    """Make the error response of a `fail` step."""
     response = json_response(api.error(step.status, step.message) if step.body is None else step.body, step.status)
     response.headers["retry-after-ms"] = "1"  # the official clients obey this, so their retries cost no time
     return response
 
 
 async def send_replay(http: web.BaseRequest, request: ModelRequest, step: Replay) -> web.StreamResponse:
+    """Stream the events of a `replay` step, and then wait at its hold."""
     stream = _EventStream(http, enabled=True)
     await stream.add(event(item["data"], item.get("event")) for item in step.events)
     await stream.flush()
@@ -33,21 +37,24 @@ async def send_replay(http: web.BaseRequest, request: ModelRequest, step: Replay
 
 
 async def send_reply(
-    http: web.BaseRequest, api: Api, parts: Sequence[Text | ModelToolCall | Hold | Drop]
+    http: web.BaseRequest, request: ModelRequest, api: Api, parts: Sequence[Text | ModelToolCall | Hold | Drop]
 ) -> web.StreamResponse:
-    stream = _EventStream(http, enabled=api.request.conversation.stream)
+    """Send the parts in order: as events if the client asked for a stream, and otherwise as one body at the end."""
+    stream = _EventStream(http, enabled=request.conversation.stream)
     await stream.add(api.begin())
     for part in parts:
         match part:
             case Text():
-                await stream.add(data for chunk in part.chunks for data in api.delta(part.kind, chunk))
+                deltas = (api.delta(part.kind, chunk) for chunk in part.chunks)
+                await stream.add(chain.from_iterable(deltas))
             case ModelToolCall():
-                api.request.calls.append(part)
+                request.calls.append(part)
                 await stream.add(api.call(part))
             case Hold():
-                await stream.add(api.delta("text", part.text) if part.text else ())
+                if part.text:
+                    await stream.add(api.delta("text", part.text))
                 await stream.flush()
-                await part.keep(api.request)
+                await part.keep(request)
             case Drop():
                 await stream.flush()
                 if http.transport:

@@ -34,11 +34,28 @@ _APIS: list[type[Api]] = [Anthropic, OpenAIResponses, OpenAIChat, Gemini]
 
 
 class ScriptedModel:
-    """Answers each request with the next step. Use it with `async with`, and aim clients at `url`.
+    """An HTTP server on loopback that answers each model request with the next step of a script.
 
-    A step may be a function of the request, sync or async. `otherwise` answers whenever no step is left; without it
-    such a request gets an HTTP 400 that says so. `side_calls=False` makes housekeeping requests take steps too.
-    `tools` is a profile's `scripted.tools`. With `work_dir`, the relative paths of file steps are made absolute.
+    It speaks the Anthropic, OpenAI and Gemini APIs, with any key. Use it with `async with`, and aim clients at `url`.
+
+    Args:
+        steps: The script. A step may be a function of the request, sync or async, that returns a step.
+        otherwise: The step that answers whenever none is left. Without it, such a request gets an HTTP 400.
+        side_calls: Whether to answer an agent's housekeeping requests, such as for a title, without using up a step.
+        tools: The tool to call for each kind of step, in place of the one that is found. It is a profile's
+            `scripted.tools`.
+        work_dir: The folder that the relative paths of file steps are joined to.
+        port: The port to listen on. With 0 the system picks one.
+
+    Attributes:
+        steps: The steps that are left.
+        otherwise: As given. It may be changed at any time.
+        work_dir: As given. It may be changed at any time.
+        requests: Every request so far, without the side calls.
+        side_requests: The side calls.
+
+    Raises:
+        SettingsError: One of `steps` is not a step, or, on entering, the port cannot be had.
     """
 
     def __init__(
@@ -68,6 +85,7 @@ class ScriptedModel:
 
     @property
     def url(self) -> str:
+        """The server's base URL. Raises `ScriptError` unless it is running."""
         if self._url is None:
             raise ScriptError("The scripted model is not running. Use it with `async with`.")
         return self._url
@@ -78,18 +96,39 @@ class ScriptedModel:
         return [request.error for request in self.requests if request.error]
 
     def add(self, *steps: Step) -> None:
+        """Add steps to the end of the script, even while it runs.
+
+        Args:
+            *steps: Steps, or functions of the request that return one.
+
+        Raises:
+            SettingsError: One of them is not a step. Then none is added.
+        """
         for step in steps:
             check_step(step)
         self.steps.extend(steps)
 
     def call_for(self, step: UseAction | UseTool, request: ModelRequest) -> ModelToolCall:
-        """The call that `step` would send in answer to `request`. Raises `NoSuchToolError` if no tool fits."""
+        """Work out the call that a tool step would send, without sending it.
+
+        Args:
+            step: A step such as `shell(...)` or `call_tool(...)`.
+            request: The request whose tools it is matched to.
+
+        Raises:
+            NoSuchToolError: None of the tools fits.
+        """
         return ToolMapping(self._tools, self.work_dir).call_for(step, request)
 
     async def wait_for_request(
         self, matches: Callable[[ModelRequest], object] = lambda _: True, *, start: int = 0
     ) -> ModelRequest:
-        """The first of `requests[start:]` that matches, waiting for it if need be."""
+        """Return the first request that matches, waiting for it if need be. There is no deadline.
+
+        Args:
+            matches: A function of the request. By default any request will do.
+            start: The index in `requests` from which to look.
+        """
         while True:
             while start >= len(self.requests):
                 self._arrival.clear()
@@ -163,17 +202,19 @@ class ScriptedModel:
             case Replay():
                 return await send_replay(http, request, answer)
             case Reply():
-                return await send_reply(http, api(request, answer), parts)
+                return await send_reply(http, request, api(request, answer), parts)
 
     async def _next_answer(self, request: ModelRequest) -> Reply | Fail | Replay:
         if request.side_call:
             return Reply([side_call_answer(request)])
-        thoughts = []
-        while self.steps and isinstance(first := self.steps[0], Text) and first.kind == "thinking":
-            thoughts.append(first)
-            self.steps.popleft()
-        step = self.steps.popleft() if self.steps else Reply([]) if thoughts else self.otherwise
-        if step is None:
+        thoughts = self._take_thoughts()
+        if self.steps:
+            step = self.steps.popleft()
+        elif thoughts:
+            step = Reply([])
+        elif self.otherwise is not None:
+            step = self.otherwise
+        else:
             raise ScriptError(f"The script ran out: it has no step for request {len(self.requests)}.")
         result = step(request) if callable(step) else step
         answer = await result if inspect.isawaitable(result) else result
@@ -183,3 +224,14 @@ class ScriptedModel:
             return answer
         reply = answer if isinstance(answer, Reply) else Reply([answer])
         return replace(reply, parts=[*thoughts, *reply.parts])
+
+    def _take_thoughts(self) -> list[Text]:
+        """Take the `think` steps from the front of the script."""
+        thoughts = []
+        while self.steps:
+            first = self.steps[0]
+            if not isinstance(first, Text) or first.kind != "thinking":
+                break
+            thoughts.append(first)
+            self.steps.popleft()
+        return thoughts

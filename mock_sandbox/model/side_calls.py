@@ -35,6 +35,7 @@ def side_call_purpose(request: ModelRequest, main: ModelRequest | None) -> str |
 
 
 def side_call_answer(request: ModelRequest) -> Text:
+    """Make an answer that fits the request's output schema, if any, and lets the agent go on."""
     schema = request.conversation.output_schema
     if not schema:
         return say("Scripted session")

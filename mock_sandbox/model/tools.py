@@ -20,9 +20,15 @@ class NoSuchToolError(ScriptError):
 
 @dataclass(frozen=True)
 class OfferedTool:
-    """A tool in a request. A `freeform` tool takes text instead of a JSON object.
+    """A tool that a request lets the model call.
 
-    A tool with a `runner` is reached only from JavaScript, which the model passes to that other tool.
+    Attributes:
+        name: Its name, with any prefix that the agent gave it.
+        schema: The JSON schema of its input.
+        description: What the model is told about it.
+        namespace: The group of tools that it is in, in the OpenAI Responses API.
+        freeform: Whether it takes text instead of a JSON object.
+        runner: If it can only be reached from JavaScript, the tool to which the model passes that code.
     """
 
     name: str
@@ -34,12 +40,20 @@ class OfferedTool:
 
     @property
     def properties(self) -> Mapping[str, Any]:
+        """The schema of each of its arguments, by name."""
         return self.schema.get("properties") or {}
 
 
 @dataclass(frozen=True)
 class ModelToolCall:
-    """A call in an answer. The input is text for a freeform tool."""
+    """A tool call in the model's answer.
+
+    Attributes:
+        id: The id that the tool's result will name.
+        name: The tool's name, as the agent knows it.
+        input: Its arguments, or text for a freeform tool.
+        namespace: The group of tools that it is in, in the OpenAI Responses API.
+    """
 
     id: str
     name: str
@@ -71,6 +85,7 @@ _ARGUMENTS = {
 
 
 def words(name: str) -> list[str]:
+    """Split a name or a sentence into words in lower case, at punctuation, digits and changes of case."""
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
 
 
@@ -82,7 +97,10 @@ def role_of(argument: str) -> str | None:
 
 def find_tool(tools: Sequence[OfferedTool], action: Action) -> OfferedTool | None:
     """The best tool for `action`. It must take the action's arguments, and its name or description must fit."""
-    ranked = [(rank, index) for index, tool in enumerate(tools) if (rank := _rank(tool, action))]
+    ranked = []
+    for index, tool in enumerate(tools):
+        if rank := _rank(tool, action):
+            ranked.append((rank, index))
     return tools[min(ranked)[1]] if ranked else None
 
 
@@ -90,10 +108,15 @@ def input_for(tool: OfferedTool, values: Mapping[str, str]) -> dict[str, Any]:
     """Put `values` under the tool's own argument names, and make up the other required arguments."""
     input: dict[str, Any] = example(tool.schema)
     for role, value in values.items():
-        if name := _argument(tool, role):
-            takes_list = _type(tool.properties[name]) == "array"
-            is_argv = role == "command" and not name.endswith("s")
-            input[name] = value if not takes_list else ["sh", "-c", value] if is_argv else [value]
+        name = _argument(tool, role)
+        if not name:
+            continue
+        if _type(tool.properties[name]) != "array":
+            input[name] = value
+        elif role == "command" and not name.endswith("s"):  # the words of one command, not several commands
+            input[name] = ["sh", "-c", value]
+        else:
+            input[name] = [value]
     return input
 
 
@@ -118,10 +141,16 @@ def example(schema: Mapping[str, Any]) -> Any:
             return []
         case _:
             properties = schema.get("properties") or {}
-            return {name: example(properties.get(name, {})) for name in schema.get("required") or []}
+            required = schema.get("required") or []
+            return {name: example(properties.get(name, {})) for name in required}
 
 
 def _rank(tool: OfferedTool, action: Action) -> tuple[int, int, int] | None:
+    """Say how well a tool fits an action, or None if it does not.
+
+    Lower is better. A built-in tool beats an MCP tool, a verb in the name beats one in the description, and then the
+    stronger verb and the shorter name win.
+    """
     if not all(_argument(tool, role) for role in _ROLES[action]):
         return None
     if action == "read_file" and any(_argument(tool, role) for role in ("content", "old")):

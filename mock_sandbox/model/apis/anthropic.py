@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from typing_extensions import override
+
 from harness._util.codec import dumps_text
-from harness._util.json_values import JsonObject
+from harness._util.json_values import JsonObject, dig
 from mock_sandbox.model.apis.base import Api, Events, event, text_of
 from mock_sandbox.model.request import Message, ModelConversation
 from mock_sandbox.model.tools import ModelToolCall, OfferedTool
@@ -21,30 +23,29 @@ _SIGNATURE = "c2NyaXB0ZWQ="
 
 
 class Anthropic(Api):
+    """Writes a response as content blocks, of which one is open at a time."""
+
     name = "anthropic"
     path = r"/messages$"
 
     @staticmethod
+    @override
     def read(path: str, body: JsonObject) -> ModelConversation:
-        system = [Message("system", text_of(body["system"]))] if body.get("system") else []
-        output = (body.get("output_config") or {}).get("format") or body.get("output_format") or {}
-        return ModelConversation(
-            body["model"],
-            bool(body.get("stream")),
-            system + [part for message in body["messages"] for part in _messages(message)],
-            [
-                OfferedTool(tool["name"], tool.get("input_schema") or {}, tool.get("description") or "")
-                for tool in body.get("tools") or []
-                if "name" in tool
-            ],
-            output.get("schema"),
-        )
+        messages = [Message("system", text_of(body["system"]))] if body.get("system") else []
+        for message in body["messages"]:
+            messages += _messages(message)
+        declared = body.get("tools") or []
+        tools = [_tool(tool) for tool in declared if "name" in tool]
+        output = dig(body, "output_config", "format") or body.get("output_format")
+        return ModelConversation(body["model"], bool(body.get("stream")), messages, tools, dig(output, "schema"))
 
     @staticmethod
+    @override
     def error(status: int, message: str) -> JsonObject:
         kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
         return {"type": "error", "error": {"type": kind, "message": message}}
 
+    @override
     def begin(self) -> Events:
         self._blocks: list[JsonObject] = []
         self._open: str | None = None
@@ -52,24 +53,31 @@ class Anthropic(Api):
         usage = {"input_tokens": self.reply.input_tokens, "output_tokens": 1}
         yield _event("message_start", message=self.whole() | {"stop_reason": None, "usage": usage})
 
+    @override
     def delta(self, kind: str, text: str) -> Events:
         if kind != self._open:
-            yield from self._start({"type": kind, kind: ""} | ({"signature": ""} if kind == "thinking" else {}))
+            block = {"type": kind, kind: ""}
+            if kind == "thinking":
+                block["signature"] = ""
+            yield from self._start(block)
         self._chunks.append(text)
         yield self._delta({"type": f"{kind}_delta", kind: text})
 
+    @override
     def call(self, call: ModelToolCall) -> Events:
         yield from self._start({"type": "tool_use", "id": call.id, "name": call.name, "input": {}})
         yield self._delta({"type": "input_json_delta", "partial_json": dumps_text(call.input)})
         self._blocks[-1]["input"] = call.input
         yield from self._close()
 
+    @override
     def end(self) -> Events:
         yield from self._close()
         delta = {"stop_reason": self.stop, "stop_sequence": None}
         yield _event("message_delta", delta=delta, usage={"output_tokens": self.reply.output_tokens})
         yield _event("message_stop")
 
+    @override
     def whole(self) -> JsonObject:
         return {
             "id": f"msg_{self.id}",
@@ -86,7 +94,8 @@ class Anthropic(Api):
         yield from self._close()
         yield _event("content_block_start", index=len(self._blocks), content_block=block)
         self._blocks.append(block)
-        self._open, self._chunks = block["type"], []
+        self._open = block["type"]
+        self._chunks = []
 
     def _delta(self, delta: JsonObject) -> bytes:
         return _event("content_block_delta", index=len(self._blocks) - 1, delta=delta)
@@ -107,9 +116,14 @@ def _event(kind: str, **fields: Any) -> bytes:
     return event({"type": kind, **fields}, kind)
 
 
+def _tool(tool: JsonObject) -> OfferedTool:
+    return OfferedTool(tool["name"], tool.get("input_schema") or {}, tool.get("description") or "")
+
+
 def _messages(message: JsonObject) -> Iterator[Message]:
     content = message["content"]
-    for block in content if isinstance(content, list) else []:
+    blocks = content if isinstance(content, list) else []
+    for block in blocks:
         if block["type"] == "tool_result":
             yield Message("tool", text_of(block.get("content")), block["tool_use_id"], bool(block.get("is_error")))
     if text := text_of(content):

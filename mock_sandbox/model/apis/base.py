@@ -27,30 +27,37 @@ class Api(ABC):
 
     @staticmethod
     @abstractmethod
-    def read(path: str, body: JsonObject) -> ModelConversation: ...
+    def read(path: str, body: JsonObject) -> ModelConversation:
+        """Read a request. A body of the wrong shape raises `LookupError`, `TypeError` or `AttributeError`."""
 
     @staticmethod
     @abstractmethod
-    def error(status: int, message: str) -> JsonObject: ...
+    def error(status: int, message: str) -> JsonObject:
+        """Return the body of an error response."""
 
     @abstractmethod
-    def begin(self) -> Events: ...
+    def begin(self) -> Events:
+        """Start the response. It comes before all other calls."""
 
     @abstractmethod
     def delta(self, kind: str, text: str) -> Events:
         """Add to the open block of this kind (`text` or `thinking`), or start one."""
 
     @abstractmethod
-    def call(self, call: ModelToolCall) -> Events: ...
+    def call(self, call: ModelToolCall) -> Events:
+        """Add a tool call."""
 
     @abstractmethod
-    def end(self) -> Events: ...
+    def end(self) -> Events:
+        """Finish the response."""
 
     @abstractmethod
-    def whole(self) -> JsonObject: ...
+    def whole(self) -> JsonObject:
+        """Return the response as one body, for a client that did not ask for a stream."""
 
     @property
     def stop(self) -> str:
+        """The stop reason, in Anthropic's words."""
         return "tool_use" if self.request.calls and self.reply.stop == "end_turn" else self.reply.stop
 
 

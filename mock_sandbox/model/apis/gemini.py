@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterator
 
+from typing_extensions import override
+
 from harness._util.codec import dumps_text
 from harness._util.json_values import JsonObject
 from mock_sandbox.model.apis.base import Api, Events, event, text_of
@@ -20,46 +22,62 @@ _STATUSES = {
 
 
 class Gemini(Api):
+    """Writes a response as one event for each part.
+
+    In a whole response, text parts that follow each other are joined.
+    """
+
     name = "gemini"
     path = r"/models/[^/]+:(streamG|g)enerateContent$"
 
     @staticmethod
+    @override
     def read(path: str, body: JsonObject) -> ModelConversation:
         model, _, method = path.rpartition("/")[2].rpartition(":")
         system = text_of((body.get("systemInstruction") or {}).get("parts"))
-        messages = [message for content in body["contents"] for message in _messages(content)]
+        messages = [Message("system", system)] if system else []
+        for content in body["contents"]:
+            messages += _messages(content)
+        tools: list[OfferedTool] = []
+        tool_groups = body.get("tools") or []
+        for group in tool_groups:
+            tools += map(_tool, group.get("functionDeclarations") or [])
         config = body.get("generationConfig") or {}
-        return ModelConversation(
-            model,
-            method == "streamGenerateContent",
-            [Message("system", system), *messages] if system else messages,
-            [_tool(item) for tool in body.get("tools") or [] for item in tool.get("functionDeclarations") or []],
-            config.get("responseJsonSchema") or config.get("responseSchema"),
-        )
+        schema = config.get("responseJsonSchema") or config.get("responseSchema")
+        return ModelConversation(model, method == "streamGenerateContent", messages, tools, schema)
 
     @staticmethod
+    @override
     def error(status: int, message: str) -> JsonObject:
         name = _STATUSES.get(status, "INVALID_ARGUMENT" if status < 500 else "INTERNAL")
         return {"error": {"code": status, "message": message, "status": name}}
 
+    @override
     def begin(self) -> Events:
         self._parts: list[JsonObject] = []
         return iter(())
 
+    @override
     def delta(self, kind: str, text: str) -> Events:
         yield self._add({"text": text, "thought": True} if kind == "thinking" else {"text": text})
 
+    @override
     def call(self, call: ModelToolCall) -> Events:
         yield self._add({"functionCall": {"id": call.id, "name": call.name, "args": call.input}})
 
+    @override
     def end(self) -> Events:
         yield event(self._response([{"text": ""}], final=True))
 
+    @override
     def whole(self) -> JsonObject:
         parts: list[JsonObject] = []
-        for _, run in itertools.groupby(self._parts, key=list):
-            first, *rest = same = list(run)
-            parts += [first | {"text": "".join(part["text"] for part in same)}] if "text" in first else [first, *rest]
+        for keys, run in itertools.groupby(self._parts, key=list):
+            alike = list(run)
+            if "text" in keys:
+                parts.append(alike[0] | {"text": "".join(part["text"] for part in alike)})
+            else:
+                parts += alike
         return self._response(parts, final=True)
 
     def _add(self, part: JsonObject) -> bytes:

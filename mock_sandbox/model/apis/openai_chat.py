@@ -2,8 +2,10 @@
 
 import time
 
+from typing_extensions import override
+
 from harness._util.codec import dumps_text
-from harness._util.json_values import JsonObject
+from harness._util.json_values import JsonObject, dig
 from mock_sandbox.model.apis.base import Api, Events, event, text_of
 from mock_sandbox.model.request import Message, ModelConversation
 from mock_sandbox.model.tools import ModelToolCall, OfferedTool
@@ -14,52 +16,68 @@ _FIELDS = {"text": "content", "thinking": "reasoning_content"}
 
 
 def openai_error(status: int, message: str) -> JsonObject:
-    kind = "rate_limit_error" if status == 429 else "invalid_request_error" if status < 500 else "server_error"
+    """Return the body of an error response of either OpenAI API."""
+    if status == 429:
+        kind = "rate_limit_error"
+    elif status < 500:
+        kind = "invalid_request_error"
+    else:
+        kind = "server_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
 
 def openai_message(message: JsonObject) -> Message:
+    """Read a message of either OpenAI API. The role `developer` counts as `system`."""
     role = "system" if message["role"] == "developer" else message["role"]
     return Message(role, text_of(message.get("content")), message.get("tool_call_id"))
 
 
 class OpenAIChat(Api):
+    """Writes a response as the chunks of one choice."""
+
     name = "openai-chat"
     path = r"/chat/completions$"
     error = staticmethod(openai_error)
 
     @staticmethod
+    @override
     def read(path: str, body: JsonObject) -> ModelConversation:
-        functions = [tool["function"] for tool in body.get("tools") or [] if "function" in tool]
+        declared = body.get("tools") or []
+        functions = [tool["function"] for tool in declared if "function" in tool]
         return ModelConversation(
             body["model"],
             bool(body.get("stream")),
             [openai_message(message) for message in body["messages"]],
             [OfferedTool(f["name"], f.get("parameters") or {}, f.get("description") or "") for f in functions],
-            (body.get("response_format") or {}).get("json_schema", {}).get("schema"),
+            dig(body, "response_format", "json_schema", "schema"),
         )
 
+    @override
     def begin(self) -> Events:
         self._head = {"id": f"chatcmpl-{self.id}", "created": int(time.time()), "model": self.request.model}
         self._chunks: dict[str, list[str]] = {}
         self._calls: list[JsonObject] = []
         yield self._chunk({"role": "assistant", "content": ""})
 
+    @override
     def delta(self, kind: str, text: str) -> Events:
         self._chunks.setdefault(_FIELDS[kind], []).append(text)
         yield self._chunk({_FIELDS[kind]: text})
 
+    @override
     def call(self, call: ModelToolCall) -> Events:
         function = {"name": call.name, "arguments": dumps_text(call.input)}
         self._calls.append({"id": call.id, "type": "function", "function": function})
         yield self._chunk({"tool_calls": [{"index": len(self._calls) - 1, **self._calls[-1]}]})
 
+    @override
     def end(self) -> Events:
         yield self._chunk({}, _FINISH_REASONS[self.stop])
-        if (self.request.body.get("stream_options") or {}).get("include_usage"):
+        if dig(self.request.body, "stream_options", "include_usage"):
             yield event(self._head | {"object": "chat.completion.chunk", "choices": [], "usage": self._usage()})
         yield b"data: [DONE]\n\n"
 
+    @override
     def whole(self) -> JsonObject:
         message: JsonObject = {"role": "assistant", "content": None} | {k: "".join(v) for k, v in self._chunks.items()}
         if self._calls:

@@ -6,8 +6,10 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from typing_extensions import override
+
 from harness._util.codec import dumps_text
-from harness._util.json_values import JsonObject
+from harness._util.json_values import JsonObject, dig
 from mock_sandbox.model.apis.base import Api, Events, event, text_of
 from mock_sandbox.model.apis.openai_chat import openai_error, openai_message
 from mock_sandbox.model.request import Message, ModelConversation
@@ -22,11 +24,14 @@ _SHAPES = {
 
 
 class OpenAIResponses(Api):
+    """Writes a response as output items, of which one is open at a time."""
+
     name = "openai-responses"
     path = r"/responses$"
     error = staticmethod(openai_error)
 
     @staticmethod
+    @override
     def read(path: str, body: JsonObject) -> ModelConversation:
         items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
         messages = [Message("system", body["instructions"])] if body.get("instructions") else []
@@ -36,10 +41,13 @@ class OpenAIResponses(Api):
             elif item["type"].endswith("_call_output"):
                 messages.append(Message("tool", text_of(item.get("output")), item.get("call_id")))
         # Input items can bring tools too: `additional_tools`, and the results of a tool search.
-        tools = [tool for holder in (body, *items) for tool in _tools(holder)]
-        schema = ((body.get("text") or {}).get("format") or {}).get("schema")
+        tools: list[OfferedTool] = []
+        for holder in (body, *items):
+            tools += _tools(holder)
+        schema = dig(body, "text", "format", "schema")
         return ModelConversation(body["model"], bool(body.get("stream")), messages, tools, schema)
 
+    @override
     def begin(self) -> Events:
         self._created = int(time.time())
         self._sequence = itertools.count()
@@ -50,16 +58,19 @@ class OpenAIResponses(Api):
         yield self._event("created", response=started)
         yield self._event("in_progress", response=started)
 
+    @override
     def delta(self, kind: str, text: str) -> Events:
         parts, part_event, text_event = _SHAPES[kind]
         if kind != self._open:
             head = {"type": "message", "role": "assistant"} if kind == "text" else {"type": "reasoning"}
             yield from self._start(head | {parts: []})
-            self._open, self._chunks = kind, []
+            self._open = kind
+            self._chunks = []
             yield self._part_event(f"{part_event}.added", part=_part(kind, ""))
         self._chunks.append(text)
         yield self._part_event(f"{text_event}.delta", delta=text, logprobs=[])
 
+    @override
     def call(self, call: ModelToolCall) -> Events:
         if isinstance(call.input, str):
             kind, key, value = "custom_tool_call", "input", call.input
@@ -71,11 +82,13 @@ class OpenAIResponses(Api):
         yield self._item_event(f"{kind}_{key}.done", name=call.name, **{key: value})
         yield self._finish_item({key: value})
 
+    @override
     def end(self) -> Events:
         yield from self._close()
         response = self.whole()
         yield self._event(response["status"], response=response)
 
+    @override
     def whole(self) -> JsonObject:
         reason = _INCOMPLETE.get(self.stop)
         return {
@@ -117,7 +130,8 @@ class OpenAIResponses(Api):
         return self._event("output_item.done", output_index=len(self._items) - 1, item=self._items[-1])
 
     def _part_event(self, kind: str, **fields: Any) -> bytes:
-        return self._item_event(kind, **{"content_index" if self._open == "text" else "summary_index": 0}, **fields)
+        index_key = "content_index" if self._open == "text" else "summary_index"
+        return self._item_event(kind, **{index_key: 0}, **fields)
 
     def _item_event(self, kind: str, **fields: Any) -> bytes:
         return self._event(kind, item_id=self._items[-1]["id"], output_index=len(self._items) - 1, **fields)
@@ -134,11 +148,13 @@ def _part(kind: str, text: str) -> JsonObject:
 
 
 def _tools(holder: JsonObject, namespace: str | None = None) -> Iterator[OfferedTool]:
-    for tool in holder.get("tools") or []:
+    declared = holder.get("tools") or []
+    for tool in declared:
         if tool.get("type") == "namespace":
             yield from _tools(tool, tool["name"])
         else:
-            name, description = tool.get("name") or tool["type"], tool.get("description") or ""
+            name = tool.get("name") or tool["type"]
+            description = tool.get("description") or ""
             offered = OfferedTool(name, tool.get("parameters") or {}, description, namespace, tool["type"] == "custom")
             yield offered
             yield from _declared_by(offered)
