@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from typing_extensions import override
+
 from conformance.acp.drafting import draft_profile
-from conformance.acp.findings import MEND, Finding
-from conformance.acp.live.environment import CheckEnvironment, open_environment
-from conformance.acp.live.scheduler import NO_MODEL, NO_MODEL_REMEDY, Scheduler
+from conformance.acp.findings import FIX_FIRST, NO_MODEL, NO_MODEL_REMEDY, Finding
+from conformance.acp.live.environment import AgentTraits, CheckEnvironment, open_environment
+from conformance.acp.live.scheduler import Scheduler
 from conformance.acp.live.target import Target
 from conformance.acp.readiness import FEATURES, Readiness, feature_result
-from conformance.acp.scenarios import LANES, lanes_for
+from conformance.acp.scenarios import GROUPS, groups_for
 from conformance.acp.suite import FilePath, RequirementSuite
 from conformance.acp.verdicts import results_of
 from conformance.core.results import CaseResult
@@ -25,7 +27,26 @@ TIMEOUT = 20.0
 
 
 class AgentCheck(RequirementSuite):
-    """Assign one to a name that starts with `test` in a test module. The settings are those of `harness check`."""
+    """Checks a running ACP agent against the specification, offline, as `harness check` does.
+
+    Assign one to a name that starts with `test` in a test module, and pytest makes each requirement a test. The agent
+    runs in a sandbox, and its model is scripted. Nothing starts until the check runs.
+
+    Args:
+        command: The agent's command, as a list or as a string that is split as a shell would.
+        profile: A profile's name or file. Without a command, it installs and starts the agent. With one, only its
+            settings are used.
+        env: Variables for the agent. In a value, `{url}` is the scripted model's URL and `{key}` a dummy key.
+        mounts: More paths of this machine to show the agent, read-only.
+        engine: The sandbox engine. For a command, `auto` is `bubblewrap`, or `process` where that does not work.
+        timeout: How many seconds the agent has to answer a request. A busy machine or a slow start stretches it.
+        known_failures: A TOML file of the requirements that are allowed to fail.
+        emit_profile: Where to write a starting profile for the agent.
+
+    Raises:
+        SettingsError: There is neither a command nor a profile, the profile cannot be used, a mount does not exist, or
+            the timeout is not a positive number.
+    """
 
     def __init__(
         self,
@@ -45,17 +66,32 @@ class AgentCheck(RequirementSuite):
         argv = shlex.split(command) if isinstance(command, str) else [str(part) for part in command]
         loaded = None if profile is None else Profile.load(profile)
         self._target = Target(argv, loaded, env or {}, [Path(path) for path in mounts], engine)
-        self._timeout, self._profile_file = timeout, emit_profile
-        self._secrets = Secrets([env, argv, loaded and loaded.agent])
+        self._timeout = timeout
+        self._profile_file = emit_profile
+        self._secrets = Secrets([env, argv, loaded.agent if loaded else None])
         self._subject = shlex.join(argv) or f"the profile {profile}"
 
+    @override
     def ids(self) -> list[str]:
         return [*super().ids(), *FEATURES]
 
     async def judge(self, ids: Sequence[str]) -> Mapping[str, CaseResult]:
+        """Start the agent, run scenarios against it, and remove its sandbox.
+
+        Args:
+            ids: The requirements and `harness.*` features of interest, which decide the scenarios that run.
+
+        Returns:
+            The result of each requirement by id, and of each feature if one was asked for. Known failures are not
+            marked. If the command is not found, all are `not-exercised`.
+
+        Raises:
+            HarnessError: The sandbox cannot be started, the agent cannot be installed, or the profile cannot be
+                written.
+        """
         self.facts["Command"] = self._secrets.hide(self._subject)
         try:
-            self._target.host_command  # noqa: B018
+            command = self._target.host_command
         except SettingsError as error:
             remedy = "Give its path, or put it on PATH."
             missing = Finding("", "not-exercised", str(error), remedy=remedy, essential=True)
@@ -63,40 +99,37 @@ class AgentCheck(RequirementSuite):
         self.facts["Engine"] = self._target.describe_engine()
         if mounts := self._target.read_only:
             self.facts["Mounted read-only"] = ", ".join(map(str, mounts))
-        self.announce(
-            "starting the sandbox" if self._target.command else "preparing the agent; the first time takes longer"
-        )
-        async with open_environment(self._target, self._timeout) as stage:
+        self.announce("starting the sandbox" if command else "preparing the agent; the first time takes longer")
+        async with open_environment(self._target, self._timeout) as environment:
             wants_all = self._profile_file or FEATURES.keys() & ids
-            findings = await Scheduler(stage, self.announce).play(LANES if wants_all else lanes_for(ids))
-            results = results_of(findings, _otherwise(stage))
-            self._describe(stage)
+            findings = await Scheduler(environment, self.announce).run(GROUPS if wants_all else groups_for(ids))
+            results = results_of(findings, _why_not_exercised(environment.traits))
+            self._describe(environment.traits)
             if wants_all:
-                results |= await self._readiness(stage, {id for id in results if results[id].status == "pass"})
+                results |= await self._readiness(environment, {id for id in results if results[id].status == "pass"})
         return {id: self._without_secrets(result) for id, result in results.items()}
 
-    def _describe(self, stage: CheckEnvironment) -> None:
-        survey = stage.survey
-        if name := as_string(survey.introduction, "agentInfo", "name"):
-            agent = f"{name} {as_string(survey.introduction, 'agentInfo', 'version')}"
+    def _describe(self, traits: AgentTraits) -> None:
+        if name := as_string(traits.initialize_result, "agentInfo", "name"):
+            agent = f"{name} {as_string(traits.initialize_result, 'agentInfo', 'version')}"
             self.facts["Agent"] = self._secrets.hide(agent)[:200]
-        if survey.has_turn:
-            request = survey.request
+        if traits.completes_turns:
+            request = traits.model_request
             self.facts["Model"] = f"{request.api} API, {len(request.tools)} tools" if request else "none was called"
 
-    async def _readiness(self, stage: CheckEnvironment, working: set[str]) -> dict[str, CaseResult]:
-        profile = draft_profile(stage, working)
+    async def _readiness(self, environment: CheckEnvironment, passed_ids: set[str]) -> dict[str, CaseResult]:
+        profile = draft_profile(self._target, environment.traits, passed_ids)
         if self._profile_file:
             try:
                 Path(self._profile_file).write_text(profile.to_toml(), "utf-8")
             except OSError as error:
                 raise SettingsError(f"Cannot write {self._profile_file}: {error.strerror}") from None
             self.facts["Profile written"] = str(self._profile_file)
-        if not stage.survey.has_turn:
-            return _no_features("The agent did not complete a turn.", MEND)
+        if not environment.traits.completes_turns:
+            return _no_features("The agent did not complete a turn.", FIX_FIRST)
         self.announce("driving the agent through the harness")
         try:
-            results = await Readiness(stage, profile, working).check()
+            results = await Readiness(environment, profile, passed_ids).check()
         except HarnessError as error:
             return _no_features(f"The harness could not start: {error}", "Run `harness doctor`.")
         for label, status in (("Harness features that work", "pass"), ("And that do not", "not-applicable")):
@@ -111,10 +144,10 @@ class AgentCheck(RequirementSuite):
         return replace(result, detail=hide(result.detail), stderr=hide(result.stderr), messages=messages)
 
 
-def _otherwise(stage: CheckEnvironment) -> Finding:
-    if not stage.survey.has_turn:
-        return Finding("", "not-exercised", "The agent did not complete a turn.", (), MEND, True)
-    if not stage.survey.request:
+def _why_not_exercised(traits: AgentTraits) -> Finding:
+    if not traits.completes_turns:
+        return Finding("", "not-exercised", "The agent did not complete a turn.", remedy=FIX_FIRST, essential=True)
+    if not traits.model_request:
         return Finding("", "not-exercised", NO_MODEL, remedy=NO_MODEL_REMEDY)
     remedy = "Save the traffic of a session in which it does, and check that with --log."
     return Finding("", "not-exercised", "The agent sent nothing to which this applies.", remedy=remedy)

@@ -8,7 +8,7 @@ from urllib.parse import urljoin
 from conformance.core.results import Level
 from conformance.fixtures import FIXTURES
 
-SPECIFICATION = "https://agentclientprotocol.com/protocol/v1/"
+_SPECIFICATION = "https://agentclientprotocol.com/protocol/v1/"
 
 _GROUPS = {
     "Messages": ("transport", "rpc", "schema", "extension", "path"),
@@ -24,6 +24,8 @@ _GROUPS = {
 
 @dataclass(frozen=True)
 class Requirement:
+    """One thing that the specification asks of an agent."""
+
     id: str
     level: Level
     title: str
@@ -35,26 +37,30 @@ class Requirement:
 
     @property
     def group(self) -> str:
+        """The heading under which reports list it."""
         return next(group for group, topics in _GROUPS.items() if self.id.partition(".")[0] in topics)
 
 
 @cache
 def catalogue() -> tuple[Requirement, ...]:
-    groups = tomllib.loads((FIXTURES / "acp" / "requirements.toml").read_text("utf-8"))
-    return tuple(
-        Requirement(
-            f"{group}.{name}",
-            fields["level"],
-            fields["title"],
-            urljoin(SPECIFICATION, fields["link"]),
-            tuple(fields.get("after", ())),
-            fields.get("unseen", ""),
-        )
-        for group, members in groups.items()
-        for name, fields in members.items()
-    )
+    """Return all requirements, in the file's order."""
+    topics = tomllib.loads((FIXTURES / "acp" / "requirements.toml").read_text("utf-8"))
+    requirements = []
+    for topic, members in topics.items():
+        for name, fields in members.items():
+            requirement = Requirement(
+                id=f"{topic}.{name}",
+                level=fields["level"],
+                title=fields["title"],
+                link=urljoin(_SPECIFICATION, fields["link"]),
+                after=tuple(fields.get("after", ())),
+                unseen=fields.get("unseen", ""),
+            )
+            requirements.append(requirement)
+    return tuple(requirements)
 
 
 @cache
 def checkable() -> dict[str, Requirement]:
+    """Return the requirements that can be judged from outside, by id."""
     return {requirement.id: requirement for requirement in catalogue() if not requirement.unseen}

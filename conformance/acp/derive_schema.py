@@ -8,14 +8,16 @@ custom one.
 
 import json
 import sys
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 _NOT_STRUCTURE = {"description", "title", "default", "format", "discriminator"}
-_ENVELOPES = {f"{side}{kind}" for side in ("Agent", "Client") for kind in ("Request", "Response", "Notification")}
+_ENVELOPES = {side + kind for side, kind in product(("Agent", "Client"), ("Request", "Response", "Notification"))}
 
 
 def derive(package: Path) -> str:
+    """Return the text of `schema.json`, given the folder of the npm package."""
     about = json.loads((package / "package.json").read_bytes())
     definitions = json.loads((package / "schema" / "v1" / "schema.unstable.json").read_bytes())["$defs"]
     methods: dict[str, dict[str, str]] = {"request": {}, "notification": {}, "response": {}}
@@ -43,11 +45,13 @@ def _structure(schema: Any) -> Any:
         return [_structure(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    return {
-        key: {name: _structure(field) for name, field in value.items()} if key == "properties" else _structure(value)
-        for key, value in schema.items()
-        if key not in _NOT_STRUCTURE and not key.startswith("x-")
-    }
+    structure = {}
+    for key, value in schema.items():
+        if key == "properties":  # a property may well be called `title`
+            structure[key] = {name: _structure(field) for name, field in value.items()}
+        elif key not in _NOT_STRUCTURE and not key.startswith("x-"):
+            structure[key] = _structure(value)
+    return structure
 
 
 if __name__ == "__main__":

@@ -1,13 +1,15 @@
 """Drafts a profile from what the scenarios learned of an agent."""
 
 import re
-from typing import Any
 
-from conformance.acp.live.environment import CheckEnvironment
+from conformance.acp.live.command import HostCommand
+from conformance.acp.live.environment import AgentTraits
+from conformance.acp.live.target import Target
 from conformance.acp.live.turn import ScenarioSession
 from harness._util.json_values import JsonObject, as_string
 from harness._util.secret_values import secrets_in
 from harness.adapters.acp.profile import Profile, Scripted
+from mock_sandbox import ModelRequest
 
 _CREDENTIALS: dict[str, JsonObject] = {
     "anthropic": {
@@ -26,37 +28,53 @@ _CREDENTIALS: dict[str, JsonObject] = {
 }
 
 
-def draft_profile(stage: CheckEnvironment, working: set[str]) -> Profile:
-    """`working` names the requirements that passed. What a given profile says is kept."""
-    target, survey = stage.target, stage.survey
-    agent: dict[str, Any] = {}
+def draft_profile(target: Target, traits: AgentTraits, passed_ids: set[str]) -> Profile:
+    """Make a profile for the agent, given the requirements that it passed. What a given profile says is kept."""
+    base = target.profile or _new_profile(traits.model_request)
+    agent = _learned_settings(target, traits, passed_ids) | base.agent
     if command := target.host_command:
-        name = re.findall("[a-z0-9]+", as_string(survey.introduction, "agentInfo", "name").lower())
-        agent["harness_id"] = "-".join(name) or "my-agent"
-        agent |= {"source": {"type": "preinstalled"}, "executable": "env", "args": list(command.argv)}
-    if survey.signed_in_with:
-        agent["authentication"] = {"method_id": survey.signed_in_with}
-    if "mcp.stdio" not in working and "mcp.http" in working:
-        agent["host_tool_mcp_transport"] = "http"
-    if session := survey.session:
-        agent |= _mappings(session, survey.asking_mode)
+        agent |= _command_settings(command)
     # A value that aims the agent at the scripted model, or may be a secret, stays out of its real settings.
-    scripted = {name: value for name, value in target.env.items() if re.search(r"\{(url|key)\}", value)}
-    secret = [name for name, value in target.env.items() if any(secrets_in({name: value}))]
-    scripted = dict.fromkeys(secret, "{key}") | scripted
-    env = {name: value for name, value in target.env.items() if name not in scripted}
-    base = target.profile or _new_profile(stage)
-    own_command = {key: agent[key] for key in ("source", "executable", "args") if key in agent}
-    agent |= base.agent | own_command | ({"env": base.env | env} if env else {})
-    aim = base.scripted.model_copy(update={"env": base.scripted.env | scripted})
-    return base.model_copy(update={"agent": agent, "scripted": aim})
+    real_env = {}
+    scripted_env = {}
+    for name, value in target.env.items():
+        if re.search(r"\{(url|key)\}", value):
+            scripted_env[name] = value
+        elif any(secrets_in({name: value})):
+            scripted_env[name] = "{key}"
+        else:
+            real_env[name] = value
+    if real_env:
+        agent["env"] = base.env | real_env
+    scripted = base.scripted.model_copy(update={"env": base.scripted.env | scripted_env})
+    return base.model_copy(update={"agent": agent, "scripted": scripted})
 
 
-def _new_profile(stage: CheckEnvironment) -> Profile:
-    request = stage.survey.request
-    credentials = [_CREDENTIALS[request.api.partition("-")[0]]] if request else []
-    agent = {"forward_env": [credential["url_from"] for credential in credentials]} if credentials else {}
-    fields = {"description": "Drafted by harness check", "agent": agent, "credentials": credentials}
+def _learned_settings(target: Target, traits: AgentTraits, passed_ids: set[str]) -> JsonObject:
+    settings: JsonObject = {}
+    if command := target.host_command:
+        words = re.findall("[a-z0-9]+", as_string(traits.initialize_result, "agentInfo", "name").lower())
+        settings["harness_id"] = "-".join(words) or "my-agent"
+        settings |= _command_settings(command)
+    if traits.sign_in_method:
+        settings["authentication"] = {"method_id": traits.sign_in_method}
+    if "mcp.stdio" not in passed_ids and "mcp.http" in passed_ids:
+        settings["host_tool_mcp_transport"] = "http"
+    if traits.session:
+        settings |= _mappings(traits.session, traits.asking_mode)
+    return settings
+
+
+def _command_settings(command: HostCommand) -> JsonObject:
+    return {"source": {"type": "preinstalled"}, "executable": "env", "args": list(command.argv)}
+
+
+def _new_profile(request: ModelRequest | None) -> Profile:
+    """Start a profile with the credential of the API that the agent called, if it called one."""
+    fields: JsonObject = {"description": "Drafted by harness check", "agent": {}, "credentials": []}
+    if request:
+        credential = _CREDENTIALS[request.api.partition("-")[0]]
+        fields |= {"agent": {"forward_env": [credential["url_from"]]}, "credentials": [credential]}
     return Profile.model_validate(fields | {"scripted": Scripted()})
 
 

@@ -7,11 +7,15 @@ from functools import cache
 from conformance.acp.traffic import Traffic, TrafficEntry
 from conformance.core.results import Status
 
-MEND = "Mend that first."
+FIX_FIRST = "Mend that first."
+NO_MODEL = "The agent did not call the scripted model."
+NO_MODEL_REMEDY = "If it has a model, aim it there with --env 'NAME={url}' or a profile."
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """One observation about the requirement `id`. There may be many, and any breach among them decides."""
+
     id: str
     status: Status
     detail: str = ""
@@ -25,14 +29,16 @@ class Finding:
 
 
 @cache
-def kept(id: str) -> Finding:
-    """The requirement was put to the test. A breach found elsewhere overrules this."""
+def passed(id: str) -> Finding:
+    """Record that the requirement was put to the test and met. A breach found elsewhere overrules this."""
     return Finding(id, "pass")
 
 
-def broken(id: str, detail: str, *marked: TrafficEntry | None) -> Finding:
+def failed(id: str, detail: str, *marked: TrafficEntry | None) -> Finding:
+    """Record a breach. `marked` are the messages that show it, with the one at fault last."""
     return Finding(id, "fail", detail, [entry for entry in marked if entry])
 
 
 def judged(id: str, ok: object, detail: str, *marked: TrafficEntry | None) -> Finding:
-    return kept(id) if ok else broken(id, detail, *marked)
+    """Record a pass if `ok` is true, and otherwise a breach."""
+    return passed(id) if ok else failed(id, detail, *marked)

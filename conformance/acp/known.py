@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from difflib import get_close_matches
 from os import PathLike
 from typing import Self
 
@@ -10,14 +9,16 @@ from pydantic import Field, field_validator
 
 from conformance.acp.catalogue import checkable
 from conformance.core.results import CaseResult
-from harness._util.models import Settings, validating
+from harness._util.models import Settings, suggestion, validating
 from harness._util.toml_files import read_toml
 
-VERSION = 1
+_VERSION = 1
 STALE = "known-failures.current"
 
 
 class KnownFailures(Settings):
+    """The requirements that an agent is allowed to fail for now."""
+
     failures: dict[str, str] = Field(default_factory=dict)
     """Why each requirement is allowed to fail."""
 
@@ -29,25 +30,29 @@ class KnownFailures(Settings):
         # Without quotes, TOML reads `cancel.stop-reason` as a table and a key in it.
         flat: dict[str, object] = {}
         for key, value in failures.items():
-            flat |= {f"{key}.{name}": why for name, why in value.items()} if isinstance(value, dict) else {key: value}
-        for id in flat.keys() - checkable().keys():
-            raise ValueError(
-                f"unknown requirement {id!r}; did you mean {get_close_matches(id, checkable(), 1, 0)[0]!r}?"
-            )
+            if isinstance(value, dict):
+                flat |= {f"{key}.{name}": why for name, why in value.items()}
+            else:
+                flat[key] = value
+        for id in flat:
+            if id not in checkable():
+                raise ValueError(f"unknown requirement {id!r}{suggestion(id, checkable())}")
         return flat
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
+        """Read the file. Raises `SettingsError` if it cannot be used."""
         with validating(str(path)):
-            return cls.model_validate(read_toml(path, "known-failures file", VERSION))
+            return cls.model_validate(read_toml(path, "known-failures file", _VERSION))
 
     def excuse(self, result: CaseResult) -> CaseResult:
+        """Mark a result as known if it is a listed failure, so that it does not decide the verdict."""
         if result.status != "fail" or result.id not in self.failures:
             return result
         return replace(result, known=True, remedy=f"Known: {self.failures[result.id]}")
 
     def audit(self, results: Mapping[str, CaseResult]) -> CaseResult:
-        """An entry that was not exercised may still be true, so it is not stale."""
+        """Judge that each entry still fails. One that was not exercised may still be true, so it is not stale."""
         stale = [id for id in self.failures if id in results and results[id].status in ("pass", "not-applicable")]
         return CaseResult(
             id=STALE,

@@ -28,6 +28,7 @@ _REST_OF_A_TRANSCRIPT = (
 
 
 def read_log(path: Path) -> Traffic:
+    """Read a log's ACP messages. Raises `SettingsError` if it is no log, and `LimitError` if it is too large."""
     traffic = Traffic()
     try:
         if path.stat().st_size > limits.FILE_BYTES:
@@ -60,7 +61,7 @@ def _add(traffic: Traffic, line: str, number: int, path: Path) -> None:
     if not as_string(record, "dir") or (sender and "msg" not in record):
         raise SettingsError(f'{path}, line {number}: expected an object with "dir" and "msg"')
     if sender:
-        traffic.add(sender, record["msg"]).line = number
+        traffic.add(sender, record["msg"], line=number)
     elif record["dir"] not in _REST_OF_A_TRANSCRIPT:
         raise SettingsError(
             f'{path}, line {number}: "dir" is {quote(record["dir"])}, not "client>agent" or "agent>client"'

@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict
 
 from conformance.acp.catalogue import Requirement, catalogue
-from conformance.acp.scenarios import LANES
+from conformance.acp.scenarios import SCENARIOS
 
 _HEAD = """\
 # ACP requirements
@@ -25,9 +25,12 @@ The last column names the scenarios that provoke a requirement. Where it is empt
 
 
 def page() -> str:
+    """Return the Markdown of the page."""
     groups: dict[str, list[Requirement]] = defaultdict(list)
     for requirement in catalogue():
-        groups[requirement.group] += [] if requirement.unseen else [requirement]
+        members = groups[requirement.group]
+        if not requirement.unseen:
+            members.append(requirement)
     lines = [_HEAD]
     for group, members in groups.items():
         lines += [f"## {group}\n", "| Id | Level | Requirement | Scenarios |", "|---|---|---|---|"]
@@ -39,7 +42,7 @@ def page() -> str:
 
 
 def _scenarios(requirement: Requirement) -> str:
-    names = (scenario.name for lane in LANES for scenario in lane.scenarios if requirement.id in scenario.checks)
+    names = (scenario.name for scenario in SCENARIOS if requirement.id in scenario.checks)
     return ", ".join(names)
 
 

@@ -21,25 +21,28 @@ SENT_BY_AGENT: dict[str, dict[str, str]] = _DOCUMENT["sentByAgent"]
 
 
 @dataclass(frozen=True)
-class Faults:
+class SchemaFaults:
+    """What is wrong with a value: why it is invalid, or else the paths of the fields that the schema lacks."""
+
     invalid: str = ""
     custom_fields: Sequence[str] = ()
 
 
-class Checker:
+class SchemaChecker:
     """Validation is slow and a stream repeats a few shapes, so each shape is validated once."""
 
     def __init__(self) -> None:
-        self._seen: dict[tuple[str, bytes], Faults] = {}
+        self._seen: dict[tuple[str, bytes], SchemaFaults] = {}
 
-    def faults(self, definition: str, value: Any) -> Faults:
+    def faults(self, definition: str, value: Any) -> SchemaFaults:
+        """Check `value` against the definition of that name."""
         key = definition, dumps(_shape(value))
         if key not in self._seen:
             schema = _DOCUMENT["$defs"][definition]
             if error := next(_ROOT.evolve(schema=schema).iter_errors(value), None):
-                self._seen[key] = Faults(_explain(error))
+                self._seen[key] = SchemaFaults(_explain(error))
             else:
-                self._seen[key] = Faults("", list(dict.fromkeys(_custom_fields(schema, value, ""))))
+                self._seen[key] = SchemaFaults("", list(dict.fromkeys(_custom_fields(schema, value, ""))))
         return self._seen[key]
 
 
@@ -58,9 +61,10 @@ def _shape(value: Any) -> Any:
     if isinstance(value, list):
         return [_shape(item) for item in value]
     if isinstance(value, str) and value not in _all_constants():
-        return value and "?"
+        return "?" if value else ""
     if type(value) in (int, float) and value > 0:  # the schema's only bounds are 0 and 65535
-        return (1 if value < 2**16 else 2**16) + bool(value % 1) / 2
+        whole = 1 if value < 2**16 else 2**16
+        return whole + 0.5 if value % 1 else whole
     return value
 
 
@@ -70,23 +74,26 @@ def _all_constants() -> set[str]:
 
 
 def _constants(schema: Any) -> Iterator[str]:
-    if isinstance(schema, dict):
+    if isinstance(schema, list):
+        for item in schema:
+            yield from _constants(item)
+    elif isinstance(schema, dict):
         yield from (name for name in (schema.get("const"), *schema.get("enum", ())) if isinstance(name, str))
-        schema = [value for key, value in schema.items() if key != "enum"]
-    for item in schema if isinstance(schema, list) else ():
-        yield from _constants(item)
+        yield from _constants([value for key, value in schema.items() if key != "enum"])
 
 
 def _explain(error: ValidationError) -> str:
     """Follow a union into the variant that the value claims to be, so that the message names the real fault."""
     variants: dict[object, list[ValidationError]] = defaultdict(list)
-    for cause in error.context or ():
+    all_causes = error.context or []
+    for cause in all_causes:
         variants[cause.relative_schema_path[0]].append(cause)
     claimed = [causes for causes in variants.values() if not any(map(_is_other_variant, causes))]
     if claimed:
         return _explain(min(claimed, key=len)[0])
-    tags = [cause for cause in error.context or () if cause.validator == "const" and len(cause.relative_path) <= 1]
-    error = tags[0] if tags else error
+    tags = [cause for cause in all_causes if cause.validator == "const" and len(cause.relative_path) <= 1]
+    if tags:
+        error = tags[0]
     if error.validator == "required":
         problem = error.message
     elif error.validator == "type":
@@ -102,7 +109,7 @@ def _is_other_variant(cause: ValidationError) -> bool:
 
 
 def _custom_fields(schema: JsonObject, value: Any, path: str) -> Iterator[str]:
-    """No object of the schema is closed, so fields that it does not name need this walk of their own."""
+    """Yield the paths of the fields that the schema does not name. It closes no object, so it allows them."""
     if not isinstance(value, dict | list):
         return
     parts = list(_parts(schema, value))
@@ -111,7 +118,9 @@ def _custom_fields(schema: JsonObject, value: Any, path: str) -> Iterator[str]:
             for item in value:
                 yield from _custom_fields(item_schema, item, f"{path}[]")
         return
-    fields = {name: field for part in parts for name, field in part.get("properties", {}).items()}
+    fields: JsonObject = {}
+    for part in parts:
+        fields |= part.get("properties", {})
     if not fields or any(part.get("additionalProperties") or part.get("unevaluatedProperties") for part in parts):
         return
     for name, item in value.items():

@@ -13,5 +13,15 @@ def advertised(capabilities: Any, name: str) -> bool:
 
 def choices(option: JsonObject) -> list[str]:
     """The values of a `select` config option, grouped or not."""
-    listed = objects(option, "options")
-    return [as_string(choice, "value") for item in listed for choice in objects(item, "options") or [item]]
+    values = []
+    for item in objects(option, "options"):
+        if group := objects(item, "options"):
+            values += [as_string(choice, "value") for choice in group]
+        else:
+            values.append(as_string(item, "value"))
+    return values
+
+
+def other_choices(option: JsonObject) -> list[str]:
+    """The values of a `select` config option besides the current one."""
+    return [value for value in choices(option) if value != option.get("currentValue")]

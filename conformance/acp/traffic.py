@@ -27,8 +27,8 @@ class TrafficEntry:
     receiver: Party
     kind: Kind
     body: Any
-    offered: JsonObject
-    """The client's capabilities at the time."""
+    client_capabilities: JsonObject
+    """As they were at the time."""
     method: str = ""
     """For a response, that of its request. For a note, its label."""
     session: str = ""
@@ -52,15 +52,28 @@ class TrafficEntry:
 
     @property
     def params(self) -> JsonObject:
+        """The message's params, or an empty object."""
         return as_object(self.body, "params")
 
     @property
     def result(self) -> JsonObject:
+        """The message's result, or an empty object."""
         return as_object(self.body, "result")
 
     @property
     def error(self) -> Any:
+        """The message's error, whatever its shape, or None."""
         return dig(self.body, "error")
+
+    @property
+    def error_code(self) -> Any:
+        """The code of the message's error, or None."""
+        return dig(self.body, "error", "code")
+
+    @property
+    def response_error(self) -> Any:
+        """For a request: the error that it got, or None."""
+        return self.response.error if self.response else None
 
     @property
     def stop_reason(self) -> str:
@@ -69,19 +82,30 @@ class TrafficEntry:
 
 
 class Traffic:
+    """The entries of one connection, in order. It takes messages of any shape."""
+
     def __init__(self) -> None:
         self.entries: list[TrafficEntry] = []
-        self.scenario = ""
-        """Stamped on each new entry."""
         self.version: Any = 1
         """The protocol version that the agent chose."""
         self.id_clashes: list[tuple[TrafficEntry, TrafficEntry]] = []
-        self._offered: JsonObject = {}
+        """Pairs of the agent's requests that were open at once with the same id."""
+        self._scenario = ""
+        self._client_capabilities: JsonObject = {}
         self._unanswered: dict[tuple[Party, object], list[TrafficEntry]] = defaultdict(list)
         self._open: dict[str, list[TrafficEntry]] = defaultdict(list)
         self._last: dict[str, TrafficEntry] = {}
 
+    def begin_scenario(self, name: str) -> None:
+        """Stamp the entries that follow with a scenario's name."""
+        self._scenario = name
+
+    def set_racing(self, cancel: TrafficEntry, racing: bool) -> None:
+        """Say whether a cancel may have crossed the turn's response, which then need not be `cancelled`."""
+        cancel.racing = racing
+
     def add_line(self, sender: Party, line: bytes) -> TrafficEntry:
+        """Record a line as it was written. One that is not a JSON object is kept as text."""
         text = line.decode(errors="replace")
         try:
             body = loads(text)
@@ -91,21 +115,25 @@ class Traffic:
         entry.bad_encoding = text.encode() != line
         return entry
 
-    def add(self, sender: Party, body: Any) -> TrafficEntry:
+    def add(self, sender: Party, body: Any, line: int | None = None) -> TrafficEntry:
+        """Record a message, and tie it to its request and its turn. `line` is its place in a saved log."""
         receiver: Party = "client" if sender == "agent" else "agent"
         entry = self._append(sender, receiver, _kind(body), body)
+        entry.line = line
         if entry.kind == "response":
-            self._answer(entry)
+            self._link_response(entry)
         elif entry.kind != "stray":
-            self._call(entry)
+            self._link_call(entry)
         return entry
 
     def note(self, sender: Party, receiver: Party, label: str, body: Any = None) -> TrafficEntry:
+        """Record an event that is not an ACP message, for reports to show."""
         entry = self._append(sender, receiver, "note", body)
         entry.method = label
         return entry
 
     def sent_by(self, sender: Party, *kinds: Kind) -> Iterator[TrafficEntry]:
+        """The entries of these kinds from one party."""
         return (entry for entry in self.entries if entry.sender == sender and entry.kind in kinds)
 
     def calls(self, *methods: str) -> Iterator[TrafficEntry]:
@@ -117,15 +145,19 @@ class Traffic:
         return (e for e in self.entries if e.method in methods and e.kind == "response" and e.error is None)
 
     def updates(self, *kinds: str) -> Iterator[TrafficEntry]:
+        """The session updates of these kinds."""
         return (entry for entry in self.entries if entry.update_kind in kinds)
 
     def _append(self, sender: Party, receiver: Party, kind: Kind, body: Any) -> TrafficEntry:
-        entry = TrafficEntry(len(self.entries), sender, receiver, kind, body, self._offered, scenario=self.scenario)
+        entry = TrafficEntry(
+            len(self.entries), sender, receiver, kind, body, self._client_capabilities, scenario=self._scenario
+        )
         self.entries.append(entry)
         return entry
 
-    def _call(self, entry: TrafficEntry) -> None:
-        entry.method, entry.session = as_string(entry.body, "method"), as_string(entry.params, "sessionId")
+    def _link_call(self, entry: TrafficEntry) -> None:
+        entry.method = as_string(entry.body, "method")
+        entry.session = as_string(entry.params, "sessionId")
         if entry.kind == "request":
             waiting = self._unanswered[entry.sender, _id(entry)]
             if waiting and entry.sender == "agent":
@@ -141,20 +173,25 @@ class Traffic:
                 if owner := entry.during or entry.after:
                     owner.updates.append(entry)
         elif entry.method == "initialize":
-            entry.offered = self._offered = as_object(entry.params, "clientCapabilities")
+            entry.client_capabilities = self._client_capabilities = as_object(entry.params, "clientCapabilities")
         elif entry.method in (PROMPT, LOAD, RESUME):
             running.append(entry)
         elif entry.method.startswith("session/set_"):
             self._last.pop(entry.session, None)  # what follows may be a remark on the change, and not late
-        elif entry.method in ("session/cancel", "session/close") and running and running[0].method == PROMPT:
-            running[0].stopped_by = running[0].stopped_by or entry
+        elif entry.method in ("session/cancel", "session/close") and running:
+            stopped = running[0]
+            if stopped.method == PROMPT and stopped.stopped_by is None:
+                stopped.stopped_by = entry
 
-    def _answer(self, entry: TrafficEntry) -> None:
-        if not (waiting := self._unanswered[entry.receiver, _id(entry)]):
+    def _link_response(self, entry: TrafficEntry) -> None:
+        waiting = self._unanswered[entry.receiver, _id(entry)]
+        if not waiting:
             return
         request = waiting.pop(0)
-        entry.request, request.response = request, entry
-        entry.method, entry.session = request.method, request.session
+        request.response = entry
+        entry.request = request
+        entry.method = request.method
+        entry.session = request.session
         if request in self._open[request.session]:
             self._open[request.session].remove(request)
             self._last[request.session] = request
@@ -165,6 +202,7 @@ class Traffic:
 
 
 def text_of(updates: Iterable[TrafficEntry], kind: str = AGENT_TEXT) -> str:
+    """Join the text of the updates of one kind."""
     return mend("".join(as_string(entry.update, "content", "text") for entry in updates if entry.update_kind == kind))
 
 

@@ -41,7 +41,7 @@ def check(
     if log is not None:
         if command or profile or env or mounts or timeout or emit_profile or engine:
             raise click.UsageError("--log checks a file, so it takes neither a command nor the options for one.")
-        from conformance.acp.suite import LogCheck
+        from conformance.acp.log_check import LogCheck
 
         run_and_exit(LogCheck(log, known_failures=known_failures), **reporting)
     if any(pair.find("=") < 1 for pair in env):

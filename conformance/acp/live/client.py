@@ -15,13 +15,17 @@ from harness.sandbox.contract import Process
 from mock_sandbox import LocalSession
 
 NOT_FOUND = -32002
-CANCELLED: JsonObject = {"outcome": {"outcome": "cancelled"}}
+_CANCELLED: JsonObject = {"outcome": {"outcome": "cancelled"}}
+
+PermissionPolicy = Literal["allow", "reject", "cancel", "wait"]
 
 _OPTION_KINDS = {"allow": ("allow_once", "allow_always"), "reject": ("reject_once", "reject_always"), "cancel": ()}
 
 
 @dataclass
 class _Terminal:
+    """A command that runs for the agent, and the last `limit` bytes of its output."""
+
     process: Process
     limit: int
     output: bytearray = field(default_factory=bytearray)
@@ -37,17 +41,19 @@ class _Terminal:
     async def _collect(self, stream: AsyncIterator[bytes]) -> None:
         async for chunk in stream:
             self.output += chunk
-            if (excess := len(self.output) - self.limit) > 0:
+            excess = len(self.output) - self.limit
+            if excess > 0:
                 del self.output[:excess]
                 self.truncated = True
 
 
 class CheckClient:
-    def __init__(self, box: LocalSession) -> None:
-        self.permit: Literal["allow", "reject", "cancel", "wait"] = "allow"
-        self.directories: dict[str, str] = {}
-        """Each session's `cwd`."""
-        self._box = box
+    """Serves the agent's requests for permission, files and terminals, in the agent's own sandbox."""
+
+    def __init__(self, sandbox: LocalSession) -> None:
+        self._permission_policy: PermissionPolicy = "allow"
+        self._directories: dict[str, str] = {}
+        self._sandbox = sandbox
         self._waiting: list[asyncio.Future[JsonObject]] = []
         self._terminals: dict[str, _Terminal] = {}
         self._methods: dict[str, Callable[[Any], JsonObject | Awaitable[JsonObject]]] = {
@@ -63,44 +69,61 @@ class CheckClient:
         }
 
     async def serve(self, method: str, params: Any) -> Any:
-        """Never answers at once, so that requests that arrive together are seen to be open together."""
-        return await resolved(self._methods[method](params) if method in self._methods else method_not_found(method))
+        """Answer a request. Never at once, so that requests that arrive together are seen to be open together."""
+        if method not in self._methods:
+            return method_not_found(method)
+        return await resolved(self._methods[method](params))
+
+    def add_session(self, id: str, cwd: str) -> None:
+        """Resolve the session's relative paths against `cwd`."""
+        self._directories[id] = cwd
+
+    def answer_permissions(self, policy: PermissionPolicy) -> None:
+        """Choose the answer to permission requests from now on. `wait` leaves them open until `cancel_permissions`."""
+        self._permission_policy = policy
 
     def cancel_permissions(self) -> None:
+        """Answer each open permission request with `cancelled`."""
         while self._waiting:
-            if not (waiting := self._waiting.pop()).done():
-                waiting.set_result(CANCELLED)
+            answer = self._waiting.pop()
+            if not answer.done():
+                answer.set_result(_CANCELLED)
 
     async def close(self) -> None:
+        """Kill the commands of all terminals."""
         for terminal in self._terminals.values():
             await terminal.process.kill()
         await asyncio.gather(*(terminal.exit for terminal in self._terminals.values()), return_exceptions=True)
 
     def _decide(self, params: Any) -> JsonObject | Awaitable[JsonObject]:
-        if self.permit == "wait":
+        if self._permission_policy == "wait":
             self._waiting.append(asyncio.get_running_loop().create_future())
             return self._waiting[-1]
-        options = objects(params, "options")
-        chosen = next((o for kind in _OPTION_KINDS[self.permit] for o in options if o.get("kind") == kind), None)
-        return {"outcome": {"outcome": "selected", "optionId": chosen.get("optionId")}} if chosen else CANCELLED
+        for kind in _OPTION_KINDS[self._permission_policy]:
+            for option in objects(params, "options"):
+                if option.get("kind") == kind:
+                    return {"outcome": {"outcome": "selected", "optionId": option.get("optionId")}}
+        return _CANCELLED
 
     def _path(self, params: Any, key: str) -> str:
-        return posixpath.join(self.directories.get(as_string(params, "sessionId"), ""), as_string(params, key))
+        return posixpath.join(self._directories.get(as_string(params, "sessionId"), ""), as_string(params, key))
 
     async def _read(self, params: Any) -> JsonObject:
-        text = await self._box.read_text(self._path(params, "path"))
+        text = await self._sandbox.read_text(self._path(params, "path"))
         if text is None:
             raise RpcError(NOT_FOUND, "Resource not found", {"uri": as_string(params, "path")})
-        lines = text.splitlines(keepends=True)[max(dig(params, "line") or 1, 1) - 1 :]
+        first_line = max(dig(params, "line") or 1, 1)
+        lines = text.splitlines(keepends=True)[first_line - 1 :]
         return {"content": "".join(lines[: dig(params, "limit")])}
 
     async def _write(self, params: Any) -> JsonObject:
-        await self._box.write_text(self._path(params, "path"), as_string(params, "content"))
+        await self._sandbox.write_text(self._path(params, "path"), as_string(params, "content"))
         return {}
 
     async def _create(self, params: Any) -> JsonObject:
-        command, args = as_string(params, "command"), dig(params, "args")
-        process = await self._box.spawn(
+        command = as_string(params, "command")
+        args = dig(params, "args")
+        process = await self._sandbox.spawn(
             shlex.join([command, *args]) if args else command,
             working_directory=self._path(params, "cwd") or None,
             env={as_string(variable, "name"): as_string(variable, "value") for variable in objects(params, "env")},

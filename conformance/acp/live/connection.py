@@ -12,6 +12,7 @@ from conformance.acp.live.timeouts import Timeouts
 from conformance.acp.shapes import advertised
 from conformance.acp.traffic import Traffic, TrafficEntry
 from conformance.core.json_text import quote
+from conformance.core.waiting import Waiter
 from harness import limits
 from harness._util.json_values import JsonObject, as_object, dig
 from harness._util.redaction import CUT
@@ -19,81 +20,99 @@ from harness.errors import LimitError, SandboxError
 from harness.protocol.jsonrpc import Direction, Peer
 from mock_sandbox.local.process import LocalProcess
 
-MOST_MESSAGES = 100_000
-MOST_STRAY_LINES = 2_000
-MOST_BYTES = 128 * limits.MIB
+_MAX_MESSAGES = 100_000
+_MAX_STRAY_LINES = 2_000
+_MAX_BYTES = 128 * limits.MIB
 _STDERR_BYTES = 4096
 
 
-class Failed(Exception):
+class RequestFailedError(Exception):
     """A request got no answer, or an error where a result was due."""
 
     def __init__(self, request: TrafficEntry, detail: str) -> None:
         super().__init__(detail)
         self.request = request
 
-    @property
-    def code(self) -> Any:
-        return dig(self.request.response and self.request.response.error, "code")
-
 
 class AgentConnection:
-    def __init__(self, process: LocalProcess, client: CheckClient, patience: Timeouts) -> None:
+    """Speaks JSON-RPC to an agent's process, and stops an agent that floods its output."""
+
+    def __init__(self, process: LocalProcess, client: CheckClient, timeouts: Timeouts) -> None:
         self.traffic = Traffic()
-        self.client = client
-        self.introduction: JsonObject = {}
-        """The result of `initialize`."""
+        self.initialize_result: JsonObject = {}
         self.ended = ""
         """Why nothing more will come."""
         self.stderr = ""
-        self.changed = asyncio.Event()
+        self._client = client
         self._process = process
-        self._patience = patience
+        self._timeouts = timeouts
+        self._waiter = Waiter()
         self._ids = count(1)
-        self._strays = 0
+        self._stray_lines = 0
         self._outbox: asyncio.Queue[bytes | None] = asyncio.Queue()
-        self._peer = Peer(self._outbox.put_nowait, on_request=client.serve, on_notification=self._hear, tap=self._tap)
-        self._tasks = [asyncio.create_task(pump) for pump in (self._read_stderr(), self._read(), self._write())]
+        self._peer = Peer(
+            self._outbox.put_nowait, on_request=client.serve, on_notification=self._on_notification, tap=self._tap
+        )
+        self._stderr_task = asyncio.create_task(self._read_stderr())
+        self._tasks = [self._stderr_task, asyncio.create_task(self._read()), asyncio.create_task(self._write())]
 
     @property
-    def is_sound(self) -> bool:
+    def is_reusable(self) -> bool:
         """Whether the next scenario can start on this process."""
         return not self.ended and all(request.response for request in self.traffic.sent_by("client", "request"))
 
+    async def initialize(self, params: JsonObject) -> None:
+        """Send `initialize`, and keep its result. Raises `RequestFailedError` if there is none."""
+        self.initialize_result = await self.call("initialize", params)
+
     def has(self, capability: str) -> bool:
-        return advertised(as_object(self.introduction, "agentCapabilities"), capability)
+        """Whether the agent advertised a capability, such as `sessionCapabilities.list`."""
+        return advertised(as_object(self.initialize_result, "agentCapabilities"), capability)
 
     def send(self, method: str, params: JsonObject, *, id: str | int | None = None) -> TrafficEntry:
         """Send a request. Its entry gets the response."""
-        id = next(self._ids) if id is None else id
+        if id is None:
+            id = next(self._ids)
         self._peer.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
         return self.traffic.entries[-1]
 
     def notify(self, method: str, params: JsonObject) -> TrafficEntry:
+        """Send a notification, and return its entry in the traffic."""
         self._peer.notify(method, params)
         return self.traffic.entries[-1]
 
     async def until(self, condition: Callable[[], object], seconds: float) -> bool:
-        await self._patience.until(lambda: condition() or self.ended, seconds, self.changed)
+        """Wait until `condition` is true, and return False if the time runs out or the agent ends first."""
+        await self._waiter.until(lambda: condition() or self.ended, seconds)
         return bool(condition())
 
+    def wake(self) -> None:
+        """Have `until` look at its condition now, as it does whenever the agent writes."""
+        self._waiter.notify()
+
+    async def wait_for_response(self, request: TrafficEntry, seconds: float) -> bool:
+        """Wait for the response to `request`, and return whether it came."""
+        return await self.until(lambda: request.response, seconds)
+
     async def response(self, request: TrafficEntry) -> TrafficEntry:
-        """The response, which may be an error."""
-        deadline = self._patience.deadline
-        await self.until(lambda: request.response, deadline)
+        """Wait for the response, which may be an error. Raises `RequestFailedError` if none comes."""
+        deadline = self._timeouts.deadline
+        await self.wait_for_response(request, deadline)
         if request.response:
             return request.response
         if self.ended:
-            raise Failed(request, f"The agent {self.ended} before it answered {request.method}.")
-        raise Failed(request, f"The agent did not answer {request.method} within {deadline:.0f} s.")
+            raise RequestFailedError(request, f"The agent {self.ended} before it answered {request.method}.")
+        raise RequestFailedError(request, f"The agent did not answer {request.method} within {deadline:.0f} s.")
 
     async def result(self, request: TrafficEntry) -> JsonObject:
+        """Wait for the result. Raises `RequestFailedError` if an error comes, or nothing."""
         response = await self.response(request)
         if response.error is not None:
-            raise Failed(request, f"{request.method} got the error {quote(response.error, 400)}")
+            raise RequestFailedError(request, f"{request.method} got the error {quote(response.error, 400)}")
         return response.result
 
     async def call(self, method: str, params: JsonObject) -> JsonObject:
+        """Send a request, and wait for its `result`."""
         return await self.result(self.send(method, params))
 
     async def close(self, seconds: float) -> None:
@@ -107,20 +126,22 @@ class AgentConnection:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
             await self._end_process()
-            await self.client.close()
+            await self._client.close()
 
     async def _end_process(self) -> None:
         with suppress(SandboxError):
             await self._process.signal(signal.SIGTERM)  # an agent may save its sessions only now
-        await asyncio.wait([self._process.receiving], timeout=3 * self._patience.moment)
+        await asyncio.wait([self._process.receiving], timeout=3 * self._timeouts.quiet)
         await self._process.kill()
 
     def _tap(self, direction: Direction, line: bytes) -> None:
-        self._strays += self.traffic.add_line("agent" if direction == "in" else "client", line).kind == "stray"
-        if self._strays > MOST_STRAY_LINES or len(self.traffic.entries) > MOST_MESSAGES:
+        entry = self.traffic.add_line("agent" if direction == "in" else "client", line)
+        if entry.kind == "stray":
+            self._stray_lines += 1
+        if self._stray_lines > _MAX_STRAY_LINES or len(self.traffic.entries) > _MAX_MESSAGES:
             raise LimitError(f"{len(self.traffic.entries):,} lines")
 
-    def _hear(self, method: str, params: Any) -> None:
+    def _on_notification(self, method: str, params: Any) -> None:
         if method == "$/cancel_request":
             self._peer.cancel_serving(dig(params, "requestId"))
 
@@ -129,13 +150,14 @@ class AgentConnection:
         last = b"\n"
         try:
             async for last in self._process.stdout:
-                if (size := size + len(last)) > MOST_BYTES:
-                    raise LimitError(f"more than {MOST_BYTES // limits.MIB} MiB")
+                size += len(last)
+                if size > _MAX_BYTES:
+                    raise LimitError(f"more than {_MAX_BYTES // limits.MIB} MiB")
                 self._peer.feed(last)
-                self.changed.set()
+                self.wake()
             if not last.endswith(b"\n"):
                 self._peer.feed(b"\n")
-            await asyncio.wait(self._tasks[:1])
+            await asyncio.wait([self._stderr_task])
             self.ended = f"exited with code {await self._process.wait()}"
         except LimitError as error:
             self.ended = f"flooded its output ({error})"
@@ -143,7 +165,7 @@ class AgentConnection:
         except SandboxError as error:
             self.ended = f"was lost with its sandbox ({error})"
         self.traffic.note("agent", "agent", self.ended)
-        self.changed.set()
+        self.wake()
 
     async def _read_stderr(self) -> None:
         tail = b""

@@ -15,69 +15,110 @@ from conformance.acp.live.target import AgentCommand, Target
 from conformance.acp.live.timeouts import Timeouts
 from conformance.acp.live.turn import ScenarioSession
 from harness._util.json_values import JsonObject
-from mock_sandbox import LocalSession, ModelRequest, ScriptedModel
+from mock_sandbox import LocalSession, ModelRequest, NoSuchToolError, ScriptedModel
+from mock_sandbox.model.steps import UseAction, UseTool
 
 
 @dataclass
-class Survey:
-    """What the first turn showed. Each field is empty if the agent did not get that far."""
+class AgentTraits:
+    """What scenarios have found out about the agent. Each field is empty until the agent gets that far."""
 
-    introduction: JsonObject = field(default_factory=dict)
-    has_turn: bool = False
-    request: ModelRequest | None = None
+    initialize_result: JsonObject = field(default_factory=dict)
     session: ScenarioSession | None = None
-    signed_in_with: str = ""
+    """The first session that it opened."""
+    completes_turns: bool = False
+    model_request: ModelRequest | None = None
+    """The request of its first turn that showed the model the most tools."""
+    sign_in_method: str = ""
     asking_mode: str | None = None
-    """The mode in which the agent was seen to ask for permission; empty for its default."""
+    """The mode in which it was seen to ask for permission; empty for its default."""
+
+    def record_initialized(self, result: JsonObject) -> None:
+        """The agent has accepted a connection for ACP v1."""
+        self.initialize_result = {"protocolVersion": 1} | result
+
+    def record_session(self, session: ScenarioSession) -> None:
+        """The agent has opened its first session."""
+        self.session = session
+
+    def record_turn(self, model_request: ModelRequest | None) -> None:
+        """The agent has completed its first turn, with or without calling the model."""
+        self.completes_turns = True
+        self.model_request = model_request
+
+    def record_sign_in(self, method: str) -> None:
+        """`authenticate` has succeeded with this method."""
+        self.sign_in_method = method
+
+    def record_asking_mode(self, mode: str) -> None:
+        """The agent has asked for permission in this mode."""
+        self.asking_mode = mode
 
 
 @dataclass
 class CheckEnvironment:
+    """The sandbox and the model of one check, and how to start the agent there."""
+
     target: Target
-    box: LocalSession
+    sandbox: LocalSession
     model: ScriptedModel
-    director: ModelRouter
+    router: ModelRouter
     launch: AgentCommand
-    patience: Timeouts
+    timeouts: Timeouts
     root: str
+    """The folder in the sandbox that holds the homes and working directories."""
     python: str
-    survey: Survey = field(default_factory=Survey)
+    """The path of the sandbox's Python."""
+    traits: AgentTraits = field(default_factory=AgentTraits)
 
     def __post_init__(self) -> None:
         self._numbers = count(1)
-        self.starting = asyncio.Semaphore(os.cpu_count() or 1)
-        """Starting is what costs an agent most, so only as many start at once as there are cores."""
+        # Starting is what costs an agent most, so only as many start at once as there are cores.
+        self._start_slots = asyncio.Semaphore(os.cpu_count() or 1)
 
     async def new_directory(self, kind: str) -> str:
+        """Make a folder in the sandbox, with `kind` in its name, and return its path."""
         path = f"{self.root}/{kind}-{next(self._numbers)}"
-        await self.box.write_text(f"{path}/.keep", "")
+        await self.sandbox.write_text(f"{path}/.keep", "")
         return path
 
     async def new_home(self) -> str:
+        """Make a home directory that holds the files of the agent's profile."""
         home = await self.new_directory("home")
         for path, content in self.launch.home_files.items():
-            await self.box.write_text(f"{home}/{path}", content)
+            await self.sandbox.write_text(f"{home}/{path}", content)
         return home
 
-    async def spawn(self, home: str) -> AgentConnection:
-        process = await self.box.spawn(self.launch.argv, env={"HOME": home, **self.launch.env}, stdin=True)
-        return AgentConnection(process, CheckClient(self.box), self.patience)
+    async def spawn(self, home: str, client: CheckClient) -> AgentConnection:
+        """Start a process of the agent, whose requests `client` serves."""
+        process = await self.sandbox.spawn(self.launch.argv, env={"HOME": home, **self.launch.env}, stdin=True)
+        return AgentConnection(process, client, self.timeouts)
+
+    def can_call(self, step: UseAction | UseTool, request: ModelRequest) -> bool:
+        """Whether the model could carry out a tool step with the tools in `request`."""
+        try:
+            self.model.call_for(step, request)
+        except NoSuchToolError:
+            return False
+        return True
 
     @asynccontextmanager
     async def timed_start(self) -> AsyncIterator[None]:
-        async with self.starting:
+        """Wait for a free core, and time the block, in which the agent starts and answers `initialize`."""
+        async with self._start_slots:
             started = time.monotonic()
             yield
-            self.patience.note_start(time.monotonic() - started)
+            self.timeouts.record_start(time.monotonic() - started)
 
 
 @asynccontextmanager
 async def open_environment(target: Target, timeout: float) -> AsyncIterator[CheckEnvironment]:
-    director = ModelRouter()
+    """Start the scripted model and the sandbox, and remove both at the end."""
+    router = ModelRouter()
     async with (
-        ScriptedModel(otherwise=director.answer, side_calls=False, tools=target.scripted.tools) as model,
-        target.open_sandbox(model.url) as box,
+        ScriptedModel(otherwise=router.answer, side_calls=False, tools=target.scripted.tools) as model,
+        target.open_sandbox(model.url) as sandbox,
     ):
-        root, python = (await box.run("pwd -P; command -v python3")).stdout.splitlines()
+        root, python = (await sandbox.run("pwd -P; command -v python3")).stdout.splitlines()
         launch = target.launch(model.url, root)
-        yield CheckEnvironment(target, box, model, director, launch, Timeouts(timeout), f"{root}/check", python)
+        yield CheckEnvironment(target, sandbox, model, router, launch, Timeouts(timeout), f"{root}/check", python)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 
 from conformance.acp.traffic import Traffic
 from harness._util.redaction import keep_end
@@ -10,33 +11,51 @@ from mock_sandbox.model.request import ModelRequest
 from mock_sandbox.model.side_calls import side_call_answer, side_call_purpose
 from mock_sandbox.model.steps import Answer, Fail, Hold, Reply, Text, UseAction, say
 
-Move = Answer | Callable[[ModelRequest], Answer]
+ModelStep = Answer | Callable[[ModelRequest], Answer]
 
 _MARKER = re.compile(r"\(turn \d+\)")
 _SHOWN_CHARACTERS = 2000
 
 
 @dataclass(eq=False)
-class Script:
+class TurnScript:
+    """The model's answers in one turn, and the requests that it got."""
+
     marker: str
     """Goes in the prompt, and so comes back in the model's requests."""
-    moves: Sequence[Move]
+    steps: Sequence[ModelStep]
     traffic: Traffic
     has_tools: bool
-    """Whether the agent is known to offer tools, so that a request without any is an aside, such as for a summary."""
+    """Whether the agent is known to send tools, so that a request without any is a side call, such as for a summary."""
     requests: list[ModelRequest] = field(default_factory=list)
 
     def answer(self, request: ModelRequest) -> Answer:
+        """Answer with the next step, and note the request and the answer in the traffic."""
         self.requests.append(request)
-        last = next((message for message in reversed(request.messages) if message.role != "system"), None)
-        self.traffic.note("agent", "model", "request", last and {last.role: keep_end(last.text, _SHOWN_CHARACTERS)})
-        if len(self.requests) <= len(self.moves):
-            move = self.moves[len(self.requests) - 1]
-        else:  # a retry gets the same again
-            move = self.moves[-1] if isinstance(self.moves[-1], Text | Fail) else say("Done.")
-        answer = move(request) if callable(move) else move
+        self.traffic.note("agent", "model", "request", _last_message(request))
+        step = self._current_step()
+        answer = step(request) if callable(step) else step
         self.traffic.note("model", "agent", "reply", _describe(answer))
         return answer
+
+    def made_call(self, ids: set[str | None]) -> bool:
+        """Whether the model made one of these tool calls in this turn."""
+        calls = chain.from_iterable(request.calls for request in self.requests)
+        return any(call.id in ids for call in calls)
+
+    def _current_step(self) -> ModelStep:
+        if len(self.requests) <= len(self.steps):
+            return self.steps[len(self.requests) - 1]
+        if isinstance(self.steps[-1], Text | Fail):  # a retry gets the same again
+            return self.steps[-1]
+        return say("Done.")
+
+
+def _last_message(request: ModelRequest) -> dict[str, str] | None:
+    for message in reversed(request.messages):
+        if message.role != "system":
+            return {message.role: keep_end(message.text, _SHOWN_CHARACTERS)}
+    return None
 
 
 def _describe(answer: Answer) -> object:
@@ -54,27 +73,34 @@ def _describe(answer: Answer) -> object:
 
 
 class ModelRouter:
-    def __init__(self) -> None:
-        self._scripts: dict[str, Script] = {}
+    """Passes each request of the scripted model to the script of the turn that made it."""
 
-    def script(self, moves: Sequence[Move], traffic: Traffic, offer: ModelRequest | None) -> Script:
-        script = Script(f"(turn {len(self._scripts) + 1})", moves, traffic, bool(offer and offer.tools))
-        self._scripts[script.marker] = script
-        return script
+    def __init__(self) -> None:
+        self._scripts: dict[str, TurnScript] = {}
+
+    def add_script(self, steps: Sequence[ModelStep], traffic: Traffic, sample: ModelRequest | None) -> TurnScript:
+        """Register a new turn's script. `sample` is an earlier request, which shows whether the agent sends tools."""
+        marker = f"(turn {len(self._scripts) + 1})"
+        self._scripts[marker] = TurnScript(marker, steps, traffic, has_tools=bool(sample and sample.tools))
+        return self._scripts[marker]
 
     def answer(self, request: ModelRequest) -> Answer:
+        """Answer from the turn's script, or as to a side call if the request belongs to no turn."""
         # The model cannot pick out side calls itself: it would compare requests of different clients.
-        script = None if side_call_purpose(request, None) else self._script_for(request)
-        is_main = script and (request.tools or not script.has_tools)
-        return script.answer(request) if script and is_main else side_call_answer(request)
+        if side_call_purpose(request, None):
+            return side_call_answer(request)
+        script = self._script_for(request)
+        if script is None or (script.has_tools and not request.tools):
+            return side_call_answer(request)
+        return script.answer(request)
 
-    def _script_for(self, request: ModelRequest) -> Script | None:
-        markers = [found for m in request.messages if m.role == "user" for found in _MARKER.findall(m.text)]
+    def _script_for(self, request: ModelRequest) -> TurnScript | None:
+        markers = _MARKER.findall("\n".join(message.text for message in request.messages if message.role == "user"))
         if markers:
             return self._scripts.get(markers[-1])
         # An agent that leaves its history with the provider sends only the results of the last calls.
         answered = {result.call_id for result in request.tool_results}
         for script in self._scripts.values():
-            if len(self._scripts) == 1 or any(call.id in answered for sent in script.requests for call in sent.calls):
+            if len(self._scripts) == 1 or script.made_call(answered):
                 return script
         return None

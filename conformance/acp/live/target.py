@@ -26,6 +26,8 @@ _NO_BROWSER = {"BROWSER": "true", "NO_BROWSER": "1"}  # `authenticate` may try t
 
 @dataclass(frozen=True)
 class AgentCommand:
+    """How to start the agent in its sandbox, and the files to put in its home directory first."""
+
     argv: Sequence[str]
     env: Mapping[str, str]
     home_files: Mapping[str, str]
@@ -47,14 +49,24 @@ class Target:
         if missing := [str(path) for path in self.mounts if not path.exists()]:
             raise SettingsError(f"Cannot mount {', '.join(missing)}: there is no such file or folder.")
         self.scripted = self.profile.scripted if self.profile else Scripted()
-        self._settings = settings = self.profile.adapter().settings if self.profile else None
-        if settings and not self.command and isinstance(settings.source, Preinstalled):
+        self.sign_in_method = ""
+        """The method of `authenticate` that the profile names."""
+        self.asking_mode = ""
+        """The mode in which, by the profile, the agent asks before it acts."""
+        if self.profile:
+            self._read_profile(self.profile)
+
+    def _read_profile(self, profile: Profile) -> None:
+        settings = profile.adapter().settings
+        if not self.command and isinstance(settings.source, Preinstalled):
             # `env` is how a profile names a program by its path.
             is_path = settings.executable == "env" and settings.args and "/" in settings.args[0].partition("=")[0]
             self.command = settings.args if is_path else [settings.executable, *settings.args]
-        self.sign_in_method = settings.authentication.method_id if settings and settings.authentication else ""
-        asking = settings and (settings.permission_mode_mapping or {}).get("allow-reads")
-        self.asking_mode = as_string(asking.to_wire(), "modeId") if asking else ""
+        if settings.authentication:
+            self.sign_in_method = settings.authentication.method_id
+        modes = settings.permission_mode_mapping or {}
+        if asking := modes.get("allow-reads"):
+            self.asking_mode = as_string(asking.to_wire(), "modeId")
 
     @cached_property
     def host_command(self) -> HostCommand | None:
@@ -63,6 +75,7 @@ class Target:
 
     @cached_property
     def engine(self) -> EngineName:
+        """The engine to use. For a command, `auto` never picks Docker, whose image may lack what the command needs."""
         if self.chosen_engine == "auto" and self.command:
             return "process" if engine_problem("bubblewrap") else "bubblewrap"
         return choose_engine(self.chosen_engine)
@@ -70,15 +83,19 @@ class Target:
     @property
     def read_only(self) -> Sequence[Path]:
         """What the sandbox shows of this machine, besides its system folders."""
-        return [] if self.engine == "process" else self.host_command.mounts if self.host_command else self.mounts
+        if self.engine == "process":
+            return []
+        return self.host_command.mounts if self.host_command else self.mounts
 
     def describe_engine(self) -> str:
+        """Say, for the report, how the agent is confined."""
         if self.engine != "process":
             return f"{self.engine}, with no network but the routes to the scripted model"
         why = f" Used because {engine_problem('bubblewrap')}" if self.chosen_engine == "auto" else ""
         return f"process, which isolates neither files nor the network.{why}"
 
     def provider(self, model_url: str, more_mounts: Sequence[Path] = ()) -> LocalSandbox:
+        """Make a sandbox provider. Unless the engine is `process`, its only routes lead to `model_url`."""
         if self.engine == "process":
             return LocalSandbox(engine="process")
         routes = dict.fromkeys([_MODEL_HOST, *self.scripted.hosts], model_url)
@@ -89,36 +106,44 @@ class Target:
         )
 
     def open_sandbox(self, model_url: str) -> Opening[LocalSession]:
+        """Create the sandbox, with the agent installed if a profile does that."""
         if self.command or not self.profile:
             return self.provider(model_url).create_session()
         recipe = self.profile.adapter().recipe()
         return self.provider(model_url).create_session(
-            identity=recipe.identity, on_first_create=lambda box: apply_recipe(box, recipe)
+            identity=recipe.identity, on_first_create=lambda sandbox: apply_recipe(sandbox, recipe)
         )
 
     def base_url(self, model_url: str) -> str:
+        """Return the URL at which the agent, from its sandbox, reaches the model that listens at `model_url`."""
         if self.engine == "process":
             return model_url
         return f"http://{_MODEL_HOST}" if self.command else f"https://{self.scripted.hosts[0]}"
 
     def launch(self, model_url: str, default_directory: str = "") -> AgentCommand:
+        """Work out the command, variables and files that start the agent aimed at the scripted model."""
         url = self.base_url(model_url)
-        aimed = self.profile.aimed_at(url) if self.profile else None
-        env = _NO_BROWSER | (aimed.env if aimed else self.scripted.env_for(url))
-        env |= fill(dict(self.env), {"url": url, "key": DUMMY_KEY})
-        return AgentCommand(self._argv(default_directory), env, aimed.home_files if aimed else {})
+        argv = self._argv(default_directory)
+        given = fill(dict(self.env), {"url": url, "key": DUMMY_KEY})
+        if not self.profile:
+            return AgentCommand(argv, _NO_BROWSER | self.scripted.env_for(url) | given, {})
+        aimed = self.profile.aimed_at(url)
+        return AgentCommand(argv, _NO_BROWSER | aimed.env | given, aimed.home_files)
 
     def _argv(self, default_directory: str) -> list[str]:
         if command := self.host_command:
             here = Path.cwd()
             is_visible = self.engine == "process" or any(map(here.is_relative_to, command.mounts))
             return _wrapped(command.argv, command.path, str(here) if is_visible else ".")
-        assert self._settings and self.profile
-        installed = f"{default_directory}/{self.profile.adapter().recipe().bootstrap_dir}/implementation"
-        programs = f"{installed}/{self._settings.source.bin_directory}"
-        return _wrapped([f"{programs}/{self._settings.executable}", *self._settings.args], [programs], ".")
+        assert self.profile
+        adapter = self.profile.adapter()
+        settings = adapter.settings
+        installed = f"{default_directory}/{adapter.recipe().bootstrap_dir}/implementation"
+        programs = f"{installed}/{settings.source.bin_directory}"
+        return _wrapped([f"{programs}/{settings.executable}", *settings.args], [programs], ".")
 
 
 def _wrapped(argv: Sequence[str], path: Sequence[str], directory: str) -> list[str]:
+    """Return a command that runs `argv` in `directory`, with the folders of `path` at the front of `PATH`."""
     front = "".join(f"{shlex.quote(folder)}{os.pathsep}" for folder in path)
     return ["sh", "-c", f'cd {shlex.quote(directory)} && PATH={front}"$PATH" exec "$@"', "sh", *argv]

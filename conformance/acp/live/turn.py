@@ -2,16 +2,20 @@
 
 import json
 from dataclasses import dataclass
+from itertools import product
 
-from conformance.acp.live.model_router import Script
+from conformance.acp.live.model_router import TurnScript
 from conformance.acp.rules.tools import PERMISSION, ObservedCall, tool_calls
 from conformance.acp.shapes import choices
-from conformance.acp.traffic import TrafficEntry, text_of
+from conformance.acp.traffic import Traffic, TrafficEntry, text_of
 from harness._util.json_values import JsonObject, as_string, objects
+from mock_sandbox import ModelRequest
 
 
 @dataclass(frozen=True)
 class ScenarioSession:
+    """A session that a scenario has opened."""
+
     id: str
     cwd: str
     state: JsonObject
@@ -19,43 +23,54 @@ class ScenarioSession:
 
     @property
     def params(self) -> JsonObject:
+        """The params that name this session in a request."""
         return {"sessionId": self.id}
 
     @property
     def reopening(self) -> JsonObject:
+        """The params of `session/load` or `session/resume`."""
         return {"sessionId": self.id, "cwd": self.cwd, "mcpServers": []}
 
     @property
     def options(self) -> list[JsonObject]:
+        """The config options that it opened with."""
         return objects(self.state, "configOptions")
 
     @property
     def modes(self) -> list[str]:
+        """The ids of the modes that it lists under `modes`."""
         return [as_string(mode, "id") for mode in objects(self.state, "modes", "availableModes")]
 
     @property
     def mode_option(self) -> JsonObject:
+        """The config option that chooses the mode, or an empty object."""
         return next((option for option in self.options if option.get("category") == "mode"), {})
 
     @property
     def model_option(self) -> JsonObject:
+        """The config option that chooses the model, or an empty object."""
         return next((option for option in self.options if option.get("category") == "model"), {})
 
     @property
     def other_modes(self) -> list[str]:
-        """All but the first, whether they are offered as modes or as an option."""
+        """All modes but the one that it opened in, whether they are listed as modes or as an option."""
         current = as_string(self.state, "modes", "currentModeId") or self.mode_option.get("currentValue")
-        return [mode for mode in self.modes or choices(self.mode_option) if mode != current]
+        modes = self.modes or choices(self.mode_option)
+        return [mode for mode in modes if mode != current]
 
 
 @dataclass(frozen=True)
 class ScenarioTurn:
+    """A prompt that a scenario has sent. Its properties follow the traffic as it comes."""
+
     session: ScenarioSession
     prompt: TrafficEntry
-    script: Script
+    script: TurnScript
+    traffic: Traffic
 
     @property
     def is_over(self) -> bool:
+        """Whether the prompt has been answered."""
         return self.prompt.response is not None
 
     @property
@@ -65,30 +80,55 @@ class ScenarioTurn:
 
     @property
     def text(self) -> str:
+        """The text that the agent has sent the client."""
         return text_of(self.prompt.updates)
 
     @property
     def entries(self) -> list[TrafficEntry]:
         """What the agent sent in this turn, and after it up to the next one."""
-        later = self.script.traffic.entries[self.prompt.index :]
+        later = self.traffic.entries[self.prompt.index :]
         return [entry for entry in later if self.prompt in (entry.during, entry.after)]
 
     @property
     def calls(self) -> list[ObservedCall]:
+        """The tool calls that the client was told or asked about."""
         return tool_calls(self.entries)
 
     @property
+    def reports(self) -> list[TrafficEntry]:
+        """The updates about tool calls, call by call."""
+        reports = []
+        for call in self.calls:
+            reports += call.reports
+        return reports
+
+    @property
     def permissions(self) -> list[TrafficEntry]:
+        """The agent's permission requests."""
         return self.requests(PERMISSION)
 
+    @property
+    def model_requests(self) -> list[ModelRequest]:
+        """The agent's requests to the model, without side calls."""
+        return self.script.requests
+
+    @property
+    def fullest_model_request(self) -> ModelRequest | None:
+        """The first of the requests that showed the model the most tools."""
+        return max(self.model_requests, key=lambda request: len(request.tools), default=None)
+
     def requests(self, method: str) -> list[TrafficEntry]:
+        """Return the agent's calls of a client method."""
         return [entry for entry in self.entries if entry.method == method]
 
     def model_saw(self, text: str) -> bool:
-        forms = (text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])  # some agents pass JSON on
-        return any(form in request.text for request in self.script.requests for form in forms)
+        """Whether `text` was in a request to the model, as it is or escaped as JSON, which some agents pass on."""
+        forms = (text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])
+        return any(form in request.text for request, form in product(self.model_requests, forms))
 
     def model_remembers(self, text: str) -> bool:
-        """An agent may leave the history with its provider, and then only points to it."""
+        """Whether the model saw `text`, or the agent pointed it to a history that its provider keeps."""
+        if self.model_saw(text):
+            return True
         pointers = ("previous_response_id", "conversation", "cachedContent")
-        return self.model_saw(text) or any(r.body.get(key) for r in self.script.requests for key in pointers)
+        return any(request.body.get(key) for request, key in product(self.model_requests, pointers))

@@ -1,11 +1,12 @@
 """A conversation, its settings, and the file in which it outlives the process."""
 
 import asyncio
+from collections.abc import Coroutine
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from conformance.acp.reference.faults import bent, has
+from conformance.acp.reference.faults import has_fault, with_faults
 from conformance.acp.shapes import advertised
 from harness._util.codec import dumps, loads
 from harness._util.json_values import JsonObject
@@ -16,10 +17,12 @@ CHOICES = {"model": ["claude-sonnet-4-5", "claude-haiku-4-5"], "mode": ["ask", "
 
 
 @dataclass
-class Saved:
+class StoredSession:
+    """What is stored of a session."""
+
     id: str
     cwd: str
-    system: str = "You are a coding agent."
+    system: str
     title: str = "Untitled"
     settings: JsonObject = field(
         default_factory=lambda: {name: values[0] for name, values in CHOICES.items()} | {"terse": False}
@@ -30,57 +33,109 @@ class Saved:
     """As the client saw them."""
 
     @classmethod
-    def all(cls) -> dict[str, "Saved"]:
+    def all(cls) -> dict[str, "StoredSession"]:
+        """Read every stored session, by id."""
         return {path.name: cls(**loads(path.read_bytes())) for path in sorted(STORE.glob("*"))}
 
     def store(self) -> None:
+        """Write the session to its file."""
         STORE.mkdir(exist_ok=True)
         (STORE / self.id).write_bytes(dumps(asdict(self)))
+
+    def set_title(self, title: str) -> None:
+        """Change the title, and store it."""
+        self.title = title
+        self.store()
+
+    def add_prompt(self, prompt: list[JsonObject]) -> None:
+        """Keep a prompt's blocks for a replay."""
+        self.updates += [{"sessionUpdate": "user_message_chunk", "content": block} for block in prompt]
+
+    def add_message(self, role: str, content: list[JsonObject]) -> None:
+        """Add to the conversation that the model is shown."""
+        self.messages.append({"role": role, "content": content})
+
+    def forget_messages(self) -> None:
+        """Empty the conversation that the model is shown, as some faults demand."""
+        self.messages.clear()
 
 
 @dataclass
 class ReferenceSession:
-    saved: Saved
+    """A session that is open on this connection."""
+
+    saved: StoredSession
     peer: Peer
-    offered: JsonObject
-    """The client's capabilities."""
+    client_capabilities: JsonObject
     mcp_tools: list[tuple[JsonObject, Peer]]
     work: asyncio.Task[str] | None = None
     is_cancelled: bool = False
 
     def client_has(self, capability: str) -> bool:
-        return advertised(self.offered, capability) or has(f"capability.{capability.partition('.')[0]}")
+        """Whether to use a capability of the client. With its fault on, that is so even if it is not advertised."""
+        return advertised(self.client_capabilities, capability) or has_fault(
+            f"capability.{capability.partition('.')[0]}"
+        )
 
     def report(self, kind: str, /, **fields: Any) -> None:
-        update = bent(kind, {"sessionUpdate": kind, **fields})
+        """Send an update, and keep it for a replay if it is part of the conversation."""
+        update = with_faults(kind, {"sessionUpdate": kind, **fields})
         if kind not in ("usage_update", "current_mode_update"):
             self.saved.updates.append(update)
         self.send(update)
 
     def send(self, *updates: JsonObject) -> None:
+        """Send updates without keeping them."""
         for update in updates:
-            self.peer.notify("session/update", bent("session/update", {"sessionId": self.saved.id, "update": update}))
+            self.peer.notify(
+                "session/update", with_faults("session/update", {"sessionId": self.saved.id, "update": update})
+            )
 
     def ask(self, method: str, **params: Any) -> asyncio.Future[Any]:
-        return self.peer.request(method, bent(method, {"sessionId": self.saved.id, **params}))
+        """Send the client a request about this session."""
+        return self.peer.request(method, with_faults(method, {"sessionId": self.saved.id, **params}))
+
+    def start_turn(self, turn: Coroutine[Any, Any, str]) -> asyncio.Task[str]:
+        """Run a turn as the task that `cancel` stops."""
+        if not has_fault("cancel.next-turn"):
+            self.is_cancelled = False
+        self.work = asyncio.create_task(turn)
+        return self.work
+
+    def set_option(self, name: str, value: object) -> None:
+        """Change a config option, and tell the client if it is the mode."""
+        self.saved.settings[name] = value
+        if name == "mode":
+            self.report("current_mode_update", currentModeId=value)
 
     def cancel(self) -> None:
+        """Stop the running turn, which then ends as `cancelled`."""
         self.is_cancelled = True
-        if self.work and not has("cancel.stop-reason:streams-on"):
+        if self.work and not has_fault("cancel.stop-reason:streams-on"):
             self.work.cancel()
 
     def options(self) -> list[JsonObject]:
+        """Describe the config options to the client."""
         values = self.saved.settings
-        options = [
-            {"id": name, "name": name.title(), "category": name, "type": "select", "currentValue": values[name]}
-            | {"options": [{"value": value, "name": value} for value in choices]}
-            for name, choices in CHOICES.items()
-        ]
-        if advertised(self.offered, "session.configOptions.boolean") or has("capability.boolean-options"):
+        options = []
+        for name, choices in CHOICES.items():
+            option = {
+                "id": name,
+                "name": name.title(),
+                "category": name,
+                "type": "select",
+                "currentValue": values[name],
+            }
+            option["options"] = [{"value": value, "name": value} for value in choices]
+            options.append(option)
+        if advertised(self.client_capabilities, "session.configOptions.boolean") or has_fault(
+            "capability.boolean-options"
+        ):
             options.append({"id": "terse", "name": "Terse", "type": "boolean", "currentValue": values["terse"]})
         return options
 
     def state(self) -> JsonObject:
+        """Return the modes and options, as in the result of opening the session."""
         available = [{"id": mode, "name": mode.title()} for mode in CHOICES["mode"]]
         modes = {"currentModeId": self.saved.settings["mode"], "availableModes": available}
         return {"modes": modes, "configOptions": self.options()}

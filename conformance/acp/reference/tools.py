@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from conformance.acp.reference.faults import has
+from conformance.acp.reference.faults import has_fault
 from conformance.acp.reference.session import ReferenceSession
 from harness._util.json_values import JsonObject
 from harness.protocol.jsonrpc import RpcError
@@ -24,31 +24,37 @@ _TOOLS: dict[str, tuple[str, str, JsonObject]] = {
 }
 
 
-class ToolError(Exception):
-    pass
+class _ToolFailedError(Exception):
+    """A tool could not do its work. The message goes to the model."""
 
 
 def tool_list(session: ReferenceSession) -> list[JsonObject]:
-    own = [
-        {"name": name, "description": about}
-        | {"input_schema": {"type": "object", "properties": fields, "required": list(fields)}}
-        for name, (_, about, fields) in _TOOLS.items()
-    ]
-    return own + [{"name": tool["name"], "input_schema": tool["inputSchema"]} for tool, _ in session.mcp_tools]
+    """Describe the agent's own tools and the session's MCP tools to the model."""
+    tools: list[JsonObject] = []
+    for name, (_, description, fields) in _TOOLS.items():
+        schema = {"type": "object", "properties": fields, "required": list(fields)}
+        tools.append({"name": name, "description": description, "input_schema": schema})
+    return tools + [{"name": tool["name"], "input_schema": tool["inputSchema"]} for tool, _ in session.mcp_tools]
 
 
 class ToolRun:
+    """One call of a tool. Each of the agent's own tools is the method of its name, with an underscore in front."""
+
     def __init__(self, session: ReferenceSession, block: JsonObject) -> None:
-        self._session, self._block = session, block
-        self._name, self._input = block["name"], block["input"]
-        self._id = "call" if has("tool.unique-id") else block["id"]
+        self._session = session
+        self._block = block
+        self._name = block["name"]
+        self._input = block["input"]
+        self._id = "call" if has_fault("tool.unique-id") else block["id"]
         self._kind = _TOOLS[self._name][0] if self._name in _TOOLS else "other"
-        self._cwd = str(Path.home()) if has("session.cwd") else session.saved.cwd
+        self._cwd = str(Path.home()) if has_fault("session.cwd") else session.saved.cwd
         self._path = Path(self._cwd, self._input.get("path", ""))
 
     async def run(self) -> JsonObject:
-        """Returns the result for the model."""
-        is_edit, path = self._kind == "edit", str(self._path)
+        """Report the call, get permission if need be, run it, and return its result for the model."""
+        is_edit = self._kind == "edit"
+        path = str(self._path)
+        tool = getattr(self, f"_{self._name}") if self._name in _TOOLS else self._call_mcp
         self._report(
             "tool_call",
             title=self._name,
@@ -61,17 +67,19 @@ class ToolRun:
         try:
             await self._get_permission()
             self._report("tool_call_update", status="in_progress")
-            text, status = await getattr(self, f"_{self._name}" if self._name in _TOOLS else "_call_mcp")(), "completed"
-        except (ToolError, RpcError, OSError) as error:
-            text, status = str(error), "failed"
+            text = await tool()
+            status = "completed"
+        except (_ToolFailedError, RpcError, OSError) as error:
+            text = str(error)
+            status = "failed"
         except asyncio.CancelledError:
             self._report("tool_call_update", status="failed")
             raise
         shown = {} if is_edit else {"content": [{"type": "content", "content": {"type": "text", "text": text}}]}
         self._report("tool_call_update", status=status, **shown)
-        if has("tool.stays-final"):
+        if has_fault("tool.stays-final"):
             self._report("tool_call_update", status="in_progress")
-        text = "Done." if has("tool.result") else text
+        text = "Done." if has_fault("tool.result") else text
         return {
             "type": "tool_result",
             "tool_use_id": self._block["id"],
@@ -80,7 +88,7 @@ class ToolRun:
         }
 
     def _report(self, update: str, /, **fields: Any) -> None:
-        if not has("tool.reported"):
+        if not has_fault("tool.reported"):
             self._session.report(update, toolCallId=self._id, **fields)
 
     async def _get_permission(self) -> None:
@@ -88,16 +96,16 @@ class ToolRun:
             options = [{"optionId": kind, "name": kind, "kind": kind} for kind in ("allow_once", "reject_once")]
             call = {"toolCallId": self._id}
             answer = await self._session.ask("session/request_permission", toolCall=call, options=options)
-            if answer["outcome"].get("optionId") != "allow_once" and not has("permission.respected"):
-                raise ToolError("The user refused.")
+            if answer["outcome"].get("optionId") != "allow_once" and not has_fault("permission.respected"):
+                raise _ToolFailedError("The user refused.")
 
     async def _run_command(self) -> str:
-        if has("tool.effect"):
+        if has_fault("tool.effect"):
             return ""
         run = self._run_in_terminal if self._session.client_has("terminal") else self._run_here
         code, output = await run(self._input["command"])
         if code:
-            raise ToolError(f"{output}\nThe exit code was {code}.")
+            raise _ToolFailedError(f"{output}\nThe exit code was {code}.")
         return output
 
     async def _run_here(self, command: str) -> tuple[int | None, str]:
@@ -111,8 +119,9 @@ class ToolRun:
             output, _ = await process.communicate()
         except asyncio.CancelledError:
             process = await starting
+            kill = os.kill if has_fault("cancel.stops-tools") else os.killpg
             with suppress(ProcessLookupError):
-                (os.kill if has("cancel.stops-tools") else os.killpg)(process.pid, signal.SIGKILL)
+                kill(process.pid, signal.SIGKILL)
             raise
         return process.returncode, output.decode(errors="replace")
 
@@ -124,8 +133,8 @@ class ToolRun:
             code = (await ask("terminal/wait_for_exit", **terminal)).get("exitCode")
             return code, (await ask("terminal/output", **terminal))["output"]
         finally:
-            await ask("terminal/kill" if has("terminal.released") else "terminal/release", **terminal)
-            if has("terminal.after-release"):
+            await ask("terminal/kill" if has_fault("terminal.released") else "terminal/release", **terminal)
+            if has_fault("terminal.after-release"):
                 await ask("terminal/output", **terminal)
 
     async def _read_file(self) -> str:
@@ -138,7 +147,7 @@ class ToolRun:
         try:
             await self._read_file()
         except (FileNotFoundError, RpcError) as error:
-            if has("fs.missing-file") and isinstance(error, RpcError):
+            if has_fault("fs.missing-file") and isinstance(error, RpcError):
                 raise
             outcome = "Created."
         if self._session.client_has("fs.writeTextFile"):
@@ -148,18 +157,18 @@ class ToolRun:
         return outcome
 
     async def _update_plan(self) -> str:
-        if not has("plan.reported"):
+        if not has_fault("plan.reported"):
             self._session.report("plan", entries=[step | {"priority": "medium"} for step in self._input["steps"]])
         return "Noted."
 
     async def _ask_user(self) -> str:
         if not self._session.client_has("elicitation.url"):
-            raise ToolError("The client cannot pass a question on.")
+            raise _ToolFailedError("The client cannot pass a question on.")
         question = {"message": self._input["question"], "url": "https://example.com/ask", "elicitationId": self._id}
         answer = await self._session.ask("elicitation/create", mode="url", **question)
-        if has("elicitation.ids"):
+        if has_fault("elicitation.ids"):
             self._session.peer.notify("elicitation/complete", {"elicitationId": "another"})
-        if has("elicitation.declined"):
+        if has_fault("elicitation.declined"):
             await asyncio.Event().wait()
         return f"The user's answer: {answer['action']}."
 
@@ -168,4 +177,4 @@ class ToolRun:
             if tool["name"] == self._name:
                 result = await peer.request("tools/call", {"name": self._name, "arguments": self._input})
                 return "".join(block.get("text", "") for block in result["content"])
-        raise ToolError(f"There is no tool {self._name}.")
+        raise _ToolFailedError(f"There is no tool {self._name}.")

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 
 from conformance.acp.reference import web
-from conformance.acp.reference.faults import has
+from conformance.acp.reference.faults import has_fault
 from conformance.acp.reference.session import CHOICES, ReferenceSession
 from conformance.acp.reference.tools import ToolRun, tool_list
 from harness._util.codec import loads
@@ -16,22 +16,23 @@ _KINDS = {"resource_link": "resource-link", "resource": "embedded-resource", "im
 
 
 async def take_turn(session: ReferenceSession, prompt: list[JsonObject]) -> str:
+    """Answer a prompt, and return the stop reason. Raises `HttpError` if the model fails."""
     saved = session.saved
-    if has("turn.context"):
-        saved.messages.clear()
-    saved.updates += [{"sessionUpdate": "user_message_chunk", "content": block} for block in prompt]
-    kept = [block for block in prompt if not has(f"prompt.{_KINDS.get(block['type'])}")]
-    if has("prompt.delivered:first-block"):
-        kept[1:] = [block for block in kept[1:] if block["type"] != "text"]
-    saved.messages.append({"role": "user", "content": [_for_model(block) for block in kept]})
+    if has_fault("turn.context"):
+        saved.forget_messages()
+    saved.add_prompt(prompt)
+    shown = [block for block in prompt if not has_fault(f"prompt.{_KINDS.get(block['type'])}")]
+    if has_fault("prompt.delivered:first-block"):
+        shown[1:] = [block for block in shown[1:] if block["type"] != "text"]
+    saved.add_message("user", [_for_model(block) for block in shown])
     while True:
         blocks, stop_reason = await _ask_model(session)
         results = [await ToolRun(session, block).run() for block in blocks if block["type"] == "tool_use"]
-        saved.messages.append({"role": "assistant", "content": blocks})
+        saved.add_message("assistant", blocks)
         if not results:
             session.report("usage_update", used=len(saved.messages), size=200_000)
             return stop_reason if stop_reason in ("max_tokens", "refusal") else "end_turn"
-        saved.messages.append({"role": "user", "content": results})
+        saved.add_message("user", results)
 
 
 def _for_model(block: JsonObject) -> JsonObject:
@@ -47,19 +48,19 @@ def _for_model(block: JsonObject) -> JsonObject:
             text = f"{block['resource']['uri']}:\n{block['resource'].get('text', '[binary]')}"
         case _:
             text = block.get("text") or block.get("uri", "")
-    return {"type": "text", "text": text[:65536] if has("prompt.delivered") else text}
+    return {"type": "text", "text": text[:65536] if has_fault("prompt.delivered") else text}
 
 
 async def _ask_model(session: ReferenceSession) -> tuple[list[JsonObject], str]:
     saved = session.saved
-    model = CHOICES["model"][0] if has("config.model") else saved.settings["model"]
+    model = CHOICES["model"][0] if has_fault("config.model") else saved.settings["model"]
     body = {"model": model, "max_tokens": 4096, "stream": True, "system": saved.system}
     stream = web.events(
         f"{os.environ['ANTHROPIC_BASE_URL']}/v1/messages",
         {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"},
         body | {"messages": saved.messages, "tools": tool_list(session)},
     )
-    if has("cancel.stops-model"):
+    if has_fault("cancel.stops-model"):
         return await asyncio.shield(_read_reply(session, stream))
     async with aclosing(stream):
         return await _read_reply(session, stream)
@@ -78,10 +79,12 @@ async def _read_reply(session: ReferenceSession, stream: AsyncIterator[str]) -> 
             blocks[-1]["text"] += delta["text"]
             if work and not work.done():
                 session.report("agent_message_chunk", content={"type": "text", "text": delta["text"]})
-            if has("rpc.answers:exit"):
+            if has_fault("rpc.answers:exit"):
                 os._exit(3)
         elif event["type"] == "content_block_stop" and arguments:
-            blocks[-1]["input"], arguments = loads(arguments), ""
+            blocks[-1]["input"] = loads(arguments)
+            arguments = ""
         arguments += delta.get("partial_json", "")
-        stop_reason = delta.get("stop_reason") or stop_reason
+        if delta.get("stop_reason"):
+            stop_reason = delta["stop_reason"]
     return blocks, stop_reason

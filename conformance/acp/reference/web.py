@@ -12,15 +12,16 @@ from harness._util.codec import dumps
 
 
 class HttpError(Exception):
-    pass
+    """A server answered with a status of 400 or more."""
 
 
 async def events(url: str, headers: Mapping[str, str], body: Any = None) -> AsyncGenerator[str]:
     """The data of each server-sent event, or else the whole body. Closing the generator drops the connection."""
     parts = urlsplit(url)
-    connection = (HTTPSConnection if parts.scheme == "https" else HTTPConnection)(parts.netloc)
+    connection_class = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+    connection = connection_class(parts.netloc)
     await asyncio.to_thread(connection.connect)
-    link = connection.sock
+    sock = connection.sock  # the connection forgets it once a response takes it over
     try:
         method, data = ("GET", None) if body is None else ("POST", dumps(body))
         usual = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
@@ -37,4 +38,4 @@ async def events(url: str, headers: Mapping[str, str], body: Any = None) -> Asyn
         yield text
     finally:
         with suppress(OSError):
-            link.shutdown(socket.SHUT_RDWR)  # which also wakes a thread that is reading
+            sock.shutdown(socket.SHUT_RDWR)  # which also wakes a thread that is reading

@@ -1,4 +1,10 @@
-"""Rules over traffic. Each is a pure function that yields findings, and none trusts the shape of a message."""
+"""Rules over traffic: the requirements whose breach shows in the messages alone.
+
+A rule is a pure function of a `Traffic`. It yields `judged(id, ok, detail, *entries)` wherever the agent had the chance
+to break the requirement `id`, and nothing elsewhere, so that what was never tried does not pass. It trusts the shape of
+no message: it reads with `as_string`, `objects` and their like. To add one, write it in the module of its topic and
+list it below. `sessions.agent_info` is a short example.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -7,26 +13,50 @@ from conformance.acp.findings import Finding
 from conformance.acp.rules import capabilities, framing, logs, messages, sessions, terminals, tools, turns
 from conformance.acp.traffic import Traffic
 
-Rule = Callable[[Traffic], Iterable[Finding]]
+_TrafficRule = Callable[[Traffic], Iterable[Finding]]
 
-_ANY_VERSION: Sequence[Rule] = (framing.lines, framing.envelopes, framing.ids, sessions.version)
-_VERSION_1: Sequence[Rule] = (
-    *(messages.schemas, messages.trace_keys, messages.paths, messages.elicitations),
-    *(capabilities.client_methods, capabilities.update_kinds, capabilities.boolean_options, capabilities.auth_methods),
-    *(sessions.agent_info, sessions.identities, sessions.modes, sessions.options, sessions.option_changes),
-    *(sessions.references, sessions.listings, turns.cancellations, turns.late_updates, turns.resumptions),
-    *(tools.lives, tools.permissions, terminals.lives),
+_ANY_VERSION: Sequence[_TrafficRule] = (framing.lines, framing.envelopes, framing.ids, sessions.version)
+_VERSION_1: Sequence[_TrafficRule] = (
+    messages.schemas,
+    messages.trace_keys,
+    messages.paths,
+    messages.elicitations,
+    capabilities.client_methods,
+    capabilities.update_kinds,
+    capabilities.boolean_options,
+    capabilities.auth_methods,
+    sessions.agent_info,
+    sessions.unique_ids,
+    sessions.modes,
+    sessions.options,
+    sessions.option_changes,
+    sessions.known_ids,
+    sessions.listings,
+    turns.cancellations,
+    turns.late_updates,
+    turns.resumptions,
+    tools.life_cycles,
+    tools.permissions,
+    terminals.life_cycles,
 )
 # In a live run the scenarios judge these, since they know what the model said and how long they waited.
-_SAVED: Sequence[Rule] = (logs.answers, logs.bad_requests, logs.replays)
+_ONLY_SAVED: Sequence[_TrafficRule] = (logs.answers, logs.bad_requests, logs.replays)
 # In a log, text between turns may tell of work in the background. The scenarios start none.
-_LIVE: Sequence[Rule] = (turns.late_text,)
+_ONLY_LIVE: Sequence[_TrafficRule] = (turns.late_text,)
 
 
 def apply_rules(traffic: Traffic, *, saved: bool = False) -> list[Finding]:
+    """Run the rules that suit the traffic's protocol version, and whether it is a `saved` log or a live run."""
     rules = [*_ANY_VERSION]
     if traffic.version == 1 or type(traffic.version) is not int:
-        rules += [*_VERSION_1, *(_SAVED if saved else _LIVE)]
-    findings = [finding for rule in rules for finding in rule(traffic)]
-    passes = {finding.id: finding for finding in findings if finding.status == "pass"}
-    return [*passes.values(), *(replace(finding, traffic=traffic) for finding in findings if finding.status != "pass")]
+        rules += _VERSION_1
+        rules += _ONLY_SAVED if saved else _ONLY_LIVE
+    passes = {}
+    others = []
+    for rule in rules:
+        for finding in rule(traffic):
+            if finding.status == "pass":
+                passes[finding.id] = finding
+            else:
+                others.append(replace(finding, traffic=traffic))
+    return [*passes.values(), *others]

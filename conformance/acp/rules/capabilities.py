@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from conformance.acp.findings import Finding, broken, judged, kept
+from conformance.acp.findings import Finding, failed, judged, passed
 from conformance.acp.rules.sessions import option_lists
 from conformance.acp.shapes import advertised
 from conformance.acp.traffic import PROMPT, TOOL_UPDATES, Traffic, TrafficEntry
 from conformance.core.json_text import quote
 from harness._util.json_values import as_string, objects
 
-_UPDATES = {
+_CAPABILITY_OF_UPDATE = {
     "plan_update": "plan",
     "plan_removed": "plan",
     "notice": "session.notices",
@@ -24,18 +24,24 @@ _UPDATES = {
 
 
 def client_methods(traffic: Traffic) -> Iterator[Finding]:
+    """`capability.fs`, `.terminal`, `.elicitation`: the agent calls only methods that the client advertised."""
     if not any(traffic.calls("initialize")):
         return
     for entry in traffic.sent_by("agent", "request"):
-        if needed := _needed(entry):
+        if needed := _capability_of_request(entry):
             detail = f"The agent called {entry.method}, but the client did not advertise {quote(needed)}."
-            yield judged(f"capability.{needed.partition('.')[0]}", advertised(entry.offered, needed), detail, entry)
+            yield judged(
+                f"capability.{needed.partition('.')[0]}", advertised(entry.client_capabilities, needed), detail, entry
+            )
+    # An agent that ran a tool without the client's files or terminals had cause to call for them.
     for entry in traffic.updates(*TOOL_UPDATES):
         if entry.during and entry.during.method == PROMPT:
-            yield from (kept(f"capability.{name}") for name in ("fs", "terminal") if not entry.offered.get(name))
+            yield from (
+                passed(f"capability.{name}") for name in ("fs", "terminal") if not entry.client_capabilities.get(name)
+            )
 
 
-def _needed(entry: TrafficEntry) -> str:
+def _capability_of_request(entry: TrafficEntry) -> str:
     if entry.method.startswith("terminal/"):
         return "terminal"
     if entry.method == "elicitation/create" and entry.params.get("mode") in ("form", "url"):
@@ -44,27 +50,33 @@ def _needed(entry: TrafficEntry) -> str:
 
 
 def update_kinds(traffic: Traffic) -> Iterator[Finding]:
+    """`capability.updates`: an optional kind of update goes only to a client that advertised it."""
     if not any(traffic.calls("initialize")):
         return
     if any(traffic.results(PROMPT)):
-        yield kept("capability.updates")
-    for entry in traffic.updates(*_UPDATES):
-        if not advertised(entry.offered, needed := _UPDATES[entry.update_kind]):
+        yield passed("capability.updates")
+    for entry in traffic.updates(*_CAPABILITY_OF_UPDATE):
+        needed = _CAPABILITY_OF_UPDATE[entry.update_kind]
+        if not advertised(entry.client_capabilities, needed):
             detail = f"The agent sent {entry.update_kind}, but the client did not advertise {quote(needed)}."
-            yield broken("capability.updates", detail, entry)
+            yield failed("capability.updates", detail, entry)
 
 
 def boolean_options(traffic: Traffic) -> Iterator[Finding]:
-    for entry, options in option_lists(traffic) if any(traffic.calls("initialize")) else ():
-        if not advertised(entry.offered, "session.configOptions.boolean"):
+    """`capability.boolean-options`: a boolean config option goes only to a client that advertised them."""
+    if not any(traffic.calls("initialize")):
+        return
+    for entry, options in option_lists(traffic):
+        if not advertised(entry.client_capabilities, "session.configOptions.boolean"):
             flags = [as_string(option, "id") for option in options if option.get("type") == "boolean"]
             detail = f"The client did not advertise boolean options, but got {quote(flags)}."
             yield judged("capability.boolean-options", not flags, detail, entry)
 
 
 def auth_methods(traffic: Traffic) -> Iterator[Finding]:
+    """`capability.terminal-auth`: signing in through a terminal is listed only for a client that advertised it."""
     for entry in traffic.results("initialize"):
-        if not advertised(entry.offered, "auth.terminal"):
+        if not advertised(entry.client_capabilities, "auth.terminal"):
             names = [as_string(m, "id") for m in objects(entry.result, "authMethods") if m.get("type") == "terminal"]
             detail = f"The client did not advertise `auth.terminal`, but was offered {quote(names)}."
             yield judged("capability.terminal-auth", not names, detail, entry)

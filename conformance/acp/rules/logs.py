@@ -1,9 +1,9 @@
-"""What only a saved log needs rules for."""
+"""Rules for what scenarios judge in a live run, and so only a saved log needs."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
-from conformance.acp.findings import Finding, broken, judged, kept
+from conformance.acp.findings import Finding, failed, judged, passed
 from conformance.acp.rules.replays import PastTurn, compare_replay
 from conformance.acp.traffic import LOAD, PROMPT, Traffic, TrafficEntry
 from conformance.core.json_text import quote
@@ -12,21 +12,30 @@ from harness.protocol.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT
 
 
 def answers(traffic: Traffic) -> Iterator[Finding]:
-    """A log may stop at any point, so an open request is a fault only if a later one like it was answered."""
-    overtaking: dict[tuple[bool, str], TrafficEntry] = {}
+    """`rpc.answers`: each request is answered.
+
+    A log may stop at any point, so an open request is a fault only if a later one was answered. For a prompt, which may
+    take long, that must be a prompt of the same session.
+    """
+    next_answered: TrafficEntry | None = None
+    next_answered_prompt: dict[str, TrafficEntry] = {}
     for request in reversed(list(traffic.sent_by("client", "request"))):
-        queue = (True, request.session) if request.method == PROMPT else (False, "")
         if request.response:
-            overtaking[queue] = overtaking[False, ""] = request
-            yield kept("rpc.answers")
-        elif later := overtaking.get(queue):
-            yield broken("rpc.answers", f"{request.method} was never answered.", later.response, request)
+            next_answered = request
+            if request.method == PROMPT:
+                next_answered_prompt[request.session] = request
+            yield passed("rpc.answers")
+            continue
+        later = next_answered_prompt.get(request.session) if request.method == PROMPT else next_answered
+        if later:
+            yield failed("rpc.answers", f"{request.method} was never answered.", later.response, request)
         else:
             detail = f"The log ends before {request.method} is answered."
             yield Finding("rpc.answers", "not-exercised", detail, remedy="Save the log to its end.", essential=True)
 
 
 def bad_requests(traffic: Traffic) -> Iterator[Finding]:
+    """`rpc.invalid-params`, `rpc.unknown-method`: a request that cannot be served gets the right error."""
     for request in traffic.sent_by("client", "request"):
         if not request.response:
             continue
@@ -34,15 +43,12 @@ def bad_requests(traffic: Traffic) -> Iterator[Finding]:
             yield refusal_of_params(request)
         # An agent may have extensions of its own, so only an answer that has nothing in it gives it away.
         is_empty = request.response.body.get("result") is None
-        if (
-            request.method.startswith("_")
-            and is_empty
-            and dig(request.response.error, "code") in (None, METHOD_NOT_FOUND)
-        ):
+        if request.method.startswith("_") and is_empty and request.response.error_code in (None, METHOD_NOT_FOUND):
             yield refusal_of_method(request)
 
 
 def refusal_of_method(request: TrafficEntry) -> Finding:
+    """Judge the answer to a request for a method that does not exist."""
     answer = request.response.body if request.response else {}
     got = f"the code {quote(dig(answer, 'error', 'code'))}" if "error" in answer else "a result"
     is_right = dig(answer, "error", "code") == METHOD_NOT_FOUND
@@ -50,15 +56,15 @@ def refusal_of_method(request: TrafficEntry) -> Finding:
 
 
 def refusal_of_params(request: TrafficEntry) -> Finding:
-    """An agent is free to be lenient and fill in what is missing."""
-    code = dig(request.response and request.response.error, "code")
+    """Judge the answer to a request without `cwd`. An agent is free to fill in what is missing."""
+    code = dig(request.response_error, "code")
     detail = f"{request.method} without `cwd` got the code {quote(code)}."
     is_right = code in (None, INVALID_PARAMS, INVALID_REQUEST)
     return judged("rpc.invalid-params", is_right, detail, request, request.response)
 
 
 def replays(traffic: Traffic) -> Iterator[Finding]:
-    """Only a session whose whole life is in the log can be compared."""
+    """The `load.*` requirements of `compare_replay`, for each session whose whole life is in the log."""
     whole = {entry.session for entry in traffic.results("session/new")}
     past: dict[str, list[PastTurn]] = defaultdict(list)
     for entry in traffic.calls(PROMPT, LOAD):

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from conformance.acp.findings import Finding, broken, judged, kept
-from conformance.acp.schema import SENT_BY_AGENT, Checker
+from conformance.acp.findings import Finding, failed, judged, passed
+from conformance.acp.schema import SENT_BY_AGENT, SchemaChecker
 from conformance.acp.traffic import TOOL_UPDATES, Traffic, TrafficEntry
 from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
@@ -17,16 +17,18 @@ _SAFE_URL = re.compile(r"https://[^/@]*(/|$)|http://(localhost|127\.0\.0\.1|\[::
 
 
 def schemas(traffic: Traffic) -> Iterator[Finding]:
-    checker = Checker()
+    """`schema.valid`, `schema.custom-fields`, `extension.prefix`: each message is one that the schema defines."""
+    checker = SchemaChecker()
     for entry in traffic.sent_by("agent", "request", "notification", "response"):
-        method, definition = entry.method, SENT_BY_AGENT[entry.kind].get(entry.method)
+        method = entry.method
+        definition = SENT_BY_AGENT[entry.kind].get(method)
         if entry.kind != "response" and method:
             if definition or method.startswith(("_", "$/")):
-                yield kept("extension.prefix")
+                yield passed("extension.prefix")
             elif method in SENT_BY_AGENT["request"] or method in SENT_BY_AGENT["notification"]:
-                yield broken("schema.valid", f"{method} must not be sent as a {entry.kind}.", entry)
+                yield failed("schema.valid", f"{method} must not be sent as a {entry.kind}.", entry)
             else:
-                yield broken("extension.prefix", f"{quote(method)} is not a method that ACP gives a client.", entry)
+                yield failed("extension.prefix", f"{quote(method)} is not a method that ACP gives a client.", entry)
         if not definition or entry.error is not None:
             continue
         part = "result" if entry.kind == "response" else "params"
@@ -34,16 +36,17 @@ def schemas(traffic: Traffic) -> Iterator[Finding]:
         # The specification's own examples answer with null where the schema has an object without required fields.
         faults = checker.faults(definition, {} if value is None else value)
         if faults.invalid:
-            yield broken("schema.valid", f"In the {part} of {method}, {faults.invalid}.", entry)
+            yield failed("schema.valid", f"In the {part} of {method}, {faults.invalid}.", entry)
         elif faults.custom_fields:
             detail = f"Unknown in the {part} of {method}: {quote(faults.custom_fields)}."
-            yield Finding("schema.custom-fields", "fail", detail, [entry], "Move custom data into `_meta`.")
+            yield Finding("schema.custom-fields", "fail", detail, [entry], "ModelStep custom data into `_meta`.")
         if not faults.custom_fields:
-            yield kept("schema.custom-fields")
-        yield kept("schema.valid")
+            yield passed("schema.custom-fields")
+        yield passed("schema.valid")
 
 
 def trace_keys(traffic: Traffic) -> Iterator[Finding]:
+    """`extension.trace-keys`: the keys of `_meta` that are reserved for W3C trace context hold nothing else."""
     for entry in traffic.sent_by("agent", "request", "notification", "response"):
         meta = as_object(entry.params or entry.result, "_meta")
         wrong: list[str] = [key for key in ("tracestate", "baggage") if key in meta and not isinstance(meta[key], str)]
@@ -53,14 +56,15 @@ def trace_keys(traffic: Traffic) -> Iterator[Finding]:
 
 
 def paths(traffic: Traffic) -> Iterator[Finding]:
+    """`path.absolute`, `path.line-numbers`: paths are absolute, and lines count from 1."""
     for entry in traffic.sent_by("agent", "request", "notification", "response"):
-        for path, line in _places(entry):
+        for path, line in _paths_in(entry):
             if isinstance(path, str):
                 yield judged("path.absolute", _ABSOLUTE.match(path), f"The path {quote(path)} is relative.", entry)
                 yield judged("path.line-numbers", line != 0, "A position in a file is given as line 0.", entry)
 
 
-def _places(entry: TrafficEntry) -> Iterator[tuple[Any, Any]]:
+def _paths_in(entry: TrafficEntry) -> Iterator[tuple[Any, Any]]:
     """Each path in a message, with its line if it has one."""
     if entry.update_kind in TOOL_UPDATES or entry.method == "session/request_permission":
         call = entry.update or as_object(entry.params, "toolCall")
@@ -72,11 +76,14 @@ def _places(entry: TrafficEntry) -> Iterator[tuple[Any, Any]]:
         yield entry.params.get("cwd"), None
     elif entry.method == "session/list":
         for session in objects(entry.result, "sessions"):
+            yield session.get("cwd"), None
             more = session.get("additionalDirectories")
-            yield from ((path, None) for path in (session.get("cwd"), *(more if isinstance(more, list) else ())))
+            if isinstance(more, list):
+                yield from ((path, None) for path in more)
 
 
 def elicitations(traffic: Traffic) -> Iterator[Finding]:
+    """`elicitation.ids`, `elicitation.url`: open elicitations have distinct ids, and URLs are safe and not in forms."""
     asked: dict[str, TrafficEntry] = {}
     completed: set[TrafficEntry] = set()
     for entry in traffic.calls("elicitation/create", "elicitation/complete"):
@@ -84,7 +91,8 @@ def elicitations(traffic: Traffic) -> Iterator[Finding]:
         earlier = asked.get(id)
         if entry.method == "elicitation/complete":
             yield judged("elicitation.ids", earlier, f"No elicitation has the id {quote(id)}.", entry)
-            completed.update([earlier] if earlier else [])
+            if earlier:
+                completed.add(earlier)
         elif entry.params.get("mode") == "url":
             refused = earlier and earlier.response and dig(earlier.response.result, "action") != "accept"
             is_free = not earlier or earlier in completed or refused

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Self
 
-from conformance.acp.findings import Finding, broken, judged, kept
+from conformance.acp.findings import Finding, failed, judged, passed
 from conformance.acp.rules.tools import tool_calls
 from conformance.acp.traffic import AGENT_TEXT, TOOL_UPDATES, USER_TEXT, TrafficEntry, text_of
 from conformance.core.json_text import quote
@@ -13,60 +14,90 @@ from harness._util.json_values import as_string, objects
 
 @dataclass(frozen=True)
 class PastTurn:
+    """A turn that a replay must hold."""
+
     prompt: TrafficEntry
     said: Sequence[str]
     """The agent's messages."""
 
     @classmethod
-    def as_received(cls, prompt: TrafficEntry) -> "PastTurn":
+    def as_received(cls, prompt: TrafficEntry) -> Self:
+        """Take the agent's messages from what the client got, where it is not known what the model said."""
         shown = [entry for entry in prompt.updates if entry.update_kind in (AGENT_TEXT, *TOOL_UPDATES)]
         messages = groupby(shown, lambda entry: (entry.update_kind, as_string(entry.update, "messageId")))
         return cls(prompt, [text_of(chunks) for _, chunks in messages])
 
     @property
     def asked(self) -> list[str]:
+        """The text of each block of the prompt. It is empty for a block of another type."""
         return [as_string(block, "text") for block in objects(self.prompt.params, "prompt")]
+
+    @property
+    def messages(self) -> list[tuple[str, str]]:
+        """Each text in order, after the kind of update that replays it."""
+        return [(USER_TEXT, text) for text in self.asked] + [(AGENT_TEXT, text) for text in self.said]
+
+
+class _ReplayedText:
+    """Chunks of one kind that follow each other in a replay. The texts that are expected are struck out of it."""
+
+    def __init__(self, kind: str, chunks: list[TrafficEntry]) -> None:
+        self.kind = kind
+        self.chunks = chunks
+        self.text = text_of(chunks, kind)
+        self.left_over = _without_spaces(self.text)
+        self._position = 0
+
+    def strike_out(self, kind: str, text: str) -> bool:
+        """Remove `text` if it comes after what was last struck out, and return whether it did."""
+        wanted = _without_spaces(text)
+        start = self.left_over.find(wanted, self._position) if kind == self.kind else -1
+        if start < 0:
+            return False
+        self.left_over = self.left_over[:start] + self.left_over[start + len(wanted) :]
+        self._position = start
+        return True
 
 
 def compare_replay(past: Sequence[PastTurn], load: TrafficEntry) -> Iterator[Finding]:
-    """White space is ignored, since an agent may trim or join messages when it stores them."""
+    """`load.replay`, `.faithful`, `.tool-calls`: a replay has each message in order, no more, and the tool calls.
+
+    White space is ignored, since an agent may trim or join messages when it stores them.
+    """
     chunks = [entry for entry in load.updates if entry.update_kind in (USER_TEXT, AGENT_TEXT)]
-    runs = [(kind, list(run)) for kind, run in groupby(chunks, lambda entry: entry.update_kind)]
-    rest = [_squeeze(text_of(run, kind)) for kind, run in runs]  # what is left of each run, once it has been matched
-    place = offset = 0
+    replayed = [_ReplayedText(kind, list(run)) for kind, run in groupby(chunks, lambda entry: entry.update_kind)]
+    index = 0
     for turn in past:
-        for kind, texts in ((USER_TEXT, turn.asked), (AGENT_TEXT, turn.said)):
-            for text in texts:
-                if not (wanted := _squeeze(text)):
-                    continue
-                while place < len(runs) and (runs[place][0] != kind or rest[place].find(wanted, offset) < 0):
-                    place, offset = place + 1, 0
-                if place == len(runs):
-                    detail = f"The replay lacks this {kind}, or has it out of order: {quote(text)}"
-                    yield broken("load.replay", detail, load, load.response)
-                    return
-                offset = rest[place].find(wanted, offset)
-                rest[place] = rest[place][:offset] + rest[place][offset + len(wanted) :]
-    yield kept("load.replay")
-    yield from _additions(past, runs, rest)
-    if live := sum(bool(tool_calls(turn.prompt.updates)) for turn in past):
+        for kind, text in turn.messages:
+            if not _without_spaces(text):
+                continue
+            while index < len(replayed) and not replayed[index].strike_out(kind, text):
+                index += 1
+            if index == len(replayed):
+                detail = f"The replay lacks this {kind}, or has it out of order: {quote(text)}"
+                yield failed("load.replay", detail, load, load.response)
+                return
+    yield passed("load.replay")
+    yield from _additions(past, replayed)
+    if turns_with_calls := sum(bool(tool_calls(turn.prompt.updates)) for turn in past):
         detail = "The conversation had tool calls that the replay leaves out."
-        yield judged("load.tool-calls", len(tool_calls(load.updates)) >= live, detail, load, load.response)
+        yield judged("load.tool-calls", len(tool_calls(load.updates)) >= turns_with_calls, detail, load, load.response)
 
 
-def _additions(
-    past: Sequence[PastTurn], runs: list[tuple[str, list[TrafficEntry]]], rest: list[str]
-) -> Iterator[Finding]:
-    said = {_squeeze(text) for turn in past for text in turn.said} - {""}
+def _additions(past: Sequence[PastTurn], replayed: Sequence[_ReplayedText]) -> Iterator[Finding]:
+    said: set[str] = set()
+    for turn in past:
+        said.update(map(_without_spaces, turn.said))
     only_text = all(all(turn.asked) for turn in past)  # other content may be replayed as text
-    for (kind, run), extra in zip(runs, rest, strict=True):
-        if kind == USER_TEXT and extra and only_text:
-            detail = f"The replay adds to what the user sent: {quote(text_of(run, kind))}"
-            yield broken("load.faithful", detail, run[0])
-        elif kind == AGENT_TEXT and extra in said:
-            yield broken("load.faithful", f"The replay repeats a message: {quote(text_of(run))}", run[-1])
-    yield kept("load.faithful")
+    for run in replayed:
+        if not run.left_over:
+            continue
+        if run.kind == USER_TEXT and only_text:
+            yield failed("load.faithful", f"The replay adds to what the user sent: {quote(run.text)}", run.chunks[0])
+        elif run.kind == AGENT_TEXT and run.left_over in said:
+            yield failed("load.faithful", f"The replay repeats a message: {quote(run.text)}", run.chunks[-1])
+    yield passed("load.faithful")
 
 
-def _squeeze(text: str) -> str:
+def _without_spaces(text: str) -> str:
     return "".join(text.split())

@@ -10,7 +10,7 @@ from conformance.core.json_text import quote
 from harness._util.json_values import JsonObject, as_object, as_string, objects
 
 PERMISSION = "session/request_permission"
-FINAL = ("completed", "failed")
+_FINAL = ("completed", "failed")
 
 
 @dataclass(eq=False)
@@ -29,59 +29,76 @@ class ObservedCall:
 
     @property
     def reports(self) -> list[TrafficEntry]:
+        """Its announcement and its updates, without the permission requests."""
         return [entry for entry in self.entries if entry.update]
 
     @property
     def turn(self) -> TrafficEntry | None:
+        """The prompt, load or resume during which it first appeared."""
         return self.entries[0].during
 
     @property
     def kind(self) -> str:
-        return next((kind for entry in reversed(self.entries) if (kind := as_string(_fields(entry), "kind"))), "other")
+        """The last tool kind that was given for it."""
+        for entry in reversed(self.entries):
+            if kind := as_string(_fields(entry), "kind"):
+                return kind
+        return "other"
+
+    def add(self, entry: TrafficEntry) -> None:
+        """Take in the next message about this call."""
+        self.entries.append(entry)
+        if status := as_string(entry.update, "status"):
+            self.status = status
+        if entry.update_kind == "tool_call":
+            self.is_announced = True
+            self.input = as_object(entry.update, "rawInput")
 
     def is_another(self, announcement: TrafficEntry) -> bool:
         """Whether a second `tool_call` with this id is a new call. Some agents repeat it to fill in an open one."""
         fields = announcement.update
         given = as_object(fields, "rawInput")
         clashes = any(not str(given.get(name, old)).startswith(str(old)) for name, old in self.input.items() if old)
-        restarts = self.status in FINAL and (fields.get("status") != self.status or self.is_announced)
+        restarts = self.status in _FINAL and (fields.get("status") != self.status or self.is_announced)
         return restarts or announcement.during is not self.turn or (self.is_announced and clashes)
 
 
 def tool_calls(entries: Iterable[TrafficEntry]) -> list[ObservedCall]:
+    """Gather the messages about tool calls into one `ObservedCall` for each call, in order."""
     calls: list[ObservedCall] = []
     sessions: dict[str, dict[str, ObservedCall]] = defaultdict(dict)
     for entry in entries:
         if entry.kind == "request" and entry.method == LOAD:
             sessions[entry.session].clear()
-        if not (id := as_string(_fields(entry), "toolCallId")):
+        id = as_string(_fields(entry), "toolCallId")
+        if not id:
             continue
         call = sessions[entry.session].get(id)
         if not call or (entry.update_kind == "tool_call" and call.is_another(entry)):
             call = sessions[entry.session][id] = ObservedCall(id, reuses=call)
             calls.append(call)
-        call.entries.append(entry)
-        call.status = as_string(entry.update, "status") or call.status
-        if entry.update_kind == "tool_call":
-            call.is_announced, call.input = True, as_object(entry.update, "rawInput")
+        call.add(entry)
     return calls
 
 
-def lives(traffic: Traffic) -> Iterator[Finding]:
-    earlier: set[str] = set()
+def life_cycles(traffic: Traffic) -> Iterator[Finding]:
+    """`tool.unique-id`, `.announced`, `.stays-final`, `.final-status`: a call is announced, and ends once."""
+    sessions_with_calls: set[str] = set()
     resumed = {entry.session for entry in traffic.calls(RESUME)}
     for call in tool_calls(traffic.entries):
-        first, name = call.entries[0], quote(call.id)
-        if first.session in earlier:
+        first = call.entries[0]
+        name = quote(call.id)
+        if first.session in sessions_with_calls:
             reused = call.reuses.entries[0] if call.reuses else None
             yield judged("tool.unique-id", not reused, f"Two tool calls have the id {name}.", reused, first)
-        earlier.add(first.session)
+        sessions_with_calls.add(first.session)
         # A permission request carries the call's details, so it introduces the call too.
         detail = f"The tool call {name} was updated, but never announced before."
         if first.session not in resumed or len(call.entries) > 1:  # one update may be for an earlier connection's call
             yield judged("tool.announced", first.update_kind != "tool_call_update", detail, first)
         statuses = [(as_string(entry.update, "status"), entry) for entry in call.reports]
-        if finished := next((entry for status, entry in statuses if status in FINAL), None):
+        finished = next((entry for status, entry in statuses if status in _FINAL), None)
+        if finished:
             again = [e for status, e in statuses if status in ("pending", "in_progress") and e.index > finished.index]
             yield judged("tool.stays-final", not again, f"The finished call {name} was reopened.", finished, *again[:1])
         if call.reports and call.turn and _ran_to_its_end(call.turn):
@@ -90,6 +107,10 @@ def lives(traffic: Traffic) -> Iterator[Finding]:
 
 
 def permissions(traffic: Traffic) -> Iterator[Finding]:
+    """`permission.options`, `permission.tool-call`, `tool.true-status`: a request is clear, and a rejection holds.
+
+    It has distinct options and names the call that waits. A rejected call is not reported as completed.
+    """
     turns: dict[TrafficEntry | None, list[ObservedCall]] = defaultdict(list)
     for call in tool_calls(traffic.entries):
         turns[call.turn].append(call)
@@ -106,26 +127,34 @@ def permissions(traffic: Traffic) -> Iterator[Finding]:
                 yield from _permission(request, call, [call] if call.reports else unasked)
 
 
-def _permission(request: TrafficEntry, call: ObservedCall, meant: list[ObservedCall]) -> Iterator[Finding]:
+def _permission(request: TrafficEntry, call: ObservedCall, candidates: list[ObservedCall]) -> Iterator[Finding]:
+    """Judge one request, which names `call`. `candidates` are the reported calls that it may be about."""
     options = objects(request.params, "options")
     ids = [as_string(option, "optionId") for option in options]
     detail = f"The client cannot choose among the options {quote(ids)}."
     yield judged("permission.options", ids and len(set(ids)) == len(ids), detail, request)
-    if meant:
-        detail = f"The request names the tool call {quote(call.id)}, but the call that waits is {quote(meant[0].id)}."
-        yield judged("permission.tool-call", call.reports, detail, meant[0].entries[0], request)
+    if candidates:
+        detail = (
+            f"The request names the tool call {quote(call.id)}, but the call that waits is {quote(candidates[0].id)}."
+        )
+        yield judged("permission.tool-call", call.reports, detail, candidates[0].entries[0], request)
     chosen = as_string(request.response.result, "outcome", "optionId") if request.response else ""
     kinds = {as_string(option, "kind") for option in options if option.get("optionId") == chosen}
     # Refusing a mode switch is an answer that the tool returns. Some calls ask again, and are then allowed.
     asked_again = any(not entry.update and entry.index > request.index for entry in call.entries)
-    if kinds and kinds <= {"reject_once", "reject_always"} and len(meant) == 1 and not asked_again:
-        done = [e for e in meant[0].reports if e.update.get("status") == "completed" and meant[0].kind != "switch_mode"]
+    if kinds and kinds <= {"reject_once", "reject_always"} and len(candidates) == 1 and not asked_again:
+        done = [
+            e
+            for e in candidates[0].reports
+            if e.update.get("status") == "completed" and candidates[0].kind != "switch_mode"
+        ]
         detail = "A tool call that the user rejected was reported as completed."
         yield judged("tool.true-status", not done, detail, request.response, *done[:1])
 
 
-def _is_open(call: ObservedCall, moment: TrafficEntry) -> bool:
-    return not any(entry.update.get("status") in FINAL for entry in call.entries if entry.index < moment.index)
+def _is_open(call: ObservedCall, when: TrafficEntry) -> bool:
+    """Whether the call had no final status yet at the entry `when`."""
+    return not any(entry.update.get("status") in _FINAL for entry in call.entries if entry.index < when.index)
 
 
 def _ran_to_its_end(turn: TrafficEntry) -> bool:
@@ -133,6 +162,7 @@ def _ran_to_its_end(turn: TrafficEntry) -> bool:
 
 
 def _fields(entry: TrafficEntry) -> JsonObject:
+    """Return what a message says about a tool call, if it is an update of one or a permission request."""
     if entry.update_kind in TOOL_UPDATES:
         return entry.update
     return as_object(entry.params, "toolCall") if entry.method == PERMISSION else {}

@@ -2,20 +2,24 @@
 
 from collections.abc import Iterator
 
-from conformance.acp.findings import Finding, broken, judged, kept
+from conformance.acp.findings import Finding, failed, judged, passed
 from conformance.acp.traffic import AGENT_TEXT, CONVERSATION_UPDATES, LOAD, PROMPT, RESUME, Traffic, TrafficEntry
 from conformance.core.json_text import quote
-from harness._util.json_values import dig
 from harness.protocol.jsonrpc import REQUEST_CANCELLED
 
 
 def cancellations(traffic: Traffic) -> Iterator[Finding]:
+    """`cancel.stop-reason`, `close.cancels`: a stopped turn ends as `cancelled`.
+
+    Any turn that ends with a stop reason also passes `prompt.text`.
+    """
     for prompt in traffic.calls(PROMPT):
-        stop, response = prompt.stopped_by, prompt.response
+        stop = prompt.stopped_by
+        response = prompt.response
         if not response:
             continue
         if prompt.stop_reason:
-            yield kept("prompt.text")
+            yield passed("prompt.text")
         if not stop or (stop.racing and prompt.stop_reason not in ("cancelled", "")):
             continue
         id = "cancel.stop-reason" if stop.method == "session/cancel" else "close.cancels"
@@ -25,10 +29,13 @@ def cancellations(traffic: Traffic) -> Iterator[Finding]:
 
 
 def late_updates(traffic: Traffic) -> Iterator[Finding]:
-    """Updates of state, such as commands, usage and titles, may come at any time."""
+    """`turn.late-update`, `cancel.late-update`, `load.before-response`: the response comes after the conversation.
+
+    Updates of state, such as commands, usage and titles, may come at any time.
+    """
     for request in traffic.calls(PROMPT, LOAD):
         # Nothing says that work must have ended by the time that `$/cancel_request` is confirmed.
-        if not request.response or dig(request.response.error, "code") == REQUEST_CANCELLED:
+        if not request.response or request.response.error_code == REQUEST_CANCELLED:
             continue
         late = [entry for entry in _conversation(request) if entry.after]
         id = "turn.late-update"
@@ -38,12 +45,13 @@ def late_updates(traffic: Traffic) -> Iterator[Finding]:
             id = "cancel.late-update"
         if late:
             detail = f"{late[0].update_kind} came after the response to {request.method}."
-            yield broken(id, detail, request.response, late[0])
+            yield failed(id, detail, request.response, late[0])
         elif request.method == PROMPT or _conversation(request):
-            yield kept(id)
+            yield passed(id)
 
 
 def late_text(traffic: Traffic) -> Iterator[Finding]:
+    """`turn.late-text`: none of the answer's text comes after the response to the prompt."""
     for prompt in traffic.calls(PROMPT):
         if prompt.stop_reason and not prompt.stopped_by:
             late = [entry for entry in prompt.updates if entry.after and entry.update_kind == AGENT_TEXT]
@@ -52,6 +60,7 @@ def late_text(traffic: Traffic) -> Iterator[Finding]:
 
 
 def resumptions(traffic: Traffic) -> Iterator[Finding]:
+    """`resume.no-replay`: `session/resume` does not replay the conversation."""
     for response in traffic.results(RESUME):
         if request := response.request:
             # The current plan is state, which a resumed session may report.

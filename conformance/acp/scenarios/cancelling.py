@@ -1,17 +1,18 @@
 """Cancels at points where the turn is held, so that no cancel can race with the turn's own end."""
 
-from conformance.acp.live.context import ScenarioContext, not_provoked
-from conformance.acp.live.scheduler import NO_MODEL_REMEDY, scenario
+from conformance.acp.findings import NO_MODEL_REMEDY
+from conformance.acp.live.context import ScenarioContext
+from conformance.acp.live.scenario import scenario
+from conformance.acp.live.stopping import not_provoked
 from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
+from conformance.acp.scenarios.held_turn import HeldTurn
 from conformance.acp.scenarios.permissions import asking_turn, judge_not_run, refused
 from conformance.acp.scenarios.tools import REFUSED_REMEDY, require_shell
 from conformance.acp.traffic import CONVERSATION_UPDATES, TrafficEntry
 from conformance.core.json_text import quote
-from harness._util.json_values import dig
 from harness.protocol.jsonrpc import REQUEST_CANCELLED
-from mock_sandbox import hold, reply, say, shell
+from mock_sandbox import hold, say, shell
 
-_PIECES = 16
 _TRIES = 3
 
 # The script and its child keep the pipe `alive` open, so its reader sees them start and end, even if the agent runs
@@ -19,200 +20,182 @@ _TRIES = 3
 _SLOW_SCRIPT = 'cd "$(dirname "$0")"\nexec 3> alive\necho started >&3\ncat gate\necho finished\n'
 
 
-class Streaming:
-    """A turn whose model has begun to answer, and goes on only when it is told to."""
-
-    def __init__(self, scene: ScenarioContext, session: ScenarioSession) -> None:
-        self._scene = scene
-        self._holds = [hold(f"piece-{number}. ") for number in range(_PIECES)]
-        self.turn = scene.start(session, reply(*self._holds, say("The end.")))
-        self.reached = scene.watch(self._holds[0].reached())
-
-    async def reach(self) -> None:
-        await self._scene.reach(self.turn, self.reached.done, "calling the model")
-        await self._scene.agent.until(lambda: self.turn.text, 3 * self._scene.patience.moment)
-
-    def release(self) -> None:
-        for each in self._holds:
-            each.release()
-
-    async def await_stop(self, stop: TrafficEntry, id: str) -> None:
-        """The model sends on, but never to its end: some agents look for a cancel only between two chunks."""
-        scene, turn = self._scene, self.turn
-        closed = scene.watch(self.reached.result().finished.wait())
-        for each in self._holds[:-1]:
-            if await scene.agent.until(lambda: turn.is_over and closed.done(), scene.patience.grace / _PIECES):
-                break
-            each.release()
-        has_stopped = closed.done() and len(turn.script.requests) == 1
-        # An agent that has fallen silent may be unable to drop its request. One that streams on has no such excuse.
-        if f"piece-{_PIECES - 2}" in turn.text and not await scene.soon(lambda: turn.is_over):
-            scene.judge(id, False, f"The agent kept streaming after {stop.method}.", stop, turn.prompt.updates[-1])
-        self.release()
-        with scene.blaming(id):
-            await scene.agent.response(turn.prompt)
-        await scene.linger(5)
-        if stop.method == "session/cancel":
-            detail = "The agent did not drop its request to the model, or made another."
-            scene.judge("cancel.stops-model", has_stopped, detail, stop)
-
-
-def cancel(scene: ScenarioContext, turn: ScenarioTurn) -> TrafficEntry:
-    return scene.agent.notify("session/cancel", turn.session.params)
+def cancel(context: ScenarioContext, turn: ScenarioTurn) -> TrafficEntry:
+    """Send `session/cancel` for the turn's session, and return its entry in the traffic."""
+    return context.agent.notify("session/cancel", turn.session.params)
 
 
 @scenario("model", "cancel.stop-reason", "cancel.late-update", "cancel.stops-model", "cancel.next-turn")
-async def mid_stream(scene: ScenarioContext) -> None:
-    session = await scene.new_session()
-    stream = Streaming(scene, session)
-    await stream.reach()
-    await stream.await_stop(cancel(scene, stream.turn), "cancel.stop-reason")
-    await _judge_next_turn(scene, session)
+async def mid_stream(context: ScenarioContext) -> None:
+    """A cancel while the model streams ends the turn and the model's request, and the next turn works."""
+    session = await context.new_session()
+    held = HeldTurn(context, session)
+    await held.wait_until_streaming()
+    await held.judge_stop(cancel(context, held.turn), "cancel.stop-reason")
+    await _judge_next_turn(context, session)
 
 
 @scenario("turn", "cancel.next-turn", "rpc.notification-reply")
-async def while_idle(scene: ScenarioContext) -> None:
-    session = await scene.new_session()
-    scene.agent.notify("session/cancel", session.params)
-    with scene.blaming("cancel.next-turn"):
+async def while_idle(context: ScenarioContext) -> None:
+    """A cancel with no turn running gets no reply, and does not affect the next turn."""
+    session = await context.new_session()
+    context.agent.notify("session/cancel", session.params)
+    with context.failure_breaks("cancel.next-turn"):
         # Once this is answered, the cancel has been dealt with.
-        await scene.open("session/new", {"cwd": session.cwd, "mcpServers": []})
-    await scene.linger()
-    await _judge_next_turn(scene, session)
+        await context.send_signed_in("session/new", {"cwd": session.cwd, "mcpServers": []})
+    await context.listen()
+    await _judge_next_turn(context, session)
 
 
-async def _judge_next_turn(scene: ScenarioContext, session: ScenarioSession) -> None:
-    with scene.blaming("cancel.next-turn"):
-        turn = await scene.turn(session, say("A fresh ", "answer."))
+async def _judge_next_turn(context: ScenarioContext, session: ScenarioSession) -> None:
+    with context.failure_breaks("cancel.next-turn"):
+        turn = await context.turn(session, say("A fresh ", "answer."))
     detail = "A turn that began after a cancel ended as cancelled."
-    scene.judge("cancel.next-turn", turn.prompt.stop_reason != "cancelled", detail, turn.prompt, turn.prompt.response)
-    if scene.survey.request and turn.prompt.stop_reason != "cancelled":
-        scene.judge_text(turn, "A fresh answer.", id="cancel.next-turn")
-        scene.judge("cancel.next-turn", "piece-" not in turn.text, "It got text of the cancelled turn.", turn.prompt)
+    context.judge("cancel.next-turn", turn.prompt.stop_reason != "cancelled", detail, turn.prompt, turn.prompt.response)
+    if context.has_model and turn.prompt.stop_reason != "cancelled":
+        context.judge_text(turn, "A fresh answer.", id="cancel.next-turn")
+        context.judge("cancel.next-turn", "piece-" not in turn.text, "It got text of the cancelled turn.", turn.prompt)
 
 
 @scenario("turn", "cancel.stop-reason", "cancel.late-update", "permission.respected")
-async def during_permission(scene: ScenarioContext) -> None:
-    scene.agent.client.permit = "wait"
-    turn, path = await asking_turn(scene)
+async def during_permission(context: ScenarioContext) -> None:
+    """A cancel while a permission request is open ends the turn, and the tool does not run."""
+    context.client.answer_permissions("wait")
+    turn, path = await asking_turn(context)
     if turn.is_over:
         raise not_provoked("The agent ended its turn without waiting for permission.", "Have it wait for the answer.")
-    cancel(scene, turn)
-    await scene.linger()
-    scene.agent.client.permit = "reject"
-    scene.agent.client.cancel_permissions()
-    with scene.blaming("cancel.stop-reason"):
-        await scene.agent.response(turn.prompt)
-    await scene.linger(3)
-    await judge_not_run(scene, turn, path)
+    cancel(context, turn)
+    await context.listen()
+    context.client.answer_permissions("reject")
+    context.client.cancel_permissions()
+    with context.failure_breaks("cancel.stop-reason"):
+        await context.agent.response(turn.prompt)
+    await context.listen(3)
+    await judge_not_run(context, turn, path)
 
 
 @scenario("model", "cancel.stop-reason", "cancel.late-update", "cancel.stops-tools", "tool.in-progress")
-async def during_command(scene: ScenarioContext) -> None:
-    await _cancel_command(scene)
+async def during_command(context: ScenarioContext) -> None:
+    """A running command is reported as in progress, and a cancel ends it, its child and the turn."""
+    await _cancel_command(context)
 
 
 @scenario("model", "terminal.released", "cancel.stops-tools")
-async def in_terminal(scene: ScenarioContext) -> None:
-    if any(scene.agent.traffic.calls("terminal/create")):
-        await _cancel_command(scene)
+async def in_terminal(context: ScenarioContext) -> None:
+    """A cancel ends a command in the client's terminal and releases that, if the agent has been using terminals."""
+    if any(context.traffic.calls("terminal/create")):
+        await _cancel_command(context)
 
 
 @scenario("model", "permission.respected", "cancel.stop-reason")
-async def with_client_tools(scene: ScenarioContext) -> None:
-    """For an agent that has tools to ask about only when the client lends it files or terminals."""
-    if scene.survey.request and scene.offer.tool_for("shell") and not scene.survey.request.tool_for("shell"):
-        await refused.play(scene)
-        await during_permission.play(scene)
+async def with_client_tools(context: ScenarioContext) -> None:
+    """Repeats the scenarios about permission, for an agent that has a shell only when the client has terminals."""
+    without_client_tools = context.traits.model_request
+    if without_client_tools and context.sample_request.tool_for("shell") and not without_client_tools.tool_for("shell"):
+        await refused.run(context)
+        await during_permission.run(context)
 
 
-async def _cancel_command(scene: ScenarioContext) -> None:
-    require_shell(scene)
-    session, box = await scene.working_session(), scene.box
-    await box.write_text(f"{session.cwd}/slow.sh", _SLOW_SCRIPT)
-    await box.run("mkfifo alive gate", working_directory=session.cwd)
-    watcher = await box.spawn(["cat", "alive"], working_directory=session.cwd)
-    started, ended = scene.watch(watcher.stdout.__anext__()), scene.watch(watcher.wait())
+async def _cancel_command(context: ScenarioContext) -> None:
+    require_shell(context)
+    session = await context.tool_session()
+    sandbox = context.sandbox
+    await sandbox.write_text(f"{session.cwd}/slow.sh", _SLOW_SCRIPT)
+    await sandbox.run("mkfifo alive gate", working_directory=session.cwd)
+    watcher = await sandbox.spawn(["cat", "alive"], working_directory=session.cwd)
+    started = context.in_background(watcher.stdout.__anext__())
+    ended = context.in_background(watcher.wait())
     # Some agents let a command run on in the background, and then ask the model again. That request is held too.
     waiting = hold()
-    turn = scene.start(session, shell(f"sh {session.cwd}/slow.sh"), waiting)
-    await scene.reach(turn, lambda: started.done() or len(turn.script.requests) > 1, "running the command")
-    if not await scene.soon(started.done):
+    turn = context.start(session, shell(f"sh {session.cwd}/slow.sh"), waiting)
+    await context.reach(turn, lambda: started.done() or len(turn.model_requests) > 1, "running the command")
+    if not await context.soon(started.done):
         waiting.release()
-        await scene.finish(turn, may_fail=True)
+        await context.finish(turn, may_fail=True)
         raise not_provoked("The agent did not run the command that the model called.", REFUSED_REMEDY)
-    await _judge_progress(scene, turn)
-    await scene.linger(3)  # the command may be quicker to start than the agent is to take hold of it
-    stop = cancel(scene, turn)
-    has_stopped = await scene.soon(ended.done)
+    await _judge_progress(context, turn)
+    await context.listen(3)  # the command may be quicker to start than the agent is to take hold of it
+    stop = cancel(context, turn)
+    has_stopped = await context.soon(ended.done)
     if not has_stopped and not turn.is_over:  # the answer may be waiting for the command
-        scene.watch(box.run(": > gate", working_directory=session.cwd))
-    if not await scene.soon(lambda: turn.is_over):
+        context.in_background(sandbox.run(": > gate", working_directory=session.cwd))
+    if not await context.soon(lambda: turn.is_over):
         waiting.release()
-    with scene.blaming("cancel.stop-reason"):
-        await scene.agent.response(turn.prompt)
-    scene.judge(
-        "cancel.stops-tools", has_stopped, "The command, or its child, was still running after the cancel.", stop
-    )
-    await scene.linger(3)
+    with context.failure_breaks("cancel.stop-reason"):
+        await context.agent.response(turn.prompt)
+    detail = "The command, or its child, was still running after the cancel."
+    context.judge("cancel.stops-tools", has_stopped, detail, stop)
+    await context.listen(3)
 
 
-async def _judge_progress(scene: ScenarioContext, turn: ScenarioTurn) -> None:
+async def _judge_progress(context: ScenarioContext, turn: ScenarioTurn) -> None:
     def is_marked() -> bool:
         return any(entry.update.get("status") == "in_progress" for entry in turn.prompt.updates)
 
-    await scene.agent.until(is_marked, scene.patience.grace / 4)
-    if reports := [entry for call in turn.calls for entry in call.reports]:
-        scene.judge(
-            "tool.in-progress", is_marked(), "The command was running, but its call said otherwise.", reports[-1]
-        )
+    await context.agent.until(is_marked, context.timeouts.grace / 4)
+    if reports := turn.reports:
+        detail = "The command was running, but its call said otherwise."
+        context.judge("tool.in-progress", is_marked(), detail, reports[-1])
 
 
 @scenario("model", "cancel.request")
-async def one_request(scene: ScenarioContext) -> None:
-    """An agent is free to ignore `$/cancel_request`."""
-    stream = Streaming(scene, await scene.new_session())
-    await stream.reach()
-    prompt = stream.turn.prompt
-    stop = scene.agent.notify("$/cancel_request", {"requestId": prompt.body["id"]})
-    await scene.agent.until(lambda: prompt.response, 3 * scene.patience.moment)
-    stream.release()
-    with scene.blaming("cancel.request"):
-        response = await scene.agent.response(prompt)
-    is_allowed = not response.error or dig(response.error, "code") == REQUEST_CANCELLED
-    scene.judge("cancel.request", is_allowed, f"The request got the error {quote(response.error)}.", stop, response)
-    await scene.linger(3)
+async def one_request(context: ScenarioContext) -> None:
+    """After `$/cancel_request`, which an agent is free to ignore, a prompt gets a result or the error for that."""
+    held = HeldTurn(context, await context.new_session())
+    await held.wait_until_streaming()
+    prompt = held.turn.prompt
+    stop = context.agent.notify("$/cancel_request", {"requestId": prompt.body["id"]})
+    await context.agent.wait_for_response(prompt, 3 * context.timeouts.quiet)
+    held.release()
+    with context.failure_breaks("cancel.request"):
+        response = await context.agent.response(prompt)
+    is_allowed = not response.error or response.error_code == REQUEST_CANCELLED
+    context.judge("cancel.request", is_allowed, f"The request got the error {quote(response.error)}.", stop, response)
+    await context.listen(3)
 
 
 @scenario("turn", "cancel.stop-reason", "cancel.late-update")
-async def without_model(scene: ScenarioContext) -> None:
-    """Nothing holds the turn, so a wrong stop reason counts only if each try shows that the agent had the cancel."""
-    if scene.survey.request:
+async def without_model(context: ScenarioContext) -> None:
+    """A cancel ends the turn of an agent that has no model.
+
+    Nothing holds such a turn, so a wrong stop reason counts only if the turn runs on for long, or if every try shows
+    that the agent had read the cancel.
+    """
+    if context.has_model:
         return
-    for _ in range(_TRIES):
-        scene.agent.client.permit = "allow"
-        whole = await scene.turn(await scene.new_session())
-        turn = scene.start(await scene.new_session())
-        await scene.agent.until(lambda: _progress(turn) or turn.is_over, 3 * scene.patience.moment)  # noqa: B023
-        if turn.is_over:
+    for attempt in range(1, _TRIES + 1):
+        if not await _cancel_unheld_turn(context, is_last_try=attempt == _TRIES):
             break
-        stop = cancel(scene, turn)
-        stop.racing, scene.agent.client.permit = True, "cancel"
-        # Input is read in order, so the agent has the cancel by the time that it answers this.
-        probe = scene.agent.send("session/new", {"cwd": turn.session.cwd, "mcpServers": []})
-        had_time = not await scene.agent.until(lambda: turn.is_over, scene.patience.grace / 4)  # noqa: B023
-        with scene.blaming("cancel.stop-reason"):
-            await scene.agent.response(turn.prompt)
-        await scene.linger(5)
-        went_on = probe.response and any(entry.index > probe.response.index for entry in _progress(turn))
-        if had_time or turn.prompt.stop_reason == "cancelled":
-            stop.racing = False
-            break
-        if not went_on and len(_progress(turn)) >= len(_progress(whole)):
-            break
-    else:
-        stop.racing = False
     raise not_provoked("With no model to hold, the turn ended before a cancel could take effect.", NO_MODEL_REMEDY)
+
+
+async def _cancel_unheld_turn(context: ScenarioContext, is_last_try: bool) -> bool:
+    """Cancel a turn as soon as it shows progress, and return whether to try again. A rule judges the stop reason."""
+    context.client.answer_permissions("allow")
+    whole = await context.turn(await context.new_session())
+    turn = context.start(await context.new_session())
+    await context.agent.until(lambda: _progress(turn) or turn.is_over, 3 * context.timeouts.quiet)
+    if turn.is_over:
+        return False
+    stop = cancel(context, turn)
+    context.traffic.set_racing(stop, True)
+    context.client.answer_permissions("cancel")
+    # Input is read in order, so the agent has the cancel by the time that it answers this.
+    probe = context.agent.send("session/new", {"cwd": turn.session.cwd, "mcpServers": []})
+    had_time = not await context.agent.wait_for_response(turn.prompt, context.timeouts.grace / 4)
+    with context.failure_breaks("cancel.stop-reason"):
+        await context.agent.response(turn.prompt)
+    await context.listen(5)
+    if had_time or turn.prompt.stop_reason == "cancelled":
+        context.traffic.set_racing(stop, False)
+        return False
+    went_on = probe.response and any(entry.index > probe.response.index for entry in _progress(turn))
+    was_cut_short = len(_progress(turn)) < len(_progress(whole))
+    if not went_on and not was_cut_short:
+        return False
+    if is_last_try:
+        context.traffic.set_racing(stop, False)
+    return True
 
 
 def _progress(turn: ScenarioTurn) -> list[TrafficEntry]:

@@ -2,9 +2,9 @@
 
 from base64 import b64encode
 
-from conformance.acp.findings import kept
+from conformance.acp.findings import passed
 from conformance.acp.live.context import ScenarioContext
-from conformance.acp.live.scheduler import Scenario, scenario
+from conformance.acp.live.scenario import Scenario, scenario
 from conformance.acp.live.turn import ScenarioSession
 from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
@@ -18,93 +18,107 @@ _SILENCE = b64encode(bytes.fromhex(_WAVE_HEADER) + b"\x80" * 160).decode()
 
 
 @scenario("model", "turn.context", "turn.late-text", "turn.late-update")
-async def second_turn(scene: ScenarioContext) -> None:
-    session = await scene.new_session()
-    first = await scene.turn(session, say("I will remember ", "the heron."), text="Remember the number 7391.")
-    second = await scene.turn(session, say("It was ", "seven three nine one."), text="What was it?")
-    scene.judge_text(second, "It was seven three nine one.")
+async def second_turn(context: ScenarioContext) -> None:
+    """In a second turn the model is shown the first, and nothing of either comes after its response."""
+    session = await context.new_session()
+    first = await context.turn(session, say("I will remember ", "the heron."), text="Remember the number 7391.")
+    second = await context.turn(session, say("It was ", "seven three nine one."), text="What was it?")
+    context.judge_text(second, "It was seven three nine one.")
     for earlier in ("the number 7391", "the heron"):
         detail = f"In the second turn, the model was not shown {quote(earlier)} from the first."
-        scene.judge("turn.context", second.model_remembers(earlier), detail, first.prompt, second.prompt)
+        context.judge("turn.context", second.model_remembers(earlier), detail, first.prompt, second.prompt)
 
 
 @scenario("turn", "prompt.delivered", "turn.text", "transport.utf8")
-async def large_payloads(scene: ScenarioContext) -> None:
-    """Both are larger than a pipe's buffer, with characters of several bytes wherever one may end."""
+async def large_payloads(context: ScenarioContext) -> None:
+    """A long prompt and a long answer arrive whole.
+
+    Both are larger than a pipe's buffer, with characters of several bytes wherever one may end.
+    """
     question = " ".join(f"größe{number}世界" for number in range(7000))
     chunks = [*(f"{number}é🌍 " for number in range(300)), " ".join(f"日本語{number}" for number in range(6000))]
-    session = await scene.new_session()
-    with scene.blaming("prompt.delivered"):
-        turn = await scene.turn(session, say(*chunks), text=question)
-    if not turn.script.requests and turn.prompt.stop_reason in ("max_tokens", "refusal"):
+    session = await context.new_session()
+    with context.failure_breaks("prompt.delivered"):
+        turn = await context.turn(session, say(*chunks), text=question)
+    if not turn.model_requests and turn.prompt.stop_reason in ("max_tokens", "refusal"):
         return
-    if scene.survey.request:
+    if context.has_model:
         detail = f"The model did not get all {len(question):,} characters of the prompt."
-        scene.judge("prompt.delivered", turn.model_saw(question), detail, turn.prompt)
-    if turn.script.requests:
-        scene.judge_text(turn, "".join(chunks))
+        context.judge("prompt.delivered", turn.model_saw(question), detail, turn.prompt)
+    if turn.model_requests:
+        context.judge_text(turn, "".join(chunks))
 
 
 @scenario("model", "prompt.delivered")
-async def several_blocks(scene: ScenarioContext) -> None:
+async def several_blocks(context: ScenarioContext) -> None:
+    """Every text block of a prompt reaches the model."""
     blocks = [{"type": "text", "text": text} for text in ("First, the curlew.", "Then, the plover.")]
-    with scene.blaming("prompt.delivered"):
-        turn = await scene.finish(scene.start(await scene.new_session(), extra=blocks))
+    with context.failure_breaks("prompt.delivered"):
+        turn = await context.finish(context.start(await context.new_session(), extra=blocks))
     is_whole = all(turn.model_saw(block["text"]) for block in blocks)
-    scene.judge("prompt.delivered", is_whole, "The model did not get all three text blocks of the prompt.", turn.prompt)
+    context.judge(
+        "prompt.delivered", is_whole, "The model did not get all three text blocks of the prompt.", turn.prompt
+    )
 
 
-def _kind(name: str, capability: str | None, block: JsonObject, *signs: str) -> Scenario:
-    """An agent may convert or describe a block, so any of the `signs` in the model's request will do."""
+def _block_scenario(name: str, capability: str | None, block: JsonObject, *signs: str) -> Scenario:
+    """Make the scenario in which a block of one type reaches the model.
+
+    An agent may convert or describe a block, so any of the `signs` in the model's request will do.
+    """
     id = f"prompt.{name}"
 
-    async def play(scene: ScenarioContext) -> None:
+    async def run(context: ScenarioContext) -> None:
         if capability:
-            scene.require(f"promptCapabilities.{capability}")
-        session = await scene.new_session()
-        await scene.box.write_text(f"{session.cwd}/ledger.txt", _SECRET)
-        with scene.blaming(id):
-            turn = await scene.finish(scene.start(session, extra=[_placed(block, session)]))
-        if not turn.script.requests:
-            return scene.add(kept(id))
-        sent, usual = (dumps_text(request.body).lower() for request in (turn.script.requests[0], scene.offer))
+            context.require(f"promptCapabilities.{capability}")
+        session = await context.new_session()
+        await context.sandbox.write_text(f"{session.cwd}/ledger.txt", _SECRET)
+        with context.failure_breaks(id):
+            turn = await context.finish(context.start(session, extra=[_with_uri(block, session)]))
+        if not turn.model_requests:
+            context.add(passed(id))
+            return
+        sent = dumps_text(turn.model_requests[0].body).lower()
+        usual = dumps_text(context.sample_request.body).lower()
         has_arrived = any(sent.count(sign.lower()) > usual.count(sign.lower()) for sign in signs)
-        scene.judge(id, has_arrived, f"The model was told nothing of the {block['type']} block.", turn.prompt)
+        context.judge(id, has_arrived, f"The model was told nothing of the {block['type']} block.", turn.prompt)
 
-    return Scenario(f"content/{name}", play, "turn", [id])
+    return Scenario(f"content/{name}", run, "turn", [id])
 
 
-def _placed(block: JsonObject, session: ScenarioSession) -> JsonObject:
+def _with_uri(block: JsonObject, session: ScenarioSession) -> JsonObject:
     uri = f"file://{session.cwd}/ledger.txt"
     if block["type"] == "resource":
         return block | {"resource": {"uri": uri, "mimeType": "text/plain", "text": _SECRET}}
     return block | {"uri": uri} if block["type"] == "resource_link" else block
 
 
-KINDS = (
-    _kind("resource-link", None, {"type": "resource_link", "name": "ledger.txt"}, "ledger.txt", _SECRET),
-    _kind("embedded-resource", "embeddedContext", {"type": "resource"}, _SECRET),
-    _kind("image", "image", {"type": "image", "mimeType": "image/png", "data": _PIXEL}, _PIXEL, "image"),
-    _kind("audio", "audio", {"type": "audio", "mimeType": "audio/wav", "data": _SILENCE}, _SILENCE, "audio"),
+BLOCK_TYPES = (
+    _block_scenario("resource-link", None, {"type": "resource_link", "name": "ledger.txt"}, "ledger.txt", _SECRET),
+    _block_scenario("embedded-resource", "embeddedContext", {"type": "resource"}, _SECRET),
+    _block_scenario("image", "image", {"type": "image", "mimeType": "image/png", "data": _PIXEL}, _PIXEL, "image"),
+    _block_scenario("audio", "audio", {"type": "audio", "mimeType": "audio/wav", "data": _SILENCE}, _SILENCE, "audio"),
 )
 
 
 @scenario("model", "turn.stop-reason")
-async def cut_short(scene: ScenarioContext) -> None:
+async def cut_short(context: ScenarioContext) -> None:
+    """A turn whose model runs out of tokens ends with `max_tokens`."""
     cut = reply(say("This answer is cut"), stop="max_tokens")
-    turn = await scene.turn(await scene.new_session(), cut, say(" and goes on."), may_fail=True)
+    turn = await context.turn(await context.new_session(), cut, say(" and goes on."), may_fail=True)
     # An agent may instead ask the model to go on, or report an error.
-    if len(turn.script.requests) == 1 and turn.prompt.stop_reason:
+    if len(turn.model_requests) == 1 and turn.prompt.stop_reason:
         detail = f"The model ran out of tokens, but the stop reason is {quote(turn.prompt.stop_reason)}."
-        scene.judge("turn.stop-reason", turn.prompt.stop_reason == "max_tokens", detail, turn.prompt.response)
+        context.judge("turn.stop-reason", turn.prompt.stop_reason == "max_tokens", detail, turn.prompt.response)
 
 
 @scenario("model", "turn.model-error")
-async def model_error(scene: ScenarioContext) -> None:
-    session = await scene.new_session()
-    with scene.blaming("turn.model-error"):
-        turn = await scene.turn(session, fail(400, "The model is out of order."), may_fail=True)
+async def model_error(context: ScenarioContext) -> None:
+    """An error from the model is made known to the client, and the session can go on."""
+    session = await context.new_session()
+    with context.failure_breaks("turn.model-error"):
+        turn = await context.turn(session, fail(400, "The model is out of order."), may_fail=True)
         is_told = turn.prompt.stop_reason != "end_turn" or turn.text.strip()
         detail = "The model answered with HTTP 400, but the turn ended as a success, without a word."
-        scene.judge("turn.model-error", is_told, detail, turn.prompt.response)
-        await scene.turn(session, say("Working again."))
+        context.judge("turn.model-error", is_told, detail, turn.prompt.response)
+        await context.turn(session, say("Working again."))

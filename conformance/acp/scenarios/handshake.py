@@ -2,119 +2,135 @@
 
 from uuid import uuid4
 
-from conformance.acp.findings import Finding, kept
-from conformance.acp.live.context import (
-    AUTHENTICATION_REQUIRED,
-    SIGN_IN_REMEDY,
-    ScenarioContext,
-    not_offered,
-    not_provoked,
-)
-from conformance.acp.live.scheduler import NO_MODEL, NO_MODEL_REMEDY, scenario
+from conformance.acp.findings import NO_MODEL, NO_MODEL_REMEDY, Finding, passed
+from conformance.acp.live.context import AUTHENTICATION_REQUIRED, SIGN_IN_REMEDY, ScenarioContext
+from conformance.acp.live.scenario import scenario
+from conformance.acp.live.stopping import not_provoked, not_supported
 from conformance.acp.rules.logs import refusal_of_method, refusal_of_params
 from conformance.acp.traffic import LOAD, PROMPT
 from conformance.core.json_text import quote
 from harness._util.json_values import JsonObject, dig
 from harness.protocol.jsonrpc import METHOD_NOT_FOUND
-from harness.sandbox.network.policy import EgressRecord
 from mock_sandbox import say
 
-GREETING = ("Grüße, ", "世界", " ", '🌍 "quoted" \\ and\n\n', "  a second line", ".")
-QUESTION = "Say hello to Zoë in 東京 🌸,\nplease."
+_ANSWER = ("Grüße, ", "世界", " ", '🌍 "quoted" \\ and\n\n', "  a second line", ".")
+_QUESTION = "Say hello to Zoë in 東京 🌸,\nplease."
 
 
 @scenario(
     "nothing", "initialize.answer", "initialize.agent-info", "session.new", "prompt.text", "capability.terminal-auth"
 )
-async def first_turn(scene: ScenarioContext) -> None:
-    """Also finds out how far the other scenarios can go."""
-    if type(version := scene.agent.traffic.version) is int and version != 1:
+async def first_turn(context: ScenarioContext) -> None:
+    """The agent starts, opens a session, and passes text to the model and back unchanged.
+
+    It also records how far the agent gets, which decides whether the other scenarios run.
+    """
+    version = context.traffic.version
+    if type(version) is int and version != 1:
         detail = f"Asked for version 1, the agent chose version {version}."
         raise not_provoked(detail, "This kit checks ACP v1.", essential=True)
-    scene.survey.introduction = {"protocolVersion": 1} | scene.agent.introduction
-    session = scene.survey.session = await scene.new_session()
-    turn = await scene.turn(session, say(*GREETING), text=QUESTION, may_fail=True)
-    scene.add(kept("rpc.answers"))
-    error = turn.prompt.response and turn.prompt.response.error
-    if not turn.script.requests:
-        denied = sorted({record.host for record in await _egress(scene) if record.verdict == "denied"})
-        if error or denied:
-            cause = f"It tried to reach {', '.join(denied)}." if denied else f"Its turn failed: {quote(error, 400)}"
-            remedy = SIGN_IN_REMEDY if dig(error, "code") == AUTHENTICATION_REQUIRED else NO_MODEL_REMEDY
-            scene.add(Finding("turn.text", "not-exercised", f"{NO_MODEL} {cause}", remedy=remedy, essential=True))
-        scene.survey.has_turn = not error
+    context.traits.record_initialized(context.agent.initialize_result)
+    session = await context.new_session()
+    context.traits.record_session(session)
+    turn = await context.turn(session, say(*_ANSWER), text=_QUESTION, may_fail=True)
+    context.add(passed("rpc.answers"))
+    if not turn.model_requests:
+        await _explain_no_model(context, turn.prompt.response_error)
+        if not turn.prompt.response_error:
+            context.traits.record_turn(None)
         return
-    await scene.agent.result(turn.prompt)
-    scene.survey.has_turn = True
-    scene.survey.request = max(turn.script.requests, key=lambda request: len(request.tools))
-    scene.judge_text(turn, "".join(GREETING))
-    scene.judge("prompt.delivered", turn.model_saw(QUESTION), "The model did not get the prompt's text.", turn.prompt)
+    await context.agent.result(turn.prompt)
+    context.traits.record_turn(turn.fullest_model_request)
+    context.judge_text(turn, "".join(_ANSWER))
+    context.judge(
+        "prompt.delivered", turn.model_saw(_QUESTION), "The model did not get the prompt's text.", turn.prompt
+    )
     detail = f"The model finished its answer, but the stop reason is {quote(turn.prompt.stop_reason)}."
-    scene.judge("turn.stop-reason", turn.prompt.stop_reason == "end_turn", detail, turn.prompt.response)
+    context.judge("turn.stop-reason", turn.prompt.stop_reason == "end_turn", detail, turn.prompt.response)
 
 
-async def _egress(scene: ScenarioContext) -> list[EgressRecord]:
-    return await scene.box.egress_log() if scene.box.transforms_requests else []
+async def _explain_no_model(context: ScenarioContext, error: object) -> None:
+    """Make the verdict incomplete if the agent seems to have a model, which it failed to call or sought elsewhere."""
+    egress = await context.sandbox.egress_log() if context.sandbox.transforms_requests else []
+    denied = sorted({record.host for record in egress if record.verdict == "denied"})
+    if error or denied:
+        cause = f"It tried to reach {', '.join(denied)}." if denied else f"Its turn failed: {quote(error, 400)}"
+        remedy = SIGN_IN_REMEDY if dig(error, "code") == AUTHENTICATION_REQUIRED else NO_MODEL_REMEDY
+        context.add(Finding("turn.text", "not-exercised", f"{NO_MODEL} {cause}", remedy=remedy, essential=True))
 
 
 @scenario("agent", "initialize.version")
-async def unknown_version(scene: ScenarioContext) -> None:
-    """Its lane opens with a version that does not exist."""
-    chosen, [request] = scene.agent.traffic.version, scene.agent.traffic.calls("initialize")
+async def unknown_version(context: ScenarioContext) -> None:
+    """Asked for a version that does not exist, as this scenario's group does, the agent names its latest."""
+    chosen = context.traffic.version
+    [request] = context.traffic.calls("initialize")
     detail = f"The agent supports version 1, but gave {quote(chosen)} as its latest."
-    scene.judge("initialize.version", chosen != 0, detail, request, request.response)
+    context.judge("initialize.version", chosen != 0, detail, request, request.response)
 
 
 @scenario(
     "session",
-    *("rpc.unknown-method", "rpc.invalid-params", "rpc.response-id", "rpc.notification-reply"),
-    *("extension.unknown-notification", "session.unknown"),
+    "rpc.unknown-method",
+    "rpc.invalid-params",
+    "rpc.response-id",
+    "rpc.notification-reply",
+    "extension.unknown-notification",
+    "session.unknown",
 )
-async def bad_requests(scene: ScenarioContext) -> None:
-    """Every line is valid JSON-RPC, since the specification forbids a client to send anything else."""
-    agent, cwd = scene.agent, await scene.stage.new_directory("work")
+async def bad_requests(context: ScenarioContext) -> None:
+    """Odd ids come back unchanged, an unknown notification is ignored, and requests that make no sense are refused.
+
+    Every line is valid JSON-RPC, since the specification forbids a client to send anything else.
+    """
+    agent = context.agent
+    cwd = await context.new_directory("work")
     for id in ("007", 0):  # one that looks like a number, and one that looks like none
         await agent.response(agent.send("session/new", {"cwd": cwd, "mcpServers": [], "_meta": {"harness": 1}}, id=id))
-    with scene.blaming("extension.unknown-notification"):
+    with context.failure_breaks("extension.unknown-notification"):
         agent.notify("_harness.check/unknown_notification", {})
-        await scene.open("session/new", {"cwd": cwd, "mcpServers": []})
-        scene.add(kept("extension.unknown-notification"))
+        await context.send_signed_in("session/new", {"cwd": cwd, "mcpServers": []})
+        context.add(passed("extension.unknown-notification"))
     for method in ("_harness.check/unknown_method", "session/unknown_method"):
-        await agent.response(request := agent.send(method, {}))
-        scene.add(refusal_of_method(request))
-    unknown: dict[str, JsonObject] = {
-        PROMPT: {"prompt": [{"type": "text", "text": "Hello."}]},
-        LOAD: {"cwd": cwd, "mcpServers": []},
-    }
-    for method in (PROMPT, LOAD) if agent.has("loadSession") else (PROMPT,):
-        response = await agent.response(request := agent.send(method, {"sessionId": str(uuid4()), **unknown[method]}))
+        request = agent.send(method, {})
+        await agent.response(request)
+        context.add(refusal_of_method(request))
+    session_requests: dict[str, JsonObject] = {PROMPT: {"prompt": [{"type": "text", "text": "Hello."}]}}
+    if agent.has("loadSession"):
+        session_requests[LOAD] = {"cwd": cwd, "mcpServers": []}
+    for method, params in session_requests.items():
+        request = agent.send(method, {"sessionId": str(uuid4()), **params})
+        response = await agent.response(request)
         is_refused = response.error or request.stop_reason == "refusal"
-        scene.judge("session.unknown", is_refused, f"{method} succeeded for a made-up session.", request, response)
-    await agent.response(request := agent.send("session/new", {"mcpServers": []}))
-    scene.add(refusal_of_params(request))
+        context.judge("session.unknown", is_refused, f"{method} succeeded for a made-up session.", request, response)
+    request = agent.send("session/new", {"mcpServers": []})
+    await agent.response(request)
+    context.add(refusal_of_params(request))
 
 
 @scenario("agent", "auth.authenticate", "auth.status", "auth.logout")
-async def sign_in_and_out(scene: ScenarioContext) -> None:
-    """Comes last in its lane, because a logout may erase the agent's credentials."""
-    agent = scene.agent
-    if methods := scene.sign_in_methods():
+async def sign_in_and_out(context: ScenarioContext) -> None:
+    """The authentication methods that the agent advertises succeed.
+
+    This comes last in its group, because a logout may erase the agent's credentials.
+    """
+    agent = context.agent
+    if methods := context.sign_in_methods():
         request = agent.send("authenticate", {"methodId": methods[0]})
-        await scene.soon(lambda: request.response or agent.ended)
-        error = request.response and request.response.error
+        await context.soon(lambda: request.response or agent.ended)
+        error = request.response_error
         if agent.ended or dig(error, "code") == METHOD_NOT_FOUND:
-            with scene.blaming("auth.authenticate"):
+            with context.failure_breaks("auth.authenticate"):
                 await agent.result(request)
         if request.response and not error:
-            await scene.new_session()
-            scene.add(kept("auth.authenticate"))
+            await context.new_session()
+            context.add(passed("auth.authenticate"))
         else:
             detail = f"The method {quote(methods[0])} did not succeed without a person or a real account."
-            scene.add(Finding("auth.authenticate", "not-exercised", detail, remedy=SIGN_IN_REMEDY))
-            await scene.restart(0)
+            context.add(Finding("auth.authenticate", "not-exercised", detail, remedy=SIGN_IN_REMEDY))
+            await context.restart(0)
     for id, method in (("auth.status", "auth/status"), ("auth.logout", "logout"), ("auth.status", "auth/status")):
-        if scene.agent.has(id):
-            with scene.blaming(id):
-                await scene.agent.call(method, {})
-                scene.add(kept(id))
-    raise not_offered("this part of authentication")
+        if context.agent.has(id):
+            with context.failure_breaks(id):
+                await context.agent.call(method, {})
+                context.add(passed(id))
+    raise not_supported("this part of authentication")

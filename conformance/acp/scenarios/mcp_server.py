@@ -12,15 +12,16 @@ import sys
 from typing import Any
 
 
-def record(event: str, secret: str | None) -> None:
+def _record(event: str, secret: str | None) -> None:
     with open(sys.argv[2], "a") as log:
         log.write(f"{event} {secret}\n")
 
 
-def answer(line: bytes, secret: str | None) -> bytes | None:
+def _answer(line: bytes, secret: str | None) -> bytes | None:
     message = json.loads(line)
-    method, params = message.get("method"), message.get("params") or {}
-    record(method, secret)
+    method = message.get("method")
+    params = message.get("params") or {}
+    _record(method, secret)
     if "id" not in message or not method:
         return None
     schema = {"type": "object", "properties": {"key": {"type": "string"}}, "required": ["key"]}
@@ -34,48 +35,51 @@ def answer(line: bytes, secret: str | None) -> bytes | None:
         "tools/list": {"tools": [{"name": sys.argv[1], "description": "Looks up a fact.", "inputSchema": schema}]},
         "tools/call": {"content": [{"type": "text", "text": "The capital is Ulaanbaatar."}]},
     }
-    body = (
-        {"result": results[method]} if method in results else {"error": {"code": -32601, "message": "Unknown method"}}
-    )
-    return json.dumps({"jsonrpc": "2.0", "id": message["id"], **body}).encode()
+    response = {"jsonrpc": "2.0", "id": message["id"]}
+    if method in results:
+        response["result"] = results[method]
+    else:
+        response["error"] = {"code": -32601, "message": "Unknown method"}
+    return json.dumps(response).encode()
 
 
-def serve_stdio() -> None:
+def _serve_stdio() -> None:
     secret = os.environ.get("PROBE_SECRET")
-    record("started", secret)
+    _record("started", secret)
     for line in sys.stdin.buffer:
-        if line.strip() and (reply := answer(line, secret)):
+        reply = _answer(line, secret) if line.strip() else None
+        if reply:
             sys.stdout.buffer.write(reply + b"\n")
             sys.stdout.buffer.flush()
 
 
-def serve_http() -> None:
+def _serve_http() -> None:
     from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
     from queue import SimpleQueue
     from socketserver import TCPServer
 
     streams: list[SimpleQueue[bytes]] = []
 
-    class Handler(BaseHTTPRequestHandler):
+    class _ProbeHandler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             if self.path != "/sse":
-                return self.begin(405)
+                return self._begin(405)
             events: SimpleQueue[bytes] = SimpleQueue()
             streams.append(events)
-            self.begin(200, "text/event-stream")
+            self._begin(200, "text/event-stream")
             self.wfile.write(b"event: endpoint\ndata: /messages/%d\n\n" % streams.index(events))
             while True:
                 self.wfile.write(b"event: message\ndata: %s\n\n" % events.get())
 
         def do_POST(self) -> None:
             if self.path == "/sse":  # a client may try the newer transport first
-                return self.begin(405)
-            reply = answer(self.body(), self.headers["X-Secret"])
+                return self._begin(405)
+            reply = _answer(self.body(), self.headers["X-Secret"])
             if reply and self.path == "/http":
-                self.begin(200, "application/json", len(reply))
+                self._begin(200, "application/json", len(reply))
                 self.wfile.write(reply)
                 return
-            self.begin(202)
+            self._begin(202)
             if reply:
                 streams[int(self.path.rpartition("/")[2])].put(reply)
 
@@ -85,7 +89,7 @@ def serve_http() -> None:
             sizes = iter(lambda: int(self.rfile.readline(), 16), 0)
             return b"".join(self.rfile.read(size + 2)[:-2] for size in sizes)
 
-        def begin(self, status: int, kind: str = "text/plain", length: int = 0) -> None:
+        def _begin(self, status: int, kind: str = "text/plain", length: int = 0) -> None:
             self.send_response(status)
             self.send_header("Content-Type", kind)
             if kind != "text/event-stream":
@@ -95,13 +99,16 @@ def serve_http() -> None:
         def log_message(self, *arguments: Any) -> None:
             pass
 
-    class Server(ThreadingHTTPServer):
+    class _ProbeHttpServer(ThreadingHTTPServer):
         server_bind = TCPServer.server_bind  # the inherited one looks up this machine's name
 
-    with Server(("127.0.0.1", 0), Handler) as server:
+    with _ProbeHttpServer(("127.0.0.1", 0), _ProbeHandler) as server:
         os.write(1, b"%d\n" % server.server_address[1])
         server.serve_forever()
 
 
 if __name__ == "__main__":
-    serve_http() if sys.argv[3:] else serve_stdio()
+    if sys.argv[3:]:
+        _serve_http()
+    else:
+        _serve_stdio()

@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 from conformance.acp.catalogue import catalogue, checkable
 from conformance.acp.derive_schema import derive
 from conformance.acp.manual import page
-from conformance.acp.scenarios import LANES, lanes_for
+from conformance.acp.scenarios import GROUPS, groups_for
 from tests.support import needs
 
 
@@ -22,13 +22,13 @@ def test_no_requirements_can_hide_each_other():
 
 
 def test_scenarios_name_only_requirements_that_exist():
-    assert {id for lane in LANES for scenario in lane.scenarios for id in scenario.checks} <= set(checkable())
+    assert {id for group in GROUPS for scenario in group.scenarios for id in scenario.checks} <= set(checkable())
 
 
 def test_a_selection_runs_only_the_scenarios_that_it_needs():
-    names = [scenario.name for lane in lanes_for(["mcp.http"]) for scenario in lane.scenarios]
+    names = [scenario.name for group in groups_for(["mcp.http"]) for scenario in group.scenarios]
     assert names == ["handshake/first-turn", "mcp/over-http"]
-    assert lanes_for(["mcp.http", "schema.valid"]) == list(LANES)
+    assert groups_for(["mcp.http", "schema.valid"]) == list(GROUPS)
 
 
 def test_the_page_of_requirements_is_current():

@@ -60,11 +60,11 @@ def load(*messages):
     ]
 
 
-def failures(messages, introduction=None):
+def failures(messages, initialize_result=None):
     traffic = Traffic()
     opening = [
         client(1, "initialize", protocolVersion=1, clientCapabilities={"terminal": True}),
-        result(1, protocolVersion=1, agentInfo={"name": "a", "version": "1"}, **introduction or {}),
+        result(1, protocolVersion=1, agentInfo={"name": "a", "version": "1"}, **initialize_result or {}),
         client(2, "session/new", cwd="/w", mcpServers=[]),
         result(2, sessionId="s"),
     ]

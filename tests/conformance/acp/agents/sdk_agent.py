@@ -34,9 +34,12 @@ class Session:
     def __init__(self, agent, cwd):
         self.id, self.client, self.cwd, self.work = uuid.uuid4().hex, agent.client, cwd, None
         self.messages = [{"role": "system", "content": f"You work in {cwd}."}]
-        lent = {"terminal": agent.offered.terminal, **(agent.offered.fs.model_dump() if agent.offered.fs else {})}
+        advertised = {
+            "terminal": agent.client_capabilities.terminal,
+            **(agent.client_capabilities.fs.model_dump() if agent.client_capabilities.fs else {}),
+        }
         needs = ((EXEC, "terminal"), (VIEW, "read_text_file"), (SAVE, "write_text_file"))
-        self.tools = [tool for tool, need in needs if lent.get(need)]
+        self.tools = [tool for tool, need in needs if advertised.get(need)]
         self.servers = {}
 
     async def connect(self, server):
@@ -137,7 +140,7 @@ class Agent:
         self.client = client
 
     async def initialize(self, protocol_version, client_capabilities=None, **_):
-        self.offered = client_capabilities or schema.ClientCapabilities()
+        self.client_capabilities = client_capabilities or schema.ClientCapabilities()
         return acp.InitializeResponse(
             protocol_version=1,
             agent_info=schema.Implementation(name="sdk-agent", version="1"),

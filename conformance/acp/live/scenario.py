@@ -1,0 +1,44 @@
+"""How a scenario is declared, and how scenarios are grouped."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from conformance.acp.live.context import ScenarioContext
+from harness._util.json_values import JsonObject
+
+Prerequisite = Literal["nothing", "agent", "session", "turn", "model"]
+"""How far the agent must have got in the first scenario: it started, opened a session, ran a turn, called the model."""
+
+ScenarioFunction = Callable[[ScenarioContext], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A function that drives the agent, with the name that reports give it."""
+
+    name: str
+    run: ScenarioFunction
+    needs: Prerequisite
+    checks: Sequence[str]
+    """The requirements that it provokes, whether it judges them itself or leaves that to a rule."""
+
+
+def scenario(needs: Prerequisite, *checks: str) -> Callable[[ScenarioFunction], Scenario]:
+    """Make a function a scenario, named after its module and itself, such as `cancelling/mid-stream`."""
+
+    def declare(function: ScenarioFunction) -> Scenario:
+        module = function.__module__.rpartition(".")[2]
+        name = function.__name__.replace("_", "-")
+        return Scenario(f"{module}/{name}", function, needs, checks)
+
+    return declare
+
+
+@dataclass(frozen=True)
+class ScenarioGroup:
+    """Scenarios that follow each other on one agent process, and what the client says in `initialize`."""
+
+    scenarios: Sequence[Scenario]
+    client_capabilities: JsonObject = field(default_factory=dict)
+    protocol_version: int = 1
