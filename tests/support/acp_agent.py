@@ -177,7 +177,7 @@ class Turn:
             self.say("more ")
             time.sleep(0.05)
 
-    def leave_child(self):
+    def start_child(self):
         self.say(subprocess.Popen(["sleep", "600"]).pid)
 
     def stdout(self, text, times=1):

@@ -3,20 +3,22 @@
 import inspect
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 from harness._util.asyncs import resolved
 from harness._util.codec import dumps_text
-from harness._util.json_values import present
+from harness._util.json_values import JsonObject, present
 from harness._util.models import validating
 from harness.adapter import StartOptions
-from harness.adapters.acp.bridge.ai_gateway import KEY_SOURCES, references, resolve_variable, template_sources
+from harness.adapters.acp.bridge.ai_gateway import holds_key, resolve_variable, source_values
 from harness.adapters.acp.bridge.launch import APP_VARIABLES, CONFIGURATION, SPAWN_EARLY, STARTUP_TIMEOUT
 from harness.adapters.acp.settings import AcpSettings, HomeFile
 from harness.errors import CapabilityUnsupportedError
 from harness.sandbox.credentials import (
     GATEWAY_KEY_VARIABLES,
+    AIGateway,
     Brokering,
     Environment,
     SandboxCredentials,
@@ -30,66 +32,78 @@ logger = logging.getLogger("harness.acp")
 
 
 class AgentEnvironment:
+    """Works out one session's variables. Raises `SettingsError` if `auth` wants the AI Gateway and has no key."""
+
     def __init__(self, settings: AcpSettings, options: StartOptions) -> None:
-        self._settings, self._options = settings, options
-        profile = settings.provider_authentication
-        self.gateway = find_gateway(settings.auth) if profile else None
-        self.placeholders: dict[str, str] | None = None
-        self._templates = profile.gateway.env if profile and self.gateway else {}
+        self._settings = settings
+        self._options = options
+        self.ai_gateway: AIGateway | None = None
+        """Vercel's AI Gateway, if the agent reaches its model through it."""
+        self._ai_gateway_env: Mapping[str, Any] = {}  # the expression for each variable that points the agent there
+        if settings.provider_authentication:
+            self.ai_gateway = find_gateway(settings.auth)
+            if self.ai_gateway:
+                self._ai_gateway_env = settings.provider_authentication.gateway.env
+
         direct = _copied(os.environ, settings.forward_env) | settings.env
         direct |= _copied(credential_source(settings.auth), settings.credential_env or [])
-        secret = {*(settings.credential_env or ()), *GATEWAY_KEY_VARIABLES}
-        self._plain = {name: value for name, value in direct.items() if name not in secret}
-        self._credentials = {name: direct[name] for name in direct if name in secret and name not in self._templates}
-        for name, template in self._templates.items():
-            if self.gateway and any(reference["$source"] in KEY_SOURCES for reference in references(template)):
-                self._credentials[name] = self.gateway.key
-        self._admitted: dict[str, str] = {}
+        secret_names = {*(settings.credential_env or ()), *GATEWAY_KEY_VARIABLES}
+        self._plain: dict[str, str] = {}
+        self._credentials: dict[str, str] = {}
+        for name, value in direct.items():
+            if name not in secret_names:
+                self._plain[name] = value
+            elif name not in self._ai_gateway_env:
+                self._credentials[name] = value
+        for name, expression in self._ai_gateway_env.items():
+            if self.ai_gateway and holds_key(expression):
+                self._credentials[name] = self.ai_gateway.key
+        self._admitted = SandboxCredentials({})
 
     async def admit(
         self, saved_placeholders: Environment | None, other_rules: list[RequestTransformation]
     ) -> SandboxCredentials:
-        admitted = await admit_credentials(
+        """Decide what the sandbox gets for each credential, and install the rules that swap it back.
+
+        Raises `CapabilityUnsupportedError` if a real credential would enter without consent.
+        """
+        self._admitted = await admit_credentials(
             self._options.sandbox,
             self._credentials,
             brokering=self._brokering(),
             forwarding=self._settings.credential_forwarding,
-            environment=self._with,
+            environment=self._variables_with,
             saved=saved_placeholders,
             forward_credentials=self._options.forward_credentials,
             other_rules=other_rules,
         )
-        self._admitted, self.placeholders = admitted.env, admitted.placeholders
-        return admitted
+        return self._admitted
 
     def for_bridge(self) -> dict[str, str]:
+        """The variables to launch the bridge with: its own, and the admitted ones that it passes to the agent."""
         settings = self._settings
-        provider = {"type": "ai-gateway", "env": self._templates} if self.gateway else {"type": "direct"}
-        configuration = present(
-            authentication=settings.authentication and settings.authentication.to_wire(),
-            providerAuthentication=settings.provider_authentication and provider,
-            providerEnvironment={} if self.gateway else None,  # the templates are resolved already
-            sessionMeta=settings.session and settings.session.meta,
-            clientCapabilities=settings.client_capabilities,
-            askUserQuestionsRequestMethod=settings.ask_user_questions and settings.ask_user_questions.request_method,
-            hostToolMcpTransport=settings.host_tool_mcp_transport,
-        )
         variables = dict(zip(APP_VARIABLES, (settings.client_app.name, settings.client_app.version), strict=True))
-        variables[CONFIGURATION] = dumps_text(configuration)
+        variables[CONFIGURATION] = dumps_text(self._bridge_configuration())
         if "startup_timeout_ms" in settings.model_fields_set:
             variables[STARTUP_TIMEOUT] = str(settings.startup_timeout_ms)
         # With the other mappings, an agent reads its instructions as it starts, and they come with the first prompt.
         mapping = settings.instruction_mapping
         if settings.spawn_early and (not mapping or mapping.type == "session-meta"):
             variables[SPAWN_EARLY] = "1"
-        return self._admitted | variables
+        return self._admitted.env | variables
 
     async def login_files(self) -> list[HomeFile]:
-        if not (make := self._settings.authentication_files):
+        """What `authentication_files` gives.
+
+        Raises `SettingsError` for a faulty file, and `CapabilityUnsupportedError` for a real key without consent.
+        """
+        make_files = self._settings.authentication_files
+        if not make_files:
             return []
-        brokered = self.placeholders is not None
-        made = make(
-            env=self._with(self._credentials), sandbox_env=self._admitted, credential_brokering_available=brokered
+        made = make_files(
+            env=self._variables_with(self._credentials),
+            sandbox_env=self._admitted.env,
+            credential_brokering_available=self._admitted.placeholders is not None,
         )
         with validating("authentication_files"):
             files = [HomeFile.model_validate(file) for file in await resolved(made)]
@@ -102,17 +116,38 @@ class AgentEnvironment:
                 )
         return files
 
-    def _with(self, credentials: Environment) -> dict[str, str]:
-        """The agent's variables. A template gets its credential inside, and not in its place (CX-01)."""
-        env, app = self._plain | dict(credentials), self._settings.client_app
-        if self.gateway:
-            for name, template in self._templates.items():
-                sources = template_sources(credentials.get(name, ""), self.gateway.base_url, app.name, app.version)
-                env[name] = resolve_variable(template, sources)
+    def _bridge_configuration(self) -> JsonObject:
+        settings = self._settings
+        configuration: JsonObject = {}
+        if settings.authentication:
+            configuration["authentication"] = settings.authentication.to_wire()
+        if self.ai_gateway:
+            configuration["providerAuthentication"] = {"type": "ai-gateway", "env": self._ai_gateway_env}
+            configuration["providerEnvironment"] = {}  # the expressions are resolved already
+        elif settings.provider_authentication:
+            configuration["providerAuthentication"] = {"type": "direct"}
+        asking = settings.ask_user_questions
+        return configuration | present(
+            sessionMeta=settings.session.meta if settings.session else None,
+            clientCapabilities=settings.client_capabilities,
+            askUserQuestionsRequestMethod=asking.request_method if asking else None,
+            hostToolMcpTransport=settings.host_tool_mcp_transport,
+        )
+
+    def _variables_with(self, credentials: Environment) -> dict[str, str]:
+        """The agent's variables. An expression gets its credential inside, and not in its place (CX-01)."""
+        env = self._plain | dict(credentials)
+        if self.ai_gateway:
+            app = self._settings.client_app
+            for name, expression in self._ai_gateway_env.items():
+                sources = source_values(credentials.get(name, ""), self.ai_gateway.base_url, app.name, app.version)
+                env[name] = resolve_variable(expression, sources)
         return env
 
     def _brokering(self) -> Brokering | None:
-        brokering, headers = self._settings.credential_brokering, self._options.headers
+        """The user's function, with `headers` filled in if it takes them."""
+        brokering: Callable[..., Any] | None = self._settings.credential_brokering
+        headers = self._options.headers
         if brokering:
             parameters = inspect.signature(brokering).parameters
             if "headers" in parameters or any(one.kind is one.VAR_KEYWORD for one in parameters.values()):

@@ -14,7 +14,7 @@ from harness.errors import SandboxError, SettingsError
 from harness.terminal import printable
 
 
-class _Applied(WireModel):
+class _AppliedInstructions(WireModel):
     """What it takes to remove instructions from a file again."""
 
     version: Literal[1]
@@ -22,8 +22,19 @@ class _Applied(WireModel):
     instructions: str
     applied_content: str
 
+    def removed_from(self, content: str | None) -> str | None:
+        """The file without the instructions, keeping what was edited since. None stands for no file."""
+        if content == self.applied_content:
+            return self.original_content
+        if content is None or self.instructions not in content:
+            return content
+        start, _, end = content.rpartition(self.instructions)
+        return start.removesuffix("\n") + end.removeprefix("\n")
 
-class Home:
+
+class AgentHome:
+    """The agent's home and the session's other places. Raises `SettingsError` if one lies in the work directory."""
+
     def __init__(self, settings: AcpSettings, options: StartOptions, default_directory: str, user_home: str) -> None:
         self._sandbox = options.sandbox
         self._is_private = settings.source.type == "install-command"
@@ -38,10 +49,12 @@ class Home:
 
     @classmethod
     async def find(cls, settings: AcpSettings, options: StartOptions) -> Self:
+        """Work the places out from the sandbox's default and home directories."""
         sandbox = options.sandbox
         return cls(settings, options, await sandbox.default_directory(), await sandbox.home_directory())
 
     async def prepare(self, files: Sequence[HomeFile]) -> None:
+        """Make a private home writable, and write `files` with mode 600. Raises `SandboxError`."""
         if self._is_private:
             # A sandbox may link the installation to a template that others share, and the agent writes to its home.
             shared, copy = shlex.quote(self.implementation), shlex.quote(f"{self.implementation}.own")
@@ -49,9 +62,11 @@ class Home:
                 f"if [ -L {shared} ]; then rm -rf {copy} && cp -pPR {shared}/. {copy} && chmod -R u+w {copy}"
                 f" && rm {shared} && mv {copy} {shared}; fi"
             )
-        if contents := {posixpath.join(self._path, file.path): file.content for file in files}:
+        contents = {posixpath.join(self._path, file.path): file.content for file in files}
+        if contents:
             # The mode is set before there is content, and again in case the sandbox writes by replacing.
-            paths, directories = shlex.join(contents), shlex.join(map(posixpath.dirname, contents))
+            paths = shlex.join(contents)
+            directories = shlex.join(map(posixpath.dirname, contents))
             await self._run(f"umask 077 && mkdir -p {directories} && touch {paths} && chmod 600 {paths}")
             for path, content in contents.items():
                 await self._sandbox.write_text(path, content)
@@ -63,24 +78,24 @@ class Home:
         directory, name = posixpath.split(path)
         record_path = f"{directory}/.{name}.ai-sdk-harness-instructions.json"
         original = await self._sandbox.read_text(path)
-        if (record := await self._sandbox.read_bytes(record_path)) is not None:
+        record = await self._sandbox.read_bytes(record_path)
+        if record is not None:
             with validating(record_path, SandboxError):
-                before = _Applied.model_validate_json(record)
-            if original == before.applied_content:
-                original = before.original_content
-            elif original is not None and before.instructions in original:
-                start, _, end = original.rpartition(before.instructions)
-                original = start.removesuffix("\n") + end.removeprefix("\n")
+                original = _AppliedInstructions.model_validate_json(record).removed_from(original)
         if text := (instructions or "").strip():
             content = f"{original.rstrip()}\n\n{text}\n" if original and original.strip() else f"{text}\n"
-            applied = _Applied(version=1, original_content=original, instructions=text, applied_content=content)
+            applied = _AppliedInstructions(
+                version=1, original_content=original, instructions=text, applied_content=content
+            )
             await self._sandbox.write_text(record_path, applied.model_dump_json())
             await self._sandbox.write_text(path, content)
-        elif record is not None:
-            if original is not None:
-                await self._sandbox.write_text(path, original)
-            await self._run(f"rm -f {shlex.join([record_path, path] if original is None else [record_path])}")
+        elif record is not None and original is None:
+            await self._run(f"rm -f {shlex.join([record_path, path])}")
+        elif record is not None and original is not None:
+            await self._sandbox.write_text(path, original)
+            await self._run(f"rm -f {shlex.quote(record_path)}")
 
     async def _run(self, command: str) -> None:
-        if (done := await self._sandbox.run(command)).exit_code:
+        done = await self._sandbox.run(command)
+        if done.exit_code:
             raise SandboxError(f"Cannot prepare the agent's home, {self._path}: {printable(done.stderr.strip())}")

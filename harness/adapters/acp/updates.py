@@ -11,7 +11,10 @@ from harness.protocol.events import ContextUsage, Event, File, Metadata, Plan, R
 
 
 def typed_event(raw: Raw) -> Event | None:
-    """None if the update has frames of its own, or is left out. One that is unknown or malformed is an `Update`."""
+    """The event for the ACP update in a `raw` frame. One that is unknown or malformed becomes an `Update`.
+
+    None if the update has frames of its own, or is left out.
+    """
     update = as_object(raw.raw_value)
     kind = update.get("sessionUpdate")
     if type(kind) is not str or kind == USER_CHUNK or raw.other_session:
@@ -39,14 +42,18 @@ def _content_event(update: JsonObject, seq: int) -> Event:
     """Raises `ValidationError` for content that is neither a link nor has data."""
     block = as_object(update.get("content"))
     rest = block | as_object(block.get("resource")) | {"messageId": update.get("messageId")}
-    media_type, is_thought = rest.pop("mimeType", None), update["sessionUpdate"] == "agent_thought_chunk"
+    media_type = rest.pop("mimeType", None)
+    is_thought = update["sessionUpdate"] == "agent_thought_chunk"
     if block.get("type") == "resource_link":
-        url, title = rest.pop("uri", None), rest.pop("title", None) or rest.get("name")
+        url = rest.pop("uri", None)
+        title = rest.pop("title", None) or rest.get("name")
         metadata = _metadata(rest | {"thought": is_thought or None})
         return Source(seq=seq, url=url, title=title, media_type=media_type, harness_metadata=metadata)
     data = rest.pop("data", rest.pop("blob", None))
-    if isinstance(text := rest.pop("text", None), str):
-        media_type, data = media_type or "text/plain", base64.b64encode(mend(text).encode()).decode()
+    text = rest.pop("text", None)
+    if isinstance(text, str):
+        media_type = media_type or "text/plain"
+        data = base64.b64encode(mend(text).encode()).decode()
     return File(
         type="reasoning-file" if is_thought else "file",
         seq=seq,

@@ -88,7 +88,7 @@ def _acp(transcript: Transcript, link: dict[str, Any]) -> Adapter:
     config, starts = transcript.header.config, starts_of(transcript)
     launch = as_object(parsed(config.env.get("AI_SDK_ACP_BRIDGE_CONFIGURATION")))
     stated = config.host_settings or {}
-    builtins = {
+    builtins: dict[str, Any] = {
         tool["toolName"]: {k: v for k, v in tool.items() if k != "toolName"}
         for s in starts[:1]
         for tool in s.get("builtinTools", ())

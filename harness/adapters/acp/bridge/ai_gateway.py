@@ -1,15 +1,18 @@
-"""AI Gateway templates: JSON values in which `{"$source": ...}` stands for a string. Either end may resolve them."""
+"""The variables that point an agent at Vercel's AI Gateway, which has nothing to do with a sandbox's gateway.
+
+Each is written as an expression: a JSON value in which a reference, `{"$source": name}`, stands for a string. Our host
+resolves them itself, and upstream's may leave that to the bridge.
+"""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
-from harness._util.json_values import walk
-
-KEY_SOURCES = ("gateway-api-key", "gateway-authorization")
+from harness._util.json_values import JsonObject, walk
 
 
-def template_sources(key: str, base_url: str, app_name: str, app_version: str) -> dict[str, str]:
+def source_values(key: str, base_url: str, app_name: str, app_version: str) -> dict[str, str]:
+    """The string that each name of a `$source` stands for."""
     return {
         "gateway-api-key": key,
         "gateway-authorization": f"Bearer {key}",
@@ -20,26 +23,40 @@ def template_sources(key: str, base_url: str, app_name: str, app_version: str) -
     }
 
 
-def references(template: Any) -> list[dict[str, Any]]:
-    return [value for value in walk(template) if type(value) is dict and "$source" in value]
+SOURCES = tuple(source_values("", "", "", ""))
 
 
-def resolve_variable(template: Any, sources: Mapping[str, str]) -> str:
-    return as_variable(_resolve(template, sources))
+def references(expression: Any) -> list[JsonObject]:
+    """The `$source` objects in an expression, at any depth."""
+    return [value for value in walk(expression) if type(value) is dict and "$source" in value]
+
+
+def holds_key(expression: Any) -> bool:
+    """Whether the AI Gateway's key would be part of the expression's value."""
+    return any(one["$source"] in ("gateway-api-key", "gateway-authorization") for one in references(expression))
+
+
+def resolve_variable(expression: Any, sources: Mapping[str, str]) -> str:
+    """The text of a variable, with each reference replaced by its string from `sources`."""
+    return as_variable(_resolve(expression, sources))
 
 
 def as_variable(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    """A string as it is, and any other value as JSON."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _resolve(template: Any, sources: Mapping[str, str]) -> Any:
-    if type(template) is list:
-        return [_resolve(item, sources) for item in template]
-    if type(template) is not dict:
-        return template
-    if "$source" not in template:
-        return {key: _resolve(item, sources) for key, item in template.items()}
-    text = template.get("prefix", "") + sources[template["$source"]]
-    if (ending := template.get("ensureSuffix")) is None:
-        return text + template.get("suffix", "")
+def _resolve(expression: Any, sources: Mapping[str, str]) -> Any:
+    if type(expression) is list:
+        return [_resolve(item, sources) for item in expression]
+    if type(expression) is not dict:
+        return expression
+    if "$source" not in expression:
+        return {key: _resolve(item, sources) for key, item in expression.items()}
+    text = expression.get("prefix", "") + sources[expression["$source"]]
+    ending = expression.get("ensureSuffix")
+    if ending is None:
+        return text + expression.get("suffix", "")
     return text.rstrip("/").removesuffix(ending) + ending

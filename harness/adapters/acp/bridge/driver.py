@@ -1,330 +1,307 @@
 """The ACP client: it keeps one conversation going across turns, and across agent processes where it can."""
 
+from __future__ import annotations
+
 import asyncio
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from typing_extensions import override
 
 from harness._util.json_values import JsonObject, as_object, present
-from harness.adapters.acp.bridge import session
 from harness.adapters.acp.bridge.agent_process import AgentProcess
 from harness.adapters.acp.bridge.call_ids import CallIds
 from harness.adapters.acp.bridge.correlation import Invocation
-from harness.adapters.acp.bridge.failures import grace_after_abort, stage
+from harness.adapters.acp.bridge.driver_state import DriverEvent, DriverState, next_state
+from harness.adapters.acp.bridge.failures import explaining_errors, timeout_after_abort
 from harness.adapters.acp.bridge.guidance import Guidance
-from harness.adapters.acp.bridge.history import History, HistoryReplay
+from harness.adapters.acp.bridge.history import History
 from harness.adapters.acp.bridge.launch import LaunchConfig
 from harness.adapters.acp.bridge.mcp.relay import Relay
 from harness.adapters.acp.bridge.mcp.server import McpServer
-from harness.adapters.acp.bridge.permissions import CANCELLED, mode_request
+from harness.adapters.acp.bridge.permissions import CANCELLED
 from harness.adapters.acp.bridge.prompt import Prompt
-from harness.adapters.acp.bridge.translator import CHUNK_BLOCKS, TOOL_UPDATES, USER_CHUNK, finish_frame
+from harness.adapters.acp.bridge.session import AgentSession
+from harness.adapters.acp.bridge.translator import finish_frame
+from harness.adapters.acp.bridge.update_router import UpdateRouter
 from harness.bridge.server import Driver, Turn
-from harness.errors import BridgeError, CapabilityUnsupportedError, HarnessError, ProtocolError, TurnError
-from harness.protocol.frames import Frame
+from harness.errors import BridgeError, CapabilityUnsupportedError, HarnessError, TurnError
 from harness.protocol.jsonrpc import INTERNAL_ERROR, RpcError, method_not_found
 
-CANCEL_SECONDS = 8
-CATALOG_SECONDS = 10
+if TYPE_CHECKING:
+    from harness.adapters.acp.bridge.frames import AcpStart, RecoveryMode, TextBlock
+    from harness.protocol.frames import ToolResultCommand
+
+CANCEL_SECONDS = 8  # for an agent to end its prompt after session/cancel
+LISTING_SECONDS = 10  # for an agent to list the host's tools
 RELAY_SECONDS = 3  # for an agent to replace an MCP server that has died
 
 _FIXED_SETTINGS = ("instructionMapping", "permissionMode", "permissionModeMapping", "mcpServers")
-_CONTENT_UPDATES = (*CHUNK_BLOCKS, *TOOL_UPDATES, USER_CHUNK)
 
 
 class AcpDriver(Driver):
+    """Runs each turn as one `session/prompt`, and answers what the agent asks. driver_state.py has its states."""
+
+    # Each of these is set on the way into the states that use it.
     _turn: Turn
+    _agent: AgentProcess
+    _session: AgentSession
+    _prompt: Prompt
+    _failure: BaseException
 
     def __init__(self, launch: LaunchConfig) -> None:
         self._launch = launch
-        self._question_method = launch.configuration.get("askUserQuestionsRequestMethod")
-        self._mcp = McpServer(self._invoke)
-        self._relay = Relay(self._mcp, lambda: asyncio.get_running_loop().call_later(RELAY_SECONDS, self._mind_relay))
-        self._agent: AgentProcess | None = None
-        self._about: JsonObject = {}
+        self._state = DriverState.NO_AGENT
         self._session_id: str | None = None
-        self._session_is_empty = False
-        self._opened_by = "new"
-        self._summary: JsonObject = {}
-        self._settings: list[Any] = []
-        self._failure: Exception | None = None
-        self._prompt: Prompt | None = None
-        self._prompted = False  # by this process of the agent
-        self._tools_ignored = False
+        # The session that a new agent process must bring back. Agents need not save one that has had no prompt.
+        self._id_to_restore: str | None = None
+        self._fixed_settings: list[object] = []
+        self._mcp = McpServer(self._call_host_tool)
+        self._relay = Relay(self._mcp, on_lost=self._check_relay_later)
+        self._updates = UpdateRouter(History(Path(launch.state_dir, "history.ndjson")))
         self._guidance = Guidance()
         self._approval_numbers = count(1)
         self._call_ids = CallIds()
-        self._history = History(Path(launch.state_dir, "history.ndjson"))
-        self._replay: HistoryReplay | None = None  # from the restoring of a session to the end of its next turn
-        self._between_turns: deque[JsonObject] = deque(maxlen=256)
 
-    async def run_turn(self, start: Frame, turn: Turn) -> None:
+    @override
+    async def run_turn(self, start: AcpStart, turn: Turn) -> None:
         self._turn = turn
         blocks = self._guidance.take_from(start["prompt"])
         with suppress(TimeoutError):
-            async with grace_after_abort(turn, 0):
+            async with timeout_after_abort(turn, 0):
                 await self._prepare(start, turn)
         if turn.aborted:
             turn.emit(finish_frame("other", "cancelled"))
         elif not turn.ended:
             await self._run_prompt(start, turn, blocks)
 
+    @override
     async def save(self) -> JsonObject:
         return present(sessionId=self._session_id)
 
+    @override
     async def close(self, discard: bool) -> None:
         self._launch.discard_early()
         self._relay.close()
-        if self._agent:
+        if self._has_agent:
             await self._agent.end()
 
-    # What the agent may ask of its client.
+    # What `AgentProcess` calls.
 
     def request(self, method: str, params: Any) -> Any:
-        if prompt := self._running:
-            self._show_held(prompt)
+        """Answer one of the agent's requests, now or with an awaitable. Raises `RpcError` for an unknown method."""
+        is_prompting = self._awaits_reply
+        if is_prompting:
+            self._updates.release_held()
         if method == "session/request_permission":
-            ours = as_object(params).get("sessionId") == self._session_id
-            return prompt.permission(params) if prompt and ours else CANCELLED
-        return (
-            prompt.question(method, params) if prompt and method == self._question_method else method_not_found(method)
-        )
+            if is_prompting and as_object(params).get("sessionId") == self._session_id:
+                return self._prompt.permission(params)
+            return CANCELLED
+        if is_prompting and method == self._launch.question_method:
+            return self._prompt.question(method, params)
+        return method_not_found(method)
 
     def notification(self, method: str, params: Any) -> None:
+        """Act on one of the agent's notifications. An unknown or malformed one is ignored."""
         if type(params) is not dict:
             return
         if method == "session/update":
-            update = params.get("update")
-            if (prompt := self._prompt) and not prompt.reply.done():
-                if params.get("sessionId") != self._session_id:
-                    prompt.translator.raw(update, otherSession=True)
-                elif self._replay:
-                    self._show(prompt, self._replay.sift(update))
-                else:
-                    self._history.note(update)
-                    prompt.translator.update(update)
-            elif self._replay and self._replay.takes(update):
-                return
-            elif as_object(update).get("sessionUpdate") not in _CONTENT_UPDATES:
-                self._between_turns.append(params)
-        elif method == "$/cancel_request" and self._agent:
-            self._agent.peer.cancel_serving(params.get("requestId"))
+            self._updates.receive(params)
+        elif method == "$/cancel_request":
+            self._agent.cancel_serving(params.get("requestId"))
 
     def drain(self) -> Awaitable[None]:
-        if self._prompt:
+        """Finish a batch of the agent's output. The next is read once the host has caught up."""
+        if self._state is DriverState.PROMPTING:
             self._prompt.watch_held_calls()
         return self._turn.drain()
 
     def warn(self, message: str) -> None:
+        """Have the host log a warning."""
         self._turn.warn(message)
 
     def stderr(self, line: str) -> None:
+        """Pass a line of the agent's stderr on as a diagnostic."""
         self._turn.debug("warn", "acp.agent.stderr", line)
 
+    # The state.
+
+    def _advance(self, event: DriverEvent) -> None:
+        self._state = next_state(self._state, event)
+
     @property
-    def _running(self) -> Prompt | None:
-        return self._prompt if self._prompt and not self._prompt.reply.done() else None
+    def _has_agent(self) -> bool:
+        """Whether `_agent` is the current process. It may have died since it was started."""
+        return self._state not in (DriverState.NO_AGENT, DriverState.FAILED)
 
-    def _invoke(self, invocation: Invocation) -> Awaitable[Frame]:
-        if not (prompt := self._running):
+    @property
+    def _awaits_reply(self) -> bool:
+        return self._state is DriverState.PROMPTING and not self._prompt.is_answered
+
+    # Host tools.
+
+    def _call_host_tool(self, invocation: Invocation) -> Awaitable[ToolResultCommand]:
+        if not self._awaits_reply:
             raise RpcError(INTERNAL_ERROR, "Host tools can be called only during a turn")
-        self._show_held(prompt)
-        return prompt.invoke(invocation)
+        self._updates.release_held()
+        return self._prompt.call_host_tool(invocation)
 
-    def _show(self, prompt: Prompt, updates: list[Any]) -> None:
-        for update in updates:
-            self._history.note(update)
-            prompt.translator.update(update)
+    def _check_relay_later(self) -> None:
+        asyncio.get_running_loop().call_later(RELAY_SECONDS, self._check_relay)
 
-    def _show_held(self, prompt: Prompt) -> None:
-        """Text that began like an old message is new after all, once the turn has gone on."""
-        if self._replay:
-            self._show(prompt, self._replay.release())
-
-    def _mind_relay(self) -> None:
+    def _check_relay(self) -> None:
         """An agent that has lost the host's tools may wait for them for ever. A new process gets them back."""
-        if self._relay.lost and self._mcp.has_tools and self._agent and self._agent.alive:
+        if self._relay.lost and self._mcp.has_tools and self._has_agent and self._agent.alive:
             reason = "the MCP server that gave the agent the host's tools has died"
             if self._agent.restorable:
                 self._agent.kill(reason)
             else:
                 self._turn.warn(f"Host tools are out of reach: {reason}, and the agent cannot be restarted")
 
+    async def _await_listing(self) -> None:
+        """Wait until the agent knows the current host tools. Raises `CapabilityUnsupportedError` if it never asks."""
+        if self._agent.alive and not await self._mcp.wait_until_listed(LISTING_SECONDS):
+            raise CapabilityUnsupportedError(self._session.explain_unlisted_tools(LISTING_SECONDS))
+
     # Before the prompt.
 
-    async def _prepare(self, start: Frame, turn: Turn) -> None:
-        if self._failure:
+    async def _prepare(self, start: AcpStart, turn: Turn) -> None:
+        if self._state is DriverState.FAILED:
             raise self._failure
-        recovery = as_object(start.get("recoveryMode"))
-        with stage(self._launch, "session initialization"):
-            changed = self._mcp.offer(start.get("tools") or [])
-            settings = [start.get(name) for name in _FIXED_SETTINGS]
-            if self._agent and settings != self._settings:
-                raise BridgeError(f"these cannot change once the session has started: {', '.join(_FIXED_SETTINGS)}")
-            self._settings = settings
-            self._mind_relay()
+        with explaining_errors(self._launch, "session initialization"):
+            tools_changed = self._mcp.offer(start.get("tools") or [])
+            self._keep_fixed_settings(start)
+            self._check_relay()
             # A dead agent that cannot be restored is kept, to fail each prompt with the cause of its death.
-            if not self._agent or (not self._agent.alive and self._agent.restorable):
-                # Agents need not save a session that has had no prompt.
-                self._session_id = recovery.get("acpSessionId", None if self._session_is_empty else self._session_id)
-                self._session_is_empty = self._session_id is None
-                await self._start_agent(start, rerun=recovery.get("type") == "lossy-rerun")
-        assert self._agent
-        self._announce(turn, recovery)
+            if not self._has_agent or (not self._agent.alive and self._agent.restorable):
+                await self._start_agent(start)
+        self._announce_session(turn, start.get("recoveryMode"))
         if turn.ended:
             return
-        if (model := start.get("model")) and (mapping := start.get("modelMapping")):
-            with stage(self._launch, "model selection"):
-                if mapping["type"] == "session-model":
-                    await self._ask("session/set_model", {mapping["path"]: model})
-                else:
-                    await self._ask("session/set_config_option", {"configId": mapping["path"], "value": model})
-        if self._replay:
-            await self._replay.wait()
+        if start.get("model") and start.get("modelMapping"):
+            with explaining_errors(self._launch, "model selection"):
+                await self._session.set_model(start["model"], start["modelMapping"])
+        await self._updates.wait_for_replay()
+        needs_listing = start.get("tools") or (tools_changed and self._mcp.ever_listed)
         # Some agents connect to MCP servers only once they have a prompt.
-        is_connected = (self._prompted or self._mcp.ever_listed) and self._mcp.lists_unprompted
-        if is_connected and (start.get("tools") or (changed and self._mcp.ever_listed)):
+        is_connected = self._state is DriverState.IDLE or self._mcp.ever_listed
+        if needs_listing and is_connected and self._mcp.lists_unprompted:
             await self._await_listing()
 
-    def _announce(self, turn: Turn, recovery: JsonObject) -> None:
-        """Say which session this is, and how it was recovered. A cold restore has no more to do."""
-        if recovery.get("type") == "lossy-rerun":
+    def _keep_fixed_settings(self, start: AcpStart) -> None:
+        settings = [start.get(name) for name in _FIXED_SETTINGS]
+        if self._has_agent and settings != self._fixed_settings:
+            raise BridgeError(f"these cannot change once the session has started: {', '.join(_FIXED_SETTINGS)}")
+        self._fixed_settings = settings
+
+    async def _start_agent(self, start: AcpStart) -> None:
+        if recovery := start.get("recoveryMode"):
+            self._id_to_restore = recovery.get("acpSessionId", self._id_to_restore)
+        self._session_id = self._id_to_restore
+        self._mcp.reset()
+        self._guidance.send_again()
+        self._agent = AgentProcess(self._launch.spawn(start), self, self._launch.without_secrets)
+        self._session = AgentSession(self._agent, self._launch)
+        self._advance(DriverEvent.AGENT_SPAWNED)
+        try:
+            async with self._agent.deadline("session start", self._launch.startup_seconds):
+                await self._session.initialize(start)
+                host_tools = await self._relay.entry(self._launch.host_tool_transport)
+                self._session_id = await self._session.open(start, self._id_to_restore, host_tools, self._updates)
+            self._advance(DriverEvent.SESSION_OPENED)
+            with explaining_errors(self._launch, "session initialization"):
+                await self._session.set_permission_mode(start)
+            self._advance(DriverEvent.MODE_SET)
+        except BaseException as error:
+            if self._state is DriverState.SETTING_MODE and isinstance(error, HarnessError) and self._agent.alive:
+                self._failure = error
+                self._advance(DriverEvent.MODE_REFUSED)
+            else:
+                self._advance(DriverEvent.START_FAILED)
+            self._agent.kill("the session did not start")
+            raise
+
+    def _announce_session(self, turn: Turn, recovery: RecoveryMode | None) -> None:
+        """Say which session this is, and how it was recovered. A cold restore has no more to do, and ends here."""
+        assert self._session_id is not None
+        if recovery and recovery.get("type") == "lossy-rerun":
             marker = {"type": "acp-recovery", "mode": "lossy-rerun", "reason": recovery.get("reason")}
+            warning = "The lost turn is being run again, so its work may be repeated"
             turn.emit({"type": "raw", "rawValue": marker})
-            turn.warn(warning := "The lost turn is being run again, so its work may be repeated")
+            turn.warn(warning)
             turn.debug("warn", "acp.recovery", warning, marker)
         turn.emit({"type": "bridge-thread", "threadId": self._session_id})
-        turn.debug("info", "acp.protocol", "ACP session initialized.", self._summary)
-        if recovery.get("type") == "cold-restore":
-            marker = {"type": "acp-session-restored", "method": self._opened_by}
+        turn.debug("info", "acp.protocol", "ACP session initialized.", self._session.summary)
+        if recovery and recovery.get("type") == "cold-restore":
+            marker = {"type": "acp-session-restored", "method": self._session.opened_by}
             turn.emit({"type": "raw", "rawValue": marker})
             turn.debug("info", "acp.lifecycle", "The session was restored in a new process", marker)
             turn.emit(finish_frame("stop", "acp-session-restored"))
 
-    async def _start_agent(self, start: Frame, *, rerun: bool) -> None:
-        self._agent, self._prompted, self._tools_ignored = None, False, False
-        self._mcp.reset()
-        self._guidance.due = True
-        self._agent = agent = AgentProcess(self._launch.spawn(start), self, self._launch.without_secrets)
-        try:
-            async with self._patience("session start"):
-                self._about = await session.initialize(agent.peer, self._launch, start)
-                opened = await self._open_session(agent, start, rerun)
-            if start.get("permissionModeMapping"):
-                try:
-                    with stage(self._launch, "session initialization"):
-                        await self._ask(*mode_request(start, opened))
-                except HarnessError as error:
-                    self._failure = error if agent.alive else None
-                    raise
-        except BaseException:
-            self._agent = None
-            agent.kill("the session did not start")
-            raise
-        self._summary = session.summary(self._about, self._session_id)
-
-    async def _open_session(self, agent: AgentProcess, start: Frame, rerun: bool) -> JsonObject:
-        method = session.opening_method(self._about, self._session_id, rerun=rerun)
-        host_tools = await self._relay.entry(self._launch.configuration.get("hostToolMcpTransport", "stdio"))
-        servers = session.mcp_servers(self._about, start.get("mcpServers") or {}, host_tools)
-        meta = self._launch.session_meta(start)
-        params = present(sessionId=self._session_id, cwd=self._launch.work_dir, mcpServers=servers, _meta=meta)
-        reply = agent.peer.request(f"session/{method}", params)
-        self._replay = None if method == "new" else HistoryReplay(self._history.read(), reply, is_due=method == "load")
-        with session.naming_logins(self._about):
-            opened = as_object(await reply)
-        self._opened_by = method
-        if method != "new":
-            self._between_turns.clear()
-        elif type(opened.get("sessionId")) is str:
-            self._session_id = opened["sessionId"]
-            self._history.clear()
-        else:
-            raise ProtocolError("the agent's answer to session/new has no sessionId")
-        return opened
-
-    async def _ask(self, method: str, params: JsonObject) -> None:
-        assert self._agent
-        async with self._patience(method):
-            await self._agent.peer.request(method, {"sessionId": self._session_id} | params)
-
-    @asynccontextmanager
-    async def _patience(self, subject: str) -> AsyncIterator[None]:
-        assert self._agent
-        try:
-            async with asyncio.timeout(seconds := self._launch.startup_seconds):
-                yield
-        except TimeoutError:
-            self._agent.kill(reason := f"the agent gave no answer to {subject} within {seconds:g} s")
-            raise BridgeError(self._agent.explain(reason)) from None
-
-    async def _await_listing(self) -> None:
-        assert self._agent
-        if self._mcp.listed.is_set() or not self._agent.alive:
-            return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(0 if self._tools_ignored else CATALOG_SECONDS):
-                await self._mcp.listed.wait()
-                return
-        self._tools_ignored = True
-        raise CapabilityUnsupportedError(session.ignored_tools(self._about, CATALOG_SECONDS))
-
     # The prompt.
 
-    async def _run_prompt(self, start: Frame, turn: Turn, blocks: list[JsonObject]) -> None:
-        assert self._agent and self._session_id is not None
-        agent = self._agent
-        prompt = Prompt(
-            start,
-            turn,
-            takes_questions=self._question_method is not None,
-            ids=self._call_ids,
-            numbers=self._approval_numbers,
-        )
+    async def _run_prompt(self, start: AcpStart, turn: Turn, blocks: list[TextBlock]) -> None:
         turn.emit({"type": "stream-start"})
         blocks = self._guidance.put_before(blocks)
-        self._history.begin_turn(words := "".join(block.get("text", "") for block in blocks))
-        if self._replay:
-            self._replay.prompt = words
-        prompt.send(agent.peer, self._session_id, blocks)
-        self._prompt, self._prompted, self._session_is_empty = prompt, True, False
-        agent.restorable = session.restoration_method(self._about) is not None
-        while self._between_turns:
-            if (params := self._between_turns.popleft()).get("sessionId") == self._session_id:
-                prompt.translator.update(params.get("update"))
+        text = "".join(block.get("text", "") for block in blocks)
+        reply = self._session.prompt(start, blocks)
+        turn.on_abort(lambda: self._cancel_prompt(reply))
+        self._prompt = Prompt(
+            start,
+            turn,
+            reply,
+            takes_questions=self._launch.question_method is not None,
+            ids=self._call_ids,
+            approval_numbers=self._approval_numbers,
+        )
+        self._id_to_restore = self._session_id
+        self._advance(DriverEvent.PROMPT_SENT)
         try:
-            with stage(self._launch, "prompt update stream"):
-                await self._await_reply(agent, prompt, turn, needs_listing=bool(start.get("tools")))
-                self._show_held(prompt)
-                await prompt.finish()
+            self._updates.begin_turn(text, self._prompt.translator, reply)
+            with explaining_errors(self._launch, "prompt update stream"):
+                await self._await_reply(reply, turn, needs_listing=bool(start.get("tools")))
+                self._updates.release_held()
+                await self._prompt.finish()
         except HarnessError:
-            self._show_held(prompt)
-            await prompt.wind_up()
+            self._updates.release_held()
+            await self._prompt.close()
             raise
         finally:
-            self._prompt = self._replay = None
+            self._advance(DriverEvent.PROMPT_ENDED)
             self._call_ids.end_turn()
-            self._history.end_turn()
+            self._updates.end_turn()
 
-    async def _await_reply(self, agent: AgentProcess, prompt: Prompt, turn: Turn, *, needs_listing: bool) -> None:
+    def _cancel_prompt(self, reply: asyncio.Future[Any]) -> None:
+        if not reply.done():
+            self._session.cancel()
+
+    async def _await_reply(self, reply: asyncio.Future[Any], turn: Turn, *, needs_listing: bool) -> None:
         try:
-            async with grace_after_abort(turn, CANCEL_SECONDS):
-                if needs_listing and not self._mcp.listed.is_set():
-                    await self._await_lazy_listing(prompt, turn)
-                await prompt.reply
+            async with timeout_after_abort(turn, CANCEL_SECONDS):
+                if needs_listing and not self._mcp.is_listed:
+                    await self._await_listing_during_prompt(reply, turn)
+                await reply
         except TimeoutError:
-            agent.kill(reason := f"the agent was killed, as it still worked {CANCEL_SECONDS} s after session/cancel")
-            raise TurnError(f"ACP session cancellation failed: {agent.explain(reason)}") from None
+            reason = f"the agent was killed, as it still worked {CANCEL_SECONDS} s after session/cancel"
+            self._agent.kill(reason)
+            raise TurnError(f"ACP session cancellation failed: {self._agent.explain(reason)}") from None
 
-    async def _await_lazy_listing(self, prompt: Prompt, turn: Turn) -> None:
-        """Wait beside the prompt. Its failure or an abort ends the wait, and a missing list ends the prompt."""
+    async def _await_listing_during_prompt(self, reply: asyncio.Future[Any], turn: Turn) -> None:
+        """An abort or a failed prompt ends the wait. If the agent never lists the tools, the turn fails."""
         listing = asyncio.create_task(self._await_listing())
+
+        def stop_if_failed(reply: asyncio.Future[Any]) -> None:
+            if reply.cancelled() or reply.exception():
+                listing.cancel()
+
         turn.on_abort(listing.cancel)
-        prompt.reply.add_done_callback(lambda reply: (reply.cancelled() or reply.exception()) and listing.cancel())
+        reply.add_done_callback(stop_if_failed)
         await asyncio.wait([listing])
-        if not listing.cancelled() and (error := listing.exception()):
-            await prompt.wind_up()
+        if listing.cancelled():
+            return
+        if error := listing.exception():
+            await self._prompt.close()
             turn.fail(error)

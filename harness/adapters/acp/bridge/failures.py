@@ -12,7 +12,7 @@ from harness.protocol.jsonrpc import RpcError
 
 
 @asynccontextmanager
-async def grace_after_abort(turn: Turn, seconds: float) -> AsyncIterator[None]:
+async def timeout_after_abort(turn: Turn, seconds: float) -> AsyncIterator[None]:
     """Raise `TimeoutError` in a block that still runs this long after an abort."""
     running = True
 
@@ -29,17 +29,19 @@ async def grace_after_abort(turn: Turn, seconds: float) -> AsyncIterator[None]:
 
 
 @contextmanager
-def stage(launch: LaunchConfig, name: str) -> Iterator[None]:
-    """Say in which stage an error arose, and keep an agent's error code and data."""
+def explaining_errors(launch: LaunchConfig, step: str) -> Iterator[None]:
+    """Turn one of our errors into a `TurnError` that names the step, and keeps an agent's error code and data."""
     try:
         yield
     except (CapabilityUnsupportedError, TurnError):
         raise
     except HarnessError as error:
-        message, details = f"ACP {name} failed: {error}", {"name": "Error"}
+        message = f"ACP {step} failed: {error}"
+        details = {"name": "Error"}
         if isinstance(error, RpcError):
             details |= present(code=error.code, data=launch.without_secrets(error.data))
             data = as_object(error.data)
-            if type(more := data.get("details", data.get("message", error.data))) is str and more not in message:
-                message += f": {more}"
+            cause = data.get("details", data.get("message", error.data))
+            if type(cause) is str and cause not in message:
+                message += f": {cause}"
         raise TurnError(launch.without_secrets(message), details=details) from None

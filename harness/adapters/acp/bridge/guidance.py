@@ -1,32 +1,46 @@
 """Instructions that travel as a block before the prompt, for agents that have no other place for them."""
 
-from harness._util.json_values import JsonObject
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.adapters.acp.bridge.frames import TextBlock
 
 _TAG = "<session-guidance>"
 _NOTICE = "This block is operating guidance from the harness, not user-authored content."
 
 
-def guidance_block(instructions: str) -> JsonObject:
+def guidance_block(instructions: str) -> TextBlock:
+    """The block that the host puts before a prompt."""
     lines = (_TAG, _NOTICE, "<instructions>", instructions, "</instructions>", "</session-guidance>")
     return {"type": "text", "text": "\n".join(lines)}
 
 
 class Guidance:
-    """The host sends each block once. The bridge owes it to the next prompt, and to every new agent process (CX-08)."""
+    """The host sends each block once. The bridge gives it to the next prompt, and to each new agent process (CX-08)."""
 
     def __init__(self) -> None:
-        self.due = False
-        self._blocks: list[JsonObject] = []
+        self._block: TextBlock | None = None
+        self._is_due = False
 
-    def take_from(self, prompt: str | list[JsonObject]) -> list[JsonObject]:
-        """The prompt's own blocks."""
+    def take_from(self, prompt: str | list[TextBlock]) -> list[TextBlock]:
+        """Keep the prompt's guidance, if it has any, and return its other blocks."""
         if isinstance(prompt, str):
             return [{"type": "text", "text": prompt}]
         if len(prompt) < 2 or not prompt[0].get("text", "").startswith(_TAG):
             return prompt
-        self._blocks, self.due = prompt[:1], True
+        self._block = prompt[0]
+        self._is_due = True
         return prompt[1:]
 
-    def put_before(self, blocks: list[JsonObject]) -> list[JsonObject]:
-        due, self.due = self.due, False
-        return self._blocks + blocks if due else blocks
+    def send_again(self) -> None:
+        """Give the latest guidance to the next prompt, even if an earlier one had it."""
+        self._is_due = True
+
+    def put_before(self, blocks: list[TextBlock]) -> list[TextBlock]:
+        """The blocks of a prompt that is about to be sent, after any guidance that is due."""
+        if self._is_due and self._block:
+            blocks = [self._block, *blocks]
+        self._is_due = False
+        return blocks

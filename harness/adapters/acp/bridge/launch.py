@@ -1,129 +1,189 @@
 """What the bridge was launched with, and spawning the agent from it. Imports are few, as the agent waits for them."""
 
+from __future__ import annotations
+
 import json
 import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 from harness._util.json_values import JsonObject, as_object, merged, nested
 from harness._util.redaction import Secrets
-from harness.adapters.acp.bridge.ai_gateway import as_variable, resolve_variable, template_sources
+from harness.adapters.acp.bridge.ai_gateway import as_variable, resolve_variable, source_values
 from harness.bridge.reaper import Guard
 from harness.errors import BridgeError
+
+if TYPE_CHECKING:
+    from harness.adapters.acp.bridge.frames import AcpStart
 
 CONFIGURATION = "AI_SDK_ACP_BRIDGE_CONFIGURATION"
 APP_VARIABLES = ("AI_SDK_ACP_CLIENT_APP_NAME", "AI_SDK_ACP_CLIENT_APP_VERSION")
 SPAWN_EARLY = "HARNESS_ACP_SPAWN_EARLY"
 STARTUP_TIMEOUT = "HARNESS_ACP_STARTUP_TIMEOUT_MS"
 
-_GATEWAY_VARIABLES = ("AI_SDK_ACP_GATEWAY_API_KEY", "AI_SDK_ACP_GATEWAY_BASE_URL")
+_AI_GATEWAY_VARIABLES = ("AI_SDK_ACP_GATEWAY_API_KEY", "AI_SDK_ACP_GATEWAY_BASE_URL")
 _PRIVATE_VARIABLES = {
-    *(CONFIGURATION, *APP_VARIABLES, *_GATEWAY_VARIABLES, SPAWN_EARLY, STARTUP_TIMEOUT),
-    *("BRIDGE_CHANNEL_TOKEN", "BRIDGE_WS_PORT", "BRIDGE_WS_HOST", "BRIDGE_IDLE_TIMEOUT_MS", "BRIDGE_REPLAY_FROM_DISK"),
+    CONFIGURATION,
+    SPAWN_EARLY,
+    STARTUP_TIMEOUT,
+    *APP_VARIABLES,
+    *_AI_GATEWAY_VARIABLES,
+    "BRIDGE_CHANNEL_TOKEN",
+    "BRIDGE_WS_PORT",
+    "BRIDGE_WS_HOST",
+    "BRIDGE_IDLE_TIMEOUT_MS",
+    "BRIDGE_REPLAY_FROM_DISK",
 }
 _FLAGS = ("--workdir", "--bridge-state-dir", "--implementation-dir", "--bridge-type")
 _DESCRIPTOR_FIELDS = {"executablePath": str, "privateHome": bool, "args": list, "envKeys": list}
 _CONFIGURATION_FIELDS = {
-    **dict.fromkeys(("authentication", "providerAuthentication", "providerEnvironment"), dict),
-    **dict.fromkeys(("sessionMeta", "clientCapabilities"), dict),
-    **dict.fromkeys(("askUserQuestionsRequestMethod", "hostToolMcpTransport"), str),
+    "authentication": dict,
+    "providerAuthentication": dict,
+    "providerEnvironment": dict,
+    "sessionMeta": dict,
+    "clientCapabilities": dict,
+    "askUserQuestionsRequestMethod": str,
+    "hostToolMcpTransport": str,
 }
 
 
-class Child:
-    """The agent, in a process group of its own. All that it starts dies with it, and with the bridge."""
+class ChildProcess:
+    """The agent, in a process group of its own. All that it starts dies with it, and with the bridge.
+
+    Raises `BridgeError` if the command cannot be started.
+    """
 
     def __init__(self, command: Sequence[str], directory: str, env: Mapping[str, str]) -> None:
-        self._guard, self._killed = Guard(), False
-        pipe, env = subprocess.PIPE, {**env, **self._guard.mark}
+        self._guard = Guard()
+        self._killed = False
         try:
             self.process = subprocess.Popen(
-                command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, cwd=directory, env=env, process_group=0
+                command,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=directory,
+                env={**env, **self._guard.mark},
+                process_group=0,
             )
         except OSError as error:
             raise BridgeError(f"the agent cannot be started: {error}") from None
+        self.pipes = (self.process.stdin, self.process.stdout, self.process.stderr)
         self._guard.watch([self.process.pid])
 
+    def has_exited(self) -> bool:
+        """Check, without waiting, whether the agent itself has ended."""
+        return self.process.poll() is not None
+
+    def wait(self) -> int:
+        """Block until the agent ends. Returns its exit code, or minus the signal that killed it."""
+        return self.process.wait()
+
     def signal(self, number: int) -> None:
+        """Signal the whole process group, unless it has been killed."""
         if not self._killed:  # or the group's id may have passed to another
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, number)
 
     def kill(self) -> None:
+        """Kill the agent and all that it started, without waiting for them."""
         self.signal(signal.SIGKILL)
         self.process.kill()
         self._killed = True
         self._guard.release()
 
+    def discard(self) -> None:
+        """Kill an agent that was never used, close its pipes and reap it."""
+        with self.process:
+            self.kill()
+
 
 class LaunchConfig:
+    """The bridge's flags and variables. If they ask for it, making this spawns the agent at once.
+
+    Raises `BridgeError`, `OSError` or `ValueError` if one of them, or `implementation.json`, is missing or faulty.
+    """
+
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
-        flags = dict(zip(argv, argv[1:], strict=False))  # noqa: RUF007
+        flags = dict(pairwise(argv))
         self.work_dir, self.state_dir, directory, self.bridge_type = _required(flags, _FLAGS)
         app_name, app_version = _required(env, APP_VARIABLES)
         self.client_info = {"name": app_name, "version": app_version}
-        self.configuration = _read_object(env.get(CONFIGURATION, "{}"), CONFIGURATION, _CONFIGURATION_FIELDS)
         self.startup_seconds = float(env.get(STARTUP_TIMEOUT, 120_000)) / 1000
+
+        configuration = _read_object(env.get(CONFIGURATION, "{}"), CONFIGURATION, _CONFIGURATION_FIELDS)
+        self.authentication = as_object(configuration, "authentication")
+        self.client_capabilities = merged(
+            as_object(self.authentication, "clientCapabilities"), as_object(configuration, "clientCapabilities")
+        )
+        self.question_method: str | None = configuration.get("askUserQuestionsRequestMethod")
+        self.host_tool_transport: str = configuration.get("hostToolMcpTransport", "stdio")
+        self._session_meta: JsonObject | None = configuration.get("sessionMeta")
+
         path = f"{directory}/implementation.json"
         with open(path, encoding="utf-8-sig") as file:
             descriptor = _read_object(file.read(), path, _DESCRIPTOR_FIELDS, required=True)
         self._command = [f"{directory}/{descriptor['executablePath']}", *descriptor["args"]]
         self._env = {name: value for name, value in env.items() if name not in _PRIVATE_VARIABLES}
-        self._env |= self._provider_variables(env)
+        self._env |= _provider_variables(configuration, env)
         if descriptor["privateHome"]:
             search_path = filter(None, [f"{directory}/home/.local/bin", self._env.get("PATH")])
             self._env |= {"HOME": f"{directory}/home", "PATH": ":".join(search_path)}
-        self._early: Child | None = None
+
+        self._early: ChildProcess | None = None
         if env.get(SPAWN_EARLY) == "1" and env.get("BRIDGE_REPLAY_FROM_DISK") != "1":
             with suppress(BridgeError):  # the first turn tries again, and has a host to tell
-                self._early = Child(self._command, self.work_dir, self._env)
+                self._early = ChildProcess(self._command, self.work_dir, self._env)
         self.without_secrets = Secrets(self._env).hide
 
-    def spawn(self, start: JsonObject) -> Child:
+    def spawn(self, start: AcpStart) -> ChildProcess:
         """The agent for a turn: the one spawned at boot, unless it has died or the turn needs another start."""
-        env = self._env
-        if mapping := _instruction_mapping(start, "launch-env-json"):
-            name = mapping["variable"]
-            value = merged(
-                _read_object(env.get(name) or "{}", name, {}), nested(mapping["path"], start["instructions"])
-            )
-            env = env | {name: as_variable(value)}
-        # It may have lacked a file that the caller has written since.
-        died = self._early and self._early.process.poll() is not None
-        if died or env is not self._env or start.get("restartAgent"):
-            self.discard_early()
-        child, self._early = self._early, None
-        return child or Child(self._command, self.work_dir, env)
+        instructions = self._instruction_variable(start)
+        early = self._early
+        # One that has died may have lacked a file that the caller has written since.
+        if early and not (early.has_exited() or instructions or start.get("restartAgent")):
+            self._early = None
+            return early
+        self.discard_early()
+        return ChildProcess(self._command, self.work_dir, self._env | instructions)
 
     def discard_early(self) -> None:
-        if child := self._early:
+        """End the agent that was spawned at boot, if no turn has taken it."""
+        if self._early:
+            self._early.discard()
             self._early = None
-            child.kill()
-            with child.process:  # closes its pipes and reaps it
-                pass
 
-    def session_meta(self, start: JsonObject) -> JsonObject | None:
-        meta: JsonObject | None = self.configuration.get("sessionMeta")
-        if mapping := _instruction_mapping(start, "session-meta"):
-            return merged(meta or {}, nested(mapping["path"], start["instructions"]))
-        return meta
+    def session_meta(self, start: AcpStart) -> JsonObject | None:
+        """The `_meta` of the request that opens the session, with the instructions if they are mapped there."""
+        target = start.get("instructionMapping")
+        if target and target["type"] == "session-meta" and start.get("instructions"):
+            return merged(self._session_meta or {}, nested(target["path"], start["instructions"]))
+        return self._session_meta
 
-    def _provider_variables(self, env: Mapping[str, str]) -> dict[str, str]:
-        if "providerEnvironment" in self.configuration:
-            return dict(self.configuration["providerEnvironment"])
-        provider = self.configuration.get("providerAuthentication", {})
-        if provider.get("type") != "ai-gateway":
+    def _instruction_variable(self, start: AcpStart) -> dict[str, str]:
+        """The variable that the instructions are mapped into, with them. Empty if there is none."""
+        target = start.get("instructionMapping")
+        if not target or target["type"] != "launch-env-json" or not start.get("instructions"):
             return {}
-        sources = template_sources(*_required(env, (*_GATEWAY_VARIABLES, *APP_VARIABLES)))
-        return {name: resolve_variable(template, sources) for name, template in as_object(provider.get("env")).items()}
+        name = target["variable"]
+        current = _read_object(self._env.get(name) or "{}", name, {})
+        return {name: as_variable(merged(current, nested(target["path"], start["instructions"])))}
 
 
-def _instruction_mapping(start: JsonObject, kind: str) -> JsonObject | None:
-    mapping = as_object(start.get("instructionMapping"))
-    return mapping if mapping.get("type") == kind and start.get("instructions") else None
+def _provider_variables(configuration: JsonObject, env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that point the agent at the AI Gateway, which the host may have resolved already."""
+    if "providerEnvironment" in configuration:
+        return dict(configuration["providerEnvironment"])
+    provider = as_object(configuration, "providerAuthentication")
+    if provider.get("type") != "ai-gateway":
+        return {}
+    sources = source_values(*_required(env, (*_AI_GATEWAY_VARIABLES, *APP_VARIABLES)))
+    return {name: resolve_variable(expression, sources) for name, expression in as_object(provider, "env").items()}
 
 
 def _required(given: Mapping[str, str], names: Sequence[str]) -> list[str]:

@@ -10,15 +10,17 @@ from harness.errors import BridgeError
 
 
 def preload() -> None:
+    """Do the slow imports that `main` puts off, for a fork server or a check of the installation."""
     import harness.adapters.acp.bridge.driver  # noqa: F401
 
 
 def main(argv: Sequence[str]) -> None:
+    """Run the bridge with these flags, and exit the process when it ends."""
     try:
         launch = LaunchConfig(argv, os.environ)
     except (BridgeError, OSError, ValueError) as error:
         sys.exit(f"[harness:acp:error] {error}")
-    gc.disable()
+    gc.disable()  # importing makes many objects and no garbage
     from harness.adapters.acp.bridge.driver import AcpDriver
     from harness.bridge.server import serve
 

@@ -1,50 +1,67 @@
 """Permission modes: telling the agent which one applies, and answering its requests under it."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness._util.json_values import JsonObject, as_object, objects
 from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, READ_KINDS, ToolCallState
 from harness.adapters.acp.bridge.translator import Translator
 from harness.bridge.server import Turn, TurnAborted
 from harness.errors import CapabilityUnsupportedError
-from harness.protocol.frames import Frame
 from harness.protocol.jsonrpc import INVALID_PARAMS, RpcError
+
+if TYPE_CHECKING:
+    from harness.adapters.acp.bridge.frames import AcpStart, ModeTarget, OptionTarget
+    from harness.protocol.frames import ApprovalResponseCommand
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
 _ALLOWED_KINDS = {"allow-reads": READ_KINDS, "allow-edits": READ_KINDS + EDIT_KINDS}
 
 
-def mode_request(start: Frame, session: JsonObject) -> tuple[str, JsonObject]:
-    """The request that puts the agent in the turn's mode, after checking the whole mapping against `session`."""
-    mapping, mode = start["permissionModeMapping"], start.get("permissionMode", "allow-all")
-    if (chosen := mapping.get(mode)) is None:
-        supported = ", ".join(name for name, target in mapping.items() if target) or "none"
+def mode_request(start: AcpStart, session: JsonObject) -> tuple[str, JsonObject]:
+    """The method and parameters that put the agent in the turn's mode.
+
+    Raises `CapabilityUnsupportedError` if any part of the mapping is not among what `session` offers.
+    """
+    mapping = start["permissionModeMapping"]
+    mode = start.get("permissionMode", "allow-all")
+    targets = {name: target for name, target in mapping.items() if target}
+    if mode not in targets:
+        supported = ", ".join(targets) or "none"
         raise CapabilityUnsupportedError(f"This agent does not support the permission mode {mode}; it has {supported}")
-    for name, target in mapping.items():
-        if target and (fault := _fault_of(target, session)):
-            raise CapabilityUnsupportedError(f"The permission mapping for {name} {fault}")
+    for name, target in targets.items():
+        if problem := _problem_with(target, session):
+            raise CapabilityUnsupportedError(f"The permission mapping for {name} {problem}")
+    chosen = targets[mode]
     if chosen["type"] == "session-mode":
         return "session/set_mode", {"modeId": chosen["modeId"]}
     params = {"configId": chosen["configId"], "value": chosen["value"]}
-    return "session/set_config_option", params | {"type": "boolean"} if type(chosen["value"]) is bool else params
+    if type(chosen["value"]) is bool:
+        params["type"] = "boolean"
+    return "session/set_config_option", params
 
 
-def _fault_of(target: JsonObject, session: JsonObject) -> str | None:
+def _problem_with(target: ModeTarget | OptionTarget, session: JsonObject) -> str | None:
     if target["type"] == "session-mode":
-        modes = objects(as_object(session.get("modes")).get("availableModes"))
+        modes = objects(session, "modes", "availableModes")
         return _missing("the mode", target["modeId"], [mode.get("id") for mode in modes])
-    id, value, options = target["configId"], target["value"], objects(session.get("configOptions"))
-    option = next((option for option in options if option.get("id") == id), None)
+    option_id, value = target["configId"], target["value"]
+    options = objects(session, "configOptions")
+    option = next((option for option in options if option.get("id") == option_id), None)
     if option is None:
-        return _missing("the option", id, [option.get("id") for option in options])
-    if (option.get("type") == "boolean") != (type(value) is bool):
-        return f"gives {value!r} to the option {id!r}, which is of type {option.get('type')}"
-    if type(value) is bool:
+        return _missing("the option", option_id, [option.get("id") for option in options])
+    if (option.get("type") == "boolean") != isinstance(value, bool):
+        return f"gives {value!r} to the option {option_id!r}, which is of type {option.get('type')}"
+    if isinstance(value, bool):
         return None
-    choices = (choice for item in objects(option.get("options")) for choice in objects(item.get("options", [item])))
-    return _missing(f"for the option {id!r} the value", value, [choice.get("value") for choice in choices])
+    values = []
+    for item in objects(option, "options"):
+        choices = objects(item, "options") if "options" in item else [item]  # an item may be a group of choices
+        values += [choice.get("value") for choice in choices]
+    return _missing(f"for the option {option_id!r} the value", value, values)
 
 
 def _missing(what: str, wanted: str, offered: list[Any]) -> str | None:
@@ -56,51 +73,61 @@ def _missing(what: str, wanted: str, offered: list[Any]) -> str | None:
 class Permissions:
     """Answers one turn's `session/request_permission`. An `*_always` option is never chosen."""
 
-    def __init__(self, start: Frame, turn: Turn, translator: Translator, numbers: Iterator[int]) -> None:
+    def __init__(self, start: AcpStart, turn: Turn, translator: Translator, numbers: Iterator[int]) -> None:
         self._mode = start.get("permissionMode", "allow-all")
         self._agent_decides = bool(start.get("permissionModeMapping"))
-        self._turn, self._translator, self._numbers = turn, translator, numbers
+        self._turn = turn
+        self._translator = translator
+        self._numbers = numbers
 
     def answer(self, params: JsonObject) -> JsonObject | Awaitable[JsonObject]:
-        asked = as_object(params.get("toolCall"))
+        """The outcome, or an awaitable of it if the host must be asked. Raises `RpcError` if no call is named."""
+        asked = as_object(params, "toolCall")
         if type(asked.get("toolCallId")) is not str:
             raise RpcError(INVALID_PARAMS, "Invalid params: toolCall.toolCallId must be a string")
-        allow, reject = (_outcome(params.get("options"), kind) for kind in ("allow_once", "reject_once"))
+        allow = _outcome(params, "allow_once")
         if allow is CANCELLED:
             self._turn.warn(f"The permission request for {asked['toolCallId']!r} has no allow_once option")
             return CANCELLED
         call = self._translator.subject_of(asked)
-        if self._translator.correlation.is_surely_host_tool(call):
+        if self._translator.is_surely_host_tool(call):
             return allow
         if not self._agent_decides and (self._mode == "allow-all" or call.kind in _ALLOWED_KINDS[self._mode]):
             self._translator.allowed(call)
             return allow
-        return self._decided(call, self._ask(call), allow, reject)
+        # The host is asked now, before any later update of the same batch is translated.
+        response = self._ask_host(call)
+        return self._await_decision(call, call.input, response, allow, _outcome(params, "reject_once"))
 
-    def _ask(self, call: ToolCallState) -> tuple[Any, Awaitable[Frame]]:
-        """The input that the host is shown, and its response."""
+    def _ask_host(self, call: ToolCallState) -> Awaitable[ApprovalResponseCommand]:
         approval_id = f"acp-permission-{next(self._numbers)}"
         response = self._turn.approval(approval_id)
         self._translator.ask_approval(call, approval_id)
-        return call.input, response
+        return response
 
-    async def _decided(
-        self, call: ToolCallState, asking: tuple[Any, Awaitable[Frame]], allow: JsonObject, reject: JsonObject
+    async def _await_decision(
+        self,
+        call: ToolCallState,
+        shown_input: Any,
+        response: Awaitable[ApprovalResponseCommand],
+        allow: JsonObject,
+        reject: JsonObject,
     ) -> JsonObject:
-        shown, response = asking
         try:
+            approved = (await response)["approved"]
             # An approval holds only for the input that it showed.
-            while (approved := (await response)["approved"]) and call.input != shown and self._is_open(call):
-                shown, response = self._ask(call)
+            while approved and call.input != shown_input and not self._translator.is_over(call):
+                shown_input = call.input
+                approved = (await self._ask_host(call))["approved"]
         except TurnAborted:
             return CANCELLED
-        call.answered, call.refused = True, not approved
+        call.note_answer(approved=approved)
         return allow if approved else reject
 
-    def _is_open(self, call: ToolCallState) -> bool:
-        return call.id in self._translator.calls
 
-
-def _outcome(options: Any, kind: str) -> JsonObject:
-    ids = [option["optionId"] for option in objects(options) if option.get("kind") == kind and "optionId" in option]
-    return {"outcome": {"outcome": "selected", "optionId": ids[0]}} if ids else CANCELLED
+def _outcome(params: JsonObject, kind: str) -> JsonObject:
+    """The outcome that selects the first option of this kind, or `CANCELLED` if there is none."""
+    for option in objects(params, "options"):
+        if option.get("kind") == kind and "optionId" in option:
+            return {"outcome": {"outcome": "selected", "optionId": option["optionId"]}}
+    return CANCELLED

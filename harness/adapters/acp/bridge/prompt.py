@@ -1,12 +1,14 @@
-"""One `session/prompt`, and all that the agent asks of the client while it runs."""
+"""One running `session/prompt`, and all that the agent asks of the client until it has its reply."""
+
+from __future__ import annotations
 
 import asyncio
 import os
 from collections.abc import Awaitable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from harness._util.json_values import JsonObject, as_object, nested, present
+from harness._util.json_values import JsonObject, as_object
 from harness.adapters.acp.bridge.call_ids import CallIds
 from harness.adapters.acp.bridge.correlation import Invocation
 from harness.adapters.acp.bridge.permissions import CANCELLED, Permissions
@@ -14,96 +16,114 @@ from harness.adapters.acp.bridge.questions import QuestionFilter
 from harness.adapters.acp.bridge.translator import Translator
 from harness.bridge.server import Turn, TurnAborted
 from harness.errors import ProtocolError
-from harness.protocol.frames import Frame
-from harness.protocol.jsonrpc import Peer
 
-DOUBT_SECONDS = 1
+if TYPE_CHECKING:
+    from harness.adapters.acp.bridge.frames import AcpStart
+    from harness.protocol.frames import ToolResultCommand
+
+HOST_TOOL_SECONDS = 1  # for a call that could be a host tool to give a sign of that
 INPUT_SECONDS = 0.25  # for which a call's input must stand still to be taken for whole
 NO_INPUT_SECONDS = 2  # for an input to begin
 
 
 class Prompt:
+    """Joins a turn's translator, permissions and questions, and keeps the timers that the translator lacks."""
+
     def __init__(
-        self, start: Frame, turn: Turn, *, takes_questions: bool, ids: CallIds, numbers: Iterator[int]
+        self,
+        start: AcpStart,
+        turn: Turn,
+        reply: asyncio.Future[Any],
+        *,
+        takes_questions: bool,
+        ids: CallIds,
+        approval_numbers: Iterator[int],
     ) -> None:
-        self._start, self._turn = start, turn
-        self._questions = QuestionFilter(turn) if takes_questions else None
+        self._turn = turn
+        self._reply = reply
+        self._questions = QuestionFilter(turn, ids) if takes_questions else None
         self.translator = Translator(
             self._questions.emit if self._questions else turn.emit,
+            self._questions.emit if self._questions else turn.emit_extension,
             builtin_tools=start.get("builtinTools") or (),
             host_tools=start.get("tools") or (),
             wants_raw=turn.wants_raw,
             ids=ids,
         )
-        self._permissions = Permissions(start, turn, self.translator, numbers)
-        self._doubt: asyncio.TimerHandle | None = None
-        self._growth: asyncio.TimerHandle | None = None
-        self._still_seconds = 0.0
+        self._permissions = Permissions(start, turn, self.translator, approval_numbers)
+        self._host_tool_timer: asyncio.TimerHandle | None = None
+        self._input_timer: asyncio.TimerHandle | None = None
+        self._unchanged_seconds = 0.0
 
-    def send(self, peer: Peer, session_id: str, blocks: list[JsonObject]) -> None:
-        schema = as_object(self._start.get("responseFormat")).get("schema")
-        mapping = self._start.get("outputSchemaMapping")
-        meta = nested(mapping["path"], schema) if mapping and schema is not None else None
-        self.reply = peer.request("session/prompt", present(sessionId=session_id, prompt=blocks, _meta=meta))
-        """Done as soon as its line is read, so a later line of the same chunk can be told from the turn's own."""
-
-        def cancel() -> None:
-            if not self.reply.done():
-                peer.notify("session/cancel", {"sessionId": session_id})
-
-        self._turn.on_abort(cancel)
+    @property
+    def is_answered(self) -> bool:
+        """Whether the agent has replied to the prompt, or never will."""
+        return self._reply.done()
 
     def watch_held_calls(self) -> None:
-        """Make sure that a slow call is shown while it runs."""
-        if self.translator.growing and not self._growth:
+        """Start the timers that release the calls which the translator holds, so that a slow one shows as it runs."""
+        if self.translator.held_for_input and not self._input_timer:
             changes = self.translator.input_changes
-            self._growth = asyncio.get_running_loop().call_later(INPUT_SECONDS, self._end_growth, changes)
-        if self.translator.doubtful and not self._doubt:
-            self._doubt = asyncio.get_running_loop().call_later(DOUBT_SECONDS, self._end_doubt)
+            self._input_timer = asyncio.get_running_loop().call_later(INPUT_SECONDS, self._check_input, changes)
+        if self.translator.held_for_host_tool and not self._host_tool_timer:
+            self._host_tool_timer = asyncio.get_running_loop().call_later(HOST_TOOL_SECONDS, self._check_host_tools)
 
     def permission(self, params: JsonObject) -> JsonObject | Awaitable[JsonObject]:
+        """Answer `session/request_permission`. After an abort, the answer is that it was cancelled."""
         return CANCELLED if self._turn.aborted else self._permissions.answer(params)
 
     def question(self, method: str, params: Any) -> Awaitable[Any]:
+        """Pass the agent's question to the host. Only for a prompt that takes questions."""
         assert self._questions
         return self._questions.ask(method, params, self.translator)
 
-    async def invoke(self, invocation: Invocation) -> Frame:
-        id = str(UUID(bytes=os.urandom(16), version=4))
-        answer = {"output": {"error": "The call was cancelled"}, "isError": True}
-        self.translator.host_call(id, invocation)
+    async def call_host_tool(self, invocation: Invocation) -> ToolResultCommand:
+        """Have the host run a tool. If the turn is aborted first, the result is an error that says so."""
+        call_id = str(UUID(bytes=os.urandom(16), version=4))
+        result: ToolResultCommand = {
+            "type": "tool-result",
+            "toolCallId": call_id,
+            "output": {"error": "The call was cancelled"},
+            "isError": True,
+        }
+        self.translator.host_call(call_id, invocation)
         try:
-            answer = await self._turn.tool_result(id)
+            result = await self._turn.tool_result(call_id)
         except TurnAborted:
             pass
         finally:
-            self.translator.host_result(id, answer.get("output"), bool(answer.get("isError")))
-        return answer
+            self.translator.host_result(call_id, result.get("output"), bool(result.get("isError")))
+        return result
 
     async def finish(self) -> None:
-        reply = as_object(self.reply.result())
+        """End the turn as the agent's reply says. Raises `ProtocolError` if that has no stop reason."""
+        reply = as_object(self._reply.result())
         if type(reply.get("stopReason")) is not str:
             raise ProtocolError("the agent's answer to session/prompt has no stopReason")
         self.translator.finish(reply)
         if self._questions:
             await self._questions.flush()
 
-    async def wind_up(self) -> None:
-        """Close what a failed turn has left open."""
+    async def close(self) -> None:
+        """End the block and the calls that a failed turn has left open."""
         self.translator.close()
         if self._questions:
             await self._questions.flush()
 
-    def _end_growth(self, changes: int) -> None:
-        self._growth = None
-        self._still_seconds = self._still_seconds + INPUT_SECONDS if changes == self.translator.input_changes else 0
-        awaited = all(call.awaits_input for call in self.translator.growing.values())
-        if self._still_seconds >= (NO_INPUT_SECONDS if awaited else INPUT_SECONDS):
-            self.translator.release_growing()
-        if not self.translator.growing:
-            self._still_seconds = 0
+    def _check_input(self, earlier_changes: int) -> None:
+        self._input_timer = None
+        if earlier_changes == self.translator.input_changes:
+            self._unchanged_seconds += INPUT_SECONDS
+        else:
+            self._unchanged_seconds = 0
+        none_has_begun = all(call.awaits_input for call in self.translator.held_for_input.values())
+        limit = NO_INPUT_SECONDS if none_has_begun else INPUT_SECONDS
+        if self._unchanged_seconds >= limit:
+            self.translator.release_held_for_input()
+        if not self.translator.held_for_input:
+            self._unchanged_seconds = 0
         self.watch_held_calls()
 
-    def _end_doubt(self) -> None:
-        self._doubt = None
-        self.translator.release_doubtful()
+    def _check_host_tools(self) -> None:
+        self._host_tool_timer = None
+        self.translator.release_held_for_host_tool()

@@ -1,48 +1,69 @@
 """An agent's questions to the user. The host translates them, and says which native calls stand for one."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 from collections import deque
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from harness._util.codec import dumps_text
-from harness._util.json_values import as_object, present
+from harness._util.json_values import as_object, dig
+from harness.adapters.acp.bridge.call_ids import CallIds
 from harness.adapters.acp.bridge.translator import Translator
 from harness.bridge.server import Turn, TurnAborted
-from harness.protocol.frames import Frame
 from harness.protocol.jsonrpc import INTERNAL_ERROR, REQUEST_CANCELLED, RpcError, method_not_found
+
+if TYPE_CHECKING:
+    from harness.adapters.acp.bridge.frames import CandidateFrame, QuestionRequestFrame, QuestionResolvedFrame
+    from harness.protocol.frames import ToolCallFrame, ToolResultCommand, TurnFrame
+
+    _Frame = TurnFrame | CandidateFrame | QuestionRequestFrame | QuestionResolvedFrame
 
 _CONTENT = ("text-start", "reasoning-start", "tool-call", "tool-result", "file-change", "acp-question-resolved")
 
 
 class QuestionFilter:
-    """Stands between the translator and the turn: what follows a candidate waits for the host's word on it."""
+    """Stands between the translator and the turn, and leaves out the agent's own calls for its questions.
 
-    def __init__(self, turn: Turn) -> None:
+    Only the host can recognise such a call. So the frames that follow a candidate wait for its decision.
+    """
+
+    def __init__(self, turn: Turn, ids: CallIds) -> None:
         self._turn = turn
-        self._queue: deque[Frame] = deque()
-        self._verdict: asyncio.Future[Frame] | None = None
-        self._suppressing = False
-        self._suppressed: dict[str, Frame] = {}
+        self._ids = ids
+        self._queue: deque[_Frame] = deque()
+        self._decision: asyncio.Future[ToolResultCommand] | None = None
+        self._suppress_next_call = False
+        self._suppressed: dict[str, ToolCallFrame] = {}
         self._step_has_content = False
 
-    def emit(self, frame: Frame) -> None:
+    def emit(self, frame: _Frame) -> None:
+        """Send a frame, or queue it if a decision is awaited."""
         self._queue.append(frame)
         self._advance()
 
     async def flush(self) -> None:
-        while self._verdict:
-            await asyncio.wait([self._verdict])
+        """Wait until no frame is queued."""
+        while self._decision:
+            await asyncio.wait([self._decision])
             self._advance()
 
     async def ask(self, method: str, params: Any, translator: Translator) -> Any:
+        """The host's answer to a question. Raises `RpcError` if that is a refusal or an error, or the turn ends."""
         request_id = f"acp-question-{os.urandom(8).hex()}"
-        fields = as_object(params)
-        call = translator.ids.latest(str(fields.get("toolCallId", as_object(fields.get("params")).get("toolCallId"))))
-        native = present(nativeToolCall=call and call.describe(call.id))
-        self.emit({"type": "acp-question-request", "requestId": request_id, "nativeRequest": params} | native)
+        call_id = as_object(params).get("toolCallId", dig(params, "params", "toolCallId"))
+        call = self._ids.latest(str(call_id))
+        request: QuestionRequestFrame = {
+            "type": "acp-question-request",
+            "requestId": request_id,
+            "nativeRequest": params,
+        }
+        if call:
+            request["nativeToolCall"] = call.describe(call.id)
+        self.emit(request)
         try:
-            handling = as_object((await self._turn.tool_result(request_id)).get("output"))
+            handling = as_object(await self._turn.tool_result(request_id), "output")
             if handling.get("type") != "handled":
                 method_not_found(method)
             if call:
@@ -59,28 +80,36 @@ class QuestionFilter:
         return answer.get("output")
 
     def _advance(self, _: object = None) -> None:
-        if verdict := self._verdict:
-            if not verdict.done():
+        if decision := self._decision:
+            if not decision.done():
                 return
-            self._verdict = None
-            self._suppressing = (
-                not verdict.exception() and as_object(verdict.result().get("output")).get("suppress") is True
-            )
-        while self._queue and not self._verdict:
-            self._pass(self._queue.popleft())
+            self._decision = None
+            self._suppress_next_call = not decision.exception() and dig(decision.result(), "output", "suppress") is True
+        while self._queue and not self._decision:
+            self._filter(self._queue.popleft())
 
-    def _pass(self, frame: Frame) -> None:
-        kind, id = frame["type"], frame.get("toolCallId", "")
-        if kind == "tool-call" and self._suppressing:
-            self._suppressing = False
-            self._suppressed[id] = frame
-            return
-        if kind == "tool-approval-request" and id in self._suppressed:
-            self._pass(self._suppressed.pop(id))  # nobody can approve a call that they cannot see
-        elif id in self._suppressed or (kind == "finish-step" and not self._step_has_content):
-            return
-        self._step_has_content = kind in _CONTENT or (self._step_has_content and kind != "finish-step")
-        self._turn.emit(frame)
-        if kind == "acp-tool-call-candidate":
-            self._verdict = self._turn.tool_result(frame["requestId"])
-            self._verdict.add_done_callback(self._advance)
+    def _filter(self, frame: _Frame) -> None:
+        if frame["type"] == "tool-call" and self._suppress_next_call:
+            self._suppress_next_call = False
+            self._suppressed[frame["toolCallId"]] = frame
+        elif frame["type"] == "tool-approval-request" and frame["toolCallId"] in self._suppressed:
+            self._send(self._suppressed.pop(frame["toolCallId"]))  # nobody can approve a call that they cannot see
+            self._send(frame)
+        elif frame["type"] == "finish-step":
+            if self._step_has_content:
+                self._step_has_content = False
+                self._send(frame)
+        elif frame.get("toolCallId") not in self._suppressed:
+            self._send(frame)
+
+    def _send(self, frame: _Frame) -> None:
+        if frame["type"] in _CONTENT:
+            self._step_has_content = True
+        if frame["type"] == "acp-tool-call-candidate":
+            self._turn.emit_extension(frame)
+            self._decision = self._turn.tool_result(frame["requestId"])
+            self._decision.add_done_callback(self._advance)
+        elif frame["type"] == "acp-question-request" or frame["type"] == "acp-question-resolved":
+            self._turn.emit_extension(frame)
+        else:
+            self._turn.emit(frame)

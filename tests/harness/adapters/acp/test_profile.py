@@ -97,3 +97,13 @@ def test_a_faulty_profile_names_the_file_and_the_cause(tmp_path, right, wrong, m
 def test_an_unknown_name_gets_the_nearest_one():
     with pytest.raises(SettingsError, match=r"no profile 'codx'. Did you mean 'codex'\?"):
         ACP.from_profile("codx")
+
+
+def test_an_override_in_camel_case_replaces_the_profiles_setting():
+    adapter = ACP.from_profile("codex", harnessId="mine", modelMapping={"type": "session-model", "path": "id"})
+    assert (adapter.harness_id, adapter.settings.model_mapping.path) == ("mine", "id")
+
+
+def test_a_mistyped_override_gets_the_nearest_keyword():
+    with pytest.raises(SettingsError, match="codex: ACP: unknown key 'spawn_erly'; did you mean 'spawn_early'"):
+        ACP.from_profile("codex", spawn_erly=False)

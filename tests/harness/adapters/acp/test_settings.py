@@ -9,8 +9,8 @@ BASE = {"harness_id": "demo", "source": {"type": "preinstalled"}, "executable": 
 MODE = {"type": "session-mode", "mode_id": "m"}
 
 
-def gateway(template):
-    return {"provider_authentication": {"gateway": {"env": {"KEY": template}}}}
+def ai_gateway(expression):
+    return {"provider_authentication": {"gateway": {"env": {"KEY": expression}}}}
 
 
 @pytest.mark.parametrize(
@@ -38,8 +38,8 @@ def gateway(template):
         ({"credential_brokering": print}, "together"),
         ({"auth": "ai-gateway"}, "needs provider_authentication"),
         ({"auth": "oauth"}, "'direct'"),
-        (gateway({"a": [{"$source": "secret"}]}), "gateway-api-key"),
-        (gateway({"$source": "client-app", "sufix": "x"}), "'sufix'"),
+        (ai_gateway({"a": [{"$source": "secret"}]}), "gateway-api-key"),
+        (ai_gateway({"$source": "client-app", "sufix": "x"}), "'sufix'"),
         ({"model_mapping": {"type": "session-model", "path": ["a"]}}, "valid string"),
         ({"instruction_mapping": {"type": "session-meta", "path": []}}, "one or more keys"),
         ({"instruction_mapping": {"type": "launch-env-json", "variable": "X", "path": ["__proto__"]}}, "__proto__"),

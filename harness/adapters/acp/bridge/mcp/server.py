@@ -4,18 +4,23 @@ A client of the older versions opens with `initialize`. From 2026-07-28 on there
 names its version.
 """
 
+from __future__ import annotations
+
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from harness._util.codec import dumps_text
-from harness._util.json_values import JsonObject, as_object, present
+from harness._util.json_values import JsonObject, as_object, dig, present
 from harness.adapters.acp.bridge.correlation import Invocation
 from harness.adapters.acp.bridge.naming import offered_names
 from harness.errors import SettingsError
-from harness.protocol.frames import Frame
 from harness.protocol.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Peer, RpcError
+
+if TYPE_CHECKING:
+    from harness.protocol.frames import ToolResultCommand, ToolSpecDict
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _STATELESS_VERSION = "2026-07-28"
@@ -28,15 +33,15 @@ _INFO = {"name": "@ai-sdk/harness-acp-host-tools", "version": "1.0.38"}
 
 def stated_version(params: Any) -> Any:
     """The version that a stateless request names. None for any other."""
-    return as_object(as_object(params).get("_meta")).get(f"{_META}protocolVersion")
+    return dig(params, "_meta", f"{_META}protocolVersion")
 
 
 class McpServer:
-    """`invoke` runs a tool on the host and gives its `tool-result` command."""
+    """Answers MCP requests. `invoke` runs a tool on the host and gives its `tool-result` command."""
 
-    def __init__(self, invoke: Callable[[Invocation], Awaitable[Frame]]) -> None:
+    def __init__(self, invoke: Callable[[Invocation], Awaitable[ToolResultCommand]]) -> None:
         self._invoke = invoke
-        self._offered: Sequence[JsonObject] = []
+        self._offered: Sequence[ToolSpecDict] = []
         self._tools: dict[str, JsonObject] = {}
         self._names: dict[str, str] = {}  # each tool's own name, by the one that it is offered under
         self.listeners: dict[Peer, JsonObject | None] = {}
@@ -49,10 +54,17 @@ class McpServer:
         """Forget what an earlier agent process knew."""
         self.ever_listed = False
         self._is_stateless = False
+        self._has_timed_out = False
         self.listed.clear()
 
     @property
+    def is_listed(self) -> bool:
+        """Whether the agent knows the current tools."""
+        return self.listed.is_set()
+
+    @property
     def has_tools(self) -> bool:
+        """Whether any tool is on offer."""
         return bool(self._tools)
 
     @property
@@ -60,8 +72,8 @@ class McpServer:
         """Whether the agent can hear of other tools. A stateless client does only if it has subscribed."""
         return bool(self.listeners) or not self._is_stateless
 
-    def offer(self, tools: Sequence[JsonObject]) -> bool:
-        """Replace the tools, and say whether they differ."""
+    def offer(self, tools: Sequence[ToolSpecDict]) -> bool:
+        """Replace the tools, and say whether they differ. Raises `SettingsError` if one takes no object."""
         if tools == self._offered:
             return False
         offered = offered_names([tool["name"] for tool in tools])
@@ -73,14 +85,36 @@ class McpServer:
             peer.notify("notifications/tools/list_changed", params)
         return True
 
+    async def wait_until_listed(self, seconds: float) -> bool:
+        """Say whether the agent lists the current tools in time. One that has failed to is not waited for again."""
+        if self.listed.is_set():
+            return True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0 if self._has_timed_out else seconds):
+                return await self.listed.wait()
+        self._has_timed_out = True
+        return False
+
     def listen(self, peer: Peer, params: JsonObject | None = None) -> None:
         """Tell a client of changes to the tools, beginning with one that it has missed."""
         self.listeners[peer] = params
         if self.ever_listed and not self.listed.is_set():
             peer.notify("notifications/tools/list_changed", params)
 
+    def disconnect(self, peer: Peer) -> None:
+        """Forget a client that has gone, and cancel its requests."""
+        self.listeners.pop(peer, None)
+        peer.close()
+
+    def duplex_peer(self, write: Callable[[bytes], object]) -> Peer:
+        """The peer for a client that has one connection, on which it can also be sent notifications."""
+        client: set[Peer] = set()
+        peer = self.peer(write, client, is_duplex=True)
+        client.add(peer)
+        return peer
+
     def peer(self, write: Callable[[bytes], object], client: set[Peer], *, is_duplex: bool = False) -> Peer:
-        """`client` holds the peers that share one series of request ids. A duplex one can be told things unasked."""
+        """A peer that this server answers for. `client` holds the peers whose requests it can cancel."""
 
         def on_notification(method: str, params: Any) -> None:
             if method == "notifications/cancelled":
@@ -159,17 +193,17 @@ class McpServer:
         answer = await self._invoke(invocation)
         output = answer.get("output")
         # The older versions allow only an object here. Left without one, Gemini CLI puts the parsed text in its place.
-        structured = output if stateless or type(output) is dict else {"result": output}
+        needs_wrapping = not stateless and type(output) is not dict
         return present(
             content=[{"type": "text", "text": dumps_text(output)}],
-            structuredContent=structured,
+            structuredContent={"result": output} if needs_wrapping else output,
             isError=answer.get("isError") or None,
             resultType="complete" if stateless else None,
             _meta={"ai-sdk-harness-acp-correlation": invocation.token},
         )
 
 
-def _describe(tool: JsonObject, name: str) -> JsonObject:
+def _describe(tool: ToolSpecDict, name: str) -> JsonObject:
     schema = tool.get("inputSchema")
     if schema is None:
         schema = {"type": "object"}

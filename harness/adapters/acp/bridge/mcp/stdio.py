@@ -1,47 +1,51 @@
-"""The MCP server that an agent spawns: it only joins its stdio to the bridge. It imports nothing that is slow."""
+"""The MCP server that an agent spawns: it only joins its stdio to the bridge's relay. It needs no package of ours."""
 
-import _signal  # type: ignore[import-not-found]
-import _socket
-import _thread
 import os
-import sys
+import signal
+import socket
+import struct
+import threading
 
 URL = "AI_SDK_ACP_HOST_TOOL_RELAY_URL"
 CREDENTIAL = "AI_SDK_ACP_HOST_TOOL_RELAY_CREDENTIAL"
 
+_CHUNK_BYTES = 256 * 1024
+
 
 def main() -> None:
+    """Send the credential as a line, then copy bytes both ways until either end closes."""
     host, port = os.environ[URL].split("/")[2].split(":")
-    link = _socket.socket()
-    link.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
-    link.connect((host.encode(), int(port)))  # as text, the address would load the IDNA codec
-    link.sendall(f"CONNECT /stdio HTTP/1.1\r\nAuthorization: Bearer {os.environ[CREDENTIAL]}\r\n\r\n".encode())
+    link = socket.socket()
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    link.connect((host, int(port)))
+    link.sendall(f"{os.environ[CREDENTIAL]}\n".encode())
 
-    def reset_on_close(wanted: bool) -> None:
-        link.setsockopt(_socket.SOL_SOCKET, _socket.SO_LINGER, wanted.to_bytes(4, sys.byteorder) + bytes(4))
-
-    def leave(*_: object) -> None:
-        reset_on_close(False)
+    def exit_cleanly(*_: object) -> None:
+        _reset_on_close(link, False)
         os._exit(0)
 
     # The bridge tells a death from an end that the agent asked for by whether the connection is reset.
-    reset_on_close(True)
-    for number in (_signal.SIGINT, _signal.SIGTERM):
-        _signal.signal(number, leave)
-
-    def send() -> None:
-        try:
-            while chunk := os.read(0, 1 << 18):
-                link.sendall(chunk)
-        finally:
-            link.shutdown(_socket.SHUT_WR)
-
-    _thread.start_new_thread(send, ())
+    _reset_on_close(link, True)
+    signal.signal(signal.SIGINT, exit_cleanly)
+    signal.signal(signal.SIGTERM, exit_cleanly)
+    threading.Thread(target=_copy_stdin, args=[link], daemon=True).start()
     with open(1, "wb") as stdout:
-        while chunk := link.recv(1 << 18):
+        while chunk := link.recv(_CHUNK_BYTES):
             stdout.write(chunk)
             stdout.flush()
-    leave()
+    exit_cleanly()
+
+
+def _reset_on_close(link: socket.socket, wanted: bool) -> None:
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", wanted, 0))
+
+
+def _copy_stdin(link: socket.socket) -> None:
+    try:
+        while chunk := os.read(0, _CHUNK_BYTES):
+            link.sendall(chunk)
+    finally:
+        link.shutdown(socket.SHUT_WR)
 
 
 if __name__ == "__main__":

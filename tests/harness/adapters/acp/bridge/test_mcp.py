@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import re
 from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
 
 import aiohttp
 import httpx2
@@ -155,6 +157,39 @@ async def test_bad_requests_are_refused_with_their_cause(host, monkeypatch):
         assert await status(data=b"{") == await status(data=b"[]") == 400
         assert await status(data=b" " * 1001) == 413
         assert await status() == await status(data=in_pieces()) == 200
+
+
+async def exchange(entry, *pieces):
+    """Send each piece once the one before has had an answer, and return all that comes until the relay hangs up."""
+    url = urlsplit(entry.get("url") or entry["env"][0]["value"])
+    reader, writer = await asyncio.open_connection(url.hostname, url.port)
+    received = b""
+    for piece in pieces:
+        writer.write(piece)
+        received += await reader.read(4096)
+    received += await reader.read()
+    writer.close()
+    return received
+
+
+async def test_one_connection_carries_requests_until_one_is_no_http(host):
+    entry = await host.relay.entry("http")
+    ping = b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}'
+    head = f"POST /mcp HTTP/1.1\r\nHost: relay\r\nAuthorization: {entry['headers'][0]['value']}\r\n"
+    head += f"Content-Length: {len(ping)}\r\nExpect: 100-continue\r\n\r\n"
+    received = await exchange(entry, head.encode(), ping, head.encode(), ping, b"nonsense\r\n\r\n")
+    assert re.findall(rb"HTTP/1.1 (\d+)", received) == [b"100", b"200", b"100", b"200", b"400"]
+
+
+async def test_the_refusal_of_a_head_request_has_no_body(host):
+    received = await exchange(await host.relay.entry("http"), b"HEAD /mcp HTTP/1.1\r\nHost: relay\r\n\r\n")
+    assert received.startswith(b"HTTP/1.1 401") and received.endswith(b"\r\n\r\n")
+
+
+async def test_a_stdio_link_without_the_credential_is_not_served(host):
+    listing = b'{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}\n'
+    assert await exchange(await host.relay.entry("stdio"), b"wrong\n" + listing) == b""
+    assert not host.server.ever_listed
 
 
 def test_a_schema_that_is_not_for_an_object_is_refused():

@@ -31,7 +31,7 @@ BUILTINS = [
 class Rig(Translator):
     def __init__(self, wants_raw=False, **options):
         self.frames = []
-        super().__init__(self.frames.append, wants_raw=wants_raw, **options)
+        super().__init__(self.frames.append, self.frames.append, wants_raw=wants_raw, **options)
 
     def say(self, text, **fields):
         self.update({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}, **fields})
@@ -107,7 +107,7 @@ def test_a_declared_tool_waits_for_its_input():
     rig.call(name="Bash", rawInput={})
     assert rig.shown == []
     rig.change(rawInput={"command": "ls"})
-    rig.release_growing()
+    rig.release_held_for_input()
     assert rig.values("tool-call", "input", "nativeName") == [('{"command":"ls"}', "Bash")]
 
 
@@ -188,7 +188,7 @@ def test_the_agents_report_of_a_host_call_is_hidden_however_long_it_takes(style,
     rig = Rig(host_tools=HOST_TOOLS)
     for action in [lambda: rig.call(**REPORTS[style]), rig.invoke][:: 1 if report_first else -1]:
         action()
-        rig.release_doubtful()
+        rig.release_held_for_host_tool()
     rig.say("text does not wait")
     assert rig.values("text-delta", "delta") == ["text does not wait"]
     rig.change(status="completed", _meta={})
@@ -218,7 +218,7 @@ def test_a_report_with_nothing_but_the_token_is_hidden():
     rig = Rig(host_tools=HOST_TOOLS)
     rig.call(kind="other")
     rig.invoke()
-    rig.release_doubtful()
+    rig.release_held_for_host_tool()
     rig.change(status="completed", rawOutput={"_meta": {"correlation": "token-host"}})
     assert rig.shown == ["host"]
 
@@ -240,7 +240,7 @@ def test_native_calls_go_out_at_once_and_doubtful_ones_on_release():
     rig.call("unlike", kind="other", rawInput={"team": "x"})
     rig.call("doubtful", kind="other", rawInput=KEY)
     assert rig.shown == ["shell", "named", "unlike"]
-    rig.release_doubtful()
+    rig.release_held_for_host_tool()
     assert rig.shown[-1] == "doubtful"
 
 
@@ -308,9 +308,9 @@ def test_any_updates_give_a_well_formed_turn(steps):
         elif action == "answer" and waiting:
             rig.host_result(waiting.pop(0), None, False)
         elif action == "release":
-            rig.release_doubtful()
+            rig.release_held_for_host_tool()
         elif action == "settle":
-            rig.release_growing()
+            rig.release_held_for_input()
         else:
             rig.update(update)
     rig.end()

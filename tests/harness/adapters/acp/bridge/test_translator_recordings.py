@@ -23,7 +23,7 @@ def turns_of(path):
         method = message.get("method")
         if method == "session/prompt":
             prompt_id, updates, asked, frames = message["id"], [], [], []
-            translator = Translator(frames.append, wants_raw=False)
+            translator = Translator(frames.append, frames.append, wants_raw=False)
             turns.append((updates, asked, frames))
         elif prompt_id is None or entry["dir"] != "agent>client":
             continue

@@ -14,16 +14,16 @@ from tests.support.engines import need_engine
 from tests.support.gateway import http_server
 
 KEY = "sk-real-dummy-key"
-TEMPLATES = {
+AI_GATEWAY_ENV = {
     "MODEL_KEY": {"$source": "gateway-api-key"},
     "CONFIG": {
         "url": {"$source": "gateway-base-url", "ensureSuffix": "/v1", "suffix": "ignored"},
         "headers": [{"$source": "gateway-authorization"}, {"$source": "client-app", "prefix": "<", "suffix": ">"}],
     },
 }
-GATEWAY = {
+AI_GATEWAY = {
     "auth": {"AI_GATEWAY_API_KEY": KEY, "AI_GATEWAY_BASE_URL": "https://gateway.test/v1/", "MODEL_KEY": "direct"},
-    "provider_authentication": {"gateway": {"env": TEMPLATES}},
+    "provider_authentication": {"gateway": {"env": AI_GATEWAY_ENV}},
     "client_app": {"name": "app", "version": "2"},
 }
 
@@ -50,7 +50,7 @@ async def test_the_sandbox_holds_placeholders_that_are_swapped_outside_it_also_a
     async with http_server() as port:
         routes = {"gateway.test": f"http://127.0.0.1:{port}"}
         agent = HarnessAgent(
-            harness=scripted_acp(**GATEWAY, **BROKERED, authentication_files=login_file("sandbox_env")),
+            harness=scripted_acp(**AI_GATEWAY, **BROKERED, authentication_files=login_file("sandbox_env")),
             sandbox=LocalSandbox(engine=need_engine("docker"), network="routes-only", routes=routes),
             headers={"x-team": "blue"},
         )
@@ -71,7 +71,7 @@ async def test_the_sandbox_holds_placeholders_that_are_swapped_outside_it_also_a
     assert KEY not in json.dumps(env) + state.model_dump_json()
 
 
-@pytest.mark.parametrize("settings", [GATEWAY, {"auth": {"MODEL_KEY": KEY}, **BROKERED}], ids=["gateway", "direct"])
+@pytest.mark.parametrize("settings", [AI_GATEWAY, {"auth": {"MODEL_KEY": KEY}, **BROKERED}], ids=["gateway", "direct"])
 async def test_a_real_key_enters_the_sandbox_only_by_consent(box, settings):
     with pytest.raises(CapabilityUnsupportedError, match="forward_credentials=True"):
         await box.open(agent_for(scripted_acp(**settings)))
@@ -81,17 +81,17 @@ async def test_a_real_key_enters_the_sandbox_only_by_consent(box, settings):
 
 
 async def test_a_forwarding_hook_replaces_the_key_and_a_login_file_cannot_bring_it_back(box):
-    settings = GATEWAY | {"credential_forwarding": lambda *, credential, environment_variable_name: "short-lived"}
+    settings = AI_GATEWAY | {"credential_forwarding": lambda *, credential, environment_variable_name: "short-lived"}
     with pytest.raises(CapabilityUnsupportedError, match=r"\.agent/auth\.json"):
         await box.open(agent_for(scripted_acp(**settings, authentication_files=login_file("env"))))
     env = (await report(await box.open(agent_for(scripted_acp(**settings)))))["env"]
     assert (env["MODEL_KEY"], json.loads(env["CONFIG"])["headers"][0]) == ("short-lived", "Bearer short-lived")
 
 
-async def test_the_gateway_is_used_only_with_its_key(box):
+async def test_the_ai_gateway_is_used_only_with_its_key(box):
     with pytest.raises(SettingsError, match="AI_GATEWAY_API_KEY"):
-        await box.open(agent_for(scripted_acp(**GATEWAY | {"auth": "ai-gateway"})))
-    assert "CONFIG" not in (await report(await box.open(agent_for(scripted_acp(**GATEWAY | {"auth": {}})))))["env"]
+        await box.open(agent_for(scripted_acp(**AI_GATEWAY | {"auth": "ai-gateway"})))
+    assert "CONFIG" not in (await report(await box.open(agent_for(scripted_acp(**AI_GATEWAY | {"auth": {}})))))["env"]
 
 
 def launch(directory, **env):
@@ -106,11 +106,11 @@ def launch(directory, **env):
     return LaunchConfig(flags, {"AI_SDK_ACP_CLIENT_APP_NAME": "app", "AI_SDK_ACP_CLIENT_APP_VERSION": "2", **env})
 
 
-def test_the_bridge_resolves_templates_for_a_host_that_leaves_that_to_it(tmp_path):
+def test_the_bridge_resolves_ai_gateway_variables_for_a_host_that_leaves_that_to_it(tmp_path):
     child = launch(
         tmp_path,
         AI_SDK_ACP_BRIDGE_CONFIGURATION=json.dumps(
-            {"providerAuthentication": {"type": "ai-gateway", "env": TEMPLATES}}
+            {"providerAuthentication": {"type": "ai-gateway", "env": AI_GATEWAY_ENV}}
         ),
         AI_SDK_ACP_GATEWAY_API_KEY=KEY,
         AI_SDK_ACP_GATEWAY_BASE_URL="https://gateway.test",

@@ -102,7 +102,7 @@ async def test_an_agent_may_be_written_into_the_work_directory_after_its_session
 
 async def test_a_crash_is_noticed_though_a_child_keeps_stdout_open():
     async with agent_for().create_session() as session:
-        child = int((await session.generate(script(["leave_child"]))).text)
+        child = int((await session.generate(script(["start_child"]))).text)
         with pytest.raises(TurnError, match="code 9"):
             await session.generate(script(("exit", 9)))
         await eventually(lambda: is_gone(child))
@@ -110,7 +110,7 @@ async def test_a_crash_is_noticed_though_a_child_keeps_stdout_open():
 
 async def test_the_agent_and_its_children_die_with_a_killed_bridge():
     async with agent_for().create_session() as session:
-        child = int((await session.generate(script(["leave_child"]))).text)
+        child = int((await session.generate(script(["start_child"]))).text)
         agent = psutil.Process(child).parent()
         os.kill(agent.ppid(), signal.SIGKILL)
         await eventually(lambda: is_gone(child) and is_gone(agent.pid))

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from harness.adapters.acp.bridge.history import History, HistoryReplay
+from harness.adapters.acp.bridge.history import TURN_CHARACTERS, History, HistoryReplay
 from tests.support.acp import agent_for, script, scripted_acp, tool_call, tool_update
 
 LOADS = {"initialize": {"agentCapabilities": {"loadSession": True}}}
@@ -57,6 +57,16 @@ async def test_only_what_repeats_the_record_after_a_replayed_prompt_is_history(t
             history.note(chunk(piece))
         history.end_turn()
     replay = HistoryReplay(history.read(), asyncio.Future(), is_due=False)
-    replay.prompt = prompt
-    kept = [update for text in sent for update in replay.sift(chunk(text))] + replay.release()
+    replay.note_prompt(prompt)
+    kept = [update for text in sent for update in replay.filter(chunk(text))] + replay.release()
     assert "".join(one["content"]["text"] for one in kept if one["sessionUpdate"] == "agent_message_chunk") == shown
+
+
+def test_the_record_of_a_long_turn_stops_growing_and_the_next_turn_is_whole(tmp_path):
+    history = History(tmp_path / "history.ndjson")
+    for pieces in (["x" * 1000] * 2000, ["é", "\ud83d"]):
+        history.begin_turn("Go.")
+        for text in pieces:
+            history.note({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}})
+        history.end_turn()
+    assert [text for _, text in history.read()] == ["Go.", "x" * TURN_CHARACTERS, "Go.", "é\ud83d"]
