@@ -37,7 +37,7 @@ PythonVersion = Annotated[str, matching(r"\d[\w.!+]*", "an exact version, such a
 RequirementLine = Annotated[str, matching(r"[A-Za-z0-9][^\r\n]*", "a requirement, such as `name<2`")]
 
 
-class _Source(Settings):
+class _BaseSource(Settings):
     bin_directory: ClassVar[str]
     """Where the executable ends up, under `implementation/`."""
 
@@ -50,7 +50,7 @@ class _Source(Settings):
         """The shell command that installs the agent from those files. It runs in the bootstrap directory."""
 
 
-class _Package(_Source):
+class _Package(_BaseSource):
     """A source that names a package and leaves its dependencies to a package manager, or to a bundled lock."""
 
     manifest_name: ClassVar[str]
@@ -89,7 +89,7 @@ class NpmSimple(_Package):
         return f"npm {verb} --prefix implementation --omit=dev --no-audit --no-fund --cache .npm && rm -rf .npm"
 
 
-class NpmLocked(_Source):
+class NpmLocked(_BaseSource):
     """A pnpm project with a lock of its own, given as the texts of its files."""
 
     bin_directory = "node_modules/.bin"
@@ -113,7 +113,7 @@ class NpmLocked(_Source):
         )
 
 
-class InstallCommand(_Source):
+class InstallCommand(_BaseSource):
     """A bash script that puts the executable in `~/.local/bin`. It and the agent get a home of their own."""
 
     bin_directory = "home/.local/bin"
@@ -157,7 +157,7 @@ class PythonPackage(_Package):
         )
 
 
-class Preinstalled(_Source):
+class Preinstalled(_BaseSource):
     """An executable that is on the sandbox's `PATH` already."""
 
     bin_directory = "bin"
