@@ -12,20 +12,28 @@ from harness._util.asyncs import uninterrupted
 from harness._util.models import Settings, validating
 from harness._util.opening import Opening
 from harness.adapter import Adapter, BuiltinTool, StartOptions, TurnOptions
-from harness.agent.holding import SessionHold
+from harness.agent.ids import random_id
 from harness.agent.output import Output, OutputT
+from harness.agent.ownership import SessionOwnership
 from harness.agent.provision import Provisioner, SandboxConfigLike, read_config, restricted
+from harness.agent.results import StopCondition
 from harness.agent.schemas import Schema
-from harness.agent.serialising import random_id
 from harness.agent.session import Session, clean_up
 from harness.agent.states import ContinueState, ResumeState, StateJson, read_state
 from harness.agent.telemetry import diagnostics
 from harness.agent.telemetry.callbacks import Callbacks, Telemetry
 from harness.agent.tools.tool import Tool, Tools
 from harness.agent.tools.toolbox import ToolApproval, Toolbox, refuse_unknown
-from harness.agent.turn.driver import Place, TurnDriver, TurnPlan
-from harness.agent.turn.planning import Instructions, Planner, PrepareCall, Skills, read_instructions, read_skills
-from harness.agent.turn.reader import StopCondition
+from harness.agent.turn.driver import SessionResources, TurnDriver
+from harness.agent.turn.planning import (
+    Instructions,
+    Planner,
+    PrepareCall,
+    Skills,
+    TurnPlan,
+    read_instructions,
+    read_skills,
+)
 from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError
 from harness.protocol.settings import DebugSettings, PermissionMode
 from harness.sandbox.contract import NetworkSandbox, Sandbox, SandboxProvider
@@ -62,7 +70,52 @@ class _TypedSettings(Settings):
 
 
 class HarnessAgent(Generic[OutputT]):
-    """A coding agent: an adapter, a place to run it, and how it is to behave. docs/agent.md explains each setting."""
+    """A coding agent: an adapter, a sandbox provider to run it in, and how it is to behave.
+
+    It holds settings that do not change, and starts nothing until `create_session` is called.
+
+    Args:
+        harness: The adapter, such as `DeepAgents()` or `ACP(...)`.
+        sandbox: The provider that makes a sandbox for each session. Without one, `create_session` needs a
+            `sandbox_session`.
+        sandbox_config: The work directory and hooks, as a `SandboxConfig` or a dict of its fields.
+        id: A label for callbacks and telemetry.
+        model: A model name, which the adapter interprets.
+        instructions: Added to the runtime's system prompt. A string or a system message.
+        skills: Each is a `Skill` or a dict of its fields.
+        tools: Host tools: functions and `Tool` objects, in a list or in a dict by name.
+        tools_context: What each host tool gets as `ToolContext.context`, by tool name.
+        active_tools: The only tools, built-in or host, that may be used.
+        inactive_tools: Tools that may not be used. Give this or `active_tools`, not both.
+        permission_mode: Which built-in tools run without approval: `allow-all`, `allow-edits` or `allow-reads`.
+        tool_approval: For each host tool that it names: `approved`, `user-approval`, `denied`, or
+            `{"type": "denied", "reason": ...}`.
+        output: The shape of `Result.output`: a type, JSON Schema or an `Output`.
+        stop_when: One or more functions of a call's steps so far, sync or async. When one returns true, the call ends
+            and leaves the turn to `continue_generate`. The turn's last step is never cut off.
+        timeout: Seconds for each call, after which the turn is aborted with `TurnTimeoutError`.
+        call_options_schema: A type or JSON Schema for the `options` of `generate` and `stream`.
+        prepare_call: Runs before each new turn, sync or async. It changes the `Call` that it gets, or returns another.
+        headers: Added to model requests. `authorization`, `x-api-key`, `user-agent` and `x-client-app` are refused.
+        forward_credentials: Lets real keys into a sandbox that cannot add them to requests from outside.
+        raw_events: Adds the runtime's own messages to the stream as `raw` parts.
+        debug: True prints diagnostics on stderr. A dict may have `enabled`, `level` and `subsystems`. What is unset
+            comes from `HARNESS_DEBUG`, `HARNESS_DEBUG_LEVEL` and `HARNESS_DEBUG_SUBSYSTEMS`.
+        on_log: A function, not async, that gets each `Diagnostic`.
+        telemetry: One or more `Telemetry` objects, such as `OpenTelemetry()`.
+        **callbacks: `on_start`, `on_step_start`, `on_language_model_call_start`, `on_tool_execution_start`,
+            `on_tool_execution_end`, `on_language_model_call_end`, `on_step_end` and `on_end`, each sync or async.
+            An exception in one is logged, and the turn goes on.
+
+    Attributes:
+        id: As given.
+        harness: As given.
+        tools: The built-in tools and the host tools by name, active or not.
+
+    Raises:
+        SettingsError: A setting is unknown or cannot be used.
+        CapabilityUnsupportedError: The adapter cannot enforce the permission mode or the tool filter.
+    """
 
     def __init__(
         self,
@@ -83,7 +136,7 @@ class HarnessAgent(Generic[OutputT]):
         output: type[OutputT] | Output[OutputT] | Mapping[str, Any] | None = None,
         stop_when: StopCondition | Sequence[StopCondition] | None = None,
         timeout: float | None = None,
-        call_options_schema: Any = None,
+        call_options_schema: object = None,
         prepare_call: PrepareCall | None = None,
         headers: Mapping[str, str] | None = None,
         forward_credentials: bool = False,
@@ -103,7 +156,7 @@ class HarnessAgent(Generic[OutputT]):
         if inspect.iscoroutinefunction(on_log):
             raise SettingsError("on_log must be a plain function, not an async one")
         with validating("HarnessAgent"):
-            plain = self._plain = _TypedSettings.model_validate(
+            settings = _TypedSettings.model_validate(
                 {
                     "model": model,
                     "permission_mode": permission_mode,
@@ -115,42 +168,45 @@ class HarnessAgent(Generic[OutputT]):
                     "debug": {"enabled": debug} if isinstance(debug, bool | None) else debug,
                     "forward_credentials": forward_credentials,
                     "raw_events": raw_events,
-                    "stop_when": [stop_when] if callable(stop_when) else stop_when or [],
-                    "telemetry": [telemetry] if isinstance(telemetry, Telemetry) else telemetry or [],
+                    "stop_when": _as_list(stop_when, is_single=callable(stop_when)),
+                    "telemetry": _as_list(telemetry, is_single=isinstance(telemetry, Telemetry)),
                     "hooks": {"prepare_call": prepare_call, "on_log": on_log, **callbacks},
                 }
             )
         if permission_mode != "allow-all" and harness.builtin_tools and not harness.supports_builtin_approvals:
             message = f"Harness {harness.harness_id!r} cannot ask for approval, so permission_mode must be 'allow-all'"
             raise CapabilityUnsupportedError(message, harness_id=harness.harness_id)
-        toolbox = Toolbox(harness, tools or (), plain.active_tools, plain.inactive_tools, plain.tool_approval)
+        toolbox = Toolbox(harness, tools or (), settings.active_tools, settings.inactive_tools, settings.tool_approval)
         if not prepare_call:  # which may bring more tools
             toolbox.refuse_unknown_names()
-        reader = output if output is None or isinstance(output, Output) else Output(output)
+        if output is not None and not isinstance(output, Output):
+            output = Output(output)
         options = TurnOptions(
             model=model,
             instructions=read_instructions(instructions),
             skills=read_skills(skills or ()),
             tools=toolbox.specs,
-            response_format=reader.response_format if reader else None,
-            raw_events=plain.raw_events,
+            response_format=output.response_format if output else None,
+            raw_events=settings.raw_events,
         )
         self.id = id
         self.harness = harness
-        self.tools: Mapping[str, Tool | BuiltinTool] = toolbox.merged
-        """The built-in tools and the host tools, by name."""
-        self._provider, self._config = sandbox, read_config(sandbox_config)
+        self.tools: Mapping[str, Tool | BuiltinTool] = toolbox.all_tools
+        self._settings = settings
+        self._provider = sandbox
+        self._config = read_config(sandbox_config)
+        self._builtin_filtering = toolbox.filtering
         self._on_log = on_log
         self._planner = Planner(
             agent_id=id,
             base=TurnPlan(options, toolbox, tools_context or {}),
-            output=reader,
+            output=output,
             options_schema=None if call_options_schema is None else Schema(call_options_schema, "the call options"),
             prepare_call=prepare_call,
-            stop_when=plain.stop_when,
-            timeout=plain.timeout,
+            stop_when=settings.stop_when,
+            timeout=settings.timeout,
             callbacks=callbacks,
-            telemetry=plain.telemetry,
+            telemetry=settings.telemetry,
         )
 
     def create_session(
@@ -163,10 +219,27 @@ class HarnessAgent(Generic[OutputT]):
         tools_context: Mapping[str, Any] | None = None,
         rerun: bool = False,
     ) -> Opening[Session[OutputT]]:
-        """Start a session, or resume one. `await` it, or use `async with` to destroy it afterwards.
+        """Start a session, or resume one.
 
-        `sandbox_session` is a sandbox of your own, which the agent never stops. With `rerun`, a saved turn that was
-        lost with its bridge is run again, which may repeat its work.
+        Args:
+            session_id: Names the session and the sandbox that is made for it: 1 to 128 letters, digits, `.`, `_` or
+                `-`, not starting with `.`. It is random by default, and required for a resume.
+            resume_from: What `detach` or `stop` returned, as the object, its JSON text or a dict.
+            continue_from: What `suspend_turn` returned, in the same forms. Give this or `resume_from`, not both.
+            sandbox_session: A running sandbox of your own, which the agent never stops or deletes.
+            tools_context: The context for the tools of a saved, unfinished turn, in place of the agent's.
+            rerun: Run a saved turn again if it was lost with its bridge, which may repeat its work. It also lets a
+                request be answered that another session from the same state has answered.
+
+        Returns:
+            An object to `await` for the session, or to use with `async with`, which destroys the session on exit
+            unless it was saved. Errors are raised then.
+
+        Raises:
+            SettingsError: The arguments do not fit together, or there is no sandbox.
+            SessionStateError: The state is from another adapter, sandbox or newer release, or does not fit this agent.
+            SandboxError: The sandbox cannot be made or prepared, or has been deleted.
+            BridgeError: The runtime does not start.
         """
 
         async def open_session() -> Session[OutputT]:
@@ -174,20 +247,21 @@ class HarnessAgent(Generic[OutputT]):
             chosen_id = _choose_id(session_id, resuming=state is not None)
             if tools_context is not None and not unfinished:
                 raise SettingsError("create_session takes tools_context only with an unfinished turn to continue")
-            plan = self._planner.saved_turn(unfinished, tools_context) if unfinished else None
-            owned = None if sandbox_session else await self._obtain_sandbox(chosen_id, state)
-            sandbox = sandbox_session or owned
-            assert sandbox is not None
-            try:
-                place = await self._start(sandbox, chosen_id, state, rerun, owned=bool(owned))
-            except BaseException:
-                if owned:
-                    # A failed resume must not cost the live session that its state came from.
-                    undo = partial(owned.release, seems_running="bridge" in state.data) if state else owned.destroy
-                    await uninterrupted(clean_up(chosen_id, undo))
-                raise
-            turn = TurnDriver(place, plan, unfinished, rerun=rerun) if plan else None
-            return Session(place, self._planner, sandbox, owned=bool(owned), is_resume=bool(state), turn=turn)
+            plan = self._planner.plan_saved_turn(unfinished, tools_context) if unfinished else None
+            if sandbox_session:
+                sandbox = sandbox_session
+                resources = await self._start_runtime(sandbox, chosen_id, state, rerun, manages_sandbox=False)
+            else:
+                sandbox = await self._obtain_sandbox(chosen_id, state)
+                try:
+                    resources = await self._start_runtime(sandbox, chosen_id, state, rerun, manages_sandbox=True)
+                except BaseException:
+                    await uninterrupted(clean_up(chosen_id, partial(_undo_obtaining, sandbox, state)))
+                    raise
+            turn = TurnDriver(resources, plan, unfinished, rerun=rerun) if plan else None
+            return Session(
+                resources, self._planner, sandbox, manages_sandbox=not sandbox_session, is_resume=bool(state), turn=turn
+            )
 
         return Opening(open_session, Session.leave)
 
@@ -206,7 +280,9 @@ class HarnessAgent(Generic[OutputT]):
             return turn, turn
         if resume_from is not None:
             state = read_state(ResumeState, resume_from, self.harness.harness_id, "resume_from")
-            return state.continue_from or state, state.continue_from
+            if state.continue_from:
+                return state.continue_from, state.continue_from
+            return state, None
         return None, None
 
     async def _obtain_sandbox(self, session_id: str, state: ResumeState | ContinueState | None) -> NetworkSandbox:
@@ -220,13 +296,20 @@ class HarnessAgent(Generic[OutputT]):
             return await self._provider.resume_session(session_id)
         return await self._provisioner.create(self._provider, session_id)
 
-    async def _start(
-        self, sandbox: Sandbox, session_id: str, state: ResumeState | ContinueState | None, rerun: bool, *, owned: bool
-    ) -> Place:
+    async def _start_runtime(
+        self,
+        sandbox: Sandbox,
+        session_id: str,
+        state: ResumeState | ContinueState | None,
+        rerun: bool,
+        *,
+        manages_sandbox: bool,
+    ) -> SessionResources:
         incarnation = sandbox.incarnation if isinstance(sandbox, NetworkSandbox) else None
         if state:
             _refuse_other_sandbox(state, incarnation)
-        debug, sinks = diagnostics.resolve(self._plain.debug, self._on_log)
+        debug, sinks = diagnostics.resolve(self._settings.debug, self._on_log)
+        sinks += [telemetry.on_diagnostic for telemetry in self._settings.telemetry]
         work_dir = await self._provisioner.enter(sandbox, session_id, resuming=bool(state))
         options = StartOptions(
             session_id=session_id,
@@ -234,18 +317,48 @@ class HarnessAgent(Generic[OutputT]):
             work_dir=work_dir,
             saved=state.data if state else None,
             origin_unknown=bool(state and incarnation and not state.sandbox_incarnation),
-            continuing=isinstance(state, ContinueState) and not (state.progress and state.progress.ended),
+            continuing=_has_live_turn(state),
             rerun=rerun,
-            permission_mode=self._plain.permission_mode,
-            builtin_filtering=self._planner.base.toolbox.filtering,
-            headers=self._plain.headers,
-            forward_credentials=self._plain.forward_credentials,
+            permission_mode=self._settings.permission_mode,
+            builtin_filtering=self._builtin_filtering,
+            headers=self._settings.headers,
+            forward_credentials=self._settings.forward_credentials,
             debug=debug,
-            report=partial(diagnostics.report, session_id, sinks + [t.on_diagnostic for t in self._planner.telemetry]),
+            report=partial(diagnostics.report, session_id, sinks),
         )
         runtime = await self.harness.start(options)
-        hold = SessionHold(session_id, sandbox, runtime, owned=owned, is_resume=bool(state))
-        return Place(session_id, self.harness.harness_id, runtime, restricted(sandbox), work_dir, hold)
+        ownership = SessionOwnership(
+            session_id, sandbox, runtime, manages_sandbox=manages_sandbox, is_resume=bool(state)
+        )
+        return SessionResources(
+            session_id=session_id,
+            harness_id=self.harness.harness_id,
+            runtime=runtime,
+            sandbox=restricted(sandbox),
+            work_dir=work_dir,
+            ownership=ownership,
+        )
+
+
+def _as_list(setting: object, *, is_single: bool) -> object:
+    """Read a setting that takes one value or a list. Anything else is left for pydantic to refuse."""
+    if is_single:
+        return [setting]
+    return setting or []
+
+
+def _has_live_turn(state: ResumeState | ContinueState | None) -> bool:
+    """Whether the runtime must continue a turn. One that has ended only has parts left to read."""
+    if not isinstance(state, ContinueState):
+        return False
+    return state.progress is None or not state.progress.ended
+
+
+async def _undo_obtaining(sandbox: NetworkSandbox, state: ResumeState | ContinueState | None) -> None:
+    if state:  # a failed resume must not cost the live session that its state came from
+        await sandbox.release(seems_running="bridge" in state.data)
+    else:
+        await sandbox.destroy()
 
 
 def _refuse_other_sandbox(state: ResumeState | ContinueState, incarnation: str | None) -> None:
@@ -256,11 +369,13 @@ def _refuse_other_sandbox(state: ResumeState | ContinueState, incarnation: str |
 
 
 def _choose_id(given: str | None, *, resuming: bool) -> str:
-    if given is None and resuming:
-        raise SettingsError("Resuming needs the session_id of the session that was saved")
-    if given is not None and not re.fullmatch(r"(?!\.)[A-Za-z0-9._-]{1,128}", given):
+    if given is None:
+        if resuming:
+            raise SettingsError("Resuming needs the session_id of the session that was saved")
+        return random_id()
+    if not re.fullmatch(r"(?!\.)[A-Za-z0-9._-]{1,128}", given):
         raise SettingsError(
             f"The session id {given!r} goes into paths, so it must be 1 to 128 letters, digits, '.', '_' or '-' "
             "and not start with '.'"
         )
-    return given or random_id()
+    return given

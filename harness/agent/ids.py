@@ -1,19 +1,34 @@
-"""A runtime's id may hold half a character, which no state can. It cannot be mended, as the runtime wants it back."""
+"""Making ids, and escaping those of a runtime.
+
+A runtime's id may hold a lone surrogate, which a saved state cannot. The surrogate cannot be replaced either, because
+the runtime wants its id back, so such an id is escaped on the way in and unescaped on the way out.
+"""
 
 import re
+import secrets
+import string
 
 from harness._util import codec
 
+_ALPHABET = string.ascii_letters + string.digits
 _PREFIX = "harness-escaped-"
 _ESCAPED = re.compile(f"{_PREFIX}((?:[0-9a-f]{{4}})+)")
 
 
+def random_id() -> str:
+    """Return 16 random letters and digits."""
+    return "".join(secrets.choice(_ALPHABET) for _ in range(16))
+
+
 def escape_id(id: str) -> str:
-    """The id that the caller sees."""
-    return id if codec.mend(id) == id else _PREFIX + id.encode("utf-16-be", "surrogatepass").hex()
+    """Return the id that the caller sees, which is the runtime's own unless that has a surrogate."""
+    if codec.mend(id) == id:
+        return id
+    return _PREFIX + id.encode("utf-16-be", "surrogatepass").hex()
 
 
 def unescape_id(id: str) -> str:
-    """The id that the runtime sent."""
-    escaped = _ESCAPED.fullmatch(id)
-    return bytes.fromhex(escaped[1]).decode("utf-16-be", "surrogatepass") if escaped else id
+    """Return the id that the runtime sent."""
+    if escaped := _ESCAPED.fullmatch(id):
+        return bytes.fromhex(escaped[1]).decode("utf-16-be", "surrogatepass")
+    return id

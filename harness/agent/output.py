@@ -11,7 +11,7 @@ from harness._util import codec
 from harness._util.models import Settings, validating
 from harness.agent.parts import BlockPart, DeltaPart, Part
 from harness.agent.schemas import Schema
-from harness.agent.serialising import mend_strings
+from harness.agent.serialization import mend_strings
 from harness.errors import LimitError, OutputError
 
 OutputT = TypeVar("OutputT", default=Any)

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PlainSerializer, PlainValidator
 
+from harness._util.json_values import JsonObject
 from harness.agent.answers import ApprovalAnswer, ToolAnswer
-from harness.agent.records import WireRecord
+from harness.agent.serialization import WireDataclass
 from harness.agent.usage import Usage
 from harness.errors import TurnError
 from harness.protocol.events import Metadata, UnifiedReason
@@ -19,25 +20,55 @@ _Exception = Annotated[
 
 
 @dataclass(slots=True)
-class StartPart(WireRecord):
+class StartPart(WireDataclass):
+    """The first part of every call.
+
+    Attributes:
+        type: `start`.
+    """
+
     type: Literal["start"] = "start"
 
 
 @dataclass(slots=True)
-class StartStepPart(WireRecord):
-    warnings: list[dict[str, Any]] = field(default_factory=list)
+class StartStepPart(WireDataclass):
+    """The start of a step.
+
+    Attributes:
+        warnings: What the runtime warned of before the step.
+        type: `start-step`.
+    """
+
+    warnings: list[JsonObject] = field(default_factory=list)
     type: Literal["start-step"] = "start-step"
 
 
 @dataclass(slots=True)
-class BlockPart(WireRecord):
+class BlockPart(WireDataclass):
+    """The start or the end of a block of text or reasoning.
+
+    Attributes:
+        type: `text-start`, `text-end`, `reasoning-start` or `reasoning-end`.
+        id: The block's id, which its deltas have too.
+        provider_metadata: What the runtime added, by provider.
+    """
+
     type: Literal["text-start", "text-end", "reasoning-start", "reasoning-end"]
     id: str
     provider_metadata: Metadata | None = None
 
 
 @dataclass(slots=True)
-class DeltaPart(WireRecord):
+class DeltaPart(WireDataclass):
+    """The next piece of a block of text or reasoning.
+
+    Attributes:
+        type: `text-delta` or `reasoning-delta`.
+        id: The block's id.
+        text: The piece, which never ends in half a character.
+        provider_metadata: What the runtime added, by provider.
+    """
+
     type: Literal["text-delta", "reasoning-delta"]
     id: str
     text: str
@@ -45,15 +76,32 @@ class DeltaPart(WireRecord):
 
 
 @dataclass(slots=True)
-class TextPart(WireRecord):
-    """Adjacent deltas, joined. It is found in a step's content and never in a stream."""
+class TextPart(WireDataclass):
+    """Adjacent deltas, joined. It is found in a step's content and never in a stream.
+
+    Attributes:
+        type: `text` or `reasoning`.
+        text: The deltas' text.
+    """
 
     type: Literal["text", "reasoning"]
     text: str
 
 
 @dataclass(slots=True)
-class ToolInputStartPart(WireRecord):
+class ToolInputStartPart(WireDataclass):
+    """The model has begun to write a tool's input.
+
+    Attributes:
+        id: The `tool_call_id` of the call that follows.
+        tool_name: The tool's name.
+        provider_executed: True if the runtime runs the tool, and not your process.
+        dynamic: True if the tool was not declared in advance, as with an MCP tool.
+        title: The runtime's label for the call.
+        provider_metadata: What the runtime added, by provider.
+        type: `tool-input-start`.
+    """
+
     id: str
     tool_name: str
     provider_executed: bool | None = None
@@ -64,7 +112,16 @@ class ToolInputStartPart(WireRecord):
 
 
 @dataclass(slots=True)
-class ToolInputDeltaPart(WireRecord):
+class ToolInputDeltaPart(WireDataclass):
+    """The next piece of a tool's input.
+
+    Attributes:
+        id: The `tool_call_id` of the call that follows.
+        delta: A piece of JSON text.
+        provider_metadata: What the runtime added, by provider.
+        type: `tool-input-delta`.
+    """
+
     id: str
     delta: str
     provider_metadata: Metadata | None = None
@@ -72,14 +129,22 @@ class ToolInputDeltaPart(WireRecord):
 
 
 @dataclass(slots=True)
-class ToolInputEndPart(WireRecord):
+class ToolInputEndPart(WireDataclass):
+    """The model has written all of a tool's input.
+
+    Attributes:
+        id: The `tool_call_id` of the call that follows.
+        provider_metadata: What the runtime added, by provider.
+        type: `tool-input-end`.
+    """
+
     id: str
     provider_metadata: Metadata | None = None
     type: Literal["tool-input-end"] = "tool-input-end"
 
 
 @dataclass(slots=True)
-class _ToolPart(WireRecord):
+class _ToolPart(WireDataclass):
     tool_call_id: str
     tool_name: str
     input: Any = None
@@ -90,17 +155,45 @@ class _ToolPart(WireRecord):
 
 @dataclass(slots=True)
 class ToolCallPart(_ToolPart):
+    """A call of a built-in tool or a host tool.
+
+    Attributes:
+        tool_call_id: The id that the call and its outcome share.
+        tool_name: The tool's name.
+        input: The input as a JSON value, or its text if that is not JSON.
+        provider_executed: True if the runtime runs the tool, and not your process.
+        dynamic: True if the tool was not declared in advance, as with an MCP tool, or if the call is invalid.
+        provider_metadata: What the runtime added, by provider.
+        invalid: True for an unknown tool or bad input. A host tool is then not run.
+        error: Why the call is invalid.
+        type: `tool-call`.
+    """
+
     invalid: bool | None = None
     error: str | None = None
     type: Literal["tool-call"] = "tool-call"
 
-    def answer(self, output: Any, *, is_error: bool = False) -> ToolAnswer:
+    def answer(self, output: object, *, is_error: bool = False) -> ToolAnswer:
         """The result of a pending call, for `continue_generate` or `continue_stream`."""
         return ToolAnswer(tool_call_id=self.tool_call_id, output=output, is_error=is_error)
 
 
 @dataclass(slots=True)
 class ToolResultPart(_ToolPart):
+    """What a tool returned.
+
+    Attributes:
+        tool_call_id: The id that the call and its outcome share.
+        tool_name: The tool's name.
+        input: The call's input.
+        provider_executed: True if the runtime runs the tool, and not your process.
+        dynamic: True if the tool was not declared in advance, as with an MCP tool.
+        provider_metadata: What the runtime added, by provider.
+        output: The result as a JSON value.
+        preliminary: True if the tool is still running. Such a part is not in a step's content.
+        type: `tool-result`.
+    """
+
     output: Any = None
     preliminary: bool | None = None
     type: Literal["tool-result"] = "tool-result"
@@ -112,12 +205,34 @@ class ToolResultPart(_ToolPart):
 
 @dataclass(slots=True)
 class ToolErrorPart(_ToolPart):
+    """A tool call that failed. The turn goes on.
+
+    Attributes:
+        tool_call_id: The id that the call and its outcome share.
+        tool_name: The tool's name.
+        input: The call's input.
+        provider_executed: True if the runtime runs the tool, and not your process.
+        dynamic: True if the tool was not declared in advance, as with an MCP tool.
+        provider_metadata: What the runtime added, by provider.
+        error: The failure as a JSON value. For a host tool that raised, it is `{"error": <type and message>}`.
+        type: `tool-error`.
+    """
+
     error: Any = None
     type: Literal["tool-error"] = "tool-error"
 
 
 @dataclass(slots=True)
-class ApprovalRequestPart(WireRecord):
+class ApprovalRequestPart(WireDataclass):
+    """A tool call that needs approval before it runs.
+
+    Attributes:
+        approval_id: The id that the request and its answer share.
+        tool_call: The call, with the input that will run.
+        is_automatic: True if `tool_approval` has denied the call, so that no answer is wanted.
+        type: `tool-approval-request`.
+    """
+
     approval_id: str
     tool_call: ToolCallPart
     is_automatic: bool | None = None
@@ -143,7 +258,18 @@ class ApprovalRequestPart(WireRecord):
 
 
 @dataclass(slots=True)
-class ApprovalResponsePart(WireRecord):
+class ApprovalResponsePart(WireDataclass):
+    """The answer that an approval request got.
+
+    Attributes:
+        approval_id: The id that the request and its answer share.
+        tool_call: The call that it is about.
+        approved: Whether the answer was yes.
+        reason: The reason that came with the answer.
+        provider_executed: True if the runtime runs the tool, and not your process.
+        type: `tool-approval-response`.
+    """
+
     approval_id: str
     tool_call: ToolCallPart
     approved: bool
@@ -153,8 +279,15 @@ class ApprovalResponsePart(WireRecord):
 
 
 @dataclass(slots=True)
-class FilePart(WireRecord):
-    """An image or other media in the agent's reply or its reasoning. `data` is base64."""
+class FilePart(WireDataclass):
+    """An image or other media in the agent's reply or its reasoning.
+
+    Attributes:
+        media_type: Such as `image/png`.
+        data: The bytes, in base64.
+        type: `file` or `reasoning-file`.
+        provider_metadata: What the runtime added, by provider.
+    """
 
     media_type: str
     data: str
@@ -163,8 +296,16 @@ class FilePart(WireRecord):
 
 
 @dataclass(slots=True)
-class SourcePart(WireRecord):
-    """A link in the agent's reply, to a page or a file."""
+class SourcePart(WireDataclass):
+    """A link in the agent's reply, to a page or a file.
+
+    Attributes:
+        url: Where it leads.
+        title: Its label.
+        media_type: The type of what it leads to.
+        provider_metadata: What the runtime added, by provider.
+        type: `source`.
+    """
 
     url: str
     title: str | None = None
@@ -174,38 +315,38 @@ class SourcePart(WireRecord):
 
 
 @dataclass(slots=True)
-class UpdatePart(WireRecord):
+class UpdatePart(WireDataclass):
     """What the runtime reports and no other part holds, such as a change of its mode. `fields` are in its terms."""
 
     kind: str
-    fields: dict[str, Any]
+    fields: JsonObject
     type: Literal["update"] = "update"
 
 
 @dataclass(slots=True)
-class PlanPart(WireRecord):
-    entries: list[dict[str, Any]]
+class PlanPart(WireDataclass):
+    entries: list[JsonObject]
     type: Literal["plan"] = "plan"
 
 
 @dataclass(slots=True)
-class ContextUsagePart(WireRecord):
+class ContextUsagePart(WireDataclass):
     """How many tokens of the model's context window are in use."""
 
     used: int
     size: int
-    cost: dict[str, Any] | None = None
+    cost: JsonObject | None = None
     type: Literal["context-usage"] = "context-usage"
 
 
 @dataclass(slots=True)
-class RawPart(WireRecord):
+class RawPart(WireDataclass):
     raw_value: Any = None
     type: Literal["raw"] = "raw"
 
 
 @dataclass(slots=True)
-class FinishStepPart(WireRecord):
+class FinishStepPart(WireDataclass):
     finish_reason: UnifiedReason
     raw_finish_reason: str | None = None
     usage: Usage = field(default_factory=Usage)
@@ -214,7 +355,7 @@ class FinishStepPart(WireRecord):
 
 
 @dataclass(slots=True)
-class FinishPart(WireRecord):
+class FinishPart(WireDataclass):
     finish_reason: UnifiedReason
     raw_finish_reason: str | None = None
     total_usage: Usage = field(default_factory=Usage)
@@ -223,13 +364,13 @@ class FinishPart(WireRecord):
 
 
 @dataclass(slots=True)
-class ErrorPart(WireRecord):
+class ErrorPart(WireDataclass):
     error: _Exception
     type: Literal["error"] = "error"
 
 
 @dataclass(slots=True)
-class AbortPart(WireRecord):
+class AbortPart(WireDataclass):
     reason: str | None = None
     type: Literal["abort"] = "abort"
 
@@ -255,3 +396,8 @@ Part = (
     | ErrorPart
     | AbortPart
 )
+
+
+def join_text(content: list[Content], kind: Literal["text", "reasoning"]) -> str:
+    """Join the text parts of one kind."""
+    return "".join([part.text for part in content if isinstance(part, TextPart) and part.type == kind])

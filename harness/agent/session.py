@@ -4,47 +4,74 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Generic, Literal, Unpack
+from functools import partial
+from typing import Generic, Literal, Unpack
 
 from harness._util.asyncs import uninterrupted
 from harness.agent.answers import Answer, AnswerLike, read_answers
-from harness.agent.messages import Prompt, answers_in, prompt_texts
+from harness.agent.messages import Prompt, answers_in
 from harness.agent.output import OutputT
 from harness.agent.parts import ApprovalRequestPart, ToolCallPart
 from harness.agent.results import Result
 from harness.agent.states import ContinueState, ResumeState
-from harness.agent.stream import Stream
-from harness.agent.turn.driver import Place, TurnDriver, TurnPlan
-from harness.agent.turn.planning import CallOptions, Planner
-from harness.agent.turn.reader import ReaderOptions, TurnReader
+from harness.agent.stream import StartedCall, Stream
+from harness.agent.turn.driver import SessionResources, TurnDriver
+from harness.agent.turn.planning import CallOptions, CallPlan, Planner, TurnPlan
+from harness.agent.turn.reader import TurnReader
 from harness.errors import SessionStateError, SettingsError, TurnAbortedError
 from harness.sandbox.contract import NetworkSandbox, Sandbox
 
-TOOL_SECONDS = 5.0
+TOOL_SECONDS = 5.0  # how long saving waits for running host tools, by default
 
 Status = Literal["active", "detached", "stopped", "destroyed"]
 TurnState = Literal["idle", "running", "awaiting-approval", "awaiting-tool-result", "suspended"]
-_Ending = Callable[[NetworkSandbox], Awaitable[None]]
+_SandboxEnding = Callable[[NetworkSandbox], Awaitable[None]]
 
 logger = logging.getLogger("harness.agent")
 
 
 class Session(Generic[OutputT]):
-    """Made by `HarnessAgent.create_session`. One turn runs at a time."""
+    """One conversation with an agent, in one sandbox. Made by `HarnessAgent.create_session`.
+
+    One turn runs at a time, in the event loop that made the session.
+
+    `detach`, `suspend_turn`, `stop` and `destroy` each end this object, and run to their end even if their caller is
+    cancelled. If another session from the same saved state has taken over, they only disconnect from the runtime and
+    the sandbox. A sandbox that was passed as `sandbox_session` is never stopped or deleted.
+
+    Attributes:
+        id: The `session_id` with which to resume it.
+        work_dir: The agent's working directory in the sandbox, as an absolute path.
+        sandbox: The sandbox that it runs in.
+        is_resume: Whether it was made from a saved state.
+        status: `active` until it is ended, and then `detached`, `stopped` or `destroyed`.
+        saved_state: What `detach`, `stop` or `suspend_turn` saved. It is here even if that call was cancelled.
+    """
 
     def __init__(
-        self, place: Place, planner: Planner, sandbox: Sandbox, *, owned: bool, is_resume: bool, turn: TurnDriver | None
+        self,
+        resources: SessionResources,
+        planner: Planner,
+        sandbox: Sandbox,
+        *,
+        manages_sandbox: bool,
+        is_resume: bool,
+        turn: TurnDriver | None,
     ) -> None:
-        self.id = place.session_id
-        self.work_dir = place.work_dir
+        self.id = resources.session_id
+        self.work_dir = resources.work_dir
         self.sandbox = sandbox
         self.is_resume = is_resume
         self.status: Status = "active"
         self.saved_state: ResumeState | None = None
-        """What `detach`, `stop` or `suspend_turn` saved. It is here even if that call was cancelled."""
-        self._place, self._planner, self._turn = place, planner, turn
-        self._owned = sandbox if owned and isinstance(sandbox, NetworkSandbox) else None
-        self._slice: TurnReader | None = None
+        self._resources = resources
+        self._runtime = resources.runtime
+        self._ownership = resources.ownership
+        self._planner = planner
+        self._managed_sandbox = sandbox if manages_sandbox and isinstance(sandbox, NetworkSandbox) else None
+        # The latest turn, and the reader of its latest call. Either may be over.
+        self._turn = turn
+        self._reader: TurnReader | None = None
         self._loop = asyncio.get_running_loop()
 
     def __repr__(self) -> str:
@@ -52,24 +79,36 @@ class Session(Generic[OutputT]):
 
     @property
     def turn_state(self) -> TurnState:
-        if not (turn := self._unfinished):
+        """`idle`, `running`, `awaiting-approval`, `awaiting-tool-result` or `suspended`.
+
+        A new prompt needs `idle`. The last three need `continue_generate`, `continue_stream` or `abort`.
+        """
+        turn = self._unfinished_turn
+        if turn is None:
             return "idle"
-        if (running := self._running) and not (running.left and turn.machine.calls.waiting):
-            return "running"
-        if turn.machine.calls.approvals:
+        if reader := self._active_reader:
+            stopped_at_a_request = reader.is_unattended and turn.needs_answers
+            if not stopped_at_a_request:
+                return "running"
+        if turn.pending_approvals():
             return "awaiting-approval"
-        return "awaiting-tool-result" if turn.machine.calls.asked else "suspended"
+        return "awaiting-tool-result" if turn.needs_answers else "suspended"
 
     def has_unfinished_turn(self) -> bool:
-        return self._unfinished is not None
+        """Return whether a turn is running, paused or suspended, so that `turn_state` is not `idle`."""
+        return self._unfinished_turn is not None
 
     @property
     def pending_approvals(self) -> list[ApprovalRequestPart]:
-        return turn.machine.calls.pending_approvals() if (turn := self._unfinished) else []
+        """The approval requests that the unfinished turn waits for."""
+        turn = self._unfinished_turn
+        return turn.pending_approvals() if turn else []
 
     @property
     def pending_tool_calls(self) -> list[ToolCallPart]:
-        return turn.machine.calls.pending_calls() if (turn := self._unfinished) else []
+        """The tool calls whose results the unfinished turn wants from you."""
+        turn = self._unfinished_turn
+        return turn.pending_calls() if turn else []
 
     # Turns
 
@@ -78,19 +117,35 @@ class Session(Generic[OutputT]):
         prompt: Prompt | None = None,
         *,
         messages: Prompt | None = None,
-        options: Any = None,
+        options: object = None,
         **call: Unpack[CallOptions],
     ) -> Stream[OutputT]:
-        """Run a turn. A list of messages that ends in a tool message with answers continues a paused one."""
+        """Run a turn, and stream its parts. The turn begins when the stream is first read or awaited.
+
+        Args:
+            prompt: A string, or a list of the AI SDK's model messages, of which the last user message is sent.
+                A list that ends in a tool message with answers continues a paused turn instead.
+            messages: Another name for `prompt`.
+            options: Passed to the agent's `prepare_call`, after a check against its `call_options_schema`.
+            **call: `timeout` in seconds, in place of the agent's, and callbacks that run after the agent's:
+                `on_start`, `on_step_start`, `on_tool_execution_start`, `on_tool_execution_end`, `on_step_end`
+                and `on_end`.
+
+        Raises:
+            SettingsError: An argument cannot be used.
+            CapabilityUnsupportedError: The prompt holds something other than text.
+            SessionStateError: An approval in the messages matches no request in them. The stream raises this too,
+                when it begins, if the session has ended or has an unfinished turn.
+        """
         given = messages if prompt is None else prompt
         if given is None or (prompt is not None and messages is not None):
             raise SettingsError("Give a prompt or messages, and not both")
         if answers := answers_in(given):
             return self.continue_stream(*answers, **call)
-        if not self._planner.prepare_call:
-            prompt_texts(given)  # a prompt that cannot be sent is refused before the session is touched
-        settings, options = self._planner.slice_options(call), self._planner.check_options(options)
-        return Stream(lambda: self._begin(given, options, settings), self._planner.output)
+        self._planner.check_prompt(given)
+        plan = self._planner.plan_call(call)
+        checked_options = self._planner.check_options(options)
+        return Stream(partial(self._start_turn, given, checked_options, plan), self._planner.output)
 
     def continue_stream(
         self,
@@ -99,23 +154,52 @@ class Session(Generic[OutputT]):
         tool_result_continuations: Iterable[AnswerLike] = (),
         **call: Unpack[CallOptions],
     ) -> Stream[OutputT]:
-        """Take an unfinished turn further. Everything that is pending needs an answer."""
+        """Take the unfinished turn further, and stream its parts.
+
+        Args:
+            *answers: One answer for everything that is pending, singly or in lists. Make them with `approve`, `deny`
+                and `answer` on the pending parts, or pass the AI SDK's continuation objects as dicts.
+            tool_approval_continuations: More answers, under the AI SDK's name for them.
+            tool_result_continuations: The same.
+            **call: `timeout` and callbacks, as for `stream`.
+
+        Raises:
+            SettingsError: An argument cannot be used.
+            SessionStateError: Raised by the stream when it begins, if the session has ended, there is no turn to
+                continue, or an answer is missing. The turn then goes on waiting.
+        """
         if unknown := call.keys() - CallOptions.__optional_keys__:
             raise SettingsError(f"There is no argument named {min(unknown)!r}; answers are passed by position")
-        read = read_answers([*answers, *tool_approval_continuations, *tool_result_continuations])
-        settings = self._planner.slice_options(call)
-        return Stream(lambda: self._continue(read, settings), self._planner.output)
+        all_answers = read_answers([*answers, *tool_approval_continuations, *tool_result_continuations])
+        plan = self._planner.plan_call(call)
+        return Stream(partial(self._continue_turn, all_answers, plan), self._planner.output)
 
     async def generate(
         self,
         prompt: Prompt | None = None,
         *,
         messages: Prompt | None = None,
-        options: Any = None,
+        options: object = None,
         **call: Unpack[CallOptions],
     ) -> Result[OutputT]:
-        """`stream`, read to its end. Cancelling it aborts the turn."""
-        return await _drain(self.stream(prompt, messages=messages, options=options, **call))
+        """Run a turn until it finishes, pauses or meets a stop condition. Cancelling this aborts the turn.
+
+        Args:
+            prompt: A string or a list of messages, as for `stream`.
+            messages: Another name for `prompt`.
+            options: Passed to the agent's `prepare_call`, after a check against its `call_options_schema`.
+            **call: `timeout` and callbacks, as for `stream`.
+
+        Returns:
+            What this call got of the turn. If `finished` is false, `continue_generate` takes the turn further.
+
+        Raises:
+            SettingsError: An argument cannot be used.
+            SessionStateError: The session has ended, has an unfinished turn, or was taken over.
+            TurnError: The runtime ended the turn with an error, or the turn was aborted or timed out.
+            HarnessError: Another subclass, if the bridge or the sandbox failed or the adapter cannot do what was asked.
+        """
+        return await _read_result(self.stream(prompt, messages=messages, options=options, **call))
 
     async def continue_generate(
         self,
@@ -124,80 +208,68 @@ class Session(Generic[OutputT]):
         tool_result_continuations: Iterable[AnswerLike] = (),
         **call: Unpack[CallOptions],
     ) -> Result[OutputT]:
+        """Take the unfinished turn further, until it finishes or pauses again. Cancelling this aborts the turn.
+
+        Args:
+            *answers: One answer for everything that is pending, as for `continue_stream`.
+            tool_approval_continuations: More answers, under the AI SDK's name for them.
+            tool_result_continuations: The same.
+            **call: `timeout` and callbacks, as for `stream`.
+
+        Raises:
+            SessionStateError: There is no turn to continue, an answer is missing, or another session has given it.
+            TurnLostError: The turn was saved, and has died with its bridge.
+            HarnessError: Any other error that `generate` raises.
+        """
         stream = self.continue_stream(*answers, [*tool_approval_continuations, *tool_result_continuations], **call)
-        return await _drain(stream)
+        return await _read_result(stream)
 
     def abort(self, reason: str | None = None) -> None:
-        """Give up the unfinished turn, if there is one. The session is idle at once."""
+        """Give up the unfinished turn, if there is one, and cancel its host tools. The session is idle at once.
+
+        Args:
+            reason: Shown in the stream's `abort` part, and in the `TurnAbortedError` that a waiting call raises.
+        """
         if self._turn and self.status == "active":
             self._turn.abort(TurnAbortedError(reason))
 
     async def steer(self, text: str) -> None:
-        """Add a user message to the running turn. Returns when the runtime has accepted it."""
+        """Add a user message to the running turn, and return when the runtime has accepted it.
+
+        Args:
+            text: The message.
+
+        Raises:
+            SessionStateError: The session has ended, or no turn is running.
+            CapabilityUnsupportedError: The adapter cannot steer.
+        """
         self._require_active()
         if self.turn_state != "running":
             raise SessionStateError(f"Only a running turn can be steered, and session {self.id!r} is {self.turn_state}")
-        await self._place.runtime.steer(text)
+        await self._runtime.steer(text)
 
     async def compact(self, custom_instructions: str | None = None) -> None:
-        """Ask the runtime to shorten its conversation. A `compaction` call shows in this turn or the next."""
+        """Ask the runtime to shorten its conversation. A `compaction` tool call shows in this turn or the next.
+
+        Args:
+            custom_instructions: Guidance for the summary, which is passed to the runtime.
+
+        Raises:
+            SessionStateError: The session has ended.
+            CapabilityUnsupportedError: The adapter cannot compact.
+        """
         self._require_active()
-        await self._place.runtime.compact(custom_instructions)
-
-    # Endings. Each goes on to its end if its caller is cancelled. In a session that has lost, each only lets go.
-
-    async def detach(self, *, tool_timeout: float | None = TOOL_SECONDS) -> ResumeState:
-        """Leave the sandbox and the runtime running. Running host tools get `tool_timeout` seconds to finish."""
-        return await self._leave("detached", tool_timeout)
-
-    async def stop(self, *, tool_timeout: float | None = TOOL_SECONDS) -> ResumeState:
-        """Save the conversation, and stop the runtime and the sandbox."""
-        return await self._leave("stopped", tool_timeout)
-
-    async def suspend_turn(self, *, tool_timeout: float | None = TOOL_SECONDS) -> ContinueState:
-        """`detach`, for a session with an unfinished turn."""
-        self._require_active()
-        if not self._unfinished:
-            raise SessionStateError(f"Session {self.id!r} has no unfinished turn to suspend")
-        state = (await self._leave("detached", tool_timeout)).continue_from
-        assert state is not None
-        return state
-
-    async def destroy(self) -> None:
-        """End the runtime and delete the sandbox. Failures are logged. Does nothing once the session has ended."""
-        await self._discard(lambda sandbox: sandbox.destroy())
-
-    async def leave(self) -> None:
-        """What the end of an `async with` block does: `destroy`, but a sandbox that was stopped or kept stays."""
-        await self._discard(lambda sandbox: sandbox.leave())
-
-    async def _discard(self, end_sandbox: _Ending) -> None:
-        if self.status != "active":
-            return
-        self.status = "destroyed"
-        hold, runtime = self._place.hold, self._place.runtime
-
-        async def end_runtime() -> None:
-            await (runtime.detach() if await hold.is_lost() else runtime.destroy())
-
-        steps = [end_runtime, lambda: self._end_sandbox(end_sandbox)]
-        if self._turn:
-            self._turn.abort(TurnAbortedError("its session was destroyed"), tell_runtime=False)
-            steps.insert(0, self._turn.close)
-        await uninterrupted(clean_up(self.id, *steps))
-
-    async def _end_sandbox(self, end: _Ending) -> None:
-        if owned := self._owned:
-            hold = self._place.hold
-            await (hold.let_go(owned) if await hold.is_lost() else end(owned))
+        await self._runtime.compact(custom_instructions)
 
     @property
-    def _unfinished(self) -> TurnDriver | None:
-        return self._turn if self._turn and not self._turn.over else None
+    def _unfinished_turn(self) -> TurnDriver | None:
+        return self._turn if self._turn and not self._turn.is_closed else None
 
     @property
-    def _running(self) -> TurnReader | None:
-        return self._slice if self._unfinished and self._slice and self._slice.outcome is None else None
+    def _active_reader(self) -> TurnReader | None:
+        if self._unfinished_turn and self._reader and self._reader.outcome is None:
+            return self._reader
+        return None
 
     def _require_active(self) -> None:
         if self.status != "active":
@@ -208,90 +280,190 @@ class Session(Generic[OutputT]):
                 "detach it in each and resume it in the next."
             )
 
-    def _begin(self, prompt: Prompt, options: Any, settings: ReaderOptions) -> tuple[TurnReader, Awaitable[None]]:
+    def _start_turn(self, prompt: Prompt, options: object, plan: CallPlan) -> StartedCall:
+        """This is not async, so that no other call can come between the checks and the new turn."""
         self._require_active()
-        if (running := self._running) and running.left:
+        reader = self._active_reader
+        if reader and reader.is_unattended:
             self.abort("its stream was left for a new prompt")
-        if self._unfinished:
-            remedy = "wait for it" if self._running else "continue it"
+        if self._unfinished_turn:
+            remedy = "wait for it" if reader else "continue it"
             raise SessionStateError(f"Session {self.id!r} has a turn that is {self.turn_state}; {remedy} or abort it")
         previous = self._turn
 
-        async def prepare() -> TurnPlan:
+        async def make_plan() -> TurnPlan:
             if previous:
-                await previous.close()
-            return await self._planner.new_turn(prompt, options)
+                await previous.wait_closed()
+            return await self._planner.plan_new_turn(prompt, options)
 
-        turn = self._turn = TurnDriver(self._place, self._planner.base)
-        self._slice = TurnReader(turn, settings)
-        return self._slice, self._slice.open(turn.start(prepare), continuing=False)
+        self._turn = TurnDriver(self._resources, self._planner.base)
+        self._reader = TurnReader(self._turn, plan)
+        starting = self._turn.start(make_plan, plan.observers)
+        return self._reader, self._reader.open(starting, continuing=False)
 
-    def _continue(self, answers: Sequence[Answer], settings: ReaderOptions) -> tuple[TurnReader, Awaitable[None]]:
+    def _continue_turn(self, answers: Sequence[Answer], plan: CallPlan) -> StartedCall:
         self._require_active()
-        if not (turn := self._unfinished):
+        turn = self._unfinished_turn
+        if turn is None:
             raise SessionStateError(f"Session {self.id!r} has no unfinished turn to continue")
-        if (running := self._running) and not running.left:
+        reader = self._active_reader
+        if reader and not reader.is_unattended:
             raise SessionStateError(f"Session {self.id!r} has a turn that is running; wait for it or abort it")
-        checked = turn.machine.calls.check(answers)
-        farewell = running and running.cut()
+        checked = turn.check_answers(answers)
+        end_callbacks = reader.end_early() if reader else None
 
         async def resume() -> None:
-            if farewell:
-                await farewell
-            await turn.resume(checked)
+            if end_callbacks:
+                await end_callbacks
+            await turn.resume(checked, plan.observers)
 
-        self._slice = TurnReader(turn, settings)
-        return self._slice, self._slice.open(resume(), continuing=True)
+        self._reader = TurnReader(turn, plan)
+        return self._reader, self._reader.open(resume(), continuing=True)
 
-    async def _leave(self, status: Literal["detached", "stopped"], tool_timeout: float | None) -> ResumeState:
+    # Ending the session
+
+    async def detach(self, *, tool_timeout: float | None = TOOL_SECONDS) -> ResumeState:
+        """End this object, and leave the sandbox, the runtime and an unfinished turn running.
+
+        Args:
+            tool_timeout: Seconds to wait for running host tools, whose results then go into the state. None is no
+                limit. A tool that takes longer goes on running, and a resume in this process waits for it.
+
+        Returns:
+            The state to pass to `create_session` as `resume_from`. Store it as a secret.
+
+        Raises:
+            SessionStateError: The session has ended.
+            HarnessError: The runtime gave no state. The sandbox is then stopped, with its files.
+        """
+        return await self._save("detached", tool_timeout)
+
+    async def stop(self, *, tool_timeout: float | None = TOOL_SECONDS) -> ResumeState:
+        """Save the conversation, and stop the runtime and the sandbox. The sandbox's files stay.
+
+        Args:
+            tool_timeout: Seconds to wait for running host tools, as for `detach`.
+
+        Returns:
+            The state to pass to `create_session` as `resume_from`. Store it as a secret.
+
+        Raises:
+            SessionStateError: The session has ended.
+            HarnessError: The runtime gave no state. The sandbox is stopped all the same.
+        """
+        return await self._save("stopped", tool_timeout)
+
+    async def suspend_turn(self, *, tool_timeout: float | None = TOOL_SECONDS) -> ContinueState:
+        """Detach a session that has an unfinished turn.
+
+        Args:
+            tool_timeout: Seconds to wait for running host tools, as for `detach`.
+
+        Returns:
+            The state to pass to `create_session` as `continue_from`. Store it as a secret.
+
+        Raises:
+            SessionStateError: The session has ended, or has no unfinished turn.
+            HarnessError: The runtime gave no state. The sandbox is then stopped, with its files.
+        """
+        self._require_active()
+        if not self._unfinished_turn:
+            raise SessionStateError(f"Session {self.id!r} has no unfinished turn to suspend")
+        state = await self._save("detached", tool_timeout)
+        assert state.continue_from is not None
+        return state.continue_from
+
+    async def destroy(self) -> None:
+        """Abort an unfinished turn, end the runtime and delete the sandbox.
+
+        Failures are logged and not raised. It does nothing once the session has ended.
+        """
+        await self._discard(lambda sandbox: sandbox.destroy())
+
+    async def leave(self) -> None:
+        """Do what the end of an `async with` block does: `destroy`, but keep a sandbox that was stopped or detached."""
+        await self._discard(lambda sandbox: sandbox.leave())
+
+    async def _save(self, status: Literal["detached", "stopped"], tool_timeout: float | None) -> ResumeState:
         self._require_active()
         self.status = status
-        turn, unfinished, runtime = self._turn, self._unfinished, self._place.runtime
-        farewell = running.cut() if (running := self._running) else None
-
-        async def end_sandbox(end: _Ending) -> None:
-            await clean_up(self.id, lambda: self._end_sandbox(end))
+        unfinished = self._unfinished_turn
+        reader = self._active_reader
+        end_callbacks = reader.end_early() if reader else None
 
         async def save() -> ResumeState:
             try:
-                if turn:
-                    await (turn.freeze(tool_timeout) if unfinished else turn.close())
-                if farewell:
-                    await farewell
-                stops = status == "stopped" and not await self._place.hold.is_lost()
-                data = await (runtime.stop if stops else runtime.detach)(
-                    unfinished.machine.cursor if unfinished else None
-                )
+                if unfinished:
+                    await unfinished.suspend(tool_timeout)
+                elif self._turn:
+                    await self._turn.wait_closed()
+                if end_callbacks:
+                    await end_callbacks
+                stops = status == "stopped" and not await self._ownership.is_lost()
+                end_runtime = self._runtime.stop if stops else self._runtime.detach
+                data = await end_runtime(unfinished.cursor if unfinished else None)
             except BaseException:
                 # With no state to come back to, nothing is left running. The files stay.
-                await end_sandbox(lambda sandbox: sandbox.stop())
+                await self._end_sandbox(lambda sandbox: sandbox.stop())
                 raise
             incarnation = self.sandbox.incarnation if isinstance(self.sandbox, NetworkSandbox) else None
             self.saved_state = ResumeState(
-                harness_id=self._place.harness_id,
+                harness_id=self._resources.harness_id,
                 data=data,
                 sandbox_incarnation=incarnation,
-                continue_from=unfinished
-                and unfinished.save(data).model_copy(update={"sandbox_incarnation": incarnation}),
+                continue_from=unfinished.to_state(data, incarnation) if unfinished else None,
             )
-            await end_sandbox(lambda sandbox: sandbox.stop() if stops else sandbox.detach())
+            await self._end_sandbox(lambda sandbox: sandbox.stop() if stops else sandbox.detach())
             return self.saved_state
 
         return await uninterrupted(save())
 
+    async def _discard(self, ending: _SandboxEnding) -> None:
+        if self.status != "active":
+            return
+        self.status = "destroyed"
+        if self._turn:
+            self._turn.abort(TurnAbortedError("its session was destroyed"), abort_runtime=False)
 
-async def _drain(stream: Stream[OutputT]) -> Result[OutputT]:
+        async def discard() -> None:
+            if self._turn:
+                await clean_up(self.id, self._turn.wait_closed)
+            await clean_up(self.id, self._destroy_runtime)
+            await self._end_sandbox(ending)
+
+        await uninterrupted(discard())
+
+    async def _destroy_runtime(self) -> None:
+        if await self._ownership.is_lost():
+            await self._runtime.detach()
+        else:
+            await self._runtime.destroy()
+
+    async def _end_sandbox(self, ending: _SandboxEnding) -> None:
+        """Apply `ending` if the sandbox is this session's to end. A failure is logged."""
+
+        async def end(sandbox: NetworkSandbox) -> None:
+            if await self._ownership.is_lost():
+                await self._ownership.disconnect(sandbox)
+            else:
+                await ending(sandbox)
+
+        if self._managed_sandbox:
+            await clean_up(self.id, partial(end, self._managed_sandbox))
+
+
+async def _read_result(stream: Stream[OutputT]) -> Result[OutputT]:
     """As in the AI SDK, a generated result has the finish reason of its last step."""
     result = await stream.result()
-    if result.steps and (last := result.steps[-1]).finish_reason != result.finish_reason:
+    last = result.steps[-1] if result.steps else None
+    if last and last.finish_reason != result.finish_reason:
         return replace(result, finish_reason=last.finish_reason, raw_finish_reason=last.raw_finish_reason)
     return result
 
 
-async def clean_up(session_id: str, *steps: Callable[[], Awaitable[None]]) -> None:
-    """Take every step, and log the ones that fail (AX-11)."""
-    for step in steps:
-        try:
-            await step()
-        except Exception as error:
-            logger.warning("Cleaning up session %r failed: %s", session_id, error)
+async def clean_up(session_id: str, step: Callable[[], Awaitable[None]]) -> None:
+    """Take one step of a clean-up, and log its failure so that the next steps still run (AX-11)."""
+    try:
+        await step()
+    except Exception as error:
+        logger.warning("Cleaning up session %r failed: %s", session_id, error)

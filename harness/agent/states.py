@@ -11,8 +11,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, field_serializer, mod
 from harness._util import codec
 from harness._util.models import WireModel, validating
 from harness.agent.parts import Content, Part, ToolCallPart
-from harness.agent.records import WireRecord
-from harness.agent.serialising import mend_strings
+from harness.agent.serialization import WireDataclass, mend_strings
 from harness.errors import LimitError, SessionStateError
 from harness.protocol.events import Metadata
 from harness.protocol.settings import ToolSpec
@@ -79,7 +78,7 @@ class TurnSettings(_SavedState):
 
 
 @dataclass(slots=True)
-class Progress(WireRecord):
+class Progress(WireDataclass):
     """Our addition to a saved turn, which the AI SDK ignores: where exactly the stream was cut."""
 
     version: int = PROGRESS_VERSION

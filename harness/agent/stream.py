@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable
 from typing import Any, Generic, Self, TypeVar
 
+from harness._util.json_values import JsonObject
 from harness.agent.output import Elements, Output, OutputT, PartialOutputs
 from harness.agent.parts import AbortPart, DeltaPart, ErrorPart, Part
 from harness.agent.results import Result
@@ -13,141 +14,189 @@ from harness.errors import SettingsError, harness_error_message
 
 T = TypeVar("T")
 
+# A call's reader, and what must be awaited before it is read.
+StartedCall = tuple[TurnReader, Awaitable[None]]
 
-class _SharedReader:
-    """Opens the slice on first use, and counts who reads it."""
 
-    def __init__(self, claim: Callable[[], tuple[TurnReader, Awaitable[None]]]) -> None:
-        self.slice: TurnReader | None = None
-        self.readers = 0
-        self._claim = claim
+class _LazyCall:
+    """Starts a stream's call on first use, and tells its reader whether any iterator over the stream is left."""
+
+    def __init__(self, start_call: Callable[[], StartedCall]) -> None:
+        self._start_call = start_call
+        self._reader: TurnReader | None = None
+        self._iterators = 0
 
     def __del__(self) -> None:
-        if self.slice and not self.slice.left:
-            self.slice.reader_left()
+        if self._reader and not self._reader.is_unattended:
+            self._reader.mark_unattended()
 
     async def open(self) -> TurnReader:
-        if self.slice is None:
-            self.slice, opening = self._claim()
+        if self._reader is None:
+            self._reader, opening = self._start_call()
             await opening
-        return self.slice
+        return self._reader
+
+    async def add_iterator(self) -> TurnReader:
+        reader = await self.open()
+        self._iterators += 1
+        reader.mark_attended()
+        return reader
+
+    def remove_iterator(self) -> None:
+        self._iterators -= 1
+        if self._reader and not self._iterators:
+            self._reader.mark_unattended()
+
+    async def abort(self) -> None:
+        if self._reader:
+            await self._reader.abort("its stream was closed")
 
 
-class _Reader:
+class _StreamIterator:
     """Not a generator: one that is dropped is closed later, in a task, and the session must know at once."""
 
-    def __init__(self, source: _SharedReader) -> None:
-        self._source = source
-        self._slice: TurnReader | None = None
+    def __init__(self, call: _LazyCall) -> None:
+        self._call = call
+        self._reader: TurnReader | None = None
 
     def __aiter__(self) -> Self:
         return self
 
     def __del__(self) -> None:
-        if self._slice:
-            self._source.readers -= 1
-            if not self._source.readers:
-                self._slice.reader_left()
+        if self._reader:
+            self._call.remove_iterator()
 
     async def aclose(self) -> None:
-        """Abort the turn if it is still running."""
-        if self._source.slice:
-            await self._source.slice.abandon("its stream was closed")
+        """Abort the turn if the call is still running."""
+        await self._call.abort()
 
-    async def _join(self) -> TurnReader:
-        self._slice = await self._source.open()
-        self._source.readers += 1
-        self._slice.reader_came()
-        return self._slice
+    async def _attach(self) -> TurnReader:
+        self._reader = await self._call.add_iterator()
+        return self._reader
 
 
-class _Parts(_Reader):
+class _PartIterator(_StreamIterator):
     async def __anext__(self) -> Part:
-        source = self._slice or await self._join()
-        part = source.take_delta() or await source.take()
+        reader = self._reader or await self._attach()
+        part: Part | None = reader.take_delta()
         if part is None:
-            raise StopAsyncIteration
+            part = await reader.take()
+            if part is None:
+                raise StopAsyncIteration
         return part
 
+    async def read_to_end(self) -> Result | Exception:
+        """Drop the remaining parts, and return the call's outcome."""
+        reader = await self._attach()
+        while reader.outcome is None:
+            if reader.take_delta() is None:
+                await reader.take()
+        while await reader.take():  # the `finish` of a call that ended before its turn
+            pass
+        return reader.outcome
 
-class _View(_Reader, Generic[T]):
-    def __init__(self, source: _SharedReader, convert: Callable[[Part], Iterable[T]], *, raises: bool = True) -> None:
-        super().__init__(source)
-        self._convert, self._raises = convert, raises
+
+class _ConvertingIterator(_StreamIterator, Generic[T]):
+    """Gives the items that `convert` makes of each part. With `raises`, a failed turn raises its error."""
+
+    def __init__(self, call: _LazyCall, convert: Callable[[Part], Iterable[T]], *, raises: bool = True) -> None:
+        super().__init__(call)
+        self._convert = convert
+        self._raises = raises
         self._ready: deque[T] = deque()
 
     async def __anext__(self) -> T:
-        source = self._slice or await self._join()
+        reader = self._reader or await self._attach()
         while not self._ready:
-            part = source.take_delta() or await source.take()
+            part: Part | None = reader.take_delta()
             if part is None:
-                raise StopAsyncIteration
-            if self._raises and type(part) in (ErrorPart, AbortPart) and isinstance(source.outcome, Exception):
-                raise source.outcome
+                part = await reader.take()
+                if part is None:
+                    raise StopAsyncIteration
+                if self._raises and type(part) in (ErrorPart, AbortPart) and isinstance(reader.outcome, Exception):
+                    raise reader.outcome
             self._ready.extend(self._convert(part))
         return self._ready.popleft()
 
 
 class Stream(Generic[OutputT]):
-    """The parts of one call, from `start` to `finish`, `error` or `abort`.
+    """The parts of one call, from `start` to `finish`, `error` or `abort`. Made by `Session.stream`.
 
-    The turn begins when the stream is first read or awaited. A reader who leaves early may read on, or save the turn;
-    otherwise it is aborted by the next prompt or after a few seconds. `aclose` and `async with` abort it at once.
+    Read it with `async for`, through one of its views, or with `result`. Each part is given once, whichever is used,
+    and a slow reader holds the agent back. The turn begins when the stream is first read, awaited or entered.
+
+    If you leave the loop early you may read on, or save the turn. Otherwise the turn is aborted by the next prompt,
+    or after three seconds unless it waits for your answer. `aclose` and the end of `async with` abort it at once, and
+    so does cancelling the task that reads.
     """
 
-    def __init__(self, claim: Callable[[], tuple[TurnReader, Awaitable[None]]], output: Output[OutputT] | None) -> None:
-        self._source = _SharedReader(claim)
+    def __init__(self, start_call: Callable[[], StartedCall], output: Output[OutputT] | None) -> None:
+        self._call = _LazyCall(start_call)
         self._output = output
-        self._own_reader = _Parts(self._source)
+        self._own_iterator = _PartIterator(self._call)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
-        await self._source.open()
+        await self._call.open()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
     def __aiter__(self) -> AsyncIterator[Part]:
-        return _Parts(self._source)
+        return _PartIterator(self._call)
 
     def __anext__(self) -> Awaitable[Part]:
-        return self._own_reader.__anext__()
+        return self._own_iterator.__anext__()
 
     async def aclose(self) -> None:
-        await self._own_reader.aclose()
+        """Abort the turn and wait for its host tools to stop. Does nothing if this call has ended or never began."""
+        await self._call.abort()
 
     async def result(self) -> Result[OutputT]:
-        """Read what is left, and return the result. Raises the turn's error."""
-        reader = _Reader(self._source)
-        source = await reader._join()
-        while source.take_delta() or await source.take():
-            pass
-        if isinstance(source.outcome, Exception):
-            raise source.outcome
-        assert source.outcome is not None
-        return source.outcome
+        """Read the parts that are left, and return the call's result. It may be called again.
+
+        Raises:
+            TurnError: The runtime ended the turn with an error, or the turn was aborted or timed out.
+            Exception: Whatever else failed the turn, such as a `BridgeError` or an error in `prepare_call`.
+        """
+        outcome = await _PartIterator(self._call).read_to_end()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     @property
     def text_stream(self) -> AsyncIterator[str]:
-        """The text deltas. Like the next two views, it raises the turn's error."""
-        return _View(self._source, _text_of)
+        """The text of each `text-delta` part. Iterating raises the turn's error, if it fails."""
+        return _ConvertingIterator(self._call, _text_of)
 
     @property
     def partial_output_stream(self) -> AsyncIterator[Any]:
-        """The structured output as it grows, as plain JSON values that are not validated."""
+        """The structured output as it grows, as plain JSON values that are not validated.
+
+        Iterating raises the turn's error, if it fails.
+
+        Raises:
+            SettingsError: The agent has no `output`.
+        """
         if self._output is None:
             raise SettingsError("partial_output_stream needs an agent with output=")
-        return _View(self._source, PartialOutputs(self._output))
+        return _ConvertingIterator(self._call, PartialOutputs(self._output))
 
     @property
-    def element_stream(self) -> AsyncIterator[Any]:
-        """Each element of a list output, validated."""
+    def element_stream(self: "Stream[list[T]]") -> AsyncIterator[T]:
+        """Each element of a list output, validated, once it is complete.
+
+        Iterating raises the turn's error, if it fails, and `OutputError` for an element that does not fit.
+
+        Raises:
+            SettingsError: The agent's `output` is not a list type.
+        """
         if self._output is None or not self._output.is_list:
             raise SettingsError("element_stream needs an agent with output=list[...]")
-        return _View(self._source, Elements(self._output))
+        return _ConvertingIterator(self._call, Elements(self._output))
 
     def to_ui_message_stream(
         self,
@@ -155,9 +204,15 @@ class Stream(Generic[OutputT]):
         message_id: str | None = None,
         send_reasoning: bool = True,
         on_error: Callable[[object], str] = harness_error_message,
-    ) -> AsyncIterator[dict[str, Any]]:
-        """The AI SDK's UI message chunks. `on_error` words an error for the client."""
-        return _View(self._source, UIChunks(message_id, send_reasoning, on_error), raises=False)
+    ) -> AsyncIterator[JsonObject]:
+        """Read the stream as the AI SDK's UI message chunks. A failed turn gives an `error` chunk and does not raise.
+
+        Args:
+            message_id: The id of the assistant's message, which is sent in the `start` chunk.
+            send_reasoning: Whether the client gets the model's reasoning.
+            on_error: Words the error of a turn or a host tool for the client. By default most errors are hidden.
+        """
+        return _ConvertingIterator(self._call, UIChunks(message_id, send_reasoning, on_error), raises=False)
 
     def to_ui_message_sse(
         self,
@@ -166,8 +221,15 @@ class Stream(Generic[OutputT]):
         send_reasoning: bool = True,
         on_error: Callable[[object], str] = harness_error_message,
     ) -> AsyncIterator[bytes]:
-        """The same chunks as the body of a response with `UI_MESSAGE_STREAM_HEADERS`."""
-        return _View(self._source, to_server_sent_events(UIChunks(message_id, send_reasoning, on_error)), raises=False)
+        """Read the stream as UI message chunks in server-sent events, for a response with `UI_MESSAGE_STREAM_HEADERS`.
+
+        Args:
+            message_id: The id of the assistant's message, which is sent in the `start` chunk.
+            send_reasoning: Whether the client gets the model's reasoning.
+            on_error: Words the error of a turn or a host tool for the client. By default most errors are hidden.
+        """
+        chunks = UIChunks(message_id, send_reasoning, on_error)
+        return _ConvertingIterator(self._call, to_server_sent_events(chunks), raises=False)
 
 
 def _text_of(part: Part) -> tuple[str, ...]:

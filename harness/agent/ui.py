@@ -6,7 +6,7 @@ from typing import Any
 from harness._util import codec
 from harness._util.models import WireModel, validating
 from harness.agent import parts
-from harness.agent.serialising import as_text
+from harness.agent.serialization import as_text
 
 UI_MESSAGE_STREAM_HEADERS = {
     "content-type": "text/event-stream",

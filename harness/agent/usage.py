@@ -3,25 +3,25 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.agent.records import WireRecord
+from harness.agent.serialization import WireDataclass
 from harness.protocol.events import WireUsage
 
 
 @dataclass(slots=True)
-class InputTokenDetails(WireRecord):
+class InputTokenDetails(WireDataclass):
     no_cache_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
 
 
 @dataclass(slots=True)
-class OutputTokenDetails(WireRecord):
+class OutputTokenDetails(WireDataclass):
     text_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
 @dataclass(slots=True)
-class Usage(WireRecord):
+class Usage(WireDataclass):
     input_tokens: int | None = None
     output_tokens: int | None = None
     total_tokens: int | None = None

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from harness._util import codec
 from harness._util.models import validating
-from harness.agent.records import WireRecord
+from harness.agent.serialization import WireDataclass
 from harness.protocol.events import DebugEvent, SandboxLog
 from harness.protocol.settings import DebugSettings, Level
 from harness.terminal import printable
@@ -19,7 +19,7 @@ logger = logging.getLogger("harness.agent")
 
 
 @dataclass(slots=True, kw_only=True)
-class Diagnostic(WireRecord):
+class Diagnostic(WireDataclass):
     level: Level
     message: str
     subsystem: str

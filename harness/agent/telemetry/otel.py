@@ -7,7 +7,7 @@ from opentelemetry.trace import Span, StatusCode, TracerProvider
 
 from harness.agent.parts import ToolCallPart, ToolErrorPart, ToolOutcome
 from harness.agent.results import Result, Step
-from harness.agent.serialising import as_text
+from harness.agent.serialization import as_text
 from harness.agent.telemetry.callbacks import CallInfo, Listener, StepInfo, Telemetry
 from harness.agent.telemetry.diagnostics import Diagnostic
 from harness.errors import TurnAbortedError

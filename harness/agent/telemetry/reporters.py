@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from harness._util import codec
+from harness.agent.ids import random_id
 from harness.agent.parts import ToolCallPart, ToolErrorPart, ToolOutcome
 from harness.agent.results import Result, Step
-from harness.agent.serialising import random_id
 from harness.agent.telemetry.callbacks import CallInfo, Listener, StepInfo, Telemetry
 from harness.agent.telemetry.diagnostics import Diagnostic
 from harness.terminal import printable

@@ -10,8 +10,11 @@ from contextvars import copy_context
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from types import UnionType
-from typing import Annotated, Any, Generic, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Generic, Self, Union, get_args, get_origin
+
+from typing_extensions import TypeVar
 
 from harness._util.models import Settings, validating
 from harness.agent.schemas import Schema
@@ -19,30 +22,54 @@ from harness.errors import SettingsError
 from harness.protocol.settings import ToolSpec
 from harness.sandbox.contract import Sandbox
 
-C = TypeVar("C")
+ContextT = TypeVar("ContextT", default=Any)
 
 # asyncio's own pool has a handful of threads, and blocked tools would leave none for name lookups.
 _threads = ThreadPoolExecutor(256, "harness-tool")
 
 
 @dataclass(frozen=True, repr=False)
-class ToolContext(Generic[C]):
-    """Given to a parameter that is annotated with this class. The model does not see that parameter."""
+class ToolContext(Generic[ContextT]):
+    """What a host tool gets in a parameter that is annotated with this class. The model does not see that parameter.
+
+    Attributes:
+        tool_call_id: The id of the call that is being run.
+        sandbox: The session's sandbox, with commands and files only.
+        work_dir: The agent's working directory in the sandbox.
+        context: This tool's entry in `tools_context`, or None. It is validated if the tool has a `context_schema`.
+        aborted: Set when the turn is aborted or fails. An async tool is also cancelled; one in a thread has only this.
+    """
 
     tool_call_id: str
     sandbox: Sandbox
     work_dir: str
-    context: C
-    """This tool's entry in `tools_context`."""
+    context: ContextT
     aborted: threading.Event
-    """Set when the turn is given up. An async tool is also cancelled; one in a thread has only this."""
 
 
 class Tool:
-    """A host tool.
+    """A host tool: a function that runs in your process when the model calls it.
 
-    Its input is the function's parameters. With `input_schema` (a type or JSON Schema), the function gets the whole
-    input as one argument. Without a function, a call pauses the turn until the caller answers it.
+    A plain function in `tools=` is made into one of these, so this class is needed only to say more than it does.
+
+    Args:
+        execute: The function. It may be sync, async or a generator of either kind, whose last value is the result.
+            A sync one runs in a thread. Without it, a call pauses the turn until you answer it.
+        name: What the model calls it. By default the function's name. A key in a dict of tools overrides it.
+        description: What the model is told. By default the function's docstring.
+        input_schema: A type or JSON Schema. The function then gets the whole input as its first argument. By default
+            the function's parameters describe the input.
+        context_schema: A type or JSON Schema for this tool's entry in `tools_context`.
+
+    Attributes:
+        execute: The function, or None.
+        name: The tool's name, which is empty if none is known yet.
+        description: The description, or None.
+        input: Validates a call's input.
+        context: Validates the context, or is None.
+
+    Raises:
+        SettingsError: The function's parameters or a schema cannot describe an input.
     """
 
     def __init__(
@@ -51,19 +78,21 @@ class Tool:
         *,
         name: str | None = None,
         description: str | None = None,
-        input_schema: Any = None,
-        context_schema: Any = None,
+        input_schema: object = None,
+        context_schema: object = None,
     ) -> None:
         if execute is not None and not callable(execute):
             raise SettingsError(f"A tool is a function or a Tool, not a {type(execute).__name__}")
         function = getattr(execute, "func", execute)  # a partial has no name or docstring of its own
         self.execute = execute
         self.name: str = name or getattr(function, "__name__", "")
-        self.description = description or (inspect.getdoc(function) if function else None)
+        docstring = inspect.getdoc(function) if function else None
+        self.description = description or docstring
         subject = f"tool {self.name!r}" if self.name else "a tool"
         # What a partial has bound, such as a key or a user's id, is not the model's to see or change.
         self._bound = execute.keywords if isinstance(execute, partial) else {}
-        parameters = [p for p in _parameters(execute, subject) if p.name not in self._bound] if execute else []
+        declared = _parameters(execute, subject) if execute else []
+        parameters = [p for p in declared if p.name not in self._bound]
         self._context_parameters = [p.name for p in parameters if _is_context(p.annotation)]
         self._spreads_input = input_schema is None
         if input_schema is None:
@@ -81,23 +110,44 @@ class Tool:
 
     @property
     def spec(self) -> ToolSpec:
+        """What the runtime is told of this tool: its name, description and input's JSON Schema."""
         return ToolSpec(name=self.name, description=self.description, input_schema=self.input.json)
 
+    def with_name(self, name: str) -> Self:
+        """Return a copy of this tool that is called `name`."""
+        renamed = copy(self)
+        renamed.name = name
+        return renamed
+
     async def run(self, value: Any, context: ToolContext[Any], on_yield: Callable[[Any], None]) -> Any:
-        """Run on validated input. A generator's last value is its result. Blocking code runs in a thread."""
+        """Call the function, as the agent does. It raises whatever the function raises.
+
+        Args:
+            value: The input, as `input` has validated it.
+            context: For the parameters that are annotated `ToolContext`.
+            on_yield: Gets each value of a generator.
+
+        Returns:
+            The function's return value, or a generator's last value.
+        """
         assert self.execute is not None
-        args, kwargs = ((), value) if self._spreads_input else ((value,), {})
-        kwargs = kwargs | self._bound | dict.fromkeys(self._context_parameters, context)
-        if inspect.iscoroutinefunction(self.execute) or inspect.isasyncgenfunction(self.execute):
-            made = self.execute(*args, **kwargs)
+        hidden = self._bound | dict.fromkeys(self._context_parameters, context)
+        if self._spreads_input:
+            call = partial(self.execute, **(value | hidden))
         else:
-            made = await _in_thread(partial(self.execute, *args, **kwargs))
-        if inspect.isawaitable(made):
-            return await made
-        if not (inspect.isasyncgen(made) or inspect.isgenerator(made)):
-            return made
+            call = partial(self.execute, value, **hidden)
+        if inspect.iscoroutinefunction(self.execute) or inspect.isasyncgenfunction(self.execute):
+            returned = call()
+        else:
+            returned = await _in_thread(call)
+        if inspect.isawaitable(returned):
+            return await returned
+        if inspect.isgenerator(returned):
+            returned = _each_in_thread(returned)
+        if not inspect.isasyncgen(returned):
+            return returned
         last = None
-        async with aclosing(made if inspect.isasyncgen(made) else _each_in_thread(made)) as values:
+        async with aclosing(returned) as values:
             async for last in values:
                 on_yield(last)
                 await asyncio.sleep(0)  # a generator that never waits must not starve the stream's reader
@@ -119,12 +169,15 @@ Tools = Iterable[ToolLike] | Mapping[str, ToolLike]
 
 
 def tools_by_name(tools: Tools) -> dict[str, Tool]:
+    """Read a `tools` setting into copies of its tools. Raises `SettingsError` for a missing or repeated name."""
     if isinstance(tools, str) or not isinstance(tools, Iterable):
         raise SettingsError(f"tools must be a list of tools or a dict of them by name, not a {type(tools).__name__}")
+    entries: Iterable[tuple[str | None, ToolLike]]
+    entries = tools.items() if isinstance(tools, Mapping) else zip(repeat(None), tools)
     named: dict[str, Tool] = {}
-    for name, given in tools.items() if isinstance(tools, Mapping) else ((None, tool) for tool in tools):
+    for name, given in entries:
         tool = _read_tool(given, name)
-        tool.name = name or tool.name
+        tool = tool.with_name(name or tool.name)
         if tool.name in ("", "<lambda>"):
             raise SettingsError("A tool has no name; use Tool(..., name=...), or give the tools as a dict")
         if tool.name in named:
@@ -137,7 +190,7 @@ def _read_tool(given: ToolLike, name: str | None) -> Tool:
     if isinstance(given, Mapping):
         with validating(f"The tool {name!r}" if name else "A tool"):
             return Tool(**dict(_ToolShape.model_validate(given)))
-    return copy(given) if isinstance(given, Tool) else Tool(given, name=name)
+    return given if isinstance(given, Tool) else Tool(given, name=name)
 
 
 def _in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
@@ -152,7 +205,10 @@ def _in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
 
 async def _each_in_thread(values: Iterator[Any]) -> AsyncGenerator[Any, None]:
     end = object()
-    while (value := await _in_thread(partial(next, values, end))) is not end:
+    while True:
+        value = await _in_thread(partial(next, values, end))
+        if value is end:
+            return
         yield value
 
 
@@ -164,9 +220,10 @@ def _parameters(function: Callable[..., Any], subject: str) -> list[inspect.Para
 
 
 def _is_context(annotation: Any) -> bool:
-    if (origin := get_origin(annotation)) in (Annotated, Union, UnionType):
+    origin = get_origin(annotation)
+    if origin in (Annotated, Union, UnionType):
         return any(map(_is_context, get_args(annotation)))
-    return (origin or annotation) is ToolContext
+    return origin is ToolContext or annotation is ToolContext
 
 
 def _takes_whole_input(parameters: list[inspect.Parameter], contexts: list[str]) -> bool:

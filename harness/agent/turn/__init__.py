@@ -1,1 +1,1 @@
-"""One turn: its plan, its state machine, the driver that does its I/O, and the reader that a call gets."""
+"""One turn: its plan, its life cycle, the machine that makes its parts, the driver of its I/O, and a call's reader."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from harness._util import codec
 from harness.agent.answers import Answer, ApprovalAnswer, ToolAnswer, denial
+from harness.agent.ids import random_id
 from harness.agent.parts import (
     ApprovalRequestPart,
     ApprovalResponsePart,
@@ -17,9 +18,10 @@ from harness.agent.parts import (
     ToolResultPart,
 )
 from harness.agent.schemas import Schema
-from harness.agent.serialising import mend_strings, random_id, to_json_value
+from harness.agent.serialization import mend_strings, to_json_value
 from harness.agent.states import CompletedResult, ContinueState, PendingApproval, PendingResult, Progress
 from harness.agent.tools.questions import QuestionsOutput
+from harness.agent.tools.tool import Tool
 from harness.agent.tools.toolbox import Toolbox, inactive_reason
 from harness.agent.turn.paths import shorten_arguments
 from harness.errors import LimitError, ProtocolError, SessionStateError, SettingsError
@@ -28,11 +30,16 @@ from harness.protocol import events
 
 @dataclass(slots=True)
 class RunTool:
+    """The effect of running a host tool."""
+
+    tool: Tool
     call: ToolCallPart
 
 
 @dataclass(slots=True)
 class SubmitResult:
+    """The effect of sending a host tool's result to the runtime."""
+
     tool_call_id: str
     result: CompletedResult
 
@@ -41,42 +48,97 @@ Effect = RunTool | SubmitResult | ApprovalAnswer
 
 
 class ToolCalls:
-    def __init__(self, toolbox: Toolbox, work_dir: str, progress: Progress, emit: Callable[[Part], None]):
-        self.toolbox = toolbox
+    """The tool calls of one turn.
+
+    It shares a `Progress` with its `TurnMachine`, and is the one to write the fields about calls.
+
+    Attributes:
+        effects: What the driver has yet to do.
+    """
+
+    def __init__(self, toolbox: Toolbox, work_dir: str, progress: Progress, emit: Callable[[Part], None]) -> None:
         self.effects: list[Effect] = []
-        self.approvals: dict[str, PendingApproval] = {}
-        self.results: dict[str, PendingResult] = {}
-        self.asked: dict[str, PendingResult] = {}
-        """The results that the caller must give."""
-        self._work_dir, self._progress, self._emit = work_dir, progress, emit
-        self._open = progress.calls  # never handed out, so that no reader can change what an approval shows
+        self._toolbox = toolbox
+        self._work_dir = work_dir
+        self._progress = progress
+        self._emit = emit
+        # The calls with no result yet. Only copies are handed out, so that no reader can change what an approval shows.
+        self._open = progress.calls
         self._events: dict[str, events.ToolCall] = {}
+        # The approvals that wait for the caller, by approval id.
+        self._approvals: dict[str, PendingApproval] = {}
+        # The calls whose results the host owes or has given, until the runtime reports them as done.
+        self._results: dict[str, PendingResult] = {}
+        # Those of them that the caller must answer.
+        self._for_caller: dict[str, PendingResult] = {}
+
+    def use_toolbox(self, toolbox: Toolbox) -> None:
+        """Replace the tools, before the first call."""
+        self._toolbox = toolbox
+
+    def take_effects(self) -> list[Effect]:
+        """Return `effects`, and start a new list."""
+        effects = self.effects
+        self.effects = []
+        return effects
+
+    def clear_pending(self) -> None:
+        """Forget all that waits for an answer or for the driver, because the turn has ended."""
+        self._approvals.clear()
+        self._results.clear()
+        self._for_caller.clear()
+        self.effects.clear()
+
+    # Saving and restoring
+
+    def approvals_to_save(self) -> list[PendingApproval] | None:
+        """Return a state's `pending_tool_approvals`, which is never an empty list."""
+        return list(self._approvals.values()) if self._approvals else None
+
+    def results_to_save(self) -> list[PendingResult] | None:
+        """Return a state's `pending_tool_results`, which is never an empty list."""
+        return list(self._results.values()) if self._results else None
 
     def restore(self, state: ContinueState) -> None:
-        self.approvals = {pending.approval_id: pending for pending in state.pending_tool_approvals or ()}
-        self.results = {pending.tool_call_id: pending for pending in state.pending_tool_results or ()}
-        for approval in self.approvals.values():
-            self._reopen(approval, approval.kind == "builtin")
-        for call_id, pending in self.results.items():
-            self._reopen(pending, False)
+        """Reopen the pending calls of a state. Results that it holds are sent again."""
+        self._approvals = {pending.approval_id: pending for pending in state.pending_tool_approvals or ()}
+        self._results = {pending.tool_call_id: pending for pending in state.pending_tool_results or ()}
+        for approval in self._approvals.values():
+            self._reopen(approval, by_runtime=approval.kind == "builtin")
+        for call_id, pending in self._results.items():
+            self._reopen(pending, by_runtime=False)
             if pending.completed_result:
                 self.effects.append(SubmitResult(call_id, pending.completed_result))
             else:
-                self.asked[call_id] = pending
+                self._for_caller[call_id] = pending
 
-    def _reopen(self, pending: PendingApproval | PendingResult, by_runtime: bool) -> None:
+    def host_call_ids(self) -> list[str]:
+        """Return the ids of the calls whose results the host owes or has given."""
+        return list(self._results)
+
+    def withdraw_from_caller(self, call_id: str) -> bool:
+        """Stop waiting for the caller to answer a call, and return whether the turn did wait for that."""
+        return self._for_caller.pop(call_id, None) is not None
+
+    def claimable_ids(self) -> set[str]:
+        """Return the ids that wait for the caller's answer, as far as they cannot be taken for another turn's."""
+        if self._progress.run_id:
+            return {*self._approvals, *self._for_caller}
+        return {id for id, approval in self._approvals.items() if approval.kind == "custom"}  # these are random
+
+    def _reopen(self, pending: PendingApproval | PendingResult, *, by_runtime: bool) -> None:
         """What is shown comes from the input that will run, whatever else the state says of the call."""
-        call_id, name = pending.tool_call_id, pending.tool_name
+        call_id = pending.tool_call_id
         # A state that the AI SDK saved has no record of the call's part.
-        call = self._open.setdefault(call_id, ToolCallPart(call_id, name, None, by_runtime))
-        call.input, _ = self._read_input(name, pending.input, by_runtime)
+        call = self._open.setdefault(call_id, ToolCallPart(call_id, pending.tool_name, None, by_runtime))
+        call.input, _ = self._read_input(pending.tool_name, pending.input, by_runtime)
         for part in (*self._progress.content, *self._progress.parts):
             shown = part.tool_call if isinstance(part, ApprovalRequestPart) else part
             if isinstance(shown, ToolCallPart) and shown.tool_call_id == call_id:
                 shown.input = mend_strings(call.input)
 
     def _read_input(self, name: str, text: str, by_runtime: bool) -> tuple[Any, str | None]:
-        """A call's input, or its text and why that is no input."""
+        """Return a call's input and None, or else its text and why that cannot be read."""
         try:
             value = mend_strings(codec.loads(text.strip() or "{}"))
             if by_runtime and text.strip():
@@ -84,77 +146,99 @@ class ToolCalls:
                 json.loads(text.strip(), object_pairs_hook=_refuse_repeated_keys)
         except (ValueError, LimitError) as error:
             return codec.mend(text), f"The tool's input is not JSON: {error}"
-        if by_runtime and name in self.toolbox.builtins:
+        if by_runtime and name in self._toolbox.builtins:
             value = shorten_arguments(value, self._work_dir)
         return value, None
 
+    # What waits for the caller
+
     @property
-    def waiting(self) -> bool:
-        return bool(self.approvals or self.asked)
+    def needs_answers(self) -> bool:
+        """Whether an approval or a tool call waits for the caller."""
+        return bool(self._approvals or self._for_caller)
 
     def pending_approvals(self) -> list[ApprovalRequestPart]:
-        return [ApprovalRequestPart(key, _copy(self._open[each.tool_call_id])) for key, each in self.approvals.items()]
+        """Return copies of the approval requests that wait for the caller."""
+        return [
+            ApprovalRequestPart(approval_id, _copy(self._open[approval.tool_call_id]))
+            for approval_id, approval in self._approvals.items()
+        ]
 
     def pending_calls(self) -> list[ToolCallPart]:
-        return [_copy(self._open[call_id]) for call_id in self.asked]
+        """Return copies of the tool calls that wait for the caller."""
+        return [_copy(self._open[call_id]) for call_id in self._for_caller]
+
+    def mark_reported(self) -> None:
+        """Note that the caller has been told what is pending, so that `check_answers` wants all of it answered."""
+        self._progress.caller_knows = True
 
     # What the runtime says
 
-    def called(self, event: events.ToolCall) -> None:
-        call_id, name = event.tool_call_id, event.tool_name
+    def on_call(self, event: events.ToolCall) -> None:
+        """Show a call, and decide what to do if it is the host's. A repeated call only gets its result again."""
+        call_id = event.tool_call_id
+        name = event.tool_name
         if call_id in self._open or call_id in self._progress.settled:
-            if (known := self.results.get(call_id)) and known.completed_result:
+            known = self._results.get(call_id)
+            if known and known.completed_result:
                 self.effects.append(SubmitResult(call_id, known.completed_result))
             return
         self._progress.calls_seen += 1
-        self._progress.calls_expected = self._progress.calls_expected or event.step_tool_call_count or 0
+        if not self._progress.calls_expected:
+            self._progress.calls_expected = event.step_tool_call_count or 0
         by_runtime = bool(event.provider_executed)
-        value, fault = self._read_input(name, event.input, by_runtime)
-        if not (fault or (by_runtime and event.dynamic and name not in self.toolbox.merged)):
-            fault = self.toolbox.fault(name, value, by_runtime=by_runtime)
+        value, error = self._read_input(name, event.input, by_runtime)
+        is_unlisted = by_runtime and event.dynamic and name not in self._toolbox.all_tools  # an MCP tool, for one
+        if not error and not is_unlisted:
+            error = self._toolbox.why_invalid(name, value, by_runtime=by_runtime)
         call = ToolCallPart(call_id, name, value, event.provider_executed, event.dynamic, event.provider_metadata)
-        if fault:
-            call.dynamic, call.invalid, call.error = True, True, fault
-        self._open[call_id], self._events[call_id] = _copy(call), event
+        if error:
+            call = replace(call, dynamic=True, invalid=True, error=error)
+        self._open[call_id] = _copy(call)
+        self._events[call_id] = event
         self._emit(call)
         if not by_runtime:
             self._route(call, codec.mend(event.input))
 
     def _route(self, call: ToolCallPart, text: str) -> None:
+        """Refuse a host call, ask for its approval, run it, or leave it to the caller."""
         name = call.tool_name
-        is_question = self.toolbox.is_question(name)
-        policy = None if is_question else self.toolbox.approvals.get(name)
-        if not (is_question or name in self.toolbox.active):
-            self._complete(self._expect(call, text), CompletedResult(output=denial(inactive_reason(name))))
+        is_question = self._toolbox.is_question(name)
+        policy = None if is_question else self._toolbox.approval_for(name)
+        if not (is_question or name in self._toolbox.active):
+            self._complete(self._expect_result(call, text), CompletedResult(output=denial(inactive_reason(name))))
         elif policy and policy.type == "denied":
             approval_id = random_id()
             self._emit(ApprovalRequestPart(approval_id, call, is_automatic=True))
             self._emit(ApprovalResponsePart(approval_id, call, False, policy.reason, provider_executed=False))
-            self._complete(self._expect(call, text), CompletedResult(output=denial(policy.reason)))
+            self._complete(self._expect_result(call, text), CompletedResult(output=denial(policy.reason)))
         elif call.invalid:
-            self._complete(self._expect(call, text), CompletedResult(output={"error": call.error}, is_error=True))
+            self._complete(
+                self._expect_result(call, text), CompletedResult(output={"error": call.error}, is_error=True)
+            )
         elif policy and policy.type == "user-approval":
             self._request_approval(random_id(), call, by_runtime=False)
         else:
-            self._run_or_ask(self._expect(call, text))
+            self._run_or_ask(self._expect_result(call, text))
 
-    def approval_requested(self, event: events.ApprovalRequest) -> None:
-        if event.approval_id in self.approvals or event.approval_id in self._progress.settled:
+    def on_approval_request(self, event: events.ApprovalRequest) -> None:
+        """Ask the caller, or deny at once if the tool is inactive. Raises `ProtocolError` for an unknown call."""
+        if event.approval_id in self._approvals or event.approval_id in self._progress.settled:
             return
         call = self._open.get(event.tool_call_id)
         if call is None:
             raise ProtocolError(f"Approval {event.approval_id!r} is for the unknown tool call {event.tool_call_id!r}")
-        self._amend(call, event.input)
+        self._update_input(call, event.input)
         if event.provider_metadata:
-            call.provider_metadata = _merged(call.provider_metadata or {}, event.provider_metadata)
-        if self.toolbox.filtering and not self.toolbox.is_active(call.tool_name):
+            call.provider_metadata = _merge_metadata(call.provider_metadata or {}, event.provider_metadata)
+        if self._toolbox.filtering and not self._toolbox.is_active(call.tool_name):
             reason = inactive_reason(call.tool_name)
             self.effects.append(ApprovalAnswer(approval_id=event.approval_id, approved=False, reason=reason))
         else:
             self._request_approval(event.approval_id, call, by_runtime=True)
             self._progress.calls_expected = 0  # the runtime is blocked, so the step's other calls may never come
 
-    def _amend(self, call: ToolCallPart, text: str | None) -> None:
+    def _update_input(self, call: ToolCallPart, text: str | None) -> None:
         """Give a call the input that came after it. What an earlier approval has shown stays as it was."""
         if text is None:
             return
@@ -167,7 +251,7 @@ class ToolCalls:
 
     def _request_approval(self, approval_id: str, call: ToolCallPart, *, by_runtime: bool) -> None:
         event = self._events.get(call.tool_call_id)
-        self.approvals[approval_id] = PendingApproval(
+        self._approvals[approval_id] = PendingApproval(
             approval_id=approval_id,
             tool_call_id=call.tool_call_id,
             tool_name=call.tool_name,
@@ -178,108 +262,116 @@ class ToolCalls:
         )
         self._emit(ApprovalRequestPart(approval_id, _copy(call)))
 
-    def returned(self, event: events.ToolResult) -> None:
+    def on_result(self, event: events.ToolResult) -> None:
+        """Show a result, unless the host has shown it already. A final one closes its call."""
         call_id = event.tool_call_id
         if call_id not in self._open and call_id in self._progress.settled:
             return
-        call = self._open.get(call_id) or ToolCallPart(call_id, event.tool_name, dynamic=event.dynamic)
-        self._amend(call, event.input)
+        call = self._open.get(call_id)
+        if call is None:
+            call = ToolCallPart(call_id, event.tool_name, dynamic=event.dynamic)
+        self._update_input(call, event.input)
         if event.preliminary:
-            self._emit(self.outcome(call, event.result, False, event.provider_metadata, preliminary=True))
+            self._emit(outcome_part(call, event.result, False, event.provider_metadata, preliminary=True))
             return
-        pending = self.results.get(call_id)
-        failed = event.is_error or (pending and pending.completed_result and pending.completed_result.is_error)
+        pending = self._results.get(call_id)
+        host_result = pending.completed_result if pending else None
+        failed = bool(event.is_error or (host_result and host_result.is_error))
         self._close(call_id)
-        self._emit(self.outcome(call, event.result, bool(failed), event.provider_metadata))
+        self._emit(outcome_part(call, event.result, failed, event.provider_metadata))
 
     def end_step(self) -> None:
         """Report the host results that the runtime took without repeating them (BR-49)."""
         self._progress.calls_seen = self._progress.calls_expected = 0
-        for call_id, pending in list(self.results.items()):
+        for call_id, pending in list(self._results.items()):
             if done := pending.completed_result:
-                self._emit(self.outcome(self._open[call_id], done.output, bool(done.is_error)))
+                self._emit(outcome_part(self._open[call_id], done.output, bool(done.is_error)))
                 self._progress.settled.add(call_id)
                 self._close(call_id)
 
     def start_over(self) -> None:
         """A turn that is run again may use the same ids for other calls. Only the host's results stay valid."""
         self._progress.settled.clear()
-        for call_id in self._open.keys() - self.results.keys():
+        for call_id in self._open.keys() - self._results.keys():
             self._close(call_id)
 
     def _close(self, call_id: str) -> None:
-        for table in (self._open, self._events, self.results, self.asked):
+        for table in (self._open, self._events, self._results, self._for_caller):
             table.pop(call_id, None)
-        self.approvals = {key: each for key, each in self.approvals.items() if each.tool_call_id != call_id}
-
-    def outcome(
-        self,
-        call: ToolCallPart,
-        value: Any,
-        failed: bool,
-        metadata: events.Metadata | None = None,
-        preliminary: bool | None = None,
-    ) -> ToolOutcome:
-        given, shown = mend_strings(call.input), mend_strings(value)
-        shared = (call.tool_call_id, call.tool_name, given, call.provider_executed, call.dynamic, metadata)
-        return ToolErrorPart(*shared, shown) if failed else ToolResultPart(*shared, shown, preliminary)
+        self._approvals = {key: each for key, each in self._approvals.items() if each.tool_call_id != call_id}
 
     # What the host says
 
-    def yielded(self, call_id: str, value: Any) -> None:
+    def on_tool_yield(self, call_id: str, value: Any) -> None:
+        """Show a value of a generator tool as a preliminary result."""
         if call := self._open.get(call_id):
-            self._emit(self.outcome(call, value, False, preliminary=True))
+            self._emit(outcome_part(call, value, False, preliminary=True))
 
-    def completed(self, call_id: str, result: CompletedResult) -> None:
-        if pending := self.results.get(call_id):
+    def on_tool_done(self, call_id: str, result: CompletedResult) -> None:
+        """Have a host tool's result sent, unless the turn no longer waits for it."""
+        if pending := self._results.get(call_id):
             self._complete(pending, result)
 
-    def check(self, answers: Sequence[Answer]) -> list[Answer]:
-        """The answers as they will be sent. Raises, with nothing changed, if the turn could not go on with them."""
+    def check_answers(self, answers: Sequence[Answer]) -> list[Answer]:
+        """Return the answers as they will be sent. Raises, with nothing changed, if the turn cannot go on with them."""
         verdicts = [answer for answer in answers if isinstance(answer, ApprovalAnswer)]
-        refused = {answer.approval_id for answer in verdicts if not answer.approved}
-        if both := [answer.approval_id for answer in verdicts if answer.approved and answer.approval_id in refused]:
-            raise SettingsError(f"The approval {both[0]!r} is both approved and denied")
-        approved = {answer.approval_id for answer in verdicts}
-        given = {answer.tool_call_id for answer in answers if isinstance(answer, ToolAnswer)}
-        missing = [f"approval {key!r} ({p.tool_name})" for key, p in self.approvals.items() if key not in approved]
-        missing += [f"the result of call {key!r} ({p.tool_name})" for key, p in self.asked.items() if key not in given]
-        strays = sorted((approved - self.approvals.keys()) | (given - self._open.keys()))
-        if missing and (self._progress.caller_knows or strays):
-            unknown = f". Nothing pending matches {', '.join(map(repr, strays))}" if strays else ""
-            raise SessionStateError(f"The turn cannot go on without {' and '.join(missing)}{unknown}")
+        _refuse_contradictions(verdicts)
+        approval_ids = {verdict.approval_id for verdict in verdicts}
+        call_ids = {answer.tool_call_id for answer in answers if isinstance(answer, ToolAnswer)}
+        missing = self._describe_unanswered(approval_ids, call_ids)
+        unknown = sorted((approval_ids - self._approvals.keys()) | (call_ids - self._open.keys()))
+        # A caller who has not been told what is pending may continue without answers, and is told then.
+        if missing and (self._progress.caller_knows or unknown):
+            message = f"The turn cannot go on without {' and '.join(missing)}"
+            if unknown:
+                message += f". Nothing pending matches {', '.join(map(repr, unknown))}"
+            raise SessionStateError(message)
         return [self._sendable(answer) if isinstance(answer, ToolAnswer) else answer for answer in answers]
 
+    def _describe_unanswered(self, approval_ids: set[str], call_ids: set[str]) -> list[str]:
+        missing = []
+        for approval_id, approval in self._approvals.items():
+            if approval_id not in approval_ids:
+                missing.append(f"approval {approval_id!r} ({approval.tool_name})")
+        for call_id, pending in self._for_caller.items():
+            if call_id not in call_ids:
+                missing.append(f"the result of call {call_id!r} ({pending.tool_name})")
+        return missing
+
     def _sendable(self, answer: ToolAnswer) -> ToolAnswer:
-        call, output = self._open.get(answer.tool_call_id), answer.output
+        call = self._open.get(answer.tool_call_id)
+        output = answer.output
         try:
-            if call and self.toolbox.is_question(call.tool_name) and not answer.is_error:
+            if call and self._toolbox.is_question(call.tool_name) and not answer.is_error:
                 output = Schema(QuestionsOutput, "answers").validate(output).to_wire()
             output = to_json_value(output)
         except (ValueError, LimitError) as error:
             raise SettingsError(f"The result of call {answer.tool_call_id!r} cannot be sent: {error}") from None
-        part = answer.part or {
-            "type": "tool-result",
-            "toolCallId": answer.tool_call_id,
-            "toolName": call.tool_name if call else "",
-            "output": {"type": "error-json" if answer.is_error else "json", "value": output},
-        }
+        part = answer.part
+        if not part:
+            part = {
+                "type": "tool-result",
+                "toolCallId": answer.tool_call_id,
+                "toolName": call.tool_name if call else "",
+                "output": {"type": "error-json" if answer.is_error else "json", "value": output},
+            }
         return answer.model_copy(update={"output": output, "part": part})
 
     def answer(self, answers: Sequence[Answer]) -> None:
+        """Apply checked answers, approvals first. One that matches nothing pending is ignored."""
         self._progress.caller_knows = False
         for answer in answers:
-            if isinstance(answer, ApprovalAnswer) and answer.approval_id in self.approvals:
-                self._decide(self.approvals.pop(answer.approval_id), answer)
+            if isinstance(answer, ApprovalAnswer) and answer.approval_id in self._approvals:
+                self._apply_approval(self._approvals.pop(answer.approval_id), answer)
         for answer in answers:
-            if isinstance(answer, ToolAnswer) and answer.tool_call_id in self.asked:
+            if isinstance(answer, ToolAnswer) and answer.tool_call_id in self._for_caller:
                 self._progress.settled.add(answer.tool_call_id)
                 result = CompletedResult(
-                    output=answer.output, is_error=answer.is_error or None, tool_result=answer.part
+                    output=answer.output, is_error=True if answer.is_error else None, tool_result=answer.part
                 )
-                self._complete(self.asked.pop(answer.tool_call_id), result)
+                self._complete(self._for_caller.pop(answer.tool_call_id), result)
 
-    def _decide(self, approval: PendingApproval, answer: ApprovalAnswer) -> None:
+    def _apply_approval(self, approval: PendingApproval, answer: ApprovalAnswer) -> None:
         call = _copy(self._open[approval.tool_call_id])
         self._progress.settled.add(approval.approval_id)
         self._emit(
@@ -289,8 +381,8 @@ class ToolCalls:
             self.effects.append(answer)
             return
         self._progress.settled.add(call.tool_call_id)
-        pending = self._expect(call, approval.input)
-        policy = self.toolbox.approvals.get(call.tool_name)
+        pending = self._expect_result(call, approval.input)
+        policy = self._toolbox.approval_for(call.tool_name)
         if policy and policy.type == "denied":  # the agent that resumed the turn is stricter than the one that asked
             self._complete(pending, CompletedResult(output=denial(policy.reason)))
         elif answer.approved:
@@ -298,25 +390,47 @@ class ToolCalls:
         else:
             self._complete(pending, CompletedResult(output=denial(answer.reason)))
 
-    def _expect(self, call: ToolCallPart, text: str) -> PendingResult:
-        pending = self.results[call.tool_call_id] = PendingResult(
+    def _expect_result(self, call: ToolCallPart, text: str) -> PendingResult:
+        pending = PendingResult(
             tool_call_id=call.tool_call_id,
             tool_name=call.tool_name,
             input=text,
             provider_options=call.provider_metadata,
         )
+        self._results[call.tool_call_id] = pending
         return pending
 
     def _run_or_ask(self, pending: PendingResult) -> None:
-        tool = self.toolbox.active.get(pending.tool_name)
+        tool = self._toolbox.active.get(pending.tool_name)
         if tool and tool.execute:
-            self.effects.append(RunTool(_copy(self._open[pending.tool_call_id])))
+            self.effects.append(RunTool(tool, _copy(self._open[pending.tool_call_id])))
         else:
-            self.asked[pending.tool_call_id] = pending
+            self._for_caller[pending.tool_call_id] = pending
 
     def _complete(self, pending: PendingResult, result: CompletedResult) -> None:
         pending.completed_result = result
         self.effects.append(SubmitResult(pending.tool_call_id, result))
+
+
+def outcome_part(
+    call: ToolCallPart,
+    value: Any,
+    failed: bool,
+    metadata: events.Metadata | None = None,
+    preliminary: bool | None = None,
+) -> ToolOutcome:
+    """Make a call's `tool-error` or `tool-result` part, with copies of the input and of `value`."""
+    fields = (call.tool_call_id, call.tool_name, mend_strings(call.input), call.provider_executed, call.dynamic)
+    if failed:
+        return ToolErrorPart(*fields, provider_metadata=metadata, error=mend_strings(value))
+    return ToolResultPart(*fields, provider_metadata=metadata, output=mend_strings(value), preliminary=preliminary)
+
+
+def _refuse_contradictions(verdicts: Sequence[ApprovalAnswer]) -> None:
+    denied = {verdict.approval_id for verdict in verdicts if not verdict.approved}
+    for verdict in verdicts:
+        if verdict.approved and verdict.approval_id in denied:
+            raise SettingsError(f"The approval {verdict.approval_id!r} is both approved and denied")
 
 
 def _copy(call: ToolCallPart) -> ToolCallPart:
@@ -328,5 +442,5 @@ def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> None:
         raise ValueError("an object has the same key twice")
 
 
-def _merged(old: events.Metadata, new: events.Metadata) -> events.Metadata:
+def _merge_metadata(old: events.Metadata, new: events.Metadata) -> events.Metadata:
     return old | {provider: old.get(provider, {}) | fields for provider, fields in new.items()}

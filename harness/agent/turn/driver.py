@@ -1,248 +1,396 @@
-"""The I/O of one turn: it carries events from the runtime to the state machine, and the machine's effects back."""
+"""The I/O of one turn: it carries events from the runtime to the machine, and the machine's effects back.
+
+The driver has no task of its own and knows no reader. It moves when someone calls `advance`, and keeps its parts until
+someone takes them, which is how a slow reader holds the runtime back. `lifecycle.py` has its phases.
+"""
 
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 
-from harness.adapter import LifecycleData, Runtime, TurnOptions
+from harness._util.json_values import JsonObject
+from harness.adapter import LifecycleData, Runtime
+from harness.agent import parts
 from harness.agent.answers import Answer, ApprovalAnswer
-from harness.agent.holding import SessionHold
 from harness.agent.ids import escape_id, unescape_id
-from harness.agent.parts import AbortPart, ErrorPart
+from harness.agent.ownership import SessionOwnership
 from harness.agent.states import ContinueState, TurnSettings
 from harness.agent.telemetry.callbacks import Observers
-from harness.agent.tools.toolbox import Toolbox
-from harness.agent.turn.calls import RunTool
+from harness.agent.turn.calls import Effect, RunTool
+from harness.agent.turn.lifecycle import TurnPhase, TurnTrigger, allows, next_phase
 from harness.agent.turn.machine import TurnMachine
+from harness.agent.turn.planning import TurnPlan
 from harness.agent.turn.tool_runner import ToolRunner
 from harness.errors import ProtocolError, TurnAbortedError
-from harness.protocol.events import Error, Event, ToolResult
+from harness.protocol.events import ContextUsage, Delta, Error, Event, Finish, FinishStep, Raw, ToolResult
 from harness.sandbox.contract import Sandbox
 
 FAILURE_SECONDS = 1  # how long a failed turn waits for its host tools before it cancels them
-MOST_WAITING_PARTS = 10_000
+
+_CONNECTED = (TurnPhase.RUNNING, TurnPhase.CLAIMING, TurnPhase.SUSPENDING)
+_UNINTERRUPTIBLE = (TurnPhase.CONNECTING, TurnPhase.CLAIMING)
+_LAST_PARTS = (parts.FinishPart, parts.ErrorPart, parts.AbortPart)
+
+_Action = Callable[[], Awaitable[None]]
 
 logger = logging.getLogger("harness.agent")
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where a session's turns run."""
+@dataclass(frozen=True, kw_only=True)
+class SessionResources:
+    """What all the turns of a session share. `sandbox` is the view that host tools get."""
 
     session_id: str
     harness_id: str
     runtime: Runtime
     sandbox: Sandbox
     work_dir: str
-    hold: SessionHold
+    ownership: SessionOwnership
 
 
 @dataclass(frozen=True)
-class TurnPlan:
-    """What a turn is run with."""
-
-    options: TurnOptions
-    toolbox: Toolbox
-    tools_context: Mapping[str, Any] = field(repr=False)
-    prompt: Sequence[str] = ()
+class _Failure:
+    error: Exception
+    abort_runtime: bool
 
 
 class TurnDriver:
+    """Runs one turn: a new one, or the one in `saved`."""
+
     def __init__(
-        self, place: Place, plan: TurnPlan, saved: ContinueState | None = None, *, rerun: bool = False
+        self, resources: SessionResources, plan: TurnPlan, saved: ContinueState | None = None, *, rerun: bool = False
     ) -> None:
-        self.place, self.plan = place, plan
-        self.machine = TurnMachine(plan.toolbox, place.work_dir, saved)
-        self.events: deque[Event] = deque()
-        """Received, and not yet fed. There is one such queue for all slices (AX-03)."""
-        self.tools = ToolRunner(self.machine.calls, place.sandbox, place.work_dir, plan.tools_context, self._changed)
-        self.audience = Observers()
-        self.over = False
-        """Whether the session is free for another prompt."""
-        self.aborted: TurnAbortedError | None = None
-        self._connected = False
-        self._busy = asyncio.Lock()
-        self._waiting: asyncio.Timeout | None = None
-        self._starting = False
-        self._saving = False
-        self._restored = saved is not None
-        self._answered: set[str] = set()
-        self._unclaimed = set() if rerun else self._pending_ids()
+        self.session_id = resources.session_id
+        self.harness_id = resources.harness_id
+        self.plan = plan
+        self.abort_error: TurnAbortedError | None = None
+        self._runtime = resources.runtime
+        self._ownership = resources.ownership
+        self._machine = TurnMachine(plan.toolbox, resources.work_dir, saved)
+        self._calls = self._machine.calls
+        self._tools = ToolRunner(self._calls, resources.sandbox, resources.work_dir, self._on_tool_progress)
+        self._phase = TurnPhase.ENDED if self._machine.has_ended else TurnPhase.DISCONNECTED
+        self._observers = Observers()
+        # Received, and not yet fed to the machine. What is here at a pause is kept for the next call (AX-03).
+        self._events: deque[Event] = deque()
+        # One task at a time waits for the runtime or the tools, in a scope that `interrupt` can end.
+        self._wait_lock = asyncio.Lock()
+        self._wait_scope: asyncio.Timeout | None = None
+        self._failure: _Failure | None = None
+        self._is_restored = saved is not None
+        # Calls whose results are in the replay of a restored turn. Their tools are not run again.
+        self._replayed_results: set[str] = set()
+        # Requests from the saved state, which another session from that state may answer too.
+        self._unclaimed_ids = set() if rerun else self._calls.claimable_ids()
         if saved:
-            self.tools.take_over(place.session_id)
+            self._tools.adopt(self.session_id)
 
-    async def start(self, prepare: Callable[[], Awaitable[TurnPlan]]) -> None:
-        async def send() -> None:
-            self.plan = plan = await prepare()
-            self.machine.calls.toolbox, self.tools.contexts = plan.toolbox, plan.tools_context
-            self.machine.progress.raw_events = plan.options.raw_events
-            await self.place.hold.take()
-            await self.place.runtime.start_turn(plan.prompt, plan.options)
+    # What the turn is doing
 
-        await self._connect(send)
+    @property
+    def is_closed(self) -> bool:
+        """Whether the session is free for another prompt."""
+        return self._phase is TurnPhase.CLOSED
 
-    async def resume(self, answers: Sequence[Answer]) -> None:
-        answered = {each.approval_id if isinstance(each, ApprovalAnswer) else each.tool_call_id for each in answers}
-        claims = self._unclaimed & answered
-        self._unclaimed -= claims
+    @property
+    def needs_answers(self) -> bool:
+        """Whether an approval or a tool call waits for the caller."""
+        return self._calls.needs_answers
 
-        async def take_up() -> None:
-            await self.place.hold.take(sorted(claims), self.machine.progress.run_id)
-            if not self._connected:
-                await self.place.runtime.continue_turn(self.plan.options)
+    @property
+    def is_paused(self) -> bool:
+        """Whether nothing more can happen until the caller answers."""
+        return self._machine.should_pause and not self._tools.is_busy and not self._machine.has_open_step
 
-        if (claims or not self._connected) and not self.machine.progress.ended:
-            await self._connect(take_up)
-        if not self.machine.progress.ended:
-            self.machine.answer(answers)
-            self._carry_out()
+    @property
+    def has_more_work(self) -> bool:
+        """Whether the next event has arrived, and shows that the step which just ended was not the last."""
+        if self._machine.should_pause or not self._events:
+            return False
+        return type(self._events[0]) not in (Finish, Raw, ContextUsage)
 
-    async def receive(self) -> None:
-        """Wait for events. Like the other waits, it returns early if something else needs the reader."""
+    @property
+    def can_take_deltas(self) -> bool:
+        """Whether nothing has to be decided between two deltas, so that `take_delta` may be used."""
+        return self._machine.needs_finish_step and not self._calls.needs_answers
 
-        async def read() -> None:
-            if self.events or self.machine.progress.ended:
-                return  # another reader got here first
-            self.events.extend(await self.place.runtime.receive())
-            if not self.events:
-                raise ProtocolError("The runtime ended its events without a finish (AX-05)")
-            if self._restored:
-                # A replay can show that a call was settled long ago, by another host or by the runtime giving up.
-                results = (event for event in self.events if type(event) is ToolResult and not event.preliminary)
-                self._answered = {escape_id(result.tool_call_id) for result in results}
+    @property
+    def cursor(self) -> int:
+        """The `seq` of the last event that was consumed."""
+        return self._machine.cursor
 
-        await self._wait(read)
+    @property
+    def model_id(self) -> str | None:
+        """The model that the runtime reported, or else the one that was asked for."""
+        return self._machine.model_id or self.plan.options.model
 
-    async def wait_for_tools(self) -> None:
-        await self._wait(self.tools.wait)
+    @property
+    def output_text(self) -> str:
+        """The text of the last step, if the turn has structured output."""
+        return self._machine.output_text
 
-    async def feed(self) -> None:
-        event = self.events.popleft()
+    @property
+    def unreported_warnings(self) -> list[JsonObject]:
+        """The runtime's warnings that no step has carried."""
+        return self._machine.unreported_warnings
+
+    def pending_approvals(self) -> list[parts.ApprovalRequestPart]:
+        """Return copies of the approval requests that wait for the caller."""
+        return self._calls.pending_approvals()
+
+    def pending_calls(self) -> list[parts.ToolCallPart]:
+        """Return copies of the tool calls that wait for the caller."""
+        return self._calls.pending_calls()
+
+    # Starting and continuing
+
+    async def start(self, make_plan: Callable[[], Awaitable[TurnPlan]], observers: Observers) -> None:
+        """Plan a new turn and send its prompt. A failure becomes the turn's last part."""
+
+        async def send_prompt() -> None:
+            plan = await make_plan()
+            self.plan = plan
+            self._machine.configure(plan.toolbox, raw_events=plan.options.raw_events)
+            await self._ownership.acquire()
+            await self._runtime.start_turn(plan.prompt, plan.options)
+
+        self._observers = observers
+        await self._connect(send_prompt)
+
+    def check_answers(self, answers: Sequence[Answer]) -> list[Answer]:
+        """Return the answers as `resume` takes them. Raises, with nothing changed, if they will not do."""
+        return self._calls.check_answers(answers)
+
+    async def resume(self, answers: Sequence[Answer], observers: Observers) -> None:
+        """Reconnect if need be, and send the answers. They are dropped if the turn has ended or been suspended."""
+        claims = self._unclaimed_ids & {_answered_id(answer) for answer in answers}
+        self._unclaimed_ids -= claims
+
+        async def claim_and_continue() -> None:
+            await self._ownership.acquire(sorted(claims), self._machine.run_id)
+            if self._phase is TurnPhase.CONNECTING:
+                await self._runtime.continue_turn(self.plan.options)
+
+        self._observers = observers
+        if claims or self._phase is not TurnPhase.RUNNING:
+            await self._connect(claim_and_continue)
+        if self._phase is TurnPhase.RUNNING:
+            self._machine.answer(answers)
+            self._run_effects()
+
+    async def _connect(self, action: _Action) -> None:
+        async with self._wait_lock:
+            if not allows(self._phase, TurnTrigger.CONNECT):
+                return
+            self._transition(TurnTrigger.CONNECT)
+            trigger = TurnTrigger.CONNECT_CANCELLED
+            try:
+                await self._run_interruptibly(action)
+                trigger = TurnTrigger.CONNECT_DONE
+            finally:
+                if allows(self._phase, trigger):  # not if it failed or was aborted
+                    self._transition(trigger)
+
+    # Making and taking parts
+
+    async def advance(self) -> None:
+        """Do the next piece of work, which may or may not make a part. `interrupt` makes it return early."""
+        if self._machine.should_pause:
+            if self._tools.is_busy:
+                await self._wait_for(self._tools.wait)
+            else:
+                self._machine.pause()
+        elif not self._events:
+            await self._wait_for(self._receive)
+        elif type(self._events[0]) in (FinishStep, Finish) and self._tools.is_busy:
+            await self._wait_for(self._tools.wait)
+        else:
+            await self._feed_next_event()
+
+    def take_part(self) -> parts.Part | None:
+        """Take the next part, if one is ready. Taking the last one closes the turn."""
+        part = self._machine.take_part()
+        if type(part) in _LAST_PARTS:
+            self._transition(TurnTrigger.LAST_PART_TAKEN)
+        return part
+
+    def take_delta(self, delta_type: str | None) -> parts.DeltaPart | None:
+        """The hot path: take the next part if it has arrived and has `delta_type`, that of the part before it."""
+        events = self._events
+        if events and events[0].type == delta_type and not self._machine.ready_parts:
+            event: Delta = events.popleft()  # type: ignore[assignment]
+            return self._machine.take_delta(event)
+        return None
+
+    def take_step_content(self) -> list[parts.Content]:
+        """Take the content of the step whose `finish-step` part was just taken."""
+        return self._machine.take_step_content(keep_text=self.plan.options.response_format is not None)
+
+    def mark_pause_reported(self) -> None:
+        """Note that the caller has been told what is pending. From then on a continuation must answer all of it."""
+        self._calls.mark_reported()
+
+    def interrupt(self) -> None:
+        """Make a waiting `advance` return."""
+        scope = self._wait_scope
+        if scope and not scope.expired() and self._phase not in _UNINTERRUPTIBLE:
+            # A deadline that is moved to now ends a wait with no extra task, and it is told apart from a cancel.
+            scope.reschedule(0)
+
+    async def _wait_for(self, action: _Action) -> None:
+        async with self._wait_lock:
+            await self._run_interruptibly(action)
+
+    async def _run_interruptibly(self, action: _Action) -> None:
+        """Run `action` under the wait lock. If it raises, the turn fails."""
+        scope = asyncio.timeout(None)
+        self._wait_scope = scope
         try:
-            self.machine.feed(event)
+            async with scope:
+                await action()
         except Exception as error:
-            await self.fail(error, tell_runtime=not isinstance(event, Error))
-        self._carry_out()
-
-    def wake(self) -> None:
-        # A deadline that is moved to now interrupts a wait with no extra task, and it is told apart from a cancel.
-        if self._waiting and not self._waiting.expired() and (self.over or not self._starting):
-            self._waiting.reschedule(0)
-
-    def abort(self, error: TurnAbortedError, *, tell_runtime: bool = True) -> None:
-        if self.over:
-            return
-        self.over = True
-        self.audience.tell_listeners("on_error", error)
-        if not self.machine.progress.ended:
-            self.aborted = error
-            self._end(AbortPart(error.reason), tell_runtime)
-
-    async def fail(self, error: Exception, *, tell_runtime: bool = True) -> None:
-        try:
-            await self.tools.wait(FAILURE_SECONDS)
+            self._wait_scope = None
+            was_interrupted = scope.expired() and isinstance(error, TimeoutError)
+            if not was_interrupted:
+                # If connecting failed, the runtime has no turn of ours to abort, and it may have another session's.
+                await self.fail(error, abort_runtime=self._phase not in _UNINTERRUPTIBLE)
         finally:
-            if not self.machine.progress.ended:
-                self._end(ErrorPart(error), tell_runtime)
+            self._wait_scope = None
 
-    async def close(self) -> None:
-        """Wait until nothing of a turn that is over still runs."""
-        async with self._busy:
-            await self.tools.close()
+    async def _receive(self) -> None:
+        if self._events or self._machine.has_ended:
+            return  # another task got the lock first
+        self._events.extend(await self._runtime.receive())
+        if not self._events:
+            raise ProtocolError("The runtime ended its events without a finish (AX-05)")
+        if self._is_restored:
+            # A replay can show that a call was settled long ago, by another host or by the runtime giving up.
+            results = (event for event in self._events if type(event) is ToolResult and not event.preliminary)
+            self._replayed_results = {escape_id(result.tool_call_id) for result in results}
 
-    async def freeze(self, tool_seconds: float | None) -> None:
-        """Come to rest between two frames, so that the turn can be saved."""
-        self._saving = True
-        self.wake()
-        async with self._busy:
+    async def _feed_next_event(self) -> None:
+        event = self._events.popleft()
+        try:
+            self._machine.feed(event)
+        except Exception as error:
+            await self.fail(error, abort_runtime=not isinstance(event, Error))
+        else:
+            if type(event) is Finish:
+                self._transition(TurnTrigger.LAST_PART_MADE)
+        self._run_effects()
+
+    # Effects
+
+    def _on_tool_progress(self) -> None:
+        """A host tool has yielded or returned."""
+        self._run_effects()
+        self._machine.drop_excess_preliminary_result()
+        if self._machine.ready_parts:
+            self.interrupt()
+
+    def _run_effects(self) -> None:
+        if not self._calls.effects or self._phase not in _CONNECTED:
+            return
+        try:
+            for effect in self._calls.take_effects():
+                self._run_effect(effect)
+        except Exception as error:
+            self._end_with(_Failure(error, abort_runtime=True))
+
+    def _run_effect(self, effect: Effect) -> None:
+        if isinstance(effect, RunTool):
+            if effect.call.tool_call_id not in self._replayed_results:
+                self._tools.start(effect.tool, effect.call, self.plan.tools_context, self._observers)
+        elif isinstance(effect, ApprovalAnswer):
+            self._runtime.submit_approval(unescape_id(effect.approval_id), effect.approved, effect.reason)
+        elif self._phase is not TurnPhase.SUSPENDING:  # there the result is saved, and submitted on resume
+            result = effect.result
+            self._runtime.submit_tool_result(
+                unescape_id(effect.tool_call_id), result.output, is_error=bool(result.is_error), part=result.tool_result
+            )
+
+    # Ending
+
+    def abort(self, error: TurnAbortedError, *, abort_runtime: bool = True) -> None:
+        """Close the turn now. Does nothing if it is closed or being saved. A last part that is already made stays."""
+        if not allows(self._phase, TurnTrigger.ABORT):
+            return
+        self._transition(TurnTrigger.ABORT)
+        self._observers.notify_listeners("on_error", error)
+        if not self._machine.has_ended:
+            self.abort_error = error
+            self._stop_work(parts.AbortPart(error.reason), abort_runtime)
+
+    async def fail(self, error: Exception, *, abort_runtime: bool = True) -> None:
+        """End the turn with an error, after a moment in which its host tools may finish."""
+        failure = _Failure(error, abort_runtime)
+        self._failure = failure
+        try:
+            await self._tools.wait(FAILURE_SECONDS)
+        finally:
+            self._end_with(failure)
+
+    async def wait_closed(self) -> None:
+        """Wait until nothing of a closed turn still runs."""
+        async with self._wait_lock:
+            await self._tools.close()
+
+    def _end_with(self, failure: _Failure) -> None:
+        if allows(self._phase, TurnTrigger.LAST_PART_MADE):
+            self._transition(TurnTrigger.LAST_PART_MADE)
+            self._stop_work(parts.ErrorPart(failure.error), failure.abort_runtime)
+
+    def _stop_work(self, last_part: parts.ErrorPart | parts.AbortPart, abort_runtime: bool) -> None:
+        self._machine.end(last_part)
+        self._events.clear()
+        self._tools.cancel()
+        self.interrupt()
+        if abort_runtime:
+            try:
+                self._runtime.abort()
+            except Exception:
+                logger.warning("Could not tell the runtime to abort its turn", exc_info=True)
+
+    # Saving
+
+    async def suspend(self, tool_timeout: float | None) -> None:
+        """Stop between two frames, so that the turn can be saved. Tools that outlast `tool_timeout` go on running."""
+        self.interrupt()
+        async with self._wait_lock:
+            self._transition(TurnTrigger.SUSPEND)
             # An adapter may make several events of one frame, and a cursor cannot point between them.
-            while self.events and self.events[0].seq <= self.machine.cursor and not self.machine.progress.ended:
-                await self.feed()
-            await self.tools.wait(tool_seconds)
-        self.tools.hand_over(self.place.session_id)
+            while self._events and self._events[0].seq <= self.cursor and not self._machine.has_ended:
+                await self._feed_next_event()
+            await self._tools.wait(tool_timeout)
+            if self._failure:
+                # `fail` is still waiting for the tools. The cursor is past its cause, so the error must be saved.
+                self._end_with(self._failure)
+            self._transition(TurnTrigger.SUSPEND_DONE)
+        self._tools.leave_running(self.session_id)
 
-    def save(self, data: LifecycleData) -> ContinueState:
-        options, calls = self.plan.options, self.machine.calls
+    def to_state(self, data: LifecycleData, sandbox_incarnation: str | None) -> ContinueState:
+        """Describe the turn, with the runtime's `data`, so that another driver can continue it."""
+        options = self.plan.options
         return ContinueState(
-            harness_id=self.place.harness_id,
+            harness_id=self.harness_id,
             data=data,
-            pending_tool_approvals=list(calls.approvals.values()) or None,
-            pending_tool_results=list(calls.results.values()) or None,
+            sandbox_incarnation=sandbox_incarnation,
+            pending_tool_approvals=self._calls.approvals_to_save(),
+            pending_tool_results=self._calls.results_to_save(),
             turn_settings=TurnSettings(
                 model=options.model,
                 instructions=options.instructions,
                 skills=list(options.skills),
                 tools=list(options.tools),
             ),
-            progress=self.machine.snapshot(),
+            progress=self._machine.snapshot(),
         )
 
-    def _pending_ids(self) -> set[str]:
-        """The ids that wait for the caller's answer, as far as no other turn can be taken for theirs."""
-        calls = self.machine.calls
-        if self.machine.progress.run_id:
-            return {*calls.approvals, *calls.asked}
-        return {id for id, approval in calls.approvals.items() if approval.kind == "custom"}  # these are random
+    def _transition(self, trigger: TurnTrigger) -> None:
+        self._phase = next_phase(self._phase, trigger)
 
-    async def _connect(self, action: Callable[[], Awaitable[None]]) -> None:
-        self._starting = True
-        try:
-            await self._wait(action)
-        finally:
-            self._starting = False
-        self._connected = True
 
-    async def _wait(self, action: Callable[[], Awaitable[None]]) -> None:
-        async with self._busy:
-            scope = self._waiting = asyncio.timeout(None)
-            try:
-                async with scope:
-                    await action()
-            except Exception as error:
-                self._waiting = None
-                if not (scope.expired() and isinstance(error, TimeoutError)):
-                    await self.fail(error, tell_runtime=not self._starting)
-            finally:
-                self._waiting = None
-
-    def _changed(self) -> None:
-        """A host tool has yielded or returned."""
-        self._carry_out()
-        if len(self.machine.parts) > MOST_WAITING_PARTS and getattr(self.machine.parts[-1], "preliminary", None):
-            self.machine.parts.pop()  # nobody is reading, and a later value takes its place
-        if self.machine.parts:
-            self.wake()
-
-    def _carry_out(self) -> None:
-        effects, runtime = self.machine.calls.effects, self.place.runtime
-        if not (effects and self._connected):
-            return
-        todo, effects[:] = effects[:], ()
-        try:
-            for effect in todo:
-                if isinstance(effect, RunTool):
-                    if effect.call.tool_call_id not in self._answered:
-                        self.tools.start(effect.call, self.audience)
-                elif isinstance(effect, ApprovalAnswer):
-                    runtime.submit_approval(unescape_id(effect.approval_id), effect.approved, effect.reason)
-                elif not self._saving:  # if so, the state has the result, and it is submitted on resume
-                    call_id, done = unescape_id(effect.tool_call_id), effect.result
-                    runtime.submit_tool_result(
-                        call_id, done.output, is_error=bool(done.is_error), part=done.tool_result
-                    )
-        except Exception as error:
-            self._end(ErrorPart(error), tell_runtime=True)
-
-    def _end(self, last: ErrorPart | AbortPart, tell_runtime: bool) -> None:
-        self.machine.end(last)
-        self.events.clear()
-        self.tools.cancel()
-        self.wake()
-        if tell_runtime:
-            try:
-                self.place.runtime.abort()
-            except Exception:
-                logger.warning("Could not tell the runtime to abort its turn", exc_info=True)
+def _answered_id(answer: Answer) -> str:
+    return answer.approval_id if isinstance(answer, ApprovalAnswer) else answer.tool_call_id

@@ -12,6 +12,7 @@ _PLAIN_NAME = re.compile(r"[\w.][^:]*")
 
 
 def shorten_path(path: str, work_dir: str) -> str:
+    """Return `path` relative to `work_dir`, or whole if the short form could mean something else."""
     if path == work_dir:
         return "."
     relative = path.removeprefix(f"{work_dir}/")
@@ -20,6 +21,7 @@ def shorten_path(path: str, work_dir: str) -> str:
 
 
 def shorten_arguments(arguments: Any, work_dir: str) -> Any:
+    """Shorten the path arguments of a tool's input, unless another argument names a directory."""
     if not isinstance(arguments, dict) or any(map(_DIRECTORY_ARGUMENT.search, arguments)):
         return arguments
     return {

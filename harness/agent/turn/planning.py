@@ -1,4 +1,4 @@
-"""From an agent's settings and one call to the plan of a turn."""
+"""From an agent's settings and one call to the plans of that call and of its turn."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -6,15 +6,15 @@ from typing import Any
 
 from harness._util.asyncs import resolved
 from harness._util.models import validating
+from harness.adapter import TurnOptions
 from harness.agent.messages import Prompt, answers_in, prompt_texts
 from harness.agent.output import Output
+from harness.agent.results import StopCondition
 from harness.agent.schemas import Schema
 from harness.agent.states import ContinueState
 from harness.agent.telemetry.callbacks import Callbacks, CallCallbacks, Observers, Telemetry
 from harness.agent.tools.tool import Tools
-from harness.agent.tools.toolbox import refuse_unknown
-from harness.agent.turn.driver import TurnPlan
-from harness.agent.turn.reader import ReaderOptions, StopCondition
+from harness.agent.tools.toolbox import Toolbox, refuse_unknown
 from harness.errors import SessionStateError, SettingsError
 from harness.sandbox.skills import Skill
 
@@ -24,7 +24,19 @@ Skills = Sequence[Skill | Mapping[str, Any]]
 
 @dataclass(kw_only=True)
 class Call:
-    """What `prepare_call` is given before each new turn. It may change this object, or return another."""
+    """What `prepare_call` is given before each new turn. It may change this object, or return another.
+
+    Setting any other attribute raises `SettingsError`.
+
+    Attributes:
+        prompt: The prompt, as the caller gave it.
+        options: The call's `options`, validated if the agent has a `call_options_schema`.
+        model: The name of the model for this turn.
+        instructions: What is added to the runtime's system prompt.
+        skills: The turn's skills. It starts as a list.
+        tools: The turn's host tools. It starts as a dict by name.
+        tools_context: What each tool gets as `ToolContext.context`, by tool name. It starts as a dict.
+    """
 
     prompt: Prompt
     options: Any
@@ -44,12 +56,40 @@ PrepareCall = Callable[[Call], Call | Awaitable[Call | None] | None]
 
 
 class CallOptions(CallCallbacks, total=False):
+    """The keywords that `generate`, `stream` and their continuations share, which include the callbacks.
+
+    Attributes:
+        timeout: Seconds after which the turn is aborted, in place of the agent's `timeout`. None is no limit.
+    """
+
     timeout: float | None
-    """Seconds after which the turn is aborted."""
+
+
+@dataclass(frozen=True)
+class TurnPlan:
+    """What a turn is run with, in all of its calls."""
+
+    options: TurnOptions
+    toolbox: Toolbox
+    tools_context: Mapping[str, Any] = field(repr=False)
+    prompt: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class CallPlan:
+    """What one call reads its turn with."""
+
+    agent_id: str | None
+    observers: Observers
+    stop_when: Sequence[StopCondition]
+    output: Output[Any] | None
+    timeout: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Planner:
+    """An agent's settings for turns and calls. `base` is the plan of a turn that nothing has changed."""
+
     agent_id: str | None
     base: TurnPlan
     output: Output[Any] | None
@@ -60,21 +100,31 @@ class Planner:
     callbacks: Callbacks
     telemetry: Sequence[Telemetry]
 
-    def slice_options(self, call: CallOptions) -> ReaderOptions:
+    def plan_call(self, call: CallOptions) -> CallPlan:
+        """Join a call's keywords with the agent's settings. Raises `SettingsError` for a bad keyword."""
         refuse_unknown("The call", call, CallOptions.__optional_keys__, "argument")
         timeout: object = call.get("timeout", self.timeout)
         if not (timeout is None or isinstance(timeout, int | float)):
             raise SettingsError(f"timeout must be a number of seconds, not a {type(timeout).__name__}")
-        audience = Observers([self.callbacks, call], self.telemetry)
-        return ReaderOptions(self.agent_id, audience, self.stop_when, self.output, timeout)
+        observers = Observers([self.callbacks, call], self.telemetry)
+        return CallPlan(self.agent_id, observers, self.stop_when, self.output, timeout)
 
-    def check_options(self, options: Any) -> Any:
+    def check_prompt(self, prompt: Prompt) -> None:
+        """Raise now if the prompt cannot be sent, unless `prepare_call` may yet change it."""
+        if not self.prepare_call:
+            prompt_texts(prompt)
+
+    def check_options(self, options: object) -> object:
+        """Return a call's `options`, validated. Raises `SettingsError` if they do not fit the schema."""
+        if options is None or self.options_schema is None:
+            return options
         try:
-            return options if options is None or not self.options_schema else self.options_schema.validate(options)
+            return self.options_schema.validate(options)
         except ValueError as error:
             raise SettingsError(f"options does not fit call_options_schema: {error}") from None
 
-    async def new_turn(self, prompt: Prompt, options: Any) -> TurnPlan:
+    async def plan_new_turn(self, prompt: Prompt, options: object) -> TurnPlan:
+        """Run `prepare_call`, if there is one, and check what it changed."""
         base = self.base
         if not self.prepare_call:
             return TurnPlan(base.options, base.toolbox, base.tools_context, prompt_texts(prompt))
@@ -91,7 +141,8 @@ class Planner:
         returned = await resolved(returned)
         if not isinstance(returned, Call | None):
             raise SettingsError(f"prepare_call must return a Call or None, not a {type(returned).__name__}")
-        call = returned or call
+        if returned is not None:
+            call = returned
         if answers_in(call.prompt):
             raise SettingsError("prepare_call cannot turn a new prompt into the continuation of a paused turn")
         toolbox = base.toolbox if call.tools == base.toolbox.host else base.toolbox.with_tools(call.tools)
@@ -105,23 +156,26 @@ class Planner:
         )
         return TurnPlan(turn_options, toolbox, call.tools_context, prompt_texts(call.prompt))
 
-    def saved_turn(self, state: ContinueState, tools_context: Mapping[str, Any] | None) -> TurnPlan:
-        """The settings that the turn began with, bound to this agent's tools."""
-        options, toolbox = self.base.options, self.base.toolbox
+    def plan_saved_turn(self, state: ContinueState, tools_context: Mapping[str, Any] | None) -> TurnPlan:
+        """Bind the settings that a turn began with to this agent's tools. Raises if the agent lacks one of them."""
+        options = self.base.options
+        toolbox = self.base.toolbox
         if state.progress:
             options = replace(options, raw_events=state.progress.raw_events)
-        if frozen := state.turn_settings:
-            if missing := [spec.name for spec in frozen.tools if spec.name not in toolbox.active]:
+        if saved := state.turn_settings:
+            missing = [spec.name for spec in saved.tools if spec.name not in toolbox.active]
+            if missing:
                 raise SessionStateError(f"The saved turn uses host tools that this agent lacks: {', '.join(missing)}")
-            toolbox = toolbox.with_tools([toolbox.active[spec.name] for spec in frozen.tools])
+            toolbox = toolbox.with_tools([toolbox.active[spec.name] for spec in saved.tools])
             options = replace(
-                options, model=frozen.model, instructions=frozen.instructions, skills=frozen.skills, tools=frozen.tools
+                options, model=saved.model, instructions=saved.instructions, skills=saved.skills, tools=saved.tools
             )
         toolbox.refuse_unknown_names()
         return TurnPlan(options, toolbox, self.base.tools_context if tools_context is None else tools_context)
 
 
 def read_instructions(given: Instructions | None) -> str | None:
+    """Return the text of a string or a system message. Raises `SettingsError` for anything else."""
     if given is None or isinstance(given, str):
         return given
     match given:
@@ -131,5 +185,6 @@ def read_instructions(given: Instructions | None) -> str | None:
 
 
 def read_skills(given: Skills) -> list[Skill]:
+    """Validate skills that may be dicts. Raises `SettingsError` for a bad one."""
     with validating("skills"):
         return [Skill.model_validate(skill) for skill in given]

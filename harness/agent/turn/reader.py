@@ -1,205 +1,198 @@
-"""The share of a turn that one call returns. It moves only when it is read, which is what backpressure is made of."""
+"""Reads a turn for one call: it frames the parts with `start` and `finish`, calls the callbacks, and makes the result.
+
+A call can end before its turn does: at a pause, at a stop condition, or because the turn is being saved.
+"""
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Awaitable
 
 from harness._util.asyncs import resolved
 from harness.agent import parts
-from harness.agent.output import Output
-from harness.agent.results import Result, Step
-from harness.agent.telemetry.callbacks import CallInfo, Observers, StepInfo
+from harness.agent.results import Result
+from harness.agent.telemetry.callbacks import CallInfo, StepInfo
 from harness.agent.turn.driver import TurnDriver
+from harness.agent.turn.planning import CallPlan
 from harness.agent.turn.steps import StepCollector
 from harness.errors import TurnAbortedError, TurnTimeoutError
-from harness.protocol.events import ContextUsage, Delta, Finish, FinishStep, Raw
 
-UNREAD_SECONDS = 3.0  # how long a reader who has left may take to read on or to save the turn
-
-StopCondition = Callable[[Sequence[Step]], bool | Awaitable[bool]]
-
-
-@dataclass(frozen=True)
-class ReaderOptions:
-    agent_id: str | None
-    audience: Observers
-    stop_when: Sequence[StopCondition]
-    output: Output[Any] | None
-    timeout: float | None
+UNREAD_SECONDS = 3.0  # how long a caller who stopped iterating may take to read on or to save the turn
 
 
 class TurnReader:
-    def __init__(self, turn: TurnDriver, options: ReaderOptions) -> None:
-        self.outcome: Result | Exception | None = None
-        self.left = False
-        """Whether its reader has gone away."""
-        self._turn, self._machine, self._options = turn, turn.machine, options
-        self._audience = turn.audience = options.audience
-        self._collector = StepCollector(turn.machine, f"harness:{turn.place.harness_id}", options.output)
-        self._own_parts: deque[parts.Part] = deque([parts.StartPart()])
-        self._flowing: str | None = None
-        self._stop_is_due = False
-        self._loop = asyncio.get_running_loop()
-        self._unread: asyncio.TimerHandle | None = None
-        self._deadline: asyncio.TimerHandle | None = None
-        if options.timeout is not None:
-            late = TurnTimeoutError(f"it took longer than the timeout of {options.timeout:g} s")
-            self._deadline = self._loop.call_later(options.timeout, turn.abort, late)
+    """One call's view of a turn.
 
-    async def open(self, begin: Awaitable[None], *, continuing: bool) -> None:
-        turn = self._turn
+    Attributes:
+        outcome: The call's result or error, or None while it goes on.
+        is_unattended: Whether every iterator over the call's stream has been dropped.
+    """
+
+    def __init__(self, turn: TurnDriver, plan: CallPlan) -> None:
+        self.outcome: Result | Exception | None = None
+        self.is_unattended = False
+        self._turn = turn
+        self._plan = plan
+        self._observers = plan.observers
+        self._collector = StepCollector(turn, plan.output)
+        # The parts that belong to this call and not to the turn: its `start`, and an early `finish`.
+        self._framing_parts: deque[parts.Part] = deque([parts.StartPart()])
+        # The type of the last part, if that was a delta which more of its type may follow with no checks in between.
+        self._delta_type: str | None = None
+        self._stop_check_is_due = False
+        self._loop = asyncio.get_running_loop()
+        self._unread_timer: asyncio.TimerHandle | None = None
+        self._timeout_timer: asyncio.TimerHandle | None = None
+        if plan.timeout is not None:
+            error = TurnTimeoutError(f"it took longer than the timeout of {plan.timeout:g} s")
+            self._timeout_timer = self._loop.call_later(plan.timeout, turn.abort, error)
+
+    async def open(self, starting: Awaitable[None], *, continuing: bool) -> None:
+        """Wait for `starting`, which starts or resumes the turn, and call `on_start`. Cancelling aborts the turn."""
         try:
-            await begin
-            call = CallInfo(
-                session_id=turn.place.session_id,
-                harness_id=turn.place.harness_id,
-                agent_id=self._options.agent_id,
-                model=turn.plan.options.model,
-                instructions=turn.plan.options.instructions,
-                prompt=() if continuing else turn.plan.prompt,
-            )
+            await starting
             if self.outcome is None:
-                await self._audience.start(call)
+                await self._observers.start(self._call_info(continuing))
         except asyncio.CancelledError:
-            await self.abandon("the call was cancelled")
+            await self.abort("the call was cancelled")
             raise
 
     def take_delta(self) -> parts.DeltaPart | None:
-        """The hot path: the next part, if it is a delta like the last part and is here already."""
-        events = self._turn.events
-        if events and events[0].type == self._flowing and not self._machine.parts:
-            event: Delta = events.popleft()  # type: ignore[assignment]
-            if part := self._machine.delta(event):
-                self._collector.text += part.text.encode()
-            return part
-        return None
+        """The hot path: return the next part if it is a delta like the last part and has arrived."""
+        return self._turn.take_delta(self._delta_type)
 
     async def take(self) -> parts.Part | None:
-        """The next part, or None after the last. Cancelling it aborts the turn."""
-        self._flowing = None
+        """Wait for the next part, or return None after the last. Cancelling aborts the turn."""
+        turn = self._turn
+        self._delta_type = None
         try:
-            while not self._own_parts:
+            while not self._framing_parts:
                 if self.outcome is not None:
                     return None
-                if self._machine.parts:
-                    return await self._deliver(self._machine.parts.popleft())
-                await self._advance()
+                if part := turn.take_part():
+                    return await self._deliver(part)
+                if turn.is_paused:
+                    turn.mark_pause_reported()
+                    await self.end_early()
+                elif self._stop_check_is_due and turn.has_more_work:
+                    await self._check_stop_conditions()
+                else:
+                    await turn.advance()
         except asyncio.CancelledError:
-            await self.abandon("the call was cancelled")
+            await self.abort("the call was cancelled")
             raise
-        return self._own_parts.popleft()
+        return self._framing_parts.popleft()
 
-    def cut(self) -> Awaitable[None]:
-        """End this slice now and leave the turn unfinished. Await the answer to let the callbacks know."""
+    def end_early(self) -> Awaitable[None]:
+        """End this call now, and leave the turn unfinished. Awaiting what is returned calls `on_end`."""
         finish = self._collector.early_finish()
-        self._own_parts.append(finish)
-        self._conclude(self._collector.result(finish, finished=False))
-        self._turn.wake()
-        return self._audience.tell("on_end", self.outcome)
+        self._framing_parts.append(finish)
+        self._set_outcome(self._collector.result(finish, finished=False))
+        self._turn.interrupt()
+        return self._observers.notify("on_end", self.outcome)
 
-    async def abandon(self, reason: str) -> None:
+    async def abort(self, reason: str) -> None:
+        """Abort the turn and wait for its tools to stop, unless this call has ended."""
         if self.outcome is None:
             self._turn.abort(TurnAbortedError(reason))
-            self._stop_timers()
-            await self._turn.close()
+            self._cancel_timers()
+            await self._turn.wait_closed()
 
-    def reader_came(self) -> None:
-        self.left = False
-        if self._unread:
-            self._unread.cancel()
+    def mark_attended(self) -> None:
+        """Note that someone iterates over the stream."""
+        self.is_unattended = False
+        if self._unread_timer:
+            self._unread_timer.cancel()
 
-    def reader_left(self) -> None:
-        """Called by a finalizer, so perhaps in another thread."""
+    def mark_unattended(self) -> None:
+        """Note that nobody iterates, and abort the turn if that lasts. A finalizer calls this, in any thread."""
         if self.outcome is None and not self._loop.is_closed():
-            self.left = True
+            self.is_unattended = True
             self._loop.call_soon_threadsafe(self._start_unread_timer)
 
     def _start_unread_timer(self) -> None:
-        # A turn that waits for the caller does no harm, and its answer may take a person a while.
-        if self.left and self.outcome is None and not (self._turn.over or self._machine.calls.waiting):
-            unread = TurnAbortedError("its stream was left unread")
-            self._unread = self._loop.call_later(UNREAD_SECONDS, self._turn.abort, unread)
+        if not self.is_unattended or self.outcome is not None or self._turn.is_closed:
+            return
+        if self._turn.needs_answers:
+            return  # such a turn does no harm, and its answer may take a person a while
+        error = TurnAbortedError("its stream was left unread")
+        self._unread_timer = self._loop.call_later(UNREAD_SECONDS, self._turn.abort, error)
 
-    async def _advance(self) -> None:
-        turn, machine = self._turn, self._machine
-        if machine.should_pause:
-            if turn.tools.running:
-                await turn.wait_for_tools()
-            elif machine.progress.step_open:
-                machine.pause()
-            else:
-                machine.progress.caller_knows = True
-                await self.cut()
-        elif not turn.events:
-            await turn.receive()
-        elif self._stop_is_due and type(turn.events[0]) not in (Finish, Raw, ContextUsage):
-            self._stop_is_due = False
-            await self._check_stop_conditions()
-        elif turn.tools.running and type(turn.events[0]) in (FinishStep, Finish):
-            await turn.wait_for_tools()
-        else:
-            await turn.feed()
+    def _call_info(self, continuing: bool) -> CallInfo:
+        turn_plan = self._turn.plan
+        return CallInfo(
+            session_id=self._turn.session_id,
+            harness_id=self._turn.harness_id,
+            agent_id=self._plan.agent_id,
+            model=turn_plan.options.model,
+            instructions=turn_plan.options.instructions,
+            prompt=() if continuing else turn_plan.prompt,
+        )
 
     async def _check_stop_conditions(self) -> None:
+        self._stop_check_is_due = False
         try:
-            verdicts = [await resolved(condition(self._collector.steps)) for condition in self._options.stop_when]
+            verdicts = [await resolved(condition(self._collector.steps)) for condition in self._plan.stop_when]
         except Exception as error:
             await self._turn.fail(error)
-        else:
-            if any(verdicts) and self.outcome is None and not self._turn.over:
-                await self.cut()
+            return
+        if any(verdicts) and self.outcome is None and not self._turn.is_closed:
+            await self.end_early()
 
     async def _deliver(self, part: parts.Part) -> parts.Part:
-        turn = self._turn
-        model_id = self._machine.progress.model_id or turn.plan.options.model
-        self._collector.add(part, model_id)
+        """Do what must be done before the caller gets this part."""
         match part:
             case parts.DeltaPart():
-                # Only where nothing is left to decide between two deltas.
-                if self._machine.progress.needs_finish_step and not (self._stop_is_due or self._machine.calls.waiting):
-                    self._flowing = part.type
+                if not self._stop_check_is_due and self._turn.can_take_deltas:
+                    self._delta_type = part.type
                 return part
+            case parts.StartStepPart():
+                self._collector.start_step(part)
             case parts.FinishStepPart():
-                self._stop_is_due = bool(self._options.stop_when)
+                self._collector.end_step(part)
+                self._stop_check_is_due = bool(self._plan.stop_when)
             case parts.FinishPart():
-                turn.over = True
-                self._conclude(self._collector.result(part, finished=True))
-            case parts.ErrorPart() | parts.AbortPart():
-                turn.over = True
-                self._conclude(part.error if isinstance(part, parts.ErrorPart) else turn.aborted or TurnAbortedError())
-                self._audience.tell_listeners("on_error", self.outcome)
-                await turn.close()
-        if self._audience:
-            await self._announce(part, model_id)
+                self._set_outcome(self._collector.result(part, finished=True))
+            case parts.ErrorPart():
+                await self._end_with_error(part.error)
+            case parts.AbortPart():
+                await self._end_with_error(self._turn.abort_error or TurnAbortedError())
+        if self._observers:
+            await self._notify_observers(part)
         return part
 
-    async def _announce(self, part: parts.Part, model_id: str | None) -> None:
-        tell, steps = self._audience.tell, self._collector.steps
+    async def _notify_observers(self, part: parts.Part) -> None:
+        notify = self._observers.notify
+        steps = self._collector.steps
         match part:
             case parts.StartStepPart():
-                await tell("on_step_start", StepInfo(len(steps), model_id))
-                await tell("on_language_model_call_start", StepInfo(len(steps), model_id))
-            # The runner announces the tools that the host runs, when it really runs them.
+                info = StepInfo(len(steps), self._turn.model_id)
+                await notify("on_step_start", info)
+                await notify("on_language_model_call_start", info)
+            # For host tools, `ToolRunner` does this when it really runs them.
             case parts.ToolCallPart(provider_executed=True):
-                await tell("on_tool_execution_start", part)
+                await notify("on_tool_execution_start", part)
             case (
                 parts.ToolResultPart(provider_executed=True, preliminary=None)
                 | parts.ToolErrorPart(provider_executed=True)
             ):
-                await tell("on_tool_execution_end", part)
+                await notify("on_tool_execution_end", part)
             case parts.FinishStepPart():
-                await tell("on_language_model_call_end", steps[-1])
-                await tell("on_step_end", steps[-1])
+                await notify("on_language_model_call_end", steps[-1])
+                await notify("on_step_end", steps[-1])
             case parts.FinishPart():
-                await tell("on_end", self.outcome)
+                await notify("on_end", self.outcome)
 
-    def _conclude(self, outcome: Result | Exception) -> None:
-        self.outcome, self._flowing = outcome, None
-        self._stop_timers()
+    async def _end_with_error(self, error: Exception) -> None:
+        self._set_outcome(error)
+        self._observers.notify_listeners("on_error", error)
+        await self._turn.wait_closed()
 
-    def _stop_timers(self) -> None:
-        for timer in (self._deadline, self._unread):
+    def _set_outcome(self, outcome: Result | Exception) -> None:
+        self.outcome = outcome
+        self._delta_type = None
+        self._cancel_timers()
+
+    def _cancel_timers(self) -> None:
+        for timer in (self._timeout_timer, self._unread_timer):
             if timer:
                 timer.cancel()

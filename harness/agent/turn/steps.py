@@ -1,92 +1,73 @@
-"""Gathers the parts that a reader has taken into steps and a result."""
+"""Gathers the steps of one call, and makes its result."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
+from harness._util.json_values import JsonObject
 from harness.agent import parts
 from harness.agent.output import Output
 from harness.agent.results import Result, Step
-from harness.agent.turn.machine import TurnMachine
+from harness.agent.turn.driver import TurnDriver
 from harness.agent.usage import Usage
 
 
 class StepCollector:
-    """The open step's content lives in the turn's progress, so a step that is cut ends up whole in the next slice."""
+    """The steps that end during one call. The turn keeps an open step's content, so a later call gets it whole."""
 
-    def __init__(self, machine: TurnMachine, provider: str, output: Output[Any] | None) -> None:
+    def __init__(self, turn: TurnDriver, output: Output[Any] | None) -> None:
         self.steps: list[Step] = []
-        self.text = bytearray()
-        """The current run of deltas, in UTF-8. The hot path appends to it directly."""
-        self._text_kind: Literal["text", "reasoning"] = "text"
-        self._machine, self._progress, self._provider = machine, machine.progress, provider
+        self._turn = turn
         self._output = output
-        self._warnings: list[dict[str, Any]] = []
-        self._step_warnings: list[dict[str, Any]] = []
+        self._warnings: list[JsonObject] = []
+        self._step_warnings: list[JsonObject] = []
 
-    def add(self, part: parts.Part, model_id: str | None) -> None:
-        if isinstance(part, parts.DeltaPart):
-            kind: Literal["text", "reasoning"] = "text" if part.type == "text-delta" else "reasoning"
-            if kind != self._text_kind:
-                self._end_run()
-                self._text_kind = kind
-            self.text += part.text.encode()
-        elif isinstance(part, parts.StartStepPart):
-            self._step_warnings = part.warnings
-            self._warnings += part.warnings
-        elif isinstance(part, parts.FinishStepPart):
-            self._end_step(part, model_id)
-        elif isinstance(part, parts.Content) and not getattr(part, "preliminary", None):
-            self._end_run()
-            self._progress.content.append(part)
+    def start_step(self, part: parts.StartStepPart) -> None:
+        """Note the warnings that a step starts with."""
+        self._step_warnings = part.warnings
+        self._warnings += part.warnings
 
-    def early_finish(self) -> parts.FinishPart:
-        """The last part of a slice that ends before its turn does."""
-        self._end_run()
-        usage = sum((step.usage for step in self.steps), Usage())
-        if not self.steps:
-            return parts.FinishPart("tool-calls" if self._machine.calls.waiting else "other", None, usage)
-        last = self.steps[-1]
-        return parts.FinishPart(last.finish_reason, last.raw_finish_reason, usage, last.provider_metadata)
-
-    def result(self, finish: parts.FinishPart, *, finished: bool) -> Result:
-        return Result(
-            steps=self.steps,
-            content=[part for step in self.steps for part in step.content],
-            finish_reason=finish.finish_reason,
-            raw_finish_reason=finish.raw_finish_reason,
-            usage=finish.total_usage,
-            provider_metadata=finish.provider_metadata,
-            warnings=self._warnings + (self._progress.warnings if finished else []),
-            pending_approvals=self._machine.calls.pending_approvals(),
-            pending_tool_calls=self._machine.calls.pending_calls(),
-            finished=finished,
-            read_output=partial(self._output.parse, self._progress.output_text) if self._output else None,
-        )
-
-    def _end_run(self) -> None:
-        if not self.text:
-            return
-        content, text = self._progress.content, self.text.decode()
-        self.text.clear()
-        if content and isinstance(last := content[-1], parts.TextPart) and last.type == self._text_kind:
-            last.text += text  # the run began in an earlier slice
-        else:
-            content.append(parts.TextPart(self._text_kind, text))
-
-    def _end_step(self, part: parts.FinishStepPart, model_id: str | None) -> None:
-        self._end_run()
+    def end_step(self, part: parts.FinishStepPart) -> None:
+        """Take the open step's content from the turn, and add it to `steps`."""
         step = Step(
             step_number=len(self.steps),
-            content=self._progress.content,
+            content=self._turn.take_step_content(),
             finish_reason=part.finish_reason,
             raw_finish_reason=part.raw_finish_reason,
             usage=part.usage,
             provider_metadata=part.provider_metadata,
             warnings=self._step_warnings,
-            provider=self._provider,
-            model_id=model_id,
+            provider=f"harness:{self._turn.harness_id}",
+            model_id=self._turn.model_id,
         )
         self.steps.append(step)
-        if self._output:
-            self._progress.output_text = step.text
-        self._progress.content, self._step_warnings = [], []
+        self._step_warnings = []
+
+    def early_finish(self) -> parts.FinishPart:
+        """Make the last part of a call that ends before its turn does."""
+        usage = sum((step.usage for step in self.steps), Usage())
+        if not self.steps:
+            return parts.FinishPart("tool-calls" if self._turn.needs_answers else "other", None, usage)
+        last = self.steps[-1]
+        return parts.FinishPart(last.finish_reason, last.raw_finish_reason, usage, last.provider_metadata)
+
+    def result(self, finish: parts.FinishPart, *, finished: bool) -> Result:
+        """Make the call's result. `finished` says whether the turn is over too."""
+        content: list[parts.Content] = []
+        for step in self.steps:
+            content += step.content
+        warnings = list(self._warnings)
+        if finished:
+            warnings += self._turn.unreported_warnings
+        return Result(
+            steps=self.steps,
+            content=content,
+            finish_reason=finish.finish_reason,
+            raw_finish_reason=finish.raw_finish_reason,
+            usage=finish.total_usage,
+            provider_metadata=finish.provider_metadata,
+            warnings=warnings,
+            pending_approvals=self._turn.pending_approvals(),
+            pending_tool_calls=self._turn.pending_calls(),
+            finished=finished,
+            read_output=partial(self._output.parse, self._turn.output_text) if self._output else None,
+        )

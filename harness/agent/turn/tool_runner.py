@@ -8,11 +8,11 @@ from typing import Any
 
 from harness._util import codec
 from harness.agent.parts import ToolCallPart
-from harness.agent.serialising import mend_strings, to_json_value
+from harness.agent.serialization import mend_strings, to_json_value
 from harness.agent.states import CompletedResult
 from harness.agent.telemetry.callbacks import Observers
 from harness.agent.tools.tool import Tool, ToolContext
-from harness.agent.turn.calls import ToolCalls
+from harness.agent.turn.calls import ToolCalls, outcome_part
 from harness.sandbox.contract import Sandbox
 
 CANCEL_SECONDS = 5
@@ -24,82 +24,91 @@ _left_running: dict[tuple[str, str], asyncio.Task[CompletedResult]] = {}
 
 
 class _ContextError(Exception):
-    """The details are the host's business, so the model sees none."""
+    """A tool's context does not fit its schema. The details may be secret, so the model sees none."""
 
 
 class ToolRunner:
-    def __init__(
-        self,
-        calls: ToolCalls,
-        sandbox: Sandbox,
-        work_dir: str,
-        contexts: Mapping[str, Any],
-        on_change: Callable[[], None],
-    ) -> None:
-        self.running: dict[str, asyncio.Task[CompletedResult]] = {}
-        self.contexts = contexts
-        self._calls, self._sandbox, self._work_dir, self._on_change = calls, sandbox, work_dir, on_change
+    """Runs the host tools of one turn. It reports each value to `calls`, and then calls `on_progress`."""
+
+    def __init__(self, calls: ToolCalls, sandbox: Sandbox, work_dir: str, on_progress: Callable[[], None]) -> None:
+        self._calls = calls
+        self._sandbox = sandbox
+        self._work_dir = work_dir
+        self._on_progress = on_progress
+        self._running: dict[str, asyncio.Task[CompletedResult]] = {}
         self._aborted = threading.Event()
 
-    def start(self, call: ToolCallPart, audience: Observers) -> None:
-        self._launch(call.tool_call_id, self._execute(call, audience))
+    @property
+    def is_busy(self) -> bool:
+        """Whether a tool is running."""
+        return bool(self._running)
+
+    def start(self, tool: Tool, call: ToolCallPart, tools_context: Mapping[str, Any], observers: Observers) -> None:
+        """Run a tool in a new task. If it raises, the error becomes its result."""
+        self._launch(call.tool_call_id, self._execute(tool, call, tools_context, observers))
 
     async def wait(self, seconds: float | None = None) -> None:
-        if self.running:
-            await asyncio.wait(self.running.values(), timeout=seconds)
+        """Wait for the tools that are running now, for at most `seconds`."""
+        if self._running:
+            await asyncio.wait(self._running.values(), timeout=seconds)
 
     def cancel(self) -> None:
+        """Cancel the tools, once, and set their `ToolContext.aborted`."""
         if not self._aborted.is_set():
             self._aborted.set()
-            for task in self.running.values():
+            for task in self._running.values():
                 task.cancel()
 
     async def close(self) -> None:
+        """Cancel the tools and wait for them. Those that outlast `CANCEL_SECONDS` are logged and forgotten."""
         self.cancel()
         await self.wait(CANCEL_SECONDS)
-        if self.running:
-            logger.warning("Host tool calls went on after they were cancelled: %s", ", ".join(self.running))
-            self.running.clear()
+        if self._running:
+            logger.warning("Host tool calls went on after they were cancelled: %s", ", ".join(self._running))
+            self._running.clear()
 
-    def hand_over(self, session_id: str) -> None:
-        _left_running.update({(session_id, call_id): task for call_id, task in self.running.items()})
-        self.running.clear()
+    def leave_running(self, session_id: str) -> None:
+        """Let the tools of a suspended turn go on, for `adopt` to find."""
+        for call_id, task in self._running.items():
+            _left_running[session_id, call_id] = task
+        self._running.clear()
 
-    def take_over(self, session_id: str) -> None:
-        async def result_of(task: asyncio.Task[CompletedResult]) -> CompletedResult:
-            return task.result() if task.done() else await task
-
-        for call_id in self._calls.results:
+    def adopt(self, session_id: str) -> None:
+        """Wait for the tools that this process left running for a restored turn, in place of asking the caller."""
+        for call_id in self._calls.host_call_ids():
             task = _left_running.pop((session_id, call_id), None)
-            reachable = task and not task.cancelled() and (task.done() or task.get_loop() is asyncio.get_running_loop())
-            if task and reachable and self._calls.asked.pop(call_id, None):
-                self._launch(call_id, result_of(task))
+            if task is None or not _can_await(task):
+                continue
+            if self._calls.withdraw_from_caller(call_id):
+                self._launch(call_id, _result_of(task))
 
     def _launch(self, call_id: str, work: Coroutine[Any, Any, CompletedResult]) -> None:
         async def deliver() -> CompletedResult:
             result = await work
-            self.running.pop(call_id, None)
-            self._calls.completed(call_id, result)
-            self._on_change()
+            self._running.pop(call_id, None)
+            self._calls.on_tool_done(call_id, result)
+            self._on_progress()
             return result
 
         def forget(task: object) -> None:
             work.close()  # a task that is cancelled before its first step never awaits it
-            if self.running.get(call_id) is task:
-                del self.running[call_id]
+            if self._running.get(call_id) is task:
+                del self._running[call_id]
 
-        self.running[call_id] = asyncio.create_task(deliver(), name=f"harness tool {call_id}")
-        self.running[call_id].add_done_callback(forget)
+        self._running[call_id] = asyncio.create_task(deliver(), name=f"harness tool {call_id}")
+        self._running[call_id].add_done_callback(forget)
 
-    async def _execute(self, call: ToolCallPart, audience: Observers) -> CompletedResult:
+    async def _execute(
+        self, tool: Tool, call: ToolCallPart, tools_context: Mapping[str, Any], observers: Observers
+    ) -> CompletedResult:
         def on_yield(value: Any) -> None:
-            self._calls.yielded(call.tool_call_id, to_json_value(value))
-            self._on_change()
+            self._calls.on_tool_yield(call.tool_call_id, to_json_value(value))
+            self._on_progress()
 
-        tool = self._calls.toolbox.active[call.tool_name]
-        await audience.tell("on_tool_execution_start", call)
+        await observers.notify("on_tool_execution_start", call)
         try:
-            context = ToolContext(call.tool_call_id, self._sandbox, self._work_dir, self._context(tool), self._aborted)
+            own_context = _read_context(tool, tools_context)
+            context = ToolContext(call.tool_call_id, self._sandbox, self._work_dir, own_context, self._aborted)
             own_input = tool.input.validate_json_value(mend_strings(call.input))  # a copy, which the tool may change
             output = await tool.run(own_input, context, on_yield)
             result = CompletedResult(output=to_json_value(output))
@@ -110,16 +119,29 @@ class ToolRunner:
             logger.info("The host tool %r failed", tool.name, exc_info=True)
             name = "Error" if isinstance(error, _ContextError) else type(error).__name__
             result = CompletedResult(output={"error": codec.mend(f"{name}: {error}")}, is_error=True)
-        if audience:
-            await audience.tell(
-                "on_tool_execution_end", self._calls.outcome(call, result.output, bool(result.is_error))
-            )
+        if observers:
+            await observers.notify("on_tool_execution_end", outcome_part(call, result.output, bool(result.is_error)))
         return result
 
-    def _context(self, tool: Tool) -> Any:
-        given = self.contexts.get(tool.name)
-        try:
-            return tool.context.validate(given) if tool.context else given
-        except ValueError as error:
-            logger.error("tools_context[%r] does not fit the tool's context_schema: %s", tool.name, error)
-            raise _ContextError("The tool could not be run.") from None
+
+def _read_context(tool: Tool, tools_context: Mapping[str, Any]) -> Any:
+    given = tools_context.get(tool.name)
+    if tool.context is None:
+        return given
+    try:
+        return tool.context.validate(given)
+    except ValueError as error:
+        logger.error("tools_context[%r] does not fit the tool's context_schema: %s", tool.name, error)
+        raise _ContextError("The tool could not be run.") from None
+
+
+def _can_await(task: asyncio.Task[CompletedResult]) -> bool:
+    if task.done():
+        return not task.cancelled()
+    return task.get_loop() is asyncio.get_running_loop()
+
+
+async def _result_of(task: asyncio.Task[CompletedResult]) -> CompletedResult:
+    if task.done():  # perhaps in another event loop
+        return task.result()
+    return await task

@@ -5,10 +5,20 @@ import threading
 
 import pytest
 
-from harness import BridgeError, SessionStateError, ToolContext, TurnAbortedError, TurnTimeoutError
-from harness.agent.turn import driver as turns
-from harness.agent.turn import reader as slices
-from tests.support.scripted import Scripted, ScriptedRuntime, agent_for, call, drain, forever, reply, text, types
+from harness import BridgeError, SessionStateError, ToolContext, TurnAbortedError, TurnError, TurnTimeoutError
+from harness.agent.turn import driver, reader
+from tests.support.scripted import (
+    Scripted,
+    ScriptedRuntime,
+    agent_for,
+    call,
+    drain,
+    forever,
+    host_call,
+    reply,
+    text,
+    types,
+)
 
 pytestmark = pytest.mark.usefixtures("no_stray_tasks")
 
@@ -120,7 +130,7 @@ async def test_a_new_prompt_aborts_a_stream_that_was_left(tmp_path, view):
 
 
 async def test_a_stream_that_stays_unread_is_aborted(tmp_path, monkeypatch):
-    monkeypatch.setattr(slices, "UNREAD_SECONDS", 0.01)
+    monkeypatch.setattr(reader, "UNREAD_SECONDS", 0.01)
     aborted = asyncio.Event()
 
     class Watched(ScriptedRuntime):
@@ -137,7 +147,7 @@ async def test_a_stream_that_stays_unread_is_aborted(tmp_path, monkeypatch):
 
 
 async def test_a_reader_who_left_may_read_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(slices, "UNREAD_SECONDS", 0)
+    monkeypatch.setattr(reader, "UNREAD_SECONDS", 0)
 
     async def dawdle(bridge):
         await asyncio.sleep(0.02)
@@ -166,7 +176,7 @@ async def test_a_timeout_aborts_the_turn(tmp_path):
 
 
 async def test_a_dead_link_is_reported_even_if_a_tool_never_returns(tmp_path, monkeypatch):
-    monkeypatch.setattr(turns, "FAILURE_SECONDS", 0.01)
+    monkeypatch.setattr(driver, "FAILURE_SECONDS", 0.01)
     held = Held()
 
     class Dying(ScriptedRuntime):
@@ -182,3 +192,41 @@ async def test_a_dead_link_is_reported_even_if_a_tool_never_returns(tmp_path, mo
         with pytest.raises(BridgeError, match="died"):
             await session.generate("go")
         assert (held.cancelled, session.turn_state) == (True, "idle")
+
+
+async def test_an_error_is_saved_with_a_turn_that_was_waiting_for_its_tools_to_fail(tmp_path):
+    held = Held()
+    agent = agent_for(tmp_path, [call("c", "hold"), {"type": "error", "error": "boom"}], tools=[held.hold])
+    session = await agent.create_session()
+    first = asyncio.create_task(session.generate("go"))
+    await held.started.wait()
+    state = await session.suspend_turn(tool_timeout=0)
+    async with agent.create_session(session_id=session.id, continue_from=state) as session:
+        with pytest.raises(TurnError, match="boom"):
+            await session.continue_generate(timeout=2)
+    assert ((await first).finished, held.cancelled) == (False, True)
+
+
+async def test_an_answer_that_comes_after_the_turn_was_saved_runs_nothing(tmp_path):
+    paid, in_callback, saved = [], asyncio.Event(), asyncio.Event()
+
+    async def pay():
+        paid.append(1)
+
+    async def slow_on_end(result):
+        in_callback.set()
+        await saved.wait()
+
+    script = [*host_call("c", "pay"), *reply("ok")]
+    agent = agent_for(tmp_path, script, tools=[pay], tool_approval={"pay": "user-approval"})
+    session = await agent.create_session()
+    async for request in session.stream("go", on_end=slow_on_end):
+        if request.type == "tool-approval-request":
+            break
+    answering = asyncio.create_task(session.continue_generate(request.approve()))
+    await in_callback.wait()
+    state = await session.suspend_turn()
+    saved.set()
+    assert (await answering).pending_approvals == [request]
+    async with agent.create_session(session_id=session.id, continue_from=state) as session:
+        assert ((await session.continue_generate(request.approve())).text, paid) == ("ok", [1])

@@ -210,7 +210,7 @@ async def test_a_lagging_reader_holds_the_runtime_back(tmp_path):
         async for part in session.stream("go"):
             if part.type == "text-delta":
                 break
-        assert session._place.runtime.position == 2
+        assert session._runtime.position == 2
 
 
 @pytest.mark.parametrize("condition", [is_step_count(1), has_tool_call("bash")])

@@ -1,0 +1,76 @@
+"""Which of several sessions that were resumed from one state owns the runtime and the sandbox.
+
+The last one to prompt or continue does. Only the owner may stop or delete anything; the others only disconnect.
+"""
+
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
+
+from harness.adapter import Runtime
+from harness.errors import SandboxError, SessionStateError
+from harness.sandbox.bootstrap import identity_of
+from harness.sandbox.contract import NetworkSandbox, Sandbox
+
+
+class SessionOwnership:
+    """One session's ownership. The provider knows who holds the sandbox, and the runtime knows whom it serves."""
+
+    def __init__(
+        self, session_id: str, sandbox: Sandbox, runtime: Runtime, *, manages_sandbox: bool, is_resume: bool
+    ) -> None:
+        self._session_id = session_id
+        self._sandbox = sandbox
+        self._runtime = runtime
+        self._manages_sandbox = manages_sandbox
+        # A new session has no rival to take over from.
+        self._has_acquired = not is_resume
+        self._answer_was_refused = False
+
+    async def acquire(self, answered_ids: Iterable[str] = (), run_id: str | None = None) -> None:
+        """Become the owner, before a prompt or a continuation. A session does so once, and never takes over again.
+
+        Raises `SessionStateError`, and takes nothing over, if another session has answered one of `answered_ids`.
+        """
+        try:
+            await self._claim_answers(answered_ids, run_id)
+        except SessionStateError:
+            self._answer_was_refused = True
+            raise
+        if not self._has_acquired and isinstance(self._sandbox, NetworkSandbox):
+            await self._sandbox.hold()
+        self._has_acquired = True
+        self._answer_was_refused = False
+
+    async def is_lost(self) -> bool:
+        """Whether another session is the owner, so that this one must end nothing."""
+        if self._answer_was_refused or self._runtime.taken_over:
+            return True
+        # The caller's own sandbox may have been taken over for another conversation, so there the runtime decides.
+        if self._manages_sandbox and isinstance(self._sandbox, NetworkSandbox):
+            with suppress(SandboxError):  # the provider will check again before it ends the sandbox
+                return await self._sandbox.was_taken_over()
+        return False
+
+    async def disconnect(self, sandbox: NetworkSandbox) -> None:
+        """Drop the handle of a sandbox that is not ours. If this session never acquired it, its resume is undone."""
+        if self._has_acquired:
+            await sandbox.detach()
+        else:
+            await sandbox.release()
+
+    async def _claim_answers(self, ids: Iterable[str], run_id: str | None) -> None:
+        """Make an approval or a call good for one answer, however often its state is resumed.
+
+        The sandbox is all that two hosts share, and only one `mkdir` there can win. A full disk refuses nobody.
+        """
+        directory = f".agent-runs/{self._session_id}/answered"
+        for id in ids:
+            name = identity_of([run_id, id] if run_id else [id])
+            claim = shlex.quote(f"{directory}/{name}")
+            done = await self._sandbox.run(f"mkdir -p {shlex.quote(directory)}; mkdir {claim} || ! test -d {claim}")
+            if done.exit_code:
+                raise SessionStateError(
+                    f"The request {id!r} was answered before, from this same state, and that answer stands. "
+                    "Resume from a later state, or with rerun=True to answer it again."
+                )
