@@ -1,1 +1,1 @@
-"""The Vercel Sandbox HTTP API, as a face on local sandboxes."""
+"""The Vercel Sandbox HTTP API, served from local sandboxes."""

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from pathlib import Path
 
 from harness.adapters.acp.profile import DUMMY_KEY, Scripted
@@ -31,7 +31,12 @@ exec node "$@"
 def app_variables(interceptor: Interceptor, inherited: Mapping[str, str]) -> dict[str, str]:
     """What to set on top of `inherited`. One of them tells the preloads how to set the rest again for a child."""
     api = interceptor.api
-    proxy, trust, lists = _proxy_variables(interceptor), _trust_variables(interceptor), _preloads(interceptor)
+    proxy = _proxy_variables(interceptor)
+    trust = _trust_variables(interceptor)
+    lists = _preloads(interceptor)
+    extended_lists = {}
+    for name, (ours, separator) in lists.items():
+        extended_lists[name] = separator.join(filter(None, (ours, inherited.get(name))))
     plan = {
         "url": api.url,
         "token": api.token,
@@ -52,15 +57,16 @@ def app_variables(interceptor: Interceptor, inherited: Mapping[str, str]) -> dic
         "HARNESS_VERCEL_TOKEN": api.token,
         **proxy,
         **trust,
-        **{
-            name: separator.join(filter(None, (ours, inherited.get(name)))) for name, (ours, separator) in lists.items()
-        },
+        **extended_lists,
         _PLAN: json.dumps(plan),
     }
 
 
 def with_launchers(env: Mapping[str, str]) -> dict[str, str]:
-    """For an app that ends with the server. A shell does not get this PATH, as it would outlast the folder."""
+    """`env` with our `node` launcher at the front of PATH, for an app that ends with the server.
+
+    A shell does not get this PATH, as it would outlast the launcher's folder.
+    """
     launchers = json.loads(env[_PLAN])["launchers"]
     return {**env, "PATH": os.pathsep.join([launchers, env.get("PATH", os.defpath)])}
 
@@ -78,17 +84,19 @@ def _proxy_variables(interceptor: Interceptor) -> dict[str, str]:
     """They reach what no preload can: Bun's own fetch, an isolated Python, and programs in other languages."""
     entries = interceptor.outside.unproxied
     hosts = (*API_HOSTS, "harness-local-1.vercel.run")
-    kept = [entry for entry in entries if not any(_covers(entry, host) for host in hosts)]
+    kept = [entry for entry in entries if not _covers_any(entry, hosts)]
     variables = {"https_proxy": interceptor.proxy_url, "no_proxy": ",".join(["127.0.0.1", "localhost", *kept])}
     if "*" in entries:  # without that entry, these would come into force
         variables |= {"http_proxy": "", "all_proxy": ""}
     return variables | {name.upper(): value for name, value in variables.items()}
 
 
-def _covers(entry: str, host: str) -> bool:
-    """Whether any client would take an entry of `NO_PROXY` to apply to a host. Some only compare the ends."""
+def _covers_any(entry: str, hosts: Iterable[str]) -> bool:
+    """Whether any client would take an entry of `NO_PROXY` to apply to one of them. Some only compare the ends."""
     name = entry.lower().rpartition("://")[2].partition(":")[0].strip("*.")
-    return entry == "*" or (bool(name) and host.endswith(name))
+    if not name:
+        return entry == "*"
+    return any(host.endswith(name) for host in hosts)
 
 
 def _trust_variables(interceptor: Interceptor) -> dict[str, str]:
@@ -100,7 +108,9 @@ def _trust_variables(interceptor: Interceptor) -> dict[str, str]:
         "REQUESTS_CA_BUNDLE": outside.bundle_in("CURL_CA_BUNDLE") or usual,
         "NODE_EXTRA_CA_CERTS": b"",
     }
-    bundles |= {name: own for name in CA_VARIABLES if (own := outside.bundle_in(name))}
+    for name in CA_VARIABLES:
+        if own := outside.bundle_in(name):
+            bundles[name] = own
     for name, bundle in bundles.items():
         (interceptor.folder / f"{name}.pem").write_bytes(interceptor.authority.pem + bundle)
     return {name: str(interceptor.folder / f"{name}.pem") for name in bundles}
@@ -131,6 +141,6 @@ def _write_node_launcher(interceptor: Interceptor, option: str, inherited: Mappi
 
 
 def with_dummy_model_keys(env: Mapping[str, str]) -> dict[str, str]:
-    """No real key, and no base URL that would lead round the scripted model."""
+    """`env` with dummy model keys in place of real ones, and no base URL that would bypass the scripted model."""
     keys = {name: value for name, value in Scripted().env_for("").items() if value == DUMMY_KEY}
     return {**{name: value for name, value in env.items() if not _MODEL_SETTINGS.fullmatch(name)}, **keys}

@@ -14,12 +14,13 @@ from harness.errors import LimitError
 from mock_sandbox import LocalSession
 from mock_sandbox.vercel_api.errors import bad_request
 
-MEMBERS = 200_000
+_MAX_MEMBERS = 200_000
 _PIECE_BYTES = 256 * 1024
 _WRITES_AT_ONCE = 32
 
 
 async def extract(box: LocalSession, upload: AsyncIterable[bytes], directory: str) -> None:
+    """Unpack a gzipped tar archive. Raises `ApiError` for a bad or unsafe one, and `LimitError` for a huge one."""
     with tempfile.SpooledTemporaryFile(limits.MIB) as spool:
         async for chunk in upload:
             spool.write(chunk)
@@ -27,16 +28,18 @@ async def extract(box: LocalSession, upload: AsyncIterable[bytes], directory: st
         spool.seek(0)
         try:
             with tarfile.open(fileobj=spool, mode="r:gz") as archive:
-                await _write(box, archive, await asyncio.to_thread(_checked_members, archive), directory)
+                members = await asyncio.to_thread(_checked_members, archive)
+                await _write(box, archive, members, directory)
         except (tarfile.TarError, EOFError, zlib.error) as error:
             raise bad_request(f"The body is not a gzipped tar archive: {error}") from None
 
 
 async def make_directory(box: LocalSession, path: str, *, recursive: bool) -> None:
+    """Run `mkdir` in the sandbox, and raise `ApiError` with its message if it fails."""
     process = await box.spawn(["mkdir", *(["-p"] if recursive else []), "--", path])
-    complaint = b"".join([chunk async for chunk in process.stderr])
+    stderr = b"".join([chunk async for chunk in process.stderr])
     if await process.wait():
-        raise bad_request(complaint.decode(errors="replace").strip())
+        raise bad_request(stderr.decode(errors="replace").strip())
 
 
 def _checked_members(archive: tarfile.TarFile) -> list[tarfile.TarInfo]:
@@ -48,8 +51,8 @@ def _checked_members(archive: tarfile.TarFile) -> list[tarfile.TarInfo]:
             raise bad_request(f"The archive entry {member.name!r} is neither a plain file nor a directory")
         _check_size(member.offset_data + member.size)
         members.append(member)
-        if len(members) > MEMBERS:
-            raise LimitError(f"The archive has more than the limit of {MEMBERS} entries")
+        if len(members) > _MAX_MEMBERS:
+            raise LimitError(f"The archive has more than the limit of {_MAX_MEMBERS} entries")
     return members
 
 
@@ -63,7 +66,8 @@ async def _write(box: LocalSession, archive: tarfile.TarFile, members: list[tarf
     latest = {posixpath.normpath(posixpath.join(directory, member.name)): member for member in members}
     batch: list[tuple[str, bytes, int]] = []
     for path, member in sorted(latest.items(), key=lambda entry: entry[1].offset):
-        if (content := archive.extractfile(member)) is None:
+        content = archive.extractfile(member)
+        if content is None:
             await make_directory(box, path, recursive=True)
         elif member.size > _PIECE_BYTES:
             await box.write_stream(path, _pieces(content), mode=member.mode & 0o7777)

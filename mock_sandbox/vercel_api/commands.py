@@ -13,7 +13,7 @@ from harness._util.json_values import JsonObject
 from harness.errors import SandboxError
 from mock_sandbox.local.process import LocalProcess
 from mock_sandbox.vercel_api.errors import ApiError, bad_request, stopped
-from mock_sandbox.vercel_api.inputs import RunCommandRequest, Stdin
+from mock_sandbox.vercel_api.inputs import RunCommandRequest, StdinRequest
 from mock_sandbox.vercel_api.records import new_id, now
 
 STDIN_SECONDS = 30
@@ -25,34 +25,38 @@ class StreamClosedError(Exception):
 
 
 class Command:
+    """It logs the process's output from the start, and kills the process at the request's timeout."""
+
     def __init__(self, process: LocalProcess, run: RunCommandRequest, cwd: str, session_id: str) -> None:
         self.id = new_id("cmd")
-        self.process = process
+        self._process = process
         self.view: JsonObject = {
             "id": self.id,
             "name": run.command,
             "args": run.args,
             "cwd": cwd,
             "sessionId": session_id,
+            "startedAt": now(),
+            "exitCode": None,
         }
-        self.view |= {"startedAt": now(), "exitCode": None}
+        """The `command` of a response."""
         self._log = SpooledTemporaryFile(_PIECE_BYTES)  # noqa: SIM115 - it lasts as long as the session
         self._log_bytes = 0
         self._changed = asyncio.Event()
         self._stdin_is_open = run.attach_stdin
         self._stdin_bytes = 0
-        self._stdin_turn = asyncio.Lock()
-        self._feeding: asyncio.Task[bool] | None = None
+        self._stdin_lock = asyncio.Lock()
+        self._writing: asyncio.Task[bool] | None = None
         self._running = asyncio.create_task(self._run(run.timeout))
 
     async def wait(self) -> None:
-        """An exit code is never invented: if the sandbox went first, this raises."""
+        """Wait for its exit code. Raises `ApiError` if the session stops first."""
         await asyncio.wait([self._running])
         if self.view["exitCode"] is None:
             raise stopped("The session stopped before the command ended")
 
     async def follow(self) -> AsyncIterator[bytes]:
-        """The log as NDJSON, from its start to the command's end."""
+        """The log as NDJSON, from its start to the command's end. Raises `StreamClosedError` if that never comes."""
         offset = 0
         while offset < self._log_bytes or not self._running.done():
             if self._log.closed:
@@ -62,35 +66,40 @@ class Command:
                 continue
             self._log.seek(offset)
             lines = self._log.read(_PIECE_BYTES)
-            lines += b"" if lines.endswith(b"\n") else self._log.readline()
+            if not lines.endswith(b"\n"):
+                lines += self._log.readline()
             offset += len(lines)
             yield lines
         if self.view["exitCode"] is None:
             raise StreamClosedError
 
-    async def write_stdin(self, stdin: Stdin) -> int:
-        """Returns how many bytes have been taken in all. What a retry repeats is skipped."""
+    async def signal(self, number: int) -> None:
+        """Send a signal to its process group."""
+        await self._process.signal(number)
+
+    async def write_stdin(self, stdin: StdinRequest) -> int:
+        """Write what is new, skipping what a retry repeats. Returns how many bytes have been taken in all."""
         try:
-            async with asyncio.timeout(STDIN_SECONDS), self._stdin_turn:
-                await self._fed()
+            async with asyncio.timeout(STDIN_SECONDS), self._stdin_lock:
+                await self._finish_write()
                 if data := self._unseen(stdin):
                     self._stdin_bytes += len(data)
-                    self._feeding = asyncio.create_task(self._feed(data))
-                    await self._fed()
+                    self._writing = asyncio.create_task(self._write(data))
+                    await self._finish_write()
                 if stdin.close:
                     self._stdin_is_open = False
-                    await self.process.close_stdin()
+                    await self._process.close_stdin()
         except TimeoutError:
             message = f"The command read nothing for {STDIN_SECONDS} seconds"
             raise ApiError(504, "command_stdin_timeout", message, bytesWritten=self._stdin_bytes) from None
         return self._stdin_bytes
 
     async def close(self) -> None:
-        """Call it once the sandbox has stopped, which ends the process."""
-        await asyncio.wait([self._running, self._feeding or self._running])
+        """Drop the log. Call it once the sandbox has stopped, which ends the process."""
+        await asyncio.wait([task for task in (self._running, self._writing) if task])
         self._log.close()
 
-    def _unseen(self, stdin: Stdin) -> bytes:
+    def _unseen(self, stdin: StdinRequest) -> bytes:
         offset = self._stdin_bytes if stdin.offset is None else stdin.offset
         if offset > self._stdin_bytes:
             raise bad_request(f"offset {offset} is past the {self._stdin_bytes} bytes received")
@@ -100,27 +109,27 @@ class Command:
             raise _no_stdin()
         return data
 
-    async def _feed(self, data: bytes) -> bool:
+    async def _write(self, data: bytes) -> bool:
         with suppress(SandboxError):
-            await self.process.write_stdin(data)
+            await self._process.write_stdin(data)
             return True
         return False
 
-    async def _fed(self) -> None:
+    async def _finish_write(self) -> None:
         """A write outlives the request that made it, so one that times out or is dropped loses no bytes."""
-        if self._feeding and not await asyncio.shield(self._feeding):
+        if self._writing and not await asyncio.shield(self._writing):
             raise _no_stdin()
 
     async def _run(self, timeout_ms: int | None) -> None:
-        streams = {"stdout": self.process.stdout, "stderr": self.process.stderr}
+        streams = {"stdout": self._process.stdout, "stderr": self._process.stderr}
         copies = [asyncio.create_task(self._copy(name, chunks)) for name, chunks in streams.items()]
         try:
             _, unfinished = await asyncio.wait(copies, timeout=timeout_ms / 1000 if timeout_ms else None)
             if unfinished:
-                await self.process.kill()
+                await self._process.kill()
                 await asyncio.wait(copies)
             with suppress(SandboxError):
-                self.view |= {"exitCode": await self.process.wait(), "durationMs": now() - self.view["startedAt"]}
+                self.view |= {"exitCode": await self._process.wait(), "durationMs": now() - self.view["startedAt"]}
         finally:
             self._wake_readers()
 
@@ -147,6 +156,7 @@ class Command:
 
 
 def error_line(code: str, message: str) -> bytes:
+    """A line of a log that reports an error, for a response whose status has been sent."""
     return dumps({"stream": "error", "data": {"code": code, "message": message}}) + b"\n"
 
 

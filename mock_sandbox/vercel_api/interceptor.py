@@ -5,12 +5,10 @@ It is an HTTPS proxy, and also takes TLS directly on a Unix socket. Whatever is 
 
 import asyncio
 import base64
-import fcntl
-import os
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,7 +30,7 @@ from mock_sandbox.vercel_api.outside import Outside, dial
 from mock_sandbox.vercel_api.server import VercelApi
 
 API_HOSTS = ("vercel.com", "api.vercel.com")
-PORT_HOST = re.compile(r"harness-local-(\d{1,5})\.vercel\.run")
+_PORT_HOST = re.compile(r"harness-local-(\d{1,5})\.vercel\.run")
 
 _SOCKET = "tls.sock"
 _SDK_PATH = re.compile(r"/v\d+/+(sandbox(es)?|drives)\b", re.IGNORECASE)
@@ -44,7 +42,7 @@ _SIGN_IN = re.compile(
 
 
 class Interceptor:
-    """Use it with `async with`. `folder` is private, and is deleted at the end."""
+    """It listens during an `async with` block. `folder` is private to it, and is deleted at the end."""
 
     proxy_url: str
     folder: Path
@@ -59,11 +57,12 @@ class Interceptor:
 
     @property
     def socket_path(self) -> Path:
+        """The Unix socket on which it takes TLS with no CONNECT first."""
         return self.folder / _SOCKET
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as resources:
-            self.folder = resources.enter_context(_private_folder())
+            self.folder = await resources.enter_async_context(_private_folder())
             resources.push_async_callback(self._end_connections)
             proxy = await asyncio.start_server(partial(self._accept, self._serve_proxy), "127.0.0.1", 0)
             resources.callback(proxy.close)
@@ -84,34 +83,37 @@ class Interceptor:
     def _accept(
         self, serve: Callable[[ByteStream], Awaitable[None]], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        task = asyncio.create_task(_carry(SocketStream(reader, writer), serve))
+        task = asyncio.create_task(_use_and_close(SocketStream(reader, writer), serve))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def _serve_direct(self, stream: ByteStream) -> None:
         client = Peekable(stream)
-        while not (greeting := sniff(client.ahead)):
+        greeting = sniff(client.ahead)
+        while not greeting:
             if not await client.peek():
                 return
-        if greeting.server_name and _is_ours(greeting.server_name):
+            greeting = sniff(client.ahead)
+        if greeting.server_name and _is_intercepted(greeting.server_name):
             await self._open_tls(client, greeting.server_name)
 
     async def _serve_proxy(self, stream: ByteStream) -> None:
         client = HttpPeer(h11.SERVER, stream)
-        if not isinstance(request := await client.receive(), h11.Request):
+        request = await client.receive()
+        if not isinstance(request, h11.Request):
             return
         try:
             host, port = self._admit(request)
         except ApiError as error:
             return await _refuse(client, request, error)
-        if _is_ours(host):
-            return await self._open_tls(await _grant(client), host)
+        if _is_intercepted(host):
+            return await self._open_tls(await _accept_tunnel(client), host)
 
         async def tunnel(server: ByteStream) -> None:
-            await splice(await _grant(client), Peekable(server))
+            await splice(await _accept_tunnel(client), Peekable(server))
 
         # A host that cannot be reached gives a reset, as some clients would take our 502 for the host's answer.
-        await _carry(await self.outside.connect(host, port), tunnel, client.stream)
+        await _use_and_close(await self.outside.connect(host, port), tunnel, client.stream)
 
     def _admit(self, request: h11.Request) -> tuple[str, int]:
         """Where a request to the proxy wants to go. Other users of the machine can reach it too."""
@@ -127,21 +129,24 @@ class Interceptor:
     async def _open_tls(self, stream: ByteStream, host: str) -> None:
         tls = TlsStream(stream, self.authority.server_context(host))
         await tls.handshake()
-        if port := PORT_HOST.fullmatch(host):
+        if port := _PORT_HOST.fullmatch(host):
             server = await dial("127.0.0.1", int(port[1]))
-            await _carry(server, lambda server: splice(Peekable(tls), Peekable(server)), tls)
+            await _use_and_close(server, lambda server: splice(Peekable(tls), Peekable(server)), tls)
         else:
             await self._serve_requests(HttpPeer(h11.SERVER, tls), host)
         await tls.say_goodbye()
 
     async def _serve_requests(self, client: HttpPeer, host: str) -> None:
         """Each is judged by itself, as an SDK and the rest of the app may share a connection."""
-        while isinstance(request := await client.receive(), h11.Request):
+        while True:
+            request = await client.receive()
+            if not isinstance(request, h11.Request):
+                return
             try:
                 stream, request = await self._destination(request, host)
             except ApiError as error:
                 return await _refuse(client, request, error)
-            await _carry(stream, partial(_exchange, client, request), client.stream)
+            await _use_and_close(stream, partial(_exchange, client, request), client.stream)
             if not client.start_next():
                 return
 
@@ -154,7 +159,8 @@ class Interceptor:
         if _SIGN_IN.match(host + path) or _SDK_AGENT.search(dict(request.headers).get(b"user-agent", b"")):
             advice = "Leave VERCEL_OIDC_TOKEN as it sets it"
             raise ApiError(403, "forbidden", f"`harness sandbox serve` keeps the SDK from signing in. {advice}.")
-        return await self.outside.secure(await self.outside.connect(host, 443), host), request
+        stream = await self.outside.connect(host, 443)
+        return await self.outside.secure(stream, host), request
 
     def _for_the_api(self, request: h11.Request, address: str) -> h11.Request:
         replaced = {b"host": address.encode(), b"authorization": f"Bearer {self.api.token}".encode()}
@@ -162,32 +168,30 @@ class Interceptor:
         return h11.Request(method=request.method, target=request.target, headers=headers)
 
 
-@contextmanager
-def _private_folder() -> Iterator[Path]:
-    """Also removes those that killed servers have left. One that has a socket was locked for as long as it served."""
+@asynccontextmanager
+async def _private_folder() -> AsyncIterator[Path]:
+    """A new folder, which is locked during the block and then deleted."""
+    _remove_folders_of_killed_servers()
+    with TemporaryDirectory(prefix="serve-", dir=state.runtime_folder()) as name:
+        async with state.locked(Path(name)):
+            yield Path(name)
+
+
+def _remove_folders_of_killed_servers() -> None:
+    """A server locks its folder before it makes the socket, so one with a socket and no lock has lost its server."""
     for socket_path in state.runtime_folder().glob(f"serve-*/{_SOCKET}"):
-        with suppress(FileNotFoundError), _opened(socket_path.parent) as descriptor, suppress(BlockingIOError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            state.remove_tree(socket_path.parent)
-    with TemporaryDirectory(prefix="serve-", dir=state.runtime_folder()) as name, _opened(Path(name)) as descriptor:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield Path(name)
+        if not state.is_locked(socket_path.parent):
+            with suppress(FileNotFoundError):  # another new server is removing it too
+                state.remove_tree(socket_path.parent)
 
 
-@contextmanager
-def _opened(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+def _is_intercepted(host: str) -> bool:
+    return host in API_HOSTS or bool(_PORT_HOST.fullmatch(host))
 
 
-def _is_ours(host: str) -> bool:
-    return host in API_HOSTS or bool(PORT_HOST.fullmatch(host))
-
-
-async def _carry(stream: ByteStream, work: Callable[[ByteStream], Awaitable[None]], *others: ByteStream) -> None:
+async def _use_and_close(
+    stream: ByteStream, work: Callable[[ByteStream], Awaitable[None]], *others: ByteStream
+) -> None:
     """Close `stream` after `work`. If that breaks off, reset it and the `others`."""
     try:
         await work(stream)
@@ -205,7 +209,7 @@ async def _exchange(client: HttpPeer, request: h11.Request, stream: ByteStream) 
     await pass_exchange(client, server, lambda status: None)
 
 
-async def _grant(client: HttpPeer) -> Peekable:
+async def _accept_tunnel(client: HttpPeer) -> Peekable:
     """Answer a CONNECT, and give the tunnel."""
     await client.receive()  # the end of the request
     client.queue(h11.Response(status_code=200, headers=[]))

@@ -11,15 +11,17 @@ from harness._util.models import validating
 from harness.errors import LimitError
 from mock_sandbox.vercel_api.errors import bad_request
 from mock_sandbox.vercel_api.inputs import ListQuery
+from mock_sandbox.vercel_api.registry import SandboxRegistry
 from mock_sandbox.vercel_api.sandboxes import Sandboxes
 
 M = TypeVar("M", bound=BaseModel)
 
+REGISTRY = web.AppKey("registry", SandboxRegistry)
 SANDBOXES = web.AppKey("sandboxes", Sandboxes)
 
 
 async def body_of(request: web.Request, model: type[M]) -> M:
-    """No body counts as `{}`: the JavaScript SDK sends none where it has nothing to say."""
+    """The validated JSON body. None counts as `{}`: the JavaScript SDK sends none where it has nothing to say."""
     try:
         data = loads(await request.read() or b"{}")
     except (ValueError, LimitError) as error:
@@ -29,13 +31,16 @@ async def body_of(request: web.Request, model: type[M]) -> M:
 
 
 def listing_of(request: web.Request) -> ListQuery:
+    """The validated query of a request for a list."""
     with validating("Invalid query"):
         return ListQuery.model_validate(dict(request.query))
 
 
 def flag(request: web.Request, name: str) -> bool:
+    """Whether the query has `name=true`."""
     return request.query.get(name) == "true"
 
 
 def reply(body: Mapping[str, object], status: int = 200) -> web.Response:
+    """A JSON response."""
     return web.Response(body=dumps(body), status=status, content_type="application/json")

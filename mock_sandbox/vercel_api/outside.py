@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import certifi
 import h11
@@ -20,12 +19,16 @@ from mock_sandbox.gateway.tls import TlsStream
 
 
 class Outside:
+    """Connects as an app with these variables would. Raises `SettingsError` if its proxy is not HTTP or HTTPS."""
+
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
         self.unproxied = self._setting("no_proxy").replace(",", " ").split()
         """The entries of `NO_PROXY`."""
         url = self._setting("https_proxy") or self._setting("all_proxy")
-        self._proxy = urlsplit(url if "://" in url else f"http://{url}") if url else None
+        if url and "://" not in url:
+            url = f"http://{url}"
+        self._proxy = urlsplit(url) if url else None
         if self._proxy and self._proxy.scheme not in ("http", "https"):
             raise SettingsError(
                 f"The app's traffic cannot be passed on to a {self._proxy.scheme} proxy. "
@@ -41,20 +44,30 @@ class Outside:
         return b"\n".join([host_bundle(self._env), *more])
 
     def bundle_in(self, variable: str) -> bytes:
-        return _read(Path(self._env[variable])) if self._env.get(variable) else b""
+        """The certificates in the file or folder that a variable names, or none."""
+        path = self._env.get(variable)
+        return _read(Path(path)) if path else b""
+
+    def bypasses_proxy(self, host: str, port: int) -> bool:
+        """Whether `NO_PROXY` is `*`, or names the host or a domain above it, with this port or with none."""
+        if self.unproxied == ["*"]:
+            return True
+        endings = tuple(f".{entry.lstrip('.').lower()}" for entry in self.unproxied if entry.lstrip("."))
+        dotted = f".{host.lower()}"
+        return dotted.endswith(endings) or f"{dotted}:{port}".endswith(endings)
 
     async def connect(self, host: str, port: int) -> ByteStream:
-        if not self._proxy or proxy_bypass_environment(f"{host}:{port}", {"no": ",".join(self.unproxied)}):
+        """Open a TCP connection, through the proxy if one applies. Raises `OSError` if that fails."""
+        if not self._proxy or self.bypasses_proxy(host, port):
             return await dial(host, port)
         is_tls = self._proxy.scheme == "https"
         name = self._proxy.hostname or ""
         stream = await dial(name, self._proxy.port or (443 if is_tls else 80))
         if is_tls:
             stream = await self.secure(stream, name)
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         try:
-            return await self._tunnel(
-                HttpPeer(h11.CLIENT, stream), f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-            )
+            return await self._tunnel(HttpPeer(h11.CLIENT, stream), address)
         except BaseException:
             stream.abort()
             raise
@@ -92,6 +105,7 @@ class Outside:
 
 
 async def dial(host: str, port: int) -> ByteStream:
+    """Open a TCP connection, with no proxy."""
     return SocketStream(*await asyncio.open_connection(host, port, limit=CHUNK_BYTES))
 
 

@@ -12,13 +12,13 @@ from mock_sandbox.gateway.rules import Rule, Rulebook, header_names
 from mock_sandbox.vercel_api.errors import not_supported
 
 
-class _Transform(Settings):
+class _ApiTransform(Settings):
     headers: Headers = Field(default_factory=dict, repr=False)
 
 
-class _Rule(Settings):
+class _ApiRule(Settings):
     match: dict[str, Any] = Field(default_factory=dict, repr=False)
-    transform: list[_Transform] | None = None
+    transform: list[_ApiTransform] | None = None
     response: Response | None = None
     forward_url: str | None = Field(default=None, alias="forwardURL")
 
@@ -28,6 +28,15 @@ class _Rule(Settings):
             raise ValueError("a rule takes exactly one of transform, forwardURL and response")
         return self
 
+    def action(self) -> dict[str, Any]:
+        """What the rule does, in the gateway's shape."""
+        if self.response:
+            return {"response": self.response}
+        headers: dict[str, str] = {}
+        for transform in self.transform or ():
+            headers.update(transform.headers)
+        return {"transform": {"headers": headers}}
+
 
 class _Subnets(Settings):
     allow: list[str] | None = None
@@ -35,8 +44,10 @@ class _Subnets(Settings):
 
 
 class ApiPolicy(Settings):
+    """A network policy as a request gives it: a `mode`, or the allowed domains with their rules."""
+
     mode: Literal["allow-all", "deny-all"] | None = None
-    allow: dict[str, list[_Rule]] = Field(default_factory=dict)
+    allow: dict[str, list[_ApiRule]] = Field(default_factory=dict)
     subnets: _Subnets = _Subnets()
 
     @model_validator(mode="before")
@@ -47,6 +58,7 @@ class ApiPolicy(Settings):
         return data
 
     def rulebook(self) -> Rulebook:
+        """The same for the gateway. Raises `SettingsError` if it is invalid, and `ApiError` if it forwards."""
         lists = {"allowedHosts": list(self.allow), "allowedCIDRs": self.subnets.allow, "deniedCIDRs": self.subnets.deny}
         policy = {"mode": self.mode or "custom", **lists}
         with validating("networkPolicy"):
@@ -57,40 +69,46 @@ class ApiPolicy(Settings):
             for rule in rules:
                 if rule.forward_url is not None:
                     raise not_supported("Forwarding rules (forwardURL)")
-                headers = {name: value for one in rule.transform or () for name, value in one.headers.items()}
-                action = {"response": rule.response} if rule.response else {"transform": {"headers": headers}}
-                yield {"match": {**rule.match, "host": domain}, **action}
+                yield {"match": {**rule.match, "host": domain}, **rule.action()}
 
 
-def gateway_changes(book: Rulebook, only_hosts: Sequence[str] | None) -> dict[str, Any]:
-    """`only_hosts` is the server's own limit, which no sandbox's policy can widen."""
-    policy, tls_only = book.policy, book.policy.mode == "custom" and "*" not in (book.policy.allowed_hosts or ())
+def gateway_changes(rulebook: Rulebook, only_hosts: Sequence[str] | None) -> dict[str, Any]:
+    """The update that makes a gateway enforce the rulebook within `only_hosts`, the server's own limit."""
+    policy = rulebook.policy
+    allowed = policy.allowed_hosts or ()
+    tls_only = policy.mode == "custom" and "*" not in allowed
     if only_hosts is not None:
-        named = [host for host in policy.allowed_hosts or () if any(host_matches(p, host) for p in only_hosts)]
-        hosts = [*named, *(host for host in only_hosts if book.access.listing(host))]
+        named = [host for host in allowed if _matches_any(only_hosts, host)]
+        hosts = [*named, *(host for host in only_hosts if rulebook.access.listing(host))]
         policy = NetworkPolicy(mode="custom", allowed_hosts=hosts, denied_cidrs=policy.denied_cidrs)
-    rules = [rule.to_wire() for rule in book.transformations]
+    rules = [rule.to_wire() for rule in rulebook.transformations]
     return {"policy": policy.to_wire(), "tlsOnly": tls_only, "transformations": rules}
 
 
-def read_back(book: Rulebook) -> dict[str, Any]:
-    """It names the headers that are set, and never their values."""
-    policy = book.policy
+def _matches_any(patterns: Sequence[str], host: str) -> bool:
+    return any(host_matches(pattern, host) for pattern in patterns)
+
+
+def policy_view(rulebook: Rulebook) -> dict[str, Any]:
+    """The `networkPolicy` of a response. It names the headers that are set, and never their values."""
+    policy = rulebook.policy
     if policy.mode != "custom":
         return {"mode": policy.mode}
     lists = {
         "allowedDomains": policy.allowed_hosts,
         "allowedCIDRs": policy.allowed_cidrs,
         "deniedCIDRs": policy.denied_cidrs,
-        "injectionRules": [_summary(rule) for rule in book.transformations if not isinstance(rule, DirectResponse)],
-        "responseRules": [_summary(rule) for rule in book.transformations if isinstance(rule, DirectResponse)],
+        "injectionRules": [_summary(rule) for rule in rulebook.transformations if not isinstance(rule, DirectResponse)],
+        "responseRules": [_summary(rule) for rule in rulebook.transformations if isinstance(rule, DirectResponse)],
     }
     return {"mode": "custom", **{name: entries for name, entries in lists.items() if entries}}
 
 
 def _summary(rule: Rule) -> dict[str, Any]:
     match = rule.match.to_wire()
-    summary = {"domain": match.pop("host"), **({"match": match, "matchDimensions": list(match)} if match else {})}
+    summary = {"domain": match.pop("host")}
+    if match:
+        summary |= {"match": match, "matchDimensions": list(match)}
     if isinstance(rule, DirectResponse):
         return {**summary, "statusCode": rule.response.status_code}
     return {**summary, "headerNames": header_names(rule)}

@@ -5,144 +5,168 @@ from aiohttp import web
 from harness._util.json_values import JsonObject
 from mock_sandbox.vercel_api import snapshots
 from mock_sandbox.vercel_api.errors import not_supported
-from mock_sandbox.vercel_api.inputs import Create, ExtendTimeoutRequest, Fork, TakeSnapshot, UpdateSandboxRequest
-from mock_sandbox.vercel_api.messages import SANDBOXES, body_of, flag, listing_of, reply
+from mock_sandbox.vercel_api.inputs import (
+    CreateRequest,
+    ExtendTimeoutRequest,
+    ForkRequest,
+    SnapshotRequest,
+    UpdateSandboxRequest,
+)
+from mock_sandbox.vercel_api.messages import REGISTRY, SANDBOXES, body_of, flag, listing_of, reply
 from mock_sandbox.vercel_api.paging import page
 from mock_sandbox.vercel_api.policy import ApiPolicy
 from mock_sandbox.vercel_api.records import ApiSandbox, ApiSnapshot
 
 routes = web.RouteTableDef()
 
-BASE = "/v2/sandboxes"
-SESSION = BASE + "/sessions/{session}"
-SANDBOX = BASE + "/{name}"
+_BASE = "/v2/sandboxes"
+SESSION = _BASE + "/sessions/{session}"
+_SANDBOX = _BASE + "/{name}"
+_DEFAULT_RUNTIME_OF_V2 = "node24"
 
 
-def _whole(sandbox: ApiSandbox) -> JsonObject:
+def _full_view(sandbox: ApiSandbox) -> JsonObject:
     return {"sandbox": sandbox.view(), "session": sandbox.session_view(), "routes": sandbox.routes_view()}
 
 
 @routes.post("/v3/sandboxes")
-@routes.post(BASE)
-async def create(request: web.Request) -> web.Response:
-    sandboxes, asked = request.app[SANDBOXES], await body_of(request, Create)
-    if request.path.endswith(BASE) and not (asked.runtime or asked.image):
-        asked.runtime = "node24"
-    return reply(_whole(await sandboxes.apart(sandboxes.create(asked))))
+@routes.post(_BASE)
+async def _create(request: web.Request) -> web.Response:
+    sandboxes = request.app[SANDBOXES]
+    body = await body_of(request, CreateRequest)
+    if request.path.endswith(_BASE) and not (body.runtime or body.image):
+        body = body.model_copy(update={"runtime": _DEFAULT_RUNTIME_OF_V2})
+    sandbox = await sandboxes.shielded(sandboxes.create(body))
+    return reply(_full_view(sandbox))
 
 
-@routes.get(BASE)
-async def list_sandboxes(request: web.Request) -> web.Response:
+@routes.get(_BASE)
+async def _list_sandboxes(request: web.Request) -> web.Response:
     listing = listing_of(request)
-    found = [one for one in request.app[SANDBOXES].all() if one.name.startswith(listing.name_prefix)]
+    found = [one for one in request.app[REGISTRY].all() if one.name.startswith(listing.name_prefix)]
     if listing.tags:
         key, _, value = listing.tags.partition(":")
         found = [one for one in found if one.options.tags.get(key) == value]
     return reply(page("sandboxes", (one.view() for one in found), listing))
 
 
-@routes.get(BASE + "/sessions")
-async def list_sessions(request: web.Request) -> web.Response:
+@routes.get(_BASE + "/sessions")
+async def _list_sessions(request: web.Request) -> web.Response:
     listing = listing_of(request)
-    found = [one for one in request.app[SANDBOXES].all() if listing.name in (None, one.name)]
-    return reply(page("sessions", (one.session_view(session) for one in found for session in one.sessions), listing))
+    views: list[JsonObject] = []
+    for sandbox in request.app[REGISTRY].all():
+        if listing.name in (None, sandbox.name):
+            views += map(sandbox.session_view, sandbox.sessions)
+    return reply(page("sessions", views, listing))
 
 
 @routes.get(SESSION)
-async def get_session(request: web.Request) -> web.Response:
-    sandbox, session = request.app[SANDBOXES].find_session(request.match_info["session"])
+async def _get_session(request: web.Request) -> web.Response:
+    sandbox, session = request.app[REGISTRY].find_session(request.match_info["session"])
     exposed = sandbox.routes_view() if session is sandbox.session else []
     return reply({"session": sandbox.session_view(session), "routes": exposed})
 
 
 @routes.post(SESSION + "/stop")
-async def stop(request: web.Request) -> web.Response:
-    sandboxes, session_id = request.app[SANDBOXES], request.match_info["session"]
-    sandbox = await sandboxes.apart(sandboxes.stop(session_id))
+async def _stop(request: web.Request) -> web.Response:
+    sandboxes = request.app[SANDBOXES]
+    session_id = request.match_info["session"]
+    sandbox = await sandboxes.shielded(sandboxes.stop(session_id))
     session = next(one for one in sandbox.sessions if one.id == session_id)
-    body = {"session": sandbox.session_view(session), "sandbox": sandbox.view()}
+    views = {"session": sandbox.session_view(session), "sandbox": sandbox.view()}
     saved = next((one for one in snapshots.taken_of(sandbox) if one.source_session_id == session_id), None)
-    return reply(body | {"snapshot": saved.view()} if saved else body)
+    if saved:
+        views["snapshot"] = saved.view()
+    return reply(views)
 
 
 @routes.post(SESSION + "/extend-timeout")
-async def extend_timeout(request: web.Request) -> web.Response:
-    sandboxes, asked = request.app[SANDBOXES], await body_of(request, ExtendTimeoutRequest)
-    machine = sandboxes.machine(request.match_info["session"])
-    sandboxes.extend(machine, asked.duration)
-    return reply({"session": machine.sandbox.session_view()})
+async def _extend_timeout(request: web.Request) -> web.Response:
+    body = await body_of(request, ExtendTimeoutRequest)
+    running = request.app[REGISTRY].find_running(request.match_info["session"])
+    running.extend_timeout(body.duration)
+    return reply({"session": running.sandbox.session_view()})
 
 
 @routes.post(SESSION + "/network-policy")
-async def set_network_policy(request: web.Request) -> web.Response:
-    sandboxes, asked = request.app[SANDBOXES], UpdateSandboxRequest(network_policy=await body_of(request, ApiPolicy))
-    name = sandboxes.machine(request.match_info["session"]).sandbox.name
-    return reply({"session": (await sandboxes.apart(sandboxes.update(name, asked))).session_view()})
+async def _set_network_policy(request: web.Request) -> web.Response:
+    sandboxes = request.app[SANDBOXES]
+    body = UpdateSandboxRequest(network_policy=await body_of(request, ApiPolicy))
+    name = request.app[REGISTRY].find_running(request.match_info["session"]).sandbox.name
+    sandbox = await sandboxes.shielded(sandboxes.update(name, body))
+    return reply({"session": sandbox.session_view()})
 
 
 @routes.post(SESSION + "/snapshot")
-async def take_snapshot(request: web.Request) -> web.Response:
-    sandboxes, asked = request.app[SANDBOXES], await body_of(request, TakeSnapshot)
-    sandbox = await sandboxes.apart(sandboxes.snapshot(request.match_info["session"], asked.expiration))
+async def _take_snapshot(request: web.Request) -> web.Response:
+    sandboxes = request.app[SANDBOXES]
+    body = await body_of(request, SnapshotRequest)
+    sandbox = await sandboxes.shielded(sandboxes.snapshot(request.match_info["session"], body.expiration))
     snapshot = snapshots.find(sandbox.current_snapshot_id or "")
     return reply({"snapshot": snapshot.view(), "session": sandbox.session_view()})
 
 
-@routes.get(BASE + "/snapshots")
-async def list_snapshots(request: web.Request) -> web.Response:
+@routes.get(_BASE + "/snapshots")
+async def _list_snapshots(request: web.Request) -> web.Response:
     listing = listing_of(request)
     found = (one.view() for one in ApiSnapshot.all() if listing.name in (None, one.sandbox_name))
     return reply(page("snapshots", found, listing))
 
 
-@routes.get(BASE + "/snapshots/tree")
-async def snapshot_tree(request: web.Request) -> web.Response:
+@routes.get(_BASE + "/snapshots/tree")
+async def _snapshot_tree(request: web.Request) -> web.Response:
     return reply(snapshots.tree(listing_of(request)))
 
 
-@routes.get(BASE + "/snapshots/{snapshot}")
-async def get_snapshot(request: web.Request) -> web.Response:
+@routes.get(_BASE + "/snapshots/{snapshot}")
+async def _get_snapshot(request: web.Request) -> web.Response:
     return reply({"snapshot": snapshots.find(request.match_info["snapshot"]).view()})
 
 
-@routes.delete(BASE + "/snapshots/{snapshot}")
-async def delete_snapshot(request: web.Request) -> web.Response:
+@routes.delete(_BASE + "/snapshots/{snapshot}")
+async def _delete_snapshot(request: web.Request) -> web.Response:
     snapshot = snapshots.find(request.match_info["snapshot"])
-    await request.app[SANDBOXES].apart(snapshots.delete(snapshot))
+    await request.app[SANDBOXES].shielded(snapshots.delete(snapshot))
     return reply({"snapshot": snapshot.view()})
 
 
 @routes.route("*", "/v1/drives{rest:.*}")
-@routes.route("*", BASE + "/drives")
-@routes.route("*", BASE + "/drives/{rest:.*}")
-async def drives(request: web.Request) -> web.Response:
+@routes.route("*", _BASE + "/drives")
+@routes.route("*", _BASE + "/drives/{rest:.*}")
+async def _drives(request: web.Request) -> web.Response:
     raise not_supported("Drives")
 
 
-@routes.get(SANDBOX)
-async def get_sandbox(request: web.Request) -> web.Response:
-    sandboxes, name = request.app[SANDBOXES], request.match_info["name"]
+@routes.get(_SANDBOX)
+async def _get_sandbox(request: web.Request) -> web.Response:
+    sandboxes = request.app[SANDBOXES]
+    name = request.match_info["name"]
     if not flag(request, "resume"):
-        return reply({**_whole(await sandboxes.find_settled(name)), "resumed": False})
-    sandbox, resumed = await sandboxes.apart(sandboxes.resume(name))
-    return reply({**_whole(sandbox), "resumed": resumed})
+        sandbox = await request.app[REGISTRY].find_after_changes(name)
+        return reply({**_full_view(sandbox), "resumed": False})
+    sandbox, resumed = await sandboxes.shielded(sandboxes.resume(name))
+    return reply({**_full_view(sandbox), "resumed": resumed})
 
 
-@routes.patch(SANDBOX)
-async def update(request: web.Request) -> web.Response:
-    sandboxes, asked = request.app[SANDBOXES], await body_of(request, UpdateSandboxRequest)
-    sandbox = await sandboxes.apart(sandboxes.update(request.match_info["name"], asked))
+@routes.patch(_SANDBOX)
+async def _update(request: web.Request) -> web.Response:
+    sandboxes = request.app[SANDBOXES]
+    body = await body_of(request, UpdateSandboxRequest)
+    sandbox = await sandboxes.shielded(sandboxes.update(request.match_info["name"], body))
     return reply({"sandbox": sandbox.view(), "routes": sandbox.routes_view()})
 
 
-@routes.delete(SANDBOX)
-async def delete(request: web.Request) -> web.Response:
-    sandboxes, with_orphans = request.app[SANDBOXES], flag(request, "deleteOrphanSnapshots")
-    sandbox = await sandboxes.apart(sandboxes.delete(request.match_info["name"], with_orphans=with_orphans))
+@routes.delete(_SANDBOX)
+async def _delete(request: web.Request) -> web.Response:
+    sandboxes = request.app[SANDBOXES]
+    with_orphans = flag(request, "deleteOrphanSnapshots")
+    sandbox = await sandboxes.shielded(sandboxes.delete(request.match_info["name"], with_orphans=with_orphans))
     return reply({"sandbox": sandbox.view()})
 
 
-@routes.post(SANDBOX + "/fork")
-async def fork(request: web.Request) -> web.Response:
-    sandboxes, asked = request.app[SANDBOXES], await body_of(request, Fork)
-    return reply(_whole(await sandboxes.apart(sandboxes.fork(request.match_info["name"], asked))))
+@routes.post(_SANDBOX + "/fork")
+async def _fork(request: web.Request) -> web.Response:
+    sandboxes = request.app[SANDBOXES]
+    body = await body_of(request, ForkRequest)
+    sandbox = await sandboxes.shielded(sandboxes.fork(request.match_info["name"], body))
+    return reply(_full_view(sandbox))

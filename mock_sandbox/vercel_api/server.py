@@ -17,15 +17,16 @@ from harness._util.asyncs import uninterrupted
 from harness._util.codec import dumps
 from harness.errors import CapabilityUnsupportedError, HarnessError, LimitError, SettingsError
 from mock_sandbox import LocalSandbox, choose_engine
+from mock_sandbox.engine_names import EngineName
 from mock_sandbox.gateway import host_environment
 from mock_sandbox.gateway.registries import find_registries
 from mock_sandbox.loopback import serving
-from mock_sandbox.settings import EngineName
 from mock_sandbox.vercel_api import sandbox_endpoints, session_endpoints
 from mock_sandbox.vercel_api.errors import ApiError, bad_request
-from mock_sandbox.vercel_api.machines import ServerSettings
-from mock_sandbox.vercel_api.messages import SANDBOXES, reply
+from mock_sandbox.vercel_api.messages import REGISTRY, SANDBOXES, reply
+from mock_sandbox.vercel_api.registry import SandboxRegistry
 from mock_sandbox.vercel_api.sandboxes import Sandboxes
+from mock_sandbox.vercel_api.settings import ServerSettings
 
 TEAM_ID = "team_local"
 PROJECT_ID = "prj_local"
@@ -36,11 +37,26 @@ _log = logging.getLogger(__name__)
 
 
 class VercelApi:
-    """Serves the Vercel Sandbox API on loopback. Use it with `async with`, and give an SDK `url` and `token`.
+    """Serves the Vercel Sandbox API on loopback, from local sandboxes.
 
-    With `network="routes-only"` no sandbox reaches more than the routes and the host's package registries, whatever
-    its policy. `images` maps Vercel's image or runtime names to Docker images. On exit, running sandboxes are stopped;
-    with `temporary`, all that this server made is deleted.
+    Use it with `async with`, and give an SDK its `url` and `token`. At the end of the block, the sandboxes that run
+    under it are stopped, and the persistent ones are saved as snapshots.
+
+    Args:
+        engine: The engine of the local sandboxes.
+        network: With `"routes-only"`, no sandbox reaches more than the routes and this machine's package
+            registries, whatever its own policy.
+        routes: For each host, where the sandboxes' requests for it go, as in `LocalSandbox`.
+        images: The Docker image to use for each of these names of Vercel's images or runtimes.
+        temporary: Delete the sandboxes and snapshots that this server made, at the end of the block.
+        port: The port to listen on. With 0, a free one is chosen.
+
+    Attributes:
+        url: The base URL for an SDK. It is set once the block is entered.
+        token: The only bearer token that the server accepts.
+
+    Raises:
+        SettingsError: `engine`, `network` or `routes` is invalid.
     """
 
     url: str
@@ -68,16 +84,15 @@ class VercelApi:
         self._resources = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        setup = await asyncio.to_thread(self._setup)
-        await setup.prepare()
-        sandboxes = Sandboxes(setup, temporary=self._temporary)
+        settings = await asyncio.to_thread(self._find_settings)
+        await settings.prepare()
+        registry = SandboxRegistry()
+        sandboxes = Sandboxes(settings, registry, temporary=self._temporary)
         await sandboxes.sweep()
         app = web.Application(middlewares=[self._guard], client_max_size=BODY_BYTES)
+        app[REGISTRY] = registry
         app[SANDBOXES] = sandboxes
-        for prefix in ("", "/api"):
-            for route in (*sandbox_endpoints.routes, *session_endpoints.routes):
-                assert isinstance(route, web.RouteDef)
-                app.router.add_route(route.method, prefix + route.path, route.handler)
+        _add_routes(app)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         async with AsyncExitStack() as resources:
             resources.push_async_callback(sandboxes.close)
@@ -88,7 +103,7 @@ class VercelApi:
     async def __aexit__(self, *exc_info: object) -> None:
         await uninterrupted(self._resources.aclose())
 
-    def _setup(self) -> ServerSettings:
+    def _find_settings(self) -> ServerSettings:
         only_hosts = None
         if self._network == "routes-only":
             only_hosts = [*self._routes, *(host for host, _ in find_registries(host_environment()).origins)]
@@ -114,9 +129,22 @@ class VercelApi:
         presented = request.headers.get("authorization", "").encode(errors="replace")
         if not secrets.compare_digest(presented, f"Bearer {self.token}".encode()):
             raise ApiError(403, "forbidden", "Not authorized: this local server needs its own token (VERCEL_TOKEN)")
-        is_upload = request.path.endswith("/fs/write")
-        if (request.content_length or 0) > (limit := limits.FILE_BYTES + limits.MIB if is_upload else BODY_BYTES):
-            raise web.HTTPRequestEntityTooLarge(limit, request.content_length or 0)
+        size = request.content_length or 0
+        limit = limits.FILE_BYTES + limits.MIB if _is_upload(request) else BODY_BYTES
+        if size > limit:
+            raise web.HTTPRequestEntityTooLarge(limit, size)
+
+
+def _add_routes(app: web.Application) -> None:
+    """Each is served as on api.vercel.com, and under `/api` as on vercel.com."""
+    for prefix in ("", "/api"):
+        for route in (*sandbox_endpoints.routes, *session_endpoints.routes):
+            assert isinstance(route, web.RouteDef)
+            app.router.add_route(route.method, prefix + route.path, route.handler)
+
+
+def _is_upload(request: web.Request) -> bool:
+    return request.path.endswith("/fs/write")
 
 
 def _as_api_error(error: Exception, request: web.Request) -> ApiError:
@@ -126,7 +154,7 @@ def _as_api_error(error: Exception, request: web.Request) -> ApiError:
         case web.HTTPRequestEntityTooLarge():
             return ApiError(413, "payload_too_large", error.text or "")
         case LimitError():
-            return ApiError(413 if request.path.endswith("/fs/write") else 400, "limit_exceeded", str(error))
+            return ApiError(413 if _is_upload(request) else 400, "limit_exceeded", str(error))
         case web.HTTPException():
             code = error.reason.lower().replace(" ", "_")
             return ApiError(error.status, code, f"This local server has no endpoint {request.method} {request.path}")

@@ -6,42 +6,43 @@ from aiohttp import web
 
 from harness._util.codec import dumps
 from harness.errors import SandboxError
-from mock_sandbox.vercel_api.archives import extract, make_directory
 from mock_sandbox.vercel_api.commands import Command, StreamClosedError, error_line
-from mock_sandbox.vercel_api.errors import bad_request, not_found, not_supported, stopped
-from mock_sandbox.vercel_api.inputs import FilePath, Kill, RunCommandRequest, Stdin
-from mock_sandbox.vercel_api.machines import SessionSandbox
-from mock_sandbox.vercel_api.messages import SANDBOXES, body_of, flag, reply
+from mock_sandbox.vercel_api.errors import bad_request, not_supported, stopped
+from mock_sandbox.vercel_api.inputs import KillRequest, PathRequest, RunCommandRequest, StdinRequest
+from mock_sandbox.vercel_api.messages import REGISTRY, SANDBOXES, body_of, flag, reply
+from mock_sandbox.vercel_api.running_session import RunningSession
 from mock_sandbox.vercel_api.sandbox_endpoints import SESSION
 
-Endpoint = Callable[[web.Request, SessionSandbox], Awaitable[web.StreamResponse]]
+_Handler = Callable[[web.Request, RunningSession], Awaitable[web.StreamResponse]]
 
 routes = web.RouteTableDef()
 
 _NDJSON = "application/x-ndjson"  # compared whole by the JavaScript SDK, so it can have no charset
 
 
-def endpoint(method: str, path: str) -> Callable[[Endpoint], None]:
-    def register(handler: Endpoint) -> None:
+def _endpoint(method: str, path: str) -> Callable[[_Handler], None]:
+    """Register a handler that gets the running session. If its local sandbox has died, the session is stopped."""
+
+    def register(handler: _Handler) -> None:
         @routes.route(method, SESSION + path)
         async def handle(request: web.Request) -> web.StreamResponse:
-            sandboxes, session_id = request.app[SANDBOXES], request.match_info["session"]
-            machine = sandboxes.machine(session_id)
+            running = request.app[REGISTRY].find_running(request.match_info["session"])
             try:
-                return await handler(request, machine)
+                return await handler(request, running)
             except SandboxError as error:
-                if await machine.is_alive():
+                if await running.is_alive():
                     raise bad_request(str(error)) from None
-                await sandboxes.apart(sandboxes.stop(session_id))
+                sandboxes = request.app[SANDBOXES]
+                await sandboxes.shielded(sandboxes.stop(running.id))
                 raise stopped(str(error)) from None
 
     return register
 
 
-@endpoint("POST", "/cmd")
-async def run_command(request: web.Request, machine: SessionSandbox) -> web.StreamResponse:
+@_endpoint("POST", "/cmd")
+async def _run_command(request: web.Request, running: RunningSession) -> web.StreamResponse:
     run = await body_of(request, RunCommandRequest)
-    command = await machine.run(run)
+    command = await running.run(run)
     if not (run.wait or flag(request, "wait")):
         return reply({"command": command.view})
 
@@ -52,75 +53,71 @@ async def run_command(request: web.Request, machine: SessionSandbox) -> web.Stre
                 yield log
         yield dumps({"command": command.view}) + b"\n"
 
-    return await _stream(request, _NDJSON, _ending_in_band(lines()))
+    return await _stream(request, _NDJSON, _reporting_a_stop(lines()))
 
 
-@endpoint("GET", "/cmd")
-async def list_commands(request: web.Request, machine: SessionSandbox) -> web.Response:
-    return reply({"commands": [command.view for command in machine.commands.values()]})
+@_endpoint("GET", "/cmd")
+async def _list_commands(request: web.Request, running: RunningSession) -> web.Response:
+    return reply({"commands": [command.view for command in running.commands()]})
 
 
-@endpoint("GET", "/cmd/{command}")
-async def get_command(request: web.Request, machine: SessionSandbox) -> web.Response:
-    command = _command(request, machine)
+@_endpoint("GET", "/cmd/{command}")
+async def _get_command(request: web.Request, running: RunningSession) -> web.Response:
+    command = _command(request, running)
     if flag(request, "wait"):
         await command.wait()
     return reply({"command": command.view})
 
 
-@endpoint("GET", "/cmd/{command}/logs")
-async def get_logs(request: web.Request, machine: SessionSandbox) -> web.StreamResponse:
-    return await _stream(request, _NDJSON, _ending_in_band(_command(request, machine).follow()))
+@_endpoint("GET", "/cmd/{command}/logs")
+async def _get_logs(request: web.Request, running: RunningSession) -> web.StreamResponse:
+    return await _stream(request, _NDJSON, _reporting_a_stop(_command(request, running).follow()))
 
 
-@endpoint("POST", "/cmd/{command}/kill")
-async def kill(request: web.Request, machine: SessionSandbox) -> web.Response:
-    command = _command(request, machine)
-    await command.process.signal((await body_of(request, Kill)).signal)
+@_endpoint("POST", "/cmd/{command}/kill")
+async def _kill(request: web.Request, running: RunningSession) -> web.Response:
+    command = _command(request, running)
+    body = await body_of(request, KillRequest)
+    await command.signal(body.signal)
     return reply({"command": command.view})
 
 
-@endpoint("POST", "/cmd/{command}/stdin")
-async def write_stdin(request: web.Request, machine: SessionSandbox) -> web.Response:
-    command = _command(request, machine)
-    written = await command.write_stdin(await body_of(request, Stdin))
+@_endpoint("POST", "/cmd/{command}/stdin")
+async def _write_stdin(request: web.Request, running: RunningSession) -> web.Response:
+    command = _command(request, running)
+    written = await command.write_stdin(await body_of(request, StdinRequest))
     return reply({"command": command.view, "bytesWritten": written})
 
 
-@endpoint("POST", "/interactive")
-async def open_terminal(request: web.Request, machine: SessionSandbox) -> web.Response:
+@_endpoint("POST", "/interactive")
+async def _open_terminal(request: web.Request, running: RunningSession) -> web.Response:
     raise not_supported("The interactive terminal")
 
 
-@endpoint("POST", "/fs/write")
-async def write_files(request: web.Request, machine: SessionSandbox) -> web.Response:
-    await extract(machine.box, request.content.iter_any(), machine.path(request.headers.get("x-cwd")))
+@_endpoint("POST", "/fs/write")
+async def _write_files(request: web.Request, running: RunningSession) -> web.Response:
+    await running.write_files(request.content.iter_any(), request.headers.get("x-cwd"))
     return reply({})
 
 
-@endpoint("POST", "/fs/read")
-async def read_file(request: web.Request, machine: SessionSandbox) -> web.StreamResponse:
-    asked = await body_of(request, FilePath)
-    content = await machine.box.read_stream(machine.path(asked.cwd, asked.path))
-    if content is None:
-        raise not_found(f"The file {asked.path!r}")
+@_endpoint("POST", "/fs/read")
+async def _read_file(request: web.Request, running: RunningSession) -> web.StreamResponse:
+    content = await running.read_file(await body_of(request, PathRequest))
     return await _stream(request, "application/octet-stream", content)
 
 
-@endpoint("POST", "/fs/mkdir")
-async def mkdir(request: web.Request, machine: SessionSandbox) -> web.Response:
-    asked = await body_of(request, FilePath)
-    await make_directory(machine.box, machine.path(asked.cwd, asked.path), recursive=asked.recursive)
+@_endpoint("POST", "/fs/mkdir")
+async def _mkdir(request: web.Request, running: RunningSession) -> web.Response:
+    await running.make_directory(await body_of(request, PathRequest))
     return reply({})
 
 
-def _command(request: web.Request, machine: SessionSandbox) -> Command:
-    if command := machine.commands.get(request.match_info["command"]):
-        return command
-    raise not_found(f"The command {request.match_info['command']!r}")
+def _command(request: web.Request, running: RunningSession) -> Command:
+    return running.find_command(request.match_info["command"])
 
 
-async def _ending_in_band(lines: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+async def _reporting_a_stop(lines: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """The lines of a log, and then an error line if the session stops before the log is complete."""
     try:
         async for line in lines:
             yield line

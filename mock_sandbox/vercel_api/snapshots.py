@@ -1,36 +1,33 @@
 """Taking, keeping and relating snapshots."""
 
 from collections import defaultdict
-from typing import Literal
 
 from harness._util.json_values import JsonObject
 from mock_sandbox import LocalSandbox, LocalSession, state
 from mock_sandbox.vercel_api.errors import not_found, snapshot_gone
 from mock_sandbox.vercel_api.inputs import DAY_MS, ListQuery
-from mock_sandbox.vercel_api.records import ApiSandbox, ApiSnapshot, new_id, now
+from mock_sandbox.vercel_api.records import ApiSandbox, ApiSnapshot, SnapshotMethod, new_id, now
 
 _USUAL_EXPIRATION_MS = 30 * DAY_MS
 
 
 def find(snapshot_id: str) -> ApiSnapshot:
+    """A snapshot's record, even if it says `deleted`. Raises `ApiError` if there is none."""
     if snapshot := ApiSnapshot.find(snapshot_id):
         return snapshot
     raise not_found(f"The snapshot {snapshot_id!r}")
 
 
 def use(snapshot_id: str) -> ApiSnapshot:
-    """A snapshot to start from."""
+    """A snapshot to start from, which is marked as used. Raises `ApiError` if its files are gone or have expired."""
     snapshot = ApiSnapshot.find(snapshot_id)
-    if not snapshot or snapshot.status != "created" or _has_lapsed(snapshot):
+    if not snapshot or snapshot.status != "created" or _is_expired_or_pruned(snapshot):
         raise snapshot_gone(f"The snapshot {snapshot_id!r} has expired, was deleted or never existed")
-    snapshot.last_used_at = now()
-    snapshot.save()
+    snapshot.mark_used()
     return snapshot
 
 
-async def take(
-    sandbox: ApiSandbox, box: LocalSession, method: Literal["manual", "automatic"], expiration: int | None
-) -> ApiSnapshot:
+async def take(sandbox: ApiSandbox, box: LocalSession, method: SnapshotMethod, expiration: int | None) -> ApiSnapshot:
     """Save the sandbox's files as its current snapshot, and evict those past its retention."""
     retention = sandbox.options.keep_last_snapshots
     choices = (expiration, retention.expiration if retention else None, sandbox.options.snapshot_expiration)
@@ -51,7 +48,7 @@ async def take(
         expires_at=now() + lifetime if lifetime else None,
     )
     snapshot.save()
-    sandbox.current_snapshot_id = snapshot.name
+    sandbox.set_current_snapshot(snapshot.name)
     sandbox.save()
     if retention and retention.delete_evicted:
         for evicted in taken_of(sandbox)[: -retention.count]:
@@ -60,21 +57,29 @@ async def take(
 
 
 def taken_of(sandbox: ApiSandbox) -> list[ApiSnapshot]:
-    """Those that still exist, oldest first."""
+    """The sandbox's snapshots that have not been deleted, oldest first."""
     found = (one for one in ApiSnapshot.all() if one.sandbox_key == sandbox.key and one.status == "created")
     return sorted(found, key=lambda snapshot: snapshot.created_at)
 
 
 async def delete(snapshot: ApiSnapshot) -> None:
-    """The record stays for a day, to say that it was deleted."""
+    """Delete its files. The record stays for a day, to say that it was deleted."""
     await LocalSandbox.delete_snapshot(snapshot.name)
-    snapshot.status, snapshot.updated_at = "deleted", now()
-    snapshot.save()
+    snapshot.mark_deleted()
+
+
+async def delete_orphans_of(sandbox: ApiSandbox) -> None:
+    """Delete those snapshots of an erased sandbox that no other sandbox would start from."""
+    needed = {other.latest_snapshot_id for other in ApiSandbox.all()}
+    for snapshot in taken_of(sandbox):
+        if snapshot.name not in needed:
+            await delete(snapshot)
 
 
 async def sweep() -> None:
+    """Delete the snapshots that have expired, and erase the records of those deleted over a day ago."""
     for snapshot in ApiSnapshot.all():
-        if snapshot.status == "created" and _has_lapsed(snapshot):
+        if snapshot.status == "created" and _is_expired_or_pruned(snapshot):
             await delete(snapshot)
         elif snapshot.status == "deleted" and snapshot.updated_at + DAY_MS < now():
             snapshot.erase()
@@ -99,12 +104,14 @@ def tree(listing: ListQuery) -> JsonObject:
         return {"snapshot": snapshot.view(), "siblings": siblings, "count": str(len(family))}
 
     line = [anchor]
-    while len(line) <= listing.limit and (step := following(line[-1])):
-        line.append(step)
-    pagination = {"count": len(line) - 1, "next": line[-1].name if following(line[-1]) else None}
+    upcoming = following(anchor)
+    while upcoming and len(line) <= listing.limit:
+        line.append(upcoming)
+        upcoming = following(upcoming)
+    pagination = {"count": len(line) - 1, "next": line[-1].name if upcoming else None}
     return {"anchor": node(anchor), "snapshots": [node(one) for one in line[1:]], "pagination": pagination}
 
 
-def _has_lapsed(snapshot: ApiSnapshot) -> bool:
-    """It has expired, or its files were pruned."""
-    return (snapshot.expires_at is not None and snapshot.expires_at <= now()) or not state.Snapshot.find(snapshot.name)
+def _is_expired_or_pruned(snapshot: ApiSnapshot) -> bool:
+    is_expired = snapshot.expires_at is not None and snapshot.expires_at <= now()
+    return is_expired or not state.Snapshot.find(snapshot.name)

@@ -6,7 +6,7 @@ import re
 
 from mock_sandbox import LocalSession
 from mock_sandbox.vercel_api.errors import bad_request
-from mock_sandbox.vercel_api.inputs import GitSource, TarballSource
+from mock_sandbox.vercel_api.inputs import FetchedSource, GitSource
 
 _FETCH_SECONDS = 600
 
@@ -31,20 +31,28 @@ tar --no-same-owner -xf "$archive"
 """
 
 
-async def fetch_source(box: LocalSession, source: GitSource | TarballSource) -> None:
-    script, env = _TARBALL, {"SOURCE_URL": source.url}
+async def fetch_source(box: LocalSession, source: FetchedSource) -> None:
+    """Fill the working directory. A failure raises `ApiError`, whose message has no password from the URL."""
+    script = _TARBALL
+    env = {"SOURCE_URL": source.url}
     if isinstance(source, GitSource):
         script = _GIT
-        env |= {"REVISION": source.revision or "", "DEPTH": str(source.depth or ""), "GIT_TERMINAL_PROMPT": "0"}
-        if source.username or source.password:  # as a header, so that it is not left in .git/config
-            login = base64.b64encode(f"{source.username or ''}:{source.password or ''}".encode()).decode()
-            env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "http.extraHeader"}
-            env["GIT_CONFIG_VALUE_0"] = f"Authorization: Basic {login}"
+        env |= _git_variables(source)
     try:
         async with asyncio.timeout(_FETCH_SECONDS):
             done = await box.run(script, env=env)
     except TimeoutError:
         raise bad_request(f"The {source.type} source was not fetched within {_FETCH_SECONDS} seconds") from None
     if done.exit_code:
-        complaint = re.sub(r"//[^/\s]*@", "//", done.stderr.strip())[-2000:]
-        raise bad_request(f"The {source.type} source could not be fetched: {complaint}")
+        reason = re.sub(r"//[^/\s]*@", "//", done.stderr.strip())[-2000:]
+        raise bad_request(f"The {source.type} source could not be fetched: {reason}")
+
+
+def _git_variables(source: GitSource) -> dict[str, str]:
+    env = {"REVISION": source.revision or "", "DEPTH": str(source.depth or ""), "GIT_TERMINAL_PROMPT": "0"}
+    if source.username or source.password:  # as a header, so that it is not left in .git/config
+        login = base64.b64encode(f"{source.username or ''}:{source.password or ''}".encode()).decode()
+        env["GIT_CONFIG_COUNT"] = "1"
+        env["GIT_CONFIG_KEY_0"] = "http.extraHeader"
+        env["GIT_CONFIG_VALUE_0"] = f"Authorization: Basic {login}"
+    return env

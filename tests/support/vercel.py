@@ -9,8 +9,6 @@ from contextlib import AsyncExitStack, closing, suppress
 from functools import cache, partial
 from pathlib import Path
 
-import pytest
-
 from mock_sandbox.gateway.streams import Peekable, SocketStream, background, splice
 from mock_sandbox.supervisor import client
 from mock_sandbox.vercel_api.records import ApiSandbox
@@ -27,19 +25,6 @@ _INHERITED = (
 )
 _NO_NETWORK = Path(__file__).with_name("no_network.py")
 _SPARE_SOCKETS = 32
-
-
-@pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
-    """In this process, no name is looked up and no proxy is used."""
-    look_up = socket.getaddrinfo
-
-    def guarded(host, *rest, **options):
-        assert host in ("127.0.0.1", b"127.0.0.1", "localhost"), f"a test tried to reach {host}"
-        return look_up(host, *rest, **options)
-
-    monkeypatch.setattr(socket, "getaddrinfo", guarded)
-    monkeypatch.setenv("no_proxy", "*")
 
 
 def clean_env(**more):
@@ -70,7 +55,7 @@ async def start_serve(*arguments, host_ports=(), own_supervisor=False, **env):
             )
         descriptors = (await asyncio.to_thread(socket.recv_fds, ours, 1, _SPARE_SOCKETS))[1]
         spare = [resources.enter_context(socket.socket(fileno=descriptor)) for descriptor in descriptors]
-        await resources.enter_async_context(background(_lead_to_host(spare, host_ports)))
+        await resources.enter_async_context(background(_forward_ports(spare, host_ports)))
         process.resources = resources.pop_all()
     return process
 
@@ -82,11 +67,15 @@ def _namespace_problem():
     with ours, theirs:
         command = [sys.executable, "-S", _NO_NETWORK, str(theirs.fileno()), "1", sys.executable, "-S", "-c", ""]
         done = subprocess.run(command, pass_fds=[theirs.fileno()], capture_output=True, text=True, check=False)
-    return done.returncode and (done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}")
+    if done.returncode == 0:
+        return None
+    lines = done.stderr.strip().splitlines()
+    return lines[-1] if lines else f"exit code {done.returncode}"
 
 
-async def _lead_to_host(spare, host_ports):
-    known = {route.url for sandbox in ApiSandbox.all() for route in sandbox.routes}
+async def _forward_ports(spare, host_ports):
+    """Listen inside the namespace on `host_ports`, and on each port that a sandbox exposes from now on."""
+    known = _exposed_urls()
     wanted = list(host_ports)
     async with AsyncExitStack() as servers:
         while True:
@@ -95,9 +84,16 @@ async def _lead_to_host(spare, host_ports):
                 listener.bind(("127.0.0.1", port))
                 servers.callback((await asyncio.start_server(partial(_forward, port), sock=listener)).close)
             await asyncio.sleep(0.02)
-            new = {route.url for sandbox in ApiSandbox.all() for route in sandbox.routes} - known
+            new = _exposed_urls() - known
             known |= new
             wanted = [int(url.rpartition(":")[2]) for url in new]
+
+
+def _exposed_urls():
+    urls = set()
+    for sandbox in ApiSandbox.all():
+        urls.update(route.url for route in sandbox.routes)
+    return urls
 
 
 async def _forward(port, *inside):

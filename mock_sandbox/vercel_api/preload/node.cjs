@@ -60,9 +60,10 @@ function redirected(given) {
 function withRedirectedEnv(start) {
   return new Proxy(start, {
     apply(target, self, args) {
-      const found = args.findIndex(isObject);
-      const at = found >= 0 ? found : Array.isArray(args[1]) ? 2 : 1;
-      return Reflect.apply(target, self, Object.assign(args, { [at]: { ...args[at], env: redirected(args[at]?.env) } }));
+      let at = args.findIndex(isObject);
+      if (at < 0) at = Array.isArray(args[1]) ? 2 : 1;
+      args[at] = { ...args[at], env: redirected(args[at]?.env) };
+      return Reflect.apply(target, self, args);
     },
   });
 }

@@ -19,6 +19,8 @@ _ENV_POSITION = 10  # among the arguments of Popen
 
 
 class _Finder:
+    """An import hook that adapts each module in `_ON_IMPORT` just after it has loaded."""
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in _ON_IMPORT:
             return None
@@ -81,7 +83,9 @@ def _redirect_children(subprocess: Any) -> None:
 def _redirected(given: Any) -> dict[str, str]:
     """A child's variables, with those that redirect it."""
     plan = import_module("json").loads(_PLAN)
-    own = {os.fsdecode(name): os.fsdecode(value) for name, value in (os.environ if given is None else given).items()}
+    if given is None:
+        given = os.environ
+    own = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
     if own.get(_PLAN_VARIABLE, _PLAN) != _PLAN:  # another server, started under this one, is aiming its own app
         return own
     env = {**plan["trust"], **own, **plan["proxy"], _PLAN_VARIABLE: _PLAN}
@@ -101,6 +105,7 @@ def _hide_launchers() -> None:
 
 
 def _run_the_hidden_sitecustomize() -> None:
+    """Run the app's own `sitecustomize`, if it has one: Python loads only the first, which is this."""
     here = os.path.dirname(os.path.abspath(__file__))
     spec = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if os.path.abspath(entry) != here])
     if spec and spec.loader:

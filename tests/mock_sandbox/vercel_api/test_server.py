@@ -103,6 +103,15 @@ async def test_a_bad_archive_writes_nothing(call, session, monkeypatch):
     assert await call("POST", f"{session}/fs/mkdir", json={"path": "dir/sub"}) == {}
 
 
+async def test_a_missing_program_is_told_from_a_missing_directory(call, session):
+    assert await call("POST", f"{session}/cmd", json={"command": "nowhere"}) == (400, "executable_not_found")
+    for program in ("true", "/nowhere"):
+        assert await call("POST", f"{session}/cmd", json={"command": program, "cwd": "/nowhere"}) == (
+            400,
+            "bad_request",
+        )
+
+
 async def test_stdin_skips_what_a_retry_repeats(call, session, client):
     async def start(**options):
         return (await call("POST", f"{session}/cmd", json={"command": "cat", **options}))["command"]
