@@ -14,9 +14,10 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 def main(module_name: str, flags: list[str]) -> None:
+    """Check the bridge `module_name`, keep it loaded in a fork server, or run it, as `flags` say."""
     sys.path[:0] = [os.path.join(HERE, "src"), os.path.join(HERE, "lib")]
     if sys.platform == "darwin":
-        # With no proxy variable, urllib asks the system, which can crash a process that was forked from a standby.
+        # With no proxy variable, urllib asks the system, which can crash a forked process.
         os.environ.setdefault("no_proxy", "localhost")
     default_socket = os.path.join(os.environ.get("HOME", HERE), f".standby-{os.path.basename(HERE)}.sock")
     socket_path = os.environ.pop("HARNESS_BRIDGE_STANDBY", default_socket)
@@ -24,9 +25,9 @@ def main(module_name: str, flags: list[str]) -> None:
         load(module_name, preload=True)
         if flags[0] == "--check":
             return
-        from harness.bridge.fork_server import stand_by
+        from harness.bridge.fork_server import serve_launches
 
-        flags = stand_by(flags[1] if flags[1:] else socket_path)
+        flags = serve_launches(flags[1] if len(flags) > 1 else socket_path)
     elif os.path.exists(socket_path):
         from harness.bridge.fork_server import hand_over
 
@@ -36,11 +37,12 @@ def main(module_name: str, flags: list[str]) -> None:
 
 
 def load(module_name: str, *, preload: bool) -> None:
-    """A bridge that puts off its slow imports offers them as `preload()`."""
+    """Import a bridge. With `preload`, also call its `preload()`, which does the slow imports that it puts off."""
     gc.disable()
     __import__(module_name)
-    if preload:
-        getattr(sys.modules[module_name], "preload", lambda: None)()
+    module = sys.modules[module_name]
+    if preload and hasattr(module, "preload"):
+        module.preload()
     gc.freeze()
     gc.enable()
 

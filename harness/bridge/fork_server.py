@@ -24,11 +24,48 @@ def hand_over(socket_path: str, flags: list[str]) -> None:
         socket.send_fds(link, [b"\0"], [0, 1, 2])
         link.sendall(marshal.dumps((flags, dict(os.environ), directory)))
         signal.signal(signal.SIGTERM, lambda *_: link.send(b"\0"))
-        os._exit((link.recv(1) or b"\1")[0])
+        status = link.recv(1)
+        os._exit(status[0] if status else 1)
 
 
-def stand_by(socket_path: str) -> list[str]:
+def serve_launches(socket_path: str) -> list[str]:
     """Serve launches for ever. Returns, with its flags, only in a forked bridge."""
+    listener = _listen(socket_path)
+    exits, notifier = socket.socketpair()
+    notifier.setblocking(False)
+    signal.set_wakeup_fd(notifier.fileno())
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    print('{"type":"bridge-standby"}', flush=True)
+    bridges: dict[socket.socket, int] = {}  # the pid of each launch's bridge, by the link to that launch
+    while True:
+        readable, _, _ = select.select([listener, exits, *bridges], [], [])
+        ready = readable[0]
+        if ready is exits:
+            exits.recv(4096)
+            _report_exits(bridges)
+            continue
+        if ready is not listener:
+            _pass_on_signal(ready, bridges)
+            continue
+        link, _ = listener.accept()
+        request = _take_request(link)
+        if not request:
+            continue
+        streams, (flags, environment, directory) = request
+        child = os.fork()
+        if child == 0:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for inherited in (listener, exits, notifier, link, *bridges):
+                inherited.close()
+            _adopt(streams, environment, directory)
+            return flags
+        bridges[link] = child
+        for stream in streams:
+            os.close(stream)
+
+
+def _listen(socket_path: str) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
     name = _enter_directory_of(socket_path)
     if os.path.exists(name):
@@ -36,50 +73,40 @@ def stand_by(socket_path: str) -> list[str]:
     listener.bind(name)
     os.chmod(name, 0o600)
     listener.listen(64)
-    exits, notifier = socket.socketpair()
-    notifier.setblocking(False)
-    signal.set_wakeup_fd(notifier.fileno())
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    print('{"type":"bridge-standby"}', flush=True)
-    links: dict[socket.socket, int] = {}
-    while True:
-        ready = select.select([listener, exits, *links], [], [])[0][0]
-        if ready is exits:
-            exits.recv(4096)
-            for pid, status in _reap():
-                for link in [link for link, child in links.items() if child == pid]:
-                    del links[link]
-                    with link, suppress(OSError):
-                        link.send(bytes([status]))
-        elif ready is not listener:
-            # A bridge shares its stand-in's fate: a byte says that it was asked to stop, and silence that it is dead.
-            if _read_byte(ready):
-                os.kill(links[ready], signal.SIGTERM)
-            else:
-                os.kill(links.pop(ready), signal.SIGKILL)
-                ready.close()
-        elif request := _take_request(link := listener.accept()[0]):
-            streams, (flags, environment, directory) = request
-            if child := os.fork():
-                links[link] = child
-                for stream in streams:
-                    os.close(stream)
-                continue
-            signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for inherited in (listener, exits, notifier, link, *links):
-                inherited.close()
-            for number, stream in enumerate(streams):
-                os.dup2(stream, number)
-                os.close(stream)
-            os.environ.clear()
-            os.environ.update(environment)
-            os.chdir(directory)
-            return flags
+    return listener
+
+
+def _report_exits(bridges: dict[socket.socket, int]) -> None:
+    """Send each launch whose bridge has ended the status to exit with."""
+    statuses = _reap()
+    for link, pid in list(bridges.items()):
+        if pid in statuses:
+            del bridges[link]
+            with link, suppress(OSError):
+                link.send(bytes([statuses[pid]]))
+
+
+def _pass_on_signal(link: socket.socket, bridges: dict[socket.socket, int]) -> None:
+    """A byte from a launch says that it was asked to stop, and the end of its link that it is dead."""
+    if _read_byte(link):
+        os.kill(bridges[link], signal.SIGTERM)
+    else:
+        os.kill(bridges.pop(link), signal.SIGKILL)
+        link.close()
+
+
+def _adopt(streams: list[int], environment: dict[str, str], directory: str) -> None:
+    """Give this process the standard streams, environment and directory of its launch."""
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(directory)
 
 
 def _take_request(link: socket.socket) -> tuple[list[int], tuple[list[str], dict[str, str], str]] | None:
-    streams = socket.recv_fds(link, 1, 3)[1]
+    _, streams, _, _ = socket.recv_fds(link, 1, 3)
     try:
         with link.makefile("rb") as reader:
             return streams, marshal.load(reader)
@@ -95,14 +122,17 @@ def _read_byte(link: socket.socket) -> bytes:
     return b""
 
 
-def _reap() -> list[tuple[int, int]]:
-    """Each child that has ended, with its status as a shell reports it."""
-    ended = []
+def _reap() -> dict[int, int]:
+    """The status of each child that has ended, as a shell reports it, by its pid."""
+    statuses = {}
     with suppress(ChildProcessError):
-        while (child := os.waitpid(-1, os.WNOHANG))[0]:
-            code = os.waitstatus_to_exitcode(child[1])
-            ended.append((child[0], code if code >= 0 else 128 - code))
-    return ended
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                break
+            code = os.waitstatus_to_exitcode(status)
+            statuses[pid] = code if code >= 0 else 128 - code
+    return statuses
 
 
 def _enter_directory_of(socket_path: str) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO
 
+_MARK = "HARNESS_GUARD"
+
 # Its input ends when the bridge does. Its parent exits at once, so killing the bridge's tree does not reach it.
 # Where there is /proc, the mark also finds the processes that have left their group, as agents' commands often do.
 _SCRIPT = """
@@ -23,16 +25,20 @@ exec 3<&0
 """
 
 
-class Guard:
+class Reaper:
+    """Kills the process groups that it watches, and all marked processes, on `release` or when this process ends."""
+
     def __init__(self) -> None:
-        self.mark = {"HARNESS_GUARD": os.urandom(8).hex()}
-        """Add this to the environment of each process to be guarded."""
+        self.mark = {_MARK: os.urandom(8).hex()}
+        """Add this to the environment of each process to be killed."""
         self._input: IO[bytes] | None = None
 
     def start(self) -> None:
+        """Start the watching shell, unless it runs already."""
         if not self._input:
+            mark = f"{_MARK}={self.mark[_MARK]}"
             shell = subprocess.Popen(
-                ["/bin/sh", "-c", _SCRIPT, "guard", *map("=".join, self.mark.items())],
+                ["/bin/sh", "-c", _SCRIPT, "reaper", mark],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
@@ -47,8 +53,9 @@ class Guard:
         """Name all the process groups to kill. One that has ended must be left out, as its id may be used again."""
         self.start()
         assert self._input
-        with suppress(BrokenPipeError):  # somebody has killed the guard
-            self._input.write(f"{' '.join(map(str, groups))}\n".encode())
+        line = " ".join(map(str, groups))
+        with suppress(BrokenPipeError):  # somebody has killed the reaper
+            self._input.write(f"{line}\n".encode())
 
     def release(self) -> None:
         """Have everything killed now. It does not wait for that."""

@@ -19,6 +19,8 @@ TAKEN_OVER_CODE = 4000
 
 
 class WebSocket(asyncio.Protocol):
+    """The base of both ends. `congested` says that writes are piling up, and `closed` is done once the socket is."""
+
     def __init__(self, protocol: Protocol) -> None:
         self.protocol = protocol
         self.congested = False
@@ -27,13 +29,16 @@ class WebSocket(asyncio.Protocol):
         self._deadline: asyncio.TimerHandle | None = None
 
     def on_handshake(self, message: Request | Response) -> None:
+        """Take the peer's half of the upgrade."""
         raise NotImplementedError
 
     def on_messages(self, messages: list[bytes]) -> None:
+        """Take the whole messages that one read has brought."""
         raise NotImplementedError
 
     @property
     def is_open(self) -> bool:
+        """Whether the upgrade is done and neither end has begun to close."""
         return self.protocol.state is State.OPEN and not self.transport.is_closing()
 
     def send(self, messages: Iterable[bytes]) -> None:
@@ -44,6 +49,7 @@ class WebSocket(asyncio.Protocol):
             self.flush()
 
     def close(self, code: int | None = None, reason: str = "", *, within: float = CLOSE_SECONDS) -> None:
+        """Begin the closing handshake, and drop the socket if that is not done `within` so many seconds."""
         if self.is_open:
             self.protocol.send_close(code, reason)
             self.flush()
@@ -53,11 +59,13 @@ class WebSocket(asyncio.Protocol):
             self.transport.abort()
 
     def drop_after(self, seconds: float | None) -> None:
+        """Set the deadline at which the socket is dropped, in place of any other. None sets none."""
         if self._deadline:
             self._deadline.cancel()
         self._deadline = asyncio.get_running_loop().call_later(seconds, self.transport.abort) if seconds else None
 
     def flush(self) -> None:
+        """Write all that the protocol has to send, in one piece."""
         chunks = self.protocol.data_to_send()
         if chunks and not self.transport.is_closing():
             self.transport.write(memoryview(b"".join(chunks)))
@@ -67,9 +75,11 @@ class WebSocket(asyncio.Protocol):
                 self.drop_after(CLOSE_SECONDS)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        """Keep the transport."""
         self.transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        """Parse `data`, answer its control frames, and pass its messages on."""
         self.protocol.receive_data(data)
         messages = []
         for event in self.protocol.events_received():
@@ -89,12 +99,15 @@ class WebSocket(asyncio.Protocol):
             self.transport.close()
 
     def pause_writing(self) -> None:
+        """Note that the peer lags."""
         self.congested = True
 
     def resume_writing(self) -> None:
+        """Note that the peer has caught up."""
         self.congested = False
 
     def connection_lost(self, exc: Exception | None) -> None:
+        """Complete `closed`."""
         self.drop_after(None)
         self.congested = False
         self.protocol.receive_eof()

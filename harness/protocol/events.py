@@ -15,11 +15,15 @@ from harness.terminal import printable
 
 
 class FinishReason(WireModel):
+    """Why a step or a turn ended. `raw` is the agent's own word for it."""
+
     unified: UnifiedReason
     raw: str | None = None
 
 
 class InputTokens(WireModel):
+    """The tokens that the model read."""
+
     total: int | None = None
     no_cache: int | None = None
     cache_read: int | None = None
@@ -27,12 +31,16 @@ class InputTokens(WireModel):
 
 
 class OutputTokens(WireModel):
+    """The tokens that the model wrote."""
+
     total: int | None = None
     text: int | None = None
     reasoning: int | None = None
 
 
 class WireUsage(WireModel):
+    """The tokens of a step or a turn."""
+
     input_tokens: InputTokens
     output_tokens: OutputTokens
     total_tokens: int | None = None
@@ -41,25 +49,31 @@ class WireUsage(WireModel):
 
 
 class Event(WireModel):
-    """`seq` is 0 on a frame that is not sequenced."""
+    """One frame from a bridge. `seq` is its number in the bridge's log, or 0 if it has none."""
 
     type: str
     seq: int = 0
 
 
 class StreamStart(Event):
+    """Opens a turn, before any content."""
+
     type: Literal["stream-start"] = "stream-start"
     model_id: str | None = None
     warnings: list[dict[str, Any]] | None = None
 
 
 class BlockEdge(Event):
+    """Opens or closes a block of text or of reasoning."""
+
     type: BlockEdgeType
     id: str
     harness_metadata: Metadata | None = None
 
 
 class Delta(Event):
+    """Adds text to the open block."""
+
     type: DeltaType
     id: str
     delta: str
@@ -67,6 +81,8 @@ class Delta(Event):
 
 
 class ToolInputStart(Event):
+    """Begins the streamed input of the call whose id is `id`."""
+
     type: Literal["tool-input-start"] = "tool-input-start"
     id: str
     tool_name: str
@@ -77,6 +93,8 @@ class ToolInputStart(Event):
 
 
 class ToolInputDelta(Event):
+    """Adds text to a call's streamed input."""
+
     type: Literal["tool-input-delta"] = "tool-input-delta"
     id: str
     delta: str
@@ -84,13 +102,15 @@ class ToolInputDelta(Event):
 
 
 class ToolInputEnd(Event):
+    """Ends a call's streamed input."""
+
     type: Literal["tool-input-end"] = "tool-input-end"
     id: str
     provider_metadata: Metadata | None = None
 
 
 class ToolCall(Event):
-    """`input` is a string that holds JSON."""
+    """A call of a tool, which the host runs unless it is `provider_executed`. `input` is a string that holds JSON."""
 
     type: Literal["tool-call"] = "tool-call"
     tool_call_id: str
@@ -104,6 +124,8 @@ class ToolCall(Event):
 
 
 class ApprovalRequest(Event):
+    """Asks the host whether a call may run."""
+
     type: Literal["tool-approval-request"] = "tool-approval-request"
     approval_id: str
     tool_call_id: str
@@ -113,6 +135,8 @@ class ApprovalRequest(Event):
 
 
 class ToolResult(Event):
+    """The result of a call, whoever ran it."""
+
     type: Literal["tool-result"] = "tool-result"
     tool_call_id: str
     tool_name: str
@@ -126,6 +150,8 @@ class ToolResult(Event):
 
 
 class FinishStep(Event):
+    """Ends a step, after the results of all its calls."""
+
     type: Literal["finish-step"] = "finish-step"
     finish_reason: FinishReason
     usage: WireUsage
@@ -133,6 +159,8 @@ class FinishStep(Event):
 
 
 class Finish(Event):
+    """Ends a turn that did not fail."""
+
     type: Literal["finish"] = "finish"
     finish_reason: FinishReason
     total_usage: WireUsage
@@ -140,6 +168,8 @@ class Finish(Event):
 
 
 class FileChange(Event):
+    """Reports that the agent changed a file."""
+
     type: Literal["file-change"] = "file-change"
     event: Literal["create", "modify", "delete"]
     path: str
@@ -147,6 +177,8 @@ class FileChange(Event):
 
 
 class Compaction(Event):
+    """Reports that the agent replaced part of its conversation with a summary."""
+
     type: Literal["compaction"] = "compaction"
     trigger: Literal["manual", "auto"]
     summary: str
@@ -156,20 +188,26 @@ class Compaction(Event):
 
 
 class Error(Event):
+    """Ends a turn that failed. Without a `seq`, it answers a command that was refused."""
+
     type: Literal["error"] = "error"
     error: Any
 
     def to_exception(self) -> HarnessError:
+        """A `CapabilityUnsupportedError` if the error has that name, or else a `TurnError` with it as `details`."""
         fields = self.error if isinstance(self.error, dict) else {"message": self.error}
         message = fields.get("message")
         # Its traceback may be printed, and `details` keeps the message as it came.
-        text = printable(codec.mend(message) if isinstance(message, str) else codec.dumps_text(self.error))
+        text = codec.mend(message) if isinstance(message, str) else codec.dumps_text(self.error)
+        text = printable(text)
         if fields.get("name") == CapabilityUnsupportedError.wire_name:
             return CapabilityUnsupportedError(text)
         return TurnError(text, details=self.error)
 
 
 class Raw(Event):
+    """Something that the agent said, untranslated."""
+
     type: Literal["raw"] = "raw"
     raw_value: Any
     after_result_of: str | None = None
@@ -182,6 +220,8 @@ class Raw(Event):
 
 
 class Hello(Event):
+    """The first frame on each socket. It says whether a turn is running, and the number of the newest frame."""
+
     type: Literal["bridge-hello"] = "bridge-hello"
     state: str | None = None
     last_seq: int | None = None
@@ -189,16 +229,22 @@ class Hello(Event):
 
 
 class BridgeStop(Event):
+    """Answers `stop` with what the adapter saved."""
+
     type: Literal["bridge-stop"] = "bridge-stop"
     data: Any
 
 
 class BridgeThread(Event):
+    """Gives the agent's own id for the conversation."""
+
     type: Literal["bridge-thread"] = "bridge-thread"
     thread_id: str
 
 
 class UserMessageResponse(Event):
+    """Says whether the agent took a `user-message`."""
+
     type: Literal["user-message-response"] = "user-message-response"
     message_id: str
     accepted: bool
@@ -206,6 +252,8 @@ class UserMessageResponse(Event):
 
 
 class SandboxLog(Event):
+    """A line that the bridge's process printed."""
+
     type: Literal["sandbox-log"] = "sandbox-log"
     source: str
     stream: Literal["stdout", "stderr"]
@@ -213,6 +261,8 @@ class SandboxLog(Event):
 
 
 class DebugEvent(Event):
+    """A diagnostic, sent only while they are enabled."""
+
     type: Literal["debug-event"] = "debug-event"
     level: Level
     subsystem: str
@@ -231,11 +281,15 @@ class Extension(Event):
 
 
 class Plan(Event):
+    """The agent's whole plan, which replaces the one before."""
+
     type: Literal["plan"] = "plan"
     entries: list[dict[str, Any]]
 
 
 class ContextUsage(Event):
+    """How many tokens of the model's context are `used`, out of `size`, and the cost so far."""
+
     type: Literal["context-usage"] = "context-usage"
     used: int
     size: int

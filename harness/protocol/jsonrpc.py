@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from harness import limits
 from harness._util.codec import dumps, loads
-from harness._util.json_values import JsonObject
+from harness._util.json_values import JsonObject, present
 from harness.errors import HarnessError, LimitError, ProtocolError
 
 INVALID_REQUEST = -32600
@@ -37,19 +37,24 @@ class RpcError(HarnessError):
 
     def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(message)
-        self.code, self.message, self.data = code, message, data
+        self.code = code
+        self.message = message
+        self.data = data
 
     @classmethod
     def from_wire(cls, error: Any) -> "RpcError":
+        """Read the `error` of a reply, whatever its shape."""
         if not isinstance(error, dict):
             return cls(INTERNAL_ERROR, str(error))
         return cls(error.get("code", INTERNAL_ERROR), str(error.get("message", "Unknown error")), error.get("data"))
 
     def to_wire(self) -> JsonObject:
-        return {"code": self.code, "message": self.message} | ({} if self.data is None else {"data": self.data})
+        """The `error` of a reply."""
+        return {"code": self.code, "message": self.message, **present(data=self.data)}
 
 
 def method_not_found(method: str, params: Any = None) -> Any:
+    """A request handler that knows no method. Always raises `RpcError`."""
     raise RpcError(METHOD_NOT_FOUND, f'"Method not found": {method}', {"method": method})
 
 
@@ -65,6 +70,7 @@ class Lines:
         self._size = 0
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        """The lines that `chunk` completes, without their newlines. Raises `LimitError` for one that is too long."""
         lines = chunk.split(b"\n") if b"\n" in chunk else [chunk]  # looking is far quicker than splitting
         if self._size + len(lines[0]) > limits.LINE_BYTES:
             raise LimitError(f"A line of JSON-RPC is longer than the limit of {limits.LINE_BYTES // limits.MIB} MiB")
@@ -79,7 +85,9 @@ class Lines:
 
     def flush(self) -> bytes:
         """What follows the last newline."""
-        rest, self._pieces, self._size = b"".join(self._pieces), [], 0
+        rest = b"".join(self._pieces)
+        self._pieces = []
+        self._size = 0
         return rest
 
 
@@ -101,7 +109,10 @@ class Peer:
         tap: Callable[[Direction, bytes], None] | None = None,
     ) -> None:
         self._write = write
-        self._on_request, self._on_notification, self._on_stray, self._tap = on_request, on_notification, on_stray, tap
+        self._on_request = on_request
+        self._on_notification = on_notification
+        self._on_stray = on_stray
+        self._tap = tap
         self._lines = Lines()
         self._ids = count()
         self._asked: dict[int | str, asyncio.Future[Any]] = {}
@@ -118,16 +129,19 @@ class Peer:
             return reply
         id = next(self._ids) if id is None else id
         self._asked[id] = reply
-        self.send({"jsonrpc": "2.0", "id": id, "method": method} | ({} if params is None else {"params": params}))
+        self.send({"jsonrpc": "2.0", "id": id, "method": method, **present(params=params)})
         return reply
 
     def notify(self, method: str, params: Any = None) -> None:
-        self.send({"jsonrpc": "2.0", "method": method} | ({} if params is None else {"params": params}))
+        """Send a notification, unless the peer is closed."""
+        self.send({"jsonrpc": "2.0", "method": method, **present(params=params)})
 
     def send(self, message: JsonObject) -> None:
+        """Send a whole message, unless the peer is closed."""
         self.send_line(dumps(message))
 
     def send_line(self, line: bytes) -> None:
+        """Send `line` as it is, and a newline, unless the peer is closed."""
         if not self._closed:
             if self._tap:
                 self._tap("out", line)
@@ -149,11 +163,12 @@ class Peer:
             self.receive_line(rest)
 
     def feed(self, chunk: bytes) -> None:
-        """Raises `LimitError` for a line that is too long or too deep, after which the peer is of no use."""
+        """Take more input. Raises `LimitError` for a line too long or too deep, after which the peer is of no use."""
         for line in self._lines.feed(chunk):
             self.receive_line(line)
 
     def receive_line(self, line: bytes) -> None:
+        """Act on one line, without its newline. Raises `LimitError` if it is nested too deeply."""
         if self._tap:
             self._tap("in", line)
         try:
@@ -168,7 +183,8 @@ class Peer:
         """Fail open and later requests with `error`, and cancel the handlers that still run."""
         self._closed = self._closed or error or ProtocolError("The JSON-RPC connection is closed")
         while self._asked:
-            if not (reply := self._asked.popitem()[1]).done():
+            _, reply = self._asked.popitem()
+            if not reply.done():
                 reply.set_exception(self._closed)
                 reply.exception()  # nobody need be waiting
         for work in self._serving:
@@ -193,7 +209,8 @@ class Peer:
         """Act on a parsed message. False if it is none, or answers nothing that was asked."""
         if type(message) is not dict:
             return False
-        if type(method := message.get("method")) is str:
+        method = message.get("method")
+        if type(method) is str:
             if "id" in message:
                 self._serve(message["id"], method, message.get("params"))
             else:
@@ -202,7 +219,8 @@ class Peer:
         id = message.get("id")
         if type(id) not in (int, str) or id not in self._asked or not message.keys() & {"result", "error"}:
             return False
-        if not (reply := self._asked.pop(id)).done():
+        reply = self._asked.pop(id)
+        if not reply.done():
             if message.get("error") is None:
                 reply.set_result(message.get("result"))
             else:

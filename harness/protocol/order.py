@@ -16,6 +16,8 @@ _Faults = Iterator[tuple[str, str]]
 
 @dataclass(frozen=True, slots=True)
 class Violation:
+    """A breach of the rule whose id is `rule`."""
+
     rule: str
     index: int
     """The position of the frame at fault, or the number of frames if one is missing at the end."""
@@ -27,18 +29,21 @@ class Violation:
 
 def check_turn(frames: Iterable[Mapping[str, Any]], *, complete: bool = True) -> list[Violation]:
     """Every breach in the frames that a bridge sent for one turn. Without `complete`, the turn need not have ended."""
-    turn = _Turn()
+    checker = _OrderChecker()
     found: list[Violation] = []
     index = -1
     for index, frame in enumerate(frames):
         if frame["type"] in EVENTS:
-            found += (Violation(rule, index, message) for rule, message in turn.take(frame))
-    if complete and not turn.ended:
+            for rule, message in checker.take(frame):
+                found.append(Violation(rule, index, message))
+    if complete and not checker.ended:
         found.append(Violation("BR-54", index + 1, "the turn has neither finish nor error"))
     return found
 
 
-class _Turn:
+class _OrderChecker:
+    """Follows one turn, and yields the rule and a message for each fault of a frame."""
+
     def __init__(self) -> None:
         self.ended = False
         self._begun = False
@@ -120,8 +125,10 @@ class _Turn:
         yield from self._need_no_block("finish-step")
         if self._unanswered:
             yield "BR-51", f"finish-step comes before the result of {', '.join(self._unanswered)}"
-        if set(self._step_counts) - {None} and set(self._step_counts) != {len(self._step_counts)}:
-            yield "BR-53", f"the step has {len(self._step_counts)} calls, with stepToolCallCount {self._step_counts}"
+        calls = len(self._step_counts)
+        is_counted = any(count is not None for count in self._step_counts)
+        if is_counted and any(count != calls for count in self._step_counts):
+            yield "BR-53", f"the step has {calls} calls, with stepToolCallCount {self._step_counts}"
         self._step_counts = []
         self._step_has_content = False
 

@@ -10,17 +10,23 @@ ToolUseKind = Literal["readonly", "edit", "bash"]
 
 
 class ToolSpec(Settings):
+    """A tool that the host runs, as the agent is told of it."""
+
     name: str
     description: str | None = None
     input_schema: dict[str, Any] | None = None
 
 
 class BuiltinFiltering(Settings):
+    """Which of the agent's own tools it may use: only `tool_names`, or all but those."""
+
     mode: Literal["allow", "deny"]
     tool_names: list[str]
 
 
 class DebugSettings(Settings):
+    """Which diagnostics the bridge sends: those of `level` or more severe, from `subsystems` if any are named."""
+
     enabled: bool | None = None
     level: Level | None = None
     subsystems: list[str] | None = None

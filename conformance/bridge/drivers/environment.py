@@ -15,7 +15,7 @@ from harness._util import codec
 from harness._util.json_values import JsonObject
 from harness.adapter import Adapter
 from harness.adapters import ACP, DeepAgents
-from harness.bridge.host.fork_server import start_standby
+from harness.bridge.host.fork_server import start_fork_server
 from harness.bridge.recipe import launcher
 from harness.errors import SandboxError
 from harness.sandbox.bootstrap import apply_recipe, identity_of
@@ -161,7 +161,7 @@ class SuiteEnvironment:
         """Import a bridge once, so that a case only forks it. Returns the server's socket. It ends with the sandbox."""
         harness_id = self._harness_ids[adapter]
         socket = f"{self.resources.root}/{harness_id}.sock"
-        await start_standby(self.sandbox, harness_id, socket)
+        await start_fork_server(self.sandbox, harness_id, socket)
         return socket
 
 

@@ -14,7 +14,7 @@ from harness.adapters.acp.questions import TOOL_NAME
 from harness.adapters.acp.recipe import acp_recipe
 from harness.adapters.acp.runtime import AcpRuntime
 from harness.adapters.acp.settings import parse_settings
-from harness.bridge.host.fork_server import start_standby
+from harness.bridge.host.fork_server import start_fork_server
 from harness.errors import CapabilityUnsupportedError
 from harness.sandbox.bootstrap import Recipe
 from harness.sandbox.contract import Sandbox
@@ -108,7 +108,7 @@ class ACP(Adapter):
     @override
     async def stand_by(self, sandbox: Sandbox) -> None:
         if not self.settings.bridge_command:
-            await start_standby(sandbox, self.harness_id)
+            await start_fork_server(sandbox, self.harness_id)
 
     @override
     async def start(self, options: StartOptions) -> Runtime:

@@ -17,7 +17,7 @@ from harness.adapters.acp.callbacks import (
     MatchesNativeRequest,
     ToNativeResponse,
 )
-from harness.bridge.host.settings import EndpointDict, ReconnectDict
+from harness.bridge.host.settings import BridgeKeywords
 from harness.protocol.settings import ToolUseKind
 from harness.sandbox.credentials import Brokering, CredentialForwarding
 
@@ -181,7 +181,7 @@ class AskUserQuestionsDict(TypedDict):
     matches_native_request: NotRequired[MatchesNativeRequest | None]
 
 
-class _OptionalKeywords(TypedDict, total=False):
+class _OptionalKeywords(BridgeKeywords, total=False):
     version: Literal["v1"]
     args: Strings
     spawn_early: bool
@@ -210,15 +210,6 @@ class _OptionalKeywords(TypedDict, total=False):
     host_tool_mcp_transport: Literal["stdio", "http"] | None
     ask_user_questions: AskUserQuestionsDict | None
     skills_directory: str
-
-    port: int | None
-    port_endpoint: EndpointDict | None
-    bind_address: str | None
-    startup_timeout_ms: float
-    idle_timeout_ms: float | None
-    reconnect: ReconnectDict
-    mint_bridge_token: Callable[[str], str] | None
-    bridge_command: str | None
 
 
 class AcpKeywords(_OptionalKeywords):

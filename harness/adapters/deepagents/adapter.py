@@ -13,7 +13,7 @@ from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME
 from harness.adapters.deepagents.keywords import DeepAgentsKeywords
 from harness.adapters.deepagents.runtime import HARNESS_ID, DeepAgentsRuntime
 from harness.adapters.deepagents.settings import DeepAgentsSettings
-from harness.bridge.host.fork_server import start_standby
+from harness.bridge.host.fork_server import start_fork_server
 from harness.bridge.recipe import bridge_recipe
 from harness.errors import SettingsError
 from harness.sandbox.bootstrap import Recipe
@@ -78,7 +78,7 @@ class DeepAgents(Adapter):
     @override
     async def stand_by(self, sandbox: Sandbox) -> None:
         if not self.settings.bridge_command:
-            await start_standby(sandbox, HARNESS_ID)
+            await start_fork_server(sandbox, HARNESS_ID)
 
     @override
     async def start(self, options: StartOptions) -> Runtime:

@@ -1,10 +1,10 @@
 """The keywords of `DeepAgents` as a type checker sees them. `settings.py` checks the same at run time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Literal, NotRequired, Required, TypedDict
 
 from harness._util.json_values import JsonObject
-from harness.bridge.host.settings import Endpoint, EndpointDict, Reconnect, ReconnectDict
+from harness.bridge.host.settings import BridgeKeywords
 from harness.sandbox.credentials import CredentialForwarding
 
 AuthMode = Literal["auto", "anthropic", "ai-gateway"]
@@ -91,7 +91,7 @@ ThinkingDict = AdaptiveThinkingDict | EnabledThinkingDict | DisabledThinkingDict
 McpServerDict = StdioServerDict | UrlServerDict
 
 
-class DeepAgentsKeywords(TypedDict, total=False):
+class DeepAgentsKeywords(BridgeKeywords, total=False):
     """The keywords of `DeepAgents`, which explains each."""
 
     auth: AuthMode | Mapping[str, str]
@@ -100,11 +100,3 @@ class DeepAgentsKeywords(TypedDict, total=False):
     effort: Effort | None
     recursion_limit: int | None
     mcp_servers: Mapping[str, McpServerDict] | None
-    port: int | None
-    port_endpoint: Endpoint | EndpointDict | None
-    bind_address: str | None
-    startup_timeout_ms: float
-    idle_timeout_ms: float | None
-    reconnect: Reconnect | ReconnectDict
-    mint_bridge_token: Callable[[str], str] | None
-    bridge_command: str | None

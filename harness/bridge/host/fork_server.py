@@ -8,14 +8,18 @@ from harness.sandbox.contract import Process, Sandbox
 from harness.terminal import printable
 
 
-async def start_standby(sandbox: Sandbox, harness_id: str, socket_path: str | None = None) -> Process:
+async def start_fork_server(sandbox: Sandbox, harness_id: str, socket_path: str | None = None) -> Process:
     """Load an installed bridge, and return once launches can fork from it. It runs until it is killed.
 
     Launches in this sandbox find it by themselves. With `socket_path`, those that have it in
     `HARNESS_BRIDGE_STANDBY` do, which lets sandboxes of the `process` engine share one.
+
+    Raises:
+        BridgeError: The bridge could not be loaded. The message has the end of its output.
     """
     program = launcher(await sandbox.default_directory(), harness_id)
-    process = await sandbox.spawn(f"exec {program} --standby {shlex.quote(socket_path) if socket_path else ''} 2>&1")
+    argument = shlex.quote(socket_path) if socket_path else ""
+    process = await sandbox.spawn(f"exec {program} --standby {argument} 2>&1")
     output = b""
     try:
         async for chunk in process.stdout:

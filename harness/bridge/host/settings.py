@@ -77,3 +77,16 @@ class BridgeSettings(Settings):
     reconnect: Reconnect = Reconnect()
     mint_bridge_token: Callable[[str], str] | None = None
     bridge_command: str | None = None
+
+
+class BridgeKeywords(TypedDict, total=False):
+    """`BridgeSettings` as keywords, for type checkers. The keywords of an adapter that has a bridge extend these."""
+
+    port: int | None
+    port_endpoint: Endpoint | EndpointDict | None
+    bind_address: str | None
+    startup_timeout_ms: float
+    idle_timeout_ms: float | None
+    reconnect: Reconnect | ReconnectDict
+    mint_bridge_token: Callable[[str], str] | None
+    bridge_command: str | None

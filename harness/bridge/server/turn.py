@@ -74,7 +74,7 @@ class Turn:
 
     # What an adapter calls.
 
-    def emit(self, frame: TurnFrame | JsonObject) -> None:
+    def emit(self, frame: TurnFrame) -> None:
         """Send an event. `finish` or `error` ends the turn, and later events are dropped.
 
         An event that is over the size limit of a frame, or of a turn's log, fails the turn instead.
@@ -85,7 +85,7 @@ class Turn:
         if self.ended:
             return
         try:
-            self._publisher.emit(frame)  # type: ignore[arg-type]
+            self._publisher.emit(frame)
         except LimitError as error:
             self.fail(error)
             return

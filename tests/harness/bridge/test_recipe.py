@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from harness._util import codec
-from harness.bridge.host.fork_server import start_standby
+from harness.bridge.host.fork_server import start_fork_server
 from harness.bridge.recipe import bridge_recipe, launcher
 from harness.errors import BootstrapError
 from harness.sandbox.bootstrap import Recipe, apply_recipe, collation_key
@@ -78,7 +78,7 @@ async def test_an_installed_bridge_forks_from_its_standby_and_dies_with_its_stan
     async with provider.create_session(
         identity=installed.identity, on_first_create=lambda box: apply_recipe(box, installed)
     ) as box:
-        standby = await start_standby(box, "demo")
+        standby = await start_fork_server(box, "demo")
 
         async def launch():
             command = f"exec {launcher(box.default_working_directory, 'demo')} --bridge-state-dir state"

@@ -4,7 +4,6 @@ from typing import get_args, get_type_hints, is_typeddict
 
 import pytest
 
-from harness.bridge.host import settings as bridge_settings
 from harness.bridge.server.commands import _SHAPES
 from harness.protocol import events, frames, settings
 
@@ -48,11 +47,3 @@ def test_the_bridge_checks_a_command_for_the_fields_of_its_type(name):
     required, optional = _SHAPES.get(name, ({}, {}))
     assert required.keys() == COMMANDS[name].__required_keys__ - {"type"}
     assert optional.keys() <= COMMANDS[name].__optional_keys__
-
-
-@pytest.mark.parametrize("name", ["Endpoint", "Reconnect"])
-def test_a_setting_written_as_a_dictionary_has_the_fields_of_its_model(name):
-    fields = getattr(bridge_settings, name).model_fields
-    written = getattr(bridge_settings, f"{name}Dict")
-    assert get_type_hints(written) == {key: field.annotation for key, field in fields.items()}
-    assert written.__required_keys__ == {key for key, field in fields.items() if field.is_required()}

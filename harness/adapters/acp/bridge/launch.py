@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from harness._util.json_values import JsonObject, as_object, merged, nested
 from harness._util.redaction import Secrets
 from harness.adapters.acp.bridge.ai_gateway import as_variable, resolve_variable, source_values
-from harness.bridge.reaper import Guard
+from harness.bridge.reaper import Reaper
 from harness.errors import BridgeError
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class ChildProcess:
     """
 
     def __init__(self, command: Sequence[str], directory: str, env: Mapping[str, str]) -> None:
-        self._guard = Guard()
+        self._reaper = Reaper()
         self._killed = False
         try:
             self.process = subprocess.Popen(
@@ -68,13 +68,13 @@ class ChildProcess:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 cwd=directory,
-                env={**env, **self._guard.mark},
+                env={**env, **self._reaper.mark},
                 process_group=0,
             )
         except OSError as error:
             raise BridgeError(f"the agent cannot be started: {error}") from None
         self.pipes = (self.process.stdin, self.process.stdout, self.process.stderr)
-        self._guard.watch([self.process.pid])
+        self._reaper.watch([self.process.pid])
 
     def has_exited(self) -> bool:
         """Check, without waiting, whether the agent itself has ended."""
@@ -95,7 +95,7 @@ class ChildProcess:
         self.signal(signal.SIGKILL)
         self.process.kill()
         self._killed = True
-        self._guard.release()
+        self._reaper.release()
 
     def discard(self) -> None:
         """Kill an agent that was never used, close its pipes and reap it."""

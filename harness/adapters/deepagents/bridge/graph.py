@@ -35,7 +35,7 @@ from harness.adapters.deepagents.bridge.model.usage import Tokens
 from harness.adapters.deepagents.bridge.run import GraphRun, current_run
 from harness.adapters.deepagents.bridge.tools.backend import build_backend
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
-from harness.bridge.reaper import Guard
+from harness.bridge.reaper import Reaper
 from harness.bridge.server import Turn
 from harness.errors import TurnError
 
@@ -62,9 +62,9 @@ class AgentGraph:
         self._access = access
         self._http = http or new_http_client()
         self._checkpoints = InlineSqliteSaver(database)
-        self._guard = Guard()
-        self._backend = build_backend(work_dir, artifacts_dir, self._guard)
-        self._mcp = McpConnectionPool(work_dir, self._guard)
+        self._reaper = Reaper()
+        self._backend = build_backend(work_dir, artifacts_dir, self._reaper)
+        self._mcp = McpConnectionPool(work_dir, self._reaper)
         self._model_name: str | None = None
         self._built_from: object = None
 
@@ -82,7 +82,7 @@ class AgentGraph:
     async def close(self) -> None:
         """Close the MCP connections, and have the commands that still run killed."""
         await self._mcp.close()
-        self._guard.release()
+        self._reaper.release()
 
     async def _run_turn(self, start: DeepAgentsStart, turn: Turn) -> None:
         skills = [path for path in start.get("skillsPaths") or () if os.path.isdir(path)]

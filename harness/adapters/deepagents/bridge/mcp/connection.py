@@ -21,7 +21,7 @@ from harness._util.json_values import JsonObject
 from harness.adapters.deepagents.bridge.mcp.results import content_of, keep_readable
 from harness.adapters.deepagents.bridge.mcp.tool import McpTool
 from harness.adapters.deepagents.bridge.outcome import CallOutcome
-from harness.bridge.reaper import Guard
+from harness.bridge.reaper import Reaper
 from harness.errors import TurnError
 
 _CONNECT_SECONDS = 60
@@ -33,13 +33,13 @@ _SSE_ONLY_STATUSES = (400, 404, 405)  # how a server that has only the older tra
 class McpConnection:
     """Connects at once, in a task of its own, because the SDK's client must be closed by the task that opened it."""
 
-    def __init__(self, name: str, definition: JsonObject, work_dir: str, guard: Guard) -> None:
+    def __init__(self, name: str, definition: JsonObject, work_dir: str, reaper: Reaper) -> None:
         self.definition = definition
         self.broken = False
         """Whether the connection has failed or ended, so that a new one is needed."""
         self._name = name
         self._work_dir = work_dir
-        self._guard = guard
+        self._reaper = reaper
         self._tools = asyncio.Future[dict[str, McpTool]]()
         self._closing = asyncio.Event()
         self._task = asyncio.create_task(self._hold())
@@ -84,12 +84,12 @@ class McpConnection:
 
     async def _connect_stdio(self, stack: AsyncExitStack) -> Client:
         definition = self.definition
-        self._guard.start()
+        self._reaper.start()
         os.makedirs(self._work_dir, exist_ok=True)  # a command may have removed it
         server = StdioServerParameters(
             command=definition["command"],
             args=definition.get("args") or [],
-            env={**os.environ, **(definition.get("env") or {}), **self._guard.mark},
+            env={**os.environ, **(definition.get("env") or {}), **self._reaper.mark},
             cwd=os.path.join(self._work_dir, definition.get("cwd") or ""),
             encoding=definition.get("encoding") or "utf-8",
         )

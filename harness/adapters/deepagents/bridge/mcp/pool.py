@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from harness._util.json_values import JsonObject
 from harness.adapters.deepagents.bridge.mcp.names import named_tools
 from harness.adapters.deepagents.bridge.mcp.tool import McpTool
-from harness.bridge.reaper import Guard
+from harness.bridge.reaper import Reaper
 
 if TYPE_CHECKING:
     from harness.adapters.deepagents.bridge.mcp.connection import McpConnection
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 class McpConnectionPool:
     """Keeps one connection for each server. One that has broken, or whose definition has changed, is made again."""
 
-    def __init__(self, work_dir: str, guard: Guard) -> None:
+    def __init__(self, work_dir: str, reaper: Reaper) -> None:
         self._work_dir = work_dir
-        self._guard = guard
+        self._reaper = reaper
         self._connections: dict[str, McpConnection] = {}
 
     async def tools(self, definitions: Mapping[str, JsonObject]) -> dict[str, McpTool]:
@@ -40,4 +40,4 @@ class McpConnectionPool:
         # The MCP SDK is slow to import, and most sessions have no server.
         from harness.adapters.deepagents.bridge.mcp.connection import McpConnection
 
-        return McpConnection(name, definition, self._work_dir, self._guard)
+        return McpConnection(name, definition, self._work_dir, self._reaper)

@@ -31,7 +31,7 @@ from harness.adapters.deepagents.bridge.tools.paths import unescape
 from harness.adapters.deepagents.bridge.tools.reading import is_binary, open_regular, read_lines, read_whole
 from harness.adapters.deepagents.bridge.tools.search import Search
 from harness.adapters.deepagents.bridge.tools.shell import Shell
-from harness.bridge.reaper import Guard
+from harness.bridge.reaper import Reaper
 from harness.limits import FILE_BYTES, MIB
 
 _EDIT_BYTES = 256 * MIB
@@ -47,10 +47,10 @@ MEDIA_SUFFIXES = {
 }
 
 
-def build_backend(work_dir: str, artifacts_dir: str, guard: Guard) -> CompositeBackend:
+def build_backend(work_dir: str, artifacts_dir: str, reaper: Reaper) -> CompositeBackend:
     """The backend for `work_dir`. Deep Agents moves long results and old messages into `artifacts_dir`."""
     artifacts_dir = os.path.realpath(artifacts_dir)
-    backend = _SandboxBackend(work_dir, Shell(work_dir, artifacts_dir, guard))
+    backend = _SandboxBackend(work_dir, Shell(work_dir, artifacts_dir, reaper))
     return CompositeBackend(backend, routes={}, artifacts_root=artifacts_dir)
 
 

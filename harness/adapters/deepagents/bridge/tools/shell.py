@@ -13,7 +13,7 @@ from deepagents.backends.protocol import ExecuteResponse
 from typing_extensions import override
 
 from harness.adapters.deepagents.bridge.tools import changes
-from harness.bridge.reaper import Guard
+from harness.bridge.reaper import Reaper
 from harness.limits import MIB
 
 _OUTPUT_BYTES = 100_000
@@ -29,10 +29,10 @@ _STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 class Shell:
     """Runs commands in the work directory, each in a process group of its own."""
 
-    def __init__(self, work_dir: str, artifacts_dir: str, guard: Guard) -> None:
+    def __init__(self, work_dir: str, artifacts_dir: str, reaper: Reaper) -> None:
         self._work_dir = work_dir
         self._artifacts_dir = artifacts_dir
-        self._guard = guard
+        self._reaper = reaper
         self._groups: set[int] = set()
 
     async def run(self, command: str, timeout: int | None) -> ExecuteResponse:
@@ -71,13 +71,13 @@ class Shell:
 
     async def _run_in(self, directory: str, command: str, seconds: int) -> tuple["_OutputCollector", int | None]:
         """The command's output and its exit code, which is None if the time ran out."""
-        self._guard.start()
+        self._reaper.start()
         transport, output = await asyncio.get_running_loop().subprocess_shell(
             _OutputCollector,
             command,
             stdin=subprocess.DEVNULL,
             cwd=directory,
-            env={"PATH": _STANDARD_PATH, **os.environ, **self._guard.mark},
+            env={"PATH": _STANDARD_PATH, **os.environ, **self._reaper.mark},
             process_group=0,
         )
         group = transport.get_pid()
@@ -99,7 +99,7 @@ class Shell:
     def _watch(self, groups: set[int]) -> None:
         """Name the process groups to kill when the bridge ends."""
         self._groups = groups
-        self._guard.watch(groups)
+        self._reaper.watch(groups)
 
     async def _text_of(self, stream: "_CapturedStream") -> str:
         """Of a long stream the model sees both ends, and is told where the rest is."""

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from harness.adapters.deepagents.bridge.tools import changes, editing
 from harness.adapters.deepagents.bridge.tools.backend import build_backend
-from harness.bridge.reaper import Guard
+from harness.bridge.reaper import Reaper
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def root(tmp_path):
 
 @pytest.fixture
 def backend(root):
-    return build_backend(str(root), str(root / "artifacts"), Guard())
+    return build_backend(str(root), str(root / "artifacts"), Reaper())
 
 
 def make(root, files):
