@@ -17,7 +17,7 @@ from benchmarks.setting import median_time, peak_megabytes, time_of
 from harness.sandbox.contract import Sandbox
 from mock_sandbox import LocalSandbox
 from mock_sandbox.engines.docker_image import default_tag
-from mock_sandbox.supervisor import client
+from mock_sandbox.supervisor import client, requests
 
 MEGABYTE = bytes(1 << 20)
 
@@ -126,7 +126,7 @@ async def transfer_memory(megabytes: int) -> float:
             yield MEGABYTE
 
     async with LocalSandbox(engine="docker", ports=[4000]).create_session() as box, client.connection() as link:
-        pids = ["self", (await link.call({"op": "hello"}))["pid"]]
+        pids = ["self", (await requests.HELLO.call(link, {}))["pid"]]
         for pid in pids:
             Path(f"/proc/{pid}/clear_refs").write_text("5")  # forgets the peak so far
         await box.write_stream("large", chunks())

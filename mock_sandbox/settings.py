@@ -3,7 +3,7 @@
 import os
 import posixpath
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -27,11 +27,27 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Mount(Settings):
-    """A host file or folder. `target` defaults to the same path; a relative one starts at the working directory."""
+    """A file or folder of the host that shows inside a Docker or bubblewrap sandbox.
+
+    Attributes:
+        source: The host's path. `~` is expanded, and a relative path starts at this program's current directory.
+            It must exist when a sandbox is made.
+        target: Where it shows, by default at the same path. A relative one starts at the sandbox's working directory.
+        read_only: Whether the sandbox is kept from changing it.
+
+    Raises:
+        ValueError: A keyword is unknown or has the wrong type.
+    """
 
     source: str
     target: str | None = None
     read_only: bool = True
+
+    if TYPE_CHECKING:  # pydantic's own constructor takes these, and stores `source` as text
+
+        def __init__(
+            self, *, source: str | os.PathLike[str], target: str | None = None, read_only: bool = True
+        ) -> None: ...
 
     @model_validator(mode="before")
     @classmethod
@@ -67,24 +83,29 @@ class Spec(Settings):
 
     @property
     def account(self) -> str:
+        """The name of the user that commands run as."""
         return self.user or "sandbox"
 
     @property
     def home_path(self) -> str:
+        """The home directory, as an isolated sandbox sees it."""
         return self.home or f"/home/{self.account}"
 
     @property
     def work_path(self) -> str:
+        """The default working directory, as an isolated sandbox sees it."""
         return self.working_directory or "/workspace"
 
     def target_of(self, mount: Mount) -> str:
+        """The absolute path at which a mount shows in the sandbox."""
         return posixpath.normpath(posixpath.join(self.work_path, mount.target or mount.source))
 
     def is_mounted(self, path: str) -> bool:
+        """Whether a path of the sandbox is, or lies within, a mount."""
         return any(PurePosixPath(path).is_relative_to(self.target_of(mount)) for mount in self.mounts)
 
     def refuse_unsupported(self) -> None:
-        """An engine that cannot honour a setting says so; it never ignores one."""
+        """Raise `CapabilityUnsupportedError` for a setting that the engine cannot honour, and would else ignore."""
         docker_only = ["image", "memory_mb", "cpus", "processes", "sudo"]
         isolated_only = ["mounts", "user", "home", "working_directory"]
         unsupported = {"bubblewrap": docker_only, "process": docker_only + isolated_only}.get(self.engine, [])
@@ -101,8 +122,8 @@ class Host(WireModel):
     environment: dict[str, str] = Field(repr=False)
 
 
-class Launch(WireModel):
-    """What the caller adds at each start. It may hold secrets, so it stays in memory."""
+class StartOptions(WireModel):
+    """What the program adds at each start of a sandbox. It may hold secrets, so it stays in memory."""
 
     env: dict[str, str] = Field(default_factory=dict, repr=False)
     env_digest: str | None = Field(default=None, repr=False)
@@ -110,3 +131,4 @@ class Launch(WireModel):
     path: str = os.defpath
     uv_cache: str | None = None
     bootstrap: bool = False
+    """The sandbox is to become a template, so it gets a uv cache that outlives it."""

@@ -13,14 +13,14 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from platformdirs import user_state_path
 from pydantic import Field
 
-from harness._util import codec
+from harness._util.json_values import JsonObject
 from harness._util.models import WireModel
-from harness._util.stored import read_stored
+from harness._util.stored import read_stored, write_stored
 from harness.errors import SandboxError
 from mock_sandbox.settings import Spec
 
@@ -36,13 +36,15 @@ _OUR_ENTRY = re.compile(r"[0-9a-f]{12}|[0-9a-f]{16}\.(json|lock|log)")
 
 
 def home() -> Path:
+    """The state folder: `HARNESS_HOME`, or else the user's usual place for state."""
     return Path(os.environ.get("HARNESS_HOME") or user_state_path("harness-kit")).expanduser().absolute()
 
 
 def folder(name: str) -> Path:
     """A private folder in the state folder."""
     root = home()
-    if not (path := root / name).is_dir():
+    path = root / name
+    if not path.is_dir():
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.mkdir(mode=0o700, exist_ok=True)
     _make_private(root)
@@ -54,19 +56,26 @@ def _make_private(root: Path) -> None:
     """Close what is open to other users. A folder that has other things in it keeps its mode, and so do they."""
     names = set(os.listdir(root))
     is_ours = names <= {*_RECORD_FOLDERS, *_OTHER_FOLDERS}
-    paths = [root, *(root / name for name in names)] if is_ours else []
+    paths = []
+    if is_ours:
+        paths += [root, *(root / name for name in names)]
     for name in names.intersection(_RECORD_FOLDERS):
-        if entries := [entry for entry in (root / name).iterdir() if _OUR_ENTRY.fullmatch(entry.name)]:
-            paths += [root / name, *entries, *(inner for entry in entries for inner in entry.glob("*"))]
+        entries = [entry for entry in (root / name).iterdir() if _OUR_ENTRY.fullmatch(entry.name)]
+        if entries:
+            paths.append(root / name)
+        for entry in entries:
+            paths += [entry, *entry.glob("*")]
     for path in paths:
+        if path != root and path.is_symlink():
+            continue
         with suppress(FileNotFoundError):
             found = path.stat()
-            if found.st_mode & 0o077 and found.st_uid == os.getuid() and (path == root or not path.is_symlink()):
+            if found.st_mode & 0o077 and found.st_uid == os.getuid():
                 path.chmod(found.st_mode & 0o700)
 
 
 def runtime_folder() -> Path:
-    """For sockets, whose paths must be short wherever the state folder is."""
+    """A private folder for sockets, whose paths must be short wherever the state folder is."""
     path = Path(f"/tmp/harness-kit-{os.getuid()}")
     path.mkdir(mode=0o700, exist_ok=True)
     found = path.lstat()
@@ -76,6 +85,7 @@ def runtime_folder() -> Path:
 
 
 def digest(*parts: object) -> str:
+    """Sixteen hex digits that stand for the `repr` of `parts`, for use in names."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
@@ -125,29 +135,36 @@ async def locked(path: Path, *, create: bool = False) -> AsyncIterator[None]:
 
 
 def name_is_taken(name: str) -> SandboxError:
+    """The error for a new sandbox whose name another has."""
     return SandboxError(f"There is already a sandbox {name!r}. Resume it, or remove it with `harness sandbox rm`.")
 
 
 class NoSuchSandbox(SandboxError):
-    pass
+    """There is no record of the sandbox, or its name has gone to another."""
 
 
 def no_such_sandbox(name: str) -> SandboxError:
+    """The error for a name that no sandbox has."""
     return NoSuchSandbox(f"There is no sandbox {name!r}. It was destroyed, or HARNESS_HOME has changed.")
 
 
 def remove_tree(path: Path) -> None:
+    """Delete a directory if it exists, also where it has read-only directories in it."""
     shutil.rmtree(path, ignore_errors=True)
     if path.exists():  # tools such as Go leave directories that their owner may not change
         for parent, names, _ in os.walk(path):
-            for child in (Path(parent, name) for name in names):
+            for name in names:
+                child = Path(parent, name)
                 if not child.is_symlink():
                     child.chmod(0o700)
         shutil.rmtree(path)
 
 
-class Record(WireModel):
-    """`name` is the user's and may change or be any text. `key` names the directory, container or image."""
+class StoredRecord(WireModel):
+    """A JSON file and a directory in the state folder `kind`.
+
+    `name` is the user's and may change or be any text. `key` names the directory, container or image.
+    """
 
     kind: ClassVar[str]
 
@@ -162,18 +179,22 @@ class Record(WireModel):
 
     @classmethod
     def path_of(cls, name: str) -> Path:
+        """Where the record of that name is, or would be, stored."""
         return folder(cls.kind) / f"{digest(name)}.json"
 
     @classmethod
     def find(cls, name: str) -> Self | None:
+        """The record of that name, or None."""
         return cls.read(cls.path_of(name))
 
     @classmethod
     def all(cls) -> Iterator[Self]:
+        """Every record of this kind, in no order."""
         return filter(None, map(cls.read, folder(cls.kind).glob("*.json")))
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
+        """The record in that file, or None if there is no file. Raises `SandboxError` for a damaged or newer one."""
         try:
             return read_stored(cls, path, SandboxError, "Delete it, then run `harness sandbox prune`.")
         except FileNotFoundError:
@@ -181,27 +202,33 @@ class Record(WireModel):
 
     @property
     def directory(self) -> Path:
+        """Where its files are. It may not exist."""
         return folder(self.kind) / self.key
 
     def save(self, *, new: bool = False) -> None:
         """Write the record whole or not at all. With `new`, a name that is taken raises `FileExistsError`."""
-        draft = self.directory / "record.partial"
-        try:
-            draft.touch(mode=0o600)
-            draft.write_bytes(codec.dumps(self.to_wire()))
-            (os.link if new else os.replace)(draft, self.path_of(self.name))
-        finally:
-            draft.unlink(missing_ok=True)
+        # The draft is in the directory, so a record cannot be written again once its files have been deleted.
+        write_stored(self.path_of(self.name), self.to_wire(), draft=self.directory / "record.partial", new=new)
 
     def forget(self) -> None:
         """Delete the record, unless its name has since gone to another."""
-        if (stored := self.find(self.name)) and stored.key == self.key:
+        stored = self.find(self.name)
+        if stored and stored.key == self.key:
             with suppress(FileNotFoundError):
                 self.path_of(self.name).unlink()
 
 
-class Snapshot(Record):
-    """Saved files that sandboxes can start from. A template is a snapshot that is named after its identity."""
+class Snapshot(StoredRecord):
+    """Saved files that sandboxes can start from. Made by `LocalSession.snapshot`.
+
+    A template is a snapshot that holds what the `on_first_create` hook of an identity made.
+
+    Attributes:
+        name: What `LocalSandbox(snapshot=...)` takes.
+        identity: A template's identity, and None for any other snapshot.
+        size: About how many bytes were saved. A template's is 0, except on Docker.
+        created_at: When it was saved, in seconds since the epoch.
+    """
 
     kind = "snapshots"
 
@@ -209,13 +236,15 @@ class Snapshot(Record):
     size: int = 0
 
 
-class SandboxRecord(Record):
+class SandboxRecord(StoredRecord):
+    """What is stored of a sandbox, so that any program can list or resume it. It holds no secret."""
+
     kind = "sandboxes"
 
     image_name: str | None = None
     """The image as the user named it. `spec` has its id."""
     ports: list[int] = Field(default_factory=list)
-    gateway: dict[str, Any] | None = None
+    gateway: JsonObject | None = None
     supervisor: str = ""
     expires_at: float | None = None
     """When it will be stopped. None once it has stopped."""
@@ -226,12 +255,17 @@ class SandboxRecord(Record):
     """Counts its holders. Only the handle of the latest term may end it."""
 
     @property
+    def has_expired(self) -> bool:
+        """Whether it stopped at the end of its lifetime, which every release stores by starting with `EXPIRED`."""
+        return self.ended_because is not None and self.ended_because.startswith(EXPIRED)
+
+    @property
     def has_unapplied_changes(self) -> bool:
         """Whether it has work that is not yet in the user's folder. `harness sandbox prune` spares it if so."""
         return (self.directory / "unapplied").exists()
 
     def set_unapplied_changes(self, unapplied: bool) -> None:
-        """It is a file beside the record, which only the supervisor writes."""
+        """Store the flag in a file of its own, as the supervisor would overwrite a change to the record."""
         marker = self.directory / "unapplied"
         if unapplied:
             marker.touch(mode=0o600)

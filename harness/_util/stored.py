@@ -34,9 +34,19 @@ def read_stored(
         return model.model_validate(data)
 
 
-def write_stored(path: Path, data: Mapping[str, Any]) -> None:
-    """Replace the file whole or not at all. Only its owner can read it."""
-    draft = path.with_suffix(".partial")
-    draft.touch(0o600)
-    draft.write_bytes(codec.dumps(data))
-    draft.replace(path)
+def write_stored(path: Path, data: Mapping[str, Any], *, draft: Path | None = None, new: bool = False) -> None:
+    """Write the file whole or not at all, by way of `draft` or a draft beside it. Only its owner can read it.
+
+    With `new`, a file that exists is left alone and raises `FileExistsError`.
+    """
+    if draft is None:
+        draft = path.with_suffix(".partial")
+    try:
+        draft.touch(0o600)
+        draft.write_bytes(codec.dumps(data))
+        if new:
+            path.hardlink_to(draft)
+        else:
+            draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -22,6 +22,7 @@ from mock_sandbox.local.process import LocalProcess
 from mock_sandbox.local.provider import LocalSandbox
 from mock_sandbox.local.session import LocalSession
 from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.supervisor import client, requests
 
 
 def show(rows: list[JsonObject], as_json: bool) -> None:
@@ -104,8 +105,8 @@ async def remove(names: Sequence[str], force: bool) -> None:
     problems = []
     for name in names:
         try:
-            async with LocalSession.visit(name) as box:
-                await box.ask("destroy", force=force)
+            async with client.attached(name) as (link, _):
+                await requests.DESTROY.call(link, {"force": force})
             click.echo(printable(f"Removed sandbox {name}"))
         except SandboxError as error:
             problems.append(str(error))

@@ -1,32 +1,68 @@
 """An engine starts a sandbox's guest, stops it and saves its files. Everything else goes through the guest."""
 
 from functools import cache
-from importlib import import_module
 
-from harness.errors import SandboxError
-from mock_sandbox.engine_names import EngineName
+from harness._util.models import suggestion
+from harness.errors import SandboxError, SettingsError
+from mock_sandbox.engine_names import ENGINE_NAMES, EngineName
 from mock_sandbox.engines.base import Engine
 
 ISOLATING: tuple[EngineName, ...] = ("docker", "bubblewrap")
-ENGINES: tuple[EngineName, ...] = (*ISOLATING, "process")
+ENGINES: tuple[EngineName, ...] = tuple(name for name in ENGINE_NAMES if name != "auto")
 
 
 @cache
 def engine_named(name: str) -> Engine:
-    engine: Engine = getattr(import_module(f"{__name__}.{name}"), f"{name.title()}Engine")()
-    return engine
+    """The one instance of that engine. Each is imported on first use, as Docker's SDK is slow to load."""
+    match name:
+        case "docker":
+            from mock_sandbox.engines.docker import DockerEngine
+
+            return DockerEngine()
+        case "bubblewrap":
+            from mock_sandbox.engines.bubblewrap import BubblewrapEngine
+
+            return BubblewrapEngine()
+        case "process":
+            from mock_sandbox.engines.process import ProcessEngine
+
+            return ProcessEngine()
+    raise SettingsError(f"There is no sandbox engine {name!r}{suggestion(name, ENGINES)}")
 
 
 def engine_problem(name: str) -> str | None:
-    """Why that engine cannot be used here and what to do about it, or None if it can."""
+    """Find out whether an engine can be used on this machine. It blocks while the engine is tried.
+
+    Args:
+        name: `"docker"`, `"bubblewrap"` or `"process"`.
+
+    Returns:
+        Why it cannot be used and what to do about it, or None if it can.
+
+    Raises:
+        SettingsError: There is no such engine.
+    """
     return engine_named(name).problem()
 
 
 def choose_engine(name: EngineName = "auto") -> EngineName:
-    """The engine that `name` stands for on this machine. `auto` never means `process`, which isolates nothing."""
+    """Pick an engine that works on this machine. It blocks while engines are tried.
+
+    Args:
+        name: An engine, or `"auto"` for Docker, else bubblewrap. It never means `process`, which isolates nothing.
+
+    Returns:
+        The engine's name, which is never `"auto"`.
+
+    Raises:
+        SandboxError: The engine does not work, or for `"auto"` neither does. The message has the remedies.
+        SettingsError: There is no such engine.
+    """
+    candidates = ISOLATING if name == "auto" else (name,)
     problems = []
-    for candidate in ISOLATING if name == "auto" else (name,):
-        if not (problem := engine_problem(candidate)):
+    for candidate in candidates:
+        problem = engine_problem(candidate)
+        if not problem:
             return candidate
         problems.append(problem)
     if name == "auto":

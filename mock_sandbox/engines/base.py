@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from mock_sandbox.guest.link import JsonObject, Link
-from mock_sandbox.settings import Host, Launch, Spec
+from mock_sandbox.guest.link import Link
+from mock_sandbox.guest.requests import SandboxAccount
+from mock_sandbox.settings import Host, Spec, StartOptions
 from mock_sandbox.state import SandboxRecord, Snapshot
 
 Progress = Callable[[str], None]
@@ -20,19 +21,23 @@ RUN_GUEST = "sys.modules['ssl'] = None; from guest.main import main; main()"
 
 
 @dataclass
-class Boot:
-    """A guest that has been started."""
+class StartedGuest:
+    """A guest that runs, and what its `setup` request is to say."""
 
     cwd: str
     env: dict[str, str]
     end: Callable[[], Awaitable[str]]
     """Called once the link has closed. It leaves no process, and returns what the guest wrote to stderr."""
-    isolation: JsonObject = field(default_factory=dict)
+    account: SandboxAccount | None = None
+    """The user that the guest is to add, if it starts as root."""
     inherit_env: bool = False
 
 
 class Engine(ABC):
+    """One way to run sandboxes. The supervisor has one instance of each."""
+
     isolates = True
+    """Whether its sandboxes have no network of their own, and so get a gateway."""
 
     @abstractmethod
     def problem(self) -> str | None:
@@ -47,11 +52,11 @@ class Engine(ABC):
         """Build whatever all sandboxes of `spec` run on. The result changes when their templates must be rebuilt."""
 
     @abstractmethod
-    async def create(self, record: SandboxRecord, source: Snapshot | None, launch: Launch) -> None:
+    async def create(self, record: SandboxRecord, source: Snapshot | None, options: StartOptions) -> None:
         """Give a new sandbox its files. Changes to `record` are saved."""
 
     @abstractmethod
-    async def start(self, record: SandboxRecord, launch: Launch, link: Link) -> Boot:
+    async def start(self, record: SandboxRecord, options: StartOptions, link: Link) -> StartedGuest:
         """Start the guest, with `link` on its standard input and output."""
 
     @abstractmethod

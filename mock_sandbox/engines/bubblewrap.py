@@ -8,12 +8,14 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 
+from typing_extensions import override
+
 from harness.errors import SandboxError
 from mock_sandbox import state
-from mock_sandbox.engines.base import GUEST, UV_CACHE, Boot
+from mock_sandbox.engines.base import GUEST, UV_CACHE, StartedGuest
 from mock_sandbox.engines.directory import PYTHON, DirectoryEngine, GuestProcess, tools_folder
 from mock_sandbox.guest.link import Link
-from mock_sandbox.settings import Launch, Spec
+from mock_sandbox.settings import Spec, StartOptions
 from mock_sandbox.state import SandboxRecord, Snapshot
 
 UID = "1000"
@@ -38,9 +40,12 @@ _PROBE = "import ctypes, sys; sys.exit(ctypes.CDLL(None).unshare(0x50000000) and
 
 
 class BubblewrapEngine(DirectoryEngine):
+    """Runs each guest under `bwrap`, with the sandbox's directories bound in."""
+
     def __init__(self) -> None:
         self._works = False
 
+    @override
     def problem(self) -> str | None:
         if self._works:
             return None
@@ -57,9 +62,10 @@ class BubblewrapEngine(DirectoryEngine):
             "unprivileged user namespaces; on Ubuntu, `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
         )
 
-    async def start(self, record: SandboxRecord, launch: Launch, link: Link) -> Boot:
+    @override
+    async def start(self, record: SandboxRecord, options: StartOptions, link: Link) -> StartedGuest:
         spec = record.spec
-        node, node_files = _node(launch.path)
+        node, node_files = _node(options.path)
         tools = tools_folder(node)
         env = {"HOME": spec.home_path, "USER": spec.account, "PATH": f"{OURS}/bin:{SYSTEM_PATH}"}
         (record.directory / "tmp").mkdir(mode=0o700, exist_ok=True)
@@ -68,9 +74,10 @@ class BubblewrapEngine(DirectoryEngine):
             spec.home_path: record.directory / "files" / "home",
             spec.work_path: record.directory / "files" / "work",
         }
-        if launch.bootstrap:
+        if options.bootstrap:
             # Not the host's own cache: what a package's install script does to this one stays in sandboxes.
-            binds[env.setdefault("UV_CACHE_DIR", UV_CACHE)] = state.folder("uv-cache")
+            env["UV_CACHE_DIR"] = UV_CACHE
+            binds[UV_CACHE] = state.folder("uv-cache")
         mounted = {spec.target_of(mount): Path(mount.source) for mount in spec.mounts}
         _refuse_links_on_the_way({**binds, **mounted})
         layers = [state.home() / Snapshot.kind / key / "shared" for key in record.layers]
@@ -78,19 +85,21 @@ class BubblewrapEngine(DirectoryEngine):
             *_confinement(binds, [*node_files, (tools / "uv").resolve(), *layers]),
             *("--as-pid-1", "--ro-bind", str(tools), f"{OURS}/bin", "--ro-bind", str(GUEST), f"{OURS}/guest"),
             *("--tmpfs", "/etc/ssl/certs", "--tmpfs", "/var/tmp"),
-            *(part for path in _OTHER_BUNDLES for part in ("--symlink", "/etc/ssl/certs/ca-certificates.crt", path)),
+            *_bundle_links(),
             *_settings_files(record),
             *_mounts(spec),
             *("--remount-ro", "/"),
         ]
         guest = await GuestProcess.start(command, OURS)
         await guest.connect(link)
-        return Boot(spec.work_path, env, guest.end)
+        return StartedGuest(spec.work_path, env, guest.end)
 
+    @override
     async def copy(self, source: Path, parent: Path, confined: Sequence[str] = ()) -> None:
         """Confined, because a running workload could swap a file for a link to one of the host's."""
         await super().copy(source, parent, _confinement({str(parent): parent}, [source]))
 
+    @override
     async def remove(self, record: SandboxRecord | Snapshot) -> None:
         pass
 
@@ -99,8 +108,10 @@ def _confinement(writable: dict[str, Path] | None = None, readable: Iterable[Pat
     """Outer paths are bound first, so that they do not cover inner ones."""
     command = [shutil.which("bwrap") or "bwrap", *_NAMESPACES]
     for path in (*_SYSTEM, *(f"/etc/{name}" for name in _SETTINGS)):
-        merged = path in _SYSTEM and os.path.islink(path)
-        command += ["--symlink", os.readlink(path), path] if merged else ["--ro-bind-try", path, path]
+        if path in _SYSTEM and os.path.islink(path):  # as /bin is where /usr is merged
+            command += ["--symlink", os.readlink(path), path]
+        else:
+            command += ["--ro-bind-try", path, path]
     for target, source in sorted((writable or {}).items()):
         command += ["--bind", str(source), target]
     for extra in (*_installation(PYTHON), *readable):
@@ -124,8 +135,9 @@ def _installation(program: Path) -> list[Path]:
 
 
 def _node(path: str) -> tuple[dict[str, str], list[Path]]:
-    """The caller's Node, which is often under a home directory: links to its programs, and the files they need."""
-    if not (found := shutil.which("node", path=path)):
+    """The user's Node, which is often under a home directory: links to its programs, and the files they need."""
+    found = shutil.which("node", path=path)
+    if not found:
         return {}, []
     node = Path(found).resolve()
     files = _installation(node)
@@ -148,6 +160,13 @@ def _settings_files(record: SandboxRecord) -> list[str]:
         (record.directory / name).touch(mode=0o600)
         (record.directory / name).write_text(content)
         arguments += ["--ro-bind", str(record.directory / name), f"/etc/{name}"]
+    return arguments
+
+
+def _bundle_links() -> list[str]:
+    arguments = []
+    for path in _OTHER_BUNDLES:
+        arguments += ["--symlink", "/etc/ssl/certs/ca-certificates.crt", path]
     return arguments
 
 

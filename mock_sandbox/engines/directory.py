@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from typing_extensions import override
 from uv import find_uv_bin
 
 from harness.errors import SandboxError
 from mock_sandbox import state
 from mock_sandbox.engines.base import GUEST, RUN_GUEST, STDERR_BYTES, Engine, Progress
 from mock_sandbox.guest.link import Link
-from mock_sandbox.settings import Host, Launch, Spec
+from mock_sandbox.settings import Host, Spec, StartOptions
 from mock_sandbox.state import SandboxRecord, Snapshot
 
 PYTHON = Path(sys.base_prefix, "bin", f"python3.{sys.version_info.minor}").resolve()
@@ -27,16 +28,19 @@ EXIT_SECONDS = 5
 class DirectoryEngine(Engine):
     """A sandbox's files are `files/work` and `files/home` in its directory."""
 
+    @override
     async def prepare(self, spec: Spec, host: Host, progress: Progress) -> str:
         return str(PYTHON)
 
-    async def create(self, record: SandboxRecord, source: Snapshot | None, launch: Launch) -> None:
+    @override
+    async def create(self, record: SandboxRecord, source: Snapshot | None, options: StartOptions) -> None:
         if source:
             record.layers = source.layers
             await self.copy(source.directory / "files", record.directory)
         for name in ("files", "files/work", "files/home"):
             (record.directory / name).mkdir(mode=0o700, exist_ok=True)
 
+    @override
     async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> None:
         snapshot.layers = record.layers
         if snapshot.identity:
@@ -48,24 +52,26 @@ class DirectoryEngine(Engine):
             snapshot.size = await asyncio.to_thread(_size_of, snapshot.directory)
 
     async def copy(self, source: Path, parent: Path, confined: Sequence[str] = ()) -> None:
+        """Copy a tree into `parent`, with `cp` run under the command `confined`. Raises `SandboxError`."""
         process = await asyncio.create_subprocess_exec(
             *confined, "cp", "-a", source, parent, stderr=asyncio.subprocess.PIPE
         )
-        _, complaint = await process.communicate()
+        _, stderr = await process.communicate()
         if process.returncode:
-            raise SandboxError(f"Cannot copy a sandbox's files: {complaint[-STDERR_BYTES:].decode(errors='replace')}")
+            raise SandboxError(f"Cannot copy a sandbox's files: {stderr[-STDERR_BYTES:].decode(errors='replace')}")
 
 
 class GuestProcess:
     """A guest that is a child of the supervisor."""
 
     def __init__(self, process: asyncio.subprocess.Process, stream: socket.socket) -> None:
-        self.process = process
+        self._process = process
         self._stream = stream
-        self._stderr = asyncio.create_task(self._last_words())
+        self._stderr = asyncio.create_task(self._stderr_tail())
 
     @classmethod
     async def start(cls, confined: Sequence[str] = (), package_parent: Path = GUEST.parent) -> "GuestProcess":
+        """Start a guest under the command `confined`, within which its package lies in `package_parent`."""
         ours, theirs = socket.socketpair()
         program = f"import sys; sys.path.append({str(package_parent)!r}); {RUN_GUEST}"
         with theirs:
@@ -80,23 +86,29 @@ class GuestProcess:
             )
         return cls(process, ours)
 
+    @property
+    def exit_code(self) -> int | None:
+        """None while it runs, and negative if a signal ended it."""
+        return self._process.returncode
+
     async def connect(self, link: Link) -> None:
+        """Put `link` on the guest's standard input and output."""
         await asyncio.get_running_loop().create_connection(lambda: link, sock=self._stream)
 
     async def end(self) -> str:
-        """A guest ends its commands and exits when its stream closes. One that does not is killed."""
+        """Close the guest's stream, kill it if it does not then exit, and return the end of its stderr."""
         self._stream.close()
         await asyncio.wait([self._stderr], timeout=EXIT_SECONDS)
         if not self._stderr.done():
             with suppress(ProcessLookupError):
-                self.process.kill()
-        await self.process.wait()
+                self._process.kill()
+        await self._process.wait()
         return await self._stderr
 
-    async def _last_words(self) -> str:
-        assert self.process.stderr
+    async def _stderr_tail(self) -> str:
+        assert self._process.stderr
         tail = b""
-        while data := await self.process.stderr.read(STDERR_BYTES):
+        while data := await self._process.stderr.read(STDERR_BYTES):
             tail = (tail + data)[-STDERR_BYTES:]
         return tail.decode(errors="replace")
 
@@ -122,7 +134,8 @@ def _share_bootstrap_trees(template: Path) -> None:
     root = template / "files" / "work" / BOOTSTRAP_ROOT
     shared = template / "shared"
     if root.is_symlink() or not root.is_dir():
-        return shared.mkdir()
+        shared.mkdir()
+        return
     root.rename(shared)
     _mirror(shared, root, depth=1)
 
@@ -139,4 +152,7 @@ def _mirror(source: Path, target: Path, depth: int) -> None:
 
 
 def _size_of(directory: Path) -> int:
-    return sum(Path(parent, name).lstat().st_size for parent, _, names in os.walk(directory) for name in names)
+    size = 0
+    for parent, _, names in os.walk(directory):
+        size += sum(Path(parent, name).lstat().st_size for name in names)
+    return size

@@ -7,22 +7,26 @@ import socket
 import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from http import HTTPStatus
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from docker import APIClient
-from docker.errors import APIError, NotFound
+from docker.errors import APIError, NotFound, create_api_error_from_http_exception
 from docker.types import LogConfig, Mount
+from requests import HTTPError, Response
+from typing_extensions import override
 
 from harness.errors import SandboxError
 from mock_sandbox import state
 from mock_sandbox.engines import docker_client, docker_image, docker_volumes
-from mock_sandbox.engines.base import UV_CACHE, Boot, Engine, Progress
+from mock_sandbox.engines.base import UV_CACHE, Engine, Progress, StartedGuest
 from mock_sandbox.engines.docker_remote import in_the_clear
 from mock_sandbox.engines.docker_stream import LOADER, AttachedStream
-from mock_sandbox.guest.link import JsonObject, Link
-from mock_sandbox.settings import Host, Launch, Spec
-from mock_sandbox.state import Record, SandboxRecord, Snapshot
+from mock_sandbox.guest.link import Link
+from mock_sandbox.guest.requests import SandboxAccount
+from mock_sandbox.settings import Host, Spec, StartOptions
+from mock_sandbox.state import SandboxRecord, Snapshot, StoredRecord
 
 T = TypeVar("T")
 
@@ -31,14 +35,19 @@ PROCESSES = 4096
 STACKED_SNAPSHOTS = 64  # each adds a layer, and Docker refuses an image of about 125
 SNAPSHOTS = "harness-kit-snapshot"
 HOME_LABEL = "harness-kit.home"
+_NOT_FOUND_EXIT_CODE = 127
 
 # Only for the guest's first moments, before any command runs: it adds the user, sets up loopback and drops them all.
 _SETUP_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "NET_ADMIN", "SETGID", "SETPCAP", "SETUID"]
 
-_links: WeakValueDictionary[str, Link] = WeakValueDictionary()  # to the guests, by their sandboxes' keys
-
 
 class DockerEngine(Engine):
+    """Runs each sandbox as a container, and saves each snapshot as an image."""
+
+    def __init__(self) -> None:
+        self._links: WeakValueDictionary[str, Link] = WeakValueDictionary()  # to the guests, by their sandboxes' keys
+
+    @override
     def problem(self) -> str | None:
         try:
             with docker_client.engine_at(None) as client:
@@ -47,9 +56,11 @@ class DockerEngine(Engine):
             return str(error)
         return None
 
+    @override
     def address(self) -> str:
         return docker_client.address()
 
+    @override
     async def prepare(self, spec: Spec, host: Host, progress: Progress) -> str:
         name = spec.image or docker_image.default_tag(host.base_image)
         loop = asyncio.get_running_loop()
@@ -58,7 +69,7 @@ class DockerEngine(Engine):
             loop.call_soon_threadsafe(progress, line)
 
         def find() -> Awaitable[str | None]:
-            return _ask(None, lambda client: docker_image.image_id(client, name))
+            return _with_client(None, lambda client: docker_image.image_id(client, name))
 
         if found := await find():
             return found
@@ -66,45 +77,51 @@ class DockerEngine(Engine):
         async with state.locked(state.runtime_folder() / "image.lock", create=True):
             if not await find():
                 if spec.image:
-                    await _ask(None, lambda client: docker_image.pull(client, name, report))
+                    await _with_client(None, lambda client: docker_image.pull(client, name, report))
                 else:
-                    await _ask(None, lambda client: docker_image.build(client, host, report))
+                    await _with_client(None, lambda client: docker_image.build(client, host, report))
         return await find() or name
 
-    async def create(self, record: SandboxRecord, source: Snapshot | None, launch: Launch) -> None:
+    @override
+    async def create(self, record: SandboxRecord, source: Snapshot | None, options: StartOptions) -> None:
         record.docker_host = self.address()
         record.layers = [*source.layers, source.key] if source else []
         record.save()  # before the container exists, so that it can always be found
-        await _ask(record, lambda client: _create_container(client, record, source, launch))
+        await _with_client(record, lambda client: _create_container(client, record, source, options))
 
-    async def start(self, record: SandboxRecord, launch: Launch, link: Link) -> Boot:
+    @override
+    async def start(self, record: SandboxRecord, options: StartOptions, link: Link) -> StartedGuest:
         spec = record.spec
         if record.ended_because:
-            await _ask(record, lambda client: _halt(client, record))
-        attached = await _ask(record, lambda client: _attach_and_start(client, record))
+            await _with_client(record, lambda client: _halt(client, record))
+        attached = await _with_client(record, lambda client: _attach_and_start(client, record))
         stream = AttachedStream(link)
-        _links[record.key] = link
+        self._links[record.key] = link
         await asyncio.get_running_loop().create_connection(lambda: stream, sock=attached)
 
         async def end() -> str:
             with suppress(SandboxError):
-                if await _ask(record, lambda client: _halt(client, record)):
+                if await _with_client(record, lambda client: _halt(client, record)):
                     return "It ran out of memory; raise memory_mb."
             return stream.stderr.decode(errors="replace")
 
         env = {"HOME": spec.home_path, "USER": spec.account}
         directories = [spec.home_path, spec.work_path]
-        if launch.bootstrap:
-            directories.append(env.setdefault("UV_CACHE_DIR", UV_CACHE))
-        return Boot(spec.work_path, env, end, {"account": _account(spec, directories)}, inherit_env=True)
+        if options.bootstrap:
+            env["UV_CACHE_DIR"] = UV_CACHE
+            directories.append(UV_CACHE)
+        return StartedGuest(spec.work_path, env, end, _account(spec, directories), inherit_env=True)
 
+    @override
     async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> None:
         flatten = len(record.layers) >= STACKED_SNAPSHOTS
 
         def save(client: APIClient) -> int:
             container = client.inspect_container(_container(record))
             # A supervisor that died during a snapshot has left it paused.
-            with _paused(client, record) if container["State"]["Status"] == "running" else nullcontext():
+            is_running = container["State"]["Status"] == "running"
+            pause = _paused(client, record, self._links.get(record.key)) if is_running else nullcontext()
+            with pause:
                 volume_bytes = docker_volumes.save(client, container, snapshot)
                 if flatten:
                     _import_flat(client, record, snapshot)
@@ -113,11 +130,13 @@ class DockerEngine(Engine):
             return volume_bytes + int(client.history(_image(snapshot.key))[0]["Size"])  # type: ignore[no-untyped-call]
 
         snapshot.layers = [] if flatten else record.layers
-        snapshot.size = await _ask(record, save)
+        snapshot.size = await _with_client(record, save)
 
+    @override
     async def holds(self, snapshot: Snapshot) -> bool:
-        return bool(await _ask(snapshot, lambda client: docker_image.image_id(client, _image(snapshot.key))))
+        return bool(await _with_client(snapshot, lambda client: docker_image.image_id(client, _image(snapshot.key))))
 
+    @override
     async def remove(self, record: SandboxRecord | Snapshot) -> None:
         def remove(client: APIClient) -> None:
             with suppress(NotFound):
@@ -134,7 +153,7 @@ class DockerEngine(Engine):
                         client.remove_image(_image(key))
 
         if record.docker_host:
-            await _ask(record, remove)
+            await _with_client(record, remove)
 
 
 def remove_leftovers(*, caches: bool) -> Iterator[str]:
@@ -148,7 +167,8 @@ def remove_leftovers(*, caches: bool) -> Iterator[str]:
                     client.remove_container(name, force=True, v=True)
                     yield f"container {name}"
         for image in client.images(filters=ours):
-            for tag in image["RepoTags"] or [image["Id"]]:
+            tags = image["RepoTags"] or [image["Id"]]
+            for tag in tags:
                 if not (state.home() / Snapshot.kind / tag.rpartition(":")[2]).exists():
                     with suppress(APIError):  # a sandbox still stands on it
                         client.remove_image(tag)
@@ -158,7 +178,7 @@ def remove_leftovers(*, caches: bool) -> Iterator[str]:
                 client.remove_volume(_cache_volume())
 
 
-async def _ask(record: Record | None, action: Callable[[APIClient], T]) -> T:
+async def _with_client(record: StoredRecord | None, action: Callable[[APIClient], T]) -> T:
     def work() -> T:
         with docker_client.engine_at(record.docker_host if record else None) as client:
             return action(client)
@@ -178,17 +198,18 @@ def _cache_volume() -> str:
     return f"harness-kit-uv-{os.getuid()}"
 
 
-def _account(spec: Spec, directories: list[str]) -> JsonObject:
-    """The caller's own ids, so that a mounted folder can be written; never root's. Mounted folders keep their owner."""
+def _account(spec: Spec, directories: list[str]) -> SandboxAccount:
+    """The user's own ids, so that a mounted folder can be written; never root's. Mounted folders keep their owner."""
     own = [path for path in directories if not spec.is_mounted(path)]
-    ids = {"uid": os.getuid() or 1000, "gid": os.getgid() or 1000}
-    return {"name": spec.account, "home": spec.home_path, "sudo": spec.sudo, "directories": own, **ids}
+    uid = 1000 if os.getuid() == 0 else os.getuid()
+    gid = 1000 if os.getgid() == 0 else os.getgid()
+    return {"name": spec.account, "uid": uid, "gid": gid, "home": spec.home_path, "sudo": spec.sudo, "directories": own}
 
 
-def _create_container(client: APIClient, record: SandboxRecord, source: Snapshot | None, launch: Launch) -> None:
+def _create_container(client: APIClient, record: SandboxRecord, source: Snapshot | None, options: StartOptions) -> None:
     spec = record.spec
     mounts = [Mount(spec.target_of(mount), mount.source, "bind", mount.read_only) for mount in spec.mounts]
-    if launch.bootstrap:
+    if options.bootstrap:
         mounts.append(Mount(UV_CACHE, _cache_volume(), "volume"))
     taken = {mount["Target"] for mount in mounts}
     volumes = [path for path in docker_volumes.saved_paths(source) if path not in taken] if source else []
@@ -199,8 +220,9 @@ def _create_container(client: APIClient, record: SandboxRecord, source: Snapshot
         else {"cap_drop": ["ALL"], "cap_add": _SETUP_CAPABILITIES, "security_opt": ["no-new-privileges"]}
     )
     memory = f"{spec.memory_mb or MEMORY_MB}m"
+    image = _image(source.key) if source else spec.image
     client.create_container(
-        _image(source.key) if source else spec.image or "",
+        image or "",
         name=_container(record),
         entrypoint=["python3", "-I", "-S", "-X", "utf8", "-c", LOADER],
         command=["harness-guest"],
@@ -229,12 +251,11 @@ def _create_container(client: APIClient, record: SandboxRecord, source: Snapshot
 
 
 @contextmanager
-def _paused(client: APIClient, record: SandboxRecord) -> Iterator[None]:
+def _paused(client: APIClient, record: SandboxRecord, link: Link | None) -> Iterator[None]:
     """So that the files and the volumes are saved as of one moment, however long that takes."""
     with ExitStack() as undo:
-        if link := _links.get(record.key):
-            link.peer_is_paused = True
-            undo.callback(setattr, link, "peer_is_paused", False)
+        if link:
+            undo.enter_context(link.expecting_silence())
         client.pause(_container(record))
         undo.callback(client.unpause, _container(record))
         yield
@@ -253,24 +274,44 @@ def _import_flat(client: APIClient, record: SandboxRecord, snapshot: Snapshot) -
 
 
 def _attach_and_start(client: APIClient, record: SandboxRecord) -> socket.socket:
+    """Start the container, and return a plain socket that has carried its stdio from the first byte."""
+    with ExitStack() as opened:
+        response = opened.enter_context(_attach(client, record))
+        _start(client, record)
+        connection = response.raw.connection
+        if connection and isinstance(connection.sock, ssl.SSLSocket):
+            return in_the_clear(connection.sock, opened.pop_all())
+        return socket.socket(fileno=os.dup(response.raw.fileno()))
+
+
+def _attach(client: APIClient, record: SandboxRecord) -> Response:
+    """The SDK's `attach_socket` hides the response, which must be closed when its socket is done with."""
+    response = client.post(
+        f"{client.base_url}/v{client.api_version}/containers/{_container(record)}/attach",
+        params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1},
+        headers={"Connection": "Upgrade", "Upgrade": "tcp"},
+        stream=True,
+    )
+    if response.status_code == HTTPStatus.NOT_FOUND:
+        response.close()
+        raise SandboxError(f"The container of the sandbox {record.name!r} has been removed from Docker")
     try:
-        stream = client.attach_socket(_container(record), dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1))
-    except NotFound:
-        raise SandboxError(f"The container of the sandbox {record.name!r} has been removed from Docker") from None
-    with ExitStack() as response:
-        response.enter_context(stream._response)
-        try:
-            client.start(_container(record))
-        except APIError as error:
-            if "executable file not found" in str(error):
-                raise SandboxError(
-                    "The image has no python3, which the guest needs (3.9 or later). Add it, or name the image in "
-                    "HARNESS_BASE_IMAGE to have the default image built on it."
-                ) from None
+        response.raise_for_status()
+    except HTTPError as error:
+        create_api_error_from_http_exception(error)  # raises it
+    return response
+
+
+def _start(client: APIClient, record: SandboxRecord) -> None:
+    try:
+        client.start(_container(record))
+    except APIError as error:
+        if client.inspect_container(_container(record))["State"]["ExitCode"] != _NOT_FOUND_EXIT_CODE:
             raise
-        if isinstance(stream, ssl.SSLSocket):
-            return in_the_clear(stream, response.pop_all())
-        return socket.socket(fileno=os.dup(stream.fileno()))
+        raise SandboxError(
+            "The image has no python3, which the guest needs (3.9 or later). Add it, or name the image in "
+            f"HARNESS_BASE_IMAGE to have the default image built on it. Docker says: {error.explanation}"
+        ) from None
 
 
 def _halt(client: APIClient, record: SandboxRecord) -> bool:

@@ -13,7 +13,7 @@ from docker.utils import kwargs_from_env
 from requests.exceptions import SSLError
 
 from harness.errors import SandboxError
-from mock_sandbox.engines.docker_remote import ssh_adapter
+from mock_sandbox.engines.docker_remote import SshAdapter
 
 DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
 TIMEOUT_SECONDS = 120
@@ -25,14 +25,17 @@ def address() -> str:
     if host := os.environ.get("DOCKER_HOST"):
         return host
     name = os.environ.get("DOCKER_CONTEXT") or None
-    if not (context := docker.ContextAPI.get_context(name)):
+    context = docker.ContextAPI.get_context(name)
+    if not context:
         raise SandboxError("The chosen Docker context does not exist. See `docker context ls`.")
     return DEFAULT_ADDRESS if context.Name == "default" else str(context.Host)
 
 
 @contextmanager
 def engine_at(host: str | None) -> Iterator[docker.APIClient]:
-    host = host or address()
+    """A client for the engine at `host`, or for the current one. Within the block, its errors become `SandboxError`."""
+    if not host:
+        host = address()
     try:
         yield _client(host)
     except APIError as error:
@@ -43,7 +46,7 @@ def engine_at(host: str | None) -> Iterator[docker.APIClient]:
 
 @cache
 def _client(host: str) -> docker.APIClient:
-    ssh = ssh_adapter(host, POOL_SIZE) if host.startswith("ssh://") else None
+    ssh = SshAdapter(host, POOL_SIZE) if host.startswith("ssh://") else None
 
     def client(version: str) -> docker.APIClient:
         url = "tcp://localhost:80" if ssh else host
@@ -71,6 +74,15 @@ def _remedy(host: str, error: Exception) -> str:
         return f"Check that `ssh {host} docker version` works with no prompt."
     if isinstance(error, SSLError | TLSParameterError):
         return f"{error}. Check ca.pem, cert.pem and key.pem in DOCKER_CERT_PATH, or the context's."
-    if "Permission denied" in str(error):
+    if _was_not_permitted(error):
         return "Add yourself to the docker group (`sudo usermod -aG docker $USER`) and log in again."
     return "Install or start Docker (`sudo systemctl start docker`, or Docker Desktop), or set DOCKER_HOST."
+
+
+def _was_not_permitted(error: BaseException | None) -> bool:
+    """requests and urllib3 each wrap the socket's error in one of their own."""
+    while error is not None:
+        if isinstance(error, PermissionError):
+            return True
+        error = error.__cause__ or error.__context__
+    return False

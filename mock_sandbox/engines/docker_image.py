@@ -22,10 +22,12 @@ LOG_LINES = 20
 
 
 def default_tag(base_image: str | None) -> str:
+    """The name of our image, which changes with the Dockerfile and the base image."""
     return f"{REPOSITORY}:{state.digest(DOCKERFILE.read_bytes(), base_image or None)}"
 
 
 def image_id(client: APIClient, name: str) -> str | None:
+    """The id of the image of that name, or None if the engine does not have it."""
     try:
         return str(client.inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
     except ImageNotFound:
@@ -33,11 +35,14 @@ def image_id(client: APIClient, name: str) -> str | None:
 
 
 def pull(client: APIClient, name: str, progress: Progress) -> None:
+    """Fetch an image from its registry. Raises `SandboxError` with the cause."""
     progress(f"Pulling the image {name}")
+    cause = None
     try:
-        cause = next(
-            (event["error"] for event in client.pull(name, stream=True, decode=True) if "error" in event), None
-        )
+        for event in client.pull(name, stream=True, decode=True):
+            if "error" in event:
+                cause = event["error"]
+                break
     except APIError as error:
         cause = error.explanation
     if cause:
@@ -48,9 +53,11 @@ def pull(client: APIClient, name: str, progress: Progress) -> None:
 
 
 def build(client: APIClient, host: Host, progress: Progress) -> None:
+    """Build our image with the host's mirrors and CA bundle. Raises `SandboxError` with the end of the log."""
     progress("Building the sandbox image. This happens once, and takes a minute or two.")
-    mirrors = find_registries(host.environment).variables
-    arguments = {**mirrors, **({"BASE_IMAGE": host.base_image} if host.base_image else {})}
+    arguments = dict(find_registries(host.environment).variables)
+    if host.base_image:
+        arguments["BASE_IMAGE"] = host.base_image
     events = client.build(
         fileobj=_context({"Dockerfile": DOCKERFILE.read_bytes(), "host-ca.pem": host_bundle(host.environment)}),
         custom_context=True,

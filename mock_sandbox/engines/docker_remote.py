@@ -6,8 +6,10 @@ import ssl
 import subprocess
 import threading
 from contextlib import AbstractContextManager, suppress
+from typing import Any
 
 from requests.adapters import HTTPAdapter
+from typing_extensions import override
 from urllib3 import HTTPConnectionPool
 from urllib3.connection import HTTPConnection
 
@@ -17,23 +19,36 @@ from mock_sandbox.guest.link import CHUNK
 _SSH = ("ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=30", "-o", "ServerAliveInterval=15")
 
 
-def ssh_adapter(host: str, pool_size: int) -> HTTPAdapter:
-    """Each connection is the user's own `ssh`, as with the `docker` command. The SDK's way needs paramiko."""
+class _SshConnection(HTTPConnection):
+    """HTTP to the engine through the user's own `ssh`, as the `docker` command does it."""
 
-    class Connection(HTTPConnection):
-        def connect(self) -> None:
-            self.sock, theirs = socket.socketpair()
-            command = [*_SSH, "--", host, "docker", "system", "dial-stdio"]
-            with theirs:
-                ssh = subprocess.Popen(command, stdin=theirs.fileno(), stdout=theirs.fileno(), start_new_session=True)
-            threading.Thread(target=ssh.wait, daemon=True).start()  # it ends when the socket is closed
+    def __init__(self, *args: Any, ssh_url: str, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._ssh_url = ssh_url
 
-    class Pool(HTTPConnectionPool):
-        ConnectionCls = Connection
+    @override
+    def connect(self) -> None:
+        self.sock, theirs = socket.socketpair()
+        command = [*_SSH, "--", self._ssh_url, "docker", "system", "dial-stdio"]
+        with theirs:
+            ssh = subprocess.Popen(command, stdin=theirs.fileno(), stdout=theirs.fileno(), start_new_session=True)
+        threading.Thread(target=ssh.wait, daemon=True).start()  # it ends when the socket is closed
 
-    adapter = HTTPAdapter(pool_maxsize=pool_size)
-    adapter.poolmanager.pool_classes_by_scheme = {"http": Pool}
-    return adapter
+
+class _SshConnectionPool(HTTPConnectionPool):
+    ConnectionCls = _SshConnection
+
+
+class SshAdapter(HTTPAdapter):
+    """Sends every request to the engine at an `ssh://` address. The SDK's own way needs paramiko."""
+
+    def __init__(self, ssh_url: str, pool_size: int) -> None:
+        super().__init__()
+        self._pool = _SshConnectionPool("localhost", maxsize=pool_size, ssh_url=ssh_url)
+
+    @override
+    def get_connection_with_tls_context(self, *args: Any, **options: Any) -> HTTPConnectionPool:
+        return self._pool
 
 
 def in_the_clear(secure: ssl.SSLSocket, owner: AbstractContextManager[object]) -> socket.socket:
@@ -48,7 +63,8 @@ def in_the_clear(secure: ssl.SSLSocket, owner: AbstractContextManager[object]) -
             while True:
                 for ready, _ in selector.select():
                     source, sink = ready.data
-                    if not (data := source.recv(CHUNK)):
+                    data = source.recv(CHUNK)
+                    if not data:
                         return
                     sink.sendall(data)
 

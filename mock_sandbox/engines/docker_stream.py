@@ -5,6 +5,8 @@ import marshal
 import struct
 from functools import cache
 
+from typing_extensions import override
+
 from mock_sandbox import state
 from mock_sandbox.engines.base import GUEST, RUN_GUEST, STDERR_BYTES
 from mock_sandbox.guest.link import Link
@@ -28,7 +30,7 @@ sys.path.append(root); {RUN_GUEST}"""
 
 
 @cache
-def guest_package() -> bytes:
+def _guest_package() -> bytes:
     sources = {path.name: path.read_bytes() for path in sorted(GUEST.glob("*.py"))}
     package = marshal.dumps((f"/opt/harness/{state.digest(sources)}", sources), 4)
     return b"%010d%s" % (len(package), package)
@@ -41,23 +43,27 @@ class AttachedStream(asyncio.Protocol):
         self.stderr = b""
         self._link = link
         self._header = b""
-        self._stream = self._remaining = 0
+        self._stream = 0
+        self._remaining = 0  # bytes of the present piece of output
 
+    @override
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.WriteTransport)
-        transport.write(guest_package())
+        transport.write(_guest_package())
         self._link.connection_made(transport)
 
+    @override
     def data_received(self, data: bytes) -> None:
         position = 0
         while position < len(data):
-            wanted = self._remaining or _HEADER.size - len(self._header)
+            wanted = self._remaining if self._remaining else _HEADER.size - len(self._header)
             piece = data[position : position + wanted]
             position += len(piece)
             if not self._remaining:
                 self._header += piece
                 if len(self._header) == _HEADER.size:
-                    (self._stream, self._remaining), self._header = _HEADER.unpack(self._header), b""
+                    self._stream, self._remaining = _HEADER.unpack(self._header)
+                    self._header = b""
                 continue
             self._remaining -= len(piece)
             if self._stream == _STDOUT:
@@ -65,11 +71,14 @@ class AttachedStream(asyncio.Protocol):
             else:
                 self.stderr = (self.stderr + piece)[-STDERR_BYTES:]
 
+    @override
     def connection_lost(self, exc: Exception | None) -> None:
         self._link.connection_lost(exc)
 
+    @override
     def pause_writing(self) -> None:
         self._link.pause_writing()
 
+    @override
     def resume_writing(self) -> None:
         self._link.resume_writing()

@@ -21,7 +21,7 @@ _MOUNT_POINT = "/harness-volume"
 def save(client: APIClient, container: Container, snapshot: Snapshot) -> int:
     """Archive the container's volumes, and give their size in bytes."""
     size = 0
-    for path, name in of(container).items():
+    for path, name in _own_volumes(container).items():
         archive = _archive(snapshot, path)
         with _holding(client, container, name) as holder, archive.open("wb") as file:
             chunks, _ = client.get_archive(holder, _MOUNT_POINT)
@@ -43,13 +43,13 @@ def empty_volume(path: str) -> Mount:
 
 def restore(client: APIClient, container: Container, snapshot: Snapshot, paths: list[str]) -> None:
     """Fill the empty volumes at `paths` of a container that has not started."""
-    names = of(container)
+    names = _own_volumes(container)
     for path in paths:
         with _holding(client, container, names[path]) as holder, _archive(snapshot, path).open("rb") as file:
             client.put_archive(holder, "/", file)
 
 
-def of(container: Container) -> dict[str, str]:
+def _own_volumes(container: Container) -> dict[str, str]:
     """The names of a container's own volumes, by path. Named volumes are shared, and bind mounts are the user's."""
     shared = {mount.get("Source") for mount in container["HostConfig"].get("Mounts") or ()}
     volumes = (mount for mount in container["Mounts"] if mount["Type"] == "volume")

@@ -5,12 +5,14 @@ import os
 import sys
 from pathlib import Path
 
+from typing_extensions import override
+
 from mock_sandbox import state
-from mock_sandbox.engines.base import Boot
+from mock_sandbox.engines.base import StartedGuest
 from mock_sandbox.engines.directory import DirectoryEngine, GuestProcess, tools_folder
 from mock_sandbox.guest import processes
 from mock_sandbox.guest.link import Link
-from mock_sandbox.settings import Launch
+from mock_sandbox.settings import StartOptions
 from mock_sandbox.state import SandboxRecord, Snapshot
 
 MARK = "HARNESS_SANDBOX"
@@ -18,54 +20,63 @@ SPARE_DELAY_SECONDS = 1  # long enough to leave the cores to whatever the new sa
 
 
 class ProcessEngine(DirectoryEngine):
+    """Runs each guest as a plain child of the supervisor."""
+
     isolates = False
 
     def __init__(self) -> None:
         self._spare: asyncio.Task[GuestProcess] | None = None
 
+    @override
     def problem(self) -> None:
         return None
 
-    async def start(self, record: SandboxRecord, launch: Launch, link: Link) -> Boot:
+    @override
+    async def start(self, record: SandboxRecord, options: StartOptions, link: Link) -> StartedGuest:
         files = (record.directory / "files").resolve()
         temporary = _temporary(record)
         temporary.mkdir(mode=0o700, exist_ok=True)
         env = {
             "HOME": str(files / "home"),
             "TMPDIR": str(temporary),
-            "PATH": os.pathsep.join([str(tools_folder()), launch.path]),
+            "PATH": os.pathsep.join([str(tools_folder()), options.path]),
             MARK: record.key,
         }
         if sys.platform == "darwin":
             env["LANG"] = "en_US.UTF-8"  # older releases have no C.UTF-8
-        if launch.bootstrap and launch.uv_cache:
-            env["UV_CACHE_DIR"] = launch.uv_cache
+        if options.bootstrap and options.uv_cache:
+            env["UV_CACHE_DIR"] = options.uv_cache
         guest = await self._take_guest()
         await guest.connect(link)
 
         async def end() -> str:
-            complaint = await guest.end()
+            stderr = await guest.end()
             # A guest that was killed has left its commands behind, and only on Linux can one adopt their orphans.
-            if guest.process.returncode or sys.platform != "linux":
+            if guest.exit_code or sys.platform != "linux":
                 processes.send(await asyncio.to_thread(processes.with_variable, MARK, record.key))
             self._keep_spare()
-            return complaint
+            return stderr
 
-        return Boot(str(files / "work"), env, end)
+        return StartedGuest(str(files / "work"), env, end)
 
+    @override
     async def remove(self, record: SandboxRecord | Snapshot) -> None:
         await asyncio.to_thread(state.remove_tree, _temporary(record))
 
     async def _take_guest(self) -> GuestProcess:
         """Starting Python is most of a start, so the next guest is kept waiting."""
-        spare, self._spare = self._spare, None
+        spare = self._spare
+        self._spare = None
         asyncio.get_running_loop().call_later(SPARE_DELAY_SECONDS, self._keep_spare)
-        if spare and (guest := await spare).process.returncode is None:
-            return guest
+        if spare:
+            guest = await spare
+            if guest.exit_code is None:
+                return guest
         return await GuestProcess.start()
 
     def _keep_spare(self) -> None:
-        self._spare = self._spare or asyncio.create_task(GuestProcess.start())
+        if not self._spare:
+            self._spare = asyncio.create_task(GuestProcess.start())
 
 
 def _temporary(record: SandboxRecord | Snapshot) -> Path:

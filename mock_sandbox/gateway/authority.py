@@ -22,7 +22,10 @@ _USAGES = (
 
 
 class Authority:
-    """Its certificates have the key usages and identifiers that `VERIFY_X509_STRICT` asks for."""
+    """Signs a certificate for each host on demand. They have what `VERIFY_X509_STRICT` asks for.
+
+    `pem` is its own certificate, and `server_context(host)` gives the TLS context with which to answer as that host.
+    """
 
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())

@@ -17,10 +17,12 @@ from mock_sandbox.gateway.tls import TlsStream
 
 _CLIENT_SPEAKS_FIRST = (80, 443)
 _SILENCE_SECONDS = 0.2  # after which the client is taken to be waiting for the server, as in SMTP or MySQL
-_LAST_CALL_SECONDS = 3  # for a slow client to speak, so that it can be told why it gets nowhere
+_SLOW_CLIENT_SECONDS = 3  # for a slow client to speak, so that it can be told why it gets nowhere
 
 
 class SandboxConnection:
+    """The connection `client`, which a sandbox made to `host` and `port`."""
+
     def __init__(
         self, egress: Egress, server_context: Callable[[str], ssl.SSLContext], client: ByteStream, host: str, port: int
     ) -> None:
@@ -28,14 +30,14 @@ class SandboxConnection:
         self._server_context = server_context
         self._client = Peekable(client)
         self._to = Destination(host, port, tls=False)
-        self._link: OutboundConnection | None = None
-        self._link_route: SplitResult | None = None
+        self._server: OutboundConnection | None = None
+        self._server_route: SplitResult | None = None
         self._spare: OutboundConnection | None = None  # dialled before the client spoke
         self._is_read = False
         self._is_opaque_tls = False
 
     async def run(self) -> None:
-        """Raises unless the connection ended well, and has then reset the server's side."""
+        """Carry the connection to its end. Unless that is clean, it resets the server's side and raises."""
         try:
             greeting = await self._greeting()
             self._settle_destination(greeting)
@@ -46,18 +48,18 @@ class SandboxConnection:
                 await self._open_tls()
             else:
                 await self._pass_through(greeting)
-            self._close_link()
+            self._close_server()
         finally:
-            if self._link:
-                self._link.stream.abort()
+            if self._server:
+                self._server.stream.abort()
 
     def objection(self) -> str | None:
         """Why this connection cannot go on under the rules as they now are."""
-        if self._link is None:
+        if self._server is None:
             return None
-        if refusal := self._egress.judge(self._to, self._link.address).refusal:
+        if refusal := self._egress.judge(self._to, self._server.address).refusal:
             return refusal
-        if self._egress.route(self._to) != self._link_route:
+        if self._egress.route(self._to) != self._server_route:
             return "its route changed"
         if self._is_opaque_tls and self._must_open(self._to):
             return "a new rule needs to see its requests"
@@ -81,24 +83,24 @@ class SandboxConnection:
     async def _let_the_server_speak(self, listening: asyncio.Task[Greeting]) -> None:
         """Wait for whichever side speaks first. A client that was merely slow still gets its rules."""
         try:
-            link = await self._connect()
+            outbound = await self._connect()
         except (DeniedError, OSError):
-            await asyncio.wait([listening], timeout=_LAST_CALL_SECONDS)
+            await asyncio.wait([listening], timeout=_SLOW_CLIENT_SECONDS)
             return
-        server = Peekable(link.stream)
-        self._spare = replace(link, stream=server)
+        server = Peekable(outbound.stream)
+        self._spare = replace(outbound, stream=server)
         async with background(server.peek()) as speaking:
             await asyncio.wait([listening, speaking], return_when=asyncio.FIRST_COMPLETED)
 
     def _settle_destination(self, greeting: Greeting) -> None:
-        """TLS goes to the server that it names, so an allowed address is no way to another site that shares it."""
+        """TLS goes to the server that it names, so an allowed address is no way to another server that shares it."""
         dialled = replace(self._to, tls=greeting.protocol in ("tls", "postgres-tls"))
         named = replace(dialled, host=greeting.server_name or dialled.host)
         address = literal_address(dialled.host)
         is_open_address = address and not self._egress.judge(dialled, address).refusal
         self._to = dialled if is_open_address and not self._must_open(named) else named
         if self._to.host != dialled.host:
-            self._close_link()
+            self._close_server()
 
     def _must_open(self, to: Destination) -> bool:
         return bool(self._egress.route(to) or self._egress.rules(to))
@@ -127,7 +129,7 @@ class SandboxConnection:
         host, port = self._to.host, self._to.port
         self._is_opaque_tls = greeting.protocol == "tls"
         try:
-            link = await self._connect()
+            outbound = await self._connect()
         except DeniedError as denial:
             record = self._egress.record(host, port, "denied", rule=denial.rule, reason=str(denial))
             if greeting.protocol != "tls":
@@ -140,21 +142,25 @@ class SandboxConnection:
             self._egress.record(host, port, "allowed", rule=rule, reason=f"it cannot be reached: {explain(error)}")
             raise
         else:
-            self._egress.record(host, port, "allowed", rule=link.rule, routed=self._link_route is not None)
-            await splice(self._client, Peekable(link.stream))
+            self._egress.record(host, port, "allowed", rule=outbound.rule, routed=self._server_route is not None)
+            await splice(self._client, Peekable(outbound.stream))
 
     async def _connect(self) -> OutboundConnection:
-        link, self._spare = self._spare, None
-        if link and self._egress.route(self._to) == self._link_route:
-            return link
-        self._close_link()
-        route = self._link_route = self._egress.route(self._to)
-        link = self._link = await self._egress.connect(self._to)
-        if self._is_read and (route.scheme == "https" if route else self._to.tls):
-            server = TlsStream(link.stream, await self._client_context(), route.hostname if route else self._to.host)
+        outbound = self._spare
+        self._spare = None
+        if outbound and self._egress.route(self._to) == self._server_route:
+            return outbound
+        self._close_server()
+        route = self._server_route = self._egress.route(self._to)
+        outbound = self._server = await self._egress.connect(self._to)
+        needs_tls = route.scheme == "https" if route else self._to.tls
+        if self._is_read and needs_tls:
+            server = TlsStream(
+                outbound.stream, await self._client_context(), route.hostname if route else self._to.host
+            )
             await server.handshake()
-            return replace(link, stream=server)
-        return link
+            return replace(outbound, stream=server)
+        return outbound
 
     async def _client_context(self) -> ssl.SSLContext:
         try:
@@ -165,10 +171,11 @@ class SandboxConnection:
     def _start_reading(self) -> None:
         """From here on the gateway speaks to the server itself, over its own TLS where that is due."""
         self._is_read = True
-        if self._to.tls or self._link_route:
-            self._close_link()
+        if self._to.tls or self._server_route:
+            self._close_server()
 
-    def _close_link(self) -> None:
-        if self._link:
-            self._link.stream.close()
-        self._link = self._spare = None
+    def _close_server(self) -> None:
+        if self._server:
+            self._server.stream.close()
+        self._server = None
+        self._spare = None

@@ -5,23 +5,24 @@ import os
 import socket
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
-from typing import Any
 from urllib.parse import SplitResult
 
+from harness._util.json_values import JsonObject
 from harness.sandbox.network.access import Decision
 from harness.sandbox.network.patterns import Address, literal_address
 from harness.sandbox.network.rules import covers
-from mock_sandbox.gateway.registries import Registries
-from mock_sandbox.gateway.rules import Rule, Rulebook
+from mock_sandbox.gateway.registries import Registries, port_of
+from mock_sandbox.gateway.rules import GatewayChanges, GatewaySettings, Rule
 from mock_sandbox.gateway.streams import CHUNK_BYTES, ByteStream, SocketStream
 
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
 Dialler = Callable[[str, int], Awaitable[ByteStream]]
 RegistryFinder = Callable[[Mapping[str, str]], Registries]
-Record = dict[str, Any]
+LogEntry = JsonObject
+"""An `EgressRecord` in its wire shape."""
 
 LOG_RECORDS = 10_000
 _DIAL_SECONDS = 15
@@ -29,6 +30,8 @@ _BOOTSTRAP = Decision("package registry")
 
 
 class DeniedError(Exception):
+    """The policy rules the destination out. `rule` names the part of it that decided."""
+
     def __init__(self, decision: Decision) -> None:
         super().__init__(decision.refusal)
         self.rule = decision.rule
@@ -36,6 +39,8 @@ class DeniedError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Destination:
+    """Where a connection wants to go, and whether it speaks TLS."""
+
     host: str
     port: int
     tls: bool
@@ -43,7 +48,7 @@ class Destination:
 
 @dataclass(frozen=True, slots=True)
 class OutboundConnection:
-    """An open connection to the outside, and the leave on which it was made."""
+    """An open connection to the outside, with the rule that allowed it and the address that was dialled."""
 
     stream: ByteStream
     rule: str
@@ -51,12 +56,14 @@ class OutboundConnection:
 
 
 async def resolve_name(name: str) -> list[str]:
+    """A name's addresses, from the host's resolver. Raises `OSError`."""
     found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
     # IPv4 goes first, because a host with IPv6 but no route for it would stall on every connection.
     return [str(entry[4][0]) for entry in sorted(found, key=lambda entry: entry[0] != socket.AF_INET)]
 
 
 async def dial_address(address: str, port: int) -> ByteStream:
+    """Open a TCP connection from the host. Raises `OSError`."""
     return SocketStream(*await asyncio.open_connection(address, port, limit=CHUNK_BYTES))
 
 
@@ -70,62 +77,96 @@ def explain(error: Exception) -> str:
 
 
 class Egress:
+    """The settings and the log that a sandbox's connections share. `env` has the host's variables."""
+
     def __init__(
-        self, book: Rulebook, env: Mapping[str, str], resolve: Resolver, dial: Dialler, find_registries: RegistryFinder
+        self,
+        settings: GatewaySettings,
+        env: Mapping[str, str],
+        resolve: Resolver,
+        dial: Dialler,
+        find_registries: RegistryFinder,
     ) -> None:
-        self.book = book
+        self.settings = settings
         self.env = env
-        self.bootstrap: Registries | None = None
-        self.log: deque[Record] = deque(maxlen=LOG_RECORDS)
+        self._bootstrap: Registries | None = None
+        self.log: deque[LogEntry] = deque(maxlen=LOG_RECORDS)
         self._resolve = resolve
         self._dial = dial
         self._find_registries = find_registries
         self._registries = Registries()
 
-    def record(self, host: str, port: int | None, verdict: str, **details: object) -> Record:
+    def record(self, host: str, port: int | None, verdict: str, **details: object) -> LogEntry:
         """Add an `EgressRecord`, in its wire shape, that the caller may go on filling in."""
-        self.log.append(record := {"time": time.time(), "host": host, "port": port, "verdict": verdict, **details})
+        record = {"time": time.time(), "host": host, "port": port, "verdict": verdict, **details}
+        self.log.append(record)
         return record
 
-    async def registries(self) -> Registries:
+    def update(self, changes: GatewayChanges) -> None:
+        """Apply the changes to all later decisions."""
+        self.settings = self.settings.changed(changes)
+        if changes.host_environment is not None:
+            self.env = changes.host_environment
+
+    async def open_registries(self, also: Iterable[str]) -> Registries:
+        """Allow the host's package registries, and the URLs in `also`, whatever the policy says."""
+        self._bootstrap = (await self._load_registries()).including(also)
+        return self._bootstrap
+
+    def close_registries(self) -> None:
+        """Leave the registries to the policy again."""
+        self._bootstrap = None
+
+    def judge_lookup(self, name: str) -> Decision:
+        """The verdict on a DNS question."""
+        if self._bootstrap and any(name == host for host, _ in self._bootstrap.origins):
+            return _BOOTSTRAP
+        return self.settings.access.judge_question(name)
+
+    async def _load_registries(self) -> Registries:
         self._registries = await asyncio.to_thread(self._find_registries, self.env)
         return self._registries
 
     def judge(self, to: Destination, address: Address | None = None) -> Decision:
         """The verdict on a name or, given one, on the address that it led to."""
-        if self.bootstrap and (to.host, to.port) in self.bootstrap.origins:
+        if self._bootstrap and (to.host, to.port) in self._bootstrap.origins:
             return _BOOTSTRAP
-        by_name = self.book.access.judge_name(to.host, tls=to.tls)
+        by_name = self.settings.access.judge_name(to.host, tls=to.tls)
         if by_name.refusal or address is None or self.route(to):
             return by_name
         is_registry = (to.host, to.port) in self._registries.origins
-        return self.book.access.judge_address(to.host, address, tls=to.tls, is_registry=is_registry)
+        return self.settings.access.judge_address(to.host, address, tls=to.tls, is_registry=is_registry)
 
     def route(self, to: Destination) -> SplitResult | None:
-        return self.book.route(to.host) if self.book.access.listing(to.host, tls=to.tls) else None
+        """The URL that takes the place of `to`, if it has a route and the policy allows it by name."""
+        return self.settings.route(to.host) if self.settings.access.listing(to.host, tls=to.tls) else None
 
     def rules(self, to: Destination) -> list[Rule]:
         """The rules that are active for `to`, in order."""
-        rules = self.book.transformations if self.book.access.listing(to.host) else []
-        logins = self.bootstrap.logins if self.bootstrap else []
+        rules = self.settings.transformations if self.settings.access.listing(to.host) else []
+        logins = self._bootstrap.logins if self._bootstrap else []
         return [rule for rule in (*rules, *logins) if to.tls and covers(rule.match, to.host, to.port)]
 
     async def connect(self, to: Destination) -> OutboundConnection:
-        """Raises `DeniedError` or `OSError`. The name is looked up once, and the address judged is the one dialled."""
-        if (decision := self.judge(to)).refusal:
+        """Dial `to`, or raise `DeniedError` or `OSError`. The address that is judged is the one that is dialled."""
+        decision = self.judge(to)
+        if decision.refusal:
             raise DeniedError(decision)
         host, port = to.host, to.port
         if route := self.route(to):
-            host, port = route.hostname or "", route.port or (443 if route.scheme == "https" else 80)
+            host = route.hostname or ""
+            port = port_of(route)
         literal = literal_address(host)
         addresses = [literal] if literal else [ip_address(found) for found in await self._resolve(host)]
         if any(self.judge(to, address).refusal for address in addresses):
-            await self.registries()  # asking the installers is slow, so it waits until the answer can matter
+            await self._load_registries()  # asking the installers is slow, so it waits until the answer can matter
 
         failure: Exception | None = None
         for address in addresses:
-            if (decision := self.judge(to, address)).refusal:
-                failure = failure or DeniedError(decision)
+            decision = self.judge(to, address)
+            if decision.refusal:
+                if failure is None:
+                    failure = DeniedError(decision)
                 continue
             try:
                 async with asyncio.timeout(_DIAL_SECONDS):
@@ -133,8 +174,11 @@ class Egress:
             except OSError as error:
                 failure = error
                 continue
-            if (decision := self.judge(to, address)).refusal:  # the policy changed meanwhile
+            decision = self.judge(to, address)
+            if decision.refusal:  # the policy changed meanwhile
                 stream.close()
                 raise DeniedError(decision)
             return OutboundConnection(stream, decision.rule, address)
-        raise failure or OSError(f"{host} has no address")
+        if failure:
+            raise failure
+        raise OSError(f"{host} has no address")

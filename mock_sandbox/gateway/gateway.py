@@ -10,9 +10,9 @@ from harness._util.models import validating
 from harness.sandbox.network.patterns import is_host, normal_host
 from harness.terminal import printable
 from mock_sandbox.gateway import registries
-from mock_sandbox.gateway.egress import Dialler, Egress, Record, RegistryFinder, Resolver, dial_address, resolve_name
+from mock_sandbox.gateway.egress import Dialler, Egress, LogEntry, RegistryFinder, Resolver, dial_address, resolve_name
 from mock_sandbox.gateway.host import host_bundle
-from mock_sandbox.gateway.rules import Changes, Rulebook
+from mock_sandbox.gateway.rules import GatewayChanges, GatewaySettings
 from mock_sandbox.gateway.streams import ByteStream
 
 if TYPE_CHECKING:
@@ -37,31 +37,32 @@ class Gateway:
         find_registries: RegistryFinder = registries.find_registries,
     ) -> None:
         with validating("The sandbox's saved network settings"):
-            book = Rulebook.model_validate(saved or {})
-        self._egress = Egress(book, host_env, resolve, dial, find_registries)
+            settings = GatewaySettings.model_validate(saved or {})
+        self._egress = Egress(settings, host_env, resolve, dial, find_registries)
         self._open: dict[SandboxConnection, tuple[asyncio.Timeout, str, int]] = {}
 
     @property
     def ca_pem(self) -> bytes:
+        """The certificate of the sandbox's own CA, which is made on first use."""
         return self._authority.pem
 
     def trust_bundle(self) -> bytes:
+        """The sandbox's own CA, then the host's bundle. Raises `SettingsError` if that is unreadable."""
         return self.ca_pem + host_bundle(self._egress.env)
 
     def update(self, changes: Mapping[str, Any]) -> None:
-        """Apply `Changes`, all or none, and cut the open connections that they rule out."""
+        """Apply `GatewayChanges`, all or none, and cut the open connections that they rule out."""
         with validating("Network settings"):
-            parsed = Changes.model_validate(changes)
-        self._egress.book = self._egress.book.changed(parsed)
-        if parsed.host_environment is not None:
-            self._egress.env = parsed.host_environment
+            parsed = GatewayChanges.model_validate(changes)
+        self._egress.update(parsed)
         self._cut_what_is_ruled_out()
 
     def saved(self) -> dict[str, Any]:
         """The settings without any header value."""
-        return self._egress.book.without_secrets()
+        return self._egress.settings.without_secrets()
 
-    def log(self) -> list[Record]:
+    def log(self) -> list[LogEntry]:
+        """A copy of the egress log, oldest first."""
         return [dict(record) for record in self._egress.log]
 
     async def begin_bootstrap(self, also: Iterable[str] = ()) -> dict[str, str]:
@@ -69,21 +70,20 @@ class Gateway:
 
         Returns the variables that aim the sandbox's installers at them.
         """
-        self._egress.bootstrap = (await self._egress.registries()).including(also)
-        return dict(self._egress.bootstrap.variables)
+        opened = await self._egress.open_registries(also)
+        return dict(opened.variables)
 
     def end_bootstrap(self) -> None:
-        self._egress.bootstrap = None
+        """Close the registries, and cut the connections to them that the policy rules out."""
+        self._egress.close_registries()
         self._cut_what_is_ruled_out()
 
     def may_resolve(self, name: str) -> bool:
+        """Whether the sandbox gets an address for `name`. A refusal is logged, and nothing is looked up."""
         name = normal_host(name)
         if not self._is_well_formed(name, None):
             return False
-        bootstrap = self._egress.bootstrap
-        if bootstrap and any(name == host for host, _ in bootstrap.origins):
-            return True
-        decision = self._egress.book.access.judge_question(name)
+        decision = self._egress.judge_lookup(name)
         if decision.refusal:
             self._egress.record(name, None, "denied", rule=decision.rule, reason=decision.refusal)
         return not decision.refusal

@@ -12,21 +12,29 @@ _HEAD_BYTES = 256 * 1024
 
 
 class HttpPeer:
+    """An h11 connection on a stream. `our_role` is the side that the gateway takes."""
+
     def __init__(self, our_role: type[h11.CLIENT] | type[h11.SERVER], stream: ByteStream) -> None:
         self.stream = Peekable(stream)
         self.http = h11.Connection(our_role, max_incomplete_event_size=_HEAD_BYTES)
         self._unsent: list[bytes] = []
 
     async def receive(self) -> object:
-        while (event := self.http.next_event()) is h11.NEED_DATA:
+        """The next h11 event. Raises `h11.RemoteProtocolError` or `OSError`."""
+        event = self.http.next_event()
+        while event is h11.NEED_DATA:
             self.http.receive_data(await self.stream.read())
+            event = self.http.next_event()
         return event
 
     def queue(self, event: h11.Event) -> None:
+        """Add an event to what the next `flush` sends."""
         self._unsent.extend(self.http.send_with_data_passthrough(event) or ())
 
     async def flush(self) -> None:
-        data, self._unsent = b"".join(self._unsent), []
+        """Send all that is queued, in one write."""
+        data = b"".join(self._unsent)
+        self._unsent = []
         if data:
             await self.stream.write(data)
 
@@ -69,13 +77,14 @@ class HttpPeer:
 
     def start_next(self) -> bool:
         """Get ready for another exchange, if the connection can carry one."""
-        if reusable := self.http.our_state is h11.DONE and self.http.their_state is h11.DONE:
+        reusable = self.http.our_state is h11.DONE and self.http.their_state is h11.DONE
+        if reusable:
             self.http.start_next_cycle()
         return reusable
 
     def switched_stream(self) -> Peekable:
         """The stream after an upgrade, with the bytes that were read past the last message."""
-        self.stream.ahead = self.http.trailing_data[0] + self.stream.ahead
+        self.stream.put_back(self.http.trailing_data[0])
         return self.stream
 
 
@@ -108,4 +117,5 @@ async def _upload(client: HttpPeer, server: HttpPeer, sent: asyncio.Event) -> No
 
 
 def encoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
+    """Headers as h11 takes them: bytes, with no space around a value."""
     return [(name.encode(), value.strip(" \t").encode()) for name, value in headers]

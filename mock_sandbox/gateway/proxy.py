@@ -6,7 +6,7 @@ import h11
 
 from harness.sandbox.network.policy import DirectResponse, RequestTransformation
 from harness.sandbox.network.rules import Request, first_match
-from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, OutboundConnection, Record, explain
+from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, LogEntry, OutboundConnection, explain
 from mock_sandbox.gateway.http_peer import HttpPeer, encoded, pass_exchange
 from mock_sandbox.gateway.rules import LostTransformation, Rule, header_names
 from mock_sandbox.gateway.streams import ByteStream, background
@@ -15,6 +15,8 @@ _LOGGED_CHARACTERS = 200
 
 
 class Proxy:
+    """Reads requests from `client`, and sends those that it does not answer itself over what `connect` opens."""
+
     def __init__(
         self, egress: Egress, to: Destination, client: ByteStream, connect: Callable[[], Awaitable[OutboundConnection]]
     ) -> None:
@@ -26,9 +28,12 @@ class Proxy:
         self._admitted_by = egress.judge(to).rule
 
     async def run(self) -> None:
-        """If it raises, the server's connection is left for the caller to reset."""
+        """Serve requests until the client is done. If it raises, the caller must reset the server's connection."""
         try:
-            while isinstance(request := await self._next_request(), h11.Request):
+            while True:
+                request = await self._next_request()
+                if not isinstance(request, h11.Request):
+                    break
                 await self._exchange(request)
                 if not self._client.start_next():
                     break
@@ -44,14 +49,15 @@ class Proxy:
     async def _next_request(self) -> object:
         if self._server is None:
             return await self._client.receive()
-        async with background(self._server.stream.peek()) as stirring:
+        async with background(self._server.stream.peek()) as peeking:
             request = await self._client.receive()
-            if stirring.done():  # an idle server has nothing to say but goodbye
+            if peeking.done():  # the idle server has closed, or has sent what nobody asked for
                 self._drop_server()
         return request
 
     async def _exchange(self, request: h11.Request) -> None:
-        method, target = request.method.decode(), request.target.decode("latin-1")
+        method = request.method.decode()
+        target = request.target.decode("latin-1")
         headers = [(name.decode(), value.decode(errors="replace")) for name, value in request.headers]
         record = self._egress.record(self._to.host, self._to.port, "allowed", **_summary(request))
         if {"content-length", "transfer-encoding"} <= {name for name, _ in headers}:
@@ -75,7 +81,9 @@ class Proxy:
 
         is_reused = self._server is not None
         try:
-            server = self._server = self._server or await self._open_server()
+            if self._server is None:
+                self._server = await self._open_server()
+            server = self._server
         except DeniedError as denial:
             record.update(verdict="denied", rule=denial.rule)
             return await _fail(self._client, request, record, 403, str(denial))
@@ -100,16 +108,19 @@ class Proxy:
             self._drop_server()
 
     async def _open_server(self) -> HttpPeer:
-        link = await self._connect()
-        self._admitted_by = link.rule
-        return HttpPeer(h11.CLIENT, link.stream)
+        outbound = await self._connect()
+        self._admitted_by = outbound.rule
+        return HttpPeer(h11.CLIENT, outbound.stream)
 
     def _rewritten(self, request: h11.Request, rule: Rule | None) -> h11.Request:
         target = request.target
-        added = {} if request.http_version == b"1.1" or b"host" in dict(request.headers) else {"host": self._to.host}
+        added = {}
+        if request.http_version != b"1.1" and b"host" not in dict(request.headers):
+            added["host"] = self._to.host
         if route := self._egress.route(self._to):
             added["x-forwarded-proto"] = "https" if self._to.tls else "http"
-            target = route.path.rstrip("/").encode() + target if target.startswith(b"/") else target
+            if target.startswith(b"/"):
+                target = route.path.rstrip("/").encode() + target
         if isinstance(rule, RequestTransformation):
             added |= {name.lower(): value for name, value in rule.transform.headers.items()}
         if not added and request.http_version == b"1.1":
@@ -117,7 +128,7 @@ class Proxy:
         kept = [(name, value) for name, value in request.headers.raw_items() if name.lower().decode() not in added]
         return h11.Request(method=request.method, target=target, headers=kept + encoded(added.items()))
 
-    async def _respond_directly(self, request: h11.Request, record: Record, rule: DirectResponse) -> None:
+    async def _respond_directly(self, request: h11.Request, record: LogEntry, rule: DirectResponse) -> None:
         response = rule.response
         record.update(verdict="rewritten", rule=rule.match.host, status=response.status_code)
         headers = {name.lower(): value for name, value in (response.headers or {}).items()}
@@ -131,7 +142,7 @@ class Proxy:
         self._server = None
 
 
-async def tell_denial(stream: ByteStream, record: Record) -> None:
+async def tell_denial(stream: ByteStream, record: LogEntry) -> None:
     """If a client that has been denied speaks HTTP, give it the reason."""
     client = HttpPeer(h11.SERVER, stream)
     try:
@@ -143,7 +154,7 @@ async def tell_denial(stream: ByteStream, record: Record) -> None:
         await _fail(client, request, record, 403, record["reason"])
 
 
-async def _fail(client: HttpPeer, request: h11.Request | None, record: Record, status: int, reason: str) -> None:
+async def _fail(client: HttpPeer, request: h11.Request | None, record: LogEntry, status: int, reason: str) -> None:
     record.update(status=status, reason=reason)
     outcome = "denied" if record["verdict"] == "denied" else "could not complete"
     text = f"The sandbox gateway {outcome} this request to {record['host']}:{record['port']}: {reason}.\n"

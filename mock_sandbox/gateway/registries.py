@@ -21,22 +21,28 @@ _log = logging.getLogger(__name__)
 _asking = threading.Lock()
 
 _URL = re.compile(r"https?://[^\s'\"\\]+")
-_PIP_DEFAULTS = (
-    "from pip._internal.models.index import PyPI; print(PyPI.simple_url, 'https://' + PyPI.file_storage_domain)"
-)
+_UV_DEFAULT_INDEX = re.compile(r"--default-index\b.*?(https://[^\s>)]+)", re.DOTALL)
+
+# The default index keeps its files on a second host, which no command of pip or uv prints without going online.
+# Only this private name has it. If pip moves it, a bootstrap under a closed policy can no longer download from there.
+_PRINT_FILE_HOST = "from pip._internal.models.index import PyPI; print('https://' + PyPI.file_storage_domain)"
 
 
 @dataclass(frozen=True, repr=False)
 class Registries:
+    """The URLs of package registries. They may hold passwords, so it has no `repr`."""
+
     urls: tuple[str, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     """What aims a sandbox's installers at the same mirrors. No credentials are in them."""
 
     def including(self, urls: Iterable[str]) -> "Registries":
+        """A copy with more URLs."""
         return Registries((*self.urls, *urls), self.variables)
 
     @functools.cached_property
     def origins(self) -> frozenset[tuple[str, int]]:
+        """The host and port of each URL that is well formed."""
         return frozenset(origin for origin, _ in _parsed(self.urls))
 
     @functools.cached_property
@@ -50,7 +56,7 @@ class Registries:
 
 
 def find_registries(env: Mapping[str, str]) -> Registries:
-    """Blocks the first time, while the installers are asked."""
+    """The registries of a host with these variables. It blocks the first time, while the installers are asked."""
     with _asking:
         return _find(frozenset(env.items()))
 
@@ -58,27 +64,46 @@ def find_registries(env: Mapping[str, str]) -> Registries:
 @functools.lru_cache(maxsize=8)
 def _find(variables: frozenset[tuple[str, str]]) -> Registries:
     env = dict(variables)
-    commands = (
-        [sys.executable, "-c", _PIP_DEFAULTS],
-        [sys.executable, "-m", "pip", "config", "list"],
-        ["npm", "config", "get", "registry", "--update-notifier=false", "--logs-max=0"],
-    )
     with ThreadPoolExecutor() as pool:
-        defaults, pip, npm = pool.map(lambda command: _ask(command, env), commands)
+        asking_npm = pool.submit(
+            _ask, ["npm", "config", "get", "registry", "--update-notifier=false", "--logs-max=0"], env
+        )
+        asking_pip = pool.submit(_ask, [sys.executable, "-m", "pip", "config", "list"], env)
+        defaults = _default_index_urls(env)
+    npm = _URL.findall(asking_npm.result())
+    pip = asking_pip.result()
     uv_main, uv_extra = _uv_indexes(env)
     main = [*uv_main, *_pip_setting(pip, "index-url")]
     extra = [*uv_extra, *_pip_setting(pip, "extra-index-url")]
-    aims = {
+    settings = {
         "PIP_INDEX_URL": main[:1],
         "UV_DEFAULT_INDEX": main[:1],
         "PIP_EXTRA_INDEX_URL": extra,
         "UV_INDEX": extra,
-        "NPM_CONFIG_REGISTRY": _URL.findall(npm),
+        "NPM_CONFIG_REGISTRY": npm,
     }
-    return Registries(
-        (*main, *extra, *_URL.findall(npm), *_URL.findall(defaults)),
-        {name: " ".join(re.sub(r"//[^/]*@", "//", url) for url in urls) for name, urls in aims.items() if urls},
-    )
+    for_sandbox = {name: " ".join(map(_without_login, urls)) for name, urls in settings.items() if urls}
+    return Registries((*main, *extra, *npm, *defaults), for_sandbox)
+
+
+def _default_index_urls(env: Mapping[str, str]) -> list[str]:
+    """The index that installers use when nothing is configured, and the host of its files."""
+    from uv import find_uv_bin
+
+    index = _UV_DEFAULT_INDEX.findall(_ask([find_uv_bin(), "pip", "install", "--help"], {}))[:1]
+    files = _URL.findall(_ask([sys.executable, "-c", _PRINT_FILE_HOST], env))
+    return index + files
+
+
+def _without_login(url: str) -> str:
+    return re.sub(r"//[^/]*@", "//", url)
+
+
+def port_of(url: SplitResult) -> int:
+    """The port that an HTTP or HTTPS URL names or implies. Raises `ValueError` if it is not a port's number."""
+    if url.port:
+        return url.port
+    return 443 if url.scheme == "https" else 80
 
 
 def _ask(command: list[str], env: Mapping[str, str]) -> str:
@@ -113,8 +138,12 @@ def _uv_indexes(env: Mapping[str, str]) -> tuple[list[str], list[str]]:
             main.append(table.get("index-url", ""))
             extra.extend(table.get("extra-index-url", ()))
             for index in table.get("index", ()):
-                if not index.get("explicit"):
-                    (main if index.get("default") else extra).append(index.get("url", ""))
+                if index.get("explicit"):
+                    continue
+                if index.get("default"):
+                    main.append(index.get("url", ""))
+                else:
+                    extra.append(index.get("url", ""))
     return _URL.findall(" ".join(main)), _URL.findall(" ".join(extra))
 
 
@@ -130,7 +159,8 @@ def _parsed(urls: Iterable[str]) -> Iterator[tuple[tuple[str, int], SplitResult]
     for text in urls:
         try:
             url = urlsplit(text.strip())
-            host, port = normal_host(url.hostname or ""), url.port or (443 if url.scheme == "https" else 80)
+            host = normal_host(url.hostname or "")
+            port = port_of(url)
         except ValueError:
             continue
         if is_host(host):

@@ -14,6 +14,8 @@ from mock_sandbox.loopback import serving
 
 @asynccontextmanager
 async def serve_router(router: respx.Router) -> AsyncIterator[str]:
+    """Serve the router for the length of a block, and give its URL."""
+
     async def answer(request: web.Request) -> web.StreamResponse:
         return await _answer(router, request)
 

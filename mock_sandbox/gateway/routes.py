@@ -1,4 +1,4 @@
-"""Routes, on the caller's side: host names that lead to a URL on this machine or to a `respx.Router`."""
+"""Routes, on the side of the user's program: host names that lead to a URL on this machine or to a `respx.Router`."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def policy_for(network: str | NetworkPolicy | Mapping[str, Any], routed_hosts: Iterable[str]) -> NetworkPolicy:
+    """The policy that a `network` setting stands for. Raises `SettingsError` if it is not valid."""
     if network == "routes-only":
         hosts = list(routed_hosts)
         return parse_policy({"mode": "custom", "allowedHosts": hosts} if hosts else {"mode": "deny-all"})
@@ -23,6 +24,7 @@ def policy_for(network: str | NetworkPolicy | Mapping[str, Any], routed_hosts: I
 
 
 def check_route_url(text: str) -> str:
+    """Return `text`, or raise `ValueError` if a route cannot lead there."""
     url = urlsplit(text)
     if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
         raise ValueError("its URL must look like http://127.0.0.1:8000")
@@ -32,6 +34,8 @@ def check_route_url(text: str) -> str:
 
 
 class Routes:
+    """The `routes` setting. Making one raises `SettingsError` for a host or target that is not valid."""
+
     def __init__(self, targets: Mapping[str, "str | Router"]) -> None:
         for host, target in targets.items():
             try:
@@ -51,6 +55,7 @@ class Routes:
             raise
 
     async def close(self) -> None:
+        """Stop serving the routers."""
         await self._servers.aclose()
 
     async def _url(self, target: "str | Router") -> str:

@@ -30,7 +30,11 @@ class LostTransformation(Settings):
 
 def _kind(rule: Any) -> str:
     keys = rule if isinstance(rule, Mapping) else getattr(rule, "model_fields_set", ())
-    return "response" if "response" in keys else "lost" if {"lostHeaders", "lost_headers"} & set(keys) else "transform"
+    if "response" in keys:
+        return "response"
+    if "lostHeaders" in keys or "lost_headers" in keys:
+        return "lost"
+    return "transform"
 
 
 Rule = Annotated[
@@ -42,7 +46,9 @@ Rule = Annotated[
 RouteTable = dict[HostPattern, Annotated[str, AfterValidator(check_route_url)]]
 
 
-class Changes(Settings):
+class GatewayChanges(Settings):
+    """An update of a gateway. A field that is None stays as it is."""
+
     policy: NetworkPolicy | None = None
     tls_only: bool | None = None
     routes: RouteTable | None = None
@@ -51,7 +57,9 @@ class Changes(Settings):
     host_environment: dict[str, str] | None = Field(default=None, repr=False)
 
 
-class Rulebook(Settings):
+class GatewaySettings(Settings):
+    """The policy, routes and header rules of one gateway."""
+
     policy: NetworkPolicy = NetworkPolicy(mode="allow-all")
     tls_only: bool = False
     routes: RouteTable = Field(default_factory=dict)
@@ -59,22 +67,28 @@ class Rulebook(Settings):
 
     @cached_property
     def access(self) -> NetworkAccess:
+        """The policy, in the form that judges names and addresses."""
         return NetworkAccess(self.policy, tls_only=self.tls_only)
 
     def route(self, host: str) -> SplitResult | None:
-        """An exact name wins over a pattern."""
+        """The URL that a host is routed to, if any. An exact name wins over a pattern."""
         patterns = [pattern for pattern in self.routes if host_matches(pattern, host)]
-        return urlsplit(self.routes[min(patterns, key=lambda pattern: "*" in pattern)]) if patterns else None
+        if not patterns:
+            return None
+        best = min(patterns, key=lambda pattern: "*" in pattern)
+        return urlsplit(self.routes[best])
 
-    def changed(self, changes: Changes) -> "Rulebook":
-        fields = {
-            name: getattr(self, name) if (value := getattr(changes, name)) is None else value
-            for name in Rulebook.model_fields
-        }
+    def changed(self, changes: GatewayChanges) -> "GatewaySettings":
+        """A copy with the changes applied."""
+        fields = {}
+        for name in GatewaySettings.model_fields:
+            given = getattr(changes, name)
+            fields[name] = getattr(self, name) if given is None else given
         rules = merged(fields["transformations"], changes.add_transformations, header_names)
-        return Rulebook.model_validate(fields | {"transformations": rules})
+        return GatewaySettings.model_validate(fields | {"transformations": rules})
 
     def without_secrets(self) -> dict[str, Any]:
+        """The JSON to store, in which each transformation has lost its header values."""
         rules = [
             LostTransformation(match=rule.match, lost_headers=header_names(rule))
             if isinstance(rule, RequestTransformation)
@@ -84,7 +98,11 @@ class Rulebook(Settings):
         return self.model_copy(update={"transformations": rules}).to_wire()
 
 
+Rulebook = GatewaySettings  # as `vercel_api` still calls it
+
+
 def header_names(rule: Rule) -> list[str]:
+    """The headers that a rule sets, or would set had its values not been lost."""
     if isinstance(rule, RequestTransformation):
         return list(rule.transform.headers)
     return rule.lost_headers if isinstance(rule, LostTransformation) else []

@@ -19,6 +19,8 @@ _SERVER_NAME_EXTENSION = b"\x00\x00"
 
 @dataclass(frozen=True, slots=True)
 class Greeting:
+    """What a client speaks, and the server that its TLS hello names."""
+
     protocol: Literal["tls", "postgres-tls", "http", "other"]
     server_name: str | None = None
 
@@ -27,7 +29,7 @@ OTHER = Greeting("other")
 
 
 def sniff(data: bytes) -> Greeting | None:
-    """None while more bytes are needed."""
+    """Read a client's first bytes. None while more are needed."""
     undecided = None if len(data) < OPENING_BYTES else OTHER
     if _HANDSHAKE_RECORD.startswith(data[:2]):
         return _read_hello(data) or undecided
@@ -49,7 +51,8 @@ class _Cursor:
         return self._at < len(self._data)
 
     def take(self, count: int) -> bytes:
-        start, self._at = self._at, self._at + count
+        start = self._at
+        self._at += count
         if self._at > len(self._data):
             raise IndexError
         return self._data[start : self._at]

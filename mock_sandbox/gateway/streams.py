@@ -5,8 +5,11 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Protocol, TypeVar
 
+from typing_extensions import override
+
 from mock_sandbox.guest.receiver import Receiver
 from mock_sandbox.guest.relay import close_cleanly, close_flushed, reset_on_close
+from mock_sandbox.tasks import ignore_failure
 
 T = TypeVar("T")
 
@@ -25,7 +28,8 @@ class ByteStream(Protocol):
     async def write(self, data: bytes) -> None:
         """Waits while the other side lags."""
 
-    def write_eof(self) -> None: ...
+    def write_eof(self) -> None:
+        """End this direction only."""
 
     def close(self) -> None:
         """What was written is still delivered."""
@@ -34,8 +38,8 @@ class ByteStream(Protocol):
         """End it so that the other side's next read fails. Closing it afterwards changes nothing."""
 
 
-class SocketStream:
-    """Unless it is closed, the other side sees a reset."""
+class SocketStream(ByteStream):
+    """A TCP or Unix connection. Unless it is closed, the other side sees a reset."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
@@ -44,16 +48,20 @@ class SocketStream:
         self._is_closed = False
         reset_on_close(writer)
 
+    @override
     async def read(self) -> bytes:
         return await self._receiver.read()
 
+    @override
     async def write(self, data: bytes) -> None:
         self._writer.write(data)
         await self._writer.drain()
 
+    @override
     def write_eof(self) -> None:
         self._writer.write_eof()
 
+    @override
     def close(self) -> None:
         if not self._writer.transport.get_write_buffer_size():
             close_flushed(self._writer)
@@ -63,6 +71,7 @@ class SocketStream:
             task.add_done_callback(_closing.discard)
         self._is_closed = True
 
+    @override
     def abort(self) -> None:
         if not self._is_closed and not self._writer.is_closing():  # one that broke by itself may have more to read
             self._reader.set_exception(ConnectionResetError("The connection was reset"))
@@ -76,7 +85,7 @@ class SocketStream:
             self._writer.transport.abort()
 
 
-class Peekable:
+class Peekable(ByteStream):
     """A stream whose next bytes can be looked at, in `ahead`, without taking them."""
 
     def __init__(self, stream: ByteStream) -> None:
@@ -89,20 +98,32 @@ class Peekable:
         self.ahead += data
         return bool(data)
 
+    @override
     async def read(self) -> bytes:
-        data, self.ahead = self.ahead, b""
-        return data or await self._stream.read()
+        if not self.ahead:
+            return await self._stream.read()
+        data = self.ahead
+        self.ahead = b""
+        return data
 
+    def put_back(self, data: bytes) -> None:
+        """Have the next read start with `data`."""
+        self.ahead = data + self.ahead
+
+    @override
     async def write(self, data: bytes) -> None:
         await self._stream.write(data)
 
+    @override
     def write_eof(self) -> None:
         with suppress(OSError):
             self._stream.write_eof()
 
+    @override
     def close(self) -> None:
         self._stream.close()
 
+    @override
     def abort(self) -> None:
         self._stream.abort()
 
@@ -111,7 +132,7 @@ class Peekable:
 async def background(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task[T]]:
     """Run `work` beside the block and no longer. Its failure counts only if the block asks for its result."""
     task = asyncio.create_task(work)
-    task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+    task.add_done_callback(ignore_failure)
     try:
         yield task
     finally:
@@ -132,5 +153,5 @@ async def _copy(source: Peekable, sink: Peekable) -> None:
         try:
             await sink.write(data)
         except OSError:
-            return  # the sink's last words may still be on their way in the other direction
+            return  # what the sink sent last may still be on its way in the other direction
     sink.write_eof()

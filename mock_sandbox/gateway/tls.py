@@ -4,12 +4,14 @@ import asyncio
 import ssl
 from contextlib import suppress
 
+from typing_extensions import override
+
 from mock_sandbox.gateway.streams import CHUNK_BYTES, ByteStream
 
 _HANDSHAKE_SECONDS = 60
 
 
-class TlsStream:
+class TlsStream(ByteStream):
     """The client's side if `server_name` is given, and else the server's."""
 
     def __init__(self, stream: ByteStream, context: ssl.SSLContext, server_name: str | None = None) -> None:
@@ -23,6 +25,7 @@ class TlsStream:
         )
 
     async def handshake(self) -> None:
+        """Agree on TLS with the peer. Raises `OSError` if that fails or takes too long."""
         async with asyncio.timeout(_HANDSHAKE_SECONDS):
             while not self._advance_handshake():
                 await self._flush()
@@ -30,12 +33,16 @@ class TlsStream:
                     raise ConnectionError("the connection closed during the TLS handshake")
             await self._flush()
 
+    @override
     async def read(self) -> bytes:
-        while (data := self._decrypt()) is None:
+        while True:
+            data = self._decrypt()
+            if data is not None:
+                return data
             if not await self._receive():
                 return b""  # many peers send no close_notify; HTTP's own framing shows a cut
-        return data
 
+    @override
     async def write(self, data: bytes) -> None:
         self._tls.write(data)
         await self._flush()
@@ -48,13 +55,16 @@ class TlsStream:
             self._tls.unwrap()
         await self._flush()
 
+    @override
     def write_eof(self) -> None:
         self._has_ended = True
         self._stream.write_eof()
 
+    @override
     def close(self) -> None:
         self._stream.close()
 
+    @override
     def abort(self) -> None:
         self._stream.abort()
 
@@ -74,7 +84,8 @@ class TlsStream:
                 if not (self._incoming.pending or self._tls.pending()):
                     break
         except ssl.SSLWantReadError:
-            return b"".join(pieces) or None
+            if not pieces:
+                return None
         return b"".join(pieces)
 
     async def _receive(self) -> bool:

@@ -7,7 +7,7 @@ import os
 import struct
 import sys
 
-from .link import JsonObject
+from .requests import Isolation, SandboxAccount
 
 CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
 PR_SET_DUMPABLE, PR_CAPBSET_DROP, PR_SET_CHILD_SUBREAPER = 4, 24, 36
@@ -23,7 +23,7 @@ def adopt_orphans() -> None:
         _prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
-def prepare(isolation: JsonObject) -> None:
+def prepare(isolation: Isolation) -> None:
     """Write the sandbox's system files, and gain the right to set up its network."""
     for path, content in isolation["files"].items():
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -39,10 +39,13 @@ def prepare(isolation: JsonObject) -> None:
         _write("/proc/self/gid_map", f"{gid} {gid} 1")
 
 
-def drop_privileges(isolation: JsonObject) -> None:
+def drop_privileges(isolation: Isolation) -> None:
+    """Become the sandbox's user, with no capability. Raises `OSError` if the kernel refuses."""
     account = isolation.get("account")
     # With sudo, root keeps a container's usual capabilities; nobody can ever change the network again.
-    for capability in (CAP_NET_ADMIN,) if account and account["sudo"] else range(64):
+    has_sudo = account is not None and account["sudo"]
+    dropped = [CAP_NET_ADMIN] if has_sudo else list(range(64))
+    for capability in dropped:
         _libc.prctl(PR_CAPBSET_DROP, ctypes.c_ulong(capability), 0, 0, 0)  # fails past the kernel's last one
     if account:
         os.setgroups([])
@@ -52,7 +55,7 @@ def drop_privileges(isolation: JsonObject) -> None:
     _prctl(PR_SET_DUMPABLE, 0)  # hides the guest's stream and memory from commands
 
 
-def _add_account(account: JsonObject) -> None:
+def _add_account(account: SandboxAccount) -> None:
     name, uid, gid = account["name"], account["uid"], account["gid"]
     shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
     _put_entry("/etc/passwd", [name, "*", str(uid), str(gid), "", account["home"], shell])

@@ -7,15 +7,19 @@ import os
 import stat
 from contextlib import suppress
 
-from .link import CHUNK, JsonObject, LinkChannel
+from .link import CHUNK, LinkChannel
+from .operation import NoFields
+from .requests import ReadRequest, WriteRequest
 
 
-async def read(channel: LinkChannel, request: JsonObject) -> None:
+async def read(channel: LinkChannel, request: ReadRequest) -> None:
+    """Say whether the file exists, and then send its bytes. Raises `OSError` for anything but a regular file."""
     try:
         # Without O_NONBLOCK a named pipe would hold up the whole guest.
         descriptor = os.open(request["path"], os.O_RDONLY | os.O_NONBLOCK)
     except (FileNotFoundError, NotADirectoryError):
-        return channel.post_json({"found": False})
+        channel.post_json({"found": False})
+        return
     try:
         _refuse_special(request["path"], os.fstat(descriptor).st_mode)
         channel.post_json({"found": True})
@@ -25,15 +29,16 @@ async def read(channel: LinkChannel, request: JsonObject) -> None:
         os.close(descriptor)
 
 
-async def write(channel: LinkChannel, request: JsonObject) -> JsonObject:
-    """The file is replaced only once all of it has arrived, so a write that is cut short loses nothing."""
+async def write(channel: LinkChannel, request: WriteRequest) -> NoFields:
+    """Replace the file once all of it has arrived, so that a write that is cut short loses nothing."""
     path = os.path.realpath(request["path"])
     mode = request.get("mode")
     with suppress(FileNotFoundError):
         old_mode = os.stat(path).st_mode
         _refuse_special(path, old_mode)
         os.close(os.open(path, os.O_WRONLY))  # renaming would get round the file's permissions
-        mode = stat.S_IMODE(old_mode) if mode is None else mode
+        if mode is None:
+            mode = stat.S_IMODE(old_mode)
     directory = os.path.dirname(path)
     os.makedirs(directory, exist_ok=True)
     draft = os.path.join(directory, f".partial-{os.urandom(6).hex()}")

@@ -1,4 +1,4 @@
-"""Many channels over one byte stream, each with its own flow control. Caller, supervisor and guest all speak this.
+"""Many channels over one byte stream, each with its own flow control. Client, supervisor and guest all speak this.
 
 A frame is a kind, a channel number, a length and a payload. A channel opens with a JSON request and then carries
 messages both ways. The peer may be hostile: whatever breaks a rule or a limit ends the link, and only the link.
@@ -11,10 +11,11 @@ import json
 import os
 import struct
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-JsonObject = dict[str, Any]
+JsonObject = dict[str, Any]  # the guest cannot import the one in `harness`
 
 HEADER = struct.Struct("!BII")
 OPEN, DATA, END, CLOSE, CREDIT, PING, PONG = range(1, 8)
@@ -30,6 +31,8 @@ MAX_UNSENT = 2 * MAX_CHANNELS * CHUNK
 ERROR_CHARACTERS = 10_000
 PING_SECONDS = 2
 SILENT_PINGS = 15
+
+_encode_request = json.JSONEncoder(default=os.fspath).encode  # `json.dumps` would make an encoder at each call
 
 
 class ChannelError(ConnectionError):
@@ -98,19 +101,20 @@ class LinkChannel:
             await self._link.writable.wait()
 
     def write_eof(self) -> None:
+        """Tell the peer that no more messages follow. Its own can still be read."""
         self._send(END)
 
     def post_json(self, value: JsonObject) -> None:
+        """`post` an object as one message."""
         self.post(json.dumps(value).encode())
 
     async def read_json(self) -> JsonObject:
-        return parse_object(await self.read())
+        """The next message. Raises `ChannelError` unless it is a JSON object."""
+        return _parse_object(await self.read())
 
     def close(self, error: BaseException | None = None) -> None:
         """End both directions. The peer can still read what was sent, and then gets `error`."""
-        kind = error.kind if isinstance(error, ChannelError) else type(error).__name__
-        failure = {"message": str(error)[:ERROR_CHARACTERS] or kind, "kind": kind}
-        self._send(CLOSE, json.dumps(failure).encode() if error else b"")
+        self._send(CLOSE, _encode_error(error) if error else b"")
         self.finish(None)
 
     def abort(self) -> None:
@@ -121,14 +125,17 @@ class LinkChannel:
             self._error = reset
 
     def finish(self, error: ChannelError | None) -> None:
+        """Close this end without telling the peer. Reads raise `error` once the messages that arrived are read."""
         if not self.closed.done():
-            del self._link.channels[self._number]
-            self._error, self._ended = error, True
+            self._link.forget(self._number)
+            self._error = error
+            self._ended = True
             self.closed.set_result(None)
             self._readable.set()
             self._writable.set()
 
     def receive(self, kind: int, payload: bytes) -> None:
+        """Take a frame from the link. Raises `ValueError` if the peer has ignored flow control."""
         if kind == DATA and payload:
             self._unread += len(payload) + MESSAGE_COST
             if self._unread > MAX_UNREAD:
@@ -142,8 +149,7 @@ class LinkChannel:
             self._ended = True
             self._readable.set()
         elif kind == CLOSE:
-            error = parse_object(payload) if payload else None
-            self.finish(ChannelError(str(error.get("message")), str(error.get("kind"))) if error else None)
+            self.finish(_decode_error(payload) if payload else None)
 
     def _send(self, kind: int, payload: bytes = b"") -> None:
         if not self.closed.done():
@@ -154,7 +160,10 @@ Handler = Callable[[LinkChannel, JsonObject], Awaitable["JsonObject | None"]]
 
 
 class Link(asyncio.Protocol):
-    """`handler` serves each channel that the peer opens; what it returns or raises is the answer."""
+    """One end of the stream. `handler` serves each channel that the peer opens, and its outcome is the answer.
+
+    `lost` gets the reason when the link ends. `peer` names the other end in such reasons.
+    """
 
     def __init__(self, peer: str, handler: Handler | None = None, *, dialled: bool) -> None:
         self.channels: dict[int, LinkChannel] = {}
@@ -162,7 +171,9 @@ class Link(asyncio.Protocol):
         self.writable.set()
         self.lost: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.tasks: set[asyncio.Future[None]] = set()
-        self.peer_is_paused = False  # by us, so its silence means nothing
+        self.timed_out = False
+        """Whether `keep_alive` ended the link."""
+        self._peer_is_paused = False
         self._peer = peer
         self._handler = handler
         self._next_number = 1 if dialled else 2
@@ -173,11 +184,12 @@ class Link(asyncio.Protocol):
         self._transport: Any = None
 
     def open(self, request: JsonObject) -> LinkChannel:
+        """Open a channel with `request`. Raises `ChannelError` if the link has ended or a limit is reached."""
         if self.lost.done():
             raise ChannelError(self.lost.result())
         if asyncio.get_running_loop() is not self.lost.get_loop():
             raise ChannelError("A sandbox's handle works only on the event loop that opened it; detach and resume it")
-        payload = json.dumps(request, default=os.fspath).encode()
+        payload = _encode_request(request).encode()
         if len(payload) > MAX_FRAME:
             raise ChannelError(f"The request is larger than the limit of {MAX_FRAME} bytes", "LimitError")
         if len(self.channels) >= MAX_CHANNELS:
@@ -189,22 +201,39 @@ class Link(asyncio.Protocol):
         return channel
 
     async def call(self, request: JsonObject) -> JsonObject:
+        """Send `request` and read its JSON answer. Raises `ChannelError` if the peer fails it or has gone."""
         with self.open(request) as channel:
             answer = bytearray()
             while message := await channel.read():
                 answer += message
                 if len(answer) > MAX_ANSWER:
                     raise ChannelError(f"The answer is larger than the limit of {MAX_ANSWER} bytes", "LimitError")
-            return parse_object(answer)
+            return _parse_object(answer)
 
     def keep_alive(self) -> None:
         """End the link if the peer stops answering. Pings are counted, not timed, so a laptop may sleep."""
-        self._silent_pings = 0 if self.peer_is_paused else self._silent_pings + 1
+        self._silent_pings = 0 if self._peer_is_paused else self._silent_pings + 1
+        if self.lost.done():
+            return
         if self._silent_pings > SILENT_PINGS:
+            self.timed_out = True
             self.close(f"{self._peer} has not answered for {SILENT_PINGS * PING_SECONDS} seconds")
-        elif not self.lost.done():
+        else:
             self.send(PING, 0)
             self._timer = asyncio.get_running_loop().call_later(PING_SECONDS, self.keep_alive)
+
+    @contextmanager
+    def expecting_silence(self) -> Iterator[None]:
+        """Keep `keep_alive` from ending the link during a block in which we have paused the peer."""
+        self._peer_is_paused = True
+        try:
+            yield
+        finally:
+            self._peer_is_paused = False
+
+    def forget(self, number: int) -> None:
+        """Drop a channel that has closed. Frames that still come for it are ignored."""
+        del self.channels[number]
 
     def close(self, reason: str) -> None:
         """Fail every open channel, and every later call, with `reason`."""
@@ -220,33 +249,40 @@ class Link(asyncio.Protocol):
             self._transport.abort()
 
     def send(self, kind: int, number: int, payload: bytes = b"") -> None:
-        """The frames of one turn of the event loop go in one write, which wakes the peer once."""
+        """Queue a frame. Those of one turn of the event loop go in one write, which wakes the peer once."""
         if not self._outbox:
             self.lost.get_loop().call_soon(self._flush)
         self._outbox += (HEADER.pack(kind, number, len(payload)), payload)
 
     def _flush(self) -> None:
-        frames, self._outbox = self._outbox, []
+        frames = self._outbox
+        self._outbox = []
         if not self.lost.done() and not self._transport.is_closing():
             self._transport.write(b"".join(frames))
             if self._transport.get_write_buffer_size() > MAX_UNSENT:
                 self.close(f"{self._peer} has stopped reading")
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = self._transport or transport  # of two pipes, the one for writing comes first
+        """Take the transport to write to."""
+        if self._transport is None:  # of two pipes, the one for writing comes first
+            self._transport = transport
         if self.lost.done():
             transport.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        """End the link, as the peer has gone."""
         self.close(f"{self._peer} has gone")
 
     def pause_writing(self) -> None:
+        """Hold up the channels' writers while the transport's buffer is full."""
         self.writable.clear()
 
     def resume_writing(self) -> None:
+        """Let the channels' writers go on."""
         self.writable.set()
 
     def data_received(self, data: bytes) -> None:
+        """Dispatch each whole frame, and end the link at the first that breaks the protocol."""
         self._silent_pings = 0
         buffer = self._buffer
         buffer += data
@@ -268,10 +304,11 @@ class Link(asyncio.Protocol):
         if kind == OPEN:
             if not self._handler or number % 2 == self._next_number % 2 or number in self.channels:
                 raise ValueError("it opened a channel that is not its to open")
-            request = parse_object(payload)
+            request = _parse_object(payload)
             channel = self.channels[number] = LinkChannel(self, number)
             if len(self.channels) > MAX_CHANNELS:
-                return channel.close(_too_many_channels())
+                channel.close(_too_many_channels())
+                return
             task = asyncio.ensure_future(_serve(self._handler, channel, request))
             self.tasks.add(task)
             task.add_done_callback(self.tasks.discard)
@@ -292,7 +329,7 @@ async def _serve(handler: Handler, channel: LinkChannel, request: JsonObject) ->
             channel.close(error)
 
 
-def parse_object(payload: bytes | bytearray) -> JsonObject:
+def _parse_object(payload: bytes | bytearray) -> JsonObject:
     try:
         value = json.loads(payload)
     except (ValueError, RecursionError):
@@ -300,6 +337,16 @@ def parse_object(payload: bytes | bytearray) -> JsonObject:
     if not isinstance(value, dict):
         raise ChannelError("a JSON object was expected")
     return value
+
+
+def _encode_error(error: BaseException) -> bytes:
+    kind = error.kind if isinstance(error, ChannelError) else type(error).__name__
+    return json.dumps({"message": str(error)[:ERROR_CHARACTERS] or kind, "kind": kind}).encode()
+
+
+def _decode_error(payload: bytes) -> ChannelError | None:
+    error = _parse_object(payload)
+    return ChannelError(str(error.get("message")), str(error.get("kind"))) if error else None
 
 
 def _too_many_channels() -> ChannelError:

@@ -8,20 +8,21 @@ import signal
 import socket
 import stat
 
-from . import confine, files, processes
+from . import confine, files, processes, requests
 from .commands import Commands
-from .link import CHUNK, Handler, JsonObject, Link, LinkChannel
+from .link import CHUNK, JsonObject, Link, LinkChannel
+from .operation import NoFields
 from .relay import relay
 
 
-class Guest:
+class _Guest:
     def __init__(self) -> None:
         self.link = Link("The supervisor", self._handle, dialled=False)
         self._commands: Commands | None = None
-        self._handlers: dict[str, Handler] = {"setup": self._setup}
+        self._handlers = dict([requests.SETUP.served_by(self._setup)])
 
     async def serve(self) -> None:
-        """Work until the stream closes, and then take every process along."""
+        """Work until the stream closes, and then kill every process and exit."""
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self.link.close, "The guest was told to stop")
         source, sink = os.dup(0), os.dup(1)
@@ -40,7 +41,7 @@ class Guest:
     async def _handle(self, channel: LinkChannel, request: JsonObject) -> JsonObject | None:
         return await self._handlers[request["op"]](channel, request)
 
-    async def _setup(self, channel: LinkChannel, request: JsonObject) -> JsonObject:
+    async def _setup(self, channel: LinkChannel, request: requests.SetupRequest) -> NoFields:
         processes.allow_many_files()
         confine.adopt_orphans()
         if isolation := request.get("isolation"):
@@ -53,17 +54,19 @@ class Guest:
         os.chdir(request["cwd"])
         inherited = dict(os.environ) if request.get("inheritEnv") else {}
         self._commands = Commands({**inherited, **request["env"]})
-        self._handlers = {
-            "run": self._commands.run,
-            "signal": self._commands.signal,
-            "read": files.read,
-            "write": files.write,
-            "connect": _connect,
-        }
+        self._handlers = dict(
+            [
+                requests.RUN.served_by(self._commands.run),
+                requests.SIGNAL.served_by(self._commands.signal),
+                requests.READ.served_by(files.read),
+                requests.WRITE.served_by(files.write),
+                requests.CONNECT.served_by(_connect),
+            ]
+        )
         return {}
 
 
-async def _connect(channel: LinkChannel, request: JsonObject) -> None:
+async def _connect(channel: LinkChannel, request: requests.PortRequest) -> None:
     try:
         streams = await asyncio.open_connection("127.0.0.1", request["port"], limit=CHUNK)
     except ConnectionRefusedError:
@@ -73,11 +76,12 @@ async def _connect(channel: LinkChannel, request: JsonObject) -> None:
 
 
 def main() -> None:
+    """Serve the supervisor on standard input and output. It does not return."""
     # A signal that the supervisor's starter ignored, as shells and nohup do, would stay ignored in every command.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, signal.SIG_DFL)
 
     async def serve() -> None:
-        await Guest().serve()
+        await _Guest().serve()
 
     asyncio.run(serve())

@@ -35,6 +35,7 @@ META_L4PROTO, NETWORK_HEADER, TRANSPORT_HEADER = 16, 1, 2
 
 
 def make_every_address_local() -> None:
+    """Bring loopback up and route every IPv4 address to it. Raises `OSError` if the kernel refuses."""
     up = struct.pack("BxHiII", socket.AF_UNSPEC, 0, LOOPBACK_INDEX, IFF_UP, IFF_UP)
     # glibc's AI_ADDRCONFIG takes a machine whose only address is 127.0.0.1 to have no IPv4.
     address = struct.pack("BBBBI", socket.AF_INET, 8, 0, SCOPE_HOST, LOOPBACK_INDEX)
@@ -51,7 +52,10 @@ def make_every_address_local() -> None:
 
 
 def redirect(*, tcp_port: int, dns_port: int) -> socket.socket:
-    """The socket is returned open, because closing it would hold up the start until the kernel has tidied up."""
+    """Send all DNS queries and outbound TCP connections to these local ports.
+
+    The socket is returned open, because closing it would hold up the start until the kernel has tidied up.
+    """
     hook = _fields({1: HOOK_OUTPUT, 2: PRIORITY_DNAT})
     rules = [
         _protocol_is(socket.IPPROTO_UDP) + _packet_has(TRANSPORT_HEADER, 2, EQUAL, b"\0\x35") + _send_to(dns_port),
@@ -72,9 +76,8 @@ def _protocol_is(protocol: int) -> bytes:
 
 
 def _packet_has(header: int, offset: int, operator: int, value: bytes) -> bytes:
-    return _expression("payload", _fields({1: REGISTER, 2: header, 3: offset, 4: len(value)})) + _compare(
-        operator, value
-    )
+    load = _expression("payload", _fields({1: REGISTER, 2: header, 3: offset, 4: len(value)}))
+    return load + _compare(operator, value)
 
 
 def _compare(operator: int, value: bytes) -> bytes:

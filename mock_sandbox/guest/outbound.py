@@ -12,14 +12,17 @@ from typing import Any
 from . import dns, netlink
 from .link import CHUNK, ChannelError, Link
 from .relay import relay, reset_on_close
+from .requests import DIAL, RESOLVE
 
 SO_ORIGINAL_DST = 80
 
 
 class Outbound(asyncio.DatagramProtocol):
+    """The sandbox's DNS server, and the server to which the kernel redirects its outbound connections."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._names = dns.Names()
+        self._names = dns.StandInAddresses()
         self._lookups: set[asyncio.Future[None]] = set()
 
     async def start(self) -> None:
@@ -33,15 +36,17 @@ class Outbound(asyncio.DatagramProtocol):
         )
 
     def datagram_received(self, data: bytes, addr: Any) -> None:
+        """Answer a DNS query in the background, and ignore any other packet."""
         if query := dns.parse_query(data):
             lookup = asyncio.ensure_future(self._look_up(query, addr))
             self._lookups.add(lookup)
             lookup.add_done_callback(self._lookups.discard)
 
-    async def _look_up(self, query: dns.Query, client: Any) -> None:
+    async def _look_up(self, query: dns.DnsQuery, client: Any) -> None:
         with suppress(ChannelError):
-            allowed = (await self._link.call({"op": "resolve", "host": query.name}))["allowed"]
-            self._udp.sendto(dns.answer(query, self._names.address_of(query.name) if allowed else None), client)
+            answer = await RESOLVE.call(self._link, {"host": query.name})
+            address = self._names.address_of(query.name) if answer["allowed"] else None
+            self._udp.sendto(dns.answer(query, address), client)
 
     async def _dial(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         reset_on_close(writer)
@@ -49,6 +54,6 @@ class Outbound(asyncio.DatagramProtocol):
             original = writer.get_extra_info("socket").getsockopt(socket.SOL_IP, SO_ORIGINAL_DST, 16)
             port, address = struct.unpack_from("!2xHI", original)
             host = self._names.host_at(ipaddress.IPv4Address(address))
-            await relay(self._link.open({"op": "dial", "host": host, "port": port}), reader, writer)
+            await relay(DIAL.open(self._link, {"host": host, "port": port}), reader, writer)
         except OSError:
             writer.close()

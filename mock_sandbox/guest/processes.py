@@ -15,6 +15,7 @@ HAS_PROC = sys.platform == "linux"
 
 
 def allow_many_files() -> None:
+    """Raise this process's limit on open files, as far as the system lets it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
@@ -40,12 +41,14 @@ def send(targets: Iterable[int], number: int = signal.SIGKILL) -> None:
 
 def with_variable(name: str, value: str) -> list[int]:
     """The processes that were started with this variable, whose value has no space."""
-    found, separator = (_proc_files("environ"), b"\0") if HAS_PROC else (_ps("axeww", "command="), b" ")
+    found = _proc_files("environ") if HAS_PROC else _ps("axeww", "command=")
+    separator = b"\0" if HAS_PROC else b" "
     return [pid for pid, environment in found if f"{name}={value}".encode() in environment.split(separator)]
 
 
 def _live_processes() -> Iterator[tuple[int, int]]:
-    for pid, status in _proc_files("stat") if HAS_PROC else _ps("ax", "stat=", "ppid="):
+    statuses = _proc_files("stat") if HAS_PROC else _ps("ax", "stat=", "ppid=")
+    for pid, status in statuses:
         fields = status.rpartition(b")")[2].split(maxsplit=2)
         if fields and not fields[0].startswith(b"Z"):
             yield pid, int(fields[1])
@@ -59,9 +62,12 @@ def _proc_files(name: str) -> Iterator[tuple[int, bytes]]:
 
 def _ps(options: str, *columns: str) -> Iterator[tuple[int, bytes]]:
     """It leaves out `ps` itself, which would look like a child that cannot be killed."""
-    command = ["/bin/ps", options, *(part for column in ("pid=", *columns) for part in ("-o", column))]
+    command = ["/bin/ps", options]
+    for column in ("pid=", *columns):
+        command += ["-o", column]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as ps:
         output, _ = ps.communicate()
-    for pid, _, rest in (line.strip().partition(b" ") for line in output.splitlines()):
+    for line in output.splitlines():
+        pid, _, rest = line.strip().partition(b" ")
         if pid.isdigit() and int(pid) != ps.pid:
             yield int(pid), rest

@@ -20,7 +20,7 @@ async def relay(channel: LinkChannel, reader: asyncio.StreamReader, writer: asyn
             while data := await channel.read():
                 if not writer.is_closing():
                     writer.write(data)
-                    with suppress(OSError):  # what the socket said before it broke is still to be sent
+                    with suppress(OSError):  # what was read from the socket before it broke is still to be sent
                         await writer.drain()
                 elif sending.done():
                     return
@@ -31,7 +31,7 @@ async def relay(channel: LinkChannel, reader: asyncio.StreamReader, writer: asyn
     finally:
         if sending.cancel():
             channel.abort()
-        else:  # all that the socket had to say is on its way, and a reset could overtake it
+        else:  # all that was read from the socket is on its way, and a reset could overtake it
             channel.close()
         writer.transport.abort()
 

@@ -1,1 +1,1 @@
-"""`LocalSandbox` and its handles: the side that runs in the caller's program."""
+"""`LocalSandbox` and its handles: the side that runs in the user's program."""

@@ -21,20 +21,22 @@ _PROBE = f"import socket; socket.create_connection(('{_PROBE_HOST}', 80), 20).cl
 
 
 class Diagnosis(NamedTuple):
+    """One finding: what was tried, whether it works, and the details or the remedy."""
+
     subject: str
     works: bool
     detail: str
 
 
 async def diagnose() -> list[Diagnosis]:
-    """The last finding says what `auto` would choose."""
+    """Try the state folder and each engine. The last finding says what `auto` would choose."""
     engines = await asyncio.gather(*map(_try_engine, ENGINES))
-    chosen = next((finding.subject for finding in engines if finding.works and finding.subject in ISOLATING), None)
+    usable = [finding.subject for finding in engines if finding.works and finding.subject in ISOLATING]
     return [
         Diagnosis("python", True, f"{platform.python_version()} on {platform.system()} {platform.machine()}"),
         _state_folder(),
         *engines,
-        Diagnosis("auto", bool(chosen), f"uses {chosen}" if chosen else "has no engine; mend one of those above"),
+        Diagnosis("auto", bool(usable), f"uses {usable[0]}" if usable else "has no engine; mend one of those above"),
     ]
 
 

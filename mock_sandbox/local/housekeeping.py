@@ -10,15 +10,14 @@ from harness.errors import SandboxError
 from mock_sandbox import state
 from mock_sandbox.engines import engine_problem
 from mock_sandbox.local.provider import LocalSandbox
-from mock_sandbox.local.session import LocalSession
 from mock_sandbox.state import SandboxRecord, Snapshot
-from mock_sandbox.supervisor import client
+from mock_sandbox.supervisor import client, requests
 
 SETTLE_SECONDS = 60  # a younger directory with no record may be one that is just being made
 
 
 def is_running(record: SandboxRecord) -> bool:
-    """A supervisor that was killed leaves the record as it was, but lets go of the lock."""
+    """Whether the sandbox runs. A supervisor that was killed leaves the record as it was, but not the lock."""
     return record.expires_at is not None and state.is_locked(record.directory)
 
 
@@ -34,7 +33,8 @@ async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:
             if line := await _remove(record, templates, everything):
                 yield line
         except SandboxError as error:
-            if (path := record.path_of(record.name)).exists():
+            path = record.path_of(record.name)
+            if path.exists():
                 problems.append(f"Cannot remove {record.name}: {error} If it is gone for good, delete {path}.")
     for leftover in await asyncio.to_thread(lambda: list(_remove_leftovers(caches=templates or everything))):
         yield f"Removed {leftover}"
@@ -42,12 +42,12 @@ async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:
         await asyncio.to_thread(state.remove_tree, state.folder(state.BACKUPS))
         yield "Removed the backups of applied changes"
     async with client.connection() as link:
-        await link.call({"op": "leave"})
+        await requests.LEAVE.call(link, {})
     if problems:
         raise SandboxError("\n".join(problems))
 
 
-async def _remove(record: state.Record, templates: bool, everything: bool) -> str | None:
+async def _remove(record: state.StoredRecord, templates: bool, everything: bool) -> str | None:
     if isinstance(record, SandboxRecord):
         return await _remove_sandbox(record, everything)
     if isinstance(record, Snapshot) and (everything or (templates and record.identity)):
@@ -63,14 +63,14 @@ async def _remove_sandbox(record: SandboxRecord, everything: bool) -> str | None
         return None
     if not everything and record.has_unapplied_changes:
         return f"Spared sandbox {record.name}: it has changes that are not in your folder"
-    async with LocalSession.visit(record.name, record.key) as visitor:
-        answer = await visitor.ask("destroy", ifStopped=not everything, force=everything)
+    async with client.attached(record.name, record.key) as (link, _):
+        answer = await requests.DESTROY.call(link, {"ifStopped": not everything, "force": everything})
     if pid := answer.get("holder"):
         return f"Spared sandbox {record.name}: process {pid} holds it"
     return f"Removed sandbox {record.name}" if answer["destroyed"] else None
 
 
-def _records() -> list[state.Record]:
+def _records() -> list[state.StoredRecord]:
     return [*SandboxRecord.all(), *Snapshot.all()]
 
 

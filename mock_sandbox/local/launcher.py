@@ -8,26 +8,30 @@ import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from harness._util.json_values import JsonObject
 from harness.errors import SandboxError, SettingsError
 from harness.sandbox.contract import SandboxHook
 from harness.sandbox.variables import has_variables, runs_with_other_env
 from harness.terminal import printable
 from mock_sandbox import gateway
 from mock_sandbox.gateway.registries import find_registries
-from mock_sandbox.guest.link import ChannelError, JsonObject, Link
+from mock_sandbox.guest.link import ChannelError, Link
 from mock_sandbox.local import resuming
 from mock_sandbox.local.session import LocalSession
-from mock_sandbox.settings import Host, Launch, Spec
+from mock_sandbox.settings import Host, Spec, StartOptions
 from mock_sandbox.state import SandboxRecord, Snapshot, digest, locked, no_such_sandbox
-from mock_sandbox.supervisor import client
+from mock_sandbox.supervisor import client, requests
+from mock_sandbox.supervisor.requests import PlanAnswer, ResumeOptions
 
 # With no gateway, commands on the process engine verify real servers, and need the same roots as this program.
 _TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 class Launcher:
+    """Creates and resumes the sandboxes of one provider. None stands for a setting that was not given."""
+
     def __init__(
         self,
         spec: Spec,
@@ -37,7 +41,6 @@ class Launcher:
         env: dict[str, str] | None,
         snapshot: str | None,
     ) -> None:
-        """None stands for a setting that was not given."""
         self._spec = spec
         self._ports = ports
         self._network = network
@@ -57,24 +60,28 @@ class Launcher:
         on_first_create: SandboxHook | None,
         on_standby: SandboxHook | None = None,
     ) -> LocalSession:
+        """Start a new sandbox, after building its template if need be. A failure or cancellation leaves nothing."""
         for mount in self._spec.mounts:
             if not os.path.exists(mount.source):
                 raise SettingsError(f"Cannot mount {mount.source}: it does not exist")
-        identity = identity if on_first_create else None
+        if not on_first_create:
+            identity = None
         if identity and self._snapshot:
-            identity += f" on {getattr(Snapshot.find(self._snapshot), 'key', None)}"
+            base = Snapshot.find(self._snapshot)
+            identity += f" on {base.key if base else None}"
         async with self._connection() as (link, resources):
             plan = await self._plan(link, identity)
             if identity and on_first_create and not plan["ready"]:
                 await self._build_template(plan, identity, on_first_create)
             async with self._starting(link, resources, plan, name, plan.get("template", self._snapshot)) as session:
                 if on_first_create and not identity:
-                    await _bootstrap(session, on_first_create)
+                    await _bootstrap(link, session, on_first_create)
                 if on_standby:
                     await on_standby(session.restricted())
                 return session
 
     async def resume(self, name: str) -> LocalSession:
+        """Attach to a sandbox and apply the given settings. A failure or cancellation leaves it as it was."""
         record = SandboxRecord.find(name)
         if not record:
             raise no_such_sandbox(name)
@@ -83,33 +90,33 @@ class Launcher:
             raise resuming.no_gateway()
         async with self._connection(await resuming.supervisor_for(record)) as (link, resources):
             await self._refuse_other_image(link, record)
-            request = await self._resume_settings(record, resources)
-            found = await link.call({"op": "attach", "name": name, "key": record.key})
-            session = LocalSession(link, found, resources, request)
+            options = await self._resume_options(record, resources)
+            found = await requests.ATTACH.call(link, {"name": name, "key": record.key})
+            session = LocalSession(link, found, resources, options)
             if "holds" in found:
                 await session.resume()
             else:
-                await self._resume_under_earlier_release(session, request, running="expiresAt" in found["record"])
+                await self._resume_under_earlier_release(session, options, running="expiresAt" in found["record"])
             return session
 
-    async def _resume_under_earlier_release(self, session: LocalSession, request: JsonObject, running: bool) -> None:
+    async def _resume_under_earlier_release(self, session: LocalSession, options: ResumeOptions, running: bool) -> None:
         """A sandbox stays with the supervisor that runs it. One that keeps no holder applies only network settings."""
         if running and self._env and not await has_variables(session, self._env):
             raise runs_with_other_env(session.id)
         await session.resume()
-        if request["ports"] is not None:
-            await session.set_ports(request["ports"])
-        if request["lifetime"]:
-            await session.set_lifetime(request["lifetime"])
+        if options["ports"] is not None:
+            await session.set_ports(options["ports"])
+        if options["lifetime"]:
+            await session.set_lifetime(options["lifetime"])
 
     async def _refuse_other_image(self, link: Link, record: SandboxRecord) -> None:
-        image, made_with = self._spec.image, record.spec
-        if image in (None, record.image_name):
+        made_with = record.spec
+        if self._spec.image in (None, record.image_name):
             return
         if made_with.engine != "docker" or (await self._plan(link, None))["image"] != made_with.image:
             raise resuming.cannot_change(record, "image", record.image_name or made_with.image)
 
-    async def _resume_settings(self, record: SandboxRecord, resources: AsyncExitStack) -> JsonObject:
+    async def _resume_options(self, record: SandboxRecord, resources: AsyncExitStack) -> ResumeOptions:
         """What to start it with, and the changes that were asked for."""
         changes = await self._gateway_settings(record.spec.engine, resources)
         if self._routes is None and changes:
@@ -120,7 +127,7 @@ class Launcher:
             changes.pop("policy", None)
         return {
             "pid": os.getpid(),
-            "launch": self._launch(record.spec.engine),
+            "launch": self._start_options(record.spec.engine),
             "envGiven": self._env is not None,
             "gateway": changes,
             "ports": self._ports,
@@ -134,23 +141,29 @@ class Launcher:
         async with client.connection(await resuming.supervisor_for(record)) as link:
             engine = record.spec.engine if record else "process"
             changes = {} if engine == "process" else {"hostEnvironment": gateway.host_environment()}
-            request = {"op": "attach", "name": name, "launch": self._launch(engine), "gateway": changes}
+            request: requests.AttachRequest = {
+                "name": name,
+                "launch": self._start_options(engine),
+                "gateway": changes,
+                "borrow": True,
+            }
             try:
-                yield LocalSession(link, await link.call(request | {"borrow": True}))
+                yield LocalSession(link, await requests.ATTACH.call(link, request))
             finally:
                 with suppress(ChannelError):
-                    await link.call({"op": "undo"})
+                    await requests.UNDO.call(link, {})
 
-    async def _plan(self, link: Link, identity: str | None) -> JsonObject:
+    async def _plan(self, link: Link, identity: str | None) -> PlanAnswer:
         host = Host(base_image=os.environ.get("HARNESS_BASE_IMAGE"), environment=gateway.host_environment())
-        with link.open(
-            {"op": "plan", "spec": self._spec.to_wire(), "identity": identity, "host": host.to_wire()}
-        ) as plan:
-            while "progress" in (answer := await plan.read_json()):
-                print(printable(answer["progress"]), file=sys.stderr, flush=True)
-        return answer
+        request: requests.PlanRequest = {"spec": self._spec.to_wire(), "identity": identity, "host": host.to_wire()}
+        with requests.PLAN.open(link, request) as channel:
+            while True:
+                message = await channel.read_json()
+                if "progress" not in message:
+                    return cast(PlanAnswer, message)
+                print(printable(message["progress"]), file=sys.stderr, flush=True)
 
-    async def _build_template(self, plan: JsonObject, identity: str, on_first_create: SandboxHook) -> None:
+    async def _build_template(self, plan: PlanAnswer, identity: str, on_first_create: SandboxHook) -> None:
         async with locked(Snapshot.path_of(plan["template"]).with_suffix(".lock"), create=True):
             if Snapshot.find(plan["template"]):
                 return
@@ -158,8 +171,8 @@ class Launcher:
                 self._connection() as (link, resources),
                 self._starting(link, resources, plan, None, self._snapshot, bootstrap=True) as session,
             ):
-                await _bootstrap(session, on_first_create)
-                await session.ask("snapshot", name=plan["template"], identity=identity)
+                await _bootstrap(link, session, on_first_create)
+                await requests.SNAPSHOT.call(link, {"name": plan["template"], "identity": identity})
                 await session.destroy()
 
     @asynccontextmanager
@@ -167,7 +180,7 @@ class Launcher:
         self,
         link: Link,
         resources: AsyncExitStack,
-        plan: JsonObject,
+        plan: PlanAnswer,
         name: str | None,
         snapshot: str | None,
         bootstrap: bool = False,
@@ -177,29 +190,31 @@ class Launcher:
         record = SandboxRecord(
             name=name or key, key=key, spec=spec, image_name=self._spec.image, ports=self._ports or []
         )
-        request = {
-            "op": "create",
+        request: requests.CreateRequest = {
             "pid": os.getpid(),
             "record": record.to_wire(),
             "snapshot": snapshot,
-            "launch": self._launch(spec.engine, bootstrap),
+            "launch": self._start_options(spec.engine, bootstrap),
             "gateway": await self._gateway_settings(spec.engine, resources),
         }
         try:
-            restart = {"pid": os.getpid(), "launch": request["launch"]}
-            yield LocalSession(link, await link.call(request), resources, restart)
+            restart: ResumeOptions = {"pid": os.getpid(), "launch": request["launch"]}
+            yield LocalSession(link, await requests.CREATE.call(link, request), resources, restart)
         except BaseException:
             if link.lost.done():  # its supervisor cannot undo the start, so the next one must
                 with suppress(SandboxError):
                     await LocalSession(link, {"record": request["record"], "home": "", "cwd": "", "term": 1}).destroy()
             raise
 
-    def _launch(self, engine: str, bootstrap: bool = False) -> JsonObject:
-        trust = {name: os.environ[name] for name in _TRUST_VARIABLES if name in os.environ and engine == "process"}
+    def _start_options(self, engine: str, bootstrap: bool = False) -> JsonObject:
+        env = self._env or {}
+        trust = {}
+        if engine == "process":
+            trust = {name: os.environ[name] for name in _TRUST_VARIABLES if name in os.environ}
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "uv"
-        return Launch(
-            env=trust | (self._env or {}),
-            env_digest=digest(sorted((self._env or {}).items())),
+        return StartOptions(
+            env=trust | env,
+            env_digest=digest(sorted(env.items())),
             path=os.environ.get("PATH", os.defpath),
             uv_cache=os.environ.get("UV_CACHE_DIR", str(cache)),
             bootstrap=bootstrap,
@@ -221,7 +236,7 @@ class Launcher:
 
         async def clean_up() -> None:
             with suppress(ChannelError):
-                await link.call({"op": "undo"})
+                await requests.UNDO.call(link, {})
             link.close("The sandbox did not start")
             await resources.aclose()
 
@@ -233,17 +248,19 @@ class Launcher:
             raise
 
 
-async def _bootstrap(session: LocalSession, hook: SandboxHook) -> None:
+async def _bootstrap(link: Link, session: LocalSession, hook: SandboxHook) -> None:
     """Run a hook with the package registries open and configured, whatever the policy."""
-    host = gateway.host_environment()
     if session.transforms_requests:
-        also = [] if shutil.which("npm") else (await session.run("npm config get registry")).stdout.split()[:1]
-        session.extra_env = (await session.ask("open_registries", also=also))["env"]
+        also = []
+        if not shutil.which("npm"):  # the host has no npm to ask, so the sandbox's names its own default
+            also = (await session.run("npm config get registry")).stdout.split()[:1]
+        env = (await requests.OPEN_REGISTRIES.call(link, {"also": also}))["env"]
     else:
         # No gateway adds a mirror's password on the way out, so the host's own variables go on top.
+        host = gateway.host_environment()
         mirrors = (await asyncio.to_thread(find_registries, host)).variables
-        session.extra_env = {**mirrors, **{name: value for name, value in host.items() if "INDEX" in name}}
-    await hook(session.restricted())
-    session.extra_env = {}
+        env = {**mirrors, **{name: value for name, value in host.items() if "INDEX" in name}}
+    with session.extra_env(env):
+        await hook(session.restricted())
     if session.transforms_requests:
-        await session.ask("close_registries")
+        await requests.CLOSE_REGISTRIES.call(link, {})

@@ -7,30 +7,39 @@ from typing import Any
 
 from harness.errors import HarnessError
 from mock_sandbox.local.session import LocalSession
+from mock_sandbox.tasks import ignore_failure
 
 REFILL_DELAY_SECONDS = 0.5  # leaves the cores to the session that has just started
 
 
-class Pool:
+class SandboxPool:
     """Each sandbox is handed out once. This program owns the waiting ones, so they go when it ends."""
 
     def __init__(self, size: int, start: Callable[[], Coroutine[Any, Any, LocalSession]]) -> None:
-        self.loop = asyncio.get_running_loop()
+        self._loop = asyncio.get_running_loop()
         self._size = size
         self._start = start
         self._waiting: deque[asyncio.Task[LocalSession]] = deque()
         self._refill: asyncio.TimerHandle | None = None
 
+    @property
+    def is_usable(self) -> bool:
+        """False once the event loop that it was made on has closed."""
+        return not self._loop.is_closed()
+
     async def fill(self) -> None:
+        """Wait until every sandbox of the pool has started, and raise the error of the first that could not."""
         self._top_up()
         for task in list(self._waiting):
             await asyncio.wait([task])
-            if task in self._waiting and (error := task.exception()):
+            if task not in self._waiting:  # it was taken meanwhile
+                continue
+            if error := task.exception():
                 self._waiting.remove(task)
                 raise error
 
     async def take(self, name: str | None) -> LocalSession:
-        """The oldest, whether or not it is ready yet. One that failed or died while it waited is passed over."""
+        """Hand out the oldest, under `name`, once it is ready. One that has failed or died is passed over."""
         while True:
             fresh = not self._waiting
             task = self._begin() if fresh else self._waiting.popleft()
@@ -42,11 +51,15 @@ class Pool:
                 if fresh or not isinstance(error, HarnessError):
                     raise
             else:
-                self._refill = self._refill or self.loop.call_later(REFILL_DELAY_SECONDS, self._top_up)
+                if not self._refill:
+                    self._refill = self._loop.call_later(REFILL_DELAY_SECONDS, self._top_up)
                 return session
 
     async def close(self) -> None:
-        waiting, self._waiting, self._size = self._waiting, deque(), 0
+        """Destroy the sandboxes that wait, and start no more."""
+        waiting = list(self._waiting)
+        self._waiting.clear()
+        self._size = 0
         self._top_up()
         await asyncio.gather(*map(_discard, waiting))
 
@@ -59,7 +72,7 @@ class Pool:
 
     def _begin(self) -> asyncio.Task[LocalSession]:
         task = asyncio.create_task(self._start())
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # `take` tries again and reports
+        task.add_done_callback(ignore_failure)  # `take` tries again and reports
         return task
 
 

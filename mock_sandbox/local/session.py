@@ -3,23 +3,28 @@
 import asyncio
 import secrets
 import signal
-from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from pydantic import TypeAdapter
+from typing_extensions import override
 
 from harness._util.asyncs import uninterrupted
+from harness._util.json_values import JsonObject
 from harness._util.models import validating
 from harness.errors import CapabilityUnsupportedError, SandboxError, SettingsError
 from harness.sandbox.contract import NetworkSandbox, PortEndpoint, PortProtocol, Transformations
 from harness.sandbox.network import policy
 from mock_sandbox import gateway
-from mock_sandbox.guest.link import ChannelError, JsonObject, Link, LinkChannel
+from mock_sandbox.engine_names import EngineName
+from mock_sandbox.guest.link import ChannelError, Link, LinkChannel
+from mock_sandbox.guest.operation import AnswerT, NoFields, Operation, RequestT
+from mock_sandbox.guest.requests import READ, RUN, SIGNAL, WRITE, PortRequest, RunRequest
 from mock_sandbox.local.process import LocalProcess
 from mock_sandbox.settings import BRIDGE_PORT, Port, Seconds
-from mock_sandbox.state import EXPIRED, NO_TERM, SandboxRecord, Snapshot
-from mock_sandbox.supervisor import client
+from mock_sandbox.state import NO_TERM, NoSuchSandbox, SandboxRecord, Snapshot
+from mock_sandbox.supervisor import client, requests
 from mock_sandbox.supervisor.client import Failure, translating
 
 if TYPE_CHECKING:
@@ -27,28 +32,41 @@ if TYPE_CHECKING:
 
 
 class LocalSession(NetworkSandbox):
-    """The supervisor knows which handle holds the sandbox, and lets only that one change or end it."""
+    """A handle on one local sandbox. Made by `LocalSandbox.create_session`, `resume_session` and `borrow`.
 
+    Any handle can run commands and use files. Only the one that holds the sandbox can change or end it. A handle works
+    only on the event loop that opened it.
+
+    Attributes:
+        id: The sandbox's name, which `LocalSandbox.resume_session` takes.
+        engine: The engine that runs it, which is never `"auto"`.
+        ports: The ports that `port_endpoint` may expose.
+        default_working_directory: Where commands and relative paths start.
+        is_holder: Whether this handle held the sandbox when it last looked. `was_taken_over` looks again.
+        transforms_requests: Whether the sandbox has a gateway, as it has on every engine but `process`.
+    """
+
+    engine: EngineName
     bridge_bind_address = "127.0.0.1"
 
     def __init__(
         self,
         link: Link,
-        description: JsonObject,
+        description: requests.SandboxDescription,
         resources: AsyncExitStack | None = None,
-        settings: JsonObject | None = None,
+        resume_options: requests.ResumeOptions | None = None,
     ) -> None:
-        """`settings` are those that this handle gives the sandbox when it resumes it or takes it over."""
-        self._settings = settings or {}
+        self._resume_options = resume_options or requests.ResumeOptions()  # applied by a resume or a takeover
         self._resumed = False
         self._term: int | None = None
-        self.detached = False
-        self.extra_env: dict[str, str] = {}
-        self._stopped = self._asked_to_keep = False
+        self._detached = False
+        self._extra_env: dict[str, str] = {}
+        self._stopped = False
+        self._asked_to_keep = False
         self._link = link
         self._resources = resources or AsyncExitStack()
         self._processes: set[LocalProcess] = set()
-        self._describe(description)
+        self._adopt(description)
         link.lost.add_done_callback(self._link_lost)
 
     def __repr__(self) -> str:
@@ -56,16 +74,26 @@ class LocalSession(NetworkSandbox):
 
     @classmethod
     @asynccontextmanager
-    async def visit(cls, name: str, key: str | None = None, term: int | None = None) -> AsyncIterator[Self]:
-        """A handle that neither starts the sandbox nor holds it. With `term`, it acts for the handle of that term."""
-        record = SandboxRecord.find(name)
-        async with client.connection(record.supervisor if record else "") as link:
-            yield cls(link, await link.call({"op": "attach", "name": name, "key": key, "term": term}))
+    async def visit(cls, name: str, key: str | None = None) -> AsyncIterator[Self]:
+        """Open, for an `async with` block, a handle that neither starts the sandbox nor holds it.
+
+        Args:
+            name: The sandbox's name.
+            key: Its `incarnation`, to rule out a later sandbox of that name.
+
+        Raises:
+            SandboxError: There is no such sandbox.
+        """
+        async with client.attached(name, key) as (link, description):
+            yield cls(link, description)
 
     @property
+    @override
     def bridge_port(self) -> int:
+        """The port for a bridge. It is 0 on the process engine, whose sandboxes share the host's ports."""
         return 0 if self.engine == "process" else BRIDGE_PORT
 
+    @override
     async def spawn(
         self,
         command: str | Sequence[str],
@@ -75,176 +103,371 @@ class LocalSession(NetworkSandbox):
         stdin: bool = False,
         user: str | None = None,
     ) -> LocalProcess:
-        """Start a shell command, or an argument vector with no shell. `user`, such as "root", needs `sudo=True`."""
+        """Start a command, which goes on until it ends, is killed, or the sandbox stops.
+
+        Args:
+            command: Text for `bash -c` (`sh -c` where there is no bash), or a program and its arguments, with no shell.
+            working_directory: Where it starts, by default in `default_working_directory`.
+            env: Variables on top of the sandbox's.
+            stdin: Whether it gets a standard input that `LocalProcess.write_stdin` feeds. Otherwise it reads nothing.
+            user: Another user to run it as, such as `"root"`. That needs `LocalSandbox(sudo=True)`.
+
+        Raises:
+            SandboxError: The sandbox is not running, or the program or the directory does not exist.
+            SettingsError: The list of arguments is empty.
+            CapabilityUnsupportedError: `user` was given for a sandbox without `sudo`.
+            LimitError: The command is too long, or too many commands, files and connections are open.
+        """
         if user and not self._record.spec.sudo:
             raise CapabilityUnsupportedError("Running as another user needs a Docker sandbox with sudo=True")
         if not isinstance(command, str) and not command:
             raise SettingsError("The command has no program to run")
         token = secrets.token_hex(8)
-        request: JsonObject = {"op": "run", "token": token, "cwd": working_directory, "stdin": stdin, "user": user}
-        request |= {"command": command} if isinstance(command, str) else {"argv": list(command)}
+        request: RunRequest = {
+            "token": token,
+            "cwd": working_directory,
+            "env": {**self._extra_env, **(env or {})},
+            "stdin": stdin,
+            "user": user,
+        }
+        if isinstance(command, str):
+            request["command"] = command
+        else:
+            request["argv"] = list(command)
         with translating("Cannot start the command"):
-            channel = self._link.open({**request, "env": {**self.extra_env, **(env or {})}})
+            channel = RUN.open(self._link, request)
             try:
                 started = await channel.read_json()
             except BaseException:
                 with channel, suppress(ChannelError):
-                    self._link.open({"op": "signal", "token": token, "signal": signal.SIGKILL})
+                    SIGNAL.open(self._link, {"token": token, "signal": signal.SIGKILL})
                 raise
         process = LocalProcess(self._link, channel, token, started.get("pid", 0), stdin)
         self._processes.add(process)
         process.receiving.add_done_callback(lambda _: self._processes.discard(process))
         return process
 
+    @override
     async def read_stream(self, path: str) -> AsyncIterator[bytes] | None:
-        with translating(f"Cannot read {path}"):
-            channel = self._link.open({"op": "read", "path": path})
-            stream = _FileStream(channel, path)
-            return stream if (await channel.read_json()).get("found") else None
+        """Read a file piece by piece.
 
+        Args:
+            path: The file's path in the sandbox.
+
+        Returns:
+            Its bytes, or None if it does not exist.
+
+        Raises:
+            SandboxError: It is not a regular file or cannot be read, or the sandbox is not running.
+        """
+        with translating(f"Cannot read {path}"):
+            channel = READ.open(self._link, {"path": path})
+            stream = _FileStream(channel, path)
+            answer = await channel.read_json()
+        return stream if answer.get("found") else None
+
+    @override
     async def write_stream(self, path: str, chunks: AsyncIterable[bytes], *, mode: int | None = None) -> None:
-        with translating(f"Cannot write {path}"), self._link.open({"op": "write", "path": path, "mode": mode}) as file:
+        """Write a file, and create its parent directories. It is replaced only when all of it has arrived.
+
+        Args:
+            path: The file's path in the sandbox. A symbolic link is followed.
+            chunks: Its bytes.
+            mode: Its permissions, such as `0o755`. By default an existing file keeps its own.
+
+        Raises:
+            SandboxError: It is not a regular file or cannot be written, or the sandbox is not running.
+        """
+        with translating(f"Cannot write {path}"), WRITE.open(self._link, {"path": path, "mode": mode}) as file:
             async for chunk in chunks:
                 await file.write(chunk)
             file.write_eof()
             await file.read_json()
 
+    @override
     async def home_directory(self) -> str:
+        """The home directory of the sandbox's user."""
         return self._home
 
+    @override
     async def port_endpoint(self, port: int, protocol: PortProtocol = "https") -> PortEndpoint:
-        """A plain TCP port on loopback, so the URL is `http` or `ws`, never their TLS forms."""
-        exposed = await self.ask("expose", port=port)
+        """Expose a port of the sandbox on `127.0.0.1`. It carries any TCP.
+
+        Args:
+            port: One of `ports`, or the bridge's. On the process engine any port will do, and keeps its number.
+            protocol: `"ws"` gives a `ws://` URL, and the others an `http://` one. There is no TLS.
+
+        Raises:
+            CapabilityUnsupportedError: The port is not among `ports`.
+            SandboxError: The sandbox is not running.
+        """
+        exposed = await self._call(requests.EXPOSE, PortRequest(port=port))
         return PortEndpoint(f"{'ws' if protocol == 'ws' else 'http'}://127.0.0.1:{exposed['port']}")
 
+    @override
     async def set_ports(self, ports: Sequence[int]) -> None:
+        """Replace the ports that may be exposed, and reset the connections to any other.
+
+        Args:
+            ports: The sandbox's port numbers.
+
+        Raises:
+            SettingsError: One is not a number from 1 to 65535.
+            SandboxError: This handle does not hold the sandbox.
+        """
         checked = checked_ports(ports)
-        await self.ask("set_ports", ports=checked)
+        await self._call(requests.SET_PORTS, requests.SetPortsRequest(ports=checked))
         self.ports = checked
 
     async def set_lifetime(self, seconds: float) -> None:
-        """Stop the sandbox that long from now, in place of its present limit."""
+        """Stop the sandbox that long from now, in place of its present limit.
+
+        Args:
+            seconds: How long it may still run.
+
+        Raises:
+            SettingsError: `seconds` is not a finite number above 0.
+            SandboxError: This handle does not hold the sandbox.
+        """
         with validating("lifetime"):
             seconds = TypeAdapter(Seconds).validate_python(seconds)
-        await self.ask("set_lifetime", seconds=seconds)
+        await self._call(requests.SET_LIFETIME, requests.SetLifetimeRequest(seconds=seconds))
 
+    @override
     async def set_network_policy(self, policy: "str | NetworkPolicy | Mapping[str, Any]") -> None:
-        """It takes whatever `LocalSandbox(network=...)` does."""
+        """Replace the network policy, and reset the open connections that it rules out.
+
+        Args:
+            policy: Whatever `LocalSandbox(network=...)` takes.
+
+        Raises:
+            SettingsError: The policy is not valid.
+            CapabilityUnsupportedError: The engine is `process`, and the policy is not `"allow-all"`.
+            SandboxError: This handle does not hold the sandbox.
+        """
         parsed = gateway.policy_for(policy, (self._record.gateway or {}).get("routes", ()))
         if self.transforms_requests or parsed.mode != "allow-all":
             await self.update_gateway({"policy": parsed.to_wire()})
 
+    @override
     async def set_request_transformations(self, rules: Transformations) -> None:
+        """Replace the rules by which the gateway sets headers on HTTPS requests.
+
+        Args:
+            rules: The first that matches a request applies. Their header values stay in the supervisor's memory.
+
+        Raises:
+            SettingsError: A rule is not valid.
+            CapabilityUnsupportedError: The engine is `process`, which has no gateway.
+            SandboxError: This handle does not hold the sandbox.
+        """
         await self.update_gateway({"transformations": _wire(rules)})
 
+    @override
     async def add_request_transformations(self, rules: Transformations) -> None:
+        """Add to the rules by which the gateway sets headers on HTTPS requests.
+
+        Args:
+            rules: Each goes last, or in place of a rule with the same `match` and header names.
+
+        Raises:
+            SettingsError: A rule is not valid.
+            CapabilityUnsupportedError: The engine is `process`, which has no gateway.
+            SandboxError: This handle does not hold the sandbox.
+        """
         await self.update_gateway({"addTransformations": _wire(rules)})
 
     async def update_gateway(self, changes: JsonObject) -> None:
-        """Apply several changes at once; see `Gateway.update`."""
-        await self.ask("update_gateway", changes=changes)
+        """Change several of the gateway's settings at once, all or none.
+
+        Args:
+            changes: Any of `policy`, `tlsOnly`, `routes`, `transformations` and `addTransformations`, as JSON.
+
+        Raises:
+            SettingsError: A change is not valid.
+            CapabilityUnsupportedError: The engine is `process`, which has no gateway.
+            SandboxError: This handle does not hold the sandbox.
+        """
+        await self._call(requests.UPDATE_GATEWAY, requests.UpdateGatewayRequest(changes=changes))
 
     async def egress_log(self) -> "list[EgressRecord]":
-        """What was allowed, denied and rewritten, oldest first. It holds no header value."""
-        return [policy.EgressRecord.model_validate(entry) for entry in (await self._ask_anyway("egress_log"))["log"]]
+        """Read what the gateway allowed, denied and rewrote.
+
+        Returns:
+            The last 10,000 records that the supervisor has in memory, oldest first. They hold no header value.
+
+        Raises:
+            CapabilityUnsupportedError: The engine is `process`, which has no gateway.
+            SandboxError: The sandbox was destroyed.
+        """
+        answer = await self._call_even_if_lost(requests.EGRESS_LOG, NoFields())
+        return [policy.EgressRecord.model_validate(entry) for entry in answer["log"]]
 
     async def snapshot(self, name: str) -> Snapshot:
-        """Save the files of a running or stopped sandbox, for `LocalSandbox(snapshot=name)`."""
-        return Snapshot.model_validate(await self._ask_anyway("snapshot", name=name))
+        """Save the files of a running or stopped sandbox, without its mounts.
+
+        Args:
+            name: What `LocalSandbox(snapshot=...)` is to take.
+
+        Raises:
+            SandboxError: A snapshot of that name exists, or the files cannot be saved.
+        """
+        saved = await self._call_even_if_lost(requests.SNAPSHOT, requests.SaveSnapshotRequest(name=name))
+        return Snapshot.model_validate(saved)
+
+    @contextmanager
+    def extra_env(self, env: Mapping[str, str]) -> Iterator[None]:
+        """Give `env` to every command that this handle starts within a block. The provider does so for a hook."""
+        self._extra_env = dict(env)
+        try:
+            yield
+        finally:
+            self._extra_env = {}
 
     async def claim(self, name: str | None) -> None:
-        self._describe(await self.ask("claim", name=name))
+        """Give a sandbox from a pool its whole lifetime, and `name` if there is one. The provider calls it."""
+        self._adopt(await self._call(requests.CLAIM, requests.ClaimRequest(name=name)))
 
     async def resume(self, *, take: bool = False) -> None:
-        """Start the sandbox if it is stopped, and hold it if it is free."""
-        self._describe(await self.ask("attach", **self._settings, name=self.id, key=self._record.key, take=take))
+        """Start the sandbox if it is stopped, and hold it if it is free or `take` is true. The provider calls it."""
+        request = requests.AttachRequest(name=self.id, key=self._record.key, take=take)
+        request.update(cast("requests.AttachRequest", self._resume_options))  # it has only fields of that type
+        self._adopt(await self._call(requests.ATTACH, request))
         self._resumed = True
 
+    @override
     async def hold(self) -> None:
+        """Take the sandbox over from any other handle, and apply the settings that the resume was given."""
         if await self.was_taken_over():
             await self.resume(take=True)
 
+    @override
     async def was_taken_over(self) -> bool:
+        """Whether another handle holds the sandbox, or has held it since this one did. It updates `is_holder`."""
         stored = SandboxRecord.find(self.id)
         taken = stored is not None and (stored.key, stored.term) != (self._record.key, self._term)
         self.is_holder = not (taken or self._link.lost.done())
         return taken
 
+    @override
     async def release(self, *, seems_running: bool = True) -> None:
+        """Let go, and leave a resumed sandbox as it was found. A sandbox that this handle made is detached.
+
+        Args:
+            seems_running: Not used, as the supervisor knows whether the sandbox was running.
+        """
         if not self._resumed:
-            return await self.detach()
-        self.detached, self._term = True, NO_TERM
+            await self.detach()
+            return
+        self._detached = True
+        self._term = NO_TERM
         try:
             if not self._link.lost.done():
-                await self.ask("undo")
+                await self._call(requests.UNDO, NoFields())
         finally:
             await self._let_go("let go of")
 
     async def keep(self) -> None:
-        """From now on the files outlive this program, however it ends. This handle goes on holding the sandbox."""
-        if not self._record.kept:
-            await self.ask("keep")
-        self._record.kept = self._asked_to_keep = True
+        """Let the files outlive this program, however it ends. This handle goes on holding the sandbox.
 
+        Raises:
+            SandboxError: The sandbox is not kept yet, and this handle does not hold it.
+        """
+        if not self._record.kept:
+            await self._call(requests.KEEP, NoFields())
+        self._record.kept = True
+        self._asked_to_keep = True
+
+    @override
     async def leave(self) -> None:
-        if self.detached or self._stopped:
+        """Do what the end of an `async with` block does.
+
+        That is nothing after `detach` or `stop`, `stop` after `keep` or the end of the lifetime, and else `destroy`.
+        """
+        if self._detached or self._stopped:
             return
         stored = SandboxRecord.find(self.id)
-        has_expired = stored and (stored.ended_because or "").startswith(EXPIRED)
-        await (self.stop() if self._asked_to_keep or has_expired else self.destroy())
+        if self._asked_to_keep or (stored and stored.has_expired):
+            await self.stop()
+        else:
+            await self.destroy()
 
+    @override
     async def detach(self) -> None:
+        """Close this handle, and leave the sandbox running until its lifetime ends, even if this program ends first."""
         if not self._link.lost.done():
-            await self.ask("detach")
-        self.detached = True
+            await self._call(requests.DETACH, NoFields())
+        self._detached = True
         await self._let_go("detached")
 
+    @override
     async def stop(self) -> None:
+        """End all processes, keep the files, and close this handle.
+
+        A second call does nothing. If another handle holds the sandbox, or has since this one did, it only lets go.
+
+        Raises:
+            SandboxError: The supervisor does not answer.
+        """
         if not self._stopped:  # a second call must not stop a later resume
-            await uninterrupted(self._end("stop", "stopped"))
+            await uninterrupted(self._end(keep_files=True))
             self._stopped = True
 
+    @override
     async def destroy(self) -> None:
-        await uninterrupted(self._end("destroy", "destroyed"))
+        """End all processes, delete the files, and close this handle.
 
-    async def ask(self, op: str, **arguments: object) -> JsonObject:
+        A second call does nothing. If another handle holds the sandbox, or has since this one did, it only lets go.
+
+        Raises:
+            SandboxError: The supervisor does not answer, or the engine cannot remove the sandbox.
+        """
+        await uninterrupted(self._end(keep_files=False))
+
+    async def _call(self, operation: Operation[RequestT, AnswerT], request: RequestT) -> AnswerT:
         with translating():
-            return await self._link.call({"op": op, **arguments})
+            return await operation.call(self._link, request)
 
-    async def _ask_anyway(self, op: str, **arguments: object) -> JsonObject:
-        """For what does not need a running sandbox, and so works after `stop` or the supervisor's death."""
+    async def _call_even_if_lost(self, operation: Operation[RequestT, AnswerT], request: RequestT) -> AnswerT:
+        """For what needs no running sandbox: after `stop` or the supervisor's death, it goes over a new connection."""
         try:
-            return await self.ask(op, **arguments)
+            return await self._call(operation, request)
         except SandboxError:
             if not self._link.lost.done():
                 raise
-        async with LocalSession.visit(self.id, self._record.key, self._term) as visitor:
-            return await visitor.ask(op, **arguments)
+        async with client.attached(self.id, self._record.key, self._term) as (link, _):
+            return await operation.call(link, request)
 
-    async def _end(self, op: str, outcome: str) -> None:
+    async def _end(self, *, keep_files: bool) -> None:
         try:
-            if (stored := SandboxRecord.find(self.id)) and stored.key == self._record.key:
-                await self._ask_anyway(op)
-        except Failure as failure:
-            if failure.kind != "NoSuchSandbox":
-                raise
+            stored = SandboxRecord.find(self.id)
+            if not stored or stored.key != self._record.key:
+                return
+            if keep_files:
+                await self._call_even_if_lost(requests.STOP, requests.EndRequest())
+            else:
+                await self._call_even_if_lost(requests.DESTROY, requests.EndRequest())
+        except NoSuchSandbox:
+            pass
+        except Failure:  # the supervisor has answered, so it needs no note in the record
+            raise
         except SandboxError:
-            self._leave_word(kept=op == "stop")
+            self._store_kept(keep_files)
             raise
         finally:
-            await self._let_go(outcome)
+            await self._let_go("stopped" if keep_files else "destroyed")
 
     def _link_lost(self, lost: asyncio.Future[str]) -> None:
         """A frozen supervisor that wakes would take the closed connection for this program's end."""
-        if client.was_silent(self._link):
-            self._leave_word(kept=True)
+        if self._link.timed_out:
+            self._store_kept(True)
 
-    def _leave_word(self, *, kept: bool) -> None:
-        """Tell a supervisor that does not answer whether to keep the files."""
+    def _store_kept(self, kept: bool) -> None:
+        """Tell a supervisor that does not answer, by way of the record, whether to keep the files."""
         with suppress(SandboxError, OSError):
-            if (stored := SandboxRecord.find(self.id)) and (stored.key, stored.term) == (self._record.key, self._term):
-                stored.kept = kept
-                stored.save()
+            stored = SandboxRecord.find(self.id)
+            if stored and (stored.key, stored.term) == (self._record.key, self._term):
+                stored.model_copy(update={"kept": kept}).save()
 
     async def _let_go(self, outcome: str) -> None:
         self.is_holder = False
@@ -253,13 +476,13 @@ class LocalSession(NetworkSandbox):
             await process.abandon()
         await self._resources.aclose()
 
-    def _describe(self, description: JsonObject) -> None:
+    def _adopt(self, description: requests.SandboxDescription) -> None:
         self._record = SandboxRecord.model_validate(description["record"])
         self._home: str = description["home"]
         # A sandbox may still run under the supervisor of an earlier release, for which every handle holds it.
         self.is_holder = description.get("holds", True)
         self._term = description.get("term", self._record.term)
-        self.term = max(self._term or 0, 0)
+        self.term = 0 if self._term is None else max(self._term, 0)
         self.id = self._record.name
         self.incarnation = self._record.key
         self.engine = self._record.spec.engine
@@ -270,6 +493,7 @@ class LocalSession(NetworkSandbox):
 
 
 def checked_ports(ports: Sequence[int]) -> list[int]:
+    """The ports without repeats. Raises `SettingsError` for one that is not a port's number."""
     with validating("ports"):
         return list(dict.fromkeys(TypeAdapter(list[Port]).validate_python(ports)))
 

@@ -16,6 +16,7 @@ from harness.errors import SandboxError
 from harness.terminal import printable
 from mock_sandbox import state
 from mock_sandbox.guest.link import ChannelError, Link
+from mock_sandbox.supervisor import requests
 
 ATTEMPTS = 3
 
@@ -25,6 +26,16 @@ _INHERITED = re.compile(
     r"PATH|HOME|LANG|LC_\w+|LD_LIBRARY_PATH|PYTHON(PATH|HOME|USERBASE)|XDG_\w+_(HOME|DIR)|SSL_CERT_\w+"
     rf"|{'|'.join(_ENGINE_VARIABLES)}|SSH_AUTH_SOCK|HARNESS_SUPERVISOR_LINGER"
 )
+_KNOWN_ERRORS = {
+    known.__name__: known
+    for known in (
+        errors.SettingsError,
+        errors.CapabilityUnsupportedError,
+        errors.LimitError,
+        SandboxError,
+        state.NoSuchSandbox,
+    )
+}
 _PACKAGES = (Path(__file__).parents[1], Path(errors.__file__).parent)
 
 
@@ -43,9 +54,8 @@ def translating(subject: str = "") -> Iterator[None]:
         yield
     except ChannelError as error:
         message = printable(f"{subject}: {error}" if subject else str(error))
-        for known in (errors.SettingsError, errors.CapabilityUnsupportedError, errors.LimitError, SandboxError):
-            if error.kind == known.__name__:
-                raise known(message) from None
+        if error.kind in _KNOWN_ERRORS:
+            raise _KNOWN_ERRORS[error.kind](message) from None
         raise Failure(message, error.kind) from None
 
 
@@ -57,8 +67,10 @@ def own_address() -> str:
 
 async def connect(preferred: str = "") -> Link:
     """A new connection: to the supervisor at `preferred` if that one still runs, or else to our own."""
-    if preferred and (link := await _dial(preferred)):
-        return link
+    if preferred:
+        link = await _dial(preferred)
+        if link:
+            return link
     path = own_address()
     if link := await _dial(path):
         return link
@@ -76,6 +88,7 @@ async def connect(preferred: str = "") -> Link:
 
 @asynccontextmanager
 async def connection(preferred: str = "") -> AsyncIterator[Link]:
+    """`connect` for the length of a block, within which the peer's errors are raised as ours."""
     link = await connect(preferred)
     try:
         with translating():
@@ -84,9 +97,14 @@ async def connection(preferred: str = "") -> AsyncIterator[Link]:
         link.close("The connection was closed")
 
 
-def was_silent(link: Link) -> bool:
-    """Whether the connection was given up because the supervisor stopped answering."""
-    return link.lost.done() and "not answered" in link.lost.result()
+@asynccontextmanager
+async def attached(
+    name: str, key: str | None = None, term: int | None = None
+) -> AsyncIterator[tuple[Link, requests.SandboxDescription]]:
+    """A connection to an existing sandbox that neither starts it nor holds it. Raises `NoSuchSandbox`."""
+    record = state.SandboxRecord.find(name)
+    async with connection(record.supervisor if record else "") as link:
+        yield link, await requests.ATTACH.call(link, {"name": name, "key": key, "term": term})
 
 
 async def _dial(path: str) -> Link | None:
@@ -94,11 +112,10 @@ async def _dial(path: str) -> Link | None:
     try:
         await asyncio.get_running_loop().create_unix_connection(lambda: link, path)
         link.keep_alive()
-        await link.call({"op": "hello"})  # one that is just leaving accepts and then says nothing
+        await requests.HELLO.call(link, {})  # one that is just exiting accepts and then says nothing
     except BaseException as error:
-        silent = was_silent(link)
         link.close("The connection was closed")
-        if silent:
+        if link.timed_out:
             raise SandboxError(f"{error}. It listens on {path}; end that process and try again.") from None
         if not isinstance(error, OSError):
             raise
@@ -107,7 +124,7 @@ async def _dial(path: str) -> Link | None:
 
 
 def _start(path: str, log: Path) -> None:
-    """The socket is bound here and handed over, so callers queue on it while Python starts."""
+    """The socket is bound here and handed over, so clients queue on it while Python starts."""
     env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
     with suppress(FileNotFoundError):
         os.unlink(path)
@@ -131,8 +148,10 @@ def _start(path: str, log: Path) -> None:
 @cache
 def _code_stamp() -> str:
     """Stands for our version, so that neither an upgrade nor an edit meets a supervisor with older code."""
-    sources = sorted(source for package in _PACKAGES for source in _sources(str(package)))
-    return state.digest(sys.executable, sources)
+    sources: list[tuple[str, int, int]] = []
+    for package in _PACKAGES:
+        sources.extend(_sources(str(package)))
+    return state.digest(sys.executable, sorted(sources))
 
 
 def _sources(folder: str) -> Iterator[tuple[str, int, int]]:

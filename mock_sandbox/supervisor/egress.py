@@ -1,7 +1,9 @@
 """Joins a guest to its gateway. These are the only requests that a guest may make, and none is trusted."""
 
+from harness._util.json_values import JsonObject
 from mock_sandbox.gateway import CA_VARIABLES, Gateway
-from mock_sandbox.guest.link import JsonObject, LinkChannel
+from mock_sandbox.guest.link import LinkChannel
+from mock_sandbox.guest.requests import DIAL, RESOLVE, ResolveAnswer
 
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 CA_FILES = (
@@ -18,10 +20,11 @@ def trust_files(gateway: Gateway, *, system_writable: bool) -> dict[str, str]:
 
 
 async def serve_guest(gateway: Gateway, channel: LinkChannel, request: JsonObject) -> JsonObject | None:
+    """Answer a lookup or carry a connection. Raises `ValueError` for any other request, or a field of another type."""
     match request:
-        case {"op": "resolve", "host": str(host)}:
-            return {"allowed": gateway.may_resolve(host)}
-        case {"op": "dial", "host": str(host), "port": int(port)}:
+        case {"op": RESOLVE.name, "host": str(host)}:
+            return dict(ResolveAnswer(allowed=gateway.may_resolve(host)))
+        case {"op": DIAL.name, "host": str(host), "port": int(port)}:
             await gateway.handle(channel, host, port)
             return None
     raise ValueError("A guest cannot ask for that")

@@ -14,34 +14,84 @@ from mock_sandbox.state import SandboxRecord
 
 @dataclass(frozen=True)
 class Holder:
+    """The connection that holds a sandbox, and the id of its program's process."""
+
     link: Link
     pid: int
 
 
+@dataclass(frozen=True)
+class HoldingState:
+    """A `Holding` as it was at one moment."""
+
+    holder: Holder | None
+    term: int
+    borrowers: frozenset[Link]
+
+
 class Holding:
+    """The holder of one sandbox, or else its borrowers: visitors that started it, and after whom it stops again."""
+
     def __init__(self, record: SandboxRecord) -> None:
         self.lock = asyncio.Lock()
         """Whoever starts or ends the sandbox has it, from deciding that it may until it is done."""
-        self.holder: Holder | None = None
-        self.borrowers: set[Link] = set()
-        """The visitors for whom alone it runs. It stops when the last has gone."""
+        self._holder: Holder | None = None
+        self._borrowers: set[Link] = set()
         self._record = record
 
     @property
+    def term(self) -> int:
+        """The number of the latest term."""
+        return self._record.term
+
+    @property
     def live_holder(self) -> Holder | None:
-        return self.holder if self.holder and not self.holder.link.lost.done() else None
+        """The holder, unless its connection has closed."""
+        return self._holder if self._holder and not self._holder.link.lost.done() else None
+
+    @property
+    def is_lent(self) -> bool:
+        """Whether the sandbox runs only for borrowers."""
+        return bool(self._borrowers)
 
     def is_with(self, link: Link) -> bool:
-        return self.holder is not None and self.holder.link is link
+        """Whether that connection is the holder, even if it has closed."""
+        return self._holder is not None and self._holder.link is link
 
     def give_to(self, holder: Holder) -> int:
-        """Returns the new term."""
-        self.holder = holder
-        self.borrowers = set()
+        """Begin a new term, which ends every loan, and return its number."""
+        self._holder = holder
+        self._borrowers = set()
         self._record.term += 1
         return self._record.term
 
+    def let_go(self) -> None:
+        """Leave the sandbox without a holder. The term goes on."""
+        self._holder = None
+
+    def lend_to(self, link: Link) -> None:
+        """Count that connection among the borrowers."""
+        self._borrowers.add(link)
+
+    def end_loan(self, link: Link) -> bool:
+        """End that connection's loan, if it has one. True if it was the last borrower."""
+        if link not in self._borrowers:
+            return False
+        self._borrowers.remove(link)
+        return not self._borrowers
+
+    def state(self) -> HoldingState:
+        """What `restore` needs to take a later `give_to` back."""
+        return HoldingState(self._holder, self.term, frozenset(self._borrowers))
+
+    def restore(self, state: HoldingState) -> None:
+        """Go back to an earlier state, without the borrowers that have gone since."""
+        self._holder = state.holder
+        self._record.term = state.term
+        self._borrowers = {link for link in state.borrowers if not link.lost.done()}
+
     def refusal(self, remedy: str) -> SandboxError:
+        """The error for a connection that is not the holder. It names the process that is."""
         holder = self.live_holder
         who = f"is held by process {holder.pid}" if holder else "is not held by this handle"
         return SandboxError(f"The sandbox {self._record.name!r} {who}. {remedy}")

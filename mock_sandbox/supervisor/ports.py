@@ -5,18 +5,22 @@ import socket
 from collections.abc import Callable, Collection
 from functools import partial
 
-from mock_sandbox.guest.link import CHUNK, ChannelError, JsonObject, LinkChannel
+from mock_sandbox.guest.link import CHUNK, ChannelError, Link, LinkChannel
 from mock_sandbox.guest.relay import relay, reset_on_close
+from mock_sandbox.guest.requests import CONNECT
 
 
-class Ports:
-    def __init__(self, open_channel: Callable[[JsonObject], LinkChannel]) -> None:
-        self._open_channel = open_channel
+class PortForwarder:
+    """Carries connections into a sandbox. `guest` gives the link, or raises `ChannelError` if there is none."""
+
+    def __init__(self, guest: Callable[[], Link]) -> None:
+        self._guest = guest
         self._servers: dict[int, asyncio.Server] = {}
         self._connections: dict[asyncio.StreamWriter, tuple[int, LinkChannel]] = {}
         self._lock = asyncio.Lock()
 
     async def expose(self, port: int) -> int:
+        """The host's port for the sandbox's `port`. It listens from the first call on."""
         async with self._lock:
             if port not in self._servers:
                 self._servers[port] = await asyncio.start_server(
@@ -36,10 +40,11 @@ class Ports:
 
     async def _forward(self, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            channel = self._open_channel({"op": "connect", "port": port})
+            channel = CONNECT.open(self._guest(), {"port": port})
         except ChannelError:
             reset_on_close(writer)
-            return writer.close()
+            writer.close()
+            return
         self._connections[writer] = port, channel
         try:
             await relay(channel, reader, writer)

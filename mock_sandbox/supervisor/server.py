@@ -1,4 +1,4 @@
-"""The supervisor's life: it accepts callers, keeps the table of sandboxes, and exits when it has nothing to hold."""
+"""The supervisor's life: it accepts connections, and exits when it has had none and no running sandbox for a while."""
 
 import asyncio
 import os
@@ -6,78 +6,53 @@ import signal
 import socket
 from contextlib import suppress
 
-from harness import limits
-from harness.errors import LimitError
-from mock_sandbox.state import SandboxRecord, no_such_sandbox
-from mock_sandbox.supervisor.caller import Caller
-from mock_sandbox.supervisor.machine import Machine
+from mock_sandbox.supervisor.connection import ClientConnection
+from mock_sandbox.supervisor.table import SandboxTable
 
 LINGER_SECONDS = 30
 IDLE_POLL_SECONDS = 0.25
 
 
 class Supervisor:
-    def __init__(self) -> None:
-        self.address = ""
-        self._machines: dict[str, Machine] = {}
-        self._callers: dict[asyncio.Task[None], Caller] = {}
+    """The server on `listener`, a Unix socket that is already bound."""
+
+    def __init__(self, listener: socket.socket) -> None:
+        self._listener = listener
+        self._address: str = listener.getsockname()
+        self._sandboxes = SandboxTable(self._address)
+        self._connections: dict[asyncio.Task[None], ClientConnection] = {}
         self._idle_seconds = 0.0
         self._linger = float(os.environ.get("HARNESS_SUPERVISOR_LINGER", LINGER_SECONDS))
-        self._told_to_stop = False
 
-    async def serve(self, listener: socket.socket) -> None:
+    async def serve(self) -> None:
+        """Serve until idle or sent SIGTERM, then stop the sandboxes and end the process."""
         loop = asyncio.get_running_loop()
-        self.address = listener.getsockname()
-        loop.add_signal_handler(signal.SIGTERM, setattr, self, "_told_to_stop", True)
-        server = await loop.create_unix_server(self._accept, sock=listener, backlog=socket.SOMAXCONN)
-        while self._idle_seconds <= self._linger and not self._told_to_stop:
+        told_to_stop = asyncio.Event()
+        loop.add_signal_handler(signal.SIGTERM, told_to_stop.set)
+        server = await loop.create_unix_server(self._accept, sock=self._listener, backlog=socket.SOMAXCONN)
+        while self._idle_seconds <= self._linger and not told_to_stop.is_set():
             self._idle_seconds += IDLE_POLL_SECONDS
             await asyncio.sleep(IDLE_POLL_SECONDS)
-            self._machines = {key: machine for key, machine in self._machines.items() if not machine.destroyed}
-            if self._callers or self._running():
+            self._sandboxes.drop_destroyed()
+            if self._connections or self._sandboxes.count_running():
                 self._idle_seconds = 0
         with suppress(FileNotFoundError):
-            os.unlink(self.address)
+            os.unlink(self._address)
         server.close()
-        await asyncio.gather(*(machine.stop("Its supervisor was told to stop") for machine in self._machines.values()))
+        await self._sandboxes.stop_all("Its supervisor was told to stop")
         os._exit(0)  # a spare guest sees its stream close and follows
-
-    def leave_when_idle(self) -> None:
-        self._linger = 0
-
-    def give_up(self, key: str) -> None:
-        """Leave a stopped sandbox to another supervisor, unless a caller here still has to do with it."""
-        machine = self._machines.get(key)
-        in_use = any(caller.attached is machine for caller in self._callers.values())
-        if machine and not (in_use or machine.running or machine.destroyed):
-            self._machines.pop(key).unlock()
-
-    def add(self, record: SandboxRecord) -> Machine:
-        record.supervisor = self.address
-        machine = self._machines[record.key] = Machine(record)
-        return machine
-
-    def find(self, name: str, key: str | None) -> Machine:
-        record = SandboxRecord.find(name)
-        if not record or key not in (None, record.key):
-            raise no_such_sandbox(name)
-        if record.key not in self._machines:
-            if record.expires_at:
-                record.expires_at, record.ended_because, record.kept = None, "Its supervisor died", True
-            self.add(record).save()
-        return self._machines[record.key]
-
-    def make_room(self) -> None:
-        if self._running() >= limits.SANDBOXES:
-            raise LimitError(f"The limit of {limits.SANDBOXES} running sandboxes is reached; see `harness sandbox ls`")
-
-    def _running(self) -> int:
-        return sum(machine.running for machine in self._machines.values())
 
     def _accept(self) -> asyncio.Protocol:
         self._idle_seconds = 0
-        caller = Caller(self)
-        task = asyncio.create_task(caller.attend())
-        self._callers[task] = caller
-        task.add_done_callback(self._callers.pop)
-        return caller.link
+        connection = ClientConnection(self._sandboxes, self._leave)
+        task = asyncio.create_task(connection.clean_up_when_closed())
+        self._connections[task] = connection
+        task.add_done_callback(self._connections.pop)
+        return connection.link
+
+    def _leave(self, key: str | None) -> None:
+        """See `LeaveRequest`. A sandbox that some connection is attached to stays here."""
+        if not key:
+            self._linger = 0
+        elif not any(connection.is_attached_to(key) for connection in self._connections.values()):
+            self._sandboxes.give_up(key)

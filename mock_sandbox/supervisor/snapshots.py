@@ -10,7 +10,7 @@ from mock_sandbox.state import SandboxRecord, Snapshot
 
 
 async def save_snapshot(record: SandboxRecord, name: str, identity: str | None) -> Snapshot:
-    """The record is written last, so a snapshot that failed half way is never found."""
+    """Save a sandbox's files, and the record last, so that a snapshot that failed half way is never found."""
     snapshot = Snapshot(name=name, identity=identity, spec=record.spec, docker_host=record.docker_host)
     snapshot.directory.mkdir(mode=0o700, parents=True)
     lock = state.try_lock(snapshot.directory)  # keeps `prune` away
@@ -29,7 +29,7 @@ async def save_snapshot(record: SandboxRecord, name: str, identity: str | None) 
 
 
 async def find_snapshot(name: str) -> Snapshot | None:
-    """One whose image or files somebody has deleted is forgotten."""
+    """The snapshot of that name, or None. One whose image or files somebody has deleted is removed."""
     snapshot = Snapshot.find(name)
     if snapshot and not await engine_named(snapshot.spec.engine).holds(snapshot):
         await remove_snapshot(snapshot)
@@ -38,6 +38,7 @@ async def find_snapshot(name: str) -> Snapshot | None:
 
 
 async def remove_snapshot(snapshot: Snapshot) -> None:
+    """Delete a snapshot's record, then its image and its files."""
     snapshot.forget()
     await engine_named(snapshot.spec.engine).remove(snapshot)
     await asyncio.to_thread(state.remove_tree, snapshot.directory)

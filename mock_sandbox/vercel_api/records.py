@@ -95,7 +95,7 @@ class ApiSession(WireModel):
         self.timeout += duration
 
 
-class _ApiRecord(state.Record):
+class _ApiRecord(state.StoredRecord):
     """`spec`, `runtime` and `image` say what kind of local sandbox the files belong in."""
 
     runtime: str | None = None

@@ -94,7 +94,7 @@ class World(AsyncExitStack):
         env = {"SSL_CERT_FILE": str(self.folder / "host-ca.pem")}
         return Gateway(env, saved, resolve=self._resolve, dial=self._dial, find_registries=lambda _: self.registries)
 
-    async def site(self, name, handler=echo, *, address=PUBLIC, port=443, tls=True):
+    async def web_server(self, name, handler=echo, *, address=PUBLIC, port=443, tls=True):
         context = self.public_ca.server_context(name) if tls else None
         self.names[name] = [address]
         self.listeners[address, port] = await self.enter_async_context(http_server(handler, context))

@@ -9,7 +9,7 @@ import docker
 import psutil
 
 from harness.sandbox.contract import RunResult
-from mock_sandbox.supervisor import client
+from mock_sandbox.supervisor import client, requests
 
 
 @asynccontextmanager
@@ -29,7 +29,13 @@ async def program(body, prefix=(), **options):
 
 async def supervisor():
     async with client.connection() as link:
-        return psutil.Process((await link.call({"op": "hello"}))["pid"])
+        return psutil.Process((await requests.HELLO.call(link, {}))["pid"])
+
+
+async def force_stop(name):
+    """Stop a sandbox behind its holder's back."""
+    async with client.attached(name) as (link, _):
+        await requests.STOP.call(link, {"force": True})
 
 
 def has_exited(process):

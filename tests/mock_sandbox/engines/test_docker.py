@@ -9,7 +9,7 @@ from harness.errors import SandboxError
 from mock_sandbox import LocalSandbox
 from mock_sandbox.engines import docker_client, docker_image
 from mock_sandbox.engines.docker import STACKED_SNAPSHOTS, DockerEngine
-from mock_sandbox.settings import Launch, Spec
+from mock_sandbox.settings import Spec, StartOptions
 from mock_sandbox.state import SandboxRecord, Snapshot
 from mock_sandbox.supervisor.snapshots import remove_snapshot, save_snapshot
 from tests.support.contract import first_line, has_ended
@@ -147,7 +147,7 @@ async def test_a_long_chain_of_snapshots_is_flattened_and_keeps_its_variables(ap
     record = SandboxRecord(name="deep", spec=Spec(engine="docker", image=image))
     record.directory.mkdir(parents=True)
     try:
-        await backend.create(record, None, Launch())
+        await backend.create(record, None, StartOptions())
         record.layers = ["0"] * STACKED_SNAPSHOTS
         snapshot = await save_snapshot(record, "flat", None)
         saved = api.inspect_image(f"harness-kit-snapshot:{snapshot.key}")

@@ -10,9 +10,9 @@ from mock_sandbox import LocalSandbox
 from mock_sandbox.engines import docker_client, docker_volumes, engine_named
 from mock_sandbox.gateway import host_environment
 from mock_sandbox.guest import link
-from mock_sandbox.settings import Host, Launch, Spec
+from mock_sandbox.settings import Host, Spec, StartOptions
 from mock_sandbox.state import SandboxRecord
-from mock_sandbox.supervisor.machine import Machine
+from mock_sandbox.supervisor.sandbox import SupervisedSandbox
 from mock_sandbox.supervisor.snapshots import remove_snapshot
 from tests.support.engines import eventually, on_engines, unique
 from tests.support.programs import supervisor
@@ -21,37 +21,37 @@ pytestmark = on_engines("docker")
 
 
 @pytest.fixture
-async def machine(engine, monkeypatch):
-    """A sandbox that this process supervises, with frequent pings and no end to its patience."""
+async def sandbox(engine, monkeypatch):
+    """A sandbox that this process supervises, with frequent pings and no limit on unanswered ones."""
     monkeypatch.setattr(link, "PING_SECONDS", 0.01)
     monkeypatch.setattr(link, "SILENT_PINGS", float("inf"))
     host = Host(base_image=os.environ.get("HARNESS_BASE_IMAGE"), environment=host_environment())
     image = await engine_named(engine).prepare(Spec(), host, print)
-    machine = Machine(SandboxRecord(name=unique(), spec=Spec(engine=engine, image=image)))
+    sandbox = SupervisedSandbox(SandboxRecord(name=unique(), spec=Spec(engine=engine, image=image)))
     try:
-        await machine.create(None, Launch())
-        yield machine
+        await sandbox.create(None, StartOptions(), {})
+        yield sandbox
     finally:
-        await machine.destroy()
+        await sandbox.destroy()
 
 
-async def test_a_guest_is_not_given_up_on_during_a_long_snapshot_but_is_afterwards(machine, monkeypatch):
+async def test_a_guest_is_not_given_up_on_during_a_long_snapshot_but_is_afterwards(sandbox, monkeypatch):
     save = docker_volumes.save
 
     def save_slowly(*arguments):
-        with monkeypatch.context() as impatient:
-            impatient.setattr(link, "SILENT_PINGS", 3)
+        with monkeypatch.context() as patch:
+            patch.setattr(link, "SILENT_PINGS", 3)
             time.sleep(0.3)
         return save(*arguments)
 
     monkeypatch.setattr(docker_volumes, "save", save_slowly)
-    await remove_snapshot(await machine.snapshot(unique(), None))
-    assert machine.takes_commands
+    await remove_snapshot(await sandbox.snapshot(unique(), None))
+    assert sandbox.takes_commands
 
     with docker.APIClient(docker_client.address()) as api:
-        api.pause(f"harness-kit-{machine.record.key}")
+        api.pause(f"harness-kit-{sandbox.record.key}")
     monkeypatch.setattr(link, "SILENT_PINGS", 3)
-    await eventually(lambda: not machine.takes_commands, 10)
+    await eventually(lambda: not sandbox.takes_commands, 10)
 
 
 async def test_a_sandbox_that_a_dead_supervisor_left_paused_can_be_saved_and_resumed(engine, own_home):

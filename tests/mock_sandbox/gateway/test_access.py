@@ -26,8 +26,8 @@ async def shout(reader, writer):
 
 
 async def test_a_denied_host_sees_no_connection_and_the_client_learns_why(world):
-    await world.site("a.test")
-    await world.site("b.test", address="11.0.0.2")
+    await world.web_server("a.test")
+    await world.web_server("b.test", address="11.0.0.2")
     allow(world, "a.test")
     await world.seen("https://a.test/")
     for url in ("https://b.test/x?token=hunter2", "http://b.test/x"):
@@ -65,7 +65,7 @@ async def test_allow_all_does_not_dial_a_private_address(world, address):
 
 
 async def test_of_a_names_addresses_only_the_allowed_are_dialled_in_turn(world):
-    await world.site("a.test")
+    await world.web_server("a.test")
     world.names["a.test"] = ["10.0.0.5", "11.0.0.9", PUBLIC]
     await world.seen("https://a.test/")
     assert (world.looked_up, world.dialled) == (["a.test"], [("11.0.0.9", 443), (PUBLIC, 443)])
@@ -73,7 +73,7 @@ async def test_of_a_names_addresses_only_the_allowed_are_dialled_in_turn(world):
 
 @pytest.mark.parametrize("policy", [{"allowedHosts": ["a.test"]}, {"allowedCIDRs": ["10.0.0.0/8"]}])
 async def test_a_private_host_is_opened_by_its_name_or_its_range(world, policy):
-    await world.site("a.test", address="10.0.0.5")
+    await world.web_server("a.test", address="10.0.0.5")
     world.gateway.update({"policy": {"mode": "custom", **policy}})
     await world.seen("https://a.test/")
     world.gateway.update({"policy": {"mode": "custom", **policy, "deniedCIDRs": ["10.0.0.4/30"]}})
@@ -81,7 +81,7 @@ async def test_a_private_host_is_opened_by_its_name_or_its_range(world, policy):
 
 
 async def test_tls_is_judged_by_the_server_it_names(world):
-    await world.site("a.test")
+    await world.web_server("a.test")
     allow(world, "a.test")
     assert "b.test is not among" in await world.send("a.test", GET, server_name="b.test")
     assert world.dialled == []
@@ -114,7 +114,7 @@ async def test_a_server_may_speak_first_even_on_a_host_with_a_rule(world, tls):
 
 
 async def test_a_client_that_is_slow_to_speak_still_gets_its_rule(world):
-    await world.site("a.test", port=8443)
+    await world.web_server("a.test", port=8443)
     world.gateway.update({"transformations": [swap("a.test")]})
     reader, writer = await world.connect("a.test", 8443)
     while not world.dialled:  # noqa: ASYNC110
@@ -151,7 +151,7 @@ async def test_a_host_that_is_down_gives_502_with_the_cause(world):
 
 
 async def test_tls_only_admits_plain_http_by_range_alone(world):
-    await world.site("a.test", port=80, tls=False)
+    await world.web_server("a.test", port=80, tls=False)
     world.gateway.update({"tlsOnly": True})
     allow(world, "a.test")
     assert not world.gateway.may_resolve("b.test")
@@ -161,7 +161,7 @@ async def test_tls_only_admits_plain_http_by_range_alone(world):
 
 
 async def test_a_private_registry_counts_as_public_on_its_own_port(world):
-    await world.site("mirror.test", address="10.0.0.5")
+    await world.web_server("mirror.test", address="10.0.0.5")
     world.registries = Registries(("https://mirror.test/simple",))
     await world.seen("https://mirror.test/")
     assert (await world.fetch("https://mirror.test:8443/")).status == 403
@@ -170,8 +170,8 @@ async def test_a_private_registry_counts_as_public_on_its_own_port(world):
 
 
 async def test_registries_are_open_under_deny_all_only_while_bootstrapping(world):
-    await world.site("mirror.test", address="10.0.0.5")
-    await world.site("npm.test")
+    await world.web_server("mirror.test", address="10.0.0.5")
+    await world.web_server("npm.test")
     world.registries = Registries(("https://me:p%40ss@mirror.test/simple",))
     world.gateway.update({"policy": {"mode": "deny-all"}})
     await world.gateway.begin_bootstrap(also=["https://npm.test/\n"])

@@ -14,7 +14,7 @@ from aiohttp import web
 from mock_sandbox import LocalSandbox
 from mock_sandbox.engines import engine_named
 from mock_sandbox.guest.link import Link
-from mock_sandbox.settings import Host, Launch, Spec
+from mock_sandbox.settings import Host, Spec, StartOptions
 from mock_sandbox.state import SandboxRecord
 from tests.support.contract import first_line
 from tests.support.engines import eventually, on_engines, on_isolating_engines, unique
@@ -204,16 +204,17 @@ async def test_any_address_and_port_arrives_as_it_was_dialled(engine, own_home):
     )
     record = SandboxRecord(name=unique(), spec=spec.model_copy(update={"image": image}))
     record.directory.mkdir(parents=True)
-    await backend.create(record, None, Launch())
+    await backend.create(record, None, StartOptions())
     link = Link("The guest", answer, dialled=True)
-    boot = await backend.start(record, Launch(), link)
+    guest = await backend.start(record, StartOptions(), link)
     try:
-        setup = {"cwd": boot.cwd, "env": boot.env, "inheritEnv": True, "isolation": {**boot.isolation, "files": {}}}
+        isolation = {"account": guest.account, "files": {}}
+        setup = {"cwd": guest.cwd, "env": guest.env, "inheritEnv": True, "isolation": isolation}
         await link.call({"op": "setup", **setup})
         with link.open({"op": "run", "token": "t", "command": "cat </dev/tcp/192.0.2.7/5432"}) as channel:
             await channel.read_json()
             assert await channel.read() == b"o192.0.2.7:5432"
     finally:
         link.close("done")
-        await boot.end()
+        await guest.end()
         await backend.remove(record)

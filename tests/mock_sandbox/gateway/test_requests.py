@@ -20,7 +20,7 @@ from tests.support.gateway import PUBLIC, echo, http_server, swap
 
 
 async def ruled(world, handler=echo, rules=None):
-    await world.site("a.test", handler)
+    await world.web_server("a.test", handler)
     world.gateway.update({"transformations": rules or [swap("a.test")]})
 
 
@@ -89,7 +89,7 @@ async def test_a_request_that_could_carry_the_key_elsewhere_gets_none(world, hea
 
 
 async def test_plain_http_gets_no_credential(world):
-    await world.site("a.test", port=80, tls=False)
+    await world.web_server("a.test", port=80, tls=False)
     world.gateway.update({"transformations": [swap("a.test")]})
     assert await key_seen(world, "http://a.test/") is None
 
@@ -108,7 +108,7 @@ async def test_an_ambiguous_request_goes_nowhere(world, rest):
 async def test_a_server_with_a_bad_certificate_gets_no_request(world, fault):
     if fault == "unknown CA":
         world.public_ca = Authority()
-    await world.site("a.test" if fault == "unknown CA" else "b.test")
+    await world.web_server("a.test" if fault == "unknown CA" else "b.test")
     world.names["a.test"] = [PUBLIC]
     world.gateway.update({"transformations": [swap("a.test")]})
     response = await world.fetch("https://a.test/")
@@ -125,7 +125,7 @@ async def test_a_client_that_distrusts_the_ca_is_explained_in_the_log(world):
 
 
 async def test_rules_change_under_a_kept_alive_connection(world):
-    await world.site("a.test")
+    await world.web_server("a.test")
     client = await world.client()
     keys = []
     for key in (None, "1", "2", "3"):

@@ -58,7 +58,7 @@ def test_no_packet_raises_and_an_answer_is_hardly_larger(noise, start, end):
 
 def test_each_name_keeps_its_address_until_they_run_out(monkeypatch):
     monkeypatch.setattr(dns, "STAND_INS", IPv4Network("198.18.0.0/30"))
-    names = dns.Names()
+    names = dns.StandInAddresses()
     first, second = names.address_of("a"), names.address_of("b")
     assert (names.address_of("a"), names.host_at(first), names.host_at(second)) == (first, "a", "b")
     assert names.host_at(IPv4Address("192.0.2.1")) == "192.0.2.1"

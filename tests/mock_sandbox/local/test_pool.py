@@ -1,10 +1,10 @@
 import pytest
 
 from harness.errors import SandboxError
-from mock_sandbox import LocalSandbox, LocalSession
+from mock_sandbox import LocalSandbox
 from mock_sandbox.state import SandboxRecord
 from tests.support.engines import eventually, on_engines, on_every_engine
-from tests.support.programs import program
+from tests.support.programs import force_stop, program
 
 
 def names():
@@ -52,8 +52,7 @@ async def test_one_that_died_while_waiting_is_passed_over(own_home):
     async with LocalSandbox(engine="process", pool=1) as provider, provider.create_session() as first:
         await provider.pool_ready()
         (waiting,) = names() - {first.id}
-        async with LocalSession.visit(waiting) as visitor:
-            await visitor.ask("stop", force=True)
+        await force_stop(waiting)
         async with provider.create_session() as second:
             assert (await second.run("echo ok")).stdout == "ok\n"
         assert waiting not in names()

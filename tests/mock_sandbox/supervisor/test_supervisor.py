@@ -11,7 +11,7 @@ from mock_sandbox import LocalSandbox
 from mock_sandbox.guest.link import Link
 from mock_sandbox.local.housekeeping import is_running
 from mock_sandbox.state import SandboxRecord, Snapshot
-from mock_sandbox.supervisor.server import Supervisor
+from mock_sandbox.supervisor.table import SandboxTable
 from tests.support import needs
 from tests.support.contract import dial, first_line, start_server
 from tests.support.engines import eventually, need_engine, on_engines, on_every_engine, unique
@@ -172,7 +172,7 @@ async def test_sigterm_stops_the_sandboxes_and_keeps_their_files(own_home):
 async def test_the_number_of_sandboxes_is_limited(monkeypatch):
     monkeypatch.setattr(limits, "SANDBOXES", 0)
     with pytest.raises(LimitError, match="running sandboxes"):
-        Supervisor().make_room()
+        SandboxTable("").check_room()
 
 
 @on_engines("bubblewrap")

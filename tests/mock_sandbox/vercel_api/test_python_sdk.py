@@ -9,10 +9,11 @@ from datetime import timedelta
 import pytest
 from vercel import sandbox as sdk
 
-from mock_sandbox import LocalSandbox, LocalSession, state
+from mock_sandbox import LocalSandbox, state
 from mock_sandbox.vercel_api import commands
 from tests.support.cuttable_proxy import CuttableProxy
 from tests.support.engines import eventually, on_engines, unique
+from tests.support.programs import force_stop
 from tests.support.vercel import client_for
 
 
@@ -211,8 +212,7 @@ async def test_a_sandbox_whose_guest_is_lost_is_resumed_with_its_files(client):
     box = await client.create_sandbox()
     await box.fs.write_text("kept", "yes")
     first = box.current_session_id
-    async with LocalSession.visit(first) as visitor:
-        await visitor.ask("stop", force=True)
+    await force_stop(first)
     assert (await box.fs.read_text("kept"), box.current_session_id != first) == ("yes", True)
 
 
