@@ -6,7 +6,7 @@ PEERS := tests/peers/node_modules/.installed
 
 export PATH := $(CURDIR)/build/node/bin:$(PATH)
 
-.PHONY: conformance test test-install test-agents soak lint golden bench peers clean
+.PHONY: conformance test test-install test-agents soak lint golden lock bench peers clean
 
 conformance: $(RUNTIME)
 	$(BIN)/harness conformance $(if $(ENGINE),--engine $(ENGINE))
@@ -31,6 +31,12 @@ lint: $(DEV)
 
 golden: $(DEV)
 	$(BIN)/pytest tests/conformance/bridge/test_recordings.py --snapshot-update
+
+# What gets installed into sandboxes. It needs npm.
+lock: $(DEV)
+	cd harness/adapters/deepagents && $(CURDIR)/$(BIN)/uv pip compile --quiet --universal --python-version 3.11 \
+		--fork-strategy fewest --no-header --no-annotate requirements.in -o requirements.txt
+	$(BIN)/python -m harness.adapters.acp.refresh_locks
 
 bench: $(DEV) $(PEERS)
 	$(BIN)/python -m benchmarks

@@ -1,4 +1,4 @@
-"""`python -m harness.adapters.acp.refresh_locks` resolves the bundled agents' dependencies anew. It needs npm."""
+"""`make lock` runs this, which resolves the bundled agents' dependencies anew. It needs npm."""
 
 import json
 import subprocess

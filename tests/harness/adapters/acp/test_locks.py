@@ -1,4 +1,4 @@
-"""If a profile's source has changed, `python -m harness.adapters.acp.refresh_locks` mends these."""
+"""If a profile's source has changed, `make lock` mends these."""
 
 import json
 import re
