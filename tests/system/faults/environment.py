@@ -73,7 +73,7 @@ def part_of(bridge, part):
     return next((child for child in bridge.children(recursive=True) if word in " ".join(command_of(child))), None)
 
 
-class Stage(AsyncExitStack):
+class CellEnvironment(AsyncExitStack):
     def __init__(self, cell, folder, hosts, standby):
         super().__init__()
         self.cell, self.folder, self._hosts, self._standby = cell, folder, hosts, standby

@@ -1,4 +1,4 @@
-"""Plays cells of the matrix. HARNESS_FAULT_SEED varies them, and HARNESS_FAULT_CELLS is a pattern that picks some."""
+"""Runs cells of the matrix. HARNESS_FAULT_SEED varies them, and HARNESS_FAULT_CELLS is a pattern that picks some."""
 
 import asyncio
 import os
@@ -13,7 +13,7 @@ from mock_sandbox import LocalSandbox, engine_problem
 from tests.support.acp import scripted_acp
 from tests.support.needs import ROOT, require
 from tests.system.faults import oracle
-from tests.system.faults.environment import Stage, can_mount
+from tests.system.faults.environment import CellEnvironment, can_mount
 from tests.system.faults.matrix import CELLS, MATRIX, PROMISES, sample, seed
 
 CELL_SECONDS = 180
@@ -21,23 +21,23 @@ STAGGER_SECONDS = 0.7
 AT_ONCE = 24
 
 
-async def play_cell(cell, folder, hosts, standby):
-    async with Stage(cell, folder, hosts, standby) as stage:
+async def run_cell(cell, folder, hosts, standby):
+    async with CellEnvironment(cell, folder, hosts, standby) as environment:
         try:
             async with asyncio.timeout(CELL_SECONDS):
-                await stage.run()
-            return oracle.judge(cell, stage.journal, stage.complaints(), await stage.leftovers())
+                await environment.run()
+            return oracle.judge(cell, environment.journal, environment.complaints(), await environment.leftovers())
         except Exception as error:
-            began = stage.journal[0]["at"] if stage.journal else 0
+            began = environment.journal[0]["at"] if environment.journal else 0
             story = [
                 f"  {entry['at'] - began:5.1f} {entry['kind']} {entry.get('name', '')} {entry.get('message', '')}"
-                for entry in stage.journal
+                for entry in environment.journal
                 if entry["kind"] not in ("part", "call", "saved")
             ]
-            raise AssertionError("\n".join([f"{cell}: {error!r}", *story, stage.complaints()])) from error
+            raise AssertionError("\n".join([f"{cell}: {error!r}", *story, environment.complaints()])) from error
 
 
-async def play_all(cells, tmp_path, hosts, standby):
+async def run_cells(cells, tmp_path, hosts, standby):
     """Cells mostly wait, so they run side by side, the slowest first."""
     if pattern := os.environ.get("HARNESS_FAULT_CELLS"):
         cells = [cell for cell in CELLS if re.search(pattern, str(cell))]
@@ -48,13 +48,13 @@ async def play_all(cells, tmp_path, hosts, standby):
     for adapter, engine in {(cell.adapter, cell.engine) for cell in cells} - {("deepagents", "process")}:
         harness = scripted_acp() if adapter == "acp" else DeepAgents()
         await prepare_harness_sandbox_template(harness=harness, sandbox_provider=LocalSandbox(engine=engine))
-    room, door = asyncio.Semaphore(AT_ONCE), asyncio.Lock()
+    slots, starting = asyncio.Semaphore(AT_ONCE), asyncio.Lock()
 
     async def in_turn(cell):
-        async with room:
-            async with door:
+        async with slots:
+            async with starting:
                 await asyncio.sleep(STAGGER_SECONDS)
-            return await play_cell(cell, tmp_path / "-".join(cell), hosts, standby)
+            return await run_cell(cell, tmp_path / "-".join(cell), hosts, standby)
 
     cells = sorted(cells, key=lambda cell: (cell.fault != "freeze", -cell.promise.seconds))
     outcomes = await asyncio.gather(*map(in_turn, cells), return_exceptions=True)
@@ -67,12 +67,12 @@ async def play_all(cells, tmp_path, hosts, standby):
 
 @pytest.mark.timeout(600)
 async def test_a_seeded_cell_of_each_fault(tmp_path, hosts, standby):
-    await play_all(sample(), tmp_path, hosts, standby)
+    await run_cells(sample(), tmp_path, hosts, standby)
 
 
 @pytest.mark.soak
 async def test_every_cell(tmp_path, hosts, standby):
-    await play_all(CELLS, tmp_path, hosts, standby)
+    await run_cells(CELLS, tmp_path, hosts, standby)
 
 
 def test_the_docs_give_each_deadline_and_each_reason_for_a_missing_cell():
