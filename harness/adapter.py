@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+from harness._util.json_values import JsonObject
 from harness._util.models import Settings
 from harness.errors import CapabilityUnsupportedError
 from harness.protocol.events import DebugEvent, Event, SandboxLog
@@ -13,33 +13,54 @@ from harness.sandbox.bootstrap import Recipe
 from harness.sandbox.contract import Sandbox
 from harness.sandbox.skills import Skill
 
-LifecycleData = dict[str, Any]
+LifecycleData = JsonObject
 
 
 class BuiltinTool(Settings):
-    """A tool that the runtime runs itself."""
+    """A tool that the runtime runs itself. Its name is its key in `Adapter.builtin_tools`.
+
+    Attributes:
+        native_name: The runtime's own name for it, if that differs.
+        title: A label to show.
+        description: What it does.
+        tool_use_kind: What kind of thing it does, by which a `permission_mode` decides whether to ask.
+        input_schema: JSON Schema for its input. A call that does not fit is marked `invalid`.
+    """
 
     native_name: str | None = None
     title: str | None = None
     description: str | None = None
     tool_use_kind: ToolUseKind | None = None
-    input_schema: dict[str, Any] | None = None
+    input_schema: JsonObject | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class StartOptions:
+    """What `Adapter.start` gets for one session.
+
+    Attributes:
+        session_id: The session's id, which is safe in a path.
+        sandbox: The running sandbox, with the adapter's recipe installed.
+        work_dir: The agent's working directory. It is absolute, and it exists.
+        saved: The `data` of the state that is being resumed, or None for a new session.
+        origin_unknown: Whether that state names no incarnation, so that it may be from an earlier sandbox of this id.
+        continuing: Whether `saved` was taken during a turn, so that `continue_turn` comes next.
+        rerun: Whether a turn that was lost with its bridge may be run again.
+        permission_mode: Which built-in tools run without approval.
+        builtin_filtering: Which built-in tools to turn off, or None if none.
+        headers: To add to model requests. Their names are in lower case.
+        forward_credentials: Whether real keys may enter a sandbox that cannot add them to requests from outside.
+        debug: Which diagnostics to ask the runtime for, or None if nobody wants any.
+        report: Call it with each log line and debug event.
+    """
+
     session_id: str
     sandbox: Sandbox
     work_dir: str
-    """Absolute. It exists."""
     saved: LifecycleData | None = field(default=None, repr=False)
-    """The `data` of the state being resumed."""
     origin_unknown: bool = False
-    """Whether that state names no incarnation, so that it may come from an earlier sandbox with this one's id."""
     continuing: bool = False
-    """Whether `saved` was taken during a turn, so that `continue_turn` comes next."""
     rerun: bool = False
-    """Whether a turn that was lost with its bridge may be run again."""
     permission_mode: PermissionMode = "allow-all"
     builtin_filtering: BuiltinFiltering | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -50,11 +71,22 @@ class StartOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class TurnOptions:
+    """The settings of one turn, which may differ from those of the turn before.
+
+    Attributes:
+        model: A model name, or None for the runtime's default.
+        instructions: To add to the runtime's system prompt.
+        skills: The skills to offer.
+        tools: The host tools to offer. Their calls are answered through `Runtime.submit_tool_result`.
+        response_format: For structured output, `{"type": "json", "schema": ...}` and perhaps `name` and `description`.
+        raw_events: Whether the caller wants the runtime's own messages as `Raw` events.
+    """
+
     model: str | None = None
     instructions: str | None = None
     skills: Sequence[Skill] = ()
     tools: Sequence[ToolSpec] = ()
-    response_format: dict[str, Any] | None = None
+    response_format: JsonObject | None = None
     raw_events: bool = False
 
 
@@ -72,67 +104,157 @@ class Runtime(ABC):
 
     @abstractmethod
     async def start_turn(self, prompt: Sequence[str], options: TurnOptions) -> None:
-        """Begin a turn from the prompt's text parts. The turn before it need not have been read to its end."""
+        """Begin a turn. The turn before it need not have been read to its end.
+
+        Args:
+            prompt: The text parts of the user's message.
+            options: The turn's settings.
+
+        Raises:
+            CapabilityUnsupportedError: The runtime cannot honour one of the options.
+            HarnessError: The runtime cannot be reached. Any error fails the turn.
+        """
 
     @abstractmethod
     async def continue_turn(self, options: TurnOptions) -> None:
-        """Take up the turn of a saved state.
+        """Take up the turn of a saved state, so that `receive` gives the events after its cursor.
 
-        Raises `TurnLostError` if it is gone and no rerun was asked for; `start_turn` then works as usual.
+        Args:
+            options: The settings that the turn began with.
+
+        Raises:
+            TurnLostError: The turn is gone, and no rerun was asked for. `start_turn` then works as usual.
         """
 
     @abstractmethod
     async def receive(self) -> Sequence[Event]:
-        """The turn's next events, at least one. Cancelling loses nothing. Raises `HarnessError` if the link fails."""
+        """Wait for the turn's next events, and return at least one. Cancelling loses nothing.
+
+        Raises:
+            HarnessError: The connection to the runtime has failed.
+        """
 
     @abstractmethod
     def submit_tool_result(
-        self, tool_call_id: str, output: Any, *, is_error: bool = False, part: dict[str, Any] | None = None
+        self, tool_call_id: str, output: object, *, is_error: bool = False, part: JsonObject | None = None
     ) -> None:
-        """Answer a host tool call. `part` is the caller's own message part, if the caller gave the result (BR-75)."""
+        """Answer a host tool call, without waiting. After a resume, the same result may be submitted again.
+
+        Args:
+            tool_call_id: The id in the `ToolCall` event.
+            output: A JSON value.
+            is_error: Whether `output` describes a failure.
+            part: The caller's own message part, if the caller gave the result (BR-75).
+        """
 
     @abstractmethod
-    def submit_approval(self, approval_id: str, approved: bool, reason: str | None = None) -> None: ...
+    def submit_approval(self, approval_id: str, approved: bool, reason: str | None = None) -> None:
+        """Answer an approval request, without waiting.
+
+        Args:
+            approval_id: The id in the `ApprovalRequest` event.
+            approved: Whether the tool may run.
+            reason: Why, for the model.
+        """
 
     @abstractmethod
     def abort(self) -> None:
         """Tell the runtime to cancel the turn. The caller may read on to its end, or not."""
 
     async def steer(self, text: str) -> None:
+        """Add a user message to the running turn, and return when the runtime has accepted it.
+
+        Args:
+            text: The message.
+
+        Raises:
+            CapabilityUnsupportedError: Unless a subclass overrides this.
+        """
         raise CapabilityUnsupportedError("This adapter cannot steer a running turn")
 
     async def compact(self, instructions: str | None) -> None:
+        """Ask the runtime to shorten its conversation.
+
+        Args:
+            instructions: Guidance for the summary.
+
+        Raises:
+            CapabilityUnsupportedError: Unless a subclass overrides this.
+        """
         raise CapabilityUnsupportedError("This adapter cannot compact its conversation")
 
     @abstractmethod
     async def detach(self, cursor: int | None = None) -> LifecycleData:
-        """Leave the runtime running. During a turn, `cursor` is the `seq` of the last event that was consumed.
+        """End this object, and leave the runtime running.
 
-        It is 0 if none of this object's events was, and None between turns.
+        Args:
+            cursor: During a turn, the `seq` of the last event that was consumed, or 0 if none of this object's was.
+                None between turns.
+
+        Returns:
+            A JSON object, which comes back as `StartOptions.saved`.
         """
 
     @abstractmethod
     async def stop(self, cursor: int | None = None) -> LifecycleData:
-        """Save the conversation and end the runtime. `cursor` is as for `detach`."""
+        """Save the conversation in the sandbox, and end the runtime.
+
+        Args:
+            cursor: As for `detach`.
+
+        Returns:
+            A JSON object, which comes back as `StartOptions.saved`.
+        """
 
     @abstractmethod
-    async def destroy(self) -> None: ...
+    async def destroy(self) -> None:
+        """End the runtime and any turn, and save nothing. An error from this is logged and not passed on."""
 
 
 class Adapter(ABC):
+    """One kind of coding agent: what it needs installed, what it can do, and how to start it.
+
+    A subclass sets `harness_id` and implements `start`. One object serves any number of sessions.
+
+    Attributes:
+        harness_id: Names the adapter in saved states and in paths.
+        builtin_tools: The tools that the runtime runs itself, by name.
+        supports_builtin_approvals: Whether it can ask before it runs one, which a `permission_mode` needs.
+        supports_builtin_filtering: Whether it can turn them off. If not, their approval requests are denied.
+        has_unlisted_tools: Whether it has tools besides `builtin_tools`, which `active_tools` could not turn off.
+    """
+
     harness_id: str
     builtin_tools: Mapping[str, BuiltinTool] = {}
     supports_builtin_approvals = False
     supports_builtin_filtering = False
     has_unlisted_tools = False
-    """Whether the runtime has tools besides `builtin_tools`, which `active_tools` could not turn off."""
 
     def recipe(self) -> Recipe | None:
+        """Return the files and commands that install the runtime in a sandbox, or None if it needs none.
+
+        The recipe is applied before `start`, once for each sandbox or template. Its hash names the template, so equal
+        settings must give an equal recipe, and it must hold no secret. A resumed session keeps the version that its
+        sandbox has.
+        """
         return None
 
     async def stand_by(self, sandbox: Sandbox) -> None:
-        """Load what is slow to start into a sandbox that waits in a pool. No credential may enter it."""
+        """Load what is slow to start into a sandbox that waits in a pool. By default this does nothing.
+
+        Args:
+            sandbox: It has the recipe installed, and no session yet. No credential may enter it.
+        """
 
     @abstractmethod
     async def start(self, options: StartOptions) -> Runtime:
-        """Raises `SessionStateError` if `options.saved` does not fit this adapter or sandbox."""
+        """Start the runtime for one session, or reconnect to the one in `options.saved`.
+
+        Args:
+            options: The session's sandbox and settings.
+
+        Raises:
+            SessionStateError: `options.saved` does not fit this adapter or sandbox.
+            CapabilityUnsupportedError: The runtime or the sandbox cannot honour one of the options.
+            BridgeError: The runtime does not start.
+        """

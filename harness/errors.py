@@ -19,14 +19,26 @@ HarnessError
 
 
 class HarnessError(Exception):
+    """The base of every error that the library raises.
+
+    Attributes:
+        wire_name: The error's `name` when a bridge sends it, which is the AI SDK's.
+    """
+
     wire_name = "AI_HarnessError"
 
 
 class SettingsError(HarnessError, ValueError):
-    pass
+    """A setting or an argument cannot be used. The message names it."""
 
 
 class CapabilityUnsupportedError(HarnessError):
+    """The adapter or the sandbox cannot do what was asked.
+
+    Attributes:
+        harness_id: The adapter's id, if it is known.
+    """
+
     wire_name = "AI_HarnessBridgeCapabilityUnsupportedError"
 
     def __init__(self, message: str, *, harness_id: str | None = None) -> None:
@@ -35,37 +47,47 @@ class CapabilityUnsupportedError(HarnessError):
 
 
 class SessionStateError(HarnessError):
-    pass
+    """A call or a saved state does not fit the session, as with a prompt while a turn is unfinished."""
 
 
 class LimitError(HarnessError):
-    pass
+    """Input is past one of the limits in `harness.limits`. The message names the limit."""
 
 
 class ProtocolError(HarnessError):
-    pass
+    """A bridge or an agent broke the wire protocol."""
 
 
 class SandboxError(HarnessError):
-    pass
+    """The sandbox failed, cannot be made, or is gone."""
 
 
 class SandboxAuthenticationError(SandboxError):
+    """The sandbox provider has no credentials, or refused them.
+
+    Attributes:
+        provider_id: The provider's id.
+    """
+
     def __init__(self, message: str, *, provider_id: str) -> None:
         super().__init__(message)
         self.provider_id = provider_id
 
 
 class BootstrapError(SandboxError):
-    pass
+    """What an adapter needs could not be installed in the sandbox."""
 
 
 class BridgeError(HarnessError):
-    pass
+    """The bridge in the sandbox would not start, has died or cannot be reached."""
 
 
 class TurnError(HarnessError):
-    """`details` is the error value on the wire, such as `{"name", "message", "code", "data"}`."""
+    """The runtime ended the turn with an error.
+
+    Attributes:
+        details: The error as the runtime sent it, such as `{"name", "message", "code", "data"}`, or None.
+    """
 
     def __init__(self, message: str, *, details: object = None) -> None:
         super().__init__(message)
@@ -73,26 +95,44 @@ class TurnError(HarnessError):
 
 
 class TurnLostError(TurnError):
-    pass
+    """A saved turn has died with its bridge. Resume with `rerun=True` to run it again, or send a new prompt."""
 
 
 class TurnAbortedError(TurnError):
+    """The turn was given up: by `abort`, by cancelling its call, or by leaving its stream.
+
+    Attributes:
+        reason: Why, if that was said.
+    """
+
     def __init__(self, reason: str | None = None) -> None:
         super().__init__(f"The turn was aborted: {reason}" if reason else "The turn was aborted")
         self.reason = reason
 
 
 class TurnTimeoutError(TurnAbortedError, TimeoutError):
-    pass
+    """The turn was aborted because a call took longer than its `timeout`."""
 
 
 class OutputError(HarnessError):
+    """The agent's text is not the structured output that was asked for.
+
+    Attributes:
+        text: The text that could not be used.
+    """
+
     def __init__(self, message: str, *, text: str) -> None:
         super().__init__(message)
         self.text = text
 
 
 def harness_error_message(error: object) -> str:
-    """What a client may be shown of an error. Other errors can hold paths, output or a model's reply."""
+    """Return what a client may be shown of an error.
+
+    Most errors can hold paths, output or a model's reply, and become "An error occurred.".
+
+    Args:
+        error: An exception, or a tool's error value.
+    """
     shown = (CapabilityUnsupportedError, SandboxAuthenticationError, SessionStateError)
     return str(error) if isinstance(error, shown) or type(error) is HarnessError else "An error occurred."

@@ -5,22 +5,39 @@ from typing import Any
 
 from pydantic import StrictBool
 
+from harness._util.json_values import JsonObject
 from harness._util.models import WireModel, validating
 from harness.errors import SettingsError
 
 
 class ApprovalAnswer(WireModel):
+    """Your answer to an approval request. `ApprovalRequestPart.approve` and `deny` make one.
+
+    Attributes:
+        approval_id: The request's id.
+        approved: Whether the tool may run.
+        reason: Why, for the model.
+    """
+
     approval_id: str
     approved: StrictBool
     reason: str | None = None
 
 
 class ToolAnswer(WireModel):
+    """Your result for a tool call. `ToolCallPart.answer` makes one.
+
+    Attributes:
+        tool_call_id: The call's id.
+        output: Any value that can be written as JSON.
+        is_error: Whether `output` describes a failure.
+        part: The `tool-result` message part that this answer was read from, if any.
+    """
+
     tool_call_id: str
     output: Any
     is_error: bool = False
-    part: dict[str, Any] | None = None
-    """The `tool-result` message part that this answer was read from."""
+    part: JsonObject | None = None
 
 
 Answer = ApprovalAnswer | ToolAnswer
@@ -29,13 +46,20 @@ AnswerLike = Answer | Mapping[str, Any]
 
 def denial(reason: str | None) -> dict[str, str]:
     """The output of a tool that was not allowed to run."""
-    return {"type": "execution-denied"} | ({} if reason is None else {"reason": reason})
+    if reason is None:
+        return {"type": "execution-denied"}
+    return {"type": "execution-denied", "reason": reason}
 
 
 def read_answers(groups: Iterable[object]) -> list[Answer]:
     """Each item is an answer, or an iterable of them."""
-    flat = (each if isinstance(each, list | tuple | Iterator) else [each] for each in groups)
-    return [read_answer(answer) for group in flat for answer in group]
+    answers: list[Answer] = []
+    for group in groups:
+        if isinstance(group, list | tuple | Iterator):
+            answers.extend(read_answer(answer) for answer in group)
+        else:
+            answers.append(read_answer(group))
+    return answers
 
 
 def read_answer(given: object) -> Answer:
@@ -54,11 +78,13 @@ def read_answer(given: object) -> Answer:
     return _unwrap(answer, dict(given)) if given.get("type") == "tool-result" else answer
 
 
-def _unwrap(answer: ToolAnswer, part: dict[str, Any]) -> ToolAnswer:
+def _unwrap(answer: ToolAnswer, part: JsonObject) -> ToolAnswer:
+    """Take the value out of a message part, whose output is wrapped in `{"type", "value"}`."""
     answer.part = part
     match answer.output:
         case {"type": "text" | "json" | "error-text" | "error-json" as kind}:
-            answer.output, answer.is_error = answer.output.get("value"), kind.startswith("error")
+            answer.output = answer.output.get("value")
+            answer.is_error = kind.startswith("error")
         case {"type": "execution-denied"}:
             answer.output = denial(answer.output.get("reason"))
         case {"type": "content"}:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from harness._util.json_values import JsonObject
 from harness._util.models import WireModel, validating
 from harness.agent import parts
 from harness.agent.answers import Answer, ApprovalAnswer, ToolAnswer, read_answer
@@ -13,10 +14,10 @@ Prompt = str | Sequence[Mapping[str, Any]]
 
 class _Message(WireModel):
     role: Literal["system", "user", "assistant", "tool"]
-    content: str | list[dict[str, Any]]
+    content: str | list[JsonObject]
 
     @property
-    def parts(self) -> list[dict[str, Any]]:
+    def parts(self) -> list[JsonObject]:
         return [{"type": "text", "text": self.content}] if isinstance(self.content, str) else self.content
 
 
@@ -31,9 +32,10 @@ def prompt_texts(prompt: Prompt) -> list[str]:
     """What is sent to the runtime: only the last user message, because the runtime keeps the history."""
     if isinstance(prompt, str):
         return [prompt]
-    last = next((message for message in reversed(_read(prompt)) if message.role == "user"), None)
-    if last is None or not last.parts:
+    user_messages = [message for message in _read(prompt) if message.role == "user"]
+    if not user_messages or not user_messages[-1].parts:
         raise SettingsError("The prompt has no user message to send")
+    last = user_messages[-1]
     for part in last.parts:
         if part.get("type") != "text":
             raise CapabilityUnsupportedError(f"A prompt can hold only text, not a {part.get('type')!r} part")
@@ -47,32 +49,54 @@ def answers_in(prompt: Prompt) -> list[Answer]:
     messages = [] if isinstance(prompt, str) else _read(prompt)
     if not messages or messages[-1].role != "tool":
         return []
-    earlier = [part for message in messages if message.role == "assistant" for part in message.parts]
-    calls = {part.get("toolCallId") for part in earlier if part.get("type") == "tool-call"}
-    requests = {p.get("approvalId"): p.get("toolCallId") for p in earlier if p.get("type") == "tool-approval-request"}
-    answers = [read_answer(p) for p in messages[-1].parts if p.get("type") in ("tool-approval-response", "tool-result")]
+    call_ids, call_id_by_approval = _requests_in(messages)
+    answers = []
+    for part in messages[-1].parts:
+        if part.get("type") in ("tool-approval-response", "tool-result"):
+            answers.append(read_answer(part))
+    calls_with_results = {answer.tool_call_id for answer in answers if isinstance(answer, ToolAnswer)}
+    needed = []
     for answer in answers:
         if isinstance(answer, ApprovalAnswer):
-            if answer.approval_id not in requests:
+            if answer.approval_id not in call_id_by_approval:
                 raise SessionStateError(f"The approval response {answer.approval_id!r} matches no earlier request")
-            if requests[answer.approval_id] not in calls:
+            call_id = call_id_by_approval[answer.approval_id]
+            if call_id not in call_ids:
                 raise SessionStateError(f"The approval request {answer.approval_id!r} matches no earlier tool call")
-    done = {answer.tool_call_id for answer in answers if isinstance(answer, ToolAnswer)}
-    return [a for a in answers if isinstance(a, ToolAnswer) or requests[a.approval_id] not in done]
+            if call_id in calls_with_results:
+                continue
+        needed.append(answer)
+    return needed
 
 
-def to_messages(content: Sequence[parts.Content]) -> list[dict[str, Any]]:
+def _requests_in(messages: Sequence[_Message]) -> tuple[set[object], dict[object, object]]:
+    """Return the ids of the assistant's tool calls, and the call that each of its approval requests is for."""
+    call_ids: set[object] = set()
+    call_id_by_approval: dict[object, object] = {}
+    for message in messages:
+        if message.role != "assistant":
+            continue
+        for part in message.parts:
+            if part.get("type") == "tool-call":
+                call_ids.add(part.get("toolCallId"))
+            elif part.get("type") == "tool-approval-request":
+                call_id_by_approval[part.get("approvalId")] = part.get("toolCallId")
+    return call_ids, call_id_by_approval
+
+
+def to_messages(content: Sequence[parts.Content]) -> list[JsonObject]:
     """One step: what the model and its runtime did, then what the host answered."""
-    by_role: dict[str, list[dict[str, Any]]] = {"assistant": [], "tool": []}
+    by_role: dict[str, list[JsonObject]] = {"assistant": [], "tool": []}
     for part in content:
         if part.type == "source":
             continue  # a model message has no such part
-        answered = isinstance(part, parts.ToolOutcome) and not part.provider_executed
-        by_role["tool" if answered or part.type == "tool-approval-response" else "assistant"].append(_to_part(part))
+        is_host_outcome = isinstance(part, parts.ToolOutcome) and not part.provider_executed
+        role = "tool" if is_host_outcome or part.type == "tool-approval-response" else "assistant"
+        by_role[role].append(_to_part(part))
     return [{"role": role, "content": items} for role, items in by_role.items() if items]
 
 
-def _to_part(part: parts.Content) -> dict[str, Any]:
+def _to_part(part: parts.Content) -> JsonObject:
     wire = part.to_wire()
     match part:
         case parts.ToolCallPart():
@@ -96,5 +120,5 @@ def _to_output(part: parts.ToolOutcome) -> Any:
     return {"type": "text" if isinstance(part.output, str) else "json", "value": part.output}
 
 
-def _pick(fields: dict[str, Any], *keys: str) -> dict[str, Any]:
+def _pick(fields: JsonObject, *keys: str) -> JsonObject:
     return {key: fields[key] for key in keys if key in fields}

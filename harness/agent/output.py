@@ -8,6 +8,7 @@ from pydantic_core import from_json
 from typing_extensions import TypeVar
 
 from harness._util import codec
+from harness._util.json_values import JsonObject, present
 from harness._util.models import Settings, validating
 from harness.agent.parts import BlockPart, DeltaPart, Part
 from harness.agent.schemas import Schema
@@ -19,13 +20,28 @@ OutputT = TypeVar("OutputT", default=Any)
 
 class _ResponseFormat(Settings):
     type: str
-    json_schema: dict[str, Any] = Field(alias="schema")
+    json_schema: JsonObject = Field(alias="schema")
     name: str | None = None
     description: str | None = None
 
 
 class Output(Generic[OutputT]):
-    """`schema` is a type or JSON Schema. Runtimes want an object, so other types are wrapped as the AI SDK does."""
+    """The shape of an agent's structured output. Pass it as `output=` to give that a name or a description.
+
+    Runtimes want an object, so any other type is asked for inside one, as the AI SDK does, and taken out again.
+
+    Args:
+        schema: A type that pydantic can validate, JSON Schema, or the AI SDK's `responseFormat`.
+        name: What the runtime is told that the output is called.
+        description: What the runtime is told that it is for.
+
+    Attributes:
+        is_list: Whether `schema` is a list type, as `Stream.element_stream` needs.
+        response_format: What is sent to the runtime.
+
+    Raises:
+        SettingsError: `schema` cannot be written as JSON Schema.
+    """
 
     def __init__(
         self, schema: type[OutputT] | Mapping[str, Any], *, name: str | None = None, description: str | None = None
@@ -33,18 +49,24 @@ class Output(Generic[OutputT]):
         if isinstance(schema, Mapping) and schema.get("type") == "json":  # the AI SDK's `responseFormat`
             with validating("output"):
                 given = _ResponseFormat.model_validate(schema)
-            schema, name, description = given.json_schema, name or given.name, description or given.description
+            schema = given.json_schema
+            name = name or given.name
+            description = description or given.description
         self._schema = Schema(schema, "the output")
         self.is_list = (get_origin(schema) or schema) is list
-        self._key = None
+        self._key = None  # the field of the object that a value of another type is wrapped in
         if not isinstance(schema, Mapping) and self._schema.json.get("type") != "object":
             self._key = "elements" if self.is_list else "result"
             fields: dict[str, Any] = {self._key: (schema, ...)}
             self._schema = Schema(create_model("Output", **fields), "the output")
-        described = {"type": "json", "schema": self._schema.json, "name": name, "description": description}
-        self.response_format = {key: value for key, value in described.items() if value is not None}
+        self.response_format = present(type="json", schema=self._schema.json, name=name, description=description)
 
     def parse(self, text: str) -> OutputT:
+        """Return the validated value of an agent's final text.
+
+        Raises:
+            OutputError: The text is not JSON, or does not fit the schema.
+        """
         try:
             value = mend_strings(codec.loads(text))
         except (ValueError, LimitError) as error:
@@ -57,7 +79,7 @@ class Output(Generic[OutputT]):
         return result
 
     def parse_partial(self, text: bytearray) -> Any:
-        """Plain JSON values, not validated. None if there is nothing to show yet."""
+        """Return what the start of a text holds, as plain JSON values that are not validated, or None if nothing."""
         try:
             value = from_json(text, allow_partial="trailing-strings")
         except ValueError:
@@ -111,10 +133,12 @@ class Elements:
     def __call__(self, part: Part) -> list[Any]:
         for value in self._partials(part):
             self._seen = value if isinstance(value, list) else []
-        complete = len(self._seen) - (not _ends_text(part))
+        # Until the text ends, its last element may still grow.
+        complete = len(self._seen) if _ends_text(part) else len(self._seen) - 1
         if complete <= self._given:
             return []
-        fresh, self._given = self._seen[self._given : complete], complete
+        fresh = self._seen[self._given : complete]
+        self._given = complete
         return list(self._output.parse(codec.dumps_text({"elements": fresh})))
 
 

@@ -174,7 +174,12 @@ class ToolCallPart(_ToolPart):
     type: Literal["tool-call"] = "tool-call"
 
     def answer(self, output: object, *, is_error: bool = False) -> ToolAnswer:
-        """The result of a pending call, for `continue_generate` or `continue_stream`."""
+        """Make the result of this pending call, for `continue_generate` or `continue_stream`.
+
+        Args:
+            output: Any value that can be written as JSON.
+            is_error: Whether `output` describes a failure.
+        """
         return ToolAnswer(tool_call_id=self.tool_call_id, output=output, is_error=is_error)
 
 
@@ -200,6 +205,7 @@ class ToolResultPart(_ToolPart):
 
     @property
     def denied(self) -> bool:
+        """Whether the tool did not run, because it was denied or is turned off."""
         return isinstance(self.output, dict) and self.output.get("type") == "execution-denied"
 
 
@@ -240,20 +246,29 @@ class ApprovalRequestPart(WireDataclass):
 
     @property
     def tool_call_id(self) -> str:
+        """The id of the call."""
         return self.tool_call.tool_call_id
 
     @property
     def tool_name(self) -> str:
+        """The name of the tool."""
         return self.tool_call.tool_name
 
     @property
     def input(self) -> Any:
+        """The input that will run, as a JSON value."""
         return self.tool_call.input
 
     def approve(self) -> ApprovalAnswer:
+        """Make the answer that lets the tool run, for `continue_generate` or `continue_stream`."""
         return ApprovalAnswer(approval_id=self.approval_id, approved=True)
 
     def deny(self, reason: str | None = None) -> ApprovalAnswer:
+        """Make the answer that refuses the call, for `continue_generate` or `continue_stream`. The turn goes on.
+
+        Args:
+            reason: What the model is told.
+        """
         return ApprovalAnswer(approval_id=self.approval_id, approved=False, reason=reason)
 
 
@@ -316,7 +331,13 @@ class SourcePart(WireDataclass):
 
 @dataclass(slots=True)
 class UpdatePart(WireDataclass):
-    """What the runtime reports and no other part holds, such as a change of its mode. `fields` are in its terms."""
+    """What the runtime reports and no other part holds, such as a change of its mode.
+
+    Attributes:
+        kind: The runtime's name for this kind of update.
+        fields: Its content, in the runtime's terms.
+        type: `update`.
+    """
 
     kind: str
     fields: JsonObject
@@ -325,13 +346,27 @@ class UpdatePart(WireDataclass):
 
 @dataclass(slots=True)
 class PlanPart(WireDataclass):
+    """The agent's whole plan, which takes the place of the one before.
+
+    Attributes:
+        entries: Its items as the runtime sent them. An ACP agent's have `content`, `priority` and `status`.
+        type: `plan`.
+    """
+
     entries: list[JsonObject]
     type: Literal["plan"] = "plan"
 
 
 @dataclass(slots=True)
 class ContextUsagePart(WireDataclass):
-    """How many tokens of the model's context window are in use."""
+    """How full the model's context window is.
+
+    Attributes:
+        used: The tokens that are in use.
+        size: The tokens that fit.
+        cost: What the session has cost, if the runtime says.
+        type: `context-usage`.
+    """
 
     used: int
     size: int
@@ -341,12 +376,29 @@ class ContextUsagePart(WireDataclass):
 
 @dataclass(slots=True)
 class RawPart(WireDataclass):
+    """A message of the runtime's own. It comes only with `raw_events=True`.
+
+    Attributes:
+        raw_value: The message, as a JSON value.
+        type: `raw`.
+    """
+
     raw_value: Any = None
     type: Literal["raw"] = "raw"
 
 
 @dataclass(slots=True)
 class FinishStepPart(WireDataclass):
+    """The end of a step.
+
+    Attributes:
+        finish_reason: `stop`, `length`, `content-filter`, `tool-calls`, `error` or `other`.
+        raw_finish_reason: The runtime's own word for that.
+        usage: The tokens that the step used.
+        provider_metadata: What the runtime added, by provider.
+        type: `finish-step`.
+    """
+
     finish_reason: UnifiedReason
     raw_finish_reason: str | None = None
     usage: Usage = field(default_factory=Usage)
@@ -356,6 +408,16 @@ class FinishStepPart(WireDataclass):
 
 @dataclass(slots=True)
 class FinishPart(WireDataclass):
+    """The last part of a call that did not fail. `Result.finished` says whether the turn is over too.
+
+    Attributes:
+        finish_reason: `stop`, `length`, `content-filter`, `tool-calls`, `error` or `other`.
+        raw_finish_reason: The runtime's own word for that.
+        total_usage: The whole turn's if this call finished it, else the sum of this call's steps.
+        provider_metadata: What the runtime added, by provider.
+        type: `finish`.
+    """
+
     finish_reason: UnifiedReason
     raw_finish_reason: str | None = None
     total_usage: Usage = field(default_factory=Usage)
@@ -365,12 +427,26 @@ class FinishPart(WireDataclass):
 
 @dataclass(slots=True)
 class ErrorPart(WireDataclass):
+    """The last part of a turn that failed.
+
+    Attributes:
+        error: The exception, which `Stream.result` raises.
+        type: `error`.
+    """
+
     error: _Exception
     type: Literal["error"] = "error"
 
 
 @dataclass(slots=True)
 class AbortPart(WireDataclass):
+    """The last part of a turn that was aborted or timed out.
+
+    Attributes:
+        reason: Why, if that was said.
+        type: `abort`.
+    """
+
     reason: str | None = None
     type: Literal["abort"] = "abort"
 

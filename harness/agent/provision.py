@@ -21,14 +21,20 @@ _IDENTITY_VERSION = "1"
 
 
 class SandboxConfig(Settings):
-    """Both hooks are called as `hook(sandbox, work_dir)` and may be async."""
+    """How an agent sets up its sandboxes. Both hooks are called as `hook(sandbox, work_dir)`, and may be async.
+
+    Attributes:
+        work_dir: Where the agent works, as a relative path inside the sandbox's default directory. By default each
+            session has a folder of its own.
+        on_bootstrap: Runs once for each `bootstrap_hash`. What it leaves becomes part of the template.
+        bootstrap_hash: Any text, to be changed whenever `on_bootstrap` changes. Give both or neither.
+        on_session: Runs for every new and every resumed session.
+    """
 
     work_dir: str | None = None
     on_bootstrap: Callable[[Sandbox, str], object] | None = None
-    """Runs once for each `bootstrap_hash`. What it leaves becomes part of the template."""
     bootstrap_hash: str | None = None
     on_session: Callable[[Sandbox, str], object] | None = None
-    """Runs for every new and every resumed session."""
 
     @field_validator("work_dir")
     @classmethod
@@ -51,27 +57,35 @@ SandboxConfigLike = SandboxConfig | Mapping[str, Any] | None
 
 
 def read_config(given: SandboxConfigLike) -> SandboxConfig:
+    """Validate a `sandbox_config` that may be a dict. Raises `SettingsError` for a bad one."""
     with validating("sandbox_config"):
         return SandboxConfig.model_validate(given or {})
 
 
 def restricted(sandbox: Sandbox) -> Sandbox:
+    """Return the view that hooks and host tools get: commands and files only."""
     return sandbox.restricted() if isinstance(sandbox, NetworkSandbox) else sandbox
 
 
 class Provisioner:
+    """Makes sandboxes ready for one adapter, with one `SandboxConfig`."""
+
     def __init__(self, adapter: Adapter, config: SandboxConfig) -> None:
-        self._adapter, self._config = adapter, config
+        self._adapter = adapter
+        self._config = config
         self._recipe = adapter.recipe()
 
     @property
     def identity(self) -> str | None:
-        config, recipe = self._config, self._recipe.identity if self._recipe else None
+        """The name of the template to make sandboxes from, or None if there is nothing to install."""
+        config = self._config
+        recipe = self._recipe.identity if self._recipe else None
         if config.on_bootstrap or (recipe and config.work_dir):
             return identity_of([_IDENTITY_VERSION, recipe, config.bootstrap_hash, config.work_dir])
         return recipe
 
     def create(self, provider: SandboxProvider, session_id: str | None) -> Opening[NetworkSandbox]:
+        """Have the provider make a sandbox, and first the template if it lacks that."""
         identity = self.identity
         return provider.create_session(
             session_id=session_id,
@@ -108,7 +122,17 @@ class Provisioner:
 async def prepare_harness_sandbox_template(
     *, harness: Adapter, sandbox_provider: SandboxProvider, sandbox_config: SandboxConfigLike = None
 ) -> None:
-    """Build the provider's template now, so that the first session starts quickly or offline."""
+    """Build the provider's template now, so that the first session starts quickly or offline.
+
+    Args:
+        harness: The adapter whose recipe is installed.
+        sandbox_provider: The provider that keeps the template.
+        sandbox_config: The same as the agent will have, or else it needs another template.
+
+    Raises:
+        SettingsError: `sandbox_config` cannot be used.
+        SandboxError: The sandbox cannot be made, or the installation fails.
+    """
     provisioner = Provisioner(harness, read_config(sandbox_config))
     if provisioner.identity:
         async with provisioner.create(sandbox_provider, None):
@@ -117,6 +141,14 @@ async def prepare_harness_sandbox_template(
 
 @dataclass(frozen=True)
 class PreparedSandbox:
+    """What `prepare_sandbox_for_harness` installed.
+
+    Attributes:
+        identity: A hash of all of it, by which to name a snapshot. None if there was no recipe and no hook.
+        recipe_identities: The hash of each adapter's recipe, by `harness_id`.
+        skipped_harness_ids: The adapters that have no recipe.
+    """
+
     identity: str | None
     recipe_identities: dict[str, str]
     skipped_harness_ids: list[str]
@@ -125,12 +157,23 @@ class PreparedSandbox:
 async def prepare_sandbox_for_harness(
     sandbox: Sandbox, harnesses: Iterable[Adapter], *, sandbox_config: SandboxConfigLike = None
 ) -> PreparedSandbox:
-    """Install one or more adapters in a sandbox of your own."""
+    """Install one or more adapters in a sandbox of your own. What it has already is not installed again.
+
+    Args:
+        sandbox: A running sandbox, which is left running.
+        harnesses: The adapters. Of two with one `harness_id`, the last is used.
+        sandbox_config: Its `on_bootstrap` runs after the installation.
+
+    Raises:
+        SettingsError: There is no adapter, or `sandbox_config` cannot be used.
+        SandboxError: The installation fails.
+    """
     config = read_config(sandbox_config)
     adapters = {adapter.harness_id: adapter for adapter in harnesses}
     if not adapters:
         raise SettingsError("prepare_sandbox_for_harness needs at least one harness")
-    identities, skipped = {}, []
+    identities: dict[str, str] = {}
+    skipped: list[str] = []
     for harness_id in sorted(adapters, key=collation_key):
         if recipe := adapters[harness_id].recipe():
             await apply_recipe(sandbox, recipe)
@@ -138,13 +181,17 @@ async def prepare_sandbox_for_harness(
         else:
             skipped.append(harness_id)
     await _run_bootstrap_hook(sandbox, config)
-    pairs = (part for pair in identities.items() for part in pair)
-    identity = identity_of([_IDENTITY_VERSION, config.work_dir, config.bootstrap_hash, *pairs])
-    return PreparedSandbox(identity if identities or config.on_bootstrap else None, identities, skipped)
+    if not identities and not config.on_bootstrap:
+        return PreparedSandbox(None, identities, skipped)
+    hashed = [_IDENTITY_VERSION, config.work_dir, config.bootstrap_hash]
+    for harness_id, recipe_identity in identities.items():
+        hashed += [harness_id, recipe_identity]
+    return PreparedSandbox(identity_of(hashed), identities, skipped)
 
 
 async def _run_bootstrap_hook(sandbox: Sandbox, config: SandboxConfig) -> None:
-    if not (hook := config.on_bootstrap):
+    hook = config.on_bootstrap
+    if hook is None:
         return
 
     async def run() -> None:

@@ -20,7 +20,7 @@ class _WithoutFieldTitles(GenerateJsonSchema):
 
 
 class Schema:
-    """Both `validate` methods return the typed value, or raise `ValueError` with the faulty fields."""
+    """Validates values against a type or JSON Schema. `subject` names it in the `SettingsError` for a bad schema."""
 
     def __init__(self, source: Any, subject: str) -> None:
         self._source = source
@@ -32,6 +32,7 @@ class Schema:
 
     @cached_property
     def json(self) -> dict[str, Any]:
+        """The shape as JSON Schema."""
         if self._type is None:
             return dict(self._source)
         try:
@@ -40,6 +41,7 @@ class Schema:
             raise self._unusable(error.message) from None
 
     def validate(self, value: Any) -> Any:
+        """Return the typed value. Raises `ValueError` with the faulty fields."""
         if self._type is None:
             self._check(value)
             return value
@@ -49,7 +51,7 @@ class Schema:
             raise ValueError(describe(error)) from None
 
     def validate_json_value(self, value: Any) -> Any:
-        """For a value that came as JSON, where even a strict date is a string."""
+        """As `validate`, for a value that came as JSON, where even a strict date is a string."""
         if self._type is None:
             return self.validate(value)
         try:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from harness._util import codec
+from harness._util.json_values import JsonObject
 from harness._util.models import WireModel, validating
 from harness.agent import parts
 from harness.agent.serialization import as_text
@@ -15,7 +16,6 @@ UI_MESSAGE_STREAM_HEADERS = {
     "x-accel-buffering": "no",
 }
 
-Chunk = dict[str, Any]
 _NULLABLE = ("input", "output")
 
 
@@ -23,25 +23,30 @@ class UIChunks:
     """Turns the parts of one stream into chunks."""
 
     def __init__(self, message_id: str | None, send_reasoning: bool, on_error: Callable[[object], str]) -> None:
-        self._message_id, self._send_reasoning, self._on_error = message_id, send_reasoning, on_error
+        self._message_id = message_id
+        self._send_reasoning = send_reasoning
+        self._on_error = on_error
+        # The kind of each block that is open at the client, by its id.
         self._blocks: dict[str, str] = {}
+        # These three are by tool call id: whose input began to stream, which were denied, and what input was sent.
         self._inputs: set[str] = set()
         self._refused: set[str] = set()
         self._sent_inputs: dict[str, Any] = {}
 
-    def __call__(self, part: parts.Part) -> list[Chunk]:
+    def __call__(self, part: parts.Part) -> list[JsonObject]:
         if isinstance(part, parts.DeltaPart | parts.BlockPart):
             return self._of_block(part)
-        chunks: list[Chunk] = []
+        chunks: list[JsonObject] = []
         if isinstance(part, parts.FinishStepPart | parts.FinishPart):
             # The client forgets its open blocks here, so one that a pause has cut becomes two.
             chunks = [{"type": f"{kind}-end", "id": block} for block, kind in self._blocks.items()]
             self._blocks.clear()
-        for chunk in filter(None, [self._changed_call(part), self._of(part)]):
-            chunks.append({key: value for key, value in chunk.items() if value is not None or key in _NULLABLE})
+        for chunk in (self._changed_call(part), self._of(part)):
+            if chunk:
+                chunks.append({key: value for key, value in chunk.items() if value is not None or key in _NULLABLE})
         return chunks
 
-    def _changed_call(self, part: parts.Part) -> Chunk | None:
+    def _changed_call(self, part: parts.Part) -> JsonObject | None:
         """The call again, if an approval or a result comes with an input that the client does not have."""
         call = part.tool_call if isinstance(part, parts.ApprovalRequestPart) else part
         if not isinstance(call, parts.ToolCallPart | parts.ToolOutcome):
@@ -51,11 +56,11 @@ class UIChunks:
         shared = (call.tool_call_id, call.tool_name, call.input, call.provider_executed, call.dynamic)
         return self._of_tool(parts.ToolCallPart(*shared))
 
-    def _of_block(self, part: parts.DeltaPart | parts.BlockPart) -> list[Chunk]:
+    def _of_block(self, part: parts.DeltaPart | parts.BlockPart) -> list[JsonObject]:
         kind, _, edge = part.type.partition("-")
         if kind == "reasoning" and not self._send_reasoning:
             return []
-        chunk: Chunk = {"type": part.type, "id": part.id}
+        chunk: JsonObject = {"type": part.type, "id": part.id}
         if isinstance(part, parts.DeltaPart):
             chunk["delta"] = part.text
         if part.provider_metadata:
@@ -67,7 +72,7 @@ class UIChunks:
         self._blocks[part.id] = kind
         return [chunk] if edge == "start" else [{"type": f"{kind}-start", "id": part.id}, chunk]
 
-    def _of(self, part: parts.Part) -> Chunk | None:
+    def _of(self, part: parts.Part) -> JsonObject | None:
         match part:
             case parts.StartPart():
                 return {"type": "start", "messageId": self._message_id}
@@ -84,7 +89,8 @@ class UIChunks:
             case parts.ToolInputStartPart():
                 self._inputs.add(part.id)
                 chunk = part.to_wire()
-                return chunk | {"toolCallId": chunk.pop("id")}
+                chunk["toolCallId"] = chunk.pop("id")
+                return chunk
             case parts.ToolInputDeltaPart() if part.id in self._inputs:
                 return {"type": "tool-input-delta", "toolCallId": part.id, "inputTextDelta": part.delta}
             case parts.ToolCallPart() | parts.ToolResultPart() | parts.ToolErrorPart():
@@ -98,7 +104,9 @@ class UIChunks:
                 return {key: value for key, value in part.to_wire().items() if key != "toolCall"}
             case parts.FilePart() if part.type == "file" or self._send_reasoning:
                 chunk = part.to_wire()
-                return chunk | {"url": f"data:{part.media_type};base64,{chunk.pop('data')}"}
+                del chunk["data"]
+                chunk["url"] = f"data:{part.media_type};base64,{part.data}"
+                return chunk
             case parts.SourcePart():
                 link = {"sourceId": part.url, "url": part.url, "title": part.title}
                 return {"type": "source-url", **link, "providerMetadata": part.provider_metadata}
@@ -106,11 +114,12 @@ class UIChunks:
                 return {"type": "data-update", "data": {"kind": part.kind, "fields": part.fields}, "transient": True}
             case parts.PlanPart() | parts.ContextUsagePart():
                 data = part.to_wire()
+                del data["type"]
                 # With a fixed id, each takes the place of the one before.
-                return {"type": f"data-{data.pop('type')}", "id": part.type, "data": data}
+                return {"type": f"data-{part.type}", "id": part.type, "data": data}
         return None
 
-    def _of_tool(self, part: parts.ToolCallPart | parts.ToolOutcome) -> Chunk:
+    def _of_tool(self, part: parts.ToolCallPart | parts.ToolOutcome) -> JsonObject:
         shared = {
             "toolCallId": part.tool_call_id,
             "providerExecuted": part.provider_executed,
@@ -130,6 +139,8 @@ class UIChunks:
 
 
 def to_server_sent_events(chunks: UIChunks) -> Callable[[parts.Part], list[bytes]]:
+    """Make a function that turns a part into its chunks as server-sent events, and ends them with `[DONE]`."""
+
     def convert(part: parts.Part) -> list[bytes]:
         events = [b"data: %s\n\n" % codec.dumps(chunk) for chunk in chunks(part)]
         return [*events, b"data: [DONE]\n\n"] if part.type in ("finish", "error", "abort") else events
@@ -161,18 +172,30 @@ class _UIMessage(WireModel):
     parts: list[_UIPart]
 
 
-def from_ui_messages(messages: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """The prompt in a `useChat` request: its last message, which is the user's or holds the answers to a pause."""
+def from_ui_messages(messages: Sequence[Mapping[str, Any]]) -> list[JsonObject]:
+    """Turn the messages of a `useChat` request into a prompt for `stream` or `generate`.
+
+    Args:
+        messages: The request's `messages`. Only the last is read: the user's, or the one with the answers to a pause.
+
+    Returns:
+        Model messages, which start a turn or continue the paused one.
+
+    Raises:
+        SettingsError: There is no message, or the last is not a UI message.
+    """
+    given = messages[-1] if isinstance(messages, list | tuple) and messages else None
     with validating("The last UI message"):
-        last = _UIMessage.model_validate(messages[-1] if isinstance(messages, list | tuple) and messages else None)
+        last = _UIMessage.model_validate(given)
     if last.role != "assistant":
-        content = [{"type": p.type, "text": p.text} for p in last.parts if not p.type.startswith("data-")]
+        content = [{"type": part.type, "text": part.text} for part in last.parts if not part.type.startswith("data-")]
         return [{"role": last.role, "content": content}]
-    said: list[Chunk] = []
-    answers: list[Chunk] = []
+    said: list[JsonObject] = []
+    answers: list[JsonObject] = []
     for part in last.parts:
         call = {"toolCallId": part.tool_call_id, "toolName": part.tool_name or part.type.removeprefix("tool-")}
-        if part.state == "approval-responded" and (approval := part.approval):
+        approval = part.approval
+        if part.state == "approval-responded" and approval:
             said.append({"type": "tool-call", **call, "input": part.input})
             said.append({"type": "tool-approval-request", "approvalId": approval.id, "toolCallId": part.tool_call_id})
             verdict = {"approved": approval.approved, "reason": approval.reason}

@@ -5,6 +5,7 @@ from typing import Any
 from opentelemetry import context, trace
 from opentelemetry.trace import Span, StatusCode, TracerProvider
 
+from harness._util.json_values import present
 from harness.agent.parts import ToolCallPart, ToolErrorPart, ToolOutcome
 from harness.agent.results import Result, Step
 from harness.agent.serialization import as_text
@@ -14,7 +15,12 @@ from harness.errors import TurnAbortedError
 
 
 class OpenTelemetry(Telemetry):
-    """Prompts, replies and tool data can hold secrets, so they are left out unless `record_content` is set."""
+    """Telemetry that makes a span for each call, with spans for its steps and tools inside.
+
+    Args:
+        tracer_provider: Where the spans go. By default, OpenTelemetry's global provider.
+        record_content: Adds prompts, replies, tool data and error messages, which can hold secrets.
+    """
 
     def __init__(self, tracer_provider: TracerProvider | None = None, *, record_content: bool = False) -> None:
         self._tracer = trace.get_tracer("harness-kit", tracer_provider=tracer_provider)
@@ -22,17 +28,26 @@ class OpenTelemetry(Telemetry):
         self._turns: dict[str | None, Span] = {}
 
     def listen(self, call: CallInfo) -> Listener:
+        """Start the span of a call."""
         return _Spans(self._tracer, call, self._record_content, self._turns)
 
     def on_diagnostic(self, diagnostic: Diagnostic) -> None:
+        """Add a diagnostic as an event to its session's open span, if there is one."""
         if turn := self._turns.get(diagnostic.session_id):
             message = {"message": diagnostic.message} if self._record_content else {}
             turn.add_event("diagnostic", {"level": diagnostic.level, "subsystem": diagnostic.subsystem, **message})
 
 
 class _Spans(Listener):
-    def __init__(self, tracer: trace.Tracer, call: CallInfo, record_content: bool, turns: dict[str | None, Span]):
-        self._tracer, self._record_content, self._turns, self._session = tracer, record_content, turns, call.session_id
+    """The spans of one call. Its outermost span is in `turns`, by session id, while it is open."""
+
+    def __init__(
+        self, tracer: trace.Tracer, call: CallInfo, record_content: bool, turns: dict[str | None, Span]
+    ) -> None:
+        self._tracer = tracer
+        self._record_content = record_content
+        self._turns = turns
+        self._session = call.session_id
         self._step: Span | None = None
         self._tools: dict[str, Span] = {}
         attributes = {
@@ -42,7 +57,8 @@ class _Spans(Listener):
             "gen_ai.agent.id": call.agent_id,
             "gen_ai.request.model": call.model,
         }
-        self._turn = turns[call.session_id] = self._start("ai.harness", None, attributes)
+        self._turn = self._start("ai.harness", None, attributes)
+        turns[call.session_id] = self._turn
         self._content(self._turn, "ai.prompt", "\n\n".join(call.prompt))
 
     def on_step_start(self, step: StepInfo) -> None:
@@ -68,9 +84,9 @@ class _Spans(Listener):
         span = self._tools.pop(outcome.tool_call_id)
         if isinstance(outcome, ToolErrorPart):
             span.set_status(StatusCode.ERROR)
-        self._content(
-            span, "gen_ai.tool.call.result", outcome.error if isinstance(outcome, ToolErrorPart) else outcome.output
-        )
+            self._content(span, "gen_ai.tool.call.result", outcome.error)
+        else:
+            self._content(span, "gen_ai.tool.call.result", outcome.output)
         span.end()
 
     def on_step_end(self, step: Step) -> None:
@@ -93,7 +109,7 @@ class _Spans(Listener):
 
     def _start(self, name: str, parent: Span | None, attributes: dict[str, Any]) -> Span:
         within = trace.set_span_in_context(parent) if parent else None
-        return self._tracer.start_span(name, within, attributes=_set(attributes))
+        return self._tracer.start_span(name, within, attributes=present(**attributes))
 
     def _describe(self, span: Span, done: Step | Result) -> None:
         attributes = {
@@ -101,10 +117,10 @@ class _Spans(Listener):
             "gen_ai.usage.input_tokens": done.usage.input_tokens,
             "gen_ai.usage.output_tokens": done.usage.output_tokens,
         }
-        span.set_attributes(_set(attributes))
+        span.set_attributes(present(**attributes))
         self._content(span, "ai.response.text", done.text)
 
-    def _content(self, span: Span, name: str, value: Any) -> None:
+    def _content(self, span: Span, name: str, value: object) -> None:
         if self._record_content:
             span.set_attribute(name, as_text(value))
 
@@ -114,7 +130,3 @@ class _Spans(Listener):
                 span.end()
         if self._turns.get(self._session) is self._turn:
             del self._turns[self._session]
-
-
-def _set(attributes: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in attributes.items() if value is not None}

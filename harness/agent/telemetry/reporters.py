@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from harness._util import codec
+from harness._util.json_values import JsonObject, as_string
 from harness.agent.ids import random_id
 from harness.agent.parts import ToolCallPart, ToolErrorPart, ToolOutcome
 from harness.agent.results import Result, Step
@@ -15,7 +16,7 @@ from harness.agent.telemetry.callbacks import CallInfo, Listener, StepInfo, Tele
 from harness.agent.telemetry.diagnostics import Diagnostic
 from harness.terminal import printable
 
-Records = list[dict[str, Any]]
+Records = list[JsonObject]
 RECORDS_VERSION = 1
 
 
@@ -24,7 +25,9 @@ class _Recorder(Listener):
 
     def __init__(self, call: CallInfo, record_content: bool, on_done: Callable[[Records], None]) -> None:
         self.records: Records = []
-        self._id, self._record_content, self._on_done = random_id(), record_content, on_done
+        self._id = random_id()
+        self._record_content = record_content
+        self._on_done = on_done
         self.add(
             "turn-start",
             {"input": {"prompt": list(call.prompt), "instructions": call.instructions}},
@@ -35,9 +38,11 @@ class _Recorder(Listener):
             modelId=call.model,
         )
 
-    def add(self, kind: str, content: dict[str, Any] | None = None, **fields: Any) -> None:
+    def add(self, kind: str, content: JsonObject | None = None, **fields: Any) -> None:
         record = {"ts": time.time_ns() // 1_000_000, "kind": kind, "callId": self._id, **fields}
-        self.records.append(record | content if content and self._record_content else record)
+        if content and self._record_content:
+            record |= content
+        self.records.append(record)
 
     def on_step_start(self, step: StepInfo) -> None:
         self.add("step-start", step=step.step_number)
@@ -63,23 +68,37 @@ class _Recorder(Listener):
 
 
 class FileReporter(Telemetry):
-    """Appends each call's records to `<directory>/events.jsonl`, which only its owner can read."""
+    """Telemetry that appends each call's records to a file of JSON lines, which only its owner can read.
+
+    Args:
+        directory: Where `events.jsonl` goes. It is made when there is something to write.
+        fail_only: Writes only the calls that had an error, a failed tool or a diagnostic of level `error`.
+        record_content: Adds prompts, replies and tool data, which can hold secrets.
+
+    Attributes:
+        path: The file.
+    """
 
     def __init__(self, directory: str | Path, *, fail_only: bool = False, record_content: bool = False) -> None:
         self.path = Path(directory) / "events.jsonl"
-        self._fail_only, self._record_content = fail_only, record_content
+        self._fail_only = fail_only
+        self._record_content = record_content
         self._open: dict[str | None, _Recorder] = {}
 
     def listen(self, call: CallInfo) -> Listener:
+        """Record a call, and write its records when it ends."""
+
         def on_done(records: Records) -> None:
             if self._open.get(call.session_id) is recorder:
                 del self._open[call.session_id]
             self._write(records)
 
-        recorder = self._open[call.session_id] = _Recorder(call, self._record_content, on_done)
+        recorder = _Recorder(call, self._record_content, on_done)
+        self._open[call.session_id] = recorder
         return recorder
 
     def on_diagnostic(self, diagnostic: Diagnostic) -> None:
+        """Add a diagnostic to the records of its session's call, or write it at once between calls."""
         if recorder := self._open.get(diagnostic.session_id):
             recorder.add("diagnostic", diagnostic=diagnostic.to_wire())
         else:
@@ -94,21 +113,29 @@ class FileReporter(Telemetry):
 
 
 class TraceTreeReporter(Telemetry):
-    """Prints each call as a tree of steps and tools, with durations."""
+    """Telemetry that prints each call as a tree of steps and tools, with durations.
+
+    Args:
+        file: Where to print. By default, stderr.
+    """
 
     def __init__(self, file: TextIO | None = None) -> None:
         self._file = file
 
     def listen(self, call: CallInfo) -> Listener:
-        return _Recorder(call, False, self._print)
+        """Record a call, and print its tree when it ends."""
+        return _Recorder(call, record_content=False, on_done=self._print)
 
     def _print(self, records: Records) -> None:
         first, last = records[0], records[-1]
         step_ends = {record["step"]: record for record in records if record["kind"] == "step-finish"}
         tool_ends = {record["toolCallId"]: record for record in records if record["kind"] == "tool-end"}
 
-        def line(depth: int, label: str, start: dict[str, Any], end: dict[str, Any]) -> str:
-            return f"{'  ' * depth}{label} {end['ts'] - start['ts']} ms{' failed' if _is_failure(end) else ''}"
+        def line(depth: int, label: str, start: JsonObject, end: JsonObject) -> str:
+            indent = "  " * depth
+            milliseconds = end["ts"] - start["ts"]
+            verdict = " failed" if _is_failure(end) else ""
+            return f"{indent}{label} {milliseconds} ms{verdict}"
 
         lines = [line(0, f"ai.harness {first['provider']}", first, last)]
         for record in records:
@@ -119,7 +146,7 @@ class TraceTreeReporter(Telemetry):
         print(printable("\n".join(lines)), file=self._file or sys.stderr)
 
 
-def _is_failure(record: dict[str, Any]) -> bool:
-    return bool(
-        record["kind"] == "error" or record.get("isError") or record.get("diagnostic", {}).get("level") == "error"
-    )
+def _is_failure(record: JsonObject) -> bool:
+    if record["kind"] == "diagnostic":
+        return as_string(record, "diagnostic", "level") == "error"
+    return record["kind"] == "error" or bool(record.get("isError"))
