@@ -23,7 +23,7 @@ from harness.agent.states import ContinueState, ResumeState, StateJson, read_sta
 from harness.agent.telemetry import diagnostics
 from harness.agent.telemetry.callbacks import Callbacks, Telemetry
 from harness.agent.tools.tool import Tool, Tools
-from harness.agent.tools.toolbox import ToolApproval, Toolbox, refuse_unknown
+from harness.agent.tools.toolbox import ToolApproval, Toolbox, ToolPolicy, refuse_unknown
 from harness.agent.turn.driver import SessionResources, TurnDriver
 from harness.agent.turn.planning import (
     Instructions,
@@ -176,7 +176,8 @@ class HarnessAgent(Generic[OutputT]):
         if permission_mode != "allow-all" and harness.builtin_tools and not harness.supports_builtin_approvals:
             message = f"Harness {harness.harness_id!r} cannot ask for approval, so permission_mode must be 'allow-all'"
             raise CapabilityUnsupportedError(message, harness_id=harness.harness_id)
-        toolbox = Toolbox(harness, tools or (), settings.active_tools, settings.inactive_tools, settings.tool_approval)
+        policy = ToolPolicy(harness, settings.active_tools, settings.inactive_tools, settings.tool_approval)
+        toolbox = Toolbox(policy, tools or ())
         if not prepare_call:  # which may bring more tools
             toolbox.refuse_unknown_names()
         if output is not None and not isinstance(output, Output):
@@ -195,7 +196,7 @@ class HarnessAgent(Generic[OutputT]):
         self._settings = settings
         self._provider = sandbox
         self._config = read_config(sandbox_config)
-        self._builtin_filtering = toolbox.filtering
+        self._builtin_filtering = policy.filtering
         self._on_log = on_log
         self._planner = Planner(
             agent_id=id,

@@ -101,6 +101,7 @@ class PartialOutputs:
         self._last: Any = None
 
     def __call__(self, part: Part) -> list[Any]:
+        """Return the value so far, if this part has changed it."""
         if isinstance(part, DeltaPart) and part.type == "text-delta":
             self._text += part.text.encode()
             # Each value is parsed from the start. Spacing them out keeps the total work linear.
@@ -131,6 +132,7 @@ class Elements:
         self._given = 0
 
     def __call__(self, part: Part) -> list[Any]:
+        """Return the elements that this part has completed."""
         for value in self._partials(part):
             self._seen = value if isinstance(value, list) else []
         # Until the text ends, its last element may still grow.

@@ -9,6 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from harness._util import codec
 from harness._util.models import describe
+from harness.agent.serialization import mend_strings
 from harness.errors import SettingsError
 
 
@@ -51,9 +52,9 @@ class Schema:
             raise ValueError(describe(error)) from None
 
     def validate_json_value(self, value: Any) -> Any:
-        """As `validate`, for a value that came as JSON, where even a strict date is a string."""
+        """As `validate`, for a value that came as JSON, where even a strict date is a string. It returns a copy."""
         if self._type is None:
-            return self.validate(value)
+            return self.validate(mend_strings(value))
         try:
             return self._type.validate_json(codec.dumps(value))
         except ValidationError as error:

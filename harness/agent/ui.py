@@ -34,6 +34,7 @@ class UIChunks:
         self._sent_inputs: dict[str, Any] = {}
 
     def __call__(self, part: parts.Part) -> list[JsonObject]:
+        """Return the chunks of the next part, of which there may be none."""
         if isinstance(part, parts.DeltaPart | parts.BlockPart):
             return self._of_block(part)
         chunks: list[JsonObject] = []

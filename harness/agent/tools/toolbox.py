@@ -1,7 +1,6 @@
 """The tools of a turn: which exist, which are active, and which need approval."""
 
 from collections.abc import Collection, Mapping
-from copy import copy
 from typing import Any, Literal
 
 from pydantic import model_validator
@@ -37,25 +36,21 @@ def inactive_reason(name: str) -> str:
     return f"Tool '{name}' is inactive due to the HarnessAgent tool filtering policy."
 
 
-class Toolbox:
-    """An adapter's built-in tools and the host tools, with the policy over both.
+class ToolPolicy:
+    """Which tools an agent has turned off, and which need approval. It is the same in all of the agent's turns.
 
     Attributes:
         builtins: The adapter's tools.
-        host: The host tools, active or not.
-        all_tools: Both kinds. A host tool overrides a built-in of its name.
-        active: The host tools that are not turned off.
-        specs: What the runtime is told of the active host tools.
+        approvals: The `tool_approval` setting.
         filtering: Which built-ins the runtime must turn off, or None if none.
     """
 
     def __init__(
         self,
         adapter: Adapter,
-        tools: Tools,
-        active: Collection[str] | None = None,
-        inactive: Collection[str] | None = None,
-        approvals: Mapping[str, ToolApproval] | None = None,
+        active: Collection[str] | None,
+        inactive: Collection[str] | None,
+        approvals: Mapping[str, ToolApproval],
     ) -> None:
         if active is not None and inactive is not None:
             raise SettingsError("Give active_tools or inactive_tools, not both")
@@ -66,14 +61,40 @@ class Toolbox:
                 harness_id=adapter.harness_id,
             )
         self.builtins = adapter.builtin_tools
+        self.approvals = approvals
         self._allowed = active
         self._denied = inactive or ()
         self._builtin_schemas: dict[str, Schema] = {}
-        self._approvals = approvals or {}
-        self._set_host_tools(tools)
-        self._declared = set(self.host)  # a guard may name one of these in a turn that goes without it
-        self._refuse_approvals_of_builtins()
         self.filtering = self._builtin_filtering(adapter)
+
+    def is_active(self, name: str) -> bool:
+        """Whether `active_tools` and `inactive_tools` leave this tool on."""
+        if self._allowed is None:
+            return name not in self._denied
+        return name in self._allowed
+
+    def builtin_schema(self, name: str) -> Schema:
+        """Return the schema of a built-in's input, which is made on first use."""
+        if name not in self._builtin_schemas:
+            source: object = self.builtins[name].input_schema or Any
+            if name == ASK_USER_QUESTIONS:
+                source = Questions
+            self._builtin_schemas[name] = Schema(source, f"tool {name!r}")
+        return self._builtin_schemas[name]
+
+    def refuse_unknown_names(self, host_names: set[str]) -> None:
+        """Raise `SettingsError` for a name in the policy that is neither a built-in's nor in `host_names`."""
+        known = host_names | self.builtins.keys()
+        guards = {"tool_approval": self.approvals, "active_tools": self._allowed or (), "inactive_tools": self._denied}
+        for setting, names in guards.items():
+            for name, tool in self.builtins.items():
+                if tool.native_name in names and tool.native_name not in known:
+                    raise SettingsError(
+                        f"{setting}: {tool.native_name!r} is the runtime's name for the built-in {name!r}"
+                    )
+        refuse_unknown("tool_approval", self.approvals, host_names, "host tool")
+        refuse_unknown("active_tools", self._allowed or (), known)
+        refuse_unknown("inactive_tools", self._denied, known)
 
     def _builtin_filtering(self, adapter: Adapter) -> BuiltinFiltering | None:
         excluded = [name for name in self.builtins if not self.is_active(name)]
@@ -86,73 +107,59 @@ class Toolbox:
             return BuiltinFiltering(mode="deny", tool_names=excluded)
         return BuiltinFiltering(mode="allow", tool_names=[name for name in self.builtins if self.is_active(name)])
 
-    def _set_host_tools(self, tools: Tools) -> None:
+
+class Toolbox:
+    """The tools of one turn: an adapter's built-ins and the host tools, under a policy.
+
+    Attributes:
+        policy: The agent's policy.
+        builtins: The adapter's tools.
+        host: The host tools, active or not.
+        all_tools: Both kinds. A host tool overrides a built-in of its name.
+        active: The host tools that are not turned off.
+        specs: What the runtime is told of the active host tools.
+    """
+
+    def __init__(self, policy: ToolPolicy, tools: Tools, *, declared: set[str] | None = None) -> None:
+        self.policy = policy
+        self.builtins = policy.builtins
         self.host = tools_by_name(tools)
         if ASK_USER_QUESTIONS in self.host and ASK_USER_QUESTIONS in self.builtins:
             raise SettingsError(f"The tool name {ASK_USER_QUESTIONS!r} is taken by this adapter's questions")
         self.all_tools: Mapping[str, Tool | BuiltinTool] = {**self.builtins, **self.host}
-        self.active = {name: tool for name, tool in self.host.items() if self.is_active(name)}
+        self.active = {name: tool for name, tool in self.host.items() if policy.is_active(name)}
         self.specs = [tool.spec for tool in self.active.values()]
+        # The agent's own host tools. The policy may name one of these in a turn that goes without it.
+        self._declared = set(self.host) if declared is None else declared
+        self._refuse_approvals_of_builtins()
 
     def with_tools(self, tools: Tools) -> "Toolbox":
         """Return a toolbox with the same policy over other host tools."""
-        other = copy(self)
-        other._set_host_tools(tools)
-        return other
+        return Toolbox(self.policy, tools, declared=self._declared)
 
     def refuse_unknown_names(self) -> None:
         """Raise `SettingsError` if the policy names a tool that does not exist, and so would guard nothing."""
-        self._refuse_approvals_of_builtins()
-        host = self._declared | self.host.keys()
-        guards = {"tool_approval": self._approvals, "active_tools": self._allowed or (), "inactive_tools": self._denied}
-        for setting, names in guards.items():
-            for name, tool in self.builtins.items():
-                if tool.native_name in names and tool.native_name not in {*host, *self.builtins}:
-                    raise SettingsError(
-                        f"{setting}: {tool.native_name!r} is the runtime's name for the built-in {name!r}"
-                    )
-        refuse_unknown("tool_approval", self._approvals, host, "host tool")
-        refuse_unknown("active_tools", self._allowed or (), host | self.builtins.keys())
-        refuse_unknown("inactive_tools", self._denied, host | self.builtins.keys())
-
-    def _refuse_approvals_of_builtins(self) -> None:
-        for name in self._approvals:
-            if name in self.builtins and name not in self.host and self.is_active(name):
-                raise SettingsError(f"tool_approval is for host tools; permission_mode governs the built-in {name!r}")
-
-    def is_active(self, name: str) -> bool:
-        """Whether `active_tools` and `inactive_tools` leave this tool on."""
-        if self._allowed is None:
-            return name not in self._denied
-        return name in self._allowed
-
-    def approval_for(self, name: str) -> ToolApproval | None:
-        """Return a host tool's entry in `tool_approval`."""
-        return self._approvals.get(name)
+        self.policy.refuse_unknown_names(self._declared | self.host.keys())
 
     def is_question(self, name: str) -> bool:
         """Whether this is the adapter's `askUserQuestions`, which the caller answers, and it is turned on."""
-        return name == ASK_USER_QUESTIONS and name in self.builtins and self.is_active(name)
+        return name == ASK_USER_QUESTIONS and name in self.builtins and self.policy.is_active(name)
 
-    def why_invalid(self, name: str, value: Any, *, by_runtime: bool) -> str | None:
-        """Return what is wrong with a call, in words for the model, or None if nothing is."""
+    def validate_input(self, name: str, value: object, *, by_runtime: bool) -> object:
+        """Return a call's input as its tool takes it. Raises `ValueError` with what to tell the model."""
         if name not in self.all_tools:
-            return f"There is no tool named {name!r}. The tools are: {', '.join(self.all_tools) or 'none'}."
+            raise ValueError(f"There is no tool named {name!r}. The tools are: {', '.join(self.all_tools) or 'none'}.")
         is_builtin = name in self.builtins and (by_runtime or name not in self.host)
-        schema = self._builtin_schema(name) if is_builtin else self.host[name].input
+        schema = self.policy.builtin_schema(name) if is_builtin else self.host[name].input
         try:
-            schema.validate_json_value(value)
+            return schema.validate_json_value(value)
         except ValueError as error:
-            return f"Invalid input for tool {name!r}: {error}"
-        return None
+            raise ValueError(f"Invalid input for tool {name!r}: {error}") from None
 
-    def _builtin_schema(self, name: str) -> Schema:
-        if name not in self._builtin_schemas:
-            source: object = self.builtins[name].input_schema or Any
-            if name == ASK_USER_QUESTIONS:
-                source = Questions
-            self._builtin_schemas[name] = Schema(source, f"tool {name!r}")
-        return self._builtin_schemas[name]
+    def _refuse_approvals_of_builtins(self) -> None:
+        for name in self.policy.approvals:
+            if name in self.builtins and name not in self.host and self.policy.is_active(name):
+                raise SettingsError(f"tool_approval is for host tools; permission_mode governs the built-in {name!r}")
 
 
 def refuse_unknown(setting: str, names: Collection[str], known: Collection[str], kind: str = "tool") -> None:

@@ -30,10 +30,15 @@ from harness.protocol import events
 
 @dataclass(slots=True)
 class RunTool:
-    """The effect of running a host tool."""
+    """The effect of running a host tool.
+
+    `validated_input` is the tool's own copy of the input. It is None after an approval, which may come in another
+    process, and the input is then validated when the tool runs.
+    """
 
     tool: Tool
     call: ToolCallPart
+    validated_input: object
 
 
 @dataclass(slots=True)
@@ -189,8 +194,12 @@ class ToolCalls:
         by_runtime = bool(event.provider_executed)
         value, error = self._read_input(name, event.input, by_runtime)
         is_unlisted = by_runtime and event.dynamic and name not in self._toolbox.all_tools  # an MCP tool, for one
+        validated_input = None
         if not error and not is_unlisted:
-            error = self._toolbox.why_invalid(name, value, by_runtime=by_runtime)
+            try:
+                validated_input = self._toolbox.validate_input(name, value, by_runtime=by_runtime)
+            except ValueError as invalid:
+                error = str(invalid)
         call = ToolCallPart(call_id, name, value, event.provider_executed, event.dynamic, event.provider_metadata)
         if error:
             call = replace(call, dynamic=True, invalid=True, error=error)
@@ -198,13 +207,13 @@ class ToolCalls:
         self._events[call_id] = event
         self._emit(call)
         if not by_runtime:
-            self._route(call, codec.mend(event.input))
+            self._route(call, codec.mend(event.input), validated_input)
 
-    def _route(self, call: ToolCallPart, text: str) -> None:
+    def _route(self, call: ToolCallPart, text: str, validated_input: object) -> None:
         """Refuse a host call, ask for its approval, run it, or leave it to the caller."""
         name = call.tool_name
         is_question = self._toolbox.is_question(name)
-        policy = None if is_question else self._toolbox.approval_for(name)
+        policy = None if is_question else self._toolbox.policy.approvals.get(name)
         if not (is_question or name in self._toolbox.active):
             self._complete(self._expect_result(call, text), CompletedResult(output=denial(inactive_reason(name))))
         elif policy and policy.type == "denied":
@@ -219,7 +228,7 @@ class ToolCalls:
         elif policy and policy.type == "user-approval":
             self._request_approval(random_id(), call, by_runtime=False)
         else:
-            self._run_or_ask(self._expect_result(call, text))
+            self._run_or_ask(self._expect_result(call, text), validated_input)
 
     def on_approval_request(self, event: events.ApprovalRequest) -> None:
         """Ask the caller, or deny at once if the tool is inactive. Raises `ProtocolError` for an unknown call."""
@@ -231,7 +240,8 @@ class ToolCalls:
         self._update_input(call, event.input)
         if event.provider_metadata:
             call.provider_metadata = _merge_metadata(call.provider_metadata or {}, event.provider_metadata)
-        if self._toolbox.filtering and not self._toolbox.is_active(call.tool_name):
+        policy = self._toolbox.policy
+        if policy.filtering and not policy.is_active(call.tool_name):
             reason = inactive_reason(call.tool_name)
             self.effects.append(ApprovalAnswer(approval_id=event.approval_id, approved=False, reason=reason))
         else:
@@ -382,7 +392,7 @@ class ToolCalls:
             return
         self._progress.settled.add(call.tool_call_id)
         pending = self._expect_result(call, approval.input)
-        policy = self._toolbox.approval_for(call.tool_name)
+        policy = self._toolbox.policy.approvals.get(call.tool_name)
         if policy and policy.type == "denied":  # the agent that resumed the turn is stricter than the one that asked
             self._complete(pending, CompletedResult(output=denial(policy.reason)))
         elif answer.approved:
@@ -400,10 +410,10 @@ class ToolCalls:
         self._results[call.tool_call_id] = pending
         return pending
 
-    def _run_or_ask(self, pending: PendingResult) -> None:
+    def _run_or_ask(self, pending: PendingResult, validated_input: object = None) -> None:
         tool = self._toolbox.active.get(pending.tool_name)
         if tool and tool.execute:
-            self.effects.append(RunTool(tool, _copy(self._open[pending.tool_call_id])))
+            self.effects.append(RunTool(tool, _copy(self._open[pending.tool_call_id]), validated_input))
         else:
             self._for_caller[pending.tool_call_id] = pending
 
@@ -434,7 +444,17 @@ def _refuse_contradictions(verdicts: Sequence[ApprovalAnswer]) -> None:
 
 
 def _copy(call: ToolCallPart) -> ToolCallPart:
-    return replace(call, input=mend_strings(call.input), provider_metadata=mend_strings(call.provider_metadata))
+    """Copy a call deeply. Each host call needs this twice before it runs, and `replace` is several times slower."""
+    return ToolCallPart(
+        call.tool_call_id,
+        call.tool_name,
+        mend_strings(call.input),
+        call.provider_executed,
+        call.dynamic,
+        mend_strings(call.provider_metadata),
+        call.invalid,
+        call.error,
+    )
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> None:

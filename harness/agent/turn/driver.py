@@ -302,7 +302,7 @@ class TurnDriver:
     def _run_effect(self, effect: Effect) -> None:
         if isinstance(effect, RunTool):
             if effect.call.tool_call_id not in self._replayed_results:
-                self._tools.start(effect.tool, effect.call, self.plan.tools_context, self._observers)
+                self._tools.start(effect, self.plan.tools_context, self._observers)
         elif isinstance(effect, ApprovalAnswer):
             self._runtime.submit_approval(unescape_id(effect.approval_id), effect.approved, effect.reason)
         elif self._phase is not TurnPhase.SUSPENDING:  # there the result is saved, and submitted on resume

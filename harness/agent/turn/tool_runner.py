@@ -7,12 +7,11 @@ from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
 from harness._util import codec
-from harness.agent.parts import ToolCallPart
-from harness.agent.serialization import mend_strings, to_json_value
+from harness.agent.serialization import to_json_value
 from harness.agent.states import CompletedResult
 from harness.agent.telemetry.callbacks import Observers
 from harness.agent.tools.tool import Tool, ToolContext
-from harness.agent.turn.calls import ToolCalls, outcome_part
+from harness.agent.turn.calls import RunTool, ToolCalls, outcome_part
 from harness.sandbox.contract import Sandbox
 
 CANCEL_SECONDS = 5
@@ -43,9 +42,9 @@ class ToolRunner:
         """Whether a tool is running."""
         return bool(self._running)
 
-    def start(self, tool: Tool, call: ToolCallPart, tools_context: Mapping[str, Any], observers: Observers) -> None:
+    def start(self, run: RunTool, tools_context: Mapping[str, Any], observers: Observers) -> None:
         """Run a tool in a new task. If it raises, the error becomes its result."""
-        self._launch(call.tool_call_id, self._execute(tool, call, tools_context, observers))
+        self._launch(run.call.tool_call_id, self._execute(run, tools_context, observers))
 
     async def wait(self, seconds: float | None = None) -> None:
         """Wait for the tools that are running now, for at most `seconds`."""
@@ -95,21 +94,26 @@ class ToolRunner:
             if self._running.get(call_id) is task:
                 del self._running[call_id]
 
-        self._running[call_id] = asyncio.create_task(deliver(), name=f"harness tool {call_id}")
-        self._running[call_id].add_done_callback(forget)
+        task = asyncio.create_task(deliver(), name=f"harness tool {call_id}")
+        task.add_done_callback(forget)
+        self._running[call_id] = task
 
-    async def _execute(
-        self, tool: Tool, call: ToolCallPart, tools_context: Mapping[str, Any], observers: Observers
-    ) -> CompletedResult:
+    async def _execute(self, run: RunTool, tools_context: Mapping[str, Any], observers: Observers) -> CompletedResult:
+        tool = run.tool
+        call = run.call
+
         def on_yield(value: Any) -> None:
             self._calls.on_tool_yield(call.tool_call_id, to_json_value(value))
             self._on_progress()
 
-        await observers.notify("on_tool_execution_start", call)
+        if observers:
+            await observers.notify("on_tool_execution_start", call)
         try:
             own_context = _read_context(tool, tools_context)
             context = ToolContext(call.tool_call_id, self._sandbox, self._work_dir, own_context, self._aborted)
-            own_input = tool.input.validate_json_value(mend_strings(call.input))  # a copy, which the tool may change
+            own_input = run.validated_input
+            if own_input is None:
+                own_input = tool.input.validate_json_value(call.input)
             output = await tool.run(own_input, context, on_yield)
             result = CompletedResult(output=to_json_value(output))
         except (Exception, SystemExit, asyncio.CancelledError) as error:

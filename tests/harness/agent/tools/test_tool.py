@@ -8,7 +8,7 @@ from functools import partial
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from harness import SettingsError, Tool, ToolContext, limits
 from tests.support.scripted import (
@@ -40,6 +40,31 @@ async def outcome_of(tmp_path, tool, input=None, **settings):
     ((_, output, is_error, _),) = agent.harness.bridge.sent("result")
     assert types(done.steps[0].content) == ["tool-call", "tool-error" if is_error else "tool-result"]
     return output, is_error
+
+
+async def test_an_input_is_validated_once(tmp_path):
+    validated = []
+
+    def note(n):
+        validated.append(n)
+        return n + 1
+
+    async def double(n: Annotated[int, AfterValidator(note)]):
+        return 2 * n
+
+    assert await outcome_of(tmp_path, double, {"n": 1}) == (4, False)
+    assert validated == [1]
+
+
+@pytest.mark.parametrize("schema", [{"type": "object"}, dict[str, list[int]]])
+async def test_a_tool_that_changes_its_input_changes_no_part(tmp_path, schema):
+    async def empty(given):
+        given["items"].clear()
+
+    script = [*host_call("c", "empty", {"items": [1]}), *reply("ok")]
+    async with agent_for(tmp_path, script, tools=[Tool(empty, input_schema=schema)]).create_session() as session:
+        done = await session.generate("go")
+    assert [part.input for part in done.steps[0].content] == [{"items": [1]}, {"items": [1]}]
 
 
 def test_a_function_describes_itself():
