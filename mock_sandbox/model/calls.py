@@ -49,7 +49,7 @@ class ToolMapping:
             tool = OfferedTool(override.name, namespace=override.namespace)
             return tool, input if isinstance(input, str) else {**input, **step.extra}
         if found := request.tool_for(step.action):
-            return found, {**input_for(found, values), **_escalation(found, request), **step.extra}
+            return found, {**input_for(found, step.action, values), **_escalation(found, request), **step.extra}
         if step.action == "read_file" and ("shell" in self.overrides or request.tool_for("shell")):
             return self._action(shell(f"cat -- {shlex.quote(values['path'])}"), request)
         patcher = next((tool for tool in request.tools if tool.name == "apply_patch"), None)

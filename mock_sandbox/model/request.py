@@ -38,6 +38,7 @@ class ModelConversation:
         messages: The system prompt and the conversation, in order.
         tools: The tools that the model may call.
         output_schema: The JSON schema that the answer is to fit, if there is one.
+        must_call: Whether the model is made to call a tool.
     """
 
     model: str
@@ -45,6 +46,7 @@ class ModelConversation:
     messages: Sequence[Message]
     tools: Sequence[OfferedTool]
     output_schema: Mapping[str, Any] | None = None
+    must_call: bool = False
 
 
 @dataclass(eq=False)

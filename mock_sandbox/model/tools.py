@@ -3,9 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from harness.errors import HarnessError
+from mock_sandbox.model.schemas import Schema, alternatives, example, inlined, type_of
 
 Action = Literal["shell", "read_file", "write_file", "edit_file"]
 
@@ -38,10 +40,18 @@ class OfferedTool:
     freeform: bool = False
     runner: "OfferedTool | None" = None
 
+    @cached_property
+    def forms(self) -> Sequence[Schema]:
+        """The shapes that its input may have, with references followed. There are several if it has `anyOf`."""
+        return alternatives(inlined(self.schema))
+
     @property
     def properties(self) -> Mapping[str, Any]:
         """The schema of each of its arguments, by name."""
-        return self.schema.get("properties") or {}
+        properties: dict[str, Any] = {}
+        for form in reversed(self.forms):
+            properties.update(form.get("properties", {}))
+        return properties
 
 
 @dataclass(frozen=True)
@@ -104,14 +114,16 @@ def find_tool(tools: Sequence[OfferedTool], action: Action) -> OfferedTool | Non
     return tools[min(ranked)[1]] if ranked else None
 
 
-def input_for(tool: OfferedTool, values: Mapping[str, str]) -> dict[str, Any]:
-    """Put `values` under the tool's own argument names, and make up the other required arguments."""
-    input: dict[str, Any] = example(tool.schema)
+def input_for(tool: OfferedTool, action: Action, values: Mapping[str, str]) -> dict[str, Any]:
+    """Put `values` under the argument names of a tool that fits `action`, and make up the other required arguments."""
+    form = _form_for(tool, action) or {}
+    input: dict[str, Any] = example(form)
     for role, value in values.items():
-        name = _argument(tool, role)
+        name = _argument(form, role)
         if not name:
             continue
-        if _type(tool.properties[name]) != "array":
+        kinds = {type_of(choice) for choice in alternatives(form["properties"][name])}
+        if "string" in kinds or "array" not in kinds:
             input[name] = value
         elif role == "command" and not name.endswith("s"):  # the words of one command, not several commands
             input[name] = ["sh", "-c", value]
@@ -120,61 +132,42 @@ def input_for(tool: OfferedTool, values: Mapping[str, str]) -> dict[str, Any]:
     return input
 
 
-def example(schema: Mapping[str, Any]) -> Any:
-    """A small value that fits a simple JSON schema."""
-    if "const" in schema or schema.get("default") is not None:
-        return schema.get("const", schema.get("default"))
-    if schema.get("enum"):
-        return schema["enum"][0]
-    if choices := schema.get("anyOf") or schema.get("oneOf"):
-        return example(choices[0])
-    if isinstance(schema.get("type"), list) and "null" in schema["type"]:
-        return None
-    match _type(schema):
-        case "string":
-            return "scripted"
-        case "integer" | "number":
-            return schema.get("minimum", 1)
-        case "boolean":
-            return False
-        case "array":
-            return []
-        case _:
-            properties = schema.get("properties") or {}
-            required = schema.get("required") or []
-            return {name: example(properties.get(name, {})) for name in required}
-
-
 def _rank(tool: OfferedTool, action: Action) -> tuple[int, int, int] | None:
     """Say how well a tool fits an action, or None if it does not.
 
     Lower is better. A built-in tool beats an MCP tool, a verb in the name beats one in the description, and then the
     stronger verb and the shorter name win.
     """
-    if not all(_argument(tool, role) for role in _ROLES[action]):
-        return None
-    if action == "read_file" and any(_argument(tool, role) for role in ("content", "old")):
-        return None
     name = words(tool.name)
     is_mcp = "mcp" in (*name, *words(tool.namespace or ""))
-    for doubt, evidence in enumerate((name, words(tool.description)[:6])):
+    for doubt, evidence in enumerate((name, words(tool.description[:200])[:6])):
         if {"dir", "directory", "folder", "list", "image"} & {*name, *evidence[:3]} and action != "shell":
             return None
         for strength, verb in enumerate(_VERBS[action]):
             if verb in evidence or f"{verb}s" in evidence:
-                return 2 * is_mcp + doubt, strength, len(name)
+                return (2 * is_mcp + doubt, strength, len(name)) if _form_for(tool, action) else None
     return None
 
 
-def _argument(tool: OfferedTool, role: str) -> str | None:
-    for name, schema in tool.properties.items():
-        # An argument with fixed choices is a selector, like the `command` of an editor tool.
-        is_open = isinstance(schema, Mapping) and "enum" not in schema
-        if is_open and role_of(name) == role:
+def _form_for(tool: OfferedTool, action: Action) -> Schema | None:
+    """The first shape of the tool's input that takes the action's arguments."""
+    for form in tool.forms:
+        changes_files = any(_argument(form, role) for role in ("content", "old"))
+        if action == "read_file" and changes_files:
+            continue
+        if all(_argument(form, role) for role in _ROLES[action]):
+            return form
+    return None
+
+
+def _argument(form: Schema, role: str) -> str | None:
+    properties: Mapping[str, Schema] = form.get("properties", {})
+    for name, schema in properties.items():
+        if role_of(name) == role and any(map(_is_open, alternatives(schema))):
             return name
     return None
 
 
-def _type(schema: Mapping[str, Any]) -> str:
-    kind = schema.get("type", "")
-    return str(kind[0] if isinstance(kind, list) else kind).lower()  # Gemini spells types in capitals
+def _is_open(schema: Schema) -> bool:
+    """An argument with fixed choices is a selector, like the `command` of an editor tool."""
+    return "enum" not in schema and "const" not in schema and type_of(schema) != "null"

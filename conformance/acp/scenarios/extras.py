@@ -12,7 +12,8 @@ from conformance.acp.scenarios.cancelling import cancel
 from conformance.core.json_text import quote
 from harness._util.json_values import as_object, as_string, dig, objects
 from mock_sandbox import call_tool, say
-from mock_sandbox.model.tools import OfferedTool, example, words
+from mock_sandbox.model.schemas import example
+from mock_sandbox.model.tools import OfferedTool, words
 
 _STEPS = ("Read the map", "Pack the bag", "Leave the house")
 

@@ -37,7 +37,9 @@ class Anthropic(Api):
         declared = body.get("tools") or []
         tools = [_tool(tool) for tool in declared if "name" in tool]
         output = dig(body, "output_config", "format") or body.get("output_format")
-        return ModelConversation(body["model"], bool(body.get("stream")), messages, tools, dig(output, "schema"))
+        must_call = dig(body, "tool_choice", "type") in ("any", "tool")
+        stream = bool(body.get("stream"))
+        return ModelConversation(body["model"], stream, messages, tools, dig(output, "schema"), must_call)
 
     @staticmethod
     @override

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing_extensions import override
 
 from harness._util.codec import dumps_text
-from harness._util.json_values import JsonObject
+from harness._util.json_values import JsonObject, dig
 from mock_sandbox.model.apis.base import Api, Events, event, text_of
 from mock_sandbox.model.request import Message, ModelConversation
 from mock_sandbox.model.tools import ModelToolCall, OfferedTool
@@ -44,7 +44,8 @@ class Gemini(Api):
             tools += map(_tool, group.get("functionDeclarations") or [])
         config = body.get("generationConfig") or {}
         schema = config.get("responseJsonSchema") or config.get("responseSchema")
-        return ModelConversation(model, method == "streamGenerateContent", messages, tools, schema)
+        must_call = dig(body, "toolConfig", "functionCallingConfig", "mode") == "ANY"
+        return ModelConversation(model, method == "streamGenerateContent", messages, tools, schema, must_call)
 
     @staticmethod
     @override

@@ -32,6 +32,11 @@ def openai_message(message: JsonObject) -> Message:
     return Message(role, text_of(message.get("content")), message.get("tool_call_id"))
 
 
+def openai_must_call(body: JsonObject) -> bool:
+    """Whether a request of either OpenAI API makes the model call a tool."""
+    return body.get("tool_choice") == "required" or dig(body, "tool_choice", "type") == "function"
+
+
 class OpenAIChat(Api):
     """Writes a response as the chunks of one choice."""
 
@@ -50,6 +55,7 @@ class OpenAIChat(Api):
             [openai_message(message) for message in body["messages"]],
             [OfferedTool(f["name"], f.get("parameters") or {}, f.get("description") or "") for f in functions],
             dig(body, "response_format", "json_schema", "schema"),
+            openai_must_call(body),
         )
 
     @override

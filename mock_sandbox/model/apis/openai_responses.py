@@ -11,7 +11,7 @@ from typing_extensions import override
 from harness._util.codec import dumps_text
 from harness._util.json_values import JsonObject, dig
 from mock_sandbox.model.apis.base import Api, Events, event, text_of
-from mock_sandbox.model.apis.openai_chat import openai_error, openai_message
+from mock_sandbox.model.apis.openai_chat import openai_error, openai_message, openai_must_call
 from mock_sandbox.model.request import Message, ModelConversation
 from mock_sandbox.model.tools import ModelToolCall, OfferedTool
 
@@ -45,7 +45,9 @@ class OpenAIResponses(Api):
         for holder in (body, *items):
             tools += _tools(holder)
         schema = dig(body, "text", "format", "schema")
-        return ModelConversation(body["model"], bool(body.get("stream")), messages, tools, schema)
+        return ModelConversation(
+            body["model"], bool(body.get("stream")), messages, tools, schema, openai_must_call(body)
+        )
 
     @override
     def begin(self) -> Events:

@@ -106,3 +106,38 @@ def test_a_profile_overrides_the_mapping():
 def test_work_dir_makes_relative_paths_absolute():
     made = [call(read_file(path), tool("read", "path"), work_dir="/w")[1] for path in ("a", "/b")]
     assert made == [{"path": "/w/a"}, {"path": "/b"}]
+
+
+DEFINITIONS = {
+    "Words": {"type": "array", "items": {"type": "string"}},
+    "Mode": {"enum": ["fast", "slow"]},
+    "Run": {"properties": {"cmd": {"type": "string"}, "mode": {"$ref": "#/$defs/Mode"}}, "required": ["cmd", "mode"]},
+}
+
+
+def with_schema(name, **schema):
+    return {"type": "function", "name": name, "parameters": schema | {"$defs": DEFINITIONS}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "input"),
+    [
+        ({"$ref": "#/$defs/Run"}, {"cmd": "ls", "mode": "fast"}),
+        ({"allOf": [{"$ref": "#/$defs/Run"}]}, {"cmd": "ls", "mode": "fast"}),
+        ({"anyOf": [tool("", "job")["parameters"], {"$ref": "#/$defs/Run"}]}, {"cmd": "ls", "mode": "fast"}),
+        ({"properties": {"cmd": {"$ref": "#/$defs/Words"}}}, {"cmd": ["sh", "-c", "ls"]}),
+        (
+            {"properties": {"cmd": {"anyOf": [{"type": "null"}, {"$ref": "#/$defs/Words"}]}}},
+            {"cmd": ["sh", "-c", "ls"]},
+        ),
+        ({"properties": {"cmd": {"anyOf": [{"$ref": "#/$defs/Words"}, {"type": "string"}]}}}, {"cmd": "ls"}),
+    ],
+)
+def test_references_and_choices_are_followed(schema, input):
+    assert call(shell("ls"), with_schema("run", **schema)) == ("run", input)
+
+
+def test_a_selector_behind_a_reference_is_no_command():
+    selector = {"anyOf": [{"$ref": "#/$defs/Mode"}, {"type": "null"}]}
+    with pytest.raises(NoSuchToolError):
+        call(shell("ls"), with_schema("run", properties={"command": selector}))

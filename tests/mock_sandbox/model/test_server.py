@@ -101,3 +101,37 @@ async def test_a_port_in_use_is_named(model):
     port = int(model.url.rpartition(":")[2])
     with pytest.raises(SettingsError, match=f"cannot listen on port {port}"):
         await ScriptedModel(port=port).__aenter__()
+
+
+def only_tool(name, **properties):
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    return [{"type": "function", "name": name, "parameters": schema}]
+
+
+@pytest.mark.parametrize(
+    ("tools", "purpose", "arguments"),
+    [
+        (only_tool("respond_in_schema", shouldBlock={"type": "boolean"}), "approval-review", {"shouldBlock": False}),
+        (only_tool("respond_in_schema", outcome={"enum": ["won", "lost"]}), "classifier", {"outcome": "won"}),
+        (only_tool("label", topic={"type": "string"}), "classifier", {"topic": "scripted"}),
+    ],
+)
+async def test_a_classifier_gets_a_call_of_its_answer_tool(model, tools, purpose, arguments):
+    model.add(say("One."), say("Two."))
+    main = {"input": "Hi", "instructions": "You code.", "tools": [*TOOLS, *only_tool("read")]}
+    assert await answer(model, **main) == "One."
+    _, response = await post(
+        model, {"input": "ls", "instructions": "Judge.", "tools": tools, "tool_choice": "required"}
+    )
+    [call] = response["output"]
+    assert (call["name"], json.loads(call["arguments"])) == (tools[0]["name"], arguments)
+    assert [request.side_call for request in model.side_requests] == [purpose]
+    assert await answer(model, input="Hi", instructions="You code.") == "Two."
+
+
+@pytest.mark.parametrize("then", [{"instructions": "You search."}, {"tool_choice": "required"}])
+async def test_a_subagent_or_an_output_with_one_tool_is_no_side_call(model, then):
+    model.add(say("One."), say("Two."))
+    main = {"input": "Hi", "instructions": "You code.", "tools": [*TOOLS, *only_tool("read")]}
+    assert await answer(model, **main) == "One."
+    assert await answer(model, **main | {"tools": only_tool("report")} | then) == "Two."
