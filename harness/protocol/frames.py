@@ -10,8 +10,6 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from harness._util.json_values import JsonObject
 
-Frame = JsonObject
-
 Metadata = dict[str, dict[str, Any]]
 UnifiedReason = Literal["stop", "length", "content-filter", "tool-calls", "error", "other"]
 PermissionMode = Literal["allow-reads", "allow-edits", "allow-all"]

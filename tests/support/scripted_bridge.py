@@ -11,7 +11,7 @@ ENDING = {"finishReason": {"unified": "stop"}}
 USAGE = {"inputTokens": {}, "outputTokens": {}}
 
 
-class Puppet(Driver):
+class ScriptedDriver(Driver):
     fail_save = False
 
     async def run_turn(self, start, turn):
@@ -49,9 +49,9 @@ class Puppet(Driver):
 
     async def chatter(self, turn):
         print("printed  ")
-        turn.debug("info", "puppet.inner", "noted", {"n": 1})
-        turn.debug("trace", "puppet.inner", "too fine")
-        turn.debug("info", "puppeteer", "elsewhere")
+        turn.debug("info", "scripted.inner", "noted", {"n": 1})
+        turn.debug("trace", "scripted.inner", "too fine")
+        turn.debug("info", "scriptedness", "elsewhere")
         await asyncio.sleep(0)
 
     async def environment(self, turn):
@@ -69,12 +69,12 @@ class Puppet(Driver):
 
     async def die(self, turn):
         await asyncio.sleep(0.05)
-        print("last words \x1b[2J", os.environ.get("PUPPET_KEY", ""), file=sys.stderr, flush=True)
+        print("last words \x1b[2J", os.environ.get("SCRIPTED_KEY", ""), file=sys.stderr, flush=True)
         os._exit(7)
 
 
 def main(argv):
-    serve("puppet", argv[argv.index("--bridge-state-dir") + 1], Puppet())
+    serve("scripted", argv[argv.index("--bridge-state-dir") + 1], ScriptedDriver())
 
 
 if __name__ == "__main__":

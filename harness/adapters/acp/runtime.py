@@ -221,7 +221,7 @@ class AcpRuntime(BridgeRuntime):
     def _bridge_has_real_headers(self) -> bool:
         """Whether another host gave the running bridge these very MCP servers. It refuses any change to them."""
         config = self._state.latest_config
-        if not (self._bridge and config):
+        if not (self.has_bridge and config):
             return False
         has_secret_headers = self._identity.upstream_configuration != self._identity.configuration
         return has_secret_headers and config.configuration_fingerprint == self._identity.upstream_configuration

@@ -23,17 +23,23 @@ _PAUSE_SECONDS = 0.01
 
 
 class AttachedProcess:
+    """Has the methods of `BridgeProcess` that a running bridge needs. Without a valid `pid`, they do nothing."""
+
     def __init__(self, sandbox: Sandbox, bridge_type: str, state_dir: str, pid: object) -> None:
-        self._sandbox, self._type, self._state_dir = sandbox, bridge_type, shlex.quote(state_dir)
+        self._sandbox = sandbox
+        self._type = bridge_type
+        self._state_dir = shlex.quote(state_dir)
         self._pid = pid if isinstance(pid, int) and pid > 0 else None
 
-    async def post_mortem(self) -> BridgeError | None:
+    async def explain_exit(self) -> BridgeError | None:
+        """An error that says that the bridge has ended, or None if it may still be running."""
+        if not self._pid:
+            return None
         try:
-            if self._pid and (await self._sandbox.run(f"kill -0 {self._pid}")).exit_code:
-                return BridgeError(f"The {self._type} bridge has exited.")
+            probe = await self._sandbox.run(f"kill -0 {self._pid}")
         except SandboxError as error:
             return BridgeError(f"The {self._type} bridge was lost with its sandbox ({error}).")
-        return None
+        return BridgeError(f"The {self._type} bridge has exited.") if probe.exit_code else None
 
     async def end(self, grace_seconds: float = 0) -> None:
         """Kill the bridge unless it exits by itself first, or its lock would keep the next one out."""
@@ -49,7 +55,7 @@ class AttachedProcess:
 
 
 async def find_bridges(sandbox: Sandbox, bridge_type: str, state_dir: str) -> list[AttachedProcess]:
-    """By their lock, because every launch overwrites the pid in the meta file."""
+    """The bridges that run from `state_dir`. They are found by their lock, as each launch overwrites the meta file."""
     found = await sandbox.run(_FIND.format(state_dir=shlex.quote(state_dir)))
     pids = set(re.findall(r"^/proc/(\d{1,10})/", found.stdout, re.MULTILINE))
     return [AttachedProcess(sandbox, bridge_type, state_dir, int(pid)) for pid in pids]

@@ -2,15 +2,14 @@
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 from harness import limits
 from harness._util import codec
-from harness.bridge.host.dial import BridgeConnection, dial
+from harness.bridge.host.channel_state import DISCARDING, IN_TURN, ChannelEvent, ChannelState, next_state
+from harness.bridge.host.dialler import BridgeDialler
 from harness.bridge.host.inbox import Inbox
-from harness.bridge.host.settings import Reconnect
 from harness.errors import BridgeError, HarnessError, LimitError, SessionStateError, TurnError
 from harness.protocol.events import (
     BridgeStop,
@@ -24,145 +23,212 @@ from harness.protocol.events import (
     ToolResult,
     UserMessageResponse,
 )
-from harness.protocol.frames import Frame
-from harness.sandbox.contract import PortEndpoint
+from harness.protocol.frames import AbortCommand, ApprovalResponseCommand, ToolResultCommand
 
-ATTEMPT_SECONDS = 10
+TurnCommand = ToolResultCommand | ApprovalResponseCommand | AbortCommand
+Shutdown = Literal["stop", "destroy"]
+
+_ABORT: AbortCommand = {"type": "abort"}
+
+
+class _SentStart(NamedTuple):
+    data: bytes
+    cursor: int
+    """The number of the last event before it."""
+
+
+class _SentMessage(NamedTuple):
+    data: bytes
+    response: asyncio.Future[UserMessageResponse]
 
 
 class Channel:
+    """Sends commands to a bridge and queues its events, across dropped sockets. channel_state.py has its states.
+
+    A method that sends raises the channel's `failure` if it has one, and `LimitError` for a frame that is too large.
+
+    Args:
+        dialler: Makes its connections.
+        report: Takes the bridge's diagnostics.
+        on_thread: Takes the agent's id for the conversation, each time that the bridge gives it.
+    """
+
     def __init__(
         self,
-        endpoint: PortEndpoint,
-        token: str,
-        term: int,
-        policy: Reconnect,
+        dialler: BridgeDialler,
         report: Callable[[SandboxLog | DebugEvent], None],
-        post_mortem: Callable[[], Awaitable[HarnessError | None]],
+        on_thread: Callable[[str], None],
     ) -> None:
-        """`post_mortem` is asked, when the bridge cannot be reached, whether it has died and how."""
-        self.failure: HarnessError | None = None
-        self.turn_open = False
-        """Whether the bridge owes the terminal frame of a turn."""
-        self.claimed = False
-        """Whether this channel has asked for the bridge's events."""
-        self.on_thread: Callable[[str], None] = lambda thread_id: None
-        self._endpoint, self._token, self._policy = endpoint, token, policy
-        self._handle = f"{uuid.uuid4().hex} {term}"
-        self._report, self._post_mortem = report, post_mortem
+        self._dialler = dialler
+        self._report = report
+        self._on_thread = on_thread
+        self._state = ChannelState.UNSUBSCRIBED
+        self._failure: HarnessError | None = None
         self._inbox = Inbox(0, self._observe)
-        self._start: bytes | None = None
-        self._farewell: list[bytes] = []
-        self._unconfirmed: dict[tuple[str, str], bytes] = {}
-        self._steering: dict[str, tuple[bytes, asyncio.Future[UserMessageResponse]]] = {}
-        self._discarding = self._stopped = False
-        self._last_error: Error | None = None
         self._progress = asyncio.Event()
+        # What was sent, and may have to be sent again after a reconnect.
+        self._start: _SentStart | None = None
+        self._unconfirmed: dict[tuple[str, str], bytes] = {}
+        self._user_messages: dict[str, _SentMessage] = {}
+        self._shutdown: bytes | None = None
+        # The bridge's latest answer of each kind to `stop`.
+        self._stop_confirmation: BridgeStop | None = None
+        self._last_error: Error | None = None
+
+    @property
+    def state(self) -> ChannelState:
+        """What the channel expects of its bridge."""
+        return self._state
+
+    @property
+    def failure(self) -> HarnessError | None:
+        """Why the channel is closed, or None if it is not."""
+        return self._failure
 
     @property
     def cursor(self) -> int:
+        """The number of the last event that has arrived, whether or not it has been read."""
         return self._inbox.cursor
 
     async def open(self, seconds: float) -> Hello:
-        """Connect, with one try."""
-        self._link, hello = await dial(self._endpoint, self._token, seconds, self._handle)
-        self._inbox.cursor = hello.last_seq or 0
-        self._link.listen(self._on_messages, self._policy.heartbeat_ms / 1000)
-        self._keeper = asyncio.create_task(self._keep_connected())
+        """Connect, with one try. Raises as `BridgeDialler.connect` does."""
+        self._connection, hello = await self._dialler.connect(seconds)
+        self._inbox.move_to(hello.last_seq or 0)
+        self._connection.listen(self._on_messages, self._dialler.heartbeat_seconds)
+        self._reconnecting = asyncio.create_task(self._keep_connected())
         return hello
 
     def resume(self, cursor: int) -> None:
-        """Take up the bridge's turn after `cursor`."""
-        self._inbox.cursor = cursor
-        self.claimed = self.turn_open = True
-        self._link.send([self._resume_command()])
+        """Take up the bridge's turn after the event numbered `cursor`. A failure is left for `receive` to raise."""
+        self._advance(ChannelEvent.TURN_OPENED)
+        self._inbox.move_to(cursor)
+        self._connection.send([self._resume_command()])
 
     def start(self, frame: Mapping[str, Any]) -> None:
+        """Begin a turn with the `start` command `frame`. Unread events of the turn before are dropped."""
         data = self._encode(frame)
-        self._inbox.clear()
-        self._inbox.may_skip |= not self.claimed
-        self._start, self._cursor_at_start = data, self.cursor
-        self.claimed = self.turn_open = True
-        self._link.transport.resume_reading()
-        self._link.send([data])
+        if self._state is ChannelState.UNSUBSCRIBED:
+            self._inbox.allow_gap()  # the bridge may have numbered more since its hello
+        self._advance(ChannelEvent.TURN_OPENED)
+        self._start = _SentStart(data, self.cursor)
+        self._drop_unread()
+        self._connection.send([data])
 
-    def send(self, frame: Frame) -> None:
-        """Send an answer or `abort`. It is repeated after a reconnect, which the bridge's BR-40 makes safe."""
-        data = self._encode(frame)
-        if self.turn_open:
-            self._unconfirmed[frame["type"], frame.get("toolCallId") or frame.get("approvalId") or ""] = data
-            self._link.send([data])
+    def send(self, command: TurnCommand) -> None:
+        """Send an answer or `abort`, if a turn is open. It is repeated after a reconnect, which BR-40 makes safe."""
+        data = self._encode(command)
+        if self._state in IN_TURN:
+            self._unconfirmed[_key_of(command)] = data
+            self._connection.send([data])
 
     async def steer(self, text: str) -> None:
+        """Send a user message, and wait for the agent to take it. Raises `TurnError` if it is refused."""
         message_id = str(uuid.uuid4())
         data = self._encode({"type": "user-message", "messageId": message_id, "text": text})
-        answer: asyncio.Future[UserMessageResponse] = asyncio.get_running_loop().create_future()
-        self._steering[message_id] = (data, answer)
-        self._link.send([data])
+        message = _SentMessage(data, asyncio.get_running_loop().create_future())
+        self._user_messages[message_id] = message
+        self._connection.send([data])
         try:
-            await self._until(answer.done)
+            await self._until(message.response.done)
         finally:
-            del self._steering[message_id]
-        if not answer.result().accepted:
-            raise TurnError(f"The runtime refused the message: {(answer.result().error or {}).get('message')}")
+            del self._user_messages[message_id]
+        response = message.response.result()
+        if not response.accepted:
+            reason = (response.error or {}).get("message")
+            raise TurnError(f"The runtime refused the message: {reason}")
 
     async def receive(self) -> list[Event]:
+        """Wait for the next batch of events. Raises as `Inbox.take` does."""
         try:
             return await self._inbox.take()
         finally:
             if not self._inbox.full:
-                self._link.transport.resume_reading()
+                self._connection.transport.resume_reading()
 
     async def abandon_turn(self, seconds: float) -> None:
-        """Abort the open turn and drop its events up to the last, so that none enters the next (BX-07)."""
-        if ("abort", "") not in self._unconfirmed:
-            self.send({"type": "abort"})
-        self._discard()
+        """Abort the running turn and drop its events up to the last, so that none enters the next (BX-07).
+
+        Raises `BridgeError`, and closes the channel, if the turn has not ended within `seconds`.
+        """
+        if _key_of(_ABORT) not in self._unconfirmed:
+            self.send(_ABORT)
+        self._advance(ChannelEvent.TURN_ABANDONED)
+        self._drop_unread()
         try:
             async with asyncio.timeout(seconds):
-                await self._until(lambda: not self.turn_open)
+                await self._until(lambda: self._state in (ChannelState.IDLE, ChannelState.ENDING))
         except TimeoutError:
             error = BridgeError(f"The bridge did not end the aborted turn within {seconds} s")
             self._fail(error)
             raise error from None
         finally:
-            self._discarding = False
+            if self._state is ChannelState.ABANDONING:
+                self._advance(ChannelEvent.WAIT_CANCELLED)
 
-    async def settle(self) -> None:
+    async def wait_until_sent(self) -> None:
         """Wait until the commands given so far have been written to an open socket."""
         if self._start or self._unconfirmed:
-            await self._until(lambda: self._link.is_open)
+            await self._until(lambda: self._connection.is_open)
 
-    async def end(self, command: str, seconds: float) -> bool:
-        """Send `stop` or `destroy`, and say if the bridge hung up in time (BR-44). An unconfirmed `stop` raises."""
-        self._discard()
+    async def end(self, command: Shutdown, seconds: float) -> bool:
+        """Send `stop` or `destroy`, close the channel, and say whether the bridge hung up within `seconds` (BR-44).
+
+        Raises `SessionStateError` if the bridge serves another handle, and `BridgeError` if it did not confirm `stop`.
+        """
+        self._drop_unread()
         self._last_error = None
         try:
-            self._farewell = [self._encode({"type": command})]
-            self._link.send(self._farewell)
-            hung_up, _ = await asyncio.wait([self._keeper], timeout=seconds)
+            self._shutdown = self._encode({"type": command})
+            self._advance(ChannelEvent.SHUTDOWN_SENT)
+            self._connection.send([self._shutdown])
+            hung_up, _ = await asyncio.wait([self._reconnecting], timeout=seconds)
         finally:
             await self.close()
-        if isinstance(self.failure, SessionStateError):
-            raise self.failure
-        if command == "stop" and not self._stopped:
-            cause = self._last_error.to_exception() if self._last_error else self.failure
+        if isinstance(self._failure, SessionStateError):
+            raise self._failure
+        if command == "stop" and not self._stop_confirmation:
+            cause = self._last_error.to_exception() if self._last_error else self._failure
             raise BridgeError(f"The bridge may not have saved its state: {cause}")
         return bool(hung_up)
 
     async def close(self) -> None:
-        self._discarding = True
+        """Hang up, and leave the bridge as it is."""
         self._fail(BridgeError("The link to the bridge was closed"))
-        self._link.close()
-        await asyncio.wait([self._keeper, self._link.closed])
+        self._connection.close()
+        await asyncio.wait([self._reconnecting, self._connection.closed])
+
+    # The state.
+
+    def _advance(self, event: ChannelEvent) -> None:
+        self._state = next_state(self._state, event)
+
+    def _fail(self, error: HarnessError) -> None:
+        if self._state is not ChannelState.CLOSED:
+            self._advance(ChannelEvent.CLOSED)
+            self._failure = error
+            self._inbox.fail(error)
+            self._progress.set()
+        self._reconnecting.cancel()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            if self._failure:
+                raise self._failure
+            self._progress.clear()
+            await self._progress.wait()
 
     @property
     def _turn_has_begun(self) -> bool:
-        return self.turn_open and not (self._start and self.cursor == self._cursor_at_start)
+        """Whether a turn is open, and is more than a `start` that has had no event."""
+        if self._start and self._start.cursor == self.cursor:
+            return False
+        return self._state in IN_TURN
+
+    # Sending.
 
     def _encode(self, frame: Mapping[str, Any]) -> bytes:
-        if self.failure:
-            raise self.failure
+        if self._failure:
+            raise self._failure
         data = codec.dumps(frame)
         if len(data) > limits.FRAME_BYTES:
             raise LimitError(f"A {frame['type']} frame of {len(data)} bytes is over the limit of {limits.FRAME_BYTES}")
@@ -171,93 +237,96 @@ class Channel:
     def _resume_command(self) -> bytes:
         return codec.dumps({"type": "resume", "lastSeenEventId": self.cursor})
 
-    def _discard(self) -> None:
-        self._discarding = True
-        self._inbox.clear()
-        self._link.transport.resume_reading()
+    # Receiving.
 
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        while not condition():
-            if self.failure:
-                raise self.failure
-            self._progress.clear()
-            await self._progress.wait()
+    def _drop_unread(self) -> None:
+        self._inbox.clear()
+        self._connection.transport.resume_reading()
 
     def _on_messages(self, messages: list[bytes]) -> None:
+        # Asked first, since the last frame of an abandoned turn changes the state and must be dropped too.
+        is_discarding = self._state in DISCARDING
         self._inbox.put(messages)
-        if self._discarding:
+        if is_discarding:
             self._inbox.clear()
         elif self._inbox.full:
-            self._link.transport.pause_reading()
+            self._connection.transport.pause_reading()
 
     def _observe(self, event: Event) -> None:
-        match event:
-            case Error() if not event.seq and self._turn_has_begun and not self.failure:
-                # The bridge has refused a command (BR-19). That fails the turn here, but there it is still running.
-                self._last_error = event
-                self._unconfirmed.clear()
-                self.send({"type": "abort"})
-            case Finish() | Error():
-                self._last_error = event if isinstance(event, Error) else None
-                self.turn_open, self._start = False, None
-                self._unconfirmed.clear()
-                self._progress.set()
-            case ToolResult():
-                self._unconfirmed.pop(("tool-result", event.tool_call_id), None)
-            case SandboxLog() | DebugEvent():
-                self._report(event)
-            case BridgeThread():
-                self.on_thread(event.thread_id)
-            case BridgeStop():
-                self._stopped = True
-            case UserMessageResponse() if waiting := self._steering.get(event.message_id):
-                if not waiting[1].done():
-                    waiting[1].set_result(event)
-                self._progress.set()
+        # Not `isinstance` or `match`, which are several times slower with pydantic's classes.
+        if type(event) is Finish:
+            self._end_turn(None)
+        elif type(event) is Error:
+            self._observe_error(event)
+        elif type(event) is ToolResult:
+            self._unconfirmed.pop(("tool-result", event.tool_call_id), None)
+        elif type(event) is SandboxLog or type(event) is DebugEvent:
+            self._report(event)
+        elif type(event) is BridgeThread:
+            self._on_thread(event.thread_id)
+        elif type(event) is BridgeStop:
+            self._stop_confirmation = event
+        elif type(event) is UserMessageResponse:
+            self._observe_response(event)
 
-    def _fail(self, error: HarnessError) -> None:
-        if not self.failure:
-            self.failure = error
-            self._inbox.fail(error)
+    def _observe_error(self, error: Error) -> None:
+        if error.seq or not self._turn_has_begun:
+            self._end_turn(error)
+            return
+        # The bridge has refused a command (BR-19). That fails the turn here, but there it is still running.
+        self._last_error = error
+        self._unconfirmed.clear()
+        self.send(_ABORT)
+
+    def _observe_response(self, response: UserMessageResponse) -> None:
+        message = self._user_messages.get(response.message_id)
+        if message and not message.response.done():
+            message.response.set_result(response)
             self._progress.set()
-        self._keeper.cancel()
+
+    def _end_turn(self, error: Error | None) -> None:
+        self._advance(ChannelEvent.TURN_ENDED)
+        self._last_error = error
+        self._start = None
+        self._unconfirmed.clear()
+        self._progress.set()
+
+    # Reconnecting.
 
     async def _keep_connected(self) -> None:
+        """Replace each socket that drops, until the channel fails or the bridge hangs up as it was told to."""
         try:
             while True:
-                await asyncio.shield(self._link.closed)
-                if error := self._link.final_error():
+                await asyncio.shield(self._connection.closed)
+                if error := self._connection.final_error():
                     raise error
-                if self._farewell and (self._stopped or self._link.protocol.close_rcvd):
+                if self._shutdown and (self._stop_confirmation or self._connection.protocol.close_rcvd):
                     return
-                self._link, hello = await self._reconnect()
-                self._link.listen(self._on_messages, self._policy.heartbeat_ms / 1000)
-                self._link.send(self._commands_to_repeat(hello))
+                self._connection, hello = await self._dialler.reconnect()
+                self._connection.listen(self._on_messages, self._dialler.heartbeat_seconds)
+                self._connection.send(self._commands_to_repeat(hello))
                 self._progress.set()
         except HarnessError as error:
             self._fail(error)
 
-    async def _reconnect(self) -> tuple[BridgeConnection, Hello]:
-        cause: object = "no attempt finished"
-        delay = 0.0
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._policy.max_elapsed_ms / 1000):
-                while True:
-                    try:
-                        return await dial(self._endpoint, self._token, ATTEMPT_SECONDS, self._handle)
-                    except ConnectionError as error:
-                        cause = error
-                    if death := await self._post_mortem():
-                        raise death
-                    delay = min(delay * 1.5 or self._policy.initial_delay_ms, self._policy.max_delay_ms)
-                    await asyncio.sleep(delay / 1000)
-        raise BridgeError(f"Could not reconnect to the bridge within {self._policy.max_elapsed_ms / 1000:g} s: {cause}")
-
     def _commands_to_repeat(self, hello: Hello) -> list[bytes]:
-        if self._farewell:
-            return self._farewell
-        commands = [self._resume_command()] if self.claimed else []
+        if self._shutdown:
+            return [self._shutdown]
+        commands = []
+        if self._state is not ChannelState.UNSUBSCRIBED:
+            commands.append(self._resume_command())
         # An idle bridge that has numbered nothing since `start` never got it.
-        if self._start and hello.state == "waiting" and hello.last_seq == self._cursor_at_start:
-            commands.append(self._start)
-        return [*commands, *self._unconfirmed.values(), *(data for data, _ in self._steering.values())]
+        if self._start and hello.state == "waiting" and hello.last_seq == self._start.cursor:
+            commands.append(self._start.data)
+        commands.extend(self._unconfirmed.values())
+        commands.extend(message.data for message in self._user_messages.values())
+        return commands
+
+
+def _key_of(command: TurnCommand) -> tuple[str, str]:
+    """A command's type, and the id of what it answers."""
+    if command["type"] == "tool-result":
+        return command["type"], command["toolCallId"]
+    if command["type"] == "tool-approval-response":
+        return command["type"], command["approvalId"]
+    return command["type"], ""

@@ -22,11 +22,14 @@ BUFFER_BYTES = limits.MIB // 4
 
 
 class Inbox:
+    """Queues the events that follow `cursor`, which then keeps the number of the last to arrive.
+
+    `observe` sees every frame but a delta as it arrives. Control and diagnostic frames go no further.
+    """
+
     def __init__(self, cursor: int, observe: Callable[[Event], None]) -> None:
-        """`observe` sees every frame but a delta as it arrives. Control and diagnostic frames go no further."""
         self.cursor = cursor
-        self.may_skip = False
-        """Whether the next frame may be later than the cursor's successor."""
+        self._may_skip = False
         self._observe = observe
         self._batches: deque[tuple[list[Event] | HarnessError, int]] = deque()
         self._bytes = 0
@@ -35,20 +38,30 @@ class Inbox:
 
     @property
     def full(self) -> bool:
+        """Whether so much is unread that the socket should not be read further."""
         return self._bytes > BUFFER_BYTES
 
+    def move_to(self, cursor: int) -> None:
+        """Expect the event after the one numbered `cursor` next."""
+        self.cursor = cursor
+
+    def allow_gap(self) -> None:
+        """Take the next event even if some are missing before it."""
+        self._may_skip = True
+
     def put(self, messages: list[bytes]) -> None:
+        """Parse and queue `messages`. A malformed one, or a gap, is queued as an error in its place."""
         events: list[Event] = []
         for data in messages:
             try:
                 event = parse_event(data)
                 if event.seq == self.cursor + 1:
                     self.cursor += 1
-                    self.may_skip = False
+                    self._may_skip = False
                 elif event.seq and not self._resequence(event.seq):
                     continue
             except ProtocolError as error:
-                self.may_skip = True
+                self._may_skip = True
                 self._add(events, 0)
                 self._add(error, len(data))
                 events = []
@@ -66,10 +79,12 @@ class Inbox:
         self._changed.set()
 
     def clear(self) -> None:
+        """Drop all that is unread."""
         self._batches.clear()
         self._bytes = 0
 
     async def take(self) -> list[Event]:
+        """Wait for a batch. Raises a queued `ProtocolError` in its turn, or the failure once the queue is empty."""
         while not self._batches:
             if self._failure:
                 raise self._failure
@@ -85,10 +100,11 @@ class Inbox:
         """Whether a frame that is out of sequence should be kept."""
         if seq <= self.cursor:
             return False
-        if not self.may_skip:
-            missing, self.cursor = f"{self.cursor + 1} to {seq - 1}", seq
-            raise ProtocolError(f"Events {missing} are missing: the bridge's log no longer holds them")
-        self.cursor, self.may_skip = seq, False
+        expected = self.cursor + 1
+        self.cursor = seq
+        if not self._may_skip:
+            raise ProtocolError(f"Events {expected} to {seq - 1} are missing: the bridge's log no longer holds them")
+        self._may_skip = False
         return True
 
     def _add(self, batch: list[Event] | HarnessError, size: int) -> None:

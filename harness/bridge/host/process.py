@@ -1,4 +1,4 @@
-"""A bridge process that this host spawned: its readiness, its last words and its end (BR-03 to BR-06)."""
+"""A bridge process that this host spawned: its readiness, the end of its output, and its exit (BR-03 to BR-06)."""
 
 import asyncio
 import logging
@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from harness._util import codec
+from harness._util.json_values import JsonObject
 from harness._util.redaction import Secrets, keep_start
 from harness.errors import BridgeError, HarnessError, SandboxError, SessionStateError
-from harness.protocol.frames import Frame
 from harness.sandbox.contract import Process, Sandbox
 from harness.terminal import printable
 
@@ -24,15 +24,18 @@ LINE_BYTES = 8 * LINE_CHARACTERS  # more than those can take, so that the cut wh
 logger = logging.getLogger("harness.bridge")
 
 
-def parse_object(data: bytes | None) -> Frame:
+def parse_object(data: bytes | None) -> JsonObject:
     """A JSON object that a bridge wrote, or an empty one for anything else."""
     with suppress(ValueError, HarnessError):
-        if isinstance(value := codec.loads(data or b""), dict):
+        value = codec.loads(data or b"")
+        if isinstance(value, dict):
             return value
     return {}
 
 
 class BridgeProcess:
+    """Watches a spawned bridge, and keeps the end of its output, without secrets, to explain a failure."""
+
     def __init__(self, process: Process, bridge_type: str, secrets: Secrets) -> None:
         self._process = process
         self._type = bridge_type
@@ -45,7 +48,12 @@ class BridgeProcess:
         self._exit = asyncio.create_task(self._wait())
 
     async def ready(self, sandbox: Sandbox, meta_path: str, seconds: float) -> int:
-        """The port that the bridge announces, on its stdout or in its meta file."""
+        """Wait for the port that the bridge announces, on its stdout or in the file `meta_path`.
+
+        Raises:
+            BridgeError: It ended first, or took longer than `seconds`.
+            SessionStateError: It said that it cannot use its state directory.
+        """
         watched: list[asyncio.Future[Any]] = [self._port, self._stdout, self._exit]
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -59,11 +67,13 @@ class BridgeProcess:
                             raise SessionStateError(self._refusal)
                         raise self.error(f"{ending} before it was ready")
                     meta = parse_object(await sandbox.read_bytes(meta_path))
-                    if (meta.get("type"), meta.get("state")) == (self._type, "waiting") and (port := _port_in(meta)):
+                    port = _port_in(meta)
+                    if port and meta.get("type") == self._type and meta.get("state") == "waiting":
                         return port
         raise self.error(f"was not ready within {seconds:g} s")
 
-    async def post_mortem(self) -> BridgeError | None:
+    async def explain_exit(self) -> BridgeError | None:
+        """An error that says how the bridge ended, or None if it is still running."""
         ending = await self._ending()
         return self.error(ending) if ending else None
 
@@ -86,8 +96,12 @@ class BridgeProcess:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def error(self, what_happened: str) -> BridgeError:
-        output = "".join(f"\nIts last {name}:\n" + "\n".join(lines) for name, lines in self._tails.items() if lines)
-        return BridgeError(f"The {self._type} bridge {what_happened}.{output}")
+        """An error that says `what_happened` to the bridge, and quotes the end of its output."""
+        lines = [f"The {self._type} bridge {what_happened}."]
+        for name, tail in self._tails.items():
+            if tail:
+                lines += [f"Its last {name}:", *tail]
+        return BridgeError("\n".join(lines))
 
     async def _ending(self) -> str | None:
         await asyncio.wait([self._exit, self._stderr], timeout=EXIT_CODE_SECONDS)
@@ -112,18 +126,20 @@ class BridgeProcess:
     def _take_line(self, name: str, line: bytes) -> None:
         if name == "stdout" and not self._port.done():
             announcement = parse_object(line)
-            if announcement.get("type") == "bridge-ready" and (port := _port_in(announcement)):
+            port = _port_in(announcement)
+            if port and announcement.get("type") == "bridge-ready":
                 self._port.set_result(port)
                 return
             if announcement.get("type") == "bridge-state-unusable":
                 self._refusal = printable(self._secrets.hide(str(announcement.get("message"))))
         start = keep_start(line.decode(errors="replace"), LINE_CHARACTERS)
-        if text := printable(self._secrets.hide(start.rstrip())):
+        text = printable(self._secrets.hide(start.rstrip()))
+        if text:
             self._tails[name].append(text)
             if name == "stderr":
                 logger.warning("[harness:%s:stderr] %s", self._type, text)
 
 
-def _port_in(announcement: Frame) -> int | None:
+def _port_in(announcement: JsonObject) -> int | None:
     port = announcement.get("port")
     return port if isinstance(port, int) and 0 < port < 65536 else None

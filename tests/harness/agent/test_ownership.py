@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from harness import HarnessAgent, SessionStateError, Tool
-from harness.bridge.host.guards import Guards
+from harness.bridge.host.restrictions import ToolRestrictions
 from mock_sandbox import LocalSandbox
 from mock_sandbox.local.housekeeping import is_running
 from mock_sandbox.state import SandboxRecord
@@ -197,7 +197,9 @@ async def test_a_stricter_permission_mode_refuses_a_running_turn_and_leaves_it_r
 )
 def test_a_running_turn_must_have_turned_off_every_tool_that_the_resuming_agent_does(running, wanted, refused):
     def guards(text):
-        return Guards(builtin_tool_filtering=text and {"mode": text.split()[0], "toolNames": text.split()[1:]})
+        return ToolRestrictions(
+            builtin_tool_filtering=text and {"mode": text.split()[0], "toolNames": text.split()[1:]}
+        )
 
     if refused:
         with pytest.raises(SessionStateError, match="turns off"):

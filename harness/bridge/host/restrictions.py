@@ -9,12 +9,14 @@ from harness.protocol.settings import BuiltinFiltering, PermissionMode
 _STRICTEST_FIRST = ("allow-reads", "allow-edits", "allow-all")
 
 
-class Guards(WireModel):
+class ToolRestrictions(WireModel):
+    """What the agent's own tools may do in a turn."""
+
     permission_mode: PermissionMode = "allow-all"
     builtin_tool_filtering: BuiltinFiltering | None = None
 
     def refuse_stricter(self, wanted: Self) -> None:
-        """Raises if a turn that runs under these may do what `wanted` rules out."""
+        """Raises `SessionStateError` if a turn that runs under these may do what `wanted` rules out."""
         if _STRICTEST_FIRST.index(wanted.permission_mode) < _STRICTEST_FIRST.index(self.permission_mode):
             difference = f"permission_mode {self.permission_mode}, not {wanted.permission_mode}"
         elif not _covers(self.builtin_tool_filtering, wanted.builtin_tool_filtering):
@@ -31,7 +33,10 @@ def _covers(active: BuiltinFiltering | None, wanted: BuiltinFiltering | None) ->
     """Whether `active` turns off every tool that `wanted` does."""
     if not active or not wanted:
         return not wanted
-    has, wants = set(active.tool_names), set(wanted.tool_names)
+    active_names = set(active.tool_names)
+    wanted_names = set(wanted.tool_names)
     if active.mode == "deny":
-        return wanted.mode == "deny" and wants <= has
-    return has <= wants if wanted.mode == "allow" else has.isdisjoint(wants)
+        return wanted.mode == "deny" and wanted_names <= active_names
+    if wanted.mode == "allow":
+        return active_names <= wanted_names
+    return active_names.isdisjoint(wanted_names)

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlsplit, urlunsplit
 
 from websockets.client import ClientProtocol
+from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 from websockets.uri import parse_uri
 
@@ -19,6 +20,8 @@ TAKEN_OVER = "The session was taken over by another handle, resumed from the sam
 
 
 class BridgeConnection(WebSocket):
+    """The host's end of one socket to a bridge. `hello` gets its first frame, or None if that is no `bridge-hello`."""
+
     protocol: ClientProtocol
 
     def __init__(self, protocol: ClientProtocol, request: Request) -> None:
@@ -31,6 +34,7 @@ class BridgeConnection(WebSocket):
         self._heartbeat: asyncio.TimerHandle | None = None
 
     def listen(self, deliver: Callable[[list[bytes]], None], heartbeat_seconds: float) -> None:
+        """Give `deliver` the messages since the hello and all later ones, and start the heartbeat."""
         self._deliver = deliver
         deliver(self._backlog)
         if not self.closed.done():
@@ -39,24 +43,27 @@ class BridgeConnection(WebSocket):
     def final_error(self) -> HarnessError | None:
         """Why the link closed, if connecting again cannot help."""
         codes = {close.code for close in (self.protocol.close_rcvd, self.protocol.close_sent) if close}
-        if 1008 in codes:
+        if CloseCode.POLICY_VIOLATION in codes:
             return BridgeError("The bridge refused the session's token")
         if TAKEN_OVER_CODE in codes:
             return SessionStateError(TAKEN_OVER)
-        if 1009 in codes:
+        if CloseCode.MESSAGE_TOO_BIG in codes:
             return LimitError(f"A frame on the bridge link was over the limit of {limits.FRAME_BYTES} bytes")
         return None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        """Ask for the upgrade."""
         super().connection_made(transport)
         self.protocol.send_request(self._request)
         self.flush()
 
     def on_handshake(self, message: Request | Response) -> None:
+        """Drop the socket if the upgrade was refused."""
         if self.protocol.handshake_exc:
             self.transport.abort()
 
     def on_messages(self, messages: list[bytes]) -> None:
+        """Take the first message for the hello, and pass the others on."""
         if not self.hello.done():
             try:
                 first = parse_event(messages.pop(0))
@@ -66,10 +73,12 @@ class BridgeConnection(WebSocket):
         self._deliver(messages)
 
     def data_received(self, data: bytes) -> None:
+        """Count any data as a sign of life."""
         self._silent_beats = 0
         super().data_received(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        """Stop the heartbeat, and end the wait for the hello."""
         super().connection_lost(exc)
         if self._heartbeat:
             self._heartbeat.cancel()
@@ -78,7 +87,8 @@ class BridgeConnection(WebSocket):
 
     def _beat(self, seconds: float) -> None:
         # Beats are counted, not seconds, so that neither a blocked host nor a lagging reader blames the bridge.
-        self._silent_beats += self.transport.is_reading()
+        if self.transport.is_reading():
+            self._silent_beats += 1
         if self._silent_beats > SILENT_BEATS:
             self.transport.abort()
             return
@@ -89,31 +99,41 @@ class BridgeConnection(WebSocket):
 
 
 async def dial(endpoint: PortEndpoint, token: str, seconds: float, handle: str = "1") -> tuple[BridgeConnection, Hello]:
-    """Raises `ConnectionError` if another try might work, and `BridgeError` if the token was refused."""
-    parts = urlsplit(endpoint.url)
-    query = "&".join(filter(None, [parts.query, f"agent_bridge_token={quote(token, safe='')}"]))
-    uri = parse_uri(parts._replace(scheme=parts.scheme.replace("http", "ws"), query=query).geturl())
+    """Connect, and wait up to `seconds` for the hello. The bridge knows the sockets of one handle by `handle`.
+
+    Raises:
+        ConnectionError: Another try might work.
+        BridgeError: The token was refused.
+    """
+    uri = parse_uri(_url_with_token(endpoint.url, token))
     protocol = ClientProtocol(uri, max_size=limits.FRAME_BYTES)
     # Its debug log would show the token.
     protocol.debug = False
     request = protocol.connect()
     request.headers.update({**endpoint.headers, EXCLUSIVE_HEADER: handle})
     place = f"{uri.host}:{uri.port}"
-    link = None
+    connection = None
     try:
         async with asyncio.timeout(seconds):
-            _, link = await asyncio.get_running_loop().create_connection(
+            _, connection = await asyncio.get_running_loop().create_connection(
                 lambda: BridgeConnection(protocol, request), uri.host, uri.port, ssl=uri.secure or None
             )
-            if hello := await link.hello:
-                return link, hello
+            if hello := await connection.hello:
+                return connection, hello
         cause = protocol.handshake_exc or "it did not answer with bridge-hello"
-        raise link.final_error() or ConnectionError(cause)
+        raise connection.final_error() or ConnectionError(cause)
     except BaseException as error:
-        if link:
-            link.transport.abort()
+        if connection:
+            connection.transport.abort()
         if isinstance(error, TimeoutError):
             raise ConnectionError(f"{place} sent no bridge-hello within {seconds:.3g} s") from None
         if isinstance(error, OSError):
             raise ConnectionError(f"{place}: {error}") from None
         raise
+
+
+def _url_with_token(url: str, token: str) -> str:
+    scheme, host, path, query, fragment = urlsplit(url)
+    parameter = f"agent_bridge_token={quote(token, safe='')}"
+    query = f"{query}&{parameter}" if query else parameter
+    return urlunsplit((scheme.replace("http", "ws"), host, path, query, fragment))

@@ -5,7 +5,7 @@ import logging
 import pytest
 from websockets.asyncio.server import serve
 
-from harness.bridge.host.dial import dial
+from harness.bridge.host.connection import dial
 from harness.sandbox.contract import PortEndpoint
 
 

@@ -1,0 +1,60 @@
+"""Finding the rest of a turn that was unfinished when its session was saved (BX-08)."""
+
+from typing import Literal
+
+from harness._util.models import validating
+from harness.bridge.host.manager import BridgeManager
+from harness.bridge.host.ownership import Ownership
+from harness.bridge.host.restrictions import ToolRestrictions
+from harness.bridge.host.state_directory import StateDirectory
+from harness.errors import SessionStateError
+
+RecoveryMethod = Literal["attach", "disk-replay", "lossy-rerun"]
+
+
+class TurnRecovery:
+    """Looks for a saved turn in the running bridge, or else in the event log that a dead one left."""
+
+    def __init__(self, manager: BridgeManager, files: StateDirectory, ownership: Ownership) -> None:
+        self._manager = manager
+        self._files = files
+        self._ownership = ownership
+
+    async def refuse_looser_turn(self, wanted: ToolRestrictions) -> None:
+        """Raises `SessionStateError` if the bridge is running a turn that may do what `wanted` rules out."""
+        bridge = self._manager.bridge
+        if not bridge or bridge.hello.state != "running":
+            return
+        running = bridge.restrictions
+        if not running:
+            with validating("The unfinished turn's settings", SessionStateError):
+                running = ToolRestrictions.model_validate(await self._files.latest_start())
+        running.refuse_stricter(wanted)
+
+    async def find(self, cursor: int) -> RecoveryMethod | None:
+        """Have the manager hold a bridge with the turn's events after `cursor`, launching one if need be.
+
+        Returns:
+            How they were found, or None if the turn is lost.
+
+        Raises:
+            SessionStateError: The session has gone on to a later turn.
+        """
+        bridge = self._manager.bridge
+        if not bridge:
+            return "disk-replay" if await self._replay_from_disk(cursor) else None
+        has_newer_events = (bridge.hello.last_seq or 0) > cursor
+        if has_newer_events and await self._files.first_logged_seq() > cursor + 1:
+            self._ownership.note_displaced()
+            raise SessionStateError("The state is out of date: its session has gone on to a later turn")
+        if has_newer_events or bridge.hello.state == "running":
+            return "attach"
+        return None
+
+    async def _replay_from_disk(self, cursor: int) -> bool:
+        """Launch a bridge on the log if that holds the turn's end, and say whether the bridge could read so far."""
+        finish_seq = await self._files.logged_finish_seq()
+        if finish_seq <= cursor:
+            return False
+        bridge = await self._manager.launch(replay=True)
+        return (bridge.hello.last_seq or 0) >= finish_seq
