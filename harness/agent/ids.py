@@ -11,13 +11,20 @@ import string
 from harness._util import codec
 
 _ALPHABET = string.ascii_letters + string.digits
+_LENGTH = 16
 _PREFIX = "harness-escaped-"
 _ESCAPED = re.compile(f"{_PREFIX}((?:[0-9a-f]{{4}})+)")
 
 
 def random_id() -> str:
     """Return 16 random letters and digits."""
-    return "".join(secrets.choice(_ALPHABET) for _ in range(16))
+    # Every turn needs one, and `secrets.choice` would make a system call for each character.
+    number = secrets.randbelow(len(_ALPHABET) ** _LENGTH)
+    id = ""
+    for _ in range(_LENGTH):
+        number, index = divmod(number, len(_ALPHABET))
+        id += _ALPHABET[index]
+    return id
 
 
 def escape_id(id: str) -> str:

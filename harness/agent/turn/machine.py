@@ -358,7 +358,9 @@ def _is_preliminary(part: parts.Part | parts.Content) -> bool:
 def _mend_fields(event: events.Event) -> None:
     """Leave no lone surrogate in the fields that a saved state may come to hold."""
     fields = vars(event)
-    for name in fields.keys() & {"id", "tool_call_id", "approval_id"}:
-        fields[name] = escape_id(fields[name])
-    for name in fields.keys() & {"tool_name", "native_name", "model_id", "harness_metadata", "provider_metadata"}:
-        fields[name] = mend_strings(fields[name])
+    for name in ("id", "tool_call_id", "approval_id"):
+        if name in fields and not fields[name].isascii():
+            fields[name] = escape_id(fields[name])
+    for name in ("tool_name", "native_name", "model_id", "harness_metadata", "provider_metadata"):
+        if name in fields and fields[name]:
+            fields[name] = mend_strings(fields[name])
