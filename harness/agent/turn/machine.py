@@ -362,5 +362,5 @@ def _mend_fields(event: events.Event) -> None:
         if name in fields and not fields[name].isascii():
             fields[name] = escape_id(fields[name])
     for name in ("tool_name", "native_name", "model_id", "harness_metadata", "provider_metadata"):
-        if name in fields and fields[name]:
+        if fields.get(name):
             fields[name] = mend_strings(fields[name])
