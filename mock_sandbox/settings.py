@@ -122,7 +122,7 @@ class Host(WireModel):
     environment: dict[str, str] = Field(repr=False)
 
 
-class StartOptions(WireModel):
+class LaunchOptions(WireModel):
     """What the program adds at each start of a sandbox. It may hold secrets, so it stays in memory."""
 
     env: dict[str, str] = Field(default_factory=dict, repr=False)

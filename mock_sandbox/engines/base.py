@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mock_sandbox.guest.link import Link
 from mock_sandbox.guest.requests import SandboxAccount
-from mock_sandbox.settings import Host, Spec, StartOptions
+from mock_sandbox.settings import Host, LaunchOptions, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
 
 Progress = Callable[[str], None]
@@ -33,6 +33,14 @@ class StartedGuest:
     inherit_env: bool = False
 
 
+@dataclass(frozen=True)
+class SavedFiles:
+    """What a snapshot's record is to say of the files that an engine has saved."""
+
+    layers: list[str]
+    size: int = 0
+
+
 class Engine(ABC):
     """One way to run sandboxes. The supervisor has one instance of each."""
 
@@ -52,15 +60,19 @@ class Engine(ABC):
         """Build whatever all sandboxes of `spec` run on. The result changes when their templates must be rebuilt."""
 
     @abstractmethod
-    async def create(self, record: SandboxRecord, source: Snapshot | None, options: StartOptions) -> None:
-        """Give a new sandbox its files. Changes to `record` are saved."""
+    def layers_from(self, source: Snapshot) -> list[str]:
+        """The keys of the snapshots that a sandbox goes on needing once it is made from `source`."""
 
     @abstractmethod
-    async def start(self, record: SandboxRecord, options: StartOptions, link: Link) -> StartedGuest:
+    async def create(self, record: SandboxRecord, source: Snapshot | None, options: LaunchOptions) -> None:
+        """Give a new sandbox its files."""
+
+    @abstractmethod
+    async def start(self, record: SandboxRecord, options: LaunchOptions, link: Link) -> StartedGuest:
         """Start the guest, with `link` on its standard input and output."""
 
     @abstractmethod
-    async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> None:
+    async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> SavedFiles:
         """Save a sandbox's files. For a template the sandbox is stopped and about to go, so they may be moved."""
 
     async def holds(self, snapshot: Snapshot) -> bool:

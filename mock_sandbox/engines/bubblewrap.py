@@ -15,7 +15,7 @@ from mock_sandbox import state
 from mock_sandbox.engines.base import GUEST, UV_CACHE, StartedGuest
 from mock_sandbox.engines.directory import PYTHON, DirectoryEngine, GuestProcess, tools_folder
 from mock_sandbox.guest.link import Link
-from mock_sandbox.settings import Spec, StartOptions
+from mock_sandbox.settings import LaunchOptions, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
 
 UID = "1000"
@@ -63,7 +63,7 @@ class BubblewrapEngine(DirectoryEngine):
         )
 
     @override
-    async def start(self, record: SandboxRecord, options: StartOptions, link: Link) -> StartedGuest:
+    async def start(self, record: SandboxRecord, options: LaunchOptions, link: Link) -> StartedGuest:
         spec = record.spec
         node, node_files = _node(options.path)
         tools = tools_folder(node)

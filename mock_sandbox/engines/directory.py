@@ -15,9 +15,9 @@ from uv import find_uv_bin
 
 from harness.errors import SandboxError
 from mock_sandbox import state
-from mock_sandbox.engines.base import GUEST, RUN_GUEST, STDERR_BYTES, Engine, Progress
+from mock_sandbox.engines.base import GUEST, RUN_GUEST, STDERR_BYTES, Engine, Progress, SavedFiles
 from mock_sandbox.guest.link import Link
-from mock_sandbox.settings import Host, Spec, StartOptions
+from mock_sandbox.settings import Host, LaunchOptions, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
 
 PYTHON = Path(sys.base_prefix, "bin", f"python3.{sys.version_info.minor}").resolve()
@@ -33,23 +33,24 @@ class DirectoryEngine(Engine):
         return str(PYTHON)
 
     @override
-    async def create(self, record: SandboxRecord, source: Snapshot | None, options: StartOptions) -> None:
+    def layers_from(self, source: Snapshot) -> list[str]:
+        return source.layers
+
+    @override
+    async def create(self, record: SandboxRecord, source: Snapshot | None, options: LaunchOptions) -> None:
         if source:
-            record.layers = source.layers
             await self.copy(source.directory / "files", record.directory)
         for name in ("files", "files/work", "files/home"):
             (record.directory / name).mkdir(mode=0o700, exist_ok=True)
 
     @override
-    async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> None:
-        snapshot.layers = record.layers
+    async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> SavedFiles:
         if snapshot.identity:
             (record.directory / "files").rename(snapshot.directory / "files")
-            snapshot.layers = [*record.layers, snapshot.key]
             _share_bootstrap_trees(snapshot.directory)
-        else:
-            await self.copy(record.directory / "files", snapshot.directory)
-            snapshot.size = await asyncio.to_thread(_size_of, snapshot.directory)
+            return SavedFiles([*record.layers, snapshot.key])
+        await self.copy(record.directory / "files", snapshot.directory)
+        return SavedFiles(record.layers, await asyncio.to_thread(_size_of, snapshot.directory))
 
     async def copy(self, source: Path, parent: Path, confined: Sequence[str] = ()) -> None:
         """Copy a tree into `parent`, with `cp` run under the command `confined`. Raises `SandboxError`."""

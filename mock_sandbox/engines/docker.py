@@ -20,12 +20,12 @@ from typing_extensions import override
 from harness.errors import SandboxError
 from mock_sandbox import state
 from mock_sandbox.engines import docker_client, docker_image, docker_volumes
-from mock_sandbox.engines.base import UV_CACHE, Engine, Progress, StartedGuest
+from mock_sandbox.engines.base import UV_CACHE, Engine, Progress, SavedFiles, StartedGuest
 from mock_sandbox.engines.docker_remote import in_the_clear
 from mock_sandbox.engines.docker_stream import LOADER, AttachedStream
 from mock_sandbox.guest.link import Link
 from mock_sandbox.guest.requests import SandboxAccount
-from mock_sandbox.settings import Host, Spec, StartOptions
+from mock_sandbox.settings import Host, LaunchOptions, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot, StoredRecord
 
 T = TypeVar("T")
@@ -83,14 +83,15 @@ class DockerEngine(Engine):
         return await find() or name
 
     @override
-    async def create(self, record: SandboxRecord, source: Snapshot | None, options: StartOptions) -> None:
-        record.docker_host = self.address()
-        record.layers = [*source.layers, source.key] if source else []
-        record.save()  # before the container exists, so that it can always be found
+    def layers_from(self, source: Snapshot) -> list[str]:
+        return [*source.layers, source.key]
+
+    @override
+    async def create(self, record: SandboxRecord, source: Snapshot | None, options: LaunchOptions) -> None:
         await _with_client(record, lambda client: _create_container(client, record, source, options))
 
     @override
-    async def start(self, record: SandboxRecord, options: StartOptions, link: Link) -> StartedGuest:
+    async def start(self, record: SandboxRecord, options: LaunchOptions, link: Link) -> StartedGuest:
         spec = record.spec
         if record.ended_because:
             await _with_client(record, lambda client: _halt(client, record))
@@ -113,7 +114,7 @@ class DockerEngine(Engine):
         return StartedGuest(spec.work_path, env, end, _account(spec, directories), inherit_env=True)
 
     @override
-    async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> None:
+    async def snapshot(self, record: SandboxRecord, snapshot: Snapshot) -> SavedFiles:
         flatten = len(record.layers) >= STACKED_SNAPSHOTS
 
         def save(client: APIClient) -> int:
@@ -129,8 +130,8 @@ class DockerEngine(Engine):
                     client.commit(_container(record), SNAPSHOTS, snapshot.key)
             return volume_bytes + int(client.history(_image(snapshot.key))[0]["Size"])  # type: ignore[no-untyped-call]
 
-        snapshot.layers = [] if flatten else record.layers
-        snapshot.size = await _with_client(record, save)
+        size = await _with_client(record, save)
+        return SavedFiles([] if flatten else record.layers, size)
 
     @override
     async def holds(self, snapshot: Snapshot) -> bool:
@@ -206,7 +207,9 @@ def _account(spec: Spec, directories: list[str]) -> SandboxAccount:
     return {"name": spec.account, "uid": uid, "gid": gid, "home": spec.home_path, "sudo": spec.sudo, "directories": own}
 
 
-def _create_container(client: APIClient, record: SandboxRecord, source: Snapshot | None, options: StartOptions) -> None:
+def _create_container(
+    client: APIClient, record: SandboxRecord, source: Snapshot | None, options: LaunchOptions
+) -> None:
     spec = record.spec
     mounts = [Mount(spec.target_of(mount), mount.source, "bind", mount.read_only) for mount in spec.mounts]
     if options.bootstrap:

@@ -12,7 +12,7 @@ from mock_sandbox.engines.base import StartedGuest
 from mock_sandbox.engines.directory import DirectoryEngine, GuestProcess, tools_folder
 from mock_sandbox.guest import processes
 from mock_sandbox.guest.link import Link
-from mock_sandbox.settings import StartOptions
+from mock_sandbox.settings import LaunchOptions
 from mock_sandbox.state import SandboxRecord, Snapshot
 
 MARK = "HARNESS_SANDBOX"
@@ -32,7 +32,7 @@ class ProcessEngine(DirectoryEngine):
         return None
 
     @override
-    async def start(self, record: SandboxRecord, options: StartOptions, link: Link) -> StartedGuest:
+    async def start(self, record: SandboxRecord, options: LaunchOptions, link: Link) -> StartedGuest:
         files = (record.directory / "files").resolve()
         temporary = _temporary(record)
         temporary.mkdir(mode=0o700, exist_ok=True)

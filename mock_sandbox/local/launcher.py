@@ -20,7 +20,7 @@ from mock_sandbox.gateway.registries import find_registries
 from mock_sandbox.guest.link import ChannelError, Link
 from mock_sandbox.local import resuming
 from mock_sandbox.local.session import LocalSession
-from mock_sandbox.settings import Host, Spec, StartOptions
+from mock_sandbox.settings import Host, LaunchOptions, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot, digest, locked, no_such_sandbox
 from mock_sandbox.supervisor import client, requests
 from mock_sandbox.supervisor.requests import PlanAnswer, ResumeOptions
@@ -212,7 +212,7 @@ class Launcher:
         if engine == "process":
             trust = {name: os.environ[name] for name in _TRUST_VARIABLES if name in os.environ}
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "uv"
-        return StartOptions(
+        return LaunchOptions(
             env=trust | env,
             env_digest=digest(sorted(env.items())),
             path=os.environ.get("PATH", os.defpath),

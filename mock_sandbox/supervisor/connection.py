@@ -11,7 +11,7 @@ from harness.sandbox.variables import runs_with_other_env
 from mock_sandbox.guest.link import ChannelError, Link, LinkChannel
 from mock_sandbox.guest.operation import NoFields
 from mock_sandbox.guest.requests import READ, RUN, SIGNAL, WRITE, PortRequest
-from mock_sandbox.settings import StartOptions
+from mock_sandbox.settings import LaunchOptions
 from mock_sandbox.state import NO_TERM, SandboxRecord, Snapshot
 from mock_sandbox.supervisor import planning, requests
 from mock_sandbox.supervisor.holding import Holder
@@ -83,9 +83,8 @@ class ClientConnection:
 
     def _held_sandbox(self) -> SupervisedSandbox:
         """The sandbox, for an operation that only its holder may ask for."""
-        holding = self._sandbox.holding
-        if not holding.is_with(self.link):
-            raise holding.refusal("Only its holder can change it; `hold()` takes it over.")
+        if not self._sandbox.holding.is_with(self.link):
+            raise self._sandbox.refusal("Only its holder can change it; `hold()` takes it over.")
         return self._sandbox
 
     async def _handle(self, channel: LinkChannel, request: JsonObject) -> JsonObject | None:
@@ -123,11 +122,11 @@ class ClientConnection:
             if not source or source.spec.engine != record.spec.engine:
                 raise SandboxError(f"The {record.spec.engine} engine has no snapshot named {name!r}")
         sandbox = self._attached = self._sandboxes.add(record)
-        self._term = sandbox.holding.give_to(Holder(self.link, request["pid"]))
+        self._term = sandbox.give_to(Holder(self.link, request["pid"]))
         self._undo_start = sandbox.destroy
         async with sandbox.holding.lock:
             try:
-                await sandbox.create(source, StartOptions.model_validate(request["launch"]), request["gateway"])
+                await sandbox.create(source, LaunchOptions.model_validate(request["launch"]), request["gateway"])
             except Exception:
                 await sandbox.destroy()
                 raise
@@ -239,7 +238,7 @@ class ClientConnection:
         if self._term is not None:
             return self._term == holding.term
         if holding.live_holder and not request.get("force"):
-            raise holding.refusal("End that program first, or use `harness sandbox rm --force`.")
+            raise self._sandbox.refusal("End that program first, or use `harness sandbox rm --force`.")
         return True
 
     async def _resume(self, request: requests.AttachRequest) -> None:
@@ -247,21 +246,21 @@ class ClientConnection:
         was_running = sandbox.takes_commands
         if sandbox.holding.is_with(self.link) and was_running:
             return
-        options = StartOptions.model_validate(request["launch"])
+        options = LaunchOptions.model_validate(request["launch"])
         if was_running and request.get("envGiven") and options.env_digest != sandbox.env_digest:
             raise runs_with_other_env(sandbox.record.name)
         if sandbox.holding.live_holder and was_running and not request.get("take"):
             # Its commands would run under the holder's policy. Its other settings can wait until it takes over.
             policy = request.get("gateway", {}).get("policy")
             if policy and policy != sandbox.settings()["gateway"]["policy"]:
-                raise sandbox.holding.refusal("A resume cannot change its network policy meanwhile.")
+                raise sandbox.refusal("A resume cannot change its network policy meanwhile.")
             self._term = NO_TERM
             return
         if not was_running:
             self._sandboxes.check_room()
         await self._take_hold(request, options)
 
-    async def _take_hold(self, request: requests.AttachRequest, options: StartOptions) -> None:
+    async def _take_hold(self, request: requests.AttachRequest, options: LaunchOptions) -> None:
         """Become the holder, apply the settings and start the sandbox, in a way that `undo` can take back."""
         sandbox = self._sandbox
         was_running = sandbox.takes_commands
@@ -271,14 +270,14 @@ class ClientConnection:
 
         async def undo() -> None:
             self._term = old_term
-            sandbox.holding.restore(old_holding)
+            sandbox.give_back(old_holding)
             borrowers_have_gone = old_holding.borrowers and not sandbox.holding.is_lent
             if not was_running or borrowers_have_gone:
                 await sandbox.stop("It was stopped")
             sandbox.apply(old_settings)
             sandbox.save()
 
-        self._term = sandbox.holding.give_to(Holder(self.link, request["pid"]))
+        self._term = sandbox.give_to(Holder(self.link, request["pid"]))
         self._undo_start = undo
         sandbox.keep()
         try:
@@ -295,7 +294,7 @@ class ClientConnection:
             self._sandboxes.check_room()
             sandbox.holding.lend_to(self.link)
             sandbox.apply(request)
-            await sandbox.start(StartOptions.model_validate(request["launch"]))
+            await sandbox.start(LaunchOptions.model_validate(request["launch"]))
 
     async def _end_loan(self) -> None:
         was_last = self._sandbox.holding.end_loan(self.link)

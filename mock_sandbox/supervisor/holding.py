@@ -7,9 +7,7 @@ may end the sandbox for as long as its own term is the latest, so also after it 
 import asyncio
 from dataclasses import dataclass
 
-from harness.errors import SandboxError
 from mock_sandbox.guest.link import Link
-from mock_sandbox.state import SandboxRecord
 
 
 @dataclass(frozen=True)
@@ -32,17 +30,17 @@ class HoldingState:
 class Holding:
     """The holder of one sandbox, or else its borrowers: visitors that started it, and after whom it stops again."""
 
-    def __init__(self, record: SandboxRecord) -> None:
+    def __init__(self, term: int) -> None:
         self.lock = asyncio.Lock()
         """Whoever starts or ends the sandbox has it, from deciding that it may until it is done."""
         self._holder: Holder | None = None
         self._borrowers: set[Link] = set()
-        self._record = record
+        self._term = term
 
     @property
     def term(self) -> int:
         """The number of the latest term."""
-        return self._record.term
+        return self._term
 
     @property
     def live_holder(self) -> Holder | None:
@@ -62,8 +60,8 @@ class Holding:
         """Begin a new term, which ends every loan, and return its number."""
         self._holder = holder
         self._borrowers = set()
-        self._record.term += 1
-        return self._record.term
+        self._term += 1
+        return self._term
 
     def let_go(self) -> None:
         """Leave the sandbox without a holder. The term goes on."""
@@ -87,11 +85,5 @@ class Holding:
     def restore(self, state: HoldingState) -> None:
         """Go back to an earlier state, without the borrowers that have gone since."""
         self._holder = state.holder
-        self._record.term = state.term
+        self._term = state.term
         self._borrowers = {link for link in state.borrowers if not link.lost.done()}
-
-    def refusal(self, remedy: str) -> SandboxError:
-        """The error for a connection that is not the holder. It names the process that is."""
-        holder = self.live_holder
-        who = f"is held by process {holder.pid}" if holder else "is not held by this handle"
-        return SandboxError(f"The sandbox {self._record.name!r} {who}. {remedy}")

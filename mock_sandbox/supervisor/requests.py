@@ -46,7 +46,7 @@ class PlanAnswer(TypedDict):
 
 
 class CreateRequest(TypedDict):
-    """A `SandboxRecord` to start with the `StartOptions` in `launch` and the `GatewayChanges` in `gateway`."""
+    """A `SandboxRecord` to start with the `LaunchOptions` in `launch` and the `GatewayChanges` in `gateway`."""
 
     pid: int
     record: JsonObject
@@ -81,7 +81,7 @@ class ChangeableSettings(TypedDict, total=False):
 
 
 class ResumeOptions(ChangeableSettings, total=False):
-    """Also who resumes, the `StartOptions` in `launch`, and whether the user gave an `env`."""
+    """Also who resumes, the `LaunchOptions` in `launch`, and whether the user gave an `env`."""
 
     pid: int
     launch: JsonObject

@@ -14,10 +14,10 @@ from mock_sandbox.engines.base import StartedGuest
 from mock_sandbox.gateway import Gateway
 from mock_sandbox.guest.link import ChannelError, Link
 from mock_sandbox.guest.requests import SETUP, Isolation, SetupRequest
-from mock_sandbox.settings import BRIDGE_PORT, StartOptions
+from mock_sandbox.settings import BRIDGE_PORT, LaunchOptions
 from mock_sandbox.state import SandboxRecord, Snapshot
 from mock_sandbox.supervisor import egress
-from mock_sandbox.supervisor.holding import Holding
+from mock_sandbox.supervisor.holding import Holder, Holding, HoldingState
 from mock_sandbox.supervisor.ports import PortForwarder
 from mock_sandbox.supervisor.requests import ChangeableSettings, SandboxDescription
 from mock_sandbox.supervisor.snapshots import save_snapshot
@@ -29,7 +29,7 @@ class SupervisedSandbox:
     def __init__(self, record: SandboxRecord) -> None:
         self.record = record
         self.engine = engine_named(record.spec.engine)
-        self.holding = Holding(record)
+        self.holding = Holding(record.term)
         self.destroyed = False
         self.env_digest: str | None = None
         self._ports = PortForwarder(self.guest)
@@ -87,16 +87,34 @@ class SupervisedSandbox:
             cause = self._link.lost.result()
         return ChannelError(f"The sandbox {self.record.name!r} is not running. {cause}.")
 
-    async def create(self, source: Snapshot | None, options: StartOptions, gateway_changes: JsonObject) -> None:
+    def refusal(self, remedy: str) -> SandboxError:
+        """The error for a connection that is not the holder. It names the process that is."""
+        holder = self.holding.live_holder
+        who = f"is held by process {holder.pid}" if holder else "is not held by this handle"
+        return SandboxError(f"The sandbox {self.record.name!r} {who}. {remedy}")
+
+    def give_to(self, holder: Holder) -> int:
+        """Begin a new term, put its number into the record, and return it."""
+        self.record.term = self.holding.give_to(holder)
+        return self.record.term
+
+    def give_back(self, earlier: HoldingState) -> None:
+        """Undo `give_to`."""
+        self.holding.restore(earlier)
+        self.record.term = earlier.term
+
+    async def create(self, source: Snapshot | None, options: LaunchOptions, gateway_changes: JsonObject) -> None:
         """Store the record, make the files and start. If it raises, `destroy` removes what was made."""
-        _save_under_new_name(self.record)
+        self.record.docker_host = self.engine.address()
+        self.record.layers = self.engine.layers_from(source) if source else []
+        _save_under_new_name(self.record)  # before a container exists, so that it can always be found
         if gateway_changes:
             self.update_gateway(gateway_changes)
         async with self._changing:
             await self.engine.create(self.record, source, options)
             await self._start(options)
 
-    async def start(self, options: StartOptions) -> None:
+    async def start(self, options: LaunchOptions) -> None:
         """Start the guest, unless it runs. Raises `SandboxError` if it cannot be set up."""
         async with self._changing:
             if self.destroyed:
@@ -220,7 +238,7 @@ class SupervisedSandbox:
             reason = f"{state.EXPIRED} of {seconds:g} seconds"
             self._expiry = asyncio.get_running_loop().call_later(seconds, self._link.close, reason)
 
-    async def _start(self, options: StartOptions) -> None:
+    async def _start(self, options: LaunchOptions) -> None:
         handler = None
         files: dict[str, str] = {}
         trust_env: dict[str, str] = {}

@@ -15,7 +15,8 @@ async def save_snapshot(record: SandboxRecord, name: str, identity: str | None) 
     snapshot.directory.mkdir(mode=0o700, parents=True)
     lock = state.try_lock(snapshot.directory)  # keeps `prune` away
     try:
-        await engine_named(record.spec.engine).snapshot(record, snapshot)
+        saved = await engine_named(record.spec.engine).snapshot(record, snapshot)
+        snapshot = snapshot.model_copy(update={"layers": saved.layers, "size": saved.size})
         snapshot.save(new=True)
     except Exception as error:
         await remove_snapshot(snapshot)

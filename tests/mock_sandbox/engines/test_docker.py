@@ -9,7 +9,7 @@ from harness.errors import SandboxError
 from mock_sandbox import LocalSandbox
 from mock_sandbox.engines import docker_client, docker_image
 from mock_sandbox.engines.docker import STACKED_SNAPSHOTS, DockerEngine
-from mock_sandbox.settings import Spec, StartOptions
+from mock_sandbox.settings import LaunchOptions, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
 from mock_sandbox.supervisor.snapshots import remove_snapshot, save_snapshot
 from tests.support.contract import first_line, has_ended
@@ -144,10 +144,10 @@ async def test_the_current_context_is_honoured(api, own_home, monkeypatch, tmp_p
 async def test_a_long_chain_of_snapshots_is_flattened_and_keeps_its_variables(api, own_home):
     image, backend = unique(), DockerEngine()
     api.import_image_from_data(bytes(10240), repository=image, changes=r"""ENV ODD='a "b" $c \d'""")
-    record = SandboxRecord(name="deep", spec=Spec(engine="docker", image=image))
+    record = SandboxRecord(name="deep", spec=Spec(engine="docker", image=image), docker_host=backend.address())
     record.directory.mkdir(parents=True)
     try:
-        await backend.create(record, None, StartOptions())
+        await backend.create(record, None, LaunchOptions())
         record.layers = ["0"] * STACKED_SNAPSHOTS
         snapshot = await save_snapshot(record, "flat", None)
         saved = api.inspect_image(f"harness-kit-snapshot:{snapshot.key}")

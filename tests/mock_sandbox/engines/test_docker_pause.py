@@ -10,7 +10,7 @@ from mock_sandbox import LocalSandbox
 from mock_sandbox.engines import docker_client, docker_volumes, engine_named
 from mock_sandbox.gateway import host_environment
 from mock_sandbox.guest import link
-from mock_sandbox.settings import Host, Spec, StartOptions
+from mock_sandbox.settings import Host, LaunchOptions, Spec
 from mock_sandbox.state import SandboxRecord
 from mock_sandbox.supervisor.sandbox import SupervisedSandbox
 from mock_sandbox.supervisor.snapshots import remove_snapshot
@@ -29,7 +29,7 @@ async def sandbox(engine, monkeypatch):
     image = await engine_named(engine).prepare(Spec(), host, print)
     sandbox = SupervisedSandbox(SandboxRecord(name=unique(), spec=Spec(engine=engine, image=image)))
     try:
-        await sandbox.create(None, StartOptions(), {})
+        await sandbox.create(None, LaunchOptions(), {})
         yield sandbox
     finally:
         await sandbox.destroy()

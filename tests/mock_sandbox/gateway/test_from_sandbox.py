@@ -14,7 +14,7 @@ from aiohttp import web
 from mock_sandbox import LocalSandbox
 from mock_sandbox.engines import engine_named
 from mock_sandbox.guest.link import Link
-from mock_sandbox.settings import Host, Spec, StartOptions
+from mock_sandbox.settings import Host, LaunchOptions, Spec
 from mock_sandbox.state import SandboxRecord
 from tests.support.contract import first_line
 from tests.support.engines import eventually, on_engines, on_isolating_engines, unique
@@ -202,11 +202,11 @@ async def test_any_address_and_port_arrives_as_it_was_dialled(engine, own_home):
     image = await backend.prepare(
         spec, Host(base_image=os.environ.get("HARNESS_BASE_IMAGE"), environment=dict(os.environ)), print
     )
-    record = SandboxRecord(name=unique(), spec=spec.model_copy(update={"image": image}))
+    record = SandboxRecord(name=unique(), spec=spec.model_copy(update={"image": image}), docker_host=backend.address())
     record.directory.mkdir(parents=True)
-    await backend.create(record, None, StartOptions())
+    await backend.create(record, None, LaunchOptions())
     link = Link("The guest", answer, dialled=True)
-    guest = await backend.start(record, StartOptions(), link)
+    guest = await backend.start(record, LaunchOptions(), link)
     try:
         isolation = {"account": guest.account, "files": {}}
         setup = {"cwd": guest.cwd, "env": guest.env, "inheritEnv": True, "isolation": isolation}
