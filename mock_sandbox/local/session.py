@@ -26,6 +26,7 @@ from mock_sandbox.settings import BRIDGE_PORT, Port, Seconds
 from mock_sandbox.state import NO_TERM, NoSuchSandbox, SandboxRecord, Snapshot
 from mock_sandbox.supervisor import client, requests
 from mock_sandbox.supervisor.client import Failure, translating
+from mock_sandbox.supervisor.namespace import network_namespace
 
 if TYPE_CHECKING:
     from harness.sandbox.network.policy import EgressRecord, NetworkPolicy
@@ -199,9 +200,15 @@ class LocalSession(NetworkSandbox):
 
         Raises:
             CapabilityUnsupportedError: The port is not among `ports`.
-            SandboxError: The sandbox is not running.
+            SandboxError: The sandbox is not running, or was started in another network namespace.
         """
         exposed = await self._call(requests.EXPOSE, PortRequest(port=port))
+        ours = network_namespace()
+        if exposed.get("namespace", ours) != ours:
+            raise SandboxError(
+                f"The sandbox {self.id!r} was started in another network namespace, so its ports cannot be reached "
+                "from here. Stop it and resume it."
+            )
         return PortEndpoint(f"{'ws' if protocol == 'ws' else 'http'}://127.0.0.1:{exposed['port']}")
 
     @override

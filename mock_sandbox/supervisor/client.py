@@ -11,12 +11,15 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+import pydantic
+
 from harness import errors
 from harness.errors import SandboxError
 from harness.terminal import printable
 from mock_sandbox import state
 from mock_sandbox.guest.link import ChannelError, Link
 from mock_sandbox.supervisor import requests
+from mock_sandbox.supervisor.namespace import network_namespace
 
 ATTEMPTS = 3
 
@@ -37,6 +40,7 @@ _KNOWN_ERRORS = {
     )
 }
 _PACKAGES = (Path(__file__).parents[1], Path(errors.__file__).parent)
+_LIBRARIES = Path(pydantic.__file__).parents[1]  # the folder that our dependencies are installed in
 
 
 class Failure(SandboxError):
@@ -60,8 +64,9 @@ def translating(subject: str = "") -> Iterator[None]:
 
 
 def own_address() -> str:
-    """The socket of the supervisor for this code, state folder and Docker engine."""
-    key = state.digest(_code_stamp(), state.home(), *map(os.environ.get, _ENGINE_VARIABLES))
+    """The socket of the supervisor for this code, state folder, network and Docker engine."""
+    docker_settings = [os.environ.get(name) for name in _ENGINE_VARIABLES]
+    key = state.digest(_code_stamp(), state.home(), network_namespace(), docker_settings)
     return str(state.runtime_folder() / f"{key}.sock")
 
 
@@ -147,11 +152,12 @@ def _start(path: str, log: Path) -> None:
 
 @cache
 def _code_stamp() -> str:
-    """Stands for our version, so that neither an upgrade nor an edit meets a supervisor with older code."""
+    """Stands for Python, our code and our dependencies, so that no upgrade or edit meets an outdated supervisor."""
     sources: list[tuple[str, int, int]] = []
     for package in _PACKAGES:
         sources.extend(_sources(str(package)))
-    return state.digest(sys.executable, sorted(sources))
+    versions = [name for name in os.listdir(_LIBRARIES) if name.endswith(".dist-info")]
+    return state.digest(sys.executable, sys.version, sorted(sources), sorted(versions))
 
 
 def _sources(folder: str) -> Iterator[tuple[str, int, int]]:

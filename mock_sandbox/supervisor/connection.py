@@ -15,6 +15,7 @@ from mock_sandbox.settings import LaunchOptions
 from mock_sandbox.state import NO_TERM, SandboxRecord, Snapshot
 from mock_sandbox.supervisor import planning, requests
 from mock_sandbox.supervisor.holding import Holder
+from mock_sandbox.supervisor.namespace import network_namespace
 from mock_sandbox.supervisor.sandbox import SupervisedSandbox
 from mock_sandbox.supervisor.snapshots import remove_snapshot
 from mock_sandbox.supervisor.table import SandboxTable
@@ -186,7 +187,8 @@ class ClientConnection:
         return snapshot.to_wire()
 
     async def _expose(self, channel: LinkChannel, request: PortRequest) -> requests.ExposeAnswer:
-        return {"port": await self._sandbox.expose(request["port"])}
+        port = await self._sandbox.expose(request["port"])
+        return {"port": port, "namespace": network_namespace()}
 
     async def _egress_log(self, channel: LinkChannel, request: NoFields) -> requests.EgressLogAnswer:
         return {"log": self._sandbox.gateway.log()}

@@ -142,9 +142,10 @@ class SetPortsRequest(TypedDict):
 
 
 class ExposeAnswer(TypedDict):
-    """The port on the host's loopback."""
+    """The port on the host's loopback, and the network namespace whose loopback that is."""
 
     port: int
+    namespace: NotRequired[int | None]
 
 
 class UpdateGatewayRequest(TypedDict):

@@ -9,9 +9,8 @@ import subprocess
 from harness import HarnessAgent
 from harness.adapters import DeepAgents
 from mock_sandbox import LocalSandbox, ScriptedModel, say, shell
-from mock_sandbox.engines import docker_client
 from mock_sandbox.state import SandboxRecord
-from tests.support.engines import need_engine, unique
+from tests.support.engines import need_engine
 from tests.support.programs import harness_command, program
 
 SHOW_PROCESSES = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null"
@@ -64,9 +63,7 @@ async with ScriptedModel([say("Offline.")]) as model:
         print((await session.generate("Hello")).text)"""
     need_engine("bubblewrap")
     offline = ["bwrap", "--dev-bind", "/", "/", "--unshare-net"]
-    # DOCKER_HOST overrules the context, but another context means another supervisor, which has no network either.
-    docker = {"DOCKER_HOST": docker_client.address(), "DOCKER_CONTEXT": unique()}
-    env = {**os.environ, **docker, "HARNESS_SUPERVISOR_LINGER": "1"}
+    env = {**os.environ, "HARNESS_SUPERVISOR_LINGER": "1"}
     async with program(body, offline, env=env) as process:
         assert (await process.stdout.read()).split() == [b"{'127.0.0.1'}", b"Offline."]
 

@@ -105,3 +105,14 @@ def test_a_change_to_any_source_file_changes_the_code_stamp(tmp_path, monkeypatc
         os.utime(tmp_path / changed, (1, 1))
         stamps.add(client._code_stamp.__wrapped__())
     assert len(stamps) == 4
+
+
+def test_an_upgrade_of_a_dependency_changes_the_code_stamp(tmp_path, monkeypatch):
+    assert list(client._LIBRARIES.glob("h11-*.dist-info"))
+    monkeypatch.setattr(client, "_LIBRARIES", tmp_path)
+    (tmp_path / "h11-1.0.dist-info").mkdir()
+    before = client._code_stamp.__wrapped__()
+    (tmp_path / "__pycache__").mkdir()
+    assert client._code_stamp.__wrapped__() == before
+    (tmp_path / "h11-1.0.dist-info").rename(tmp_path / "h11-1.1.dist-info")
+    assert client._code_stamp.__wrapped__() != before

@@ -4,6 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from harness import limits
 from harness.errors import LimitError, SandboxError
@@ -13,10 +14,12 @@ from mock_sandbox.local.housekeeping import is_running
 from mock_sandbox.state import SandboxRecord, Snapshot
 from mock_sandbox.supervisor.table import SandboxTable
 from tests.support import needs
-from tests.support.contract import dial, first_line, start_server
+from tests.support.contract import dial, first_line, http_get, start_server
 from tests.support.engines import eventually, need_engine, on_engines, on_every_engine, unique
+from tests.support.gateway import http_server
 from tests.support.programs import containers_of, has_exited, processes_with, program, supervisor
 
+OFFLINE = ["bwrap", "--dev-bind", "/", "/", "--unshare-net"]
 FORMATS = needs.ROOT / "tests" / "formats"
 
 
@@ -245,3 +248,33 @@ async def test_a_cancelled_resume_leaves_the_sandbox_as_it_was(leave, monkeypatc
     await LocalSandbox.delete_snapshot(box.id)
     assert is_running(SandboxRecord.find(box.id)) == (leave == "detach")
     await box.destroy()
+
+
+@on_engines("bubblewrap")
+async def test_a_supervisor_that_was_started_with_no_network_does_not_serve_programs_outside(engine, own_home):
+    async def greet(request):
+        return web.Response(text="hello")
+
+    body = """
+from mock_sandbox.supervisor import client
+link = await client.connect(); print("ready"); await asyncio.sleep(300)"""
+    fetch = "import urllib.request; print(urllib.request.urlopen('http://a.test').read().decode())"
+    async with program(body, [*OFFLINE, "--die-with-parent"]) as offline, http_server(greet) as port:
+        assert await offline.stdout.readline() == b"ready\n"
+        provider = LocalSandbox(engine=engine, ports=[4000], routes={"a.test": f"http://127.0.0.1:{port}"})
+        async with provider.create_session() as box:
+            assert (await box.run(["python3", "-c", fetch])).stdout == "hello\n"
+            assert await http_get(box, await start_server(box, name="inside")) == "inside /"
+
+
+@on_engines("bubblewrap")
+async def test_a_sandbox_that_runs_in_another_network_offers_no_port_until_it_is_restarted(engine, own_home):
+    body = f"await (await LocalSandbox(engine={engine!r}, ports=[4000]).create_session(session_id='a')).detach()"
+    async with program(body, OFFLINE) as offline:
+        assert await offline.wait() == 0
+    async with LocalSandbox().resume_session("a") as box:
+        with pytest.raises(SandboxError, match="another network namespace"):
+            await box.port_endpoint(4000)
+        await box.stop()
+    async with LocalSandbox().resume_session("a") as box:
+        assert await http_get(box, await start_server(box, name="inside")) == "inside /"
