@@ -7,6 +7,7 @@ import pytest
 
 from harness.errors import CapabilityUnsupportedError, LimitError, SandboxError
 from mock_sandbox import LocalSandbox
+from mock_sandbox.guest.link import LinkChannel
 from mock_sandbox.local.process import BACKLOG_BYTES
 from tests.support.contract import first_line, has_ended
 from tests.support.engines import eventually, on_engines, on_every_engine, unique
@@ -94,13 +95,15 @@ async def test_kill_returns_though_the_reader_has_walked_away(box):
 
 
 @on_one_engine
-async def test_a_spawn_that_is_cancelled_on_its_way_leaves_no_process(box):
+async def test_a_spawn_that_is_cancelled_on_its_way_leaves_no_process(box, monkeypatch):
     mark = unique()
-    spawning = asyncio.create_task(box.spawn(["python3", "-c", "import time; time.sleep(300)", mark]))
-    await asyncio.sleep(0)
+    with monkeypatch.context() as patch:
+        patch.setattr(LinkChannel, "read_json", lambda channel: asyncio.Event().wait())  # the pid never arrives
+        spawning = asyncio.create_task(box.spawn(["python3", "-c", "import time; time.sleep(300)", mark]))
+        await eventually(lambda: processes_with(mark))
     spawning.cancel()
     await asyncio.wait([spawning])
-    await box.run("true")
+    assert spawning.cancelled()
     await eventually(lambda: not processes_with(mark))
 
 
