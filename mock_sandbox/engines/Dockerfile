@@ -1,5 +1,5 @@
 # The default sandbox image. The guest adds the user and the CA at each start, so neither is built in.
-ARG BASE_IMAGE=node:24-bookworm-slim
+ARG BASE_IMAGE=node:24.16.0-bookworm-slim
 FROM ${BASE_IMAGE}
 
 # A company's mirrors and CA, as the host has them. They serve this build only.
@@ -7,14 +7,15 @@ ARG PIP_INDEX_URL
 ARG NPM_CONFIG_REGISTRY
 COPY host-ca.pem /tmp/host-ca.pem
 
+# Debian serves only the newest build of each package, so a locked version would stop installing at its next fix.
 RUN echo 'Acquire::https::CAInfo "/tmp/host-ca.pem";' >/etc/apt/apt.conf.d/host-ca \
  && apt-get update -qq \
  && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
       bash ca-certificates curl git passwd procps python3 python3-pip python3-venv python-is-python3 ripgrep sudo \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb /etc/apt/apt.conf.d/host-ca
 
-# The sandbox is the user's to change, so plain `pip install` is allowed.
+# The sandbox is the user's to change, so plain `pip install` is allowed. Neither uv nor pnpm has dependencies.
 RUN rm -f /usr/lib/python3*/EXTERNALLY-MANAGED \
- && PIP_CERT=/tmp/host-ca.pem pip install --quiet --no-cache-dir --root-user-action ignore 'uv>=0.8' \
- && NODE_EXTRA_CA_CERTS=/tmp/host-ca.pem npm install --global --silent --prefix /usr/local --cache /tmp/npm pnpm@10 \
+ && PIP_CERT=/tmp/host-ca.pem pip install --quiet --no-cache-dir --root-user-action ignore uv==0.14.0 \
+ && NODE_EXTRA_CA_CERTS=/tmp/host-ca.pem npm install --global --silent --prefix /usr/local --cache /tmp/npm pnpm@10.34.11 \
  && rm -rf /tmp/*
