@@ -14,7 +14,7 @@ from harness._util.json_values import JsonObject
 from harness.sandbox.network.access import Decision
 from harness.sandbox.network.patterns import Address, literal_address
 from harness.sandbox.network.rules import covers
-from mock_sandbox.gateway.registries import Registries, port_of
+from mock_sandbox.gateway.registries import Registries, find_file_hosts, port_of
 from mock_sandbox.gateway.rules import GatewayChanges, GatewaySettings, Rule
 from mock_sandbox.gateway.streams import CHUNK_BYTES, ByteStream, SocketStream
 
@@ -95,6 +95,8 @@ class Egress:
         self._dial = dial
         self._find_registries = find_registries
         self._registries = Registries()
+        self._file_hosts: list[str] | None = None  # until the default index has been asked
+        self._asking_for_file_hosts = asyncio.Lock()
 
     def record(self, host: str, port: int | None, verdict: str, **details: object) -> LogEntry:
         """Add an `EgressRecord`, in its wire shape, that the caller may go on filling in."""
@@ -124,8 +126,25 @@ class Egress:
         return self.settings.access.judge_question(name)
 
     async def _load_registries(self) -> Registries:
-        self._registries = await asyncio.to_thread(self._find_registries, self.env)
+        found = await asyncio.to_thread(self._find_registries, self.env)
+        self._registries = found.including(self._file_hosts or ())
         return self._registries
+
+    async def prepare_for_lookup(self, name: str) -> None:
+        """Before a bootstrap is refused a name, find out whether the default index keeps its files there."""
+        if self._bootstrap and self.judge_lookup(name).refusal:
+            await self._load_file_hosts()
+
+    async def _load_file_hosts(self) -> None:
+        """This sends a request to the default index, so it is called only when the answer can matter."""
+        async with self._asking_for_file_hosts:
+            index = self._registries.default_index
+            if self._file_hosts is not None or not index:
+                return
+            self._file_hosts = await asyncio.to_thread(find_file_hosts, index, self.env)
+            self._registries = self._registries.including(self._file_hosts)
+            if self._bootstrap:
+                self._bootstrap = self._bootstrap.including(self._file_hosts)
 
     def judge(self, to: Destination, address: Address | None = None) -> Decision:
         """The verdict on a name or, given one, on the address that it led to."""
@@ -149,6 +168,8 @@ class Egress:
 
     async def connect(self, to: Destination) -> OutboundConnection:
         """Dial `to`, or raise `DeniedError` or `OSError`. The address that is judged is the one that is dialled."""
+        if self._bootstrap and self.judge(to).refusal:
+            await self._load_file_hosts()
         decision = self.judge(to)
         if decision.refusal:
             raise DeniedError(decision)
@@ -160,6 +181,10 @@ class Egress:
         addresses = [literal] if literal else [ip_address(found) for found in await self._resolve(host)]
         if any(self.judge(to, address).refusal for address in addresses):
             await self._load_registries()  # asking the installers is slow, so it waits until the answer can matter
+            if self._bootstrap:
+                await self._load_file_hosts()
+        if self._registries.is_default_index(to.host) and not all(address.is_global for address in addresses):
+            await self._load_file_hosts()  # a cache that has the index at a private address has its files there too
 
         failure: Exception | None = None
         for address in addresses:

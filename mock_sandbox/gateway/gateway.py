@@ -78,6 +78,11 @@ class Gateway:
         self._egress.close_registries()
         self._cut_what_is_ruled_out()
 
+    async def answer_lookup(self, name: str) -> bool:
+        """`may_resolve`, once all of the package registries' hosts that could be `name` are known."""
+        await self._egress.prepare_for_lookup(normal_host(name))
+        return self.may_resolve(name)
+
     def may_resolve(self, name: str) -> bool:
         """Whether the sandbox gets an address for `name`. A refusal is logged, and nothing is looked up."""
         name = normal_host(name)

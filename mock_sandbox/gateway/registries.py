@@ -10,22 +10,21 @@ import threading
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from harness.sandbox.network.patterns import is_host, normal_host
 from harness.sandbox.network.policy import RequestMatch, RequestTransformation, Transform
+from mock_sandbox.gateway.host import client_context, host_bundle
 
 _log = logging.getLogger(__name__)
 _asking = threading.Lock()
 
 _URL = re.compile(r"https?://[^\s'\"\\]+")
 _UV_DEFAULT_INDEX = re.compile(r"--default-index\b.*?(https://[^\s>)]+)", re.DOTALL)
-
-# The default index keeps its files on a second host, which no command of pip or uv prints without going online.
-# Only this private name has it. If pip moves it, a bootstrap under a closed policy can no longer download from there.
-_PRINT_FILE_HOST = "from pip._internal.models.index import PyPI; print('https://' + PyPI.file_storage_domain)"
+_LINKED_ORIGIN = re.compile(r"""href=["'](https://[^/"'\s]+)""")
+_INDEX_SECONDS = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,10 +34,16 @@ class Registries:
     urls: tuple[str, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     """What aims a sandbox's installers at the same mirrors. No credentials are in them."""
+    default_index: str | None = None
+    """The one of `urls` that keeps its files on another host, which `find_file_hosts` finds."""
 
     def including(self, urls: Iterable[str]) -> "Registries":
         """A copy with more URLs."""
-        return Registries((*self.urls, *urls), self.variables)
+        return replace(self, urls=(*self.urls, *urls))
+
+    def is_default_index(self, host: str) -> bool:
+        """Whether `host` is that of `default_index`."""
+        return self.default_index is not None and urlsplit(self.default_index).hostname == host
 
     @functools.cached_property
     def origins(self) -> frozenset[tuple[str, int]]:
@@ -69,7 +74,7 @@ def _find(variables: frozenset[tuple[str, str]]) -> Registries:
             _ask, ["npm", "config", "get", "registry", "--update-notifier=false", "--logs-max=0"], env
         )
         asking_pip = pool.submit(_ask, [sys.executable, "-m", "pip", "config", "list"], env)
-        defaults = _default_index_urls(env)
+        default_index = _default_index()
     npm = _URL.findall(asking_npm.result())
     pip = asking_pip.result()
     uv_main, uv_extra = _uv_indexes(env)
@@ -83,16 +88,33 @@ def _find(variables: frozenset[tuple[str, str]]) -> Registries:
         "NPM_CONFIG_REGISTRY": npm,
     }
     for_sandbox = {name: " ".join(map(_without_login, urls)) for name, urls in settings.items() if urls}
-    return Registries((*main, *extra, *npm, *defaults), for_sandbox)
+    defaults = [default_index] if default_index else []
+    return Registries((*main, *extra, *npm, *defaults), for_sandbox, default_index)
 
 
-def _default_index_urls(env: Mapping[str, str]) -> list[str]:
-    """The index that installers use when nothing is configured, and the host of its files."""
+def _default_index() -> str | None:
+    """The index that installers use when nothing is configured."""
     from uv import find_uv_bin
 
-    index = _UV_DEFAULT_INDEX.findall(_ask([find_uv_bin(), "pip", "install", "--help"], {}))[:1]
-    files = _URL.findall(_ask([sys.executable, "-c", _PRINT_FILE_HOST], env))
-    return index + files
+    found = _UV_DEFAULT_INDEX.search(_ask([find_uv_bin(), "pip", "install", "--help"], {}))
+    return found[1] if found else None
+
+
+def find_file_hosts(index: str, env: Mapping[str, str]) -> list[str]:
+    """The origins that an index keeps its files at, or none if it does not answer. It blocks while it asks.
+
+    No installer prints them, so they are read from the links on the index's page for one project.
+    """
+    import httpx
+
+    try:
+        trusted = client_context(host_bundle(env))
+        page = httpx.get(f"{index.rstrip('/')}/pip/", verify=trusted, trust_env=False, timeout=_INDEX_SECONDS)
+        page.raise_for_status()
+    except httpx.HTTPError as error:
+        _log.warning("%s did not say where its files are: %s", index, error)
+        return []
+    return sorted(set(_LINKED_ORIGIN.findall(page.text)))
 
 
 def _without_login(url: str) -> str:

@@ -23,7 +23,7 @@ async def serve_guest(gateway: Gateway, channel: LinkChannel, request: JsonObjec
     """Answer a lookup or carry a connection. Raises `ValueError` for any other request, or a field of another type."""
     match request:
         case {"op": RESOLVE.name, "host": str(host)}:
-            return dict(ResolveAnswer(allowed=gateway.may_resolve(host)))
+            return dict(ResolveAnswer(allowed=await gateway.answer_lookup(host)))
         case {"op": DIAL.name, "host": str(host), "port": int(port)}:
             await gateway.handle(channel, host, port)
             return None

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+from urllib.parse import urlsplit
 
 import pytest
+from aiohttp import web
 
 from harness.errors import SettingsError
 from harness.sandbox.network.policy import EgressRecord
@@ -181,6 +183,61 @@ async def test_registries_are_open_under_deny_all_only_while_bootstrapping(world
     world.gateway.end_bootstrap()
     assert not world.gateway.may_resolve("mirror.test")
     assert (await world.fetch("https://mirror.test/")).status == 403
+
+
+@pytest.fixture
+async def index_requests(world):
+    """What is asked of a default index whose files are at files.test, which has a private address."""
+    paths = []
+
+    async def project_page(request):
+        paths.append(request.path)
+        return web.Response(text='<a href="https://files.test/a/pip-1.whl">1</a> <a href="../pip-2.whl">2</a>')
+
+    index = f"{await world.local(project_page)}/simple"
+    world.registries = Registries((index,), default_index=index)
+    await world.web_server("files.test", address="10.0.0.6")
+    return paths
+
+
+async def test_the_default_index_is_asked_for_its_file_host_once_a_bootstrap_would_be_refused(world, index_requests):
+    world.gateway.update({"policy": {"mode": "deny-all"}})
+    assert not await world.gateway.answer_lookup("files.test")
+    await world.gateway.begin_bootstrap()
+    assert index_requests == []
+    assert [await world.gateway.answer_lookup(name) for name in ("files.test", "a.test")] == [True, False]
+    await world.seen("https://files.test/")
+    assert index_requests == ["/simple/pip/"]
+    world.gateway.end_bootstrap()
+    assert (await world.fetch("https://files.test/")).status == 403
+
+
+@pytest.mark.parametrize("mode", ["deny-all", "allow-all"])
+async def test_a_bootstrap_reaches_the_file_host_without_a_visit_to_the_index(world, index_requests, mode):
+    world.gateway.update({"policy": {"mode": mode}})
+    await world.gateway.begin_bootstrap()
+    await world.seen("https://files.test/")
+
+
+async def test_a_private_file_host_counts_as_public_after_a_visit_to_its_private_index(world, index_requests):
+    assert (await world.fetch("https://files.test/")).status == 403
+    assert index_requests == []
+    index = urlsplit(world.registries.default_index)
+    reader, writer = await world.connect(index.hostname, index.port)
+    writer.write(GET.encode())
+    assert b" 200 " in await reader.readline()
+    await world.seen("https://files.test/")
+
+
+async def test_a_default_index_that_fails_opens_no_host(world):
+    async def fail(request):
+        return web.Response(status=503, text='<a href="https://files.test/">status</a>')
+
+    index = await world.local(fail)
+    world.registries = Registries((index,), default_index=index)
+    world.gateway.update({"policy": {"mode": "deny-all"}})
+    await world.gateway.begin_bootstrap()
+    assert not await world.gateway.answer_lookup("files.test")
 
 
 async def test_names_from_a_tampered_guest_are_refused_and_logged_harmlessly(world):

@@ -11,7 +11,7 @@ from mock_sandbox.gateway.registries import find_registries
 from tests.support import needs
 
 
-def test_mirrors_come_from_pip_uv_and_npm_and_defaults_from_pip(tmp_path):
+def test_mirrors_come_from_pip_uv_and_npm_and_the_default_from_uv(tmp_path):
     needs.require(shutil.which("npm"), "needs npm")
     (tmp_path / "pip.conf").write_text("[global]\nextra-index-url =\n  http://one.test:81/s\n  file:///opt/s\n")
     (tmp_path / "uv.toml").write_text('\ufeff[[index]]\r\nurl = "https://me:hunter2@uv.test/s"\r\ndefault = true\r\n')
@@ -21,7 +21,8 @@ def test_mirrors_come_from_pip_uv_and_npm_and_defaults_from_pip(tmp_path):
 
     configured = {("one.test", 81), ("uv.test", 443), ("npm.test", 8443)}
     assert configured < found.origins
-    assert len(found.origins - configured) >= 2  # the default index, and where it keeps its files
+    [(default_host, _)] = found.origins - configured
+    assert found.is_default_index(default_host)
     assert found.variables["UV_DEFAULT_INDEX"] == found.variables["PIP_INDEX_URL"] == "https://uv.test/s"
     assert (found.variables["UV_INDEX"], found.variables["NPM_CONFIG_REGISTRY"]) == (
         "http://one.test:81/s",
