@@ -1,12 +1,12 @@
 """A report as JSON, JUnit XML or one self-contained HTML page."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from xml.etree import ElementTree
 
 from conformance.core.reports.text import clip, explain
-from conformance.core.results import Report, SequenceMessage
+from conformance.core.results import MessageCounts, Report, SequenceMessage
 from harness._util import codec
 from harness.terminal import printable
 
@@ -17,20 +17,23 @@ _BODY_CHARACTERS = 4000
 
 
 def as_json(report: Report) -> bytes:
-    head = {"version": JSON_VERSION, "verdict": report.verdict}
+    """Every field of the report, with its verdict and the format's version."""
+    compared = asdict(report.compared) if report.compared else None
+    head = {"version": JSON_VERSION, "verdict": report.verdict, "compared": compared}
     return json.dumps(head | asdict(report), indent=2, default=repr).encode() + b"\n"
 
 
 def as_junit(report: Report) -> bytes:
+    """One `testsuite`, in which a failure that does not decide the verdict counts as skipped."""
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name=_xml(report.title), time=f"{report.seconds:.3f}")
-    properties = ElementTree.SubElement(suite, "properties")
-    for name, value in report.facts.items():
-        ElementTree.SubElement(properties, "property", name=_xml(name), value=_xml(value))
+    _add_properties(suite, {**report.facts, **_counts_as_properties(report.compared)})
     for result in report.results:
         case = ElementTree.SubElement(
             suite, "testcase", name=_xml(result.id), classname=_xml(result.group), time=f"{result.seconds:.3f}"
         )
+        if result.compared:
+            _add_properties(case, _counts_as_properties(result.compared))
         if result.status != "pass":
             tag = {"fail": "failure", "incomplete": "error", "pass": "skipped"}[result.verdict]
             message = f"{result.outcome}: {clip(result.detail, 300)}"
@@ -41,6 +44,7 @@ def as_junit(report: Report) -> bytes:
 
 
 def as_html(report: Report) -> bytes:
+    """A page that loads nothing else and runs no script."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -55,6 +59,16 @@ def as_html(report: Report) -> bytes:
     return page.render(report=report, parties=_parties, excerpt=_excerpt, pretty=_pretty, clip=clip).encode()
 
 
+def _add_properties(element: ElementTree.Element, values: Mapping[str, str]) -> None:
+    properties = ElementTree.SubElement(element, "properties")
+    for name, value in values.items():
+        ElementTree.SubElement(properties, "property", name=_xml(name), value=_xml(value))
+
+
+def _counts_as_properties(counts: MessageCounts | None) -> dict[str, str]:
+    return {f"compared.{name}": str(count) for name, count in asdict(counts).items()} if counts else {}
+
+
 def _xml(text: str) -> str:
     return printable(text).translate(_NOT_XML)
 
@@ -65,7 +79,8 @@ def _parties(messages: Sequence[SequenceMessage]) -> list[str]:
 
 def _excerpt(messages: Sequence[SequenceMessage]) -> list[SequenceMessage | int]:
     """The messages around the first faults, or else the last ones. A number stands for so many left out."""
-    faults = [index for index, message in enumerate(messages) if message.marked][:_CONTEXT] or [len(messages) - 1]
+    marked = [index for index, message in enumerate(messages) if message.marked]
+    faults = marked[:_CONTEXT] if marked else [len(messages) - 1]
     rows: list[SequenceMessage | int] = []
     for index, message in enumerate(messages):
         if any(abs(index - fault) <= _CONTEXT for fault in faults):

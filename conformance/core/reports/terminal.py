@@ -7,14 +7,15 @@ from typing import Self
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from conformance.core.reports.text import STYLES, clip, explain
-from conformance.core.results import CaseResult, Report
+from conformance.core.results import CaseResult, MessageCounts, Report
 from harness.terminal import printable
 
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold magenta"}
+_LISTED_CASES = 20
 
 
 class LiveProgress:
@@ -39,22 +40,27 @@ class LiveProgress:
         self._bar.stop()
 
     def begin(self, total: int) -> None:
+        """Set how many cases there are."""
         self._bar.update(self._task, total=total)
 
     def announce(self, activity: str) -> None:
+        """Say what the suite is busy with."""
         self._bar.update(self._task, description=printable(activity))
         if self._bar.disable:
             self._console.print(Text(printable(activity)))
 
     def advance(self, result: CaseResult) -> None:
+        """Count a case that has ended."""
         self._bar.update(self._task, advance=1, description=printable(result.id))
         if self._bar.disable:
             [task] = self._bar.tasks
             count = f"[{task.completed:.0f}/{task.total}]"
-            self._console.print(Text(f"{count:>9} {result.outcome:<14} {printable(result.id)}"))
+            compared = f" ({result.compared})" if result.compared else ""
+            self._console.print(Text(f"{count:>9} {result.outcome:<14} {printable(result.id)}{compared}"))
 
 
 def print_summary(report: Report) -> None:
+    """Print each failure, what was not exercised, the counts and the verdict. Equal failures are shown once."""
     console = _console()
     alike: dict[object, list[CaseResult]] = {}
     for result in report.failures:
@@ -71,6 +77,8 @@ def print_summary(report: Report) -> None:
     console.print(Text(f"\n{printable(report.title)}", "bold"))
     for name, value in report.facts.items():
         console.print(Text(printable(f"  {name}: {value}"), "dim"))
+    if report.compared:
+        console.print(_messages_table(report, report.compared))
     console.print(_table(report))
     counts = ", ".join(f"{count} {outcome}" for outcome, count in report.totals.items())
     verdict = (report.verdict.upper(), _VERDICT_STYLES[report.verdict])
@@ -99,4 +107,16 @@ def _table(report: Report) -> Table:
     for group, counts in report.groups.items():
         cells = (Text(str(counts[o]), STYLES[o] if counts[o] else "dim") for o in outcomes)
         table.add_row(Text(printable(group)), *cells)
+    return table
+
+
+def _messages_table(report: Report, total: MessageCounts) -> Table:
+    """A row for each case, or for each group if the cases would push the failures off the screen."""
+    by_case = {result.id: result.compared for result in report.results if result.compared}
+    rows = by_case if len(by_case) <= _LISTED_CASES else report.compared_by_group
+    table = Table(Column("messages", overflow="fold"), box=box.SIMPLE_HEAD)
+    for label in total.labelled():
+        table.add_column(label, justify="right")
+    for name, counts in (*rows.items(), ("total", total)):
+        table.add_row(Text(printable(name)), *(f"{count:,}" for count in counts.labelled().values()))
     return table

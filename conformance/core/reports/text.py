@@ -22,10 +22,11 @@ _STDERR_LINES = 20
 
 
 def clip(text: str, width: int) -> str:
+    """The text cut to `width` characters, with a note of how many are left out."""
     return text if len(text) <= width else f"{text[:width]}… ({len(text) - width:,} more characters)"
 
 
-def heading(result: CaseResult) -> Text:
+def _heading(result: CaseResult) -> Text:
     return Text.assemble(
         (result.outcome.upper(), f"bold {STYLES[result.outcome]}"),
         (f" {printable(result.id)} ", "bold"),
@@ -36,14 +37,16 @@ def heading(result: CaseResult) -> Text:
 
 
 def explain(result: CaseResult) -> Text:
+    """A heading, and then the result's detail, diff or marked messages, stderr and remedy."""
     rows = [(row, "") for row in result.detail.splitlines()]
-    rows += [("(- expected, + found)", "dim")] if result.diff else []
-    rows += [(row, _DIFF_STYLES.get(row[:1], "dim")) for row in result.diff.split("\n") if row]
-    if not result.diff:
+    if result.diff:
+        rows.append(("(- expected, + found)", "dim"))
+        rows += [(row, _DIFF_STYLES.get(row[:1], "dim")) for row in result.diff.split("\n") if row]
+    else:
         rows += [(_arrow(message), "cyan") for message in result.messages if message.marked][:_MARKED_MESSAGES]
     rows += [(f"stderr: {clip(row, 300)}", "dim") for row in result.stderr.splitlines()[-_STDERR_LINES:]]
     rows += [(row, "") for row in (result.remedy, result.link) if row]
-    return Text("\n").join([heading(result), *(Text(f"  {printable(clip(row, 2000))}", style) for row, style in rows)])
+    return Text("\n").join([_heading(result), *(Text(f"  {printable(clip(row, 2000))}", style) for row, style in rows)])
 
 
 def _arrow(message: SequenceMessage) -> str:

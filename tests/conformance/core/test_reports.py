@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from conformance.core.reports import files, terminal
-from conformance.core.results import CaseResult, Report, SequenceMessage
+from conformance.core.results import CaseResult, MessageCounts, Report, SequenceMessage
 from tests.support.needs import require
 
 HOSTILE = "<script>document.title='run'</script><img src=x onerror=alert(1)>\x1b[31m[bold]\0\ud83d\uffff"
@@ -59,6 +59,37 @@ def test_junit_is_well_formed_and_counts_only_what_decides_the_verdict():
     suite = ElementTree.fromstring(files.as_junit(hostile_report())).find("testsuite")
     assert [suite.get(total) for total in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "1"]
     assert "<script>" in suite.find("testcase/failure").text
+
+
+def counted_report(cases):
+    counted = [result("pass", id=f"case-{n}", group="ends", compared=MessageCounts(7, 3, 2, n)) for n in range(cases)]
+    return report(*counted, result("pass", group="rules"))
+
+
+def test_each_file_has_the_message_counts_in_total_and_for_each_case():
+    data = json.loads(files.as_json(counted_report(2)))
+    assert data["compared"] == {"as_recorded": 14, "corrected": 6, "waived": 4, "rules_only": 1}
+    assert [one["compared"] and one["compared"]["rules_only"] for one in data["results"]] == [0, 1, None]
+    suite = ElementTree.fromstring(files.as_junit(counted_report(2))).find("testsuite")
+    waived = "properties/property[@name='compared.waived']"
+    assert [one.get("value") for one in (suite.find(waived), *suite.findall(f"testcase/{waived}"))] == ["4", "2", "2"]
+    text = " ".join(re.sub("<[^>]*>", " ", files.as_html(counted_report(2)).decode()).split())
+    assert "as recorded corrected waived rules only ends 14 6 4 1 total 14 6 4 1" in text
+    assert "Messages: 7 as recorded, 3 corrected, 2 waived, 1 rules only" in text
+
+
+@pytest.mark.parametrize(
+    ("cases", "rows"), [(2, "case-0 7 3 2 0 case-1 7 3 2 1 total 14 6 4 1"), (30, "ends 210 90 60 435 total 210")]
+)
+def test_the_summary_has_the_message_counts_by_case_or_else_by_group(capsys, cases, rows):
+    terminal.print_summary(counted_report(cases))
+    assert rows in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_report_without_transcripts_counts_no_messages(capsys):
+    terminal.print_summary(counted_report(0))
+    assert "waived" not in capsys.readouterr().out + files.as_html(counted_report(0)).decode()
+    assert json.loads(files.as_json(counted_report(0)))["compared"] is None
 
 
 def test_the_terminal_gets_colour_from_us_and_none_from_an_agent(capsys, monkeypatch):
