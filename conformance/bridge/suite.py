@@ -8,20 +8,33 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
+from typing_extensions import override
+
+from conformance.bridge.defaults import DEADLINE_SECONDS
 from conformance.bridge.drivers.environment import SuiteEnvironment, cancel_all
 from conformance.bridge.replay.cases import check_bridge, check_host
 from conformance.bridge.rules.cases import check_bridge_rule, check_host_rule, identify_bridge
 from conformance.bridge.rules.registry import BRIDGE_RULES, HOST_RULES, Rule
 from conformance.bridge.transcript.files import BUNDLED, find_transcripts, read_transcript
 from conformance.bridge.transcript.format import AdapterName, Transcript
-from conformance.cli.options import DEADLINE_SECONDS
 from conformance.core.results import CaseResult
 from conformance.core.suite import Case, Suite
 from mock_sandbox.settings import EngineName
 
 
 class ConformanceSuite(Suite):
-    """With `transcripts`, files or folders, only those are replayed. `bridge` is a shell command to test, not ours."""
+    """The cases of `harness conformance`: each transcript from both ends, and the bridge protocol's rules.
+
+    Assign one to a name that starts with `test` in a test module, and pytest collects its cases. A transcript that
+    cannot be read is an error of that collection.
+
+    Args:
+        transcripts: Files, or folders of `.ndjson` files, to replay in place of the bundled transcripts and the rules.
+        bridge: A shell command that starts a bridge to test in place of ours. Our host is then not tested.
+        engine: The sandbox engine. By default it is `process` for the bundled transcripts and `auto` for any other,
+            because a transcript can run commands.
+        deadline: How many seconds a party may stay silent before its case fails.
+    """
 
     title = "Bridge conformance"
 
@@ -41,8 +54,10 @@ class ConformanceSuite(Suite):
         self._needs: dict[str, AdapterName] = {}
         self._kind: asyncio.Task[AdapterName] | None = None
 
+    @override
     def cases(self) -> Sequence[Case]:
-        paths = [found for path in self._given or [BUNDLED] for found in find_transcripts(path)]
+        roots = self._given or [BUNDLED]
+        paths = [found for root in roots for found in find_transcripts(root)]
         transcripts = [read_transcript(path) for path in paths]
         # A transcript can run commands, so only those that we ship are trusted with an engine that isolates nothing.
         if not self._engine and all(path.resolve().is_relative_to(BUNDLED.resolve()) for path in paths):
@@ -55,11 +70,13 @@ class ConformanceSuite(Suite):
         cases = [case for name, one in zip(names, transcripts, strict=True) for case in self._ends_of(name, one)]
         if not self._given:
             cases += (self._case_of(name, rule) for name, rule in _named("rules/bridge", BRIDGE_RULES))
-            for name, rule in () if self._environment.command else _named("rules/host", HOST_RULES):
+        if not self._given and not self._environment.command:
+            for name, rule in _named("rules/host", HOST_RULES):
                 cases.append(Case(name, partial(check_host_rule, self._environment, name, rule), "rules, host"))
         # Deep Agents takes seconds to load, so its bridge comes last.
         return sorted(cases, key=lambda case: case.id.startswith("deepagents"))
 
+    @override
     @asynccontextmanager
     async def running(self, selected: Sequence[Case]) -> AsyncIterator[None]:
         environment = self._environment
@@ -78,7 +95,8 @@ class ConformanceSuite(Suite):
                 await cancel_all([self._kind] if self._kind else [])
 
     def _ends_of(self, name: str, transcript: Transcript) -> Iterator[Case]:
-        adapter = self._needs[f"{name}/bridge"] = transcript.adapter
+        adapter = transcript.adapter
+        self._needs[f"{name}/bridge"] = adapter
         check = partial(check_bridge, self._environment, f"{name}/bridge", transcript)
         yield Case(
             f"{name}/bridge", partial(self._if_fitting, f"{name}/bridge", adapter, check), f"{adapter}, bridge end"
@@ -100,7 +118,8 @@ class ConformanceSuite(Suite):
     async def _if_fitting(
         self, name: str, adapter: AdapterName, check: Callable[[], Awaitable[CaseResult]]
     ) -> CaseResult:
-        if (kind := await self._bridge_kind(adapter)) == adapter:
+        kind = await self._bridge_kind(adapter)
+        if kind == adapter:
             return await check()
         detail = f"This is a transcript of {adapter}, and the bridge is for {kind}."
         return CaseResult(id=name, status="not-exercised" if self._given else "not-applicable", detail=detail)

@@ -1,14 +1,20 @@
-"""Exact comparison of strands: sequences of values whose order matters within each, and not between them."""
+"""Exact comparison of values in groups. Their order matters within a group, and not between groups."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from conformance.bridge.transcript.format import Line
+from harness._util.json_values import as_object
+
+OPTIONAL = "(may be left out)"
+"""A key that marks an expected frame as one that a bridge need not send."""
 
 _WIDTH = 150
+_NAME_WIDTH = 60
 _MAX_LEAVES = 6
 
 
@@ -22,7 +28,7 @@ ABSENT = _Absent()
 
 @dataclass(frozen=True, repr=False)
 class Like:
-    """Stands in an expected value where a named difference leaves some freedom."""
+    """A pattern, which stands in an expected value where more than one value is right."""
 
     description: str
     accepts: Callable[[Any], bool]
@@ -32,55 +38,72 @@ class Like:
 
 
 def containing(*pieces: str) -> Like:
+    """A pattern for text that is not empty and holds each of the pieces."""
     description = f"text with {' and '.join(map(repr, pieces))}" if pieces else "some text"
     return Like(description, lambda found: isinstance(found, str) and bool(found) and all(p in found for p in pieces))
 
 
 def including(fields: Mapping[str, Any]) -> Like:
+    """A pattern for an object that has these fields, whatever else it has."""
+
     def accepts(found: Any) -> bool:
-        return isinstance(found, dict) and not any(
-            leaves(dict(fields), {key: found.get(key, ABSENT) for key in fields})
-        )
+        return isinstance(found, dict) and all(matches(fields[key], found.get(key, ABSENT)) for key in fields)
 
-    return Like(f"at least {_text(fields)}", accepts)
+    return Like(f"at least {text_of_value(fields)}", accepts)
 
 
-def error_like(*pieces: str, **fields: Any) -> Like:
-    """An error in any words that name its cause, under any name."""
-    return including({"name": containing(), "message": containing(*pieces)} | fields)
+def one_of(description: str, choices: list[Any]) -> Like:
+    """A pattern for what matches one of the choices, which may hold patterns themselves."""
+    return Like(description, lambda found: any(matches(choice, found) for choice in choices))
 
 
 def anything(description: str) -> Like:
+    """A pattern for any value, or none at all."""
     return Like(description, lambda found: True)
 
 
-class Strand(NamedTuple):
+class Group(NamedTuple):
+    """Names a sequence of values, such as the frames of one tool call. Turn 0 is for what belongs to no turn."""
+
     turn: int
     kind: str
     name: str = ""
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name}".strip() + (f" of turn {self.turn}" if self.turn else "")
+        name = self.name if len(self.name) < _NAME_WIDTH else f"{self.name[:_NAME_WIDTH]}…"
+        label = f"{self.kind} {name}".strip()
+        return f"{label} of turn {self.turn}" if self.turn else label
 
 
 class ComparedValue(NamedTuple):
+    """What is compared of a line."""
+
     line: Line
     value: Any
 
 
-Strands = Mapping[Strand, list[ComparedValue]]
-Placed = tuple[Strand, Line, Any]
+Groups = Mapping[Group, list[ComparedValue]]
+GroupedValue = tuple[Group, Line, Any]
 
 
-def by_strand(values: Iterable[Placed]) -> Strands:
-    strands: dict[Strand, list[ComparedValue]] = {}
-    for strand, line, value in values:
-        strands.setdefault(strand, []).append(ComparedValue(line, value))
-    return strands
+def grouped(values: Iterable[GroupedValue]) -> Groups:
+    """Sort the values into their groups, keeping their order."""
+    groups: dict[Group, list[ComparedValue]] = {}
+    for group, line, value in values:
+        groups.setdefault(group, []).append(ComparedValue(line, value))
+    return groups
+
+
+# The names under which replay/host imports these.
+Strand = Group
+Placed = GroupedValue
+by_strand = grouped
 
 
 @dataclass(frozen=True)
 class Fault:
+    """One way in which a run differs from what was expected."""
+
     line: int
     """In the transcript."""
     problem: str
@@ -88,22 +111,27 @@ class Fault:
     live: Line | None = None
 
 
-def compare(expected: Strands, found: Strands) -> list[Fault]:
-    """The first difference in each strand, earliest first."""
-    unexpected: dict[tuple[int, str], list[Strand]] = {}
-    for strand in found:
-        if strand not in expected:
-            unexpected.setdefault(strand[:2], []).append(strand)
+def compare(expected: Groups, found: Groups) -> list[Fault]:
+    """The first difference in each group, earliest first."""
     faults = []
-    for strand, entries in expected.items():
-        # A call whose input differs has another name. It is still the one to show beside the expected call.
-        others = unexpected.get(strand[:2])
-        twin = others.pop(0) if others and strand not in found else strand
-        faults.append(_first_fault(strand, entries, found.get(twin, []), entries[0].line.number))
-    for strand in (strand for strands in unexpected.values() for strand in strands):
-        near = (e.line.number for other, entries in expected.items() if other.turn == strand.turn for e in entries)
-        faults.append(_first_fault(strand, [], found[strand], max(near, default=1)))
-    return sorted(filter(None, faults), key=lambda fault: fault.line)
+    for group, wanted, got in _paired(expected, found):
+        line = wanted[0].line.number if wanted else _last_line_of_turn(expected, group.turn)
+        if fault := _first_fault(group, wanted, got, line):
+            faults.append(fault)
+    return sorted(faults, key=lambda fault: fault.line)
+
+
+def distance(expected: Groups, found: Groups) -> int:
+    """The number of places at which the two differ. It is 0 just when `compare` finds no fault."""
+    return sum(
+        len(list(leaves([one.value for one in wanted], [one.value for one in got])))
+        for _, wanted, got in _paired(expected, found)
+    )
+
+
+def matches(expected: Any, found: Any) -> bool:
+    """Whether a value is as expected, or fits the patterns in what is expected."""
+    return not any(leaves(expected, found))
 
 
 def leaves(expected: Any, found: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
@@ -113,7 +141,9 @@ def leaves(expected: Any, found: Any, path: str = "") -> Iterator[tuple[str, Any
             yield path, expected, found
     elif isinstance(expected, dict) and isinstance(found, dict):
         for key in expected | found:
-            yield from leaves(expected.get(key, ABSENT), found.get(key, ABSENT), f"{path}.{key}".removeprefix("."))
+            if key is not OPTIONAL:
+                inner = f"{path}.{key}".removeprefix(".")
+                yield from leaves(expected.get(key, ABSENT), found.get(key, ABSENT), inner)
     elif isinstance(expected, list) and isinstance(found, list):
         for index, (one, other) in enumerate(zip_longest(expected, found, fillvalue=ABSENT)):
             yield from leaves(one, other, f"{path}[{index}]")
@@ -123,42 +153,69 @@ def leaves(expected: Any, found: Any, path: str = "") -> Iterator[tuple[str, Any
 
 def diff_of(expected: Any, found: Any) -> str:
     """A few lines that show how two values differ."""
-    alike = isinstance(expected, dict) and isinstance(found, dict) and expected.get("type") == found.get("type")
-    places = list(leaves(expected, found))[:_MAX_LEAVES] if alike else [("", expected, found)]
-    rows = [f"  {_shown(expected, 0)}"] if alike else []
+    if isinstance(expected, dict) and isinstance(found, dict) and expected.get("type") == found.get("type"):
+        rows = [f"  {_excerpt(text_of_value(expected), 0)}"]
+        places = list(leaves(expected, found))[:_MAX_LEAVES]
+    else:
+        rows = []
+        places = [("", expected, found)]
     for path, one, other in places:
-        pairs = enumerate(zip(_text(one), _text(other), strict=False))
-        start = max(
-            0, next((index for index, (a, b) in pairs if a != b), min(map(len, map(_text, (one, other))))) - _WIDTH // 2
-        )
-        rows += (f"{sign} {path and path + ': '}{_shown(value, start)}" for sign, value in (("-", one), ("+", other)))
+        label = f"{path}: " if path else ""
+        texts = [text_of_value(one), text_of_value(other)]
+        start = max(0, _common_length(*texts) - _WIDTH // 2)
+        rows += [f"- {label}{_excerpt(texts[0], start)}", f"+ {label}{_excerpt(texts[1], start)}"]
     return "\n".join(rows)
 
 
-def _first_fault(strand: Strand, expected: list[ComparedValue], found: list[ComparedValue], line: int) -> Fault | None:
-    for one, other in zip_longest(expected, found):
-        line = one.line.number if one else line
-        values = one.value if one else ABSENT, other.value if other else ABSENT
-        if any(leaves(*values)):
-            problem = (
-                "a message differs"
-                if one and other
-                else "a message is missing"
-                if one
-                else "there is a message too many"
-            )
-            return Fault(line, f"{problem} in {_shown_name(strand)}", diff_of(*values), other.line if other else None)
-    return None
-
-
-def _shown_name(strand: Strand) -> str:
-    return str(strand._replace(name=strand.name if len(strand.name) < 60 else f"{strand.name[:60]}…"))
-
-
-def _text(value: Any) -> str:
+def text_of_value(value: Any) -> str:
+    """A value as JSON, with a description in the place of each pattern."""
     return repr(value) if isinstance(value, Like | _Absent) else json.dumps(value, ensure_ascii=False, default=repr)
 
 
-def _shown(value: Any, start: int) -> str:
-    text = _text(value)
-    return ("…" if start else "") + text[start : start + _WIDTH] + ("…" if len(text) > start + _WIDTH else "")
+def _paired(expected: Groups, found: Groups) -> Iterator[tuple[Group, list[ComparedValue], list[ComparedValue]]]:
+    """Each group of either side, with its expected values and those that were found."""
+    unexpected: dict[tuple[int, str], list[Group]] = defaultdict(list)
+    for group in found:
+        if group not in expected:
+            unexpected[group.turn, group.kind].append(group)
+    for group, wanted in expected.items():
+        got = found.get(group, [])
+        # A call whose input differs has another name. It is still the one to show beside the expected call.
+        others = unexpected[group.turn, group.kind]
+        if not got and others:
+            got = found[others.pop(0)]
+        yield group, [one for one in wanted if not _is_rightly_left_out(one.value, got)], got
+    for others in unexpected.values():
+        for group in others:
+            yield group, [], found[group]
+
+
+def _is_rightly_left_out(value: Any, found: list[ComparedValue]) -> bool:
+    return OPTIONAL in as_object(value) and all(as_object(one.value).get("type") != value["type"] for one in found)
+
+
+def _last_line_of_turn(groups: Groups, turn: int) -> int:
+    return max((one.line.number for group in groups if group.turn == turn for one in groups[group]), default=1)
+
+
+def _first_fault(group: Group, expected: list[ComparedValue], found: list[ComparedValue], line: int) -> Fault | None:
+    for one, other in zip_longest(expected, found):
+        if not one:
+            return Fault(line, f"there is a message too many in {group}", diff_of(ABSENT, other.value), other.line)
+        line = one.line.number
+        if not other:
+            return Fault(line, f"a message is missing in {group}", diff_of(one.value, ABSENT))
+        if not matches(one.value, other.value):
+            return Fault(line, f"a message differs in {group}", diff_of(one.value, other.value), other.line)
+    return None
+
+
+def _common_length(one: str, other: str) -> int:
+    shorter = min(len(one), len(other))
+    return next((index for index in range(shorter) if one[index] != other[index]), shorter)
+
+
+def _excerpt(text: str, start: int) -> str:
+    before = "…" if start else ""
+    after = "…" if len(text) > start + _WIDTH else ""
+    return before + text[start : start + _WIDTH] + after

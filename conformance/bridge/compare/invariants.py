@@ -12,10 +12,13 @@ from harness.errors import ProtocolError
 from harness.protocol.order import EVENTS, STEP_CONTENT, check_turn
 
 _TOOL_STEP = {"unified": "tool-calls", "raw": "tool-calls"}
+_CONTENT_BESIDE_CALLS = STEP_CONTENT - {"tool-call", "tool-result"}
 
 
 @dataclass(frozen=True)
 class Breach:
+    """A rule that a line breaks. Turn 0 is for a rule that is not about one turn."""
+
     rule: str
     turn: int
     line: Line
@@ -24,6 +27,7 @@ class Breach:
 
 
 def malformed_frames(lines: list[Line]) -> Iterator[Breach]:
+    """The frames that a host could not take."""
     for line in lines:
         try:
             if line.dir == "bridge>host":
@@ -33,7 +37,7 @@ def malformed_frames(lines: list[Line]) -> Iterator[Breach]:
 
 
 def breaches(transcript: Transcript) -> Iterator[Breach]:
-    """The frames must be well formed."""
+    """Each breach of the rules of numbering, order and steps. The frames must be well formed."""
     yield from _numbering(transcript.lines)
     for number, lines in enumerate(split_turns(transcript.lines)):
         frames = list(frames_of(lines))
@@ -58,15 +62,19 @@ def _numbering(lines: list[Line]) -> Iterator[Breach]:
         elif line.is_command("resume"):
             due = min(max(line.msg["lastSeenEventId"], before_turn), max(highest, announced)) + 1
         elif line.frame_type == "bridge-hello" and "lastSeq" in line.msg:
-            hello, announced = line, line.msg["lastSeq"]
-            if announced < highest or (announced and not sent and line.msg.get("state") == "waiting" and due == 1):
+            hello = line
+            announced = line.msg["lastSeq"]
+            is_new = not sent and line.msg.get("state") == "waiting" and due == 1
+            if announced < highest or (is_new and announced):
                 yield Breach("BR-28", 0, line, f"lastSeq is {announced}, but the highest seq so far is {highest}")
-        elif line.frame_type and (seq := line.msg.get("seq")) is not None:
+        elif line.frame_type and line.msg.get("seq") is not None:
+            seq = line.msg["seq"]
             if due is not None and seq != due:
                 yield Breach("BR-27", 0, line, f"{line.frame_type} has seq {seq} where {due} is due")
             if sent.setdefault(seq, line.msg) != line.msg:
                 yield Breach("BR-31", 0, line, f"frame {seq} changed in the replay", diff_of(sent[seq], line.msg))
-            highest, due = max(highest, seq), seq + 1
+            highest = max(highest, seq)
+            due = seq + 1
     if hello and due is not None and due <= announced:
         yield Breach("BR-31", 0, hello, f"the replay ends before frame {due} of {announced}")
 
@@ -74,13 +82,14 @@ def _numbering(lines: list[Line]) -> Iterator[Breach]:
 def _inferred_steps(turn: int, frames: list[Line]) -> Iterator[Breach]:
     """An ACP step ends when a result leaves no call open, and with the turn if anything has happened since."""
     closing_from = len(frames)  # from here on the bridge is only closing the turn
-    while closing_from and frames[closing_from - 1].frame_type not in (*STEP_CONTENT - {"tool-call", "tool-result"},):
+    while closing_from and frames[closing_from - 1].frame_type not in _CONTENT_BESIDE_CALLS:
         closing_from -= 1
     open_calls: set[str] = set()
     busy = False
     for index, line in enumerate(frames):
         kind = line.frame_type
-        before, after = frames[index - 1], frames[min(index + 1, len(frames) - 1)]
+        before = frames[index - 1]
+        after = frames[min(index + 1, len(frames) - 1)]
         reasons: list[Any] = [_TOOL_STEP] if before.frame_type == "tool-result" and not open_calls else []
         if kind == "finish-step":
             if busy and after.frame_type == "finish" and (not reasons or _cut_short(before)):

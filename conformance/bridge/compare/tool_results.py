@@ -10,16 +10,22 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from conformance.bridge.compare.error_causes import meaning
 from conformance.bridge.transcript.format import WORK_DIR
 from conformance.core.json_text import parsed
-from harness._util.json_values import JsonObject
+from harness._util.json_values import JsonObject, as_object
 
 _FAILURE = re.compile(r"Error\b|Cannot write to |Invalid regex")
 _NEVER_RAN = re.compile(
-    r"Error: \S+ is not a valid tool|Error invoking tool |Tool call \S+ with id \S+ (was cancelled|did not complete) - "
+    r"Error: \S+ is not a valid tool|Error invoking tool |The call was cancelled before it had a result"
+    r"|Tool call \S+ with id \S+ (was cancelled|did not complete) - "
 )
 _NOTHING_FOUND = re.compile(r"No (files|matches) found")
 _EMPTY_FILE = "System reminder: File exists but has empty contents"
+
+
+class ToolFacts(dict[str, Any]):
+    """The data of a tool result, without its wording."""
 
 
 def text_of(content: Any) -> Any:
@@ -30,6 +36,7 @@ def text_of(content: Any) -> Any:
 
 
 def tells_of_failure(native_name: str, content: Any) -> bool:
+    """Whether the result of this built-in tool says that the call failed. A command that ran has not failed."""
     text = text_of(content)
     if not isinstance(text, str) or _command(text, {}):
         return False
@@ -37,12 +44,14 @@ def tells_of_failure(native_name: str, content: Any) -> bool:
 
 
 def facts_of(native_name: str, tool_input: Any, content: Any) -> Any:
+    """What to compare of a built-in tool's result: the meaning of a failure, its data, or else its text."""
     text = text_of(content)
     if tells_of_failure(native_name, text):
-        return {"failed": True}
+        return meaning(text)
     if not isinstance(text, str) or native_name not in _READERS:
         return text
-    return _READERS[native_name](text, tool_input if isinstance(tool_input, dict) else {}) or text
+    facts = _READERS[native_name](text, as_object(tool_input))
+    return ToolFacts(facts) if facts else text
 
 
 def _read(text: str, tool_input: JsonObject) -> JsonObject | None:
@@ -85,7 +94,9 @@ def _listing(text: str, tool_input: JsonObject) -> JsonObject:
 def _grep(text: str, tool_input: JsonObject) -> JsonObject | None:
     matches: dict[str, list[str]] = {}
     lines: list[str] = []
-    for row in () if _NOTHING_FOUND.match(text) else filter(None, text.split("\n")):
+    if _NOTHING_FOUND.match(text):
+        return {"matches": matches}
+    for row in filter(None, text.split("\n")):
         if row.startswith("  "):
             lines.append(row[2:])
         elif row.endswith(":"):
@@ -102,15 +113,16 @@ def _todos(text: str, tool_input: JsonObject) -> JsonObject | None:
 
 def _literal(text: str) -> Any:
     """A value that was printed as JSON or by Python."""
-    if isinstance(value := parsed(text), str):
+    value = parsed(text)
+    if isinstance(value, str) and text.startswith("["):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(text) if text.startswith("[") else text
+            return ast.literal_eval(text)
     return value
 
 
 def _absolute(path: str, tool_input: JsonObject) -> str:
     joined = posixpath.join(WORK_DIR, str(tool_input.get("path") or ""), path)
-    return posixpath.normpath(joined) + "/" * path.endswith("/")
+    return posixpath.normpath(joined) + ("/" if path.endswith("/") else "")
 
 
 _READERS: Mapping[str, Callable[[str, JsonObject], JsonObject | None]] = {

@@ -1,98 +1,101 @@
-"""Corrections for what an ACP agent said and upstream's frames leave out. Each is worked out from the recording."""
+"""Corrections for what an ACP agent said and upstream's frames leave out."""
 
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
-from conformance.bridge.differences.acp_turn import RecordedCall, turns_of
+from conformance.bridge.compare.diff import Like
+from conformance.bridge.differences.acp_turn import RecordedCall, calls_of, turns_of
 from conformance.bridge.differences.edits import Edit, change
-from conformance.bridge.transcript.format import Line, Transcript, frames_of
+from conformance.bridge.transcript.format import Line, Transcript, commands_of, frames_of, sent
 from conformance.core.json_text import parsed
 from harness._util.json_values import JsonObject, as_object, objects
 
-_NEWS = ("status", "title", "content", "locations", "rawInput", "rawOutput")
+_CALL_FIELDS = ("status", "title", "content", "locations", "rawInput", "rawOutput")
 
 
 def describe_outcomes(transcript: Transcript) -> Iterator[Edit]:
-    for turn in turns_of(transcript):
-        for call in (call for call in turn.calls.values() if call.reports):
-            for line, request in zip(frames_of(call.frames, "tool-approval-request"), call.requests, strict=False):
-                yield from _with_details(line, _details(call, request, content_is_result=False))
-            if result := call.frame("tool-result"):
-                end = _ending_of(call) or turn.end
-                yield from _with_details(result, _details(call, end, "rawOutput" not in call.merged(end)))
+    """An approval request and a result have the call's name, title, kind, locations and content as metadata."""
+    for turn, _, call in calls_of(transcript):
+        for line, request in zip(frames_of(call.frames, "tool-approval-request"), call.requests, strict=False):
+            yield from _add_details(line, call, request)
+        if result := call.frame("tool-result"):
+            yield from _add_details(result, call, call.ending() or turn.end)
 
 
-def _ending_of(call: RecordedCall) -> Line | None:
-    return next((line for line, fields in call.reports if fields.get("status") in ("completed", "failed")), None)
-
-
-def _with_details(line: Line, details: JsonObject) -> list[Edit]:
-    return [change(line, providerMetadata={"acp": details})] if details else []
-
-
-def _details(call: RecordedCall, until: Line | None, content_is_result: bool) -> JsonObject:
+def _add_details(frame: Line, call: RecordedCall, until: Line | None) -> Iterator[Edit]:
     fields = call.merged(until)
     details = {key: fields[key] for key in ("name", "title", "kind", "locations") if fields.get(key)}
-    diffs: dict[str, list[JsonObject]] = {}
-    for line, given in call.reports:
-        if not until or line.number <= until.number:
-            found = [item for item in objects(given, "content") if item.get("type") == "diff"]
-            diffs |= {item["path"]: [one for one in found if one["path"] == item["path"]] for item in found}
-    content = fields.get("content", [])
-    replaced = [diff for of_path in diffs.values() for diff in of_path if diff not in content]
-    return details | ({"content": replaced + content} if replaced or (content and not content_is_result) else {})
+    content = objects(fields, "content")
+    is_the_result = frame.frame_type == "tool-result" and "rawOutput" not in fields
+    last_diffs = {str(diff.get("path")): diff for diff in call.diffs(until)}
+    if lost := [diff for diff in last_diffs.values() if diff not in content]:
+        details["content"] = _content_with(lost + content, call.diffs(until))
+    elif content and not is_the_result:
+        details["content"] = content
+    if details:
+        yield change(frame, providerMetadata={"acp": details})
+
+
+def _content_with(needed: list[JsonObject], diffs: list[JsonObject]) -> Like:
+    def accepts(found: Any) -> bool:
+        return isinstance(found, list) and [item for item in found if item in needed or item not in diffs] == needed
+
+    return Like("each file's last diff and then the last content, with or without earlier diffs", accepts)
 
 
 def count_all_tokens(transcript: Transcript) -> Iterator[Edit]:
-    """Only counts that add up to the agent's total in some way are corrected."""
+    """The input total has the cached tokens in it, and the output total the thought tokens."""
     for line in frames_of(transcript.lines, "finish"):
         usage = line.msg["totalUsage"]
-        if not (counts := as_object(usage, "raw")):
-            continue
         inputs, outputs = usage["inputTokens"], usage["outputTokens"]
-        cached, thought = inputs.get("cacheRead", 0) + inputs.get("cacheWrite", 0), outputs.get("reasoning", 0)
-        for more_input, more_output in product((cached, 0), (thought, 0)):
-            given, made = inputs.get("total", 0) + more_input, outputs.get("total", 0) + more_output
-            if given + made == counts.get("totalTokens"):
-                inputs = inputs | {"total": given, "noCache": given - cached}
-                outputs = outputs | {"total": made} | ({"text": made - thought} if "reasoning" in outputs else {})
+        cached = inputs.get("cacheRead", 0) + inputs.get("cacheWrite", 0)
+        thought = outputs.get("reasoning", 0)
+        # The agent's grand total tells whether its two counts hold these already.
+        for left_out_of_input, left_out_of_output in product((cached, 0), (thought, 0)):
+            read = inputs.get("total", 0) + left_out_of_input
+            written = outputs.get("total", 0) + left_out_of_output
+            if read + written == as_object(usage, "raw").get("totalTokens"):
+                inputs = inputs | {"total": read, "noCache": read - cached}
+                outputs = outputs | {"total": written}
+                if "reasoning" in outputs:
+                    outputs["text"] = written - thought
                 yield change(line, totalUsage=usage | {"inputTokens": inputs, "outputTokens": outputs})
                 break
 
 
 def structure_host_results(transcript: Transcript) -> Iterator[Edit]:
-    for line in (line for line in transcript.lines if line.dir == "mcp>agent"):
-        for block in objects(as_object(line.msg, "result"), "content")[:1]:
-            output: Any = parsed(block.get("text"))
+    """A host tool's result is also sent as `structuredContent`."""
+    for line in sent(transcript.lines, "mcp>agent"):
+        if content := objects(line.msg, "result", "content"):
+            output = parsed(content[0].get("text"))
             structured = output if isinstance(output, dict) else {"result": output}
             yield change(line, result=line.msg["result"] | {"structuredContent": structured})
 
 
 def keep_null_results(transcript: Transcript) -> Iterator[Edit]:
-    for turn in turns_of(transcript):
-        for answer in (line.msg for line in turn.lines if line.is_command("tool-result")):
-            call = turn.calls.get(answer["toolCallId"])
-            if answer.get("output") is None and call and (result := call.frame("tool-result")):
-                yield change(result, result=None)
+    """A host tool's null is echoed as null."""
+    nulls = {x.msg["toolCallId"] for x in commands_of(transcript.lines, "tool-result") if x.msg.get("output") is None}
+    for line in frames_of(transcript.lines, "tool-result"):
+        if line.msg["toolCallId"] in nulls and line.msg["result"] == {}:
+            yield change(line, result=None)
 
 
 def mark_other_sessions(transcript: Transcript) -> Iterator[Edit]:
+    """A `raw` frame about another session says so."""
     for turn in turns_of(transcript):
-        ours = {line.msg["threadId"] for line in frames_of(turn.lines, "bridge-thread")}
-        sent = (as_object(line.msg, "params") for line in turn.lines if line.dir == "agent>bridge")
-        others = [params["update"] for params in sent if "update" in params and params.get("sessionId") not in ours]
-        yield from (change(x, otherSession=True) for x in frames_of(turn.lines, "raw") if x.msg["rawValue"] in others)
+        said = (as_object(line.msg, "params") for line in sent(turn.lines, "agent>bridge"))
+        others = [one["update"] for one in said if "update" in one and one.get("sessionId") not in turn.sessions]
+        yield from (change(line, otherSession=True) for line in turn.raw_frames_of(others))
 
 
-def mark_news_after_results(transcript: Transcript) -> Iterator[Edit]:
-    for turn in turns_of(transcript):
-        for call_id, call in turn.calls.items():
-            end = _ending_of(call)
-            if not end or not call.frame("tool-result"):
-                continue
-            known = call.merged(end)
-            late = [fields for line, fields in call.reports if line.number > end.number]
-            news = [one for one in late if any(one.get(key) not in (None, [], known.get(key)) for key in _NEWS)]
-            raws = (line for line in frames_of(turn.lines, "raw") if line.msg["rawValue"] in news)
-            yield from (change(line, afterResultOf=call_id) for line in raws)
+def mark_updates_after_results(transcript: Transcript) -> Iterator[Edit]:
+    """The `raw` frame of an update that adds to a finished call names that call, and the host shows it."""
+    for turn, call_id, call in calls_of(transcript):
+        end = call.ending()
+        if not end or not call.frame("tool-result"):
+            continue
+        known = call.merged(end)
+        for line, fields in call.reports.items():
+            if line.number > end.number and any(fields.get(k) not in (None, [], known.get(k)) for k in _CALL_FIELDS):
+                yield from (change(raw, afterResultOf=call_id) for raw in turn.raw_frames_of([fields]))

@@ -13,50 +13,61 @@ _unused_seqs = count(-1, -1)
 
 
 @dataclass(frozen=True)
-class LineChange:
-    line: Line
-    msg: JsonObject | None
-    """None drops the line."""
+class Edit:
+    """Takes out `old` and puts in `new`, in front of `before` or else where `old` was."""
+
+    old: Line | None
+    new: Line | None
+    before: Line | None = None
 
 
-@dataclass(frozen=True)
-class Insert:
-    before: Line
-    line: Line
-
-
-Edit = LineChange | Insert
 Correction = Callable[[Transcript], Iterable[Edit]]
 
 
-def change(line: Line, **fields: Any) -> LineChange:
-    return LineChange(line, line.msg | fields)
+def change(line: Line, *, before: Line | None = None, **fields: Any) -> Edit:
+    """Set fields of a message. With `before`, also move it there."""
+    return Edit(line, Line(line.number, line.dir, line.msg | fields), before)
 
 
-def drop(line: Line) -> LineChange:
-    return LineChange(line, None)
+def drop(line: Line) -> Edit:
+    """Expect that a message is not sent."""
+    return Edit(line, None)
 
 
-def add_frame(before: Line, frame: JsonObject, number: int | None = None) -> Insert:
-    return Insert(before, Line(number or before.number, "bridge>host", frame | {"seq": next(_unused_seqs)}))
+def add(before: Line, message: JsonObject, direction: str = "bridge>host") -> Edit:
+    """Put in a message that the recording lacks. A frame from the bridge gets a `seq` that no other has."""
+    seq = {"seq": next(_unused_seqs)} if direction == "bridge>host" else {}
+    return Edit(None, Line(before.number, direction, message | seq), before)
+
+
+def edits_of(transcript: Transcript, correction: Correction) -> list[Edit]:
+    """The correction's edits that make a difference. Of several edits of one line, the last counts."""
+    latest: dict[Line | None, Edit] = {}
+    for edit in correction(transcript):
+        if edit.before or not (edit.old and edit.new) or edit.old.msg != edit.new.msg:
+            latest[edit.old or edit.new] = edit
+    return list(latest.values())
+
+
+def edited(transcript: Transcript, edits: list[Edit]) -> Transcript:
+    """A copy with the edits made. The replays of a frame that is dropped or moved are dropped."""
+    in_place: dict[Line, Line | None] = {}
+    in_front: dict[Line, list[Line]] = defaultdict(list)
+    for edit in edits:
+        if edit.old:
+            in_place[edit.old] = None if edit.before else edit.new
+        if edit.before and edit.new:
+            in_front[edit.before].append(edit.new)
+    gone = {old.msg.get("seq") for old, new in in_place.items() if old.frame_type and not new} - {None}
+    lines: list[Line] = []
+    for line in transcript.lines:
+        lines += in_front.get(line, ())
+        kept = in_place.get(line, line)
+        if kept and not (kept.frame_type and kept.msg.get("seq") in gone):
+            lines.append(kept)
+    return replace(transcript, lines=lines)
 
 
 def corrected(transcript: Transcript, correction: Correction) -> Transcript:
-    """The very same object if the correction finds nothing to do."""
-    changes: dict[Line, JsonObject | None] = {}
-    inserts: dict[Line, list[Line]] = defaultdict(list)
-    for edit in correction(transcript):
-        if isinstance(edit, Insert):
-            inserts[edit.before].append(edit.line)
-        elif edit.msg != edit.line.msg:
-            changes[edit.line] = edit.msg
-    if not changes and not inserts:
-        return transcript
-    dropped = {line.msg.get("seq") for line, msg in changes.items() if msg is None and line.frame_type} - {None}
-    lines: list[Line] = []
-    for line in transcript.lines:
-        lines += inserts.get(line, ())
-        msg = changes.get(line, line.msg)
-        if msg is not None and not (line.frame_type and msg.get("seq") in dropped):  # its replays go with it
-            lines.append(line if msg is line.msg else Line(line.number, line.dir, msg))
-    return replace(transcript, lines=lines)
+    """A copy with all of the correction's edits made."""
+    return edited(transcript, edits_of(transcript, correction))

@@ -15,13 +15,13 @@ from websockets.exceptions import ConnectionClosed, InvalidHandshake
 from conformance.bridge.drivers.environment import SuiteEnvironment
 from conformance.bridge.drivers.message_log import MessageLog, NoProgressError, parse_message
 from conformance.bridge.drivers.proxy_client import ProxyClient, proxied_agent
-from conformance.bridge.transcript.format import BRIDGE_DIR, WORK_DIR, Header
+from conformance.bridge.transcript.format import BRIDGE_DIR, HOST_TOOL_SERVER, WORK_DIR, Header
+from conformance.bridge.transcript.model_traffic import UNRECORDED
 from conformance.core.json_text import map_strings
 from harness import limits
 from harness._util import codec
 from harness._util.json_values import JsonObject, objects
 from harness._util.redaction import Secrets
-from harness.adapters.acp.bridge.correlation import SERVER_NAME
 from harness.bridge.host.process import BridgeProcess
 from harness.errors import BridgeError
 from harness.sandbox.contract import Process
@@ -38,20 +38,26 @@ _RECORDED_PATH = re.compile(rf"({WORK_DIR}|{BRIDGE_DIR})(?![\w-]|\.\w)")
 
 @dataclass(eq=False)
 class Socket:
+    """A connection to the bridge, with the frames that have come on it."""
+
     connection: ClientConnection
     logged: bool
     frames: list[JsonObject] = field(default_factory=list)
     closed: bool = False
-    leaving: bool = False
+    closed_by_host: bool = False
 
 
 @dataclass(frozen=True)
 class ModelCall:
+    """A request to the model that waits for the replay to answer it."""
+
     request: ModelRequest
     answer: "asyncio.Future[Answer]"
 
 
 class BridgeUnderTest(MessageLog):
+    """A bridge in a folder of its own, with a stand-in for its agent or its model."""
+
     subject = "bridge"
 
     def __init__(self, environment: SuiteEnvironment, header: Header, expected_lines: int = 0) -> None:
@@ -59,13 +65,15 @@ class BridgeUnderTest(MessageLog):
         self.environment = environment
         self.header = header
         self.sandbox = environment.sandbox
-        self.folder = environment.resources.new_folder()
+        self._resources = environment.resources
+        self.folder = self._resources.new_folder()
         self.work_dir = self.folder + WORK_DIR
         self.state_dir = f"{self.folder}{BRIDGE_DIR}/state"
         self.token = secrets.token_hex(32)
         self.agents: list[ProxyClient] = []
         self.model_calls: list[ModelCall] = []
         self._env: dict[str, str] = {}
+        self._settled = False
 
     @asynccontextmanager
     async def prepared(self) -> AsyncIterator[None]:
@@ -77,10 +85,8 @@ class BridgeUnderTest(MessageLog):
             if self.header.adapter == "acp":
                 descriptor = _DESCRIPTOR | (self.header.config.implementation or {})
                 folder = f"{self.folder}{BRIDGE_DIR}/implementation"
-                arrivals = await self.cleanup.enter_async_context(
-                    proxied_agent(self.environment.resources, folder, descriptor)
-                )
-                self.spawn(self._greet_agents(arrivals))
+                arrivals = await self.cleanup.enter_async_context(proxied_agent(self._resources, folder, descriptor))
+                self.spawn(self._accept_agents(arrivals))
             else:
                 model, url = await self.cleanup.enter_async_context(self.environment.model())
                 model.otherwise = self._on_model_request
@@ -93,6 +99,7 @@ class BridgeUnderTest(MessageLog):
         return changed
 
     async def spawn_bridge(self, env: Mapping[str, str] | None = None) -> Process:
+        """Start the bridge's process, with `env` on top of its usual variables, and do not wait for it."""
         program = await self.environment.program(self.header.adapter, self.header.scenario)
         flags = shlex.join(self.live(self.header.config.args))
         link = {"BRIDGE_WS_PORT": "0", "BRIDGE_WS_HOST": self.sandbox.bridge_bind_address}
@@ -112,7 +119,7 @@ class BridgeUnderTest(MessageLog):
         watched = BridgeProcess(self.process, self.header.adapter, Secrets())
         self.cleanup.push_async_callback(watched.release)
         self.port = await watched.ready(self.sandbox, f"{self.folder}/no-meta-file", self.deadline)
-        self.url = (await self.environment.resources.expose_port(self.port)).url.rstrip("/")
+        self.url = (await self._resources.expose_port(self.port)).url.rstrip("/")
         self.spawn(self._watch_exit(self.process))
 
     async def connect(self, target: str | None = None, *, logged: bool = True) -> Socket:
@@ -137,7 +144,8 @@ class BridgeUnderTest(MessageLog):
         return socket
 
     async def disconnect(self, socket: Socket) -> None:
-        socket.leaving = True
+        """Close a socket from the host's side, and wait until it is closed."""
+        socket.closed_by_host = True
         await socket.connection.close()
         await self.until(lambda: socket.closed, "the socket to close", outlives_exit=True)
         if socket.logged:
@@ -151,11 +159,13 @@ class BridgeUnderTest(MessageLog):
         return spare.frames[0]
 
     async def send(self, socket: Socket, command: JsonObject) -> None:
+        """Log a command and send it. If the socket has closed, it is lost as a real host's would be."""
         self.log("host>bridge", command)
         with suppress(ConnectionClosed):
             await socket.connection.send(codec.dumps(command), text=True)
 
     def tell_bridge(self, message: JsonObject) -> None:
+        """Send a JSON-RPC message as the latest agent."""
         self.log("agent>bridge", message)
         self.agents[-1].write("stdio", codec.dumps(message))
 
@@ -171,14 +181,25 @@ class BridgeUnderTest(MessageLog):
             return
         requests = (line.msg for line in reversed(self.lines) if line.dir == "bridge>agent")
         servers = (server for request in requests for server in objects(request, "params", "mcpServers"))
-        if not (server := next((s for s in servers if s.get("name") == SERVER_NAME and "command" in s), None)):
-            raise NoProgressError(f"The bridge named no stdio MCP server {SERVER_NAME} to the agent.")
+        server = next((one for one in servers if one.get("name") == HOST_TOOL_SERVER and "command" in one), None)
+        if not server:
+            raise NoProgressError(f"The bridge named no stdio MCP server {HOST_TOOL_SERVER} to the agent.")
         env = {variable["name"]: variable["value"] for variable in server.get("env", ())}
         self.agents[-1].start_child([server["command"], *server.get("args", ())], env)
 
     def tell_mcp_server(self, message: JsonObject) -> None:
+        """Send a JSON-RPC message to the host-tool MCP server that the latest agent started."""
         self.log("agent>mcp", message)
         self.agents[-1].write("child", codec.dumps(message))
+
+    def end_agent(self, event: JsonObject) -> None:
+        """Make the agent exit as an `agent-exit` event says."""
+        self.log("event", event)
+        self.agents[-1].exit(event.get("code") or 0)
+
+    async def log_files(self) -> None:
+        """Log what is in the work directory, as a `files-after` event."""
+        self.log("event", {"type": "files-after", "files": await self._resources.files_in(self.work_dir)})
 
     async def stderr(self) -> str:
         """The last of what the bridge, and the agent through it, wrote to stderr."""
@@ -194,16 +215,17 @@ class BridgeUnderTest(MessageLog):
     async def _read_socket(self, socket: Socket) -> None:
         with suppress(ConnectionClosed):
             async for data in socket.connection:
-                socket.frames.append(frame := parse_message(data))
+                frame = parse_message(data)
+                socket.frames.append(frame)
                 if socket.logged:
                     self.log("bridge>host", frame)
                 self.notify()
         socket.closed = True
-        if socket.logged and not socket.leaving:
+        if socket.logged and not socket.closed_by_host:
             closing = {"code": socket.connection.close_code, "reason": socket.connection.close_reason}
             self.log("event", {"type": "disconnect", "by": "bridge", **closing})
 
-    async def _greet_agents(self, arrivals: AsyncIterator[ProxyClient]) -> None:
+    async def _accept_agents(self, arrivals: AsyncIterator[ProxyClient]) -> None:
         async for agent in arrivals:
             self.cleanup.callback(agent.close)
             self.agents.append(agent)
@@ -211,7 +233,8 @@ class BridgeUnderTest(MessageLog):
 
     async def _read_agent(self, agent: ProxyClient) -> None:
         async for stream, data in agent.lines():
-            if (message := parse_message(data)).get("id") == _SETTLE:
+            message = parse_message(data)
+            if message.get("id") == _SETTLE:
                 self._settled = True
                 self.notify()
             else:
@@ -220,9 +243,11 @@ class BridgeUnderTest(MessageLog):
             raise NoProgressError(f"The host-tool MCP server exited with code {agent.child_exit_code}.")
 
     async def _on_model_request(self, request: ModelRequest) -> Answer:
-        self.model_calls.append(call := ModelCall(request, asyncio.get_running_loop().create_future()))
+        call = ModelCall(request, asyncio.get_running_loop().create_future())
+        self.model_calls.append(call)
         self.cleanup.callback(call.answer.cancel)
-        self.log("bridge>model", summary_of(request.body))
+        unrecorded = {key: request.body[key] for key in ("system", "tools") if key in request.body}
+        self.log("bridge>model", summary_of(request.body) | {UNRECORDED: unrecorded})
         return await call.answer
 
 

@@ -41,4 +41,5 @@ class CallNames:
         return None if frame.get("providerExecuted") else f"the call {self.of(call_id)}"
 
     def of(self, call_id: Any) -> str:
+        """The name of a call that has been taken. Where the agent chose its id, that is its name."""
         return self._names.get(str(call_id), str(call_id))

@@ -18,6 +18,8 @@ BUNDLED = FIXTURES / "transcripts"
 
 
 class TranscriptError(SettingsError):
+    """A transcript cannot be used. The message starts with its file and line."""
+
     def __init__(self, name: object, line: int, problem: object) -> None:
         super().__init__(f"{name}:{line}: {problem}")
 
@@ -31,6 +33,7 @@ def find_transcripts(path: Path) -> list[Path]:
 
 
 def read_transcript(path: Path) -> Transcript:
+    """Read and check a whole file. Raises `TranscriptError`, or `SettingsError` if the file cannot be read."""
     name = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
     try:
         records = list(_records(path, name))
@@ -46,6 +49,7 @@ def read_transcript(path: Path) -> Transcript:
 
 
 def dump_transcript(transcript: Transcript) -> bytes:
+    """The content of a file that `read_transcript` reads back."""
     records = [transcript.header.to_wire(), *({"dir": line.dir, "msg": line.msg} for line in transcript.lines)]
     return b"".join(codec.dumps(record) + b"\n" for record in records)
 
@@ -70,7 +74,8 @@ def _records(path: Path, name: str) -> Iterator[tuple[int, Any]]:
 def _header(name: str, number: int, record: Any) -> Header:
     if not isinstance(record, dict) or record.get("kind") != "header":
         raise TranscriptError(name, number, 'a transcript starts with a line that has "kind": "header"')
-    if isinstance(version := record.get("version"), int) and version > VERSION:
+    version = record.get("version")
+    if isinstance(version, int) and version > VERSION:
         raise TranscriptError(name, number, f"this is version {version}, and this release reads up to {VERSION}")
     try:
         return Header.model_validate(record)
@@ -102,7 +107,8 @@ def _cut_short(header: Header, lines: list[Line]) -> str | None:
     prompt = None
     for line in lines:
         if line.is_command("start"):
-            unfinished, prompt = line, None
+            unfinished = line
+            prompt = None
         elif line.dir == "bridge>agent" and line.msg.get("method") == "session/prompt":
             prompt = line.msg.get("id")
         elif (

@@ -1,5 +1,6 @@
 """What a transcript's Anthropic Messages traffic says."""
 
+import posixpath
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -7,44 +8,61 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from conformance.bridge.transcript.format import Line
+from conformance.bridge.transcript.format import WORK_DIR, Line
 from conformance.core.json_text import parsed
-from harness._util.json_values import JsonObject, as_object
+from harness._util.json_values import JsonObject, as_object, as_string
 
 OUTPUT_TOOL = re.compile(r"extract-\d+")
 """The name that LangChain for JavaScript makes up for the tool that takes structured output."""
 
+UNRECORDED = "unrecorded"
+"""The key under which a live request has what a transcript does not keep: its `system` and its whole `tools`."""
+
 
 @dataclass(frozen=True)
 class ToolUse:
+    """A tool call as the model made it."""
+
     id: str
     name: str
     input: Any
 
+    @property
+    def file(self) -> str:
+        """The `file_path` of its input, from the work directory."""
+        return posixpath.relpath(posixpath.join(WORK_DIR, as_string(self.input, "file_path")), WORK_DIR)
+
 
 @dataclass
 class Exchange:
+    """A request to the model, with its reply if there was one."""
+
     request: Line
     reply: Line | None = None
 
     @property
     def complete(self) -> bool:
+        """Whether the reply came to its end."""
         return any(self._data("message_stop"))
 
     @property
     def stop_reason(self) -> str:
+        """Why the model stopped, in the API's word. Empty if it did not say."""
         return next((str(as_object(data, "delta").get("stop_reason")) for data in self._data("message_delta")), "")
 
     @property
     def opening_usage(self) -> JsonObject:
+        """The token counts in `message_start`."""
         return next((as_object(data, "message", "usage") for data in self._data("message_start")), {})
 
     @cached_property
     def tool_uses(self) -> list[ToolUse]:
+        """The reply's tool calls, each with its input put together."""
         inputs = input_pieces(self.reply.msg) if self.reply else {}
         uses = []
         for data in self._data("content_block_start"):
-            if (block := as_object(data, "content_block")).get("type") == "tool_use":
+            block = as_object(data, "content_block")
+            if block.get("type") == "tool_use":
                 text = "".join(piece["partial_json"] for piece in inputs.get(str(data.get("index")), ()))
                 uses.append(ToolUse(str(block.get("id")), str(block.get("name")), parsed(text or "{}")))
         return uses
@@ -74,7 +92,8 @@ def of_the_main_agent(exchanges: list[Exchange]) -> list[Exchange]:
     uses = (use for exchange in exchanges for use in exchange.tool_uses if use.name == "task")
     tasks = [use.input.get("description") for use in uses if isinstance(use.input, dict)]
     main = opening_of(exchanges[0].request.msg) if exchanges else None
-    return [e for e in exchanges if (opening := opening_of(e.request.msg)) == main or opening not in tasks]
+    of_subagents = [task for task in tasks if task != main]
+    return [exchange for exchange in exchanges if opening_of(exchange.request.msg) not in of_subagents]
 
 
 def opening_of(request: JsonObject) -> str:
@@ -84,6 +103,7 @@ def opening_of(request: JsonObject) -> str:
 
 
 def blocks_of(message: JsonObject) -> list[JsonObject]:
+    """A message's content as blocks, also where it is a plain string."""
     content = message.get("content", [])
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
@@ -98,6 +118,7 @@ def input_pieces(reply: JsonObject) -> dict[str, list[JsonObject]]:
     """The deltas that spell out each tool's input, by the index of their block."""
     pieces: dict[str, list[JsonObject]] = {}
     for event in reply.get("events", ()):
-        if isinstance((delta := as_object(event["data"], "delta")).get("partial_json"), str):
+        delta = as_object(event["data"], "delta")
+        if isinstance(delta.get("partial_json"), str):
             pieces.setdefault(str(event["data"].get("index")), []).append(delta)
     return pieces

@@ -7,74 +7,87 @@ from conformance.bridge.transcript.call_names import CallNames
 from conformance.bridge.transcript.format import AdapterName, Line, TurnTracker
 from harness.protocol.order import TERMINAL
 
-_PROMPT_FRAMES = ("raw", "stream-start", "text-delta", "reasoning-delta", "user-message-response")
+_UNHELD_FRAMES = ("raw", "stream-start", "text-delta", "reasoning-delta", "user-message-response")
 _TOOL_FRAMES = ("tool-call", "tool-result")
 
 
-class Cue(NamedTuple):
+class Milestone(NamedTuple):
     """A kind of message from the bridge that a replay may have to wait for."""
 
     turn: int
     """0 for what belongs to no turn."""
     what: str
-    role: Literal["news", "question", "may be held"] = "news"
+    role: Literal["notification", "question", "may be held"] = "notification"
 
 
 class BridgeProgress:
+    """Takes lines in order, and counts the milestones that they reach."""
+
     def __init__(self, adapter: AdapterName) -> None:
         self.turns = TurnTracker()
-        self.counts: Counter[Cue] = Counter()
+        self.counts: Counter[Milestone] = Counter()
         self.last_seq = 0
-        self._adapter = adapter
-        self._names: dict[int, CallNames] = {}
-        self._ids: dict[tuple[Cue, int], Any] = {}
-        self._places: dict[tuple[str, Any], tuple[Cue, int]] = {}
+        self._names: dict[int, CallNames] = defaultdict(lambda: CallNames(adapter))
+        self._ids: dict[tuple[Milestone, int], Any] = {}
+        self._questions: dict[tuple[str, Any], tuple[Milestone, int]] = {}
         self._seqs: dict[tuple[int, str], list[int]] = defaultdict(list)
 
-    def take(self, line: Line) -> list[Cue]:
+    def take(self, line: Line) -> list[Milestone]:
         """Count what the line stands for. An input, or a frame that is being replayed, stands for nothing."""
-        turn, message = self.turns.place(line), line.msg
-        cues = [] if turn is None else self._cues_of(line, turn)
-        self.counts.update(cues)
-        for cue in (cue for cue in cues if cue.role == "question"):
-            question_id = message.get("approvalId", message.get("toolCallId", message.get("id")))
-            self._ids[cue, self.counts[cue]] = question_id
-            self._places[line.dir, repr(question_id)] = cue, self.counts[cue]
-        return cues
+        turn = self.turns.place(line)
+        milestones = [] if turn is None else self._milestones_of(line, turn)
+        self.counts.update(milestones)
+        for milestone in milestones:
+            if milestone.role == "question":
+                question = milestone, self.counts[milestone]
+                question_id = line.msg.get("approvalId", line.msg.get("toolCallId", line.msg.get("id")))
+                self._ids[question] = question_id
+                self._questions[line.dir, repr(question_id)] = question
+        return milestones
 
-    def question(self, direction: str, question_id: Any) -> tuple[Cue, int] | None:
+    def question(self, direction: str, question_id: Any) -> tuple[Milestone, int] | None:
         """The latest question that had this id, as its kind and its number among those of that kind."""
-        return self._places.get((direction, repr(question_id)))
+        return self._questions.get((direction, repr(question_id)))
 
-    def id_of(self, question: tuple[Cue, int]) -> Any:
+    def id_of(self, question: tuple[Milestone, int]) -> Any:
+        """The id that a question has here. Raises `KeyError` if it has not been asked."""
         return self._ids[question]
 
     def counterpart(self, cursor: int, live: "BridgeProgress") -> int:
         """The live `seq` that stands where `cursor` does here."""
-        for kind, seqs in self._seqs.items() if cursor < self.last_seq else ():
+        if cursor >= self.last_seq:
+            return cursor + live.last_seq - self.last_seq
+        for kind, seqs in self._seqs.items():
             if cursor in seqs:
-                return next(iter(live._seqs[kind][seqs.index(cursor) :]), cursor)
-        return cursor + live.last_seq - self.last_seq if cursor >= self.last_seq else cursor
+                from_there = live._seqs[kind][seqs.index(cursor) :]
+                return from_there[0] if from_there else cursor
+        return cursor
 
-    def _cues_of(self, line: Line, turn: int) -> list[Cue]:
-        message, kind = line.msg, line.frame_type
+    def _milestones_of(self, line: Line, turn: int) -> list[Milestone]:
+        message = line.msg
         if line.dir in ("bridge>agent", "mcp>agent"):
-            what = message.get("method") or f"a reply to request {message.get('id')}"
-            role: Any = "question" if {"id", "method"} <= message.keys() else "news"
-            return [Cue(0, f"{what} for the {'agent' if line.dir == 'bridge>agent' else 'MCP client'}", role)]
+            peer = "agent" if line.dir == "bridge>agent" else "MCP client"
+            what = message.get("method", f"a reply to request {message.get('id')}")
+            asks = "id" in message and "method" in message
+            return [Milestone(0, f"{what} for the {peer}", "question" if asks else "notification")]
         if line.dir == "bridge>model":
-            return [Cue(turn, "a model request", "question")]
-        if kind and isinstance(seq := message.get("seq"), int):
-            self.last_seq = max(self.last_seq, seq)
-            self._seqs[turn, kind].append(seq)
-            if turn not in self._names:
-                self._names[turn] = CallNames(self._adapter)
-            asked = [Cue(turn, name, "question")] if (name := self._names[turn].take(message)) else []
-            if kind in _TOOL_FRAMES:
-                return [*asked, Cue(turn, kind, "may be held")]
-            if kind in _PROMPT_FRAMES and message.get("delta") != "":
-                return [Cue(turn, kind)]
-            return [Cue(turn, "the end of the turn")] if kind in TERMINAL else asked
-        if kind or line.is_event("bridge-exit", "model-request-closed") or message.get("by") == "bridge":
-            return [Cue(0, str(message["type"]))]
+            return [Milestone(turn, "a model request", "question")]
+        if line.frame_type and isinstance(message.get("seq"), int):
+            return self._milestones_of_frame(line, turn)
+        if line.frame_type or line.is_event("bridge-exit", "model-request-closed") or message.get("by") == "bridge":
+            return [Milestone(0, str(message["type"]))]
         return []
+
+    def _milestones_of_frame(self, line: Line, turn: int) -> list[Milestone]:
+        kind = line.msg["type"]
+        self.last_seq = max(self.last_seq, line.msg["seq"])
+        self._seqs[turn, kind].append(line.msg["seq"])
+        question = self._names[turn].take(line.msg)
+        milestones = [Milestone(turn, question, "question")] if question else []
+        if kind in _TOOL_FRAMES:
+            milestones.append(Milestone(turn, kind, "may be held"))
+        elif kind in _UNHELD_FRAMES and line.msg.get("delta") != "":
+            milestones.append(Milestone(turn, kind))
+        elif kind in TERMINAL:
+            milestones.append(Milestone(turn, "the end of the turn"))
+        return milestones

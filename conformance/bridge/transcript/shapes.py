@@ -1,7 +1,6 @@
 """The shape of each kind of line in a transcript, so that whatever is read can be replayed."""
 
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, RootModel, model_validator
@@ -9,7 +8,7 @@ from pydantic import ConfigDict, Field, RootModel, model_validator
 from conformance.bridge.transcript.format import AdapterName
 from harness._util import codec
 from harness._util.json_values import JsonObject
-from harness._util.models import Settings, WireModel
+from harness._util.models import Settings, WireModel, suggestion
 from harness.bridge.server.commands import read_command
 from harness.errors import ProtocolError
 from harness.protocol.events import Extension, parse_event
@@ -120,9 +119,11 @@ def _check_command(command: JsonObject) -> None:
 def check_frame(frame: JsonObject) -> None:
     """Raises `ProtocolError` if a host could not take this frame from a bridge (BR-16, BR-18, BR-27)."""
     event = parse_event(codec.dumps(frame))
-    if not isinstance(event, Extension) and (field := next(_null_fields(frame), None)):
+    field = None if isinstance(event, Extension) else next(_null_fields(frame), None)
+    if field:
         raise ProtocolError(f"{event.type} has null in {field}, which should be left out")
-    if type(frame.get("seq", 0 if event.type in _UNSEQUENCED else None)) is not int:
+    needs_seq = "seq" in frame or event.type not in _UNSEQUENCED
+    if needs_seq and type(frame.get("seq")) is not int:
         raise ProtocolError(f"{event.type} has no whole number as its seq")
 
 
@@ -157,6 +158,5 @@ def check_shape(record: Any, adapter: AdapterName) -> None:
     line = _Record.model_validate(record)
     checks = _CHECKS[adapter]
     if line.dir not in checks:
-        [nearest] = get_close_matches(line.dir, list(checks), n=1, cutoff=0)
-        raise ValueError(f"unknown dir {line.dir!r} in a transcript of {adapter}; did you mean {nearest!r}?")
+        raise ValueError(f"unknown dir {line.dir!r} in a transcript of {adapter}{suggestion(line.dir, checks)}")
     checks[line.dir](line.msg)

@@ -73,6 +73,8 @@ def test_a_transcript_as_an_editor_saves_it_passes(tmp_path):
     path.write_bytes(b"\xef\xbb\xbf" + TEXT_PLAIN.read_bytes().replace(b"\n", b"\r\n\r\n"))
     run = conformance("--engine", "process", "--transcript", path, cwd=tmp_path)
     assert (run.code, len(run.by_status("pass"))) == (0, 2), run.output
+    assert [list(result["compared"].values()) for result in run.report["results"]] == [[11, 0, 1, 1], [0, 0, 1, 0]]
+    assert run.report["compared"] == {"as_recorded": 11, "corrected": 0, "waived": 2, "rules_only": 1}
 
 
 @pytest.mark.parametrize(

@@ -5,21 +5,23 @@ import json
 import re
 from collections import Counter
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
+from conformance.bridge.compare.diff import compare
 from conformance.bridge.differences.table import DIFFERENCES, NOTES
 from conformance.bridge.drivers.environment import SuiteEnvironment
 from conformance.bridge.replay.bridge.judge import Expectation
-from conformance.bridge.replay.bridge.play import play_to_bridge
+from conformance.bridge.replay.bridge.run import BridgeRun, replay_to_bridge
 from conformance.bridge.replay.host.judge import judge_host
 from conformance.bridge.replay.host.recorded import why_not_replayable
 from conformance.bridge.replay.host.run import replay_to_host
 from conformance.bridge.transcript.files import BUNDLED, find_transcripts, read_transcript
-from conformance.bridge.transcript.format import frames_of
-from harness.adapters.acp.bridge.correlation import SERVER_NAME
+from conformance.bridge.transcript.format import HOST_TOOL_SERVER, frames_of
 from tests.support import alterations
+from tests.support.expectation_diff import expectation_diff
 from tests.support.needs import ROOT
 
 
@@ -30,6 +32,28 @@ def named(folder, prefix=""):
 GOLDEN = named(BUNDLED)
 ALL = GOLDEN | named(ROOT / "tests/conformance/bridge/recordings", "more-")
 PLAYABLE = [name for name, recording in ALL.items() if not why_not_replayable(recording)]
+
+
+def with_starts(recording, *changes):
+    """The recording with other fields in each of its `start` frames."""
+    starts = dict(zip((line for line in recording.lines if line.is_command("start")), changes, strict=True))
+    return replace(recording, lines=[replace(line, msg=line.msg | starts.get(line, {})) for line in recording.lines])
+
+
+EITHER = {"type": "object", "anyOf": [{"properties": {"a": {"type": "integer"}}}, {"required": ["b"]}]}
+NEW_TOOLS = [{"name": "weather", "description": "Rain?", "inputSchema": EITHER}, {"name": "add"}]
+DERIVED = {
+    "new-instructions-and-schemas": with_starts(
+        ALL["more-deepagents-settings-change"],
+        {"instructions": "Stay in /workspace.\n"},
+        {"instructions": "Be brief.", "tools": NEW_TOOLS},
+    )
+}
+
+
+class Diff(SingleFileSnapshotExtension):
+    file_extension = "diff"
+    _write_mode = WriteMode.TEXT
 
 
 class Ndjson(SingleFileSnapshotExtension):
@@ -44,9 +68,9 @@ def run():
 
     def replay(name, end):
         if (name, end) not in done:
-            script = Expectation(ALL[name]).corrected
+            script = Expectation((ALL | DERIVED)[name]).corrected
             work = (
-                play_to_bridge(environment, script, range(10**9))
+                replay_to_bridge(environment, script, range(10**9))
                 if end == "bridge"
                 else replay_to_host(environment, ALL[name])
             )
@@ -73,6 +97,20 @@ def test_our_bridge_behaves_as_corrected(run, name):
     assert Expectation(ALL[name]).judge(run(name, "bridge"), ours=True) == []
 
 
+@pytest.mark.parametrize("name", DERIVED)
+def test_our_bridge_passes_on_settings_that_no_recording_has(run, name):
+    assert Expectation(DERIVED[name]).judge(run(name, "bridge"), ours=True) == []
+    faults = Expectation(ALL["more-deepagents-settings-change"]).judge(run(name, "bridge"), ours=True)
+    assert {fault.problem for fault in faults} == {
+        f"the host tool {tool['name']} differs in a request to the model" for tool in NEW_TOOLS
+    }
+
+
+@pytest.mark.parametrize("name", GOLDEN)
+def test_expectation(name, snapshot):
+    assert expectation_diff(GOLDEN[name]) == snapshot.use_extension(Diff)
+
+
 @pytest.mark.parametrize("name", PLAYABLE)
 def test_our_host_behaves_as_recorded(run, name):
     assert judge_host(ALL[name], run(name, "host")) == []
@@ -81,7 +119,7 @@ def test_our_host_behaves_as_recorded(run, name):
 @pytest.mark.parametrize("name", GOLDEN)
 def test_bridge_stream(run, name, snapshot):
     lines = run(name, "bridge").transcript.lines
-    to_agent = [line.msg for line in lines if line.dir == "bridge>agent" and SERVER_NAME not in str(line.msg)]
+    to_agent = [line.msg for line in lines if line.dir == "bridge>agent" and HOST_TOOL_SERVER not in str(line.msg)]
     assert steady([line.msg for line in frames_of(lines)] + to_agent) == snapshot.use_extension(Ndjson)
 
 
@@ -92,7 +130,10 @@ def test_consumer_stream(run, name, snapshot):
     assert steady(parts).replace(replayed.work_dir, "/workspace") == snapshot.use_extension(Ndjson)
 
 
-@pytest.mark.parametrize("name", [*GOLDEN, "more-acp-crash-restorable"])
+STRICT = [*GOLDEN, "more-acp-crash-restorable"]
+
+
+@pytest.mark.parametrize("name", STRICT)
 def test_every_alteration_of_what_the_bridge_did_is_caught(run, name):
     replayed, missed, tried = run(name, "bridge"), [], Counter()
     for alter in alterations.OF_THE_BRIDGE:
@@ -102,6 +143,58 @@ def test_every_alteration_of_what_the_bridge_did_is_caught(run, name):
                 missed.append(f"{alter.__name__} on line {line.number}")
     assert missed == []
     assert tried[alterations.dropped_event] >= 5
+
+
+@pytest.mark.parametrize("name", [name for name in ALL if name not in STRICT])
+def test_an_alteration_is_caught_unless_its_message_is_counted_as_waived(run, name):
+    waived = {account.recorded for account in Expectation(ALL[name]).accounts() if account.treatment == "waived"}
+    tried = [(alter.__name__, *found) for alter in alterations.OF_THE_BRIDGE for found in alter(ALL[name])]
+    missed = [
+        f"{kind} on line {line.number}"
+        for kind, line, altered in tried
+        if line not in waived and not Expectation(altered).judge(run(name, "bridge"), ours=True)
+    ]
+    assert tried
+    assert missed == []
+
+
+def test_every_kind_of_alteration_applies_to_some_recording():
+    assert [one for one in alterations.OF_THE_BRIDGE if not any(any(one(each)) for each in ALL.values())] == []
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_no_waiver_lets_a_bridge_give_another_error_or_misstate_a_call(run, name):
+    """Here the live run is altered, which also reaches the messages that a difference adds."""
+    expectation, replayed = Expectation(ALL[name]), run(name, "bridge")
+    kinds = (alterations.error_cause, alterations.failure_cause, alterations.tool_input, alterations.tool_name)
+    missed = [
+        f"{alter.__name__} in {line.msg}"
+        for alter in kinds
+        for line, altered in alter(replayed.transcript)
+        if not expectation.judge(replace(replayed, transcript=altered), ours=True)
+    ]
+    assert missed == []
+
+
+@pytest.mark.parametrize("name", ["more-deepagents-allow-list", "deepagents-approval-approved"])
+def test_another_bridge_may_show_any_mixture_of_the_differences(name):
+    expectation = Expectation(ALL[name])
+    for size in range(len(expectation.differences)):
+        for some in combinations(expectation.differences, size):
+            mixed = Expectation(ALL[name], some)
+            assert compare(expectation.nearest_to(BridgeRun(mixed.corrected)).groups, mixed.groups) == []
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_each_message_is_counted_once_and_only_an_unchanged_one_as_recorded(name):
+    expectation = Expectation(ALL[name])
+    accounts = expectation.accounts()
+    assert [one.recorded for one in accounts if one.recorded] == [line for line in ALL[name].lines if line.from_bridge]
+    compared = {line for values in expectation.groups.values() for line, _ in values}
+    assert {one.expected for one in accounts if one.compared} == compared
+    for one in accounts:
+        if one.treatment == "as_recorded":
+            assert one.recorded in compared
 
 
 @pytest.mark.parametrize("name", GOLDEN)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from conformance.bridge.replay.bridge.judge import Expectation
-from conformance.bridge.replay.bridge.play import BridgeRun
+from conformance.bridge.replay.bridge.run import BridgeRun
 from conformance.bridge.replay.host.recorded import why_not_replayable
 from conformance.bridge.transcript.files import (
     BUNDLED,

@@ -1,62 +1,96 @@
-"""The verdict on a bridge's replayed of a transcript."""
+"""What a bridge is to do with a transcript, and the verdict on what it did."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
-from itertools import combinations
+from functools import cached_property
 
 from conformance.bridge.compare import invariants
-from conformance.bridge.compare.diff import Fault, Strands, compare
-from conformance.bridge.compare.normalise import strands_of
-from conformance.bridge.differences.edits import corrected
+from conformance.bridge.compare.diff import Fault, Groups, compare, distance
+from conformance.bridge.compare.model_requests import model_request_faults
+from conformance.bridge.compare.normalise import groups_of
 from conformance.bridge.differences.table import DIFFERENCES, NOTES, Difference
-from conformance.bridge.replay.bridge.play import BridgeRun
+from conformance.bridge.replay.bridge.run import BridgeRun
+from conformance.bridge.replay.corrected import CorrectedRecording, MessageAccount
 from conformance.bridge.transcript.format import Line, Transcript, split_turns
 from harness._util import codec
 from harness.protocol.events import Extension, parse_event
 
+_ROUNDS = 3
+
 
 class Expectation:
-    """What a bridge is to do, given a recording and the named differences that bear on it."""
+    """What a bridge is to do, given a recording and some named differences: by default, all that are for it."""
 
-    def __init__(self, recording: Transcript) -> None:
-        self.recording = self.corrected = recording
-        self.differences: list[Difference] = []
-        self.note = NOTES.get((recording.adapter, recording.header.scenario)) if recording.from_upstream else None
-        general = [one for one in DIFFERENCES if recording.from_upstream and one.adapter in (None, recording.adapter)]
-        for difference in general + ([self.note] if self.note else []):
-            if (after := corrected(self.corrected, difference.correct)) is not self.corrected:
-                self.corrected = after
-                self.differences.append(difference)
+    def __init__(self, recording: Transcript, differences: Sequence[Difference] | None = None) -> None:
+        self.recording = recording
+        self._note = NOTES.get((recording.adapter, recording.header.scenario)) if recording.from_upstream else None
+        self._corrected = CorrectedRecording(recording, self._all_differences() if differences is None else differences)
+        self.corrected = self._corrected.transcript
+        self.differences = self._corrected.applied
+        """Those that bear on this recording."""
 
-    def judge(self, replayed: BridgeRun, *, ours: bool) -> list[Fault]:
+    @cached_property
+    def groups(self) -> Groups:
+        """The values that a live run is compared with."""
+        return groups_of(self.corrected)
+
+    def accounts(self) -> list[MessageAccount]:
+        """What became of each message from the bridge or its MCP server."""
+        compared = {line: value for values in self.groups.values() for line, value in values}
+        return self._corrected.accounts(compared, lambda line: line.from_bridge)
+
+    def judge(self, run: BridgeRun, *, ours: bool) -> list[Fault]:
         """Ours must behave as corrected. Another bridge may take or leave each correction."""
-        live = replayed.transcript
+        live = run.transcript
         if malformed := next(invariants.malformed_frames(live.lines), None):
             return [self._live_fault(malformed)]
-        found = strands_of(live if ours else _without_extensions(live))
-        faults = compare(strands_of(self.corrected), found)
-        for alternative in () if ours else self._alternatives():
-            if not faults:
+        found = groups_of(live if ours else _without_extensions(live))
+        if ours and self._note and not compare(self._without(self._note).groups, found):
+            return [Fault(1, f"the note on this file no longer applies, so take it out: {self._note.how}")]
+        expectation = self if ours else self._nearest(found)
+        faults = compare(expectation.groups, found)
+        faults += model_request_faults(self.recording, live, ours=ours)
+        faults.sort(key=lambda fault: fault.line)
+        if not run.stuck:
+            return faults or self._breaches(live, ours=ours)
+        if faults and faults[0].line <= run.stuck_at:
+            return [replace(faults[0], problem=f"{faults[0].problem}. {run.stuck}")]
+        return [Fault(run.stuck_at, run.stuck)]
+
+    def nearest_to(self, run: BridgeRun) -> "Expectation":
+        """The expectation with only the differences that another bridge's run shows."""
+        if any(invariants.malformed_frames(run.transcript.lines)):
+            return self
+        return self._nearest(groups_of(_without_extensions(run.transcript)))
+
+    def _all_differences(self) -> list[Difference]:
+        if not self.recording.from_upstream:
+            return []
+        general = [one for one in DIFFERENCES if one.adapter in (None, self.recording.adapter)]
+        return [*general, self._note] if self._note else general
+
+    def _without(self, difference: Difference) -> "Expectation":
+        return Expectation(self.recording, [one for one in self.differences if one is not difference])
+
+    def _nearest(self, found: Groups) -> "Expectation":
+        """Switch each difference off or on in turn, and keep that if the run is then nearer to what is expected.
+
+        One difference can hide the effect of another, so there are a few rounds.
+        """
+        nearest = self
+        least = distance(self.groups, found)
+        chosen = set(self.differences)
+        for difference in self.differences * _ROUNDS:
+            if not least:
                 break
-            faults = min(compare(strands_of(alternative), found), faults, key=len)
-        if ours and self.note and self._passes_without_note(found):
-            return [Fault(1, f"the note on this file no longer applies, so take it out: {self.note.how}")]
-        if replayed.stuck:
-            first = faults[0] if faults and faults[0].line <= replayed.stuck_at else None
-            stuck = Fault(replayed.stuck_at, replayed.stuck)
-            return [replace(first, problem=f"{first.problem}. {replayed.stuck}") if first else stuck]
-        return faults or self._breaches(live, ours=ours)
-
-    def _alternatives(self) -> Iterator[Transcript]:
-        for size in range(len(self.differences)):
-            yield from map(self._with, combinations(self.differences, size))
-
-    def _with(self, differences: Sequence[Difference]) -> Transcript:
-        return reduce(corrected, (one.correct for one in differences), self.recording)
-
-    def _passes_without_note(self, found: Strands) -> bool:
-        return not compare(strands_of(self._with([one for one in self.differences if one is not self.note])), found)
+            switched = chosen ^ {difference}
+            candidate = Expectation(self.recording, [one for one in self.differences if one in switched])
+            places = distance(candidate.groups, found)
+            if places < least:
+                nearest = candidate
+                least = places
+                chosen = switched
+        return nearest
 
     def _breaches(self, live: Transcript, *, ours: bool) -> list[Fault]:
         recorded = list(invariants.breaches(self.recording))
@@ -69,7 +103,7 @@ class Expectation:
         return faults + [self._live_fault(b) for b in invariants.breaches(live) if (b.rule, b.turn) not in excused]
 
     def _is_upstreams_way(self, breach: invariants.Breach) -> bool:
-        """Upstream ends steps with calls open, and Deep Agents' tools report ahead of its text. Strands check both."""
+        """Upstream ends steps with calls open, and Deep Agents' tools report ahead of its text."""
         return self.recording.from_upstream and (
             breach.rule == "BR-51" or (breach.rule == "BR-46" and self.recording.adapter == "deepagents")
         )
@@ -86,7 +120,8 @@ def _without_extensions(transcript: Transcript) -> Transcript:
     """Anyone may add fields to a frame (BR-17)."""
 
     def known(line: Line) -> Line:
-        if not line.frame_type or isinstance(event := parse_event(codec.dumps(line.msg)), Extension):
+        event = parse_event(codec.dumps(line.msg)) if line.frame_type else None
+        if event is None or isinstance(event, Extension):
             return line
         fields = {field.alias for field in type(event).model_fields.values()}
         return Line(line.number, line.dir, {key: value for key, value in line.msg.items() if key in fields})

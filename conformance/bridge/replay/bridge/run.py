@@ -1,4 +1,4 @@
-"""The bridge end: play a transcript's host, agent and model to a live bridge, and write down what it does.
+"""The bridge end: replay a transcript's host, agent and model to a live bridge, and write down what it does.
 
 Each recorded input is sent once the bridge has sent what led up to it. Whether that was right is for the comparison.
 """
@@ -15,7 +15,7 @@ from conformance.bridge.drivers.message_log import NoProgressError
 from conformance.bridge.transcript.call_names import QUESTIONS
 from conformance.bridge.transcript.format import Line, Transcript, frames_of
 from conformance.bridge.transcript.model_traffic import OUTPUT_TOOL, exchanges_in, input_pieces, opening_of
-from conformance.bridge.transcript.progress import BridgeProgress, Cue
+from conformance.bridge.transcript.progress import BridgeProgress, Milestone
 from conformance.core.json_text import map_strings
 from harness._util.json_values import JsonObject, as_object
 from harness.errors import HarnessError
@@ -26,6 +26,8 @@ _CORRELATION_KEY = "ai-sdk-harness-acp-correlation"
 
 @dataclass(frozen=True)
 class BridgeRun:
+    """The outcome of replaying a transcript to a bridge."""
+
     transcript: Transcript
     """What happened, with the recording's paths."""
     stuck: str | None = None
@@ -34,62 +36,72 @@ class BridgeRun:
     stderr: str = ""
 
 
-async def play_to_bridge(environment: SuiteEnvironment, script: Transcript, awaited: Container[int]) -> BridgeRun:
-    """Replay `script`. Of the bridge's own lines, only those whose number is in `awaited` are waited for."""
-    bridge = BridgeUnderTest(environment, script.header, len(script.lines))
-    player = _PeerPlayer(bridge, script)
+async def replay_to_bridge(environment: SuiteEnvironment, transcript: Transcript, awaited: Container[int]) -> BridgeRun:
+    """Replay `transcript`. Of the bridge's own lines, only those whose number is in `awaited` are waited for."""
+    bridge = BridgeUnderTest(environment, transcript.header, len(transcript.lines))
+    replayer = _Replayer(bridge, transcript)
     stuck = None
     async with bridge.prepared():
         try:
             await bridge.launch()
-            await player.play(awaited)
+            await replayer.run(awaited)
         except HarnessError as error:
             stuck = str(error)
-        return BridgeRun(replace(script, lines=list(player.heard)), stuck, player.line_number, await bridge.stderr())
+        return BridgeRun(
+            replace(transcript, lines=list(replayer.live_lines)), stuck, replayer.line_number, await bridge.stderr()
+        )
 
 
-class _PeerPlayer:
-    def __init__(self, bridge: BridgeUnderTest, script: Transcript) -> None:
+class _Replayer:
+    def __init__(self, bridge: BridgeUnderTest, transcript: Transcript) -> None:
         self.line_number = 1
-        self.heard: list[Line] = []
+        self.live_lines: list[Line] = []
         self._bridge = bridge
-        self._script = script
-        self._whole, self._recorded, self._live = (BridgeProgress(script.adapter) for _ in range(3))
-        for line in script.lines:
+        self._transcript = transcript
+        self._whole = BridgeProgress(transcript.adapter)  # all of the transcript
+        self._recorded = BridgeProgress(transcript.adapter)  # as far as it has been replayed
+        self._live = BridgeProgress(transcript.adapter)
+        for line in transcript.lines:
             self._whole.take(line)
-        self._due: Counter[Cue] = Counter()
-        self._owed: set[Cue] = set()
-        self._surprised = False
+        self._due: Counter[Milestone] = Counter()
+        self._owed: set[Milestone] = set()
+        self._off_course = False
         self._socket: Socket | None = None
-        self._recorded_tokens = {repr(line.msg.get("id")): token for line in script.lines if (token := _token_in(line))}
+        self._recorded_tokens = {
+            repr(line.msg.get("id")): _token_in(line) for line in transcript.lines if _token_in(line)
+        }
         self._live_tokens: dict[str, str] = {}
         self._restored_tokens: dict[str, str] = {}
-        self._given = {line.msg.get(key) for line in frames_of(script.lines) for key in QUESTIONS.values()}
-        self._requests = {exchange.reply: exchange.request for exchange in exchanges_in(script.lines)}
+        self._given = {line.msg.get(key) for line in frames_of(transcript.lines) for key in QUESTIONS.values()}
+        self._requests = {exchange.reply: exchange.request for exchange in exchanges_in(transcript.lines)}
         self._openings = {opening_of(request.msg) for request in self._requests.values()}
-        bridge.add_listener(self._hear)
+        bridge.add_listener(self._take_live)
 
-    async def play(self, awaited: Container[int]) -> None:
-        lines = self._script.lines
+    async def run(self, awaited: Container[int]) -> None:
+        lines = self._transcript.lines
         for index, line in enumerate(lines):
             self.line_number = line.number
-            cues = self._recorded.take(line)
+            milestones = self._recorded.take(line)
             if line.number in awaited:
-                self._due.update(cues)
-                self._owed.update(cues)
-            if not cues and not line.frame_type:
-                await self._act(line, lines[min(index + 1, len(lines) - 1)])
+                self._due.update(milestones)
+                self._owed.update(milestones)
+            if not milestones and not line.frame_type:
+                await self._send_input(line, lines[min(index + 1, len(lines) - 1)])
         await self._catch_up(held_too=True)
         if self._socket and not self._socket.closed:
             await self._until(lambda: not self._live.turns.running, "the end of the turn")
 
-    def _hear(self, line: Line) -> None:
-        if (token := _token_in(line)) and (recorded := self._recorded_tokens.get(repr(line.msg.get("id")))):
-            self._live_tokens[recorded], self._restored_tokens[token] = token, recorded
-        self.heard.append(heard := Line(line.number, line.dir, map_strings(line.msg, self._as_recorded)))
+    def _take_live(self, line: Line) -> None:
+        token = _token_in(line)
+        recorded = self._recorded_tokens.get(repr(line.msg.get("id")))
+        if token and recorded:
+            self._live_tokens[recorded] = token
+            self._restored_tokens[token] = recorded
+        restored = Line(line.number, line.dir, map_strings(line.msg, self._as_recorded))
+        self.live_lines.append(restored)
         # Nobody would answer a question that the recording lacks, so there is no use in waiting.
-        questions = [cue for cue in self._live.take(heard) if cue.role == "question"]
-        self._surprised |= any(self._live.counts[cue] > self._whole.counts[cue] for cue in questions)
+        questions = [milestone for milestone in self._live.take(restored) if milestone.role == "question"]
+        self._off_course |= any(self._live.counts[milestone] > self._whole.counts[milestone] for milestone in questions)
 
     def _as_recorded(self, text: str) -> str:
         return self._restored_tokens.get(text) or text.replace(self._bridge.folder, "")
@@ -99,49 +111,53 @@ class _PeerPlayer:
         return changed
 
     async def _until(self, condition: Callable[[], Any], what: str, *, within_turn: bool = False) -> None:
-        def in_vain() -> bool:
-            return self._surprised or (within_turn and not self._live.turns.running)
+        def is_hopeless() -> bool:
+            return self._off_course or (within_turn and not self._live.turns.running)
 
-        await self._bridge.until(lambda: condition() or in_vain(), what)
+        await self._bridge.until(lambda: condition() or is_hopeless(), what)
         if not condition():
             raise NoProgressError(f"The bridge took another course, without {what}.")
 
-    async def _reach(self, cue: Cue, count: int) -> bool:
+    async def _reach(self, milestone: Milestone, count: int) -> bool:
         """Wait for the bridge to send this many. False if their turn ends first."""
-        await self._until(lambda: self._live.counts[cue] >= count or 0 < cue.turn <= self._live.turns.ended, cue.what)
-        return self._live.counts[cue] >= count
+        await self._until(
+            lambda: self._live.counts[milestone] >= count or 0 < milestone.turn <= self._live.turns.ended,
+            milestone.what,
+        )
+        return self._live.counts[milestone] >= count
 
     async def _catch_up(self, *, held_too: bool = False) -> None:
         """Wait for what the recording has by now. Tool frames may be held back, so only an interruption awaits them."""
-        for cue in sorted(cue for cue in self._owed if held_too or cue.role != "may be held"):
-            await self._reach(cue, self._due[cue])
-            self._owed.remove(cue)
+        for milestone in sorted(milestone for milestone in self._owed if held_too or milestone.role != "may be held"):
+            await self._reach(milestone, self._due[milestone])
+            self._owed.remove(milestone)
 
     async def _live_id(self, direction: str, recorded_id: Any) -> Any:
         """The id under which the bridge asks the same question now."""
-        if not (question := self._recorded.question(direction, recorded_id)):
+        question = self._recorded.question(direction, recorded_id)
+        if not question:
             # A bridge may count its approvals, so an id that the recording never gives could match a live one.
             return recorded_id if direction != "bridge>host" or recorded_id in self._given else f"unasked-{recorded_id}"
         if not await self._reach(*question):
             raise NoProgressError(f"The bridge ended the turn without {question[0].what}.")
         return self._live.id_of(question)
 
-    async def _act(self, line: Line, following: Line) -> None:
+    async def _send_input(self, line: Line, following: Line) -> None:
         if line.dir == "model>bridge":
             await self._answer_as_model(line)
         elif line.is_command(*QUESTIONS):
-            if self._script.adapter == "acp":  # the answer must not overtake what the agent has said before it
+            if self._transcript.adapter == "acp":  # the answer must not overtake what the agent has said before it
                 await self._catch_up()
             key = QUESTIONS[line.msg["type"]]
             await self._send(line.msg | {key: await self._live_id("bridge>host", line.msg[key])})
         elif line.dir in ("agent>bridge", "agent>mcp") or line.is_event("pause", "agent-exit"):
             await self._catch_up()
-            await self._act_as_agent(line)
+            await self._send_as_agent(line)
         else:
             await self._catch_up(held_too=True)
-            await self._act_as_host(line, following)
+            await self._send_as_host(line, following)
 
-    async def _act_as_host(self, line: Line, following: Line) -> None:
+    async def _send_as_host(self, line: Line, following: Line) -> None:
         bridge = self._bridge
         if line.is_event("connect"):
             if following.frame_type == "bridge-hello" and following.msg.get("lastSeq", 0) > self._recorded.last_seq:
@@ -149,20 +165,23 @@ class _PeerPlayer:
             self._socket = await bridge.connect()
         elif line.is_event("files-after"):
             await self._until(lambda: not self._live.turns.running or bridge.exit_code == 0, "the end of the turn")
-            bridge.log(
-                "event", {"type": "files-after", "files": await bridge.environment.resources.files_in(bridge.work_dir)}
-            )
+            await bridge.log_files()
         elif line.is_event("disconnect"):
             await bridge.disconnect(self._connected)
         elif line.is_command("resume"):
-            frames, cursor = self._connected.frames, self._recorded.counterpart(line.msg["lastSeenEventId"], self._live)
-            await self._send(line.msg | {"lastSeenEventId": cursor})
-            if cursor < (last := frames[0].get("lastSeq", 0) if frames else 0):
-                await self._until(lambda: frames[-1].get("seq", 0) >= last, f"the replay up to seq {last}")
+            await self._resume(line.msg)
         else:
             await self._send(line.msg)
             if line.is_command("user-message"):  # nothing acknowledges it, and the agent must not overtake it
                 await bridge.peek()
+
+    async def _resume(self, command: JsonObject) -> None:
+        frames = self._connected.frames
+        cursor = self._recorded.counterpart(command["lastSeenEventId"], self._live)
+        await self._send(command | {"lastSeenEventId": cursor})
+        last = frames[0].get("lastSeq", 0) if frames else 0
+        if cursor < last:
+            await self._until(lambda: frames[-1].get("seq", 0) >= last, f"the replay up to seq {last}")
 
     @property
     def _connected(self) -> Socket:
@@ -180,14 +199,14 @@ class _PeerPlayer:
             if hello.get("state") == state and hello.get("lastSeq", 0) > self._live.last_seq:
                 return
 
-    async def _act_as_agent(self, line: Line) -> None:
-        bridge, message = self._bridge, self._as_live(line.msg)
+    async def _send_as_agent(self, line: Line) -> None:
+        bridge = self._bridge
+        message = self._as_live(line.msg)
         await self._until(lambda: bridge.agents, "the agent's start", within_turn=True)
         if line.is_event("pause"):
             await asyncio.sleep(message["ms"] / 1000)
         elif line.is_event("agent-exit"):
-            bridge.log("event", message)
-            bridge.agents[-1].exit(message.get("code") or 0)
+            bridge.end_agent(message)
         elif line.dir == "agent>mcp":
             bridge.start_mcp_server()
             bridge.tell_mcp_server(message)
@@ -199,7 +218,8 @@ class _PeerPlayer:
             bridge.tell_bridge(message | {"id": await self._live_id("bridge>agent", message["id"])})
 
     async def _answer_as_model(self, line: Line) -> None:
-        if not (request := self._requests.get(line)):
+        request = self._requests.get(line)
+        if not request:
             raise NoProgressError("The model replies to no request.")
         await self._until(lambda: self._model_call_like(request), "a model request", within_turn=True)
         call = self._model_call_like(request)
@@ -217,7 +237,9 @@ class _PeerPlayer:
 
     def _model_call_like(self, request: Line) -> ModelCall | None:
         """Subagents ask at the same time and in any order. Any other request is answered, whatever it says."""
-        for call in (call for call in self._bridge.model_calls if not call.answer.done()):
+        for call in self._bridge.model_calls:
+            if call.answer.done():
+                continue
             opening = self._as_recorded(opening_of(call.request.body))
             if opening == opening_of(request.msg) or opening not in self._openings:
                 return call
