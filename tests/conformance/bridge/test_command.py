@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import psutil
@@ -29,6 +30,28 @@ with serve(greet, "127.0.0.1", 0) as server:
     print(json.dumps({"type": "bridge-ready", "port": server.socket.getsockname()[1]}), flush=True)
     server.serve_forever()
 """
+BROKEN_BRIDGES = {
+    "missing": "no-such-bridge",
+    "never-ready": "echo warming up >&2; sleep 600; :",
+    "silent": shlex.join([sys.executable, "-c", HELLO_ONLY % "pass"]),
+    "dies": shlex.join([sys.executable, "-c", HELLO_ONLY % "import os; os._exit(9)"]),
+}
+
+
+@pytest.fixture(scope="module")
+def failing_runs(tmp_path_factory):
+    """Most of these wait out a deadline, so they run side by side."""
+    unasked = tmp_path_factory.mktemp("transcript") / "t.ndjson"
+    text = (BUNDLED / "acp/permission-allow-reads.ndjson").read_text()
+    unasked.write_text(text.replace("acp-permission-1", "acp-permission-9", 1))
+    arguments = {name: (*ONE_TRANSCRIPT, "--timeout", 3, "--bridge", line) for name, line in BROKEN_BRIDGES.items()}
+    arguments["unasked-approval"] = ("--engine", "process", "--timeout", 5, "--transcript", unasked)
+    with ThreadPoolExecutor(len(arguments)) as pool:
+        runs = {
+            name: pool.submit(conformance, *given, cwd=tmp_path_factory.mktemp(name))
+            for name, given in arguments.items()
+        }
+    return {name: run.result() for name, run in runs.items()}
 
 
 def test_our_bridge_and_host_keep_every_rule_whatever_the_users_pytest_settings(tmp_path):
@@ -61,10 +84,8 @@ def test_altered_recordings_fail_with_their_file_line_and_a_diff(tmp_path):
     assert '- delta: "Checking.!"\n  + delta: "Checking."' in run.output
 
 
-def test_an_answer_to_an_approval_that_was_never_asked_for_fails(tmp_path):
-    text = (BUNDLED / "acp/permission-allow-reads.ndjson").read_text()
-    (tmp_path / "t.ndjson").write_text(text.replace("acp-permission-1", "acp-permission-9", 1))
-    run = conformance("--engine", "process", "--timeout", 5, "--transcript", "t.ndjson", cwd=tmp_path)
+def test_an_answer_to_an_approval_that_was_never_asked_for_fails(failing_runs):
+    run = failing_runs["unasked-approval"]
     assert (run.code, list(run.by_status("fail"))) == (1, ["acp/t/bridge"]), run.output
 
 
@@ -104,17 +125,17 @@ def test_a_users_transcript_is_isolated_unless_they_say_otherwise(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("command", "words"),
+    ("name", "words"),
     [
-        ("no-such-bridge", ["exited with code 127", "no-such-bridge"]),
-        ("echo warming up >&2; sleep 600; :", ["was not ready within 3 s", "warming up"]),
-        (shlex.join([sys.executable, "-c", HELLO_ONLY % "pass"]), ["was silent for 3 s", "lost in thought"]),
-        (shlex.join([sys.executable, "-c", HELLO_ONLY % "import os; os._exit(9)"]), ["code 9", "lost in thought"]),
+        ("missing", ["exited with code 127", "no-such-bridge"]),
+        ("never-ready", ["was not ready within 3 s", "warming up"]),
+        ("silent", ["was silent for 3 s", "lost in thought"]),
+        ("dies", ["code 9", "lost in thought"]),
     ],
-    ids=["missing", "never-ready", "silent", "dies"],
+    ids=BROKEN_BRIDGES,
 )
-def test_a_bridge_that_dies_or_goes_silent_fails_with_its_stderr(tmp_path, command, words):
-    run = conformance(*ONE_TRANSCRIPT, "--timeout", "3", "--bridge", command, cwd=tmp_path)
+def test_a_bridge_that_dies_or_goes_silent_fails_with_its_stderr(failing_runs, name, words):
+    run = failing_runs[name]
     assert (run.code, run.report["verdict"]) == (1, "fail")
     assert [word for word in words if word not in run.output.partition("FAILED")[2].partition("Bridge conf")[0]] == []
 
