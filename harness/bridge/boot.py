@@ -15,7 +15,8 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 
 def main(module_name: str, flags: list[str]) -> None:
     """Check the bridge `module_name`, keep it loaded in a fork server, or run it, as `flags` say."""
-    sys.path[:0] = [os.path.join(HERE, "src"), os.path.join(HERE, "lib")]
+    # After the standard library, or each of its modules would be looked for in these first.
+    sys.path += [os.path.join(HERE, "src"), os.path.join(HERE, "lib")]
     if sys.platform == "darwin":
         # With no proxy variable, urllib asks the system, which can crash a forked process.
         os.environ.setdefault("no_proxy", "localhost")

@@ -86,7 +86,7 @@ class WebSocket(asyncio.Protocol):
             if not isinstance(event, Frame):
                 self.on_handshake(event)
             elif event.opcode is Opcode.TEXT and event.fin:
-                messages.append(cast(bytes, event.data))  # or a bytearray, which its readers take without a copy
+                messages.append(cast(bytes, event.data))  # or a bytearray, which its readers take as well
             elif event.opcode <= Opcode.BINARY:
                 self._fragments.append(bytes(event.data))
                 if event.fin:

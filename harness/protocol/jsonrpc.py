@@ -7,6 +7,7 @@ a `write` function, and bytes through `feed` or `read`.
 import asyncio
 import inspect
 import re
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -164,8 +165,9 @@ class Peer:
 
     def feed(self, chunk: bytes) -> None:
         """Take more input. Raises `LimitError` for a line too long or too deep, after which the peer is of no use."""
-        for line in self._lines.feed(chunk):
-            self.receive_line(line)
+        lines = deque(self._lines.feed(chunk))
+        while lines:
+            self.receive_line(lines.popleft())  # not kept here, so that `receive_line` can free it
 
     def receive_line(self, line: bytes) -> None:
         """Act on one line, without its newline. Raises `LimitError` if it is nested too deeply."""
@@ -175,9 +177,12 @@ class Peer:
             message = loads(line)
         except ValueError:
             self._salvage(line.decode(errors="replace"))
-        else:
-            if not self.receive(message):
-                self._on_stray(line.decode(errors="replace"))
+            return
+        if type(message) is dict and type(message.get("method")) is str:
+            del line  # it may be many megabytes, and the handler is quicker with that memory than with new
+            self.receive(message)
+        elif not self.receive(message):
+            self._on_stray(line.decode(errors="replace"))
 
     def close(self, error: BaseException | None = None) -> None:
         """Fail open and later requests with `error`, and cancel the handlers that still run."""

@@ -49,7 +49,8 @@ def serve(bridge_type: str, state_dir: str, driver: Driver) -> NoReturn:
         return await _BridgeServer(bridge_type, state_dir, driver).run()
 
     # Once it has freed a block this large, glibc stops mapping and unmapping memory for each of asyncio's reads.
-    bytes(16 * limits.MIB)
+    # It also reuses the memory of large frames. It heeds no block of 32 MiB or more.
+    bytes(31 * limits.MIB)
     try:
         # Not `asyncio.run`, which would wait for a runtime's stuck tasks and threads.
         status = asyncio.new_event_loop().run_until_complete(run())

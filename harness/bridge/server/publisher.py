@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from harness.protocol.frames import BridgeFrame
 
 BATCH_BYTES = 32 * 1024
+# The frames that open a turn show nothing. They are logged at once, but wait this long to share a write with the next.
+OPENING_TYPES = frozenset({"bridge-thread", "stream-start"})
+OPENING_SECONDS = 0.002
 
 
 class Publisher:
@@ -23,6 +26,8 @@ class Publisher:
         self._sent = log.last_seq
         self._loop = asyncio.get_running_loop()
         self._unflushed_bytes = 0
+        self._content_seq = 0  # of the newest frame that does not merely open a turn
+        self._delayed_flush: asyncio.TimerHandle | None = None
         self._has_room = asyncio.Event()
 
     @property
@@ -34,8 +39,10 @@ class Publisher:
         """Number and queue a frame. Raises `LimitError` if it, or the turn, is too large."""
         if not self._unflushed_bytes:
             # Frames share one write to the disk and one to the socket with those of the next pass of the event loop.
-            self._loop.call_soon(self._loop.call_soon, self.flush)
+            self._loop.call_soon(self._loop.call_soon, self._end_batch)
         self._unflushed_bytes += self._log.append(frame)
+        if frame["type"] not in OPENING_TYPES:
+            self._content_seq = self._log.last_seq
         if self._unflushed_bytes > BATCH_BYTES:
             self.flush()
 
@@ -55,8 +62,10 @@ class Publisher:
 
     def flush(self) -> None:
         """Save the queued frames, and send them until the subscriber's socket is congested."""
-        self._unflushed_bytes = 0
-        self._log.save()
+        if self._delayed_flush:
+            self._delayed_flush.cancel()
+            self._delayed_flush = None
+        self._save()
         subscriber = self.subscriber
         while subscriber and subscriber.is_open and not subscriber.congested and self._sent < self._log.last_seq:
             lines, self._sent = self._log.read(self._sent)
@@ -74,3 +83,16 @@ class Publisher:
     async def drain(self) -> None:
         """Wait while the subscriber's socket is congested or the log is full."""
         await self._has_room.wait()
+
+    def _end_batch(self) -> None:
+        if not self._unflushed_bytes:
+            return
+        if self._content_seq > self._sent or self._delayed_flush:
+            self.flush()
+        else:
+            self._save()
+            self._delayed_flush = self._loop.call_later(OPENING_SECONDS, self.flush)
+
+    def _save(self) -> None:
+        self._unflushed_bytes = 0
+        self._log.save()

@@ -1,6 +1,7 @@
 """The link to one agent process. However the process ends, its open requests fail with the cause (CX-10)."""
 
 import asyncio
+import fcntl
 import re
 import signal
 from collections import deque
@@ -121,6 +122,7 @@ class AgentProcess:
     async def _watch(self) -> None:
         """Read the agent's output until it ends, and then fail the open requests with the cause."""
         stdin_pipe, stdout_pipe, stderr_pipe = self._child.pipes
+        _enlarge(stdout_pipe)
         stdout, stderr = asyncio.StreamReader(CHUNK_BYTES), asyncio.StreamReader()
         self._stdin, _ = await self._loop.connect_write_pipe(asyncio.Protocol, stdin_pipe)
         self._stdin.write(self._unsent)
@@ -185,6 +187,13 @@ class AgentProcess:
     def _quotable(self, text: str) -> str:
         plain = _COLOUR.sub("", text).rstrip()
         return printable(self._without_secrets(keep_start(plain, LINE_CHARACTERS)))
+
+
+def _enlarge(pipe: Any) -> None:
+    """Let a pipe hold a whole read, where the system allows it, so that a long line takes fewer turns to pass."""
+    if hasattr(fcntl, "F_SETPIPE_SZ"):
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
 
 
 def _describe_exit(code: int) -> str:
