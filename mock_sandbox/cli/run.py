@@ -23,6 +23,12 @@ def run(prompt: str | None, **options: Any) -> None:
         raise click.UsageError("Give a PROMPT, or - to read it from stdin.")
 
     from mock_sandbox.conversation.conversation import Conversation, converse
+    from mock_sandbox.conversation.saved import SavedConversation
+    from mock_sandbox.conversation.slash_commands import as_prompt
+
+    if prompt:
+        agent_commands = SavedConversation.find(options["resume"]).agent_commands if options["resume"] else []
+        prompt = as_prompt(prompt, agent_commands)
 
     async def one_turn(conversation: Conversation) -> int:
         assert prompt

@@ -6,14 +6,8 @@ from typing import Any
 
 import click
 
+from mock_sandbox.cli.parameters import read_pairs
 from mock_sandbox.engine_names import ENGINE_NAMES
-
-
-def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    pairs = [value.partition("=") for value in values]
-    if not all(name and target for name, _, target in pairs):
-        raise click.BadParameter(f"expected {option.metavar}")
-    return {name: target for name, _, target in pairs}
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -21,7 +15,7 @@ def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, .
 @click.option("--engine", type=click.Choice(ENGINE_NAMES), default="auto")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="A port on 127.0.0.1. By default, a free one.")
 @click.option(
-    "--route", "routes", metavar="HOST=URL", multiple=True, callback=_pairs, help="Send a host to a local URL."
+    "--route", "routes", metavar="HOST=URL", multiple=True, callback=read_pairs, help="Send a host to a local URL."
 )
 @click.option("--script", type=click.Path(path_type=Path), help="Answer the sandboxes' model calls from this script.")
 @click.option(
@@ -34,7 +28,7 @@ def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, .
     "images",
     metavar="NAME=IMAGE",
     multiple=True,
-    callback=_pairs,
+    callback=read_pairs,
     help="Use a Docker image for one of Vercel's images or runtimes.",
 )
 @click.option("--temporary", is_flag=True, help="On exit, delete the sandboxes and snapshots that this run made.")

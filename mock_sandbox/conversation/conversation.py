@@ -2,29 +2,36 @@
 
 import asyncio
 import signal
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
 from harness._util.asyncs import uninterrupted
 from harness.agent.answers import Answer
-from harness.agent.parts import ApprovalRequestPart
-from harness.errors import HarnessError, SettingsError, TurnAbortedError
+from harness.agent.parts import ApprovalRequestPart, Part
+from harness.errors import HarnessError, SettingsError, TurnAbortedError, TurnTimeoutError
 from harness.sandbox.project import Project, TransferReport
 from mock_sandbox import LocalSandbox, ScriptedModel
-from mock_sandbox.conversation.changes import show_passed_over, show_report
+from mock_sandbox.conversation.changes import show_diff, show_outcomes, show_passed_over
 from mock_sandbox.conversation.held import HeldSandbox
 from mock_sandbox.conversation.json_view import JsonView
 from mock_sandbox.conversation.keyboard import Keyboard
 from mock_sandbox.conversation.options import Options
 from mock_sandbox.conversation.saved import SavedConversation
 from mock_sandbox.conversation.setup import Adapt, ConversationSetup, build, missing_key, plan
+from mock_sandbox.conversation.slash_commands import announced_in
 from mock_sandbox.conversation.view import View
 
 Talk = Callable[["Conversation"], Awaitable[int]]
 
 FAILED = 1
+BAD_USAGE = 2
+TIMED_OUT = 124  # as the `timeout` command has it
 INTERRUPTED = 130
+
+_NO_PROJECT = "This session has no project folder. Start one with --dir."
+_SHORTEST_TIMEOUT = 0.001
 
 
 def converse(options: Options, talk: Talk | None, *, interactive: bool, adapt: Adapt = lambda adapter: adapter) -> int:
@@ -61,6 +68,11 @@ class Conversation:
         self._in_turn = False
         self._only_ignored_is_left = False
 
+    @property
+    def agent_commands(self) -> list[str]:
+        """The slash commands that the agent has announced."""
+        return self._saved.agent_commands
+
     async def run(self, talk: Talk | None, adapt: Adapt) -> int:
         """However it ends, the session is then kept or deleted, and that step cannot be interrupted."""
         main, loop = asyncio.current_task(), asyncio.get_running_loop()
@@ -70,7 +82,7 @@ class Conversation:
         async with AsyncExitStack() as stack:
             needs_agent = talk or not self._saved.work_dir
             setup = (
-                await build(self._saved, self._options, stack, adapt)
+                await build(self._saved, self._options, stack, adapt, self.view.notice)
                 if needs_agent
                 else ConversationSetup(LocalSandbox())
             )
@@ -95,15 +107,10 @@ class Conversation:
             await self._prepare_for_first_turn()
         self._in_turn = True
         try:
-            stream = self._held.session.stream(prompt)
-            while True:
-                async for part in stream:
-                    self.view.part(part)
-                result = await stream.result()
-                if not result.pending_approvals:
-                    break
-                answers = [await self._decide(request) for request in result.pending_approvals]
-                stream = self._held.session.continue_stream(*answers)
+            await self._stream_turn(prompt)
+        except TurnTimeoutError:
+            self.view.error(TurnTimeoutError(f"it took longer than --timeout, {self._options.timeout:g} seconds"))
+            return TIMED_OUT
         except TurnAbortedError:
             return INTERRUPTED
         except HarnessError as error:
@@ -119,22 +126,62 @@ class Conversation:
             await self._held.keep()
         return 0
 
-    async def review(self, *, apply: bool) -> TransferReport | None:
-        """Show the agent's changes, or bring them out. None if the session has no folder."""
-        if not self._project:
-            self.view.notice("This session has no project folder. Start one with --dir.")
-            return None
-        if apply:
-            # An interrupt must not keep the user from learning what was changed, and where the old files are.
-            return await uninterrupted(self._apply(self._project))
-        report = await self._project.diff()
-        show_report(self.view, report, with_diffs=True)
+    async def diff(self, *, in_full: str | None = None) -> None:
+        """Show the agent's changes. `in_full` is a path to show whole however long it is, or "." for all."""
+        if self._project:
+            await self._diff(self._project, in_full, "/diff PATH shows a part in full, and /diff all everything.")
+        else:
+            self.view.notice(_NO_PROJECT)
+
+    async def apply(self) -> None:
+        """Bring the agent's changes into the folder."""
+        if self._project:
+            await self._apply(self._project)
+        else:
+            self.view.notice(_NO_PROJECT)
+
+    async def _stream_turn(self, prompt: str) -> None:
+        """The time that the user takes over an approval does not count towards `--timeout`."""
+        seconds = self._options.timeout
+        stream = self._held.session.stream(prompt, timeout=seconds)
+        while True:
+            started = time.monotonic()
+            async for part in stream:
+                self._show(part)
+            result = await stream.result()
+            if not result.pending_approvals:
+                return
+            if seconds:
+                seconds = max(seconds - (time.monotonic() - started), _SHORTEST_TIMEOUT)
+            answers = [await self._decide(request) for request in result.pending_approvals]
+            stream = self._held.session.continue_stream(*answers, timeout=seconds)
+
+    def _show(self, part: Part) -> None:
+        commands = announced_in(part)
+        if commands is not None:
+            self._saved.agent_commands = commands
+        self.view.part(part)
+
+    async def _diff(self, project: Project, in_full: str | None, how_to_see_all: str) -> TransferReport:
+        report = await project.diff()
+        in_full = in_full or ("." if self._options.full_diff else None)
+        show_diff(self.view, report, in_full=in_full, how_to_see_all=how_to_see_all)
         return report
 
     async def _apply(self, project: Project) -> TransferReport:
-        report = await project.apply()
-        show_report(self.view, report, with_diffs=False)
-        return report
+        async def apply_and_show() -> TransferReport:
+            report = await project.apply()
+            show_outcomes(self.view, report, in_full=self._options.full_diff)
+            return report
+
+        # An interrupt must not keep the user from learning what was changed, and where the old files are.
+        return await uninterrupted(apply_and_show())
+
+    async def _final_report(self, project: Project, *, succeeded: bool) -> TransferReport:
+        if self._options.apply and succeeded:
+            return await self._apply(project)
+        command = "--full-diff" if self._options.keep is False else f"harness run --resume {self._saved.id} --full-diff"
+        return await self._diff(project, None, f"`{command}` shows everything.")
 
     async def _work(self, talk: Talk | None) -> int:
         self._project = self._held.project()
@@ -145,8 +192,7 @@ class Conversation:
         if not self._project:
             return code
         await self._held.stop_agent()
-        report = await self.review(apply=self._options.apply and not code)
-        assert report
+        report = await self._final_report(self._project, succeeded=not code)
         self._held.record.set_unapplied_changes(not report.complete)
         all_applied = all(change.applied for change in report.changes)
         self._only_ignored_is_left = all_applied and not report.complete
@@ -163,6 +209,10 @@ class Conversation:
             self.view.notice("The session has no saved conversation. A new one starts, with the same files.")
         if warning := missing_key(self._saved):
             self.view.notice(warning)
+        if unset := [name for name in self._saved.variables if name not in self._options.env]:
+            self.view.notice(f"The values of --env are not stored, so these are not set now: {', '.join(unset)}")
+        for port, url in (await self._held.port_urls()).items():
+            self.view.port(port, url)
         await self._held.start_agent()
 
     async def _prepare_for_first_turn(self) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from harness import ResumeState, Session
 from harness._util.asyncs import uninterrupted
-from harness.agent.provision import Provisioner, SandboxConfig
+from harness.agent.provision import Provisioner
 from harness.errors import SandboxError, SessionStateError
 from harness.sandbox.project import Project
 from mock_sandbox import state
@@ -27,6 +27,9 @@ class HeldSandbox:
     @classmethod
     async def create(cls, setup: ConversationSetup, saved: SavedConversation) -> Self:
         """A new sandbox, which goes with this program until `keep` is called."""
+        if setup.template_provider:
+            async with _provisioner(setup).create(setup.template_provider, None):
+                pass
         box = await _provisioner(setup).create(setup.provider, saved.id)
         assert isinstance(box, LocalSession)
         return cls(box, setup, saved)
@@ -69,6 +72,10 @@ class HeldSandbox:
             backups=state.folder(state.BACKUPS) / self._saved.id,
             private=[state.home()],
         )
+
+    async def port_urls(self) -> dict[int, str]:
+        """Where each port of `--port` is reached from this machine."""
+        return {port: (await self._box.port_endpoint(port, "http")).url for port in self._saved.ports}
 
     async def start_agent(self) -> None:
         """With the saved conversation, if there is one."""
@@ -116,4 +123,4 @@ class HeldSandbox:
 
 def _provisioner(setup: ConversationSetup) -> Provisioner:
     assert setup.agent
-    return Provisioner(setup.agent.harness, SandboxConfig())
+    return Provisioner(setup.agent.harness, setup.config)

@@ -16,7 +16,9 @@ _C1_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}
 
 
 class JsonView(View):
-    """Stream parts in the AI SDK's shapes, and `project-change` and `session` lines of our own."""
+    """Stream parts in the AI SDK's shapes, and `port`, `project-change` and `session` lines of our own."""
+
+    shortens = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,6 +36,10 @@ class JsonView(View):
     @override
     def backup(self, directory: Path) -> None:
         self._backups.append(str(directory))
+
+    @override
+    def port(self, port: int, url: str) -> None:
+        self._emit({"type": "port", "port": port, "url": url})
 
     @override
     def session(self, id: str, *, kept: bool, advice: str) -> None:

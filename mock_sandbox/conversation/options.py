@@ -1,12 +1,13 @@
 """The options of both commands. This module is light, because `--help` imports it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import click
 
+from mock_sandbox.cli.parameters import read_mounts, read_pairs, read_seconds, read_variables, refuse_blank
 from mock_sandbox.engine_names import ENGINE_NAMES
 
 
@@ -22,8 +23,16 @@ class Options:
     engine: str | None
     allowed_hosts: tuple[str, ...]
     forward_credentials: bool
+    image: str | None
+    setup: str | None = field(repr=False)
+    env: dict[str, str] = field(repr=False)
+    mounts: list[dict[str, Any]]
+    ports: tuple[int, ...]
+    routes: dict[str, str]
+    timeout: float | None
     directory: Path | None
     apply: bool
+    full_diff: bool
     resume: str | None
     keep: bool | None
     json: bool
@@ -50,6 +59,42 @@ _OPTIONS = [
         help="Limit the network to these hosts, which must include the model's.",
     ),
     click.option("--forward-credentials", is_flag=True, help="Let real keys in where they cannot be swapped."),
+    click.option("--image", callback=refuse_blank, help="The Docker image to run in, in place of ours."),
+    click.option(
+        "--setup",
+        metavar="COMMAND",
+        callback=refuse_blank,
+        help="Install things first. It runs once, without your project, and its result is cached.",
+    ),
+    click.option(
+        "--env",
+        metavar="NAME[=VALUE]",
+        multiple=True,
+        callback=read_variables,
+        help="Set a variable in the sandbox. A NAME alone passes on your own value.",
+    ),
+    click.option(
+        "--mount",
+        "mounts",
+        metavar="PATH[:TARGET][:rw]",
+        multiple=True,
+        callback=read_mounts,
+        help="Show the agent this path too, read-only unless it ends in :rw.",
+    ),
+    click.option(
+        "--port",
+        "ports",
+        metavar="PORT",
+        type=click.IntRange(1, 65535),
+        multiple=True,
+        help="Reach this port of the sandbox, at a URL on 127.0.0.1 that is printed.",
+    ),
+    click.option(
+        "--route", "routes", metavar="HOST=URL", multiple=True, callback=read_pairs, help="Send a host to a local URL."
+    ),
+    click.option(
+        "--timeout", metavar="SECONDS", type=float, callback=read_seconds, help="Abort a turn that takes longer."
+    ),
     click.option(
         "--dir",
         "directory",
@@ -57,6 +102,7 @@ _OPTIONS = [
         help="Give the agent a copy of this folder.",
     ),
     click.option("--apply", is_flag=True, help="At the end, bring the agent's changes into that folder."),
+    click.option("--full-diff", is_flag=True, help="Show all the changes, where a long diff would be a summary."),
     click.option("--resume", metavar="ID|last", help="Go on with a session that was kept."),
     click.option(
         "--keep/--no-keep",

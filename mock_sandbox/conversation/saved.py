@@ -11,6 +11,7 @@ from harness.errors import SessionStateError
 from harness.protocol.settings import PermissionMode
 from harness.sandbox.project.baseline import Baseline
 from harness.sandbox.project.tree import Entry, parents
+from mock_sandbox.settings import Mount
 from mock_sandbox.state import SandboxRecord
 
 VERSION = 2
@@ -29,6 +30,16 @@ class SavedConversation(WireModel):
     allowed_hosts: list[str] = Field(default_factory=list)
     script_port: int | None = None
     """None unless scripted. The port is among the agent's settings, which a resumed session may not change."""
+    image: str | None = None
+    setup: str | None = None
+    """The digest of the command."""
+    variables: list[str] = Field(default_factory=list)
+    """The names that `--env` set. Their values are not stored."""
+    mounts: list[Mount] = Field(default_factory=list)
+    ports: list[int] = Field(default_factory=list)
+    routes: dict[str, str] = Field(default_factory=dict)
+    agent_commands: list[str] = Field(default_factory=list)
+    """The slash commands that the agent last announced."""
     directory: str | None = None
     work_dir: str | None = None
     """In the sandbox. None until that has been made, and in version 1."""

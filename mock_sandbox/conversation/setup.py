@@ -4,17 +4,20 @@ import os
 import secrets
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from harness import HarnessAgent
 from harness.adapter import Adapter
 from harness.adapters.acp.profile import Profile, Scripted
+from harness.agent.provision import SandboxConfig
 from harness.errors import SettingsError
 from harness.sandbox.credentials import find_gateway
 from mock_sandbox import LocalSandbox, ScriptedModel, choose_engine, load_script
+from mock_sandbox.conversation import setup_command
 from mock_sandbox.conversation.options import Options
 from mock_sandbox.conversation.saved import SavedConversation
+from mock_sandbox.settings import LIFETIME_SECONDS, Mount, Spec
 
 Adapt = Callable[[Adapter], Adapter]
 
@@ -28,6 +31,9 @@ class ConversationSetup:
     provider: LocalSandbox
     agent: HarnessAgent[Any] | None = None
     model: ScriptedModel | None = None
+    config: SandboxConfig = field(default_factory=SandboxConfig)
+    template_provider: LocalSandbox | None = None
+    """Builds the template if `provider` has variables or mounts, which would otherwise end up in a shared cache."""
 
 
 def plan(options: Options, *, interactive: bool) -> SavedConversation:
@@ -40,6 +46,9 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
         "engine": None if options.engine == "auto" else options.engine,
         "permission_mode": options.permission_mode,
         "allowed_hosts": list(options.allowed_hosts),
+        "image": options.image,
+        "setup": options.setup and setup_command.digest_of(options.setup),
+        "mounts": [Mount.model_validate(mount) for mount in options.mounts],
         "directory": str(options.directory) if options.directory else None,
     }
     given: dict[str, Any] = {name: value for name, value in fixed.items() if value}
@@ -49,6 +58,8 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
             saved.directory = given.get("directory", saved.directory)
         for name, value in given.items():
             first = getattr(saved, name)
+            if value != first and name in ("setup", "mounts"):
+                raise SettingsError(f"A session keeps its {name}, and {saved.id} was started differently.")
             if value != first:
                 raise SettingsError(f"A session keeps its {name.replace('_', ' ')}. That of {saved.id} is {first}.")
     else:
@@ -66,10 +77,33 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
         raise SettingsError(f"The session's folder is gone: {saved.directory}. If you moved it, say where with --dir.")
     saved.model = options.model or saved.model
     saved.instructions = options.instructions or saved.instructions
+    saved.variables = sorted({*saved.variables, *options.env})
+    saved.ports = list(dict.fromkeys(options.ports)) or saved.ports
+    saved.routes = options.routes or saved.routes
+    _refuse_unusable(saved)
     return saved
 
 
-async def build(saved: SavedConversation, options: Options, stack: AsyncExitStack, adapt: Adapt) -> ConversationSetup:
+def _refuse_unusable(saved: SavedConversation) -> None:
+    """In the words of the options, and before anything starts."""
+    if saved.image and saved.engine != "docker":
+        raise SettingsError(f"--image needs --engine docker, and the engine is {saved.engine}.")
+    if saved.engine == "process" and (saved.mounts or saved.routes):
+        option = "--mount" if saved.mounts else "--route"
+        raise SettingsError(f"{option} needs --engine docker or bubblewrap: the process engine isolates nothing.")
+    spec = Spec(mounts=saved.mounts)
+    for path in (spec.work_path, spec.home_path):
+        if spec.is_mounted(path):
+            raise SettingsError(f"A --mount may not cover {path}, where the sandbox has its own files.")
+    targets = [spec.target_of(mount) for mount in saved.mounts]
+    for target in targets:
+        if targets.count(target) > 1:
+            raise SettingsError(f"--mount names the target {target} twice.")
+
+
+async def build(
+    saved: SavedConversation, options: Options, stack: AsyncExitStack, adapt: Adapt, notice: Callable[[str], None]
+) -> ConversationSetup:
     """It starts nothing but a scripted model, which ends with `stack`."""
     profile = _profile(saved)
     sandbox: dict[str, Any] = {"engine": saved.engine}
@@ -98,7 +132,31 @@ async def build(saved: SavedConversation, options: Options, stack: AsyncExitStac
         permission_mode=saved.permission_mode,
         forward_credentials=options.forward_credentials or model is not None,  # a scripted run has only dummy keys
     )
-    return ConversationSetup(LocalSandbox(**sandbox), agent, model)
+    sandbox = _with_routes(sandbox, saved.routes)
+    if not options.resume:  # the image's name may mean another image by then
+        sandbox["image"] = saved.image
+    if options.timeout:
+        sandbox["lifetime"] = LIFETIME_SECONDS + options.timeout
+    provider = LocalSandbox(**sandbox, env=options.env or None, mounts=saved.mounts, ports=saved.ports or None)
+    if not options.setup or options.resume:
+        return ConversationSetup(provider, agent, model)
+    config = setup_command.config_for(options.setup, options.timeout, notice)
+    template_provider = LocalSandbox(**sandbox) if options.env or saved.mounts else None
+    return ConversationSetup(provider, agent, model, config, template_provider)
+
+
+def _with_routes(sandbox: dict[str, Any], routes: dict[str, str]) -> dict[str, Any]:
+    """The settings with the user's routes, whose hosts are allowed whatever else is."""
+    if not routes:
+        return sandbox
+    model_routes = sandbox.get("routes", {})
+    for host in routes:
+        if host.lower() in model_routes:
+            raise SettingsError(f"--route cannot take {host}, which leads to this session's model.")
+    network = sandbox.get("network")
+    if isinstance(network, dict):
+        network = network | {"allowed_hosts": [*network["allowed_hosts"], *routes]}
+    return sandbox | {"network": network, "routes": model_routes | routes}
 
 
 def missing_key(saved: SavedConversation) -> str | None:

@@ -59,10 +59,22 @@ def text_in(output: Any) -> str:
         return "" if output is None else str(output)
     if not output or output.get("type") == "terminal":
         return ""
-    for key in ("text", "content", "output", "stdout"):
+    for key in ("text", "content", "output", "formatted_output", "aggregated_output"):
         if output.get(key):
             return text_in(output[key])
-    return dumps_text(output)
+    streams = [text_in(output[key]).rstrip("\n") for key in ("stdout", "stderr") if output.get(key)]
+    return "\n".join(streams) or dumps_text(output)
+
+
+def ending_of(output: Any, metadata: Any) -> str:
+    """How a command failed, if the agent tells that beside its output. Otherwise empty."""
+    for place in (as_object(output), as_object(output, "metadata"), as_object(metadata, "acp", "terminal")):
+        for key in ("exit_code", "exitCode", "exit"):
+            if type(place.get(key)) is int and place[key]:
+                return f"Exit code: {place[key]}"
+        if place.get("signal") and "output" in place:
+            return f"Ended by signal {place['signal']}"
+    return ""
 
 
 def _roles(value: Any) -> dict[str | None, str]:

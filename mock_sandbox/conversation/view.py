@@ -11,9 +11,11 @@ import click
 from harness.agent import parts
 from harness.terminal import printable
 from mock_sandbox.conversation import approvals
-from mock_sandbox.conversation.tool_data import Edit, edits_in, edits_of_call, subject_of, text_in
+from mock_sandbox.conversation.tool_data import Edit, edits_in, edits_of_call, ending_of, subject_of, text_in
 
-_PREVIEW_LINES = 8
+_FIRST_LINES = 4
+_LAST_LINES = 8
+_EDIT_LINES = 60
 _PREVIEW_WIDTH = 200
 _DIFF_CHARACTERS = 200_000  # difflib is quadratic at worst
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -22,6 +24,9 @@ _PLAN_MARKS = {"completed": "x", "in_progress": ">"}
 
 class View:
     """The agent's answer goes to stdout, and all else to stderr."""
+
+    shortens = True
+    """Whether a long list of changes starts as a summary."""
 
     def __init__(self) -> None:
         self._open_line: bool | None = None  # whether the unfinished line, if any, is on stderr
@@ -40,6 +45,7 @@ class View:
                 self._result(part)
             case parts.ToolErrorPart():
                 self._preview(text_in(part.error) or "failed", fg="red")
+                self._preview(ending_of(part.error, part.provider_metadata), fg="red")
             case parts.PlanPart():
                 for entry in part.entries:
                     self.notice(f"[{_PLAN_MARKS.get(entry.get('status', ''), ' ')}] {entry.get('content')}")
@@ -69,6 +75,10 @@ class View:
         """Say where the files lie that an apply replaced."""
         self.notice(f"What was replaced or deleted is saved in {directory}")
 
+    def port(self, port: int, url: str) -> None:
+        """Say where a port of the sandbox is reached."""
+        self.notice(f"Port {port} is at {url}")
+
     def session(self, id: str, *, kept: bool, advice: str) -> None:
         """At the end, say how to go on with a session that was kept."""
         if kept:
@@ -94,6 +104,7 @@ class View:
             self._show_edits(result.tool_call_id, edits)
         else:
             self._preview(text_in(result.output), dim=True)
+            self._preview(ending_of(result.output, result.provider_metadata), fg="red")
 
     def _show_edits(self, call_id: str, edits: Iterable[Edit]) -> None:
         """Agents repeat an edit in a call's input, content and result. It is shown once."""
@@ -101,7 +112,7 @@ class View:
             return
         for path, old, new in dict.fromkeys(edits):
             self._diffed.add(call_id)
-            self._diff([f"in {path}", *diff_lines(old, new)])
+            self._diff([f"in {path}", *_shortened(diff_lines(old, new), _EDIT_LINES, 0)])
 
     def _diff(self, lines: Iterable[str]) -> None:
         for line in lines:
@@ -109,10 +120,8 @@ class View:
 
     def _preview(self, text: str, **style: Any) -> None:
         lines = text.strip("\n").split("\n") if text.strip() else []
-        for line in lines[:_PREVIEW_LINES]:
-            self._line(f"  {_clipped(line)}", **style)
-        if len(lines) > _PREVIEW_LINES:
-            self._line(f"  … {len(lines) - _PREVIEW_LINES} more lines", **style)
+        for line in _shortened(lines, _FIRST_LINES, _LAST_LINES):
+            self._line(f"  {line}", **style)
 
     def _stream(self, text: str, *, is_reasoning: bool) -> None:
         if is_reasoning and self._open_line is None and not text.strip():
@@ -144,5 +153,14 @@ def diff_lines(old: str, new: str) -> list[str]:
     return list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm=""))[2:]
 
 
+def _shortened(lines: list[str], first: int, last: int) -> list[str]:
+    left_out = len(lines) - first - last
+    if left_out > 1:
+        lines = [*lines[:first], f"… {left_out:,} more lines", *lines[first + left_out :]]
+    return [_clipped(line) for line in lines]
+
+
 def _clipped(line: str) -> str:
-    return line if len(line) <= _PREVIEW_WIDTH else f"{line[:_PREVIEW_WIDTH]}…"
+    """The end is kept too: that of a progress bar's one long line says how it went."""
+    half = _PREVIEW_WIDTH // 2
+    return line if len(line) <= _PREVIEW_WIDTH else f"{line[:half]}…{line[-half:]}"

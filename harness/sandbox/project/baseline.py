@@ -15,6 +15,8 @@ class Baseline(WireModel):
 
     version: int = 1
     entries: dict[str, Entry] = Field(default_factory=dict, repr=False)
+    provided: list[str] = Field(default_factory=list)
+    """What lay beside the work directory before the agent came, such as a mount or a template's files."""
 
     @classmethod
     def read(cls, path: Path) -> "Baseline":
@@ -26,7 +28,7 @@ class Baseline(WireModel):
 
     def save(self, path: Path) -> None:
         """Write it whole or not at all."""
-        write_stored(path, {"version": self.version, "entries": self.entries})
+        write_stored(path, {"version": self.version, "entries": self.entries, "provided": self.provided})
 
     def agree(self, update: PathUpdate) -> None:
         """Record that the other side has dealt with an update."""

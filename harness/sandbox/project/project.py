@@ -118,6 +118,9 @@ class Project:
 
     async def _send(self, updates: Sequence[PathUpdate], pack: IO[bytes]) -> dict[str, str]:
         async with remote_tree(self._sandbox, self._work_dir) as remote:
+            if not self._baseline_file.exists():
+                provided = await self._beside_work_dir(remote)
+                self._baseline = Baseline(provided=provided)
             outcomes = await remote.update(updates, pack)
         refused = {}
         for update, outcome in zip(updates, outcomes, strict=True):
@@ -173,7 +176,8 @@ class Project:
         for place, listing in (await remote.list(sorted(places))).items():
             state = "." if place == home else (".harness-", ".agent-runs")
             found += [f"{place}/{name}" for name in listing.entries if not name.startswith(state)]
-        return sorted(path for path in found if not f"{self._work_dir}/".startswith(f"{path}/"))
+        added = set(found).difference(self._baseline.provided)
+        return sorted(path for path in added if not f"{self._work_dir}/".startswith(f"{path}/"))
 
     def _apply(self, work: _Work, ignored_before: Sequence[str]) -> TransferReport:
         writer = FolderWriter(self._folder, work.pack, self._backups)

@@ -1,4 +1,8 @@
+import json
+
 import pytest
+
+from tests.support.acp import SOURCE
 
 
 @pytest.fixture
@@ -8,6 +12,16 @@ def script(tmp_path):
         return ["--engine", "process", "--script", str(path)]
 
     return write
+
+
+@pytest.fixture
+def acp_agent(tmp_path):
+    """The option for an agent that starts quickly, and takes its steps from the prompt."""
+    (profile := tmp_path / "agent.toml").write_text(
+        'version = 1\n[agent]\nharness_id = "scripted"\nsource = { type = "preinstalled" }\n'
+        f'executable = "python3"\nargs = {json.dumps(["-I", "-S", "-c", SOURCE])}\n'
+    )
+    return ["--agent", str(profile)]
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from harness.agent.parts import DeltaPart, ToolCallPart, ToolResultPart
+from harness.agent.parts import DeltaPart, ToolCallPart, ToolErrorPart, ToolResultPart
 from harness.terminal import printable
 from mock_sandbox.conversation.json_view import JsonView
 from mock_sandbox.conversation.view import View
@@ -21,9 +21,31 @@ def test_an_acp_edit_is_shown_once_under_its_title(capsys):
 def test_output_is_cut_short_but_a_command_to_approve_is_not(capsys):
     command = "true\n" * 20 + "\x1b[1Arm -r x"
     View().part(ToolResultPart("1", "bash", output={"content": [{"text": command}]}))
-    assert capsys.readouterr().err == "  true\n" * 8 + "  … 13 more lines\n"
+    assert capsys.readouterr().err == "  true\n" * 4 + "  … 9 more lines\n" + "  true\n" * 7 + "  \\x1b[1Arm -r x\n"
     View().approval_request(ToolCallPart("1", "bash", {"command": command}))
     assert capsys.readouterr().err.endswith("  command:\n" + "    | true\n" * 20 + "    | \\x1b[1Arm -r x\n")
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        ToolResultPart("1", "bash", output={"output": "ok\n" * 99 + "FAILED\n", "exit_code": 3}),
+        ToolResultPart("1", "bash", output={"stdout": "ok\n" * 99, "stderr": "FAILED", "exitCode": 3}),
+        ToolResultPart("1", "bash", output={"output": "." * 999 + "FAILED", "metadata": {"exit": 3}}),
+        ToolResultPart("1", "bash", output="FAILED", provider_metadata={"acp": {"terminal": {"exit_code": 3}}}),
+        ToolErrorPart("1", "bash", error={"formatted_output": "ok\n" * 99 + "FAILED", "exit_code": 3}),
+    ],
+    ids=range(5),
+)
+def test_long_output_shows_its_end_and_its_exit_code(capsys, part):
+    View().part(part)
+    shown = capsys.readouterr().err
+    assert (shown.endswith("FAILED\n  Exit code: 3\n"), len(shown) < 250) == (True, True), shown
+
+
+def test_a_long_file_that_is_written_is_cut_short(capsys):
+    View().part(ToolCallPart("1", "write", {"path": "a", "content": "x\n" * 5000}))
+    assert capsys.readouterr().err.endswith("5000 @@\n" + "  +x\n" * 59 + "  … 4,941 more lines\n")
 
 
 def test_json_keeps_control_characters_as_escapes(capsys):
