@@ -145,6 +145,8 @@ class ToolInputEndPart(WireDataclass):
 
 @dataclass(slots=True)
 class _ToolPart(WireDataclass):
+    """The fields that a tool call and its outcome share."""
+
     tool_call_id: str
     tool_name: str
     input: Any = None

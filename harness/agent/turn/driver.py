@@ -8,7 +8,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from harness._util.json_values import JsonObject
 from harness.adapter import LifecycleData, Runtime
@@ -38,8 +38,7 @@ _Action = Callable[[], Awaitable[None]]
 logger = logging.getLogger("harness.agent")
 
 
-@dataclass(frozen=True, kw_only=True)
-class SessionResources:
+class SessionResources(NamedTuple):
     """What all the turns of a session share. `sandbox` is the view that host tools get."""
 
     session_id: str
@@ -50,8 +49,7 @@ class SessionResources:
     ownership: SessionOwnership
 
 
-@dataclass(frozen=True)
-class _Failure:
+class _Failure(NamedTuple):
     error: Exception
     abort_runtime: bool
 
