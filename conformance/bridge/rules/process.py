@@ -119,7 +119,9 @@ async def _a_torn_last_line_costs_only_that_line(bridge: ScriptedBridge) -> None
 @rule("BX-09")
 async def _state_files_are_private_and_whole_at_both_ends(bridge: ScriptedBridge) -> None:
     host = await bridge.open_socket()
-    await bridge.wait_for_state_file("bridge-meta.json", state="waiting", port=bridge.port)
+    # Not waited for: it must be whole by the ready line, and a bridge whose writes race may never put it right.
+    meta = await bridge.shell("cat state/bridge-meta.json")
+    expect(parse_object(meta.encode()), including({"state": "waiting", "port": bridge.port}), "the first meta file")
     await bridge.run_logged_turn(host)
     await bridge.shut_down(host, "stop")
     meta = await bridge.shell("cat state/bridge-meta.json")
