@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TextIO
 
 from harness._util.json_values import JsonObject, present
@@ -26,7 +27,7 @@ class Diagnostics:
 
     def __init__(self, bridge_type: str, emit: Callable[[BridgeFrame], None]) -> None:
         self.enabled = False
-        self._secrets = Secrets(os.environ)
+        self._environment = dict(os.environ)
         self._type = bridge_type
         self._emit = emit
         self._loop = asyncio.get_running_loop()
@@ -43,7 +44,9 @@ class Diagnostics:
 
     def configure(self, start: StartCommand) -> None:
         """Learn a turn's secrets and apply its `debug` settings, over those from the environment."""
-        self._secrets.add_settings({name: start.get(name) for name in SECRET_FIELDS})
+        for name in SECRET_FIELDS:
+            if value := start.get(name):
+                self._secrets.add_settings({name: value})
         given = start.get("debug") or {}
         settings = self._defaults | present(**given)
         self.enabled = bool(settings["enabled"])
@@ -75,6 +78,11 @@ class Diagnostics:
         # Nobody may be reading: a detached bridge outlives its host.
         with suppress(OSError):
             print(f"[harness:{self._type}:{level}] {self._secrets.hide(message)}", file=self._stderr, flush=True)
+
+    @cached_property
+    def _secrets(self) -> Secrets:
+        # Finding them takes several milliseconds, which a bridge that quotes nothing need not add to its start.
+        return Secrets(self._environment)
 
     def _printed(self, stream: Literal["stdout", "stderr"], line: str) -> None:
         self._loop.call_soon_threadsafe(self._send_line, stream, line)

@@ -8,6 +8,7 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -139,7 +140,15 @@ class LaunchConfig:
         if env.get(SPAWN_EARLY) == "1" and env.get("BRIDGE_REPLAY_FROM_DISK") != "1":
             with suppress(BridgeError):  # the first turn tries again, and has a host to tell
                 self._early = ChildProcess(self._command, self.work_dir, self._env)
-        self.without_secrets = Secrets(self._env).hide
+
+    def without_secrets(self, value: Any) -> Any:
+        """A text or other JSON value without the secrets of the agent's environment."""
+        return self._secrets.hide(value)
+
+    @cached_property
+    def _secrets(self) -> Secrets:
+        # Finding them takes several milliseconds, and most sessions quote nothing.
+        return Secrets(self._env)
 
     def spawn(self, start: AcpStart) -> ChildProcess:
         """The agent for a turn: the one spawned at boot, unless it has died or the turn needs another start."""
