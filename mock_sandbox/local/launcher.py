@@ -190,7 +190,7 @@ class Launcher:
         record = SandboxRecord(
             name=name or key, key=key, spec=spec, image_name=self._spec.image, ports=self._ports or []
         )
-        request: requests.CreateRequest = {
+        request: requests.NewSandboxRequest = {
             "pid": os.getpid(),
             "record": record.to_wire(),
             "snapshot": snapshot,

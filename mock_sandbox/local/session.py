@@ -25,7 +25,7 @@ from mock_sandbox.local.process import LocalProcess
 from mock_sandbox.settings import BRIDGE_PORT, Port, Seconds
 from mock_sandbox.state import NO_TERM, NoSuchSandbox, SandboxRecord, Snapshot
 from mock_sandbox.supervisor import client, requests
-from mock_sandbox.supervisor.client import Failure, translating
+from mock_sandbox.supervisor.client import SandboxSystemError, translating
 from mock_sandbox.supervisor.namespace import network_namespace
 
 if TYPE_CHECKING:
@@ -456,7 +456,7 @@ class LocalSession(NetworkSandbox):
                 await self._call_even_if_lost(requests.DESTROY, requests.EndRequest())
         except NoSuchSandbox:
             pass
-        except Failure:  # the supervisor has answered, so it needs no note in the record
+        except SandboxSystemError:  # the supervisor has answered, so it needs no note in the record
             raise
         except SandboxError:
             self._store_kept(keep_files)

@@ -43,7 +43,7 @@ _PACKAGES = (Path(__file__).parents[1], Path(errors.__file__).parent)
 _LIBRARIES = Path(pydantic.__file__).parents[1]  # the folder that our dependencies are installed in
 
 
-class Failure(SandboxError):
+class SandboxSystemError(SandboxError):
     """A failure in the sandbox's own system. `kind` is the name of the exception there."""
 
     def __init__(self, message: str, kind: str) -> None:
@@ -60,7 +60,7 @@ def translating(subject: str = "") -> Iterator[None]:
         message = printable(f"{subject}: {error}" if subject else str(error))
         if error.kind in _KNOWN_ERRORS:
             raise _KNOWN_ERRORS[error.kind](message) from None
-        raise Failure(message, error.kind) from None
+        raise SandboxSystemError(message, error.kind) from None
 
 
 def own_address() -> str:

@@ -114,7 +114,7 @@ class ClientConnection:
         self._on_leave(request.get("key"))
         return {}
 
-    async def _create(self, channel: LinkChannel, request: requests.CreateRequest) -> requests.SandboxDescription:
+    async def _create(self, channel: LinkChannel, request: requests.NewSandboxRequest) -> requests.SandboxDescription:
         self._sandboxes.check_room()
         record = SandboxRecord.model_validate(request["record"])
         source = None

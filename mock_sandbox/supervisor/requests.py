@@ -45,7 +45,7 @@ class PlanAnswer(TypedDict):
     ready: NotRequired[bool]
 
 
-class CreateRequest(TypedDict):
+class NewSandboxRequest(TypedDict):
     """A `SandboxRecord` to start with the `LaunchOptions` in `launch` and the `GatewayChanges` in `gateway`."""
 
     pid: int
@@ -179,7 +179,7 @@ PLAN = Operation[PlanRequest, PlanAnswer]("plan")
 REMOVE_SNAPSHOT = Operation[RemoveSnapshotRequest, NoFields]("remove_snapshot")
 
 # These tie the connection to a sandbox, or take that back.
-CREATE = Operation[CreateRequest, SandboxDescription]("create")
+CREATE = Operation[NewSandboxRequest, SandboxDescription]("create")
 ATTACH = Operation[AttachRequest, SandboxDescription]("attach")
 UNDO = Operation[NoFields, NoFields]("undo")
 

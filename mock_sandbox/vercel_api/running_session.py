@@ -8,7 +8,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from harness.errors import HarnessError, SandboxError
 from mock_sandbox import LocalSandbox, LocalSession
 from mock_sandbox.gateway.rules import Rulebook
-from mock_sandbox.supervisor.client import Failure
+from mock_sandbox.supervisor.client import SandboxSystemError
 from mock_sandbox.vercel_api import archives, snapshots
 from mock_sandbox.vercel_api.commands import Command
 from mock_sandbox.vercel_api.errors import ApiError, not_found, not_supported
@@ -109,7 +109,7 @@ class RunningSession:
                 stdin=request.attach_stdin,
                 user=user,
             )
-        except Failure as failure:
+        except SandboxSystemError as failure:
             # A missing program and a missing directory fail in the same way.
             if failure.kind == "FileNotFoundError" and await self._can_run_in(cwd, user):
                 raise ApiError(400, "executable_not_found", f"The program {request.command!r} was not found") from None
