@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from mock_sandbox.engines import engine_problem as engine_problem
     from mock_sandbox.local.provider import LocalSandbox as LocalSandbox
     from mock_sandbox.local.session import LocalSession as LocalSession
+    from mock_sandbox.model.recorded.errors import CassetteError as CassetteError
+    from mock_sandbox.model.recorded.errors import CassetteMismatchError as CassetteMismatchError
+    from mock_sandbox.model.recorded.model import RecordedModel as RecordedModel
     from mock_sandbox.model.request import ModelRequest as ModelRequest
     from mock_sandbox.model.script import load_script as load_script
     from mock_sandbox.model.server import ScriptedModel as ScriptedModel
@@ -37,6 +40,8 @@ else:
             ".local.provider": ["LocalSandbox"],
             ".local.session": ["LocalSession"],
             ".settings": ["Mount"],
+            ".model.recorded.errors": ["CassetteError", "CassetteMismatchError"],
+            ".model.recorded.model": ["RecordedModel"],
             ".model.request": ["ModelRequest"],
             ".model.script": ["load_script"],
             ".model.server": ["ScriptedModel"],

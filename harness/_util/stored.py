@@ -1,5 +1,6 @@
 """Versioned JSON files that we write and read back."""
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +22,7 @@ def read_stored(
 ) -> Stored:
     """`upgrades` turn each older version into the next. Any other version than the model's is refused by name."""
     try:
-        data = codec.loads(path.read_bytes())
+        data = codec.loads(path.read_bytes().removeprefix(BOM_UTF8))
     except ValueError as error:
         raise failure(f"{path} is damaged ({error}). {remedy}") from None
     version = model.model_fields["version"].default

@@ -1,0 +1,175 @@
+"""Passes requests on to a real model and its responses back as they come, and saves both at the end."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+
+from harness import limits
+from harness._util.json_values import JsonObject
+from harness._util.redaction import Secrets, keep_start
+from harness.errors import LimitError, SettingsError
+from harness.terminal import printable
+from mock_sandbox.model.apis.base import Api
+from mock_sandbox.model.recorded.cassette import Cassette, Exchange, check_writable, write_cassette
+from mock_sandbox.model.recorded.content import ContentReader
+from mock_sandbox.model.recorded.errors import CassetteError
+from mock_sandbox.model.recorded.keys import Keys, is_unlike_a_word
+from mock_sandbox.model.recorded.pairing import days_now
+from mock_sandbox.model.recorded.response import Ending, RecordedResponse, json_or_text, read_events
+from mock_sandbox.model.recorded.upstream import Upstream, real_key
+from mock_sandbox.model.request import ModelRequest
+from mock_sandbox.model.responding import send_failure
+from mock_sandbox.model.steps import fail
+
+# The rest would tell the client things that a replay cannot, and some of them name the account.
+_HEADERS_PASSED_BACK = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
+
+
+@dataclass
+class _Capture:
+    """An exchange so far. Until it has ended otherwise, it counts as aborted."""
+
+    request: ModelRequest
+    work_dir: str | None
+    status: int | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    body: bytearray = field(default_factory=bytearray)
+    ending: Ending = "aborted"
+    seconds: float = 0
+
+
+class Recorder:
+    """One recording.
+
+    Args:
+        path: The cassette's file.
+        record_from: The model's base URL, or `auto`.
+
+    Raises:
+        CassetteError: The file cannot be written, or is not a cassette.
+    """
+
+    def __init__(self, path: Path, record_from: str) -> None:
+        check_writable(path)
+        self._path = path
+        self._keys = Keys()
+        self._days = days_now()
+        self._captures: list[_Capture] = []
+        self._failure: CassetteError | None = None
+        self._upstream = Upstream(record_from)
+
+    async def respond(
+        self, http: web.BaseRequest, api: type[Api], request: ModelRequest, work_dir: str | None
+    ) -> web.StreamResponse:
+        """Answer a request with what the real model says."""
+        self._keys.learn(request.headers, http.query, request.body)
+        capture = _Capture(request, work_dir)
+        self._captures.append(capture)
+        started = time.monotonic()
+        response = web.StreamResponse()
+        try:
+            async with await self._upstream.send(request, http.query) as answer:
+                await self._pass_back(answer, http, response, capture)
+        except (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, TimeoutError, SettingsError) as error:
+            # The text of aiohttp's other errors has the URL, and so perhaps a key.
+            reason = error.message if isinstance(error, aiohttp.ClientHttpProxyError) else str(error) or "timed out"
+            self._fail(request, f"cannot be reached ({reason})")
+        except LimitError as error:
+            self._fail(request, str(error))
+        except aiohttp.ClientError:
+            if http.transport is None or http.transport.is_closing():
+                raise ConnectionResetError from None  # it is our client that has left
+            capture.ending = "dropped"
+        finally:
+            capture.seconds = time.monotonic() - started
+        if request.error and not response.prepared:
+            return send_failure(api, fail(400, f"Recorded model: {request.error}"))
+        if capture.ending != "whole" and http.transport:
+            http.transport.close()
+        return response
+
+    def problem(self) -> CassetteError | None:
+        """Why the recording has failed, if it has."""
+        return self._failure
+
+    def finish(self) -> None:
+        """Save the cassette. Raises `CassetteError` instead if the recording has failed."""
+        if self._failure:
+            raise self._failure
+        # Only now are all secrets known, and an early request may hold one that a later one uses as its key.
+        reader = ContentReader(self._keys.in_text)
+        exchanges = [
+            Exchange(number, reader.read(each.request), self._response(each), each.request.side_call, each.work_dir)
+            for number, each in enumerate(self._captures, 1)
+        ]
+        if self._path.exists() and not any(exchange.response.succeeded for exchange in exchanges):
+            raise CassetteError(f"The model gave no reply to record, so {self._path} is left as it was.")
+        write_cassette(self._path, Cassette(frozenset(self._days | days_now()), exchanges))
+
+    async def close(self) -> None:
+        """Close the connections to the model."""
+        await self._upstream.close()
+
+    async def _pass_back(
+        self, answer: aiohttp.ClientResponse, http: web.BaseRequest, response: web.StreamResponse, capture: _Capture
+    ) -> None:
+        capture.status = answer.status
+        capture.headers = {name: answer.headers[name] for name in _HEADERS_PASSED_BACK if name in answer.headers}
+        if 300 <= answer.status < 400 or answer.status > 599:
+            return self._fail(capture.request, f"answered with the status {answer.status}, which cannot be recorded")
+        response.set_status(answer.status)
+        response.headers.update(capture.headers)
+        await response.prepare(http)
+        sent = 0
+        async for chunk in answer.content.iter_any():
+            capture.body += chunk
+            if len(capture.body) > limits.FRAME_BYTES:
+                raise LimitError(f"sent a response past the limit of {limits.FRAME_BYTES} bytes")
+            if b"\n" in chunk:  # whole lines, so that no key is cut in two
+                end = capture.body.rfind(b"\n") + 1
+                await response.write(_without_real_key(capture.body[sent:end], capture.request))
+                sent = end
+        capture.ending = "whole"
+        if answer.status in (401, 403):
+            said = keep_start(self._keys.in_errors.hide(capture.body.decode(errors="replace")), 300)
+            self._fail(capture.request, f"refused the key with the status {answer.status}: {printable(said)}")
+        await response.write(_without_real_key(capture.body[sent:], capture.request))
+
+    def _fail(self, request: ModelRequest, what: str) -> None:
+        error = CassetteError(
+            f"Nothing is saved in {self._path}, because {self._upstream.base_url(request.api)} {what}"
+        )
+        request.error = error
+        self._failure = self._failure or error
+
+    def _response(self, capture: _Capture) -> RecordedResponse:
+        text = capture.body.decode(errors="replace")
+        fields: JsonObject = {"status": capture.status, "ending": capture.ending}
+        if capture.headers.get("x-should-retry") in ("true", "false"):
+            fields["should_retry"] = capture.headers["x-should-retry"]
+        if "text/event-stream" in capture.headers.get("content-type", ""):
+            events = fields["events"] = read_events(text + "\n\n" if capture.ending == "whole" else text)
+            if events and events[-1].is_last:  # some clients leave at this event, and do not wait for the end
+                fields["ending"] = "whole"
+        elif text:
+            fields |= json_or_text(text, "body")
+        if fields["ending"] == "aborted":
+            fields["seconds"] = math.ceil(capture.seconds)
+        response = RecordedResponse(**fields)
+        return _hidden(response, self._keys.in_text if response.succeeded else self._keys.in_errors)
+
+
+def _hidden(response: RecordedResponse, secrets: Secrets) -> RecordedResponse:
+    return response.edited(lambda text: [(start, end, "<hidden>") for start, end in secrets.find(text)])
+
+
+def _without_real_key(data: bytearray, request: ModelRequest) -> bytearray:
+    """An error may quote the key that was put in place of the client's dummy, and the client may be in a sandbox."""
+    key = real_key(request.api)
+    if key and key != request.api_key and is_unlike_a_word(key):
+        return data.replace(key.encode(), b"<hidden>")
+    return data

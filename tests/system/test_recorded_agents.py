@@ -1,0 +1,100 @@
+"""Each real agent is recorded in Docker, and replayed in bubblewrap when the model that was recorded has gone."""
+
+import os
+import secrets
+
+import pytest
+
+from harness import HarnessAgent
+from harness.adapters import DeepAgents
+from harness.adapters.acp.profile import Profile, Scripted
+from mock_sandbox import (
+    CassetteMismatchError,
+    LocalSandbox,
+    RecordedModel,
+    ScriptedModel,
+    call_tool,
+    edit_file,
+    read_file,
+    say,
+    shell,
+)
+from tests.support.engines import need_engine
+
+pytestmark = [pytest.mark.agents, pytest.mark.timeout(1800)]
+REPLAYS = int(os.environ.get("HARNESS_TEST_REPLAYS", "1"))
+KEY_VARIABLES = {"claude": "ANTHROPIC_API_KEY", "codex": "OPENAI_API_KEY", "gemini": "GEMINI_API_KEY"}
+# Gemini CLI has another search tool where it finds no ripgrep, which only the Docker image is sure to have.
+IGNORED_FIELDS = {"gemini": ["tools.grep_search"]}
+
+
+def lookup(order: int) -> str:
+    """Say where an order is."""
+    return f"Order {order} is in Tromsø."
+
+
+def agent_for(name, model, engine, **settings):
+    profile = None if name == "deepagents" else Profile.load(name)
+    scripted = profile.scripted if profile else Scripted()
+    url = f"https://{scripted.hosts[0]}"
+    routes = dict.fromkeys(scripted.hosts, model.url)
+    return HarnessAgent(
+        harness=profile.aimed_at(url).adapter() if profile else DeepAgents(auth=scripted.env_for(url)),
+        sandbox=LocalSandbox(engine=need_engine(engine), network="routes-only", routes=routes),
+        tools=[lookup],
+        **settings,
+    )
+
+
+async def outcome_of(session):
+    """The parts of the turn and the files that it left, with a placeholder for the work directory."""
+    result = await session.generate("Write a note, change it, and find order 7.")
+    parts = [(call.tool_name, call.input) for call in result.tool_calls]
+    outputs = [each.output for each in result.tool_results if each.tool_name == "lookup"]
+    files = await session.sandbox.run(f"cd {session.work_dir} && grep -r . | sort")
+    seen = repr([parts, outputs, len(result.tool_results), result.tool_errors, result.text, result.usage])
+    return seen.replace(session.work_dir, "WORK"), files.stdout.replace(session.work_dir, "WORK")
+
+
+@pytest.mark.parametrize("name", ["deepagents", "claude", "codex", "gemini"])
+async def test_a_recorded_task_replays_on_another_engine(name, tmp_path, monkeypatch):
+    cassette, key = tmp_path / "task.json", secrets.token_hex(16)
+    monkeypatch.setenv(KEY_VARIABLES.get(name, "ANTHROPIC_API_KEY"), key)
+    async with (
+        ScriptedModel() as upstream,
+        RecordedModel(cassette, record_from=upstream.url) as model,
+        agent_for(name, model, "docker").create_session() as session,
+    ):
+        upstream.work_dir = session.work_dir
+        upstream.add(
+            shell(f"echo one > {session.work_dir}/note.txt; pwd | tee where.txt; date; ls -l"),
+            read_file("note.txt"),
+            edit_file("note.txt", "one", "two"),
+            call_tool("lookup", order=7),
+            say("It is in ", session.work_dir[:14], session.work_dir[14:], "/note.txt."),
+        )
+        recorded = await outcome_of(session)
+    assert recorded[1] == "note.txt:two\nwhere.txt:WORK\n"
+    assert "It is in WORK/note.txt." in recorded[0] and "Order 7 is in Troms" in recorded[0]
+    assert {request.api_key for request in upstream.requests} == {key}
+    assert key not in cassette.read_text()
+
+    for _ in range(REPLAYS):
+        async with (
+            RecordedModel(cassette, ignore_fields=IGNORED_FIELDS.get(name, ())) as model,
+            agent_for(name, model, "bubblewrap").create_session() as session,
+        ):
+            assert await outcome_of(session) == recorded
+
+
+async def test_codex_passes_a_mismatch_off_as_an_answer_but_the_block_raises(tmp_path):
+    async def run(model, instructions):
+        async with agent_for("codex", model, "docker", instructions=instructions).create_session() as session:
+            await session.generate("Hello.")
+
+    cassette = tmp_path / "hello.json"
+    async with ScriptedModel([say("Hi.")]) as upstream, RecordedModel(cassette, record_from=upstream.url) as model:
+        await run(model, "Use tabs.")
+    with pytest.raises(CassetteMismatchError, match=r"\n- Use tabs\.\n\+ Use spaces\.$"):
+        async with RecordedModel(cassette) as model:
+            await run(model, "Use spaces.")
