@@ -1,29 +1,41 @@
 """The pytest plugin. Every pytest run imports it, so it imports nothing heavy until a fixture or case needs it."""
 
+import hashlib
+import re
 import sys
 import warnings
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 import pytest_asyncio
 
 if TYPE_CHECKING:
     from harness.sandbox.contract import NetworkSandbox
-    from mock_sandbox import LocalSandbox, ScriptedModel
+    from mock_sandbox import LocalSandbox, RecordedModel, ScriptedModel
     from mock_sandbox.settings import EngineName
+
+_RECORDED: "pytest.StashKey[RecordedModel]" = pytest.StashKey()
+_PASSED: "pytest.StashKey[bool]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    """Add `--harness-engine`, and the ini option of the same meaning."""
+    """Add `--harness-engine`, `--harness-record` and `--harness-record-from`, and their ini options."""
     about = "The engine behind the sandbox fixtures: auto (the default), docker, bubblewrap or process."
     parser.getgroup("harness").addoption("--harness-engine", metavar="ENGINE", help=about)
     parser.addini("harness_engine", about, default="auto")
+    about = "Record the cassettes of the tests that use recorded_model, from a real model."
+    parser.getgroup("harness").addoption("--harness-record", action="store_true", help=about)
+    about = "The base URL that --harness-record records from. By default, each API's own provider."
+    parser.getgroup("harness").addoption("--harness-record-from", metavar="URL", help=about)
+    parser.addini("harness_record_from", about, default="auto")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_configure() -> None:
-    """We bring pytest-asyncio along, so keep it from warning projects that have no use for its settings."""
+def pytest_configure(config: pytest.Config) -> None:
+    """Declare our marker, and keep pytest-asyncio, which we bring along, from warning projects that do not use it."""
+    config.addinivalue_line("markers", "recorded_model(cassette, **settings): the settings of that fixture")
     unset = 'The configuration option "asyncio_default_fixture_loop_scope" is unset'
     warnings.filterwarnings("ignore", unset, pytest.PytestDeprecationWarning, "pytest_asyncio")
 
@@ -57,24 +69,82 @@ async def scripted_model() -> "AsyncIterator[ScriptedModel]":
         yield model
 
 
+@pytest_asyncio.fixture
+async def recorded_model(request: pytest.FixtureRequest) -> "AsyncIterator[RecordedModel]":
+    """A running `RecordedModel` that replays `cassettes/MODULE/TEST.json`, or records it with `--harness-record`.
+
+    The marker of the same name takes another file, relative to the test's, and the model's keywords.
+    """
+    from mock_sandbox import RecordedModel
+
+    config, test = request.config, request.node
+    settings: dict[str, Any] = {}
+    for marker in reversed(list(test.iter_markers("recorded_model"))):
+        settings |= dict(zip(["cassette"], marker.args, strict=False)) | marker.kwargs
+    cassette = test.path.parent / settings.pop("cassette", _cassette_of(test))
+    usual_source = settings.pop("record_from", None) or config.getini("harness_record_from")
+    source = config.getoption("harness_record_from") or usual_source
+    record_from = source if config.getoption("harness_record") else None
+    async with RecordedModel(cassette, record_from=record_from, **settings) as model:
+        test.stash[_RECORDED], test.stash[_PASSED] = model, False
+        yield model
+        del test.stash[_RECORDED]
+        if not test.stash[_PASSED]:
+            model.discard()
+
+
+def _cassette_of(test: pytest.Item) -> Path:
+    name = test.nodeid.partition("::")[2].replace("::", ".")
+    safe = re.sub(r"[^\w.\[\]-]", "_", name, flags=re.ASCII)[:120]
+    if safe != name:  # two names must not become one
+        safe += "-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+    return Path("cassettes", test.path.stem, f"{safe}.json")
+
+
+@pytest.hookimpl(wrapper=True, specname="pytest_runtest_call")
+def pytest_check_cassette(item: pytest.Item) -> Generator[None, None, None]:
+    """Fail a test that has left its cassette. If it has failed already, show the mismatch, which may be the cause."""
+    model = item.stash.get(_RECORDED, None)
+    if model is None:
+        return (yield)
+    from mock_sandbox import CassetteError
+
+    try:
+        yield
+    except BaseException as failure:
+        for error in model.errors[:1]:
+            failure.add_note(f"{type(error).__name__}: {error}")
+        raise
+    try:
+        model.check()
+    except CassetteError as error:
+        raise error.with_traceback(None) from None  # our own frames would bury the diff
+    item.stash[_PASSED] = True
+
+
 @pytest.fixture
-def scripted_model_env(scripted_model: "ScriptedModel", harness_engine: "EngineName") -> dict[str, str]:
-    """Base URLs and dummy keys that aim the usual clients, inside the sandbox, at `scripted_model`."""
+def harness_model_url(request: pytest.FixtureRequest, scripted_model: "ScriptedModel") -> str:
+    """Where the sandbox fixtures send model requests: to `recorded_model` if the test uses it, or `scripted_model`."""
+    model = request.getfixturevalue("recorded_model") if "recorded_model" in request.fixturenames else scripted_model
+    return model.url
+
+
+@pytest.fixture
+def scripted_model_env(harness_model_url: str, harness_engine: "EngineName") -> dict[str, str]:
+    """Base URLs and dummy keys that aim the usual clients, inside the sandbox, at the test's model."""
     from harness.adapters.acp.profile import Scripted
 
     usual = Scripted()
-    return usual.env_for(scripted_model.url if harness_engine == "process" else f"https://{usual.hosts[0]}")
+    return usual.env_for(harness_model_url if harness_engine == "process" else f"https://{usual.hosts[0]}")
 
 
 @pytest_asyncio.fixture
-async def sandbox_provider(
-    scripted_model: "ScriptedModel", harness_engine: "EngineName"
-) -> "AsyncIterator[LocalSandbox]":
-    """A `LocalSandbox` whose only network is the usual model hosts, which lead to `scripted_model`."""
+async def sandbox_provider(harness_model_url: str, harness_engine: "EngineName") -> "AsyncIterator[LocalSandbox]":
+    """A `LocalSandbox` whose only network is the usual model hosts, which lead to the test's model."""
     from harness.adapters.acp.profile import Scripted
     from mock_sandbox import LocalSandbox
 
-    routes = dict.fromkeys(Scripted().hosts, scripted_model.url)
+    routes = dict.fromkeys(Scripted().hosts, harness_model_url)
     isolated = harness_engine != "process"
     provider = LocalSandbox(engine=harness_engine, network="routes-only", routes=routes) if isolated else None
     async with provider or LocalSandbox(engine=harness_engine) as ready:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 import click
@@ -58,3 +59,19 @@ def refuse_blank(context: click.Context, option: click.Parameter, value: str | N
     if value is not None and not value.strip():
         raise click.BadParameter("it is empty")
     return value
+
+
+cassette_option = click.option(
+    "--cassette", type=click.Path(path_type=Path), metavar="FILE", help="Replay this recording of a model, offline."
+)
+record_from_option = click.option(
+    "--record-from", metavar="URL|auto", help="Record the --cassette from the model at this base URL."
+)
+
+
+def check_model_options(script: Path | None, cassette: Path | None, record_from: str | None) -> None:
+    """Raise `click.UsageError` unless a script and the options of a cassette fit together."""
+    if script and cassette:
+        raise click.UsageError("Give a script or --cassette, not both.")
+    if record_from is not None and not cassette:
+        raise click.UsageError("--record-from needs --cassette, the file to record into.")

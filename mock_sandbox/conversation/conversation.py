@@ -12,7 +12,7 @@ from harness.agent.answers import Answer
 from harness.agent.parts import ApprovalRequestPart, Part
 from harness.errors import HarnessError, SettingsError, TurnAbortedError, TurnTimeoutError
 from harness.sandbox.project import Project, TransferReport
-from mock_sandbox import LocalSandbox, ScriptedModel
+from mock_sandbox import CassetteError, LocalSandbox, RecordedModel, ScriptedModel
 from mock_sandbox.conversation.changes import show_diff, show_outcomes, show_passed_over
 from mock_sandbox.conversation.held import HeldSandbox
 from mock_sandbox.conversation.json_view import JsonView
@@ -54,7 +54,7 @@ class Conversation:
     """One command's turns and approvals, and its decision whether to keep the session."""
 
     _held: HeldSandbox
-    _model: ScriptedModel | None
+    _model: ScriptedModel | RecordedModel | None
 
     def __init__(self, saved: SavedConversation, options: Options, *, interactive: bool) -> None:
         self.view = JsonView() if options.json else View()
@@ -114,7 +114,10 @@ class Conversation:
         except TurnAbortedError:
             return INTERRUPTED
         except HarnessError as error:
-            self.view.error(error)
+            # An agent quotes a cassette's diff as one line of JSON.
+            is_recorded = isinstance(self._model, RecordedModel)
+            causes = self._model.errors[known_errors:] if self._model and is_recorded else []
+            self.view.error(causes[0] if causes else error)
             return FAILED
         finally:
             self._in_turn = False
@@ -188,7 +191,7 @@ class Conversation:
         code = 0
         if talk:
             await self._start()
-            code = await talk(self)
+            code = self._checked_against_cassette(await talk(self))
         if not self._project:
             return code
         await self._held.stop_agent()
@@ -198,6 +201,22 @@ class Conversation:
         self._only_ignored_is_left = all_applied and not report.complete
         if not code and self._options.apply and not all_applied:
             return FAILED
+        return code
+
+    def _checked_against_cassette(self, code: int) -> int:
+        """The exit code, which is a failure too if the run has left its cassette. A run that failed is not saved."""
+        if not isinstance(self._model, RecordedModel):
+            return code
+        try:
+            if not code:
+                self._model.check()
+        except CassetteError as error:
+            self.view.error(error)
+            code = FAILED
+        if code:
+            self._model.discard()
+        if code and self._model.recording:
+            self.view.notice(f"The run failed, so nothing is saved in {self._model.cassette}.")
         return code
 
     async def _start(self) -> None:

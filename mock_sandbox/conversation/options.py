@@ -7,7 +7,15 @@ from typing import Any
 
 import click
 
-from mock_sandbox.cli.parameters import read_mounts, read_pairs, read_seconds, read_variables, refuse_blank
+from mock_sandbox.cli.parameters import (
+    cassette_option,
+    read_mounts,
+    read_pairs,
+    read_seconds,
+    read_variables,
+    record_from_option,
+    refuse_blank,
+)
 from mock_sandbox.engine_names import ENGINE_NAMES
 
 
@@ -20,6 +28,8 @@ class Options:
     instructions: str | None
     permission_mode: str | None
     script: Path | None
+    cassette: Path | None
+    record_from: str | None = field(repr=False)
     engine: str | None
     allowed_hosts: tuple[str, ...]
     forward_credentials: bool
@@ -50,6 +60,8 @@ _OPTIONS = [
         help="What needs no approval. By default allow-all for `run` and allow-edits for `chat`.",
     ),
     click.option("--script", type=click.Path(path_type=Path), help="Run offline against this scripted model."),
+    cassette_option,
+    record_from_option,
     click.option("--engine", type=click.Choice(ENGINE_NAMES), help="By default auto."),
     click.option(
         "--allow-host",

@@ -13,7 +13,8 @@ from harness.adapters.acp.profile import Profile, Scripted
 from harness.agent.provision import SandboxConfig
 from harness.errors import SettingsError
 from harness.sandbox.credentials import find_gateway
-from mock_sandbox import LocalSandbox, ScriptedModel, choose_engine, load_script
+from mock_sandbox import LocalSandbox, RecordedModel, ScriptedModel, choose_engine, load_script
+from mock_sandbox.cli.parameters import check_model_options
 from mock_sandbox.conversation import setup_command
 from mock_sandbox.conversation.options import Options
 from mock_sandbox.conversation.saved import SavedConversation
@@ -26,11 +27,11 @@ _DEEP_AGENTS = "deepagents"
 
 @dataclass(frozen=True)
 class ConversationSetup:
-    """What a conversation runs on. To show or apply changes it needs no agent, and `model` is only a scripted one."""
+    """What a conversation runs on. To show or apply changes it needs no agent, and `model` is only a local one."""
 
     provider: LocalSandbox
     agent: HarnessAgent[Any] | None = None
-    model: ScriptedModel | None = None
+    model: ScriptedModel | RecordedModel | None = None
     config: SandboxConfig = field(default_factory=SandboxConfig)
     template_provider: LocalSandbox | None = None
     """Builds the template if `provider` has variables or mounts, which would otherwise end up in a shared cache."""
@@ -38,6 +39,7 @@ class ConversationSetup:
 
 def plan(options: Options, *, interactive: bool) -> SavedConversation:
     """The settings of the conversation: the options, or those that it was started with."""
+    check_model_options(options.script, options.cassette, options.record_from)
     agent = options.agent
     if agent and agent not in (_DEEP_AGENTS, *Profile.names()) and os.path.isfile(agent):
         agent = os.path.abspath(agent)
@@ -66,10 +68,11 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
         defaults = {"agent": _DEEP_AGENTS, "permission_mode": "allow-edits" if interactive else "allow-all"}
         chosen = {"id": secrets.token_hex(4), "engine": choose_engine(given.get("engine", "auto"))}
         saved = SavedConversation.model_validate(defaults | given | chosen)
-        saved.script_port = 0 if options.script else None
-    if options.script and (saved.allowed_hosts or saved.script_port is None):
+        saved.script_port = 0 if options.script or options.cassette else None
+    if (options.script or options.cassette) and (saved.allowed_hosts or saved.script_port is None):
+        option = "--script" if options.script else "--cassette"
         raise SettingsError(
-            "--script runs with no network, so it fits neither --allow-host nor a session that had one."
+            f"{option} runs with no network, so it fits neither --allow-host nor a session that had one."
         )
     if options.apply and not saved.directory:
         raise SettingsError("--apply needs --dir, the folder to bring the changes into.")
@@ -104,15 +107,14 @@ def _refuse_unusable(saved: SavedConversation) -> None:
 async def build(
     saved: SavedConversation, options: Options, stack: AsyncExitStack, adapt: Adapt, notice: Callable[[str], None]
 ) -> ConversationSetup:
-    """It starts nothing but a scripted model, which ends with `stack`."""
+    """It starts nothing but a scripted or recorded model, which ends with `stack`."""
     profile = _profile(saved)
     sandbox: dict[str, Any] = {"engine": saved.engine}
     model = url = None
     if saved.script_port is not None:
         # A scripted session stays offline when it is resumed, even with no script.
         scripted = profile.scripted if profile else Scripted()
-        steps = load_script(options.script) if options.script else []
-        model = ScriptedModel(steps, tools=scripted.tools, port=saved.script_port)
+        model = _local_model(options, scripted, saved.script_port)
         try:
             await stack.enter_async_context(model)
         except SettingsError as error:  # only a port that was saved can be taken
@@ -143,6 +145,12 @@ async def build(
     config = setup_command.config_for(options.setup, options.timeout, notice)
     template_provider = LocalSandbox(**sandbox) if options.env or saved.mounts else None
     return ConversationSetup(provider, agent, model, config, template_provider)
+
+
+def _local_model(options: Options, scripted: Scripted, port: int) -> ScriptedModel | RecordedModel:
+    if options.cassette:
+        return RecordedModel(options.cassette, record_from=options.record_from, port=port)
+    return ScriptedModel(load_script(options.script) if options.script else [], tools=scripted.tools, port=port)
 
 
 def _with_routes(sandbox: dict[str, Any], routes: dict[str, str]) -> dict[str, Any]:

@@ -98,7 +98,7 @@ class ContentReader:
         """Return a request's content."""
         # Gemini has the model and the choice of a stream in the URL.
         body = request.body | {"model": request.model, "stream": request.conversation.stream}
-        history = body.pop(_HISTORY_FIELDS[request.api], None) or []
+        history: Any = body.pop(_HISTORY_FIELDS[request.api], None) or []
         if isinstance(history, str):
             history = [{"role": "user", "content": history}]
         settings = {name: self._piece(request.api, name, body[name]) for name in body if name not in _BOOKKEEPING}

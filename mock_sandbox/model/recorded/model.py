@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from aiohttp import web
@@ -11,6 +11,7 @@ from typing_extensions import override
 
 from mock_sandbox.model.apis.base import Api
 from mock_sandbox.model.base import ModelServer
+from mock_sandbox.model.recorded.errors import CassetteError, CassetteMismatchError
 from mock_sandbox.model.recorded.player import Player
 from mock_sandbox.model.recorded.recorder import Recorder
 from mock_sandbox.model.recorded.upstream import check_record_from
@@ -76,25 +77,43 @@ class RecordedModel(ModelServer):
         self._finder = VariableFinder([ignore] if isinstance(ignore, str | re.Pattern) else ignore)
         self._ignore_fields = [ignore_fields] if isinstance(ignore_fields, str) else list(ignore_fields)
 
+    def check(self) -> None:
+        """Inside the block, raise now what leaving it would.
+
+        Raises:
+            CassetteMismatchError: A request has left the recording, or a reply has not been asked for yet.
+            CassetteError: The recording has failed.
+        """
+        self._mode.check()
+        if self.errors:  # only a request that could not be read is left
+            raise CassetteMismatchError(f"A request cannot be in {self.cassette}. {self.errors[0]}")
+
+    def discard(self) -> None:
+        """Leave the block without saving or checking anything, as an exception would. It is for a run that failed."""
+        self._discarded = True
+
     @override
     @asynccontextmanager
     async def _around_serving(self) -> AsyncIterator[None]:
-        if self._record_from is None:
-            self._mode = Player(self.cassette, self._finder, self._ignore_fields)
-        else:
-            self._mode = Recorder(self.cassette, self._record_from)
-        try:
-            yield
-        except Exception as error:
-            # It is most often what the client made of the mismatch, so the two belong together.
-            problem = self._mode.problem()
-            if problem and str(problem) not in str(error):
-                error.add_note(f"{type(problem).__name__}: {problem}")
-            raise
-        else:
-            self._mode.finish()
-        finally:
-            await self._mode.close()
+        self._discarded = False
+        async with AsyncExitStack() as resources:
+            if self._record_from is None:
+                self._mode = Player(self.cassette, self._finder, self._ignore_fields)
+            else:
+                self._mode = Recorder(self.cassette, self._record_from)
+                resources.push_async_callback(self._mode.close)
+            try:
+                yield
+            except Exception as error:
+                # It is most often what the client made of the mismatch, so the two belong together.
+                if (problem := self._mode.problem()) and not isinstance(error, CassetteError):
+                    error.add_note(f"{type(problem).__name__}: {problem}")
+                raise
+        if self._discarded:
+            return
+        self.check()
+        if isinstance(self._mode, Recorder):
+            self._mode.save()
 
     @override
     async def _respond(self, http: web.BaseRequest, api: type[Api], request: ModelRequest) -> web.StreamResponse:

@@ -72,7 +72,7 @@ class Player:
             return self._mismatches[0][1]
         return None
 
-    def finish(self) -> None:
+    def check(self) -> None:
         """Raise `CassetteMismatchError` if a request has left the recording, or a reply is left over."""
         if problem := self.problem():
             raise problem
@@ -80,9 +80,6 @@ class Player:
         needed = [each for each in self._matcher.unused if each.response.ending != "aborted"]
         if missed := [each for each in needed if each.side_call != "title"]:
             raise self._matcher.never_asked(missed)
-
-    async def close(self) -> None:
-        """There is nothing to release."""
 
     def _note(self, request: ModelRequest, error: CassetteMismatchError) -> None:
         request.error = error

@@ -96,18 +96,21 @@ class Recorder:
         """Why the recording has failed, if it has."""
         return self._failure
 
-    def finish(self) -> None:
-        """Save the cassette. Raises `CassetteError` instead if the recording has failed."""
+    def check(self) -> None:
+        """Raise `CassetteError` if the recording has failed, or has nothing to put in the place of an old one."""
         if self._failure:
             raise self._failure
+        if self._path.exists() and not any(each.status and each.status < 300 for each in self._captures):
+            raise CassetteError(f"The model gave no reply to record, so {self._path} is left as it was.")
+
+    def save(self) -> None:
+        """Write the cassette. Raises `CassetteError` if that cannot be done."""
         # Only now are all secrets known, and an early request may hold one that a later one uses as its key.
         reader = ContentReader(self._keys.in_text)
         exchanges = [
             Exchange(number, reader.read(each.request), self._response(each), each.request.side_call, each.work_dir)
             for number, each in enumerate(self._captures, 1)
         ]
-        if self._path.exists() and not any(exchange.response.succeeded for exchange in exchanges):
-            raise CassetteError(f"The model gave no reply to record, so {self._path} is left as it was.")
         write_cassette(self._path, Cassette(frozenset(self._days | days_now()), exchanges))
 
     async def close(self) -> None:

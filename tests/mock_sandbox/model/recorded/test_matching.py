@@ -195,7 +195,7 @@ async def test_results_of_parallel_tools_may_come_in_any_order(cassette):
         return {"model": "m", "messages": messages}
 
     async with recording(cassette, say("Done.")) as model:
-        status, recorded = await post(model, chat("ab"), "/v1/chat/completions")
+        _, recorded = await post(model, chat("ab"), "/v1/chat/completions")
     async with RecordedModel(cassette) as model:
         assert await post(model, chat("ba"), "/v1/chat/completions") == (200, recorded)
 
