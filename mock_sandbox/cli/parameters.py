@@ -47,6 +47,18 @@ def read_mounts(context: click.Context, option: click.Parameter, values: tuple[s
     return mounts
 
 
+def read_output_file(context: click.Context, option: click.Parameter, value: str | None) -> Path | None:
+    """A file that is written at the end, and so is checked at the start."""
+    if value is None:
+        return None
+    path = Path(os.path.realpath(value))
+    if value == "-" or value.endswith("/") or (os.path.exists(value) and not path.is_file()) or path.is_dir():
+        raise click.BadParameter("expected the name of a regular file")
+    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise click.BadParameter(f"{click.format_filename(path.parent)} is not a folder that you can write to")
+    return path
+
+
 def read_seconds(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
     """A length of time. Click's own range lets `nan` and `inf` through."""
     if value is not None and not 0 < value < math.inf:

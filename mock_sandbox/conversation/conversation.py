@@ -5,6 +5,8 @@ import signal
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from harness._util.asyncs import uninterrupted
@@ -180,9 +182,21 @@ class Conversation:
         # An interrupt must not keep the user from learning what was changed, and where the old files are.
         return await uninterrupted(apply_and_show())
 
+    async def _patch(self, project: Project, file: Path) -> TransferReport:
+        report = await project.patch(file)
+        self.view.notice(f"The patch is in {file}")
+        if report.backup:
+            self.view.backup(report.backup)
+        return replace(report, backup=None)
+
     async def _final_report(self, project: Project, *, succeeded: bool) -> TransferReport:
+        """A patch is written however the turn has ended, and first, since it is a difference from the folder."""
+        patched = await self._patch(project, self._options.patch) if self._options.patch else None
         if self._options.apply and succeeded:
             return await self._apply(project)
+        if patched:
+            show_outcomes(self.view, patched, in_full=self._options.full_diff)
+            return patched
         command = "--full-diff" if self._options.keep is False else f"harness run --resume {self._saved.id} --full-diff"
         return await self._diff(project, None, f"`{command}` shows everything.")
 
@@ -196,10 +210,12 @@ class Conversation:
             return code
         await self._held.stop_agent()
         report = await self._final_report(self._project, succeeded=not code)
-        self._held.record.set_unapplied_changes(not report.complete)
         all_applied = all(change.applied for change in report.changes)
-        self._only_ignored_is_left = all_applied and not report.complete
-        if not code and self._options.apply and not all_applied:
+        self._only_ignored_is_left = all_applied and bool(report.left)
+        # After a turn that did not finish, a patch is no substitute for the session.
+        is_unfinished = bool(code and report.changes)
+        self._held.record.set_unapplied_changes(is_unfinished or not report.complete)
+        if not code and self._options.brings_changes_out and not all_applied:
             return FAILED
         return code
 
@@ -267,7 +283,7 @@ class Conversation:
         if options.keep is None:
             return has_work or bool(options.resume) or (self._interactive and self._had_turn)
         # --no-keep gives up work only if the command has done what it was asked to.
-        return options.keep or (has_work and options.apply) or (bool(options.resume) and not succeeded)
+        return options.keep or (has_work and options.brings_changes_out) or (bool(options.resume) and not succeeded)
 
     async def _close(self, *, succeeded: bool) -> None:
         id = self._saved.id

@@ -71,6 +71,7 @@ class HeldSandbox:
             baseline_file=baseline_file(self.record.directory),
             backups=state.folder(state.BACKUPS) / self._saved.id,
             private=[state.home()],
+            history=not self._saved.no_history,
         )
 
     async def port_urls(self) -> dict[int, str]:

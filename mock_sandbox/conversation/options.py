@@ -10,6 +10,7 @@ import click
 from mock_sandbox.cli.parameters import (
     cassette_option,
     read_mounts,
+    read_output_file,
     read_pairs,
     read_seconds,
     read_variables,
@@ -42,10 +43,17 @@ class Options:
     timeout: float | None
     directory: Path | None
     apply: bool
+    no_history: bool
+    patch: Path | None
     full_diff: bool
     resume: str | None
     keep: bool | None
     json: bool
+
+    @property
+    def brings_changes_out(self) -> bool:
+        """Whether the user has asked for the agent's changes, in the folder or as a patch."""
+        return self.apply or self.patch is not None
 
 
 _OPTIONS = [
@@ -114,6 +122,10 @@ _OPTIONS = [
         help="Give the agent a copy of this folder.",
     ),
     click.option("--apply", is_flag=True, help="At the end, bring the agent's changes into that folder."),
+    click.option("--no-history", is_flag=True, help="Copy the folder without its git history."),
+    click.option(
+        "--patch", metavar="FILE", callback=read_output_file, help="At the end, write the changes for `git apply`."
+    ),
     click.option("--full-diff", is_flag=True, help="Show all the changes, where a long diff would be a summary."),
     click.option("--resume", metavar="ID|last", help="Go on with a session that was kept."),
     click.option(

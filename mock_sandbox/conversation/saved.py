@@ -41,6 +41,7 @@ class SavedConversation(WireModel):
     agent_commands: list[str] = Field(default_factory=list)
     """The slash commands that the agent last announced."""
     directory: str | None = None
+    no_history: bool = False
     work_dir: str | None = None
     """In the sandbox. None until that has been made, and in version 1."""
     state: dict[str, Any] | None = Field(default=None, repr=False)

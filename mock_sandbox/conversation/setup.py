@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -51,6 +52,7 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
         "image": options.image,
         "setup": options.setup and setup_command.digest_of(options.setup),
         "mounts": [Mount.model_validate(mount) for mount in options.mounts],
+        "no_history": options.no_history,
         "directory": str(options.directory) if options.directory else None,
     }
     given: dict[str, Any] = {name: value for name, value in fixed.items() if value}
@@ -60,8 +62,10 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
             saved.directory = given.get("directory", saved.directory)
         for name, value in given.items():
             first = getattr(saved, name)
-            if value != first and name in ("setup", "mounts"):
-                raise SettingsError(f"A session keeps its {name}, and {saved.id} was started differently.")
+            if value != first and name in ("setup", "mounts", "no_history"):
+                raise SettingsError(
+                    f"A session keeps its {name.removeprefix('no_')}, and {saved.id} was started differently."
+                )
             if value != first:
                 raise SettingsError(f"A session keeps its {name.replace('_', ' ')}. That of {saved.id} is {first}.")
     else:
@@ -76,6 +80,10 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
         )
     if options.apply and not saved.directory:
         raise SettingsError("--apply needs --dir, the folder to bring the changes into.")
+    if options.patch and not saved.directory:
+        raise SettingsError("--patch needs --dir, the folder that the patch is for.")
+    if options.patch and not shutil.which("git"):
+        raise SettingsError("--patch needs git, which is not installed.")
     if saved.directory and not os.path.isdir(saved.directory):
         raise SettingsError(f"The session's folder is gone: {saved.directory}. If you moved it, say where with --dir.")
     saved.model = options.model or saved.model

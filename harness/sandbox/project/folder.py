@@ -53,11 +53,16 @@ class FolderWriter:
 
     def _back_up(self, name: str) -> None:
         if not self.backup:
-            self._backups.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.backup = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=self._backups))
+            self.backup = new_backup(self._backups)
         copy = self.backup / name
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(self._folder.path(name), copy, follow_symlinks=False)
+
+
+def new_backup(backups: Path) -> Path:
+    """A new directory under `backups`, named for the time."""
+    backups.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=backups))
 
 
 def preview(folder: Tree, updates: Sequence[PathUpdate], pack: IO[bytes]) -> list[PathChange]:

@@ -1,13 +1,24 @@
-"""What only git knows of a folder: the ignore files that lie elsewhere, and the files that it tracks."""
+"""Runs git, and reads what only it knows of a folder: the ignore files that lie elsewhere, and what it tracks."""
 
 import os
+import re
 import subprocess
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
-from harness.errors import SettingsError
+from harness.errors import HarnessError, SettingsError
 
 GIT_SECONDS = 60
+
+
+class GitError(HarnessError):
+    """Git could not do what it was asked on this machine."""
+
+
+class GitMissingError(GitError):
+    """Git is not installed on this machine."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,8 @@ class GitSettings:
     tracked: list[str] = field(default_factory=list)
     not_checked_out: list[str] = field(default_factory=list)
     """The tracked files that a sparse checkout has left out."""
+    directory: Path | None = None
+    """Where the configuration and hooks are, which need not be called `.git`."""
 
 
 def is_repository(directory: Path) -> bool:
@@ -27,12 +40,27 @@ def is_repository(directory: Path) -> bool:
     return (directory / ".git").is_file() or (directory / ".git" / "HEAD").exists()
 
 
+def top_of(folder: Path) -> Path | None:
+    """Where the work tree starts that a folder is in."""
+    return next(filter(is_repository, [folder, *folder.parents]), None)
+
+
+def prefix_of(top: Path, folder: Path) -> str:
+    """What git puts before the names in a folder of a work tree."""
+    return "" if folder == top else f"{folder.relative_to(top)}/"
+
+
+def object_format_of(top: Path) -> str:
+    """The name of the repository's hash function. Raises `GitError` if git fails."""
+    return "sha256" if ask(top, "config", "--local", "extensions.objectFormat") == "sha256\n" else "sha1"
+
+
 def read_settings(directory: Path) -> GitSettings:
     """Raises `SettingsError` if git fails, or is missing although the directory is a repository."""
     default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
     try:
         configured = _git(directory, "config", "--path", "core.excludesFile").removesuffix("\n")
-    except FileNotFoundError:
+    except GitMissingError:
         if is_repository(directory):
             raise undecided(directory, "it is a git repository, and git is not installed") from None
         return GitSettings([default], ignore_case=False)
@@ -45,6 +73,7 @@ def read_settings(directory: Path) -> GitSettings:
         exclude_files=[personal, directory / local],
         ignore_case=_git(directory, "config", "--bool", "core.ignoreCase") == "true\n",
         tracked=[line[2:] for line in tagged],
+        directory=(directory / _git(directory, "rev-parse", "--git-common-dir").removesuffix("\n")).resolve(),
         not_checked_out=[line[2:] for line in tagged if line.startswith("S ")],
     )
 
@@ -59,23 +88,51 @@ def undecided(path: Path | str, cause: object) -> SettingsError:
     return SettingsError(f"Nothing was copied, because it cannot be told what git ignores. {path}: {cause}")
 
 
-def _git(directory: Path, *arguments: str) -> str:
+def ask(directory: Path, *arguments: str) -> str:
+    """What git prints of the user's repository, which is nothing for a name that is unset. Raises `GitError`."""
     # Git reads another user's repository only if it is named. Its configuration is then kept from running a program.
     named = ["--git-dir", ".git", "-c", "core.fsmonitor="] if is_repository(directory) else []
     env = {name: value for name, value in os.environ.items() if name.startswith("GIT_CONFIG_") or name[:4] != "GIT_"}
+    return os.fsdecode(run_git([*named, *arguments], directory, env))
+
+
+def run_git(
+    arguments: Sequence[str],
+    directory: Path,
+    env: Mapping[str, str],
+    *,
+    input: bytes | IO[bytes] = b"",
+    output: IO[bytes] | None = None,
+    seconds: float = GIT_SECONDS,
+) -> bytes:
+    """Run git with no network, and return what it prints unless that goes to `output`. Raises `GitError`."""
+    name = next((word for word in arguments if re.fullmatch("[a-z][a-z-]*", word)), "")
     try:
         done = subprocess.run(
-            ["git", *named, *arguments],
+            ["git", *arguments],
             cwd=directory,
-            env=env | {"GIT_ALLOW_PROTOCOL": ""},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=GIT_SECONDS,
+            env={**env, "GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1"},
+            input=input if isinstance(input, bytes) else None,
+            stdin=None if isinstance(input, bytes) else input,
+            stdout=output or subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            timeout=seconds,
             start_new_session=True,  # a Ctrl-C is ours to handle
         )
+    except FileNotFoundError:
+        raise GitMissingError("git is not installed") from None
     except subprocess.TimeoutExpired:
-        raise undecided(directory, f"`git {arguments[0]}` did not end in {GIT_SECONDS} seconds") from None
-    is_unset = arguments[0] == "config" and done.returncode == 1 and not done.stderr
+        raise GitError(f"`git {name}` did not end in {seconds} seconds") from None
+    is_unset = name in ("config", "rev-parse", "symbolic-ref") and done.returncode == 1 and not done.stderr
     if done.returncode and not is_unset:
-        raise undecided(directory, f"`git {arguments[0]}` failed: {os.fsdecode(done.stderr).strip()}")
-    return os.fsdecode(done.stdout)
+        raise GitError(f"`git {name}` failed: {os.fsdecode(done.stderr).strip()}")
+    return done.stdout or b""
+
+
+def _git(directory: Path, *arguments: str) -> str:
+    try:
+        return ask(directory, *arguments)
+    except GitMissingError:
+        raise
+    except GitError as error:
+        raise undecided(directory, error) from None

@@ -41,6 +41,7 @@ class IgnoreRules:
         self._amend = amend
         self._tracked: set[str] = set()
         self._only_in_index: dict[Path, Path] = {}  # ignore files that are not checked out, with their repositories
+        self._git_directories: set[str] = set()
         self._scopes: dict[str, _Scope] = {}
 
     def ignores(self, name: str, *, is_directory: bool) -> bool:
@@ -54,7 +55,7 @@ class IgnoreRules:
 
     def _matches(self, name: str, is_directory: bool) -> bool:
         scope = self._scope_of(posixpath.dirname(name))
-        if scope.ignored:
+        if scope.ignored or self._prefix + name in self._git_directories:
             return True
         path = os.fsencode(self._prefix + name)
         for start, patterns in reversed(scope.sources):
@@ -79,7 +80,7 @@ class IgnoreRules:
         The user has named the folder, so it is entered even if git ignores it. The rules still hold for what is in it.
         """
         chain = [*reversed(self._root.parents), self._root]
-        top = next(filter(git.is_repository, reversed(chain)), chain[0])
+        top = git.top_of(self._root) or chain[0]
         scope = self._with_git(_Scope(), top)
         for directory in chain[chain.index(top) : -1]:
             scope = self._with_file(scope, directory, self._ignore_file_in(directory), directory / IGNORE_FILE)
@@ -109,6 +110,8 @@ class IgnoreRules:
 
     def _with_git(self, scope: _Scope, directory: Path) -> _Scope:
         settings = git.read_settings(directory)
+        if settings.directory:
+            self._git_directories.add(str(settings.directory))
         prefix = os.path.join(directory, "")
         for path in (prefix + name for name in settings.tracked):
             name = path.removeprefix(self._prefix) if path.startswith(self._prefix) else ""

@@ -10,16 +10,21 @@ both last agreed. These promises hold whatever either side does to its files:
    then. If it cannot be decided, nothing is copied.
 4. A transfer can be cut short at any moment, and the next one finishes it.
 5. Nothing outside the folder is read or written, whatever the sandbox answers.
+6. No `.git` crosses. The sandbox gets a new one, which `history` builds.
 """
 
 import asyncio
 import codecs
+import filecmp
 import hashlib
 import posixpath
+import secrets
+import shutil
 import tempfile
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import IO
 
@@ -28,8 +33,11 @@ from harness._util.asyncs import uninterrupted
 from harness.errors import LimitError, SettingsError
 from harness.sandbox.contract import Sandbox
 from harness.sandbox.project.baseline import Baseline
-from harness.sandbox.project.folder import FolderWriter, preview
+from harness.sandbox.project.folder import FolderWriter, new_backup, preview
+from harness.sandbox.project.git import is_repository, top_of
+from harness.sandbox.project.history.transfer import RemoteHistory
 from harness.sandbox.project.ignore import Amend, IgnoreRules
+from harness.sandbox.project.patch import FOLDER_NOTE, write_patch
 from harness.sandbox.project.remote import RemoteTree, remote_tree
 from harness.sandbox.project.report import PathChange, TransferReport
 from harness.sandbox.project.scan import Scan, scan
@@ -51,6 +59,7 @@ class Project:
 
     `baseline_file` lasts as long as the sandbox does, and need not exist yet. `backups` gets a directory for each
     `apply` that replaces or deletes something. `private` names directories that never go in, wherever they lie.
+    With `history`, the copy gets the commits and index of each repository that the folder has or is in.
     """
 
     def __init__(
@@ -62,11 +71,13 @@ class Project:
         baseline_file: Path,
         backups: Path,
         private: Iterable[Path] = (),
+        history: bool = True,
     ) -> None:
         self._root = folder.resolve()
         self._folder = Tree(str(self._root), writer=str(baseline_file))
         self._sandbox, self._work_dir = sandbox, work_dir
         self._baseline_file, self._backups = baseline_file, backups
+        self._history = history
         self._baseline = Baseline.read(baseline_file)
         inside = (path for path in map(Path.resolve, private) if path.is_relative_to(self._root))
         self._private = {str(path.relative_to(self._root)) for path in inside}
@@ -88,9 +99,10 @@ class Project:
             packing = asyncio.to_thread(self._folder.pack, self._known(found), pack, limits.FILE_BYTES)
             updates, unread = await uninterrupted(packing)
             refused = await uninterrupted(self._send(_in_order([*updates, *self._deletions(found)]), pack))
+        left_out = await self._send_histories(found) if self._history else {}
         if not found.sizes and set(found.ignored) - {".git"}:
             return {".": "git ignores all that is in it"}
-        return found.problems | unread | refused
+        return found.problems | unread | refused | left_out
 
     async def diff(self) -> TransferReport:
         """The agent's changes, none of them applied."""
@@ -104,6 +116,14 @@ class Project:
             changes_rules = any(posixpath.basename(update.name) == IGNORE_FILE for update in work.updates)
             ignored = (await self._scan_folder()).ignored if changes_rules else []
             return await uninterrupted(asyncio.to_thread(self._apply, work, ignored))
+
+    async def patch(self, file: Path) -> TransferReport:
+        """Write the agent's changes to `file` for `git apply`, and leave the folder alone.
+
+        The file is replaced whole or not at all, and what it held is backed up. Raises `GitError` if git fails.
+        """
+        async with self._fetch() as work:
+            return await uninterrupted(asyncio.to_thread(self._patch, work, file))
 
     async def _scan_folder(self) -> Scan:
         async def list_directories(directories: Sequence[str]) -> dict[str, Listing]:
@@ -131,6 +151,38 @@ class Project:
         self._baseline.save(self._baseline_file)
         return refused
 
+    async def _send_histories(self, found: Scan) -> dict[str, str]:
+        """That of the folder, and those of the repositories in it, such as submodules."""
+        tops = {name: self._root / name for name in _git_parents(found) if is_repository(self._root / name)}
+        if top := top_of(self._root):
+            tops[""] = top
+        if not tops:
+            return {}
+        rules, left_out = self._rules(), {}
+        async with remote_tree(self._sandbox, self._work_dir) as remote:
+            for name, top in sorted(tops.items()):
+                history = RemoteHistory(self._sandbox, posixpath.join(self._work_dir, name))
+                draft = f"{remote.scratch}/git-{secrets.token_hex(4)}"
+                if reason := await history.send(top, self._root / name, self._ignored_below(name, rules), draft):
+                    left_out[posixpath.join(name, ".git")] = reason
+        return left_out
+
+    def _ignored_below(self, directory: str, rules: IgnoreRules) -> Callable[[str], bool]:
+        @cache
+        def is_ignored(path: str) -> bool:
+            name = posixpath.join(directory, path)
+            return _is_within(name, self._private) or rules.ignores(name, is_directory=False)
+
+        return is_ignored
+
+    async def _ignored_work(self, found: Scan) -> list[str]:
+        """The ignored paths, less each repository that has nothing of the agent's but what is checked out."""
+        ignored = set(found.ignored)
+        for name in _git_parents(found):
+            if not await RemoteHistory(self._sandbox, posixpath.join(self._work_dir, name)).holds_work():
+                ignored.remove(posixpath.join(name, ".git"))
+        return list(ignored)
+
     @asynccontextmanager
     async def _fetch(self) -> AsyncIterator[_Work]:
         with tempfile.TemporaryFile() as pack:
@@ -138,7 +190,7 @@ class Project:
                 found, deletions = await self._scan_sandbox(remote)
                 updates, unread = await remote.pack(self._known(found), pack, limits.FILE_BYTES)
                 moved = await _moved_into(remote, found.caches, deletions)
-                left = sorted([*found.ignored, *moved]) + await self._beside_work_dir(remote)
+                left = sorted([*await self._ignored_work(found), *moved]) + await self._beside_work_dir(remote)
             unread_changes = [
                 PathChange(
                     name or "./", "added" if name and name not in self._baseline.entries else "modified", note=problem
@@ -194,6 +246,20 @@ class Project:
         told = _worth_telling([*changes, *work.unread])
         return TransferReport(told, work.left, writer.backup, self._not_ignored_now(ignored_before))
 
+    def _patch(self, work: _Work, file: Path) -> TransferReport:
+        backup = None
+        draft = file.with_name(f".harness-draft-{secrets.token_hex(8)}")
+        try:
+            with draft.open("xb") as patch:
+                changes = write_patch(self._folder, work.updates, work.pack, patch)
+            if file.is_file() and file.stat().st_size and not filecmp.cmp(file, draft, shallow=False):
+                backup = new_backup(self._backups)
+                shutil.copy2(file, backup)
+            draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)
+        return TransferReport(_worth_telling([*changes, *work.unread]), work.left, backup)
+
     def _not_ignored_now(self, names: Sequence[str]) -> list[str]:
         rules = IgnoreRules(self._root)
         by_rule = (name for name in names if posixpath.basename(name).lower() != ".git")
@@ -230,6 +296,11 @@ def _ignore_file_once_applied(agreed: Entry | None, users: bytes | None, agents:
     return b"\n".join(content.removeprefix(codecs.BOM_UTF8) for content in (agents, users) if content)
 
 
+def _git_parents(found: Scan) -> list[str]:
+    """The directories that have a `.git`."""
+    return [posixpath.dirname(name) for name in found.ignored if posixpath.basename(name) == ".git"]
+
+
 def _in_order(updates: Sequence[PathUpdate]) -> list[PathUpdate]:
     """Deletions come first, innermost first, so that a file and a directory can take each other's place."""
     by_name = sorted(updates, key=lambda update: update.name)
@@ -239,8 +310,11 @@ def _in_order(updates: Sequence[PathUpdate]) -> list[PathUpdate]:
 def _worth_telling(changes: Sequence[PathChange]) -> list[PathChange]:
     """By path, and without the directories that only came or went with their files."""
     implied = {f"{parent}/" for change in changes for parent in parents(change.path.removesuffix("/"))}
-    told = (change for change in changes if change.path not in implied or change.kind == "modified" or change.note)
-    return sorted(told, key=lambda change: change.path)
+
+    def is_told(change: PathChange) -> bool:
+        return change.path not in implied or change.kind == "modified" or change.note not in (None, FOLDER_NOTE)
+
+    return sorted(filter(is_told, changes), key=lambda change: change.path)
 
 
 def _is_within(name: str, directories: Collection[str]) -> bool:

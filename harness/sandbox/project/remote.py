@@ -28,7 +28,8 @@ class RemoteTree:
     """A directory in a sandbox, with the calls of `Tree`. Each raises `SandboxError` if the sandbox fails."""
 
     def __init__(self, sandbox: Sandbox, root: str, scratch: str) -> None:
-        self._sandbox, self._root, self._scratch = sandbox, root, scratch
+        self._sandbox, self._root = sandbox, root
+        self.scratch = scratch
         self._pack_path = f"{scratch}/pack"
 
     async def list(self, directories: Sequence[str]) -> dict[str, Listing]:
@@ -67,16 +68,16 @@ class RemoteTree:
 
     async def update(self, updates: Sequence[PathUpdate], pack: IO[bytes]) -> Sequence[str]:
         """`Tree.update` for each, in order."""
-        await self._sandbox.write_stream(self._pack_path, _chunks(pack))
+        await self._sandbox.write_stream(self._pack_path, chunks_of(pack))
         outcomes: Sequence[str] = await self._ask(Sequence[str], op="update", updates=updates)
         if len(outcomes) != len(updates):
             raise SandboxError(_DAMAGED)
         return outcomes
 
     async def _ask(self, answer: Any, **request: object) -> Any:
-        path = f"{self._scratch}/request.json"
+        path = f"{self.scratch}/request.json"
         await self._sandbox.write_bytes(path, json.dumps({"root": self._root, **request}).encode())
-        script = f"{self._scratch}/tree.py"
+        script = f"{self.scratch}/tree.py"
         done = await self._sandbox.run(shlex.join(["python3", "-I", "-S", script, path, self._pack_path]))
         if done.exit_code:
             raise SandboxError(f"Copying the project failed in the sandbox: {printable(done.stderr.strip()[-2000:])}")
@@ -109,7 +110,8 @@ def _is_plain_name(name: str) -> bool:
     return name not in ("", ".", "..") and "/" not in name and "\0" not in name
 
 
-async def _chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
+async def chunks_of(file: IO[bytes]) -> AsyncIterator[bytes]:
+    """A file's bytes from its start, for `write_stream`."""
     file.seek(0)
     while chunk := file.read(limits.MIB):
         yield chunk

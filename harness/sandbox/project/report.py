@@ -14,7 +14,7 @@ class PathChange:
     path: str
     kind: Literal["added", "modified", "deleted"]
     applied: bool = False
-    """Whether the folder has all of the agent's version now, under this name or beside it."""
+    """Whether the folder has all of the agent's version now, under this name or beside it; or the patch has."""
     note: str | None = None
     """Why it was not applied, or not as it stood."""
     contents: tuple[bytes, bytes] | None = field(default=None, repr=False)
@@ -25,7 +25,7 @@ class PathChange:
 
 @dataclass(frozen=True)
 class TransferReport:
-    """The agent's work, as `Project.diff` or `Project.apply` found it."""
+    """The agent's work, as `Project.diff`, `Project.apply` or `Project.patch` found it."""
 
     changes: list[PathChange]
     left: list[str]

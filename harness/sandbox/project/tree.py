@@ -207,7 +207,7 @@ class Tree:
     def _read(self, name: str, size: int, copy: IO[bytes] | None = None) -> tuple[str, int]:
         # The flags matter if a link or a pipe has just taken the file's place.
         with open(os.open(self.path(name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            return _copy(file, size, copy)
+            return copy_bytes(file, size, copy)
 
     def _update(self, update: PathUpdate, pack: IO[bytes], back_up: Callable[[str], None]) -> str:
         name, old, new, offset = update
@@ -276,7 +276,7 @@ def _merged_mode(found: os.stat_result | None, old: Entry | None, new: Entry) ->
     return (_mode(found) & ~changed) | (new.mode & changed)
 
 
-def _copy(source: IO[bytes], size: int, copy: IO[bytes] | None) -> tuple[str, int]:
+def copy_bytes(source: IO[bytes], size: int, copy: IO[bytes] | None) -> tuple[str, int]:
     """The digest and length of at most `size` bytes, so that a file that keeps growing has an end."""
     digest, length = hashlib.sha256(), 0
     while chunk := source.read(min(size - length, _CHUNK)):
@@ -294,7 +294,7 @@ def _create(path: str, entry: Entry, mode: int, pack: IO[bytes], owner: os.stat_
         os.mkdir(path, 0o700)
     else:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            digest, _ = _copy(pack, entry.size or 0, file)
+            digest, _ = copy_bytes(pack, entry.size or 0, file)
         if digest != entry.content:
             raise OSError(errno.EIO, "its bytes were damaged on the way")
     with suppress(OSError):  # only root can give a file away, and only root would otherwise take it

@@ -31,6 +31,9 @@ from tests.support.engines import need_engine, unique
         (["--mount", "."], "--mount needs --engine docker or bubblewrap"),
         (["--route", "a.test"], "expected HOST=URL"),
         (["--route", "a.test=http://127.0.0.1:9"], "--route needs --engine docker or bubblewrap"),
+        (["--patch", "out.patch"], "--patch needs --dir"),
+        (["--patch", "/no/such/out.patch"], "/no/such is not a folder that you can write to"),
+        *((["--patch", name], "expected the name of a regular file") for name in ("", ".", "-", "/dev/null")),
         (["--port", "0"], "not in the range"),
         (["--port", "80:80"], "not a valid integer"),
         *((["--timeout", value], "seconds above 0") for value in ("0", "-1", "nan", "inf")),
@@ -63,6 +66,19 @@ def test_a_timeout_aborts_the_turn_and_keeps_its_changes(acp_agent, project):
     assert (project / "a.txt").read_text() == "one\n"
     assert harness("run", "--resume", id, "--apply", "--no-keep").returncode == 0
     assert (project / "a.txt").read_text() == "one\ntwo\n"
+
+
+@pytest.mark.parametrize(("steps", "code", "kept"), [([], 0, False), ([("exit", 3)], 1, True)])
+def test_a_patch_has_what_the_agent_committed_however_the_turn_ends(acp_agent, project, tmp_path, steps, code, kept):
+    subprocess.run("git init -q; git add .", shell=True, cwd=project, check=True)
+    prompt = script(("shell", "echo two >> a.txt; git commit -qam two && git log --format=%s > log"), *steps)
+    options = ["--json", "--engine", "process", *acp_agent, "--dir", project, "--patch", tmp_path / "out.patch"]
+    done = harness("run", *options, prompt)
+    session = events(done.stdout)[-1]
+    harness("sandbox", "rm", session["id"])
+    assert (done.returncode, session["kept"], (project / "a.txt").read_text()) == (code, kept, "one\n"), done.stderr
+    subprocess.run(["git", "apply", tmp_path / "out.patch"], cwd=project, check=True)
+    assert [(project / name).read_text() for name in ("a.txt", "log")] == ["one\ntwo\n", "two\n"]
 
 
 @pytest.mark.parametrize(
