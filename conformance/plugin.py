@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _RECORDED: "pytest.StashKey[RecordedModel]" = pytest.StashKey()
 _PASSED: "pytest.StashKey[bool]" = pytest.StashKey()
+_MODEL: "pytest.StashKey[ScriptedModel]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -52,6 +53,28 @@ def pytest_pycollect_makeitem(
     return None
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Fail a test whose scripted model had errors. If it has failed already, show them, as they may be the cause."""
+    try:
+        yield
+    except BaseException as failure:
+        if errors := _take_model_errors(item):
+            failure.add_note(errors)
+        raise
+    if errors := _take_model_errors(item):
+        pytest.fail(errors, pytrace=False)
+
+
+def _take_model_errors(item: pytest.Item) -> str | None:
+    errors = item.stash[_MODEL].take_errors() if _MODEL in item.stash else []
+    if not errors:
+        return None
+    lines = [f"  {type(error).__name__}: {error}" for error in errors]
+    advice = "If the test expects them, call scripted_model.take_errors()."
+    return "\n".join(["The scripted model had errors:", *lines, advice])
+
+
 @pytest.fixture
 def harness_engine(pytestconfig: pytest.Config) -> "EngineName":
     """The engine of the sandbox fixtures. Override or parametrize it to choose another."""
@@ -61,12 +84,17 @@ def harness_engine(pytestconfig: pytest.Config) -> "EngineName":
 
 
 @pytest_asyncio.fixture
-async def scripted_model() -> "AsyncIterator[ScriptedModel]":
-    """A running `ScriptedModel` with no steps. Give it some with `add`."""
+async def scripted_model(request: pytest.FixtureRequest) -> "AsyncIterator[ScriptedModel]":
+    """A running `ScriptedModel` with no steps. Give it some with `add`. Its `errors` fail the test."""
     from mock_sandbox import ScriptedModel
 
     async with ScriptedModel() as model:
+        request.node.stash[_MODEL] = model
         yield model
+    errors = _take_model_errors(request.node)  # those that came while other fixtures were torn down
+    del request.node.stash[_MODEL]
+    if errors:
+        pytest.fail(errors, pytrace=False)
 
 
 @pytest_asyncio.fixture

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from mock_sandbox.model.recorded.errors import CassetteMismatchError as CassetteMismatchError
     from mock_sandbox.model.recorded.model import RecordedModel as RecordedModel
     from mock_sandbox.model.request import ModelRequest as ModelRequest
+    from mock_sandbox.model.rules.refusal import RefusedRequestError as RefusedRequestError
     from mock_sandbox.model.script import load_script as load_script
     from mock_sandbox.model.server import ScriptedModel as ScriptedModel
     from mock_sandbox.model.steps import call_mcp_tool as call_mcp_tool
@@ -43,6 +44,7 @@ else:
             ".model.recorded.errors": ["CassetteError", "CassetteMismatchError"],
             ".model.recorded.model": ["RecordedModel"],
             ".model.request": ["ModelRequest"],
+            ".model.rules.refusal": ["RefusedRequestError"],
             ".model.script": ["load_script"],
             ".model.server": ["ScriptedModel"],
             ".model.steps": [

@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from dataclasses import replace
 from types import TracebackType
 from typing import ClassVar, Self
 
@@ -19,13 +20,14 @@ from mock_sandbox.model.apis.base import Api
 from mock_sandbox.model.apis.gemini import Gemini
 from mock_sandbox.model.apis.openai_chat import OpenAIChat
 from mock_sandbox.model.apis.openai_responses import OpenAIResponses
-from mock_sandbox.model.request import ModelRequest
-from mock_sandbox.model.responding import json_response, send_failure
+from mock_sandbox.model.request import ModelConversation, ModelRequest
+from mock_sandbox.model.responding import json_response
+from mock_sandbox.model.rules.refusal import RefusedRequestError
 from mock_sandbox.model.side_calls import side_call_purpose
-from mock_sandbox.model.steps import fail
 from mock_sandbox.model.tools import ScriptError
 
 APIS: list[type[Api]] = [Anthropic, OpenAIResponses, OpenAIChat, Gemini]
+_UNREAD = ModelConversation("", False, (), ())
 
 
 class ModelServer(ABC):
@@ -98,6 +100,10 @@ class ModelServer(ABC):
         """What a subclass does before the server starts and after it has stopped. It sees the block's exception."""
         return nullcontext()
 
+    def _read(self, api: type[Api], request: ModelRequest) -> ModelConversation:
+        """Read the conversation in a request's body, or raise `RefusedRequestError`."""
+        return api.read(request.path, request.body)
+
     @abstractmethod
     async def _respond(self, http: web.BaseRequest, api: type[Api], request: ModelRequest) -> web.StreamResponse:
         """Answer a request for a model's reply."""
@@ -115,13 +121,16 @@ class ModelServer(ABC):
         api = next((api for api in APIS if re.search(api.path, http.path)), None)
         if api is None or http.method != "POST":
             return await self._respond_to_other(http)
+        headers = {name.lower(): value for name, value in http.headers.items()}
+        request = ModelRequest(api.name, http.path, headers, {}, _UNREAD)
         try:
             body = loads(await http.clone(client_max_size=limits.FRAME_BYTES).read())
-            conversation = api.read(http.path, body)
+            request = replace(request, body=body)
+            request = replace(request, conversation=self._read(api, request))
+        except RefusedRequestError as error:
+            return self._refuse(api, request, error)
         except (ValueError, LookupError, TypeError, AttributeError, LimitError) as error:
-            return send_failure(api, fail(400, f"This is not a valid {api.name} request: {error!r}"))
-        headers = {name.lower(): value for name, value in http.headers.items()}
-        request = ModelRequest(api.name, http.path, headers, body, conversation)
+            return self._refuse(api, request, RefusedRequestError(f"The body cannot be read: {error!r}."))
         self._record(request)
         if task := asyncio.current_task():
             self._handlers.add(task)
@@ -133,6 +142,14 @@ class ModelServer(ABC):
             raise asyncio.CancelledError from None
         finally:
             request.finished.set()
+
+    def _refuse(self, api: type[Api], request: ModelRequest, error: RefusedRequestError) -> web.Response:
+        request.error = error
+        request.finished.set()
+        self._record(request)
+        body = api.error(error.status, f"{error} (The {self._name}: this is not a valid {api.name} request.)")
+        body["error"] |= error.fields
+        return json_response(body, error.status)
 
     def _record(self, request: ModelRequest) -> None:
         request.side_call = side_call_purpose(request, self._last_with_tools) if self._side_calls else None

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
-from uuid import uuid4
 
 from harness._util.codec import dumps_text
 from harness._util.placeholders import fill
@@ -28,7 +27,7 @@ class ToolMapping:
     overrides: Mapping[str, "ToolOverride"]
     work_dir: str | None
 
-    def call_for(self, step: UseAction | UseTool, request: ModelRequest) -> ModelToolCall:
+    def call_for(self, step: UseAction | UseTool, request: ModelRequest, id: str) -> ModelToolCall:
         """Return the call that carries out `step` with the tools in `request`.
 
         Raises `NoSuchToolError` if none fits.
@@ -37,8 +36,7 @@ class ToolMapping:
         if tool.runner:
             input = f"text(await tools.{tool.name}({dumps_text(input)}))"
             tool = tool.runner
-        # Unique across servers too, because a resumed conversation holds the ids that an earlier server gave out.
-        return ModelToolCall(f"call_{uuid4().hex[:20]}", tool.name, input, tool.namespace)
+        return ModelToolCall(id, tool.name, input, tool.namespace)
 
     def _action(self, step: UseAction, request: ModelRequest) -> tuple[OfferedTool, _ToolInput]:
         values = dict(step.values)

@@ -58,10 +58,11 @@ class ModelRequest:
         path: The path of its URL.
         headers: Its headers, with their names in lower case.
         body: Its JSON body, as it was sent.
-        conversation: What the body says, in the same shape for every API.
+        conversation: What the body says, in the same shape for every API, with any history that the server keeps.
+            It is empty if the request was refused.
         side_call: For a request that is the agent's own housekeeping, its purpose, such as `title`.
         calls: The tool calls that have been sent in the answer.
-        error: Why the script could not answer, if it could not.
+        error: Why it was refused or could not be answered, if so.
         closed_by_client: Whether the client left before the response ended.
         finished: Set when the response has ended, in whatever way.
     """

@@ -8,7 +8,7 @@ from aiohttp import web
 from harness._util.codec import dumps
 from mock_sandbox.model.apis.base import Api, event
 from mock_sandbox.model.request import ModelRequest
-from mock_sandbox.model.steps import Drop, Fail, Hold, Replay, Text
+from mock_sandbox.model.steps import Drop, Fail, Hold, Replay, SentPart, Text
 from mock_sandbox.model.tools import ModelToolCall
 
 _BATCH_BYTES = 64 * 1024
@@ -37,7 +37,7 @@ async def send_replay(http: web.BaseRequest, request: ModelRequest, step: Replay
 
 
 async def send_reply(
-    http: web.BaseRequest, request: ModelRequest, api: Api, parts: Sequence[Text | ModelToolCall | Hold | Drop]
+    http: web.BaseRequest, request: ModelRequest, api: Api, parts: Sequence[SentPart]
 ) -> web.StreamResponse:
     """Send the parts in order: as events if the client asked for a stream, and otherwise as one body at the end."""
     stream = _EventStream(http, enabled=request.conversation.stream)

@@ -12,10 +12,12 @@ from typing_extensions import override
 from mock_sandbox.model.apis.base import Api
 from mock_sandbox.model.base import ModelServer
 from mock_sandbox.model.calls import ToolMapping
-from mock_sandbox.model.request import ModelRequest
+from mock_sandbox.model.history import StoredHistory
+from mock_sandbox.model.ids import call_id, reply_id
+from mock_sandbox.model.request import ModelConversation, ModelRequest
 from mock_sandbox.model.responding import send_failure, send_replay, send_reply
 from mock_sandbox.model.side_calls import side_call_answer
-from mock_sandbox.model.steps import Answer, Fail, Replay, Reply, Step, Text, UseAction, UseTool, check_step, fail
+from mock_sandbox.model.steps import Answer, Drop, Fail, Replay, Reply, Step, Text, UseAction, UseTool, check_step, fail
 from mock_sandbox.model.tools import ModelToolCall, ScriptError
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ class ScriptedModel(ModelServer):
         steps: The script. A step may be a function of the request, sync or async, that returns a step.
         otherwise: The step that answers whenever none is left. Without it, such a request gets an HTTP 400.
         side_calls: Whether to answer an agent's housekeeping requests, such as for a title, without using up a step.
+        strict: Whether to refuse the requests that the real API refuses, such as one with a call that has no result.
         tools: The tool to call for each kind of step, in place of the one that is found. It is a profile's
             `scripted.tools`.
         work_dir: The folder that the relative paths of file steps are joined to.
@@ -55,6 +58,7 @@ class ScriptedModel(ModelServer):
         *,
         otherwise: Step | None = None,
         side_calls: bool = True,
+        strict: bool = True,
         tools: Mapping[str, "ToolOverride"] | None = None,
         work_dir: str | None = None,
         port: int = 0,
@@ -64,7 +68,22 @@ class ScriptedModel(ModelServer):
         self.otherwise = otherwise
         self.work_dir = work_dir
         self._tools = tools or {}
+        self._strict = strict
+        self._history = StoredHistory()
+        self._taken: set[ModelRequest] = set()
         self.add(*steps)
+
+    @property
+    @override
+    def errors(self) -> list[Exception]:
+        """Why requests were refused or could not be answered, less those that `take_errors` has returned."""
+        return [request.error for request in self.requests if request.error and request not in self._taken]
+
+    def take_errors(self) -> list[Exception]:
+        """Return `errors` and empty it. A test that expects errors calls this, or else the fixture fails it."""
+        errors = self.errors
+        self._taken.update(request for request in self.requests if request.error)
+        return errors
 
     def add(self, *steps: Step) -> None:
         """Add steps to the end of the script, even while it runs.
@@ -89,15 +108,29 @@ class ScriptedModel(ModelServer):
         Raises:
             NoSuchToolError: None of the tools fits.
         """
-        return ToolMapping(self._tools, self.work_dir).call_for(step, request)
+        return self._call(step, request, call_id(reply_id(request, [step]), 0))
+
+    def _call(self, step: UseAction | UseTool, request: ModelRequest, id: str) -> ModelToolCall:
+        return ToolMapping(self._tools, self.work_dir).call_for(step, request, id)
+
+    @override
+    def _read(self, api: type[Api], request: ModelRequest) -> ModelConversation:
+        body = self._history.whole_body(request)
+        if self._strict:
+            self._history.check(request)
+            # A request without a key was written by hand for this server, and may be that much shorter.
+            api.check(body if request.api_key else {"max_tokens": 1, **body})
+        return api.read(request.path, body)
 
     @override
     async def _respond(self, http: web.BaseRequest, api: type[Api], request: ModelRequest) -> web.StreamResponse:
         try:
             answer = await self._next_answer(request)
             planned = answer.parts if isinstance(answer, Reply) else ()
+            id = reply_id(request, planned)
             parts = [
-                self.call_for(part, request) if isinstance(part, UseAction | UseTool) else part for part in planned
+                self._call(part, request, call_id(id, index)) if isinstance(part, UseAction | UseTool) else part
+                for index, part in enumerate(planned)
             ]
         except Exception as error:  # a step that is a function may raise anything
             request.error = error
@@ -108,7 +141,11 @@ class ScriptedModel(ModelServer):
             case Replay():
                 return await send_replay(http, request, answer)
             case Reply():
-                return await send_reply(http, request, api(request, answer), parts)
+                id = self._history.store(api, request, id, parts)
+                response = await send_reply(http, request, api(request, answer, id), parts)
+                if Drop() not in parts:
+                    self._history.note_answered(request)
+                return response
 
     async def _next_answer(self, request: ModelRequest) -> Reply | Fail | Replay:
         if request.side_call:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from harness.errors import SettingsError
 from mock_sandbox.model.request import ModelRequest
-from mock_sandbox.model.tools import Action
+from mock_sandbox.model.tools import Action, ModelToolCall
 
 StopReason = Literal["end_turn", "max_tokens", "refusal"]
 
@@ -98,6 +98,7 @@ class Drop:
 
 
 Part = Text | UseAction | UseTool | Hold | Drop
+SentPart = Text | ModelToolCall | Hold | Drop  # a part once its tool has been chosen
 
 
 @dataclass(frozen=True)

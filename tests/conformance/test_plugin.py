@@ -6,6 +6,7 @@ import sys
 
 from tests.support.conformance import TEXT_PLAIN
 from tests.support.engines import engine, on_engines  # noqa: F401
+from tests.support.needs import ROOT
 
 
 def pytest_on(folder, source, *arguments):
@@ -69,3 +70,47 @@ not_a_test = ConformanceSuite()
     assert "test_golden::acp/wrong/bridge FAILED" in done.stdout
     assert "wrong.ndjson:15: " in done.stdout
     assert "1 failed, 1 passed, 2 deselected" in done.stdout
+
+
+def test_errors_of_the_model_fail_a_test_unless_it_takes_them(tmp_path):
+    source = """
+import aiohttp, pytest, pytest_asyncio
+
+pytestmark = pytest.mark.asyncio
+
+async def ask(model, input):
+    async with aiohttp.request("POST", model.url + "/v1/responses", json={"model": "m", "input": input}):
+        pass
+
+@pytest_asyncio.fixture
+async def asks_at_the_end(scripted_model):
+    yield
+    await ask(scripted_model, "Bye")
+
+async def test_unnoticed(scripted_model):
+    await ask(scripted_model, "Hi")
+    await ask(scripted_model, [{"type": "function_call_output", "call_id": "lost", "output": ""}])
+
+async def test_failing(scripted_model):
+    await ask(scripted_model, [{"role": "nobody", "content": ""}])
+    assert False
+
+async def test_late(asks_at_the_end):
+    pass
+
+async def test_expected(scripted_model):
+    await ask(scripted_model, "Hi")
+    [error] = scripted_model.take_errors()
+    assert "ran out" in str(error)
+"""
+    output = pytest_on(tmp_path, source).stdout
+    for outcome in ("unnoticed FAILED", "failing FAILED", "late ERROR", "expected PASSED"):
+        assert f"test_{outcome}" in output
+    assert "2 failed, 2 passed, 1 error" in output
+    assert re.search(r"ScriptError: The script ran out.*\n  RefusedRequestError: No tool call found .* lost", output)
+    assert "RefusedRequestError: Invalid value: 'nobody'" in output
+
+
+def test_the_snapshot_example_matches_its_snapshot(tmp_path):
+    done = pytest_on(tmp_path, "", ROOT / "examples" / "snapshot", "--harness-engine", "process")
+    assert "2 snapshots passed" in done.stdout, done.stdout

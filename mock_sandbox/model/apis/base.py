@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
-from uuid import uuid4
 
 from harness._util.codec import dumps
 from harness._util.json_values import JsonObject
@@ -20,15 +19,20 @@ class Api(ABC):
     name: ClassVar[ApiName]
     path: ClassVar[str]  # a pattern for the end of the URL's path, so that any base URL works
 
-    def __init__(self, request: ModelRequest, reply: Reply) -> None:
+    def __init__(self, request: ModelRequest, reply: Reply, id: str) -> None:
         self.request = request
         self.reply = reply
-        self.id = uuid4().hex[:20]
+        self.id = id
 
     @staticmethod
     @abstractmethod
     def read(path: str, body: JsonObject) -> ModelConversation:
         """Read a request. A body of the wrong shape raises `LookupError`, `TypeError` or `AttributeError`."""
+
+    @staticmethod
+    @abstractmethod
+    def check(body: JsonObject) -> None:
+        """Raise `RefusedRequestError` if the real API would. A body of the wrong shape may raise as in `read`."""
 
     @staticmethod
     @abstractmethod

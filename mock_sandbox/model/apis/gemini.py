@@ -9,6 +9,7 @@ from harness._util.codec import dumps_text
 from harness._util.json_values import JsonObject, dig
 from mock_sandbox.model.apis.base import Api, Events, event, text_of
 from mock_sandbox.model.request import Message, ModelConversation
+from mock_sandbox.model.rules.gemini import check_gemini, field_of, list_of
 from mock_sandbox.model.tools import ModelToolCall, OfferedTool
 
 _FINISH_REASONS = {"end_turn": "STOP", "tool_use": "STOP", "max_tokens": "MAX_TOKENS", "refusal": "SAFETY"}
@@ -29,20 +30,20 @@ class Gemini(Api):
 
     name = "gemini"
     path = r"/models/[^/]+:(streamG|g)enerateContent$"
+    check = staticmethod(check_gemini)
 
     @staticmethod
     @override
     def read(path: str, body: JsonObject) -> ModelConversation:
         model, _, method = path.rpartition("/")[2].rpartition(":")
-        system = text_of((body.get("systemInstruction") or {}).get("parts"))
+        system = text_of(list_of(field_of(body, "systemInstruction") or {}, "parts"))
         messages = [Message("system", system)] if system else []
-        for content in body["contents"]:
+        for content in list_of(body, "contents"):
             messages += _messages(content)
         tools: list[OfferedTool] = []
-        tool_groups = body.get("tools") or []
-        for group in tool_groups:
-            tools += map(_tool, group.get("functionDeclarations") or [])
-        config = body.get("generationConfig") or {}
+        for group in list_of(body, "tools"):
+            tools += map(_tool, list_of(group, "functionDeclarations"))
+        config = field_of(body, "generationConfig") or {}
         schema = config.get("responseJsonSchema") or config.get("responseSchema")
         must_call = dig(body, "toolConfig", "functionCallingConfig", "mode") == "ANY"
         return ModelConversation(model, method == "streamGenerateContent", messages, tools, schema, must_call)
@@ -105,8 +106,8 @@ def _tool(declaration: JsonObject) -> OfferedTool:
 
 
 def _messages(content: JsonObject) -> Iterator[Message]:
-    parts = content.get("parts") or []
-    for result in (part["functionResponse"] for part in parts if "functionResponse" in part):
+    parts = list_of(content, "parts")
+    for result in filter(None, (field_of(part, "functionResponse") for part in parts)):
         response = result.get("response") or {}
         value = response.get("error") or response.get("output") or response
         text = value if isinstance(value, str) else dumps_text(value)

@@ -13,6 +13,7 @@ from harness._util.json_values import JsonObject, dig
 from mock_sandbox.model.apis.base import Api, Events, event, text_of
 from mock_sandbox.model.apis.openai_chat import openai_error, openai_message, openai_must_call
 from mock_sandbox.model.request import Message, ModelConversation
+from mock_sandbox.model.rules.openai import check_responses, item_type
 from mock_sandbox.model.tools import ModelToolCall, OfferedTool
 
 _INCOMPLETE = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
@@ -28,17 +29,18 @@ class OpenAIResponses(Api):
 
     name = "openai-responses"
     path = r"/responses$"
+    check = staticmethod(check_responses)
     error = staticmethod(openai_error)
 
     @staticmethod
     @override
     def read(path: str, body: JsonObject) -> ModelConversation:
-        items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+        items = input_items(body)
         messages = [Message("system", body["instructions"])] if body.get("instructions") else []
         for item in items:
-            if item.get("type", "message") == "message":
+            if item_type(item) == "message":
                 messages.append(openai_message(item))
-            elif item["type"].endswith("_call_output"):
+            elif item_type(item).endswith("_call_output"):
                 messages.append(Message("tool", text_of(item.get("output")), item.get("call_id")))
         # Input items can bring tools too: `additional_tools`, and the results of a tool search.
         tools: list[OfferedTool] = []
@@ -141,6 +143,12 @@ class OpenAIResponses(Api):
     def _event(self, kind: str, **fields: Any) -> bytes:
         name = f"response.{kind}"
         return event({"type": name, "sequence_number": next(self._sequence), **fields}, name)
+
+
+def input_items(body: JsonObject) -> list[JsonObject]:
+    """The items of a request's input, which may also be a string or be left out."""
+    given = body.get("input")
+    return [{"role": "user", "content": given}] if isinstance(given, str) else list(given or [])
 
 
 def _part(kind: str, text: str) -> JsonObject:

@@ -54,7 +54,8 @@ def test_serve_answers_from_a_script_until_interrupted(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().strip()
-            with urllib.request.urlopen(f"{url}/v1/messages", b'{"model": "m", "messages": []}') as response:
+            body = b'{"model": "m", "messages": [{"role": "user", "content": "Hi"}]}'
+            with urllib.request.urlopen(f"{url}/v1/messages", body) as response:
                 assert json.load(response)["content"][0]["text"] == "Served."
         finally:
             server.send_signal(signal.SIGINT)

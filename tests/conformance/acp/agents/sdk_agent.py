@@ -64,7 +64,7 @@ class Session:
         while True:
             said, calls, finish = await self.ask_model(http)
             results = [{"role": "tool", "tool_call_id": call["id"], "content": await self.use(call)} for call in calls]
-            self.messages += [{"role": "assistant", "content": said, "tool_calls": calls}, *results]
+            self.messages += [{"role": "assistant", "content": said, "tool_calls": calls or None}, *results]
             if not calls:
                 return "max_tokens" if finish == "length" else "end_turn"
 

@@ -39,7 +39,8 @@ async def test_client_reads_thinking_text_and_parallel_calls(model, client, send
 async def test_journal_has_the_conversation_and_keeps_keys_out_of_repr(model, client):
     model.add(lambda request: say(request.tool_results[0].text.upper()))
     result = {"type": "tool_result", "tool_use_id": "t1", "content": "nope", "is_error": True}
-    messages = [*ASK["messages"], {"role": "user", "content": [result]}]
+    call = {"type": "tool_use", "id": "t1", "name": "lookup", "input": {}}
+    messages = [*ASK["messages"], {"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
     message = await whole(client, **ASK | {"messages": messages}, system="Be brief.")
     [request] = model.requests
     assert message.content[0].text == "NOPE"

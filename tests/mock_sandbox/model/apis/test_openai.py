@@ -68,8 +68,15 @@ async def test_every_responses_event_fits_the_clients_types(model, client):
 
 async def test_tool_results_reach_the_journal(model, client):
     model.add(say("ok"), say("ok"))
-    await client.responses.create(model="m", input=[{"type": "function_call_output", "call_id": "c", "output": "7"}])
-    await client.chat.completions.create(model="m", messages=[{"role": "tool", "tool_call_id": "c", "content": "7"}])
+    function = {"name": "lookup", "arguments": "{}"}
+    item = {"type": "function_call", "call_id": "c", **function}
+    await client.responses.create(
+        model="m", input=[item, {"type": "function_call_output", "call_id": "c", "output": "7"}]
+    )
+    call = {"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": function}]}
+    await client.chat.completions.create(
+        model="m", messages=[call, {"role": "tool", "tool_call_id": "c", "content": "7"}]
+    )
     assert [(r.tool_results[0].call_id, r.tool_results[0].text) for r in model.requests] == [("c", "7")] * 2
 
 
