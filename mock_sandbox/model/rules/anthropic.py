@@ -9,7 +9,7 @@ from mock_sandbox.model.rules.refusal import RefusedRequestError
 
 _TOOL_NAME = re.compile(r"^[a-zA-Z0-9_-]{1,128}$")
 _CALL_ID = re.compile(r"^[a-zA-Z0-9_-]+$")
-_TYPE_NAMES = {str: "string", int: "integer", list: "list", dict: "dictionary"}
+_TYPE_NAMES: dict[type, str] = {str: "string", int: "integer", list: "list", dict: "dictionary"}
 _BLOCK_FIELDS: dict[str, dict[str, type]] = {
     "text": {"text": str},
     "image": {"source": dict},

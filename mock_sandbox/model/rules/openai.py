@@ -7,7 +7,7 @@ from mock_sandbox.model.rules.refusal import RefusedRequestError
 
 _NAME = re.compile(r"^[a-zA-Z0-9_-]+$")
 _NAME_LENGTH = 128  # the reference says 64, but longer names are taken
-_TYPE_NAMES = {str: "a string", list: "an array", dict: "an object"}
+_TYPE_NAMES: dict[type, str] = {str: "a string", list: "an array", dict: "an object"}
 _ROLES = ("system", "assistant", "user", "function", "tool", "developer")
 _INSTEAD_OF_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
 # For each kind of call: what errors call it, and the field that holds its input.
