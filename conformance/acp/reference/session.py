@@ -52,8 +52,10 @@ class StoredSession:
         self.updates += [{"sessionUpdate": "user_message_chunk", "content": block} for block in prompt]
 
     def add_message(self, role: str, content: list[JsonObject]) -> None:
-        """Add to the conversation that the model is shown."""
-        self.messages.append({"role": role, "content": content})
+        """Add to the conversation that the model is shown, leaving out empty text and messages, which it refuses."""
+        blocks = [block for block in content if block.get("text") != ""]
+        if blocks:
+            self.messages.append({"role": role, "content": blocks})
 
     def forget_messages(self) -> None:
         """Empty the conversation that the model is shown, as some faults demand."""
