@@ -320,6 +320,7 @@ class HarnessAgent(Generic[OutputT]):
             origin_unknown=bool(state and incarnation and not state.sandbox_incarnation),
             continuing=_has_live_turn(state),
             rerun=rerun,
+            model=self._settings.model,
             permission_mode=self._settings.permission_mode,
             builtin_filtering=self._builtin_filtering,
             headers=self._settings.headers,

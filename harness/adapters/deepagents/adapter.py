@@ -9,6 +9,7 @@ from typing_extensions import override
 from harness._util.json_values import JsonObject
 from harness._util.models import validating
 from harness.adapter import Adapter, BuiltinTool, Runtime, StartOptions
+from harness.adapters.deepagents.auth import preload_variable
 from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME
 from harness.adapters.deepagents.keywords import DeepAgentsKeywords
 from harness.adapters.deepagents.runtime import HARNESS_ID, DeepAgentsRuntime
@@ -28,14 +29,20 @@ class DeepAgents(Adapter):
 
     Args:
         **settings: These keywords, all optional.
-        auth: Where the model's credentials are read. `auto`, the default, uses Vercel's AI Gateway if the host has a
-            key for it, and else Anthropic's variables. `anthropic` never uses the gateway, and `ai-gateway` must. A
-            mapping is read in place of the host's environment.
+        auth: Where the model's credentials are read. `auto`, the default, reads `OPENAI_BASE_URL` and `OPENAI_API_KEY`
+            if the agent's model is `openai:NAME`. For any other it uses Vercel's AI Gateway if the host has a key for
+            it, and else Anthropic's variables. `openai`, `anthropic` and `ai-gateway` each choose one of these. A
+            mapping is read in place of the host's environment, and may hold the variables of both APIs.
         credential_forwarding: Rewrites each credential, or its placeholder, on the way into the sandbox. It is called
             with the keywords `credential` and `environment_variable_name`, and may be async.
         thinking: `{"type": "adaptive"}`, `{"type": "enabled", "budget_tokens": n}` or `{"type": "disabled"}`. The first
-            two take `display`: `summarized` or `omitted`. By default, the model's own setting.
+            two take `display`: `summarized` or `omitted`. By default, the model's own setting. An `openai:`
+            model ignores it.
         effort: `low`, `medium`, `high`, `xhigh` or `max`. By default, the model's own setting.
+        max_tokens: The most tokens in one reply. By default, the model's own limit.
+        temperature: How freely the model samples. By default, the model's own setting.
+        context_window: The tokens that the model can hold, input and reply together. The history is summarised before
+            it fills them. By default, the size that LangChain knows for the model's name.
         recursion_limit: The most LangGraph super-steps in a turn, and in each subagent. The default is 9,999.
         mcp_servers: MCP servers by name, each with a `command` (`StdioServerDict`) or a `url` (`UrlServerDict`).
         port: The port that the bridge listens on in the sandbox. By default, the sandbox's port for bridges.
@@ -78,7 +85,7 @@ class DeepAgents(Adapter):
     @override
     async def stand_by(self, sandbox: Sandbox) -> None:
         if not self.settings.bridge_command:
-            await start_fork_server(sandbox, HARNESS_ID)
+            await start_fork_server(sandbox, HARNESS_ID, env=preload_variable(self.settings.auth, None))
 
     @override
     async def start(self, options: StartOptions) -> Runtime:

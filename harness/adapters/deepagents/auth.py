@@ -1,9 +1,13 @@
-"""The route to the model, and the variables that tell the bridge of it."""
+"""The routes to the model, and the variables that tell the bridge of them."""
+
+from typing import NamedTuple, get_args
 
 from harness.adapter import StartOptions
-from harness.adapters.deepagents.bridge.model.access import ModelAccess
+from harness.adapters.deepagents.bridge.model.access import PRELOAD_VARIABLE, RENAMED, ModelAccess, ModelApi, api_of
 from harness.adapters.deepagents.settings import DeepAgentsSettings
 from harness.sandbox.credentials import (
+    GATEWAY_KEY_VARIABLES,
+    Auth,
     Environment,
     SandboxCredentials,
     admit_credentials,
@@ -12,6 +16,50 @@ from harness.sandbox.credentials import (
     find_gateway,
 )
 from harness.sandbox.network.policy import RequestTransformation
+
+_ANTHROPIC_CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+
+
+class ModelVariables(NamedTuple):
+    """What `auth` gives, by the user's names for the variables. None is empty."""
+
+    credentials: dict[str, str]
+    urls: dict[str, str]
+
+
+def model_variables(auth: Auth, model: str | None) -> ModelVariables:
+    """The credentials and URLs of a session whose agent has this `model`.
+
+    A map gives all that it holds. The environment gives those of one API, as it may have keys for other programs.
+    """
+    source = credential_source(auth)
+    apis = _apis_of(auth, model)
+    credentials: dict[str, str] = {}
+    urls: dict[str, str] = {}
+    if "anthropic" in apis:
+        if gateway := find_gateway(auth):
+            credentials = {"AI_GATEWAY_API_KEY": gateway.key, "ANTHROPIC_API_KEY": gateway.key}
+            # The client adds /v1/messages.
+            urls = {"ANTHROPIC_BASE_URL": gateway.base_url.rstrip("/").removesuffix("/v1")}
+        else:
+            credentials = _given(source, *_ANTHROPIC_CREDENTIALS)
+            urls = _given(source, "ANTHROPIC_BASE_URL")
+    if "openai" in apis:
+        credentials |= _given(source, "OPENAI_API_KEY")
+        urls |= _given(source, "OPENAI_BASE_URL")
+    return ModelVariables(credentials, urls)
+
+
+def preload_variable(auth: Auth, model: str | None) -> dict[str, str]:
+    """What makes a bridge load OpenAI's client in place of Anthropic's. With no `model`, `auth` decides."""
+    source = credential_source(auth)
+    if model:
+        wanted = api_of(model) == "openai"
+    elif _given(source, *_ANTHROPIC_CREDENTIALS, *GATEWAY_KEY_VARIABLES):
+        wanted = auth == "openai"
+    else:
+        wanted = bool(_given(source, *RENAMED))
+    return {PRELOAD_VARIABLE: "openai"} if wanted else {}
 
 
 async def admit_model_credentials(
@@ -24,35 +72,44 @@ async def admit_model_credentials(
 
     `saved` has the placeholders of the state being resumed. `other_rules` are installed with the model's.
     """
-    base_url: str | None
-    if gateway := find_gateway(settings.auth):
-        credentials = {"AI_GATEWAY_API_KEY": gateway.key, "ANTHROPIC_API_KEY": gateway.key}
-        # The client adds /v1/messages.
-        base_url = gateway.base_url.rstrip("/").removesuffix("/v1")
-    else:
-        source = credential_source(settings.auth)
-        credentials = {name: source.get(name, "") for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")}
-        base_url = source.get("ANTHROPIC_BASE_URL")
-    url_variable = {"ANTHROPIC_BASE_URL": base_url} if base_url else {}
+    credentials, urls = model_variables(settings.auth, options.model)
     return await admit_credentials(
         options.sandbox,
         credentials,
         brokering=_rules,
         forwarding=settings.credential_forwarding,
-        environment=lambda admitted: url_variable | dict(admitted),
+        environment=lambda admitted: _for_the_bridge({**urls, **admitted}),
         saved=saved,
         forward_credentials=options.forward_credentials,
         other_rules=other_rules,
     )
 
 
+def _apis_of(auth: Auth, model: str | None) -> tuple[ModelApi, ...]:
+    if not isinstance(auth, str):
+        return get_args(ModelApi)
+    if auth == "auto":
+        return (api_of(model),)
+    return ("openai",) if auth == "openai" else ("anthropic",)
+
+
+def _given(source: Environment, *names: str) -> dict[str, str]:
+    return {name: source[name] for name in names if source.get(name)}
+
+
+def _for_the_bridge(variables: Environment) -> dict[str, str]:
+    return {RENAMED.get(name, name): value for name, value in variables.items()}
+
+
 def _rules(*, env: Environment, sandbox_env: Environment) -> list[RequestTransformation]:
-    """One rule swaps all the headers, because the first rule that matches claims a request."""
+    """One rule swaps all the headers of an API, because the first rule that matches claims a request."""
     real = ModelAccess(env)
     return [
         credential_transformation(
-            match_url=real.base_url,
-            match_headers=ModelAccess(sandbox_env).credential_headers(),
-            transform_headers=real.credential_headers(),
+            match_url=real.base_url(api),
+            match_headers=ModelAccess(sandbox_env).credential_headers(api),
+            transform_headers=real.credential_headers(api),
         )
+        for api in get_args(ModelApi)
+        if real.credential_headers(api)
     ]

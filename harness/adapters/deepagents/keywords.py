@@ -7,7 +7,7 @@ from harness._util.json_values import JsonObject
 from harness.bridge.host.settings import BridgeKeywords
 from harness.sandbox.credentials import CredentialForwarding
 
-AuthMode = Literal["auto", "anthropic", "ai-gateway"]
+AuthMode = Literal["auto", "anthropic", "openai", "ai-gateway"]
 Display = Literal["summarized", "omitted"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 
@@ -98,5 +98,8 @@ class DeepAgentsKeywords(BridgeKeywords, total=False):
     credential_forwarding: CredentialForwarding | None
     thinking: ThinkingDict | None
     effort: Effort | None
+    max_tokens: int | None
+    temperature: float | None
+    context_window: int | None
     recursion_limit: int | None
     mcp_servers: Mapping[str, McpServerDict] | None

@@ -11,7 +11,7 @@ from typing_extensions import override
 
 from harness._util.models import WireModel, validating
 from harness.adapter import LifecycleData, StartOptions, TurnOptions
-from harness.adapters.deepagents.auth import admit_model_credentials
+from harness.adapters.deepagents.auth import admit_model_credentials, preload_variable
 from harness.adapters.deepagents.bridge.checkpoint_file import FILE_NAME
 from harness.adapters.deepagents.bridge.frames import DeepAgentsStart
 from harness.adapters.deepagents.settings import DeepAgentsSettings
@@ -68,7 +68,8 @@ class DeepAgentsRuntime(BridgeRuntime):
         credentials = await admit_model_credentials(self._settings, self.options, saved, mcp.rules)
         self.secrets.add(credentials.secret_values)
         self.secrets.add_settings([credentials.env, self._settings.model_dump(include={"mcp_servers"})])
-        self._env = credentials.env | {"AI_SDK_HARNESS_CLIENT_APP": _client_app()}
+        preload = preload_variable(self._settings.auth, self.options.model)
+        self._env = credentials.env | preload | {"AI_SDK_HARNESS_CLIENT_APP": _client_app()}
         self._data.sandbox_credential_environment = credentials.placeholders
         self._mcp_servers = mcp.servers
 
@@ -157,6 +158,12 @@ class DeepAgentsRuntime(BridgeRuntime):
             start["thinking"] = settings.thinking.to_wire()
         if settings.effort:
             start["effort"] = settings.effort
+        if settings.max_tokens:
+            start["maxTokens"] = settings.max_tokens
+        if settings.temperature is not None:
+            start["temperature"] = settings.temperature
+        if settings.context_window:
+            start["contextWindow"] = settings.context_window
         if settings.recursion_limit:
             start["recursionLimit"] = settings.recursion_limit
         if settings.mcp_servers is not None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 from numbers import Real
-from typing import Annotated, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Literal, Self, get_args, get_origin, get_type_hints
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from harness._util.json_values import JsonObject
 from harness._util.models import Settings
@@ -74,5 +74,14 @@ class DeepAgentsSettings(BridgeSettings):
     credential_forwarding: Callable[..., str | Awaitable[str]] | None = None
     thinking: _Thinking | None = None
     effort: Effort | None = None
+    max_tokens: int | None = Field(default=None, gt=0)
+    temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    context_window: int | None = Field(default=None, gt=0)
     recursion_limit: int | None = Field(default=None, gt=0)
     mcp_servers: dict[str, _McpServer] | None = Field(default=None, repr=False)
+
+    @model_validator(mode="after")
+    def _check_room_for_input(self) -> Self:
+        if self.max_tokens and self.context_window and self.max_tokens >= self.context_window:
+            raise ValueError("max_tokens must be less than context_window, which holds the input too")
+        return self

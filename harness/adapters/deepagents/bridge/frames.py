@@ -7,7 +7,7 @@ from harness.protocol.frames import SharedStart
 
 
 class DeepAgentsStart(SharedStart):
-    """Starts a turn. Upstream's host sends all of these but `turnId` and `rerun`."""
+    """Starts a turn. Upstream's host sends all of these but `turnId`, `rerun` and the model's three numbers."""
 
     prompt: str
     turnId: NotRequired[str]
@@ -20,6 +20,9 @@ class DeepAgentsStart(SharedStart):
     thinking: NotRequired[JsonObject]
     """Passed to the model's API as it is."""
     effort: NotRequired[str]
+    maxTokens: NotRequired[int]
+    temperature: NotRequired[float]
+    contextWindow: NotRequired[int]
     recursionLimit: NotRequired[int]
     mcpServers: NotRequired[dict[str, JsonObject]]
     """The user's definitions by name, with placeholders for their secrets."""

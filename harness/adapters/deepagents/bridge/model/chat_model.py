@@ -156,7 +156,7 @@ def can_force_tool_call(model: BaseChatModel) -> bool:
 def _api_client(
     access: ModelAccess, extra_headers: dict[str, str], http: httpx2.AsyncClient
 ) -> anthropic.AsyncAnthropic:
-    credentials = access.credential_headers()
+    credentials = access.credential_headers("anthropic")
     if not credentials:
         raise TurnError(
             "Deep Agents has no model credential. "
@@ -171,7 +171,11 @@ def _api_client(
         **credentials,
     }
     return anthropic.AsyncAnthropic(
-        api_key="unused", base_url=access.base_url, default_headers=headers, max_retries=_RETRIES, http_client=http
+        api_key="unused",
+        base_url=access.base_url("anthropic"),
+        default_headers=headers,
+        max_retries=_RETRIES,
+        http_client=http,
     )
 
 
