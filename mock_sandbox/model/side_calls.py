@@ -19,10 +19,13 @@ _VERDICTS = {
     "shouldBlock": ("approval-review", False),
 }
 _ANSWER_TOOL = "respond_in_schema"  # Qwen Code's
+_SUGGESTION = "[SUGGESTION MODE:"  # how it asks what the user may type next, with all its tools on offer
 
 
 def side_call_purpose(request: ModelRequest, main: ModelRequest | None) -> str | None:
     """Why the agent made `request`, if not for the conversation. `main` is its last request that offered tools."""
+    if request.prompt.startswith(_SUGGESTION):
+        return "suggestion"
     asks_by_tool = _asks_by_tool(request, main)
     fields = _fields(request.tools[0].schema if asks_by_tool else request.conversation.output_schema or {})
     if known := fields.keys() & _VERDICTS.keys():

@@ -111,15 +111,17 @@ def _turns(messages: list[JsonObject]) -> list[_RoleTurn]:
 
 def _blocks(message: JsonObject, path: str) -> list[Any]:
     content = message.get("content")
+    if isinstance(content, list):
+        return content
     if isinstance(content, str):
         return [{"type": "text", "text": content}] if content else []
-    _require(message, f"{path}.", {"content": list})
-    blocks: list[Any] = message["content"]
-    return blocks
+    problem = "Input should be a valid list" if "content" in message else "Field required"
+    raise RefusedRequestError(f"{path}.content: {problem}")
 
 
 def _check_block(block: JsonObject, path: str, role: str) -> None:
-    _require(block, f"{path}.", {"type": str})
+    if "type" not in block:
+        raise RefusedRequestError(f"{path}.type: Field required")
     kind = block["type"]
     _require(block, f"{path}.{kind}.", _BLOCK_FIELDS.get(kind, {}))
     if kind == "text" and not block["text"]:

@@ -42,6 +42,7 @@ def output(**properties):
             "approval-review",
             '{"outcome":"allow"}',
         ),
+        ({"input": "[SUGGESTION MODE: Say what comes next.]", "tools": TOOLS}, "suggestion", "Scripted session"),
         ({"input": "Hi", "text": output(complexity_score={"type": "INTEGER"})}, "routing", '{"complexity_score":1}'),
     ],
 )
