@@ -116,7 +116,8 @@ async def open_environment(target: Target, timeout: float) -> AsyncIterator[Chec
     """Start the scripted model and the sandbox, and remove both at the end."""
     router = ModelRouter()
     async with (
-        ScriptedModel(otherwise=router.answer, side_calls=False, tools=target.scripted.tools) as model,
+        # Not strict, because a refused model request would be blamed on whichever rule of ACP was being checked.
+        ScriptedModel(otherwise=router.answer, side_calls=False, strict=False, tools=target.scripted.tools) as model,
         target.open_sandbox(model.url) as sandbox,
     ):
         root, python = (await sandbox.run("pwd -P; command -v python3")).stdout.splitlines()
