@@ -3,10 +3,11 @@ BIN := .venv/bin
 RUNTIME := .venv/.runtime
 DEV := .venv/.dev
 PEERS := tests/peers/node_modules/.installed
+LOCAL_MODEL := build/local-model
 
 export PATH := $(CURDIR)/build/node/bin:$(PATH)
 
-.PHONY: conformance test test-install test-agents soak lint golden lock bench peers clean
+.PHONY: conformance test test-install test-agents test-local-model soak lint golden lock bench peers clean
 
 conformance: $(RUNTIME)
 	$(BIN)/harness conformance $(if $(ENGINE),--engine $(ENGINE))
@@ -19,6 +20,9 @@ test-install: $(DEV)
 
 test-agents: $(DEV)
 	$(BIN)/pytest -m agents -n 2
+
+test-local-model: $(DEV) $(LOCAL_MODEL)/llama/bin/llama-server $(LOCAL_MODEL)/model.gguf
+	$(BIN)/pytest -m local_model tests/local_model
 
 soak: $(DEV)
 	$(BIN)/pytest -m soak --timeout 3600
@@ -59,6 +63,13 @@ $(RUNTIME): pyproject.toml | $(BIN)/uv
 $(DEV): $(RUNTIME)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --group dev
 	@touch $@
+
+$(LOCAL_MODEL)/llama/bin/llama-server:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(LOCAL_MODEL)/llama --channel conda-forge 'llama.cpp=*=cpu*'
+
+$(LOCAL_MODEL)/model.gguf: tests/local_model/convert.py | $(DEV)
+	$(BIN)/uv run --quiet --no-project --isolated --with gguf==0.19.0 --with huggingface-hub \
+		python $< HuggingFaceTB/SmolLM2-135M-Instruct $@
 
 $(PEERS): tests/peers/package.json
 	cd tests/peers && npm install --silent --no-audit --no-fund

@@ -8,9 +8,8 @@ import re
 from abc import abstractmethod
 from typing import Any
 
-from langchain_anthropic import ChatAnthropic
-from langchain_anthropic.chat_models import _supports_forced_tool_choice
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -19,16 +18,17 @@ from typing_extensions import override
 from harness._util.json_values import JsonObject
 
 
-class ChatAnthropicBase(ChatAnthropic):
-    """Gives a subclass public names for the two private methods of `ChatAnthropic` that it needs."""
+class ChatModelBase(BaseChatModel):
+    """Gives public names to two private methods. It stands before `ChatAnthropic` or `BaseChatOpenAI` as a base."""
 
     @abstractmethod
     async def generate_reply(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
         """Ask the model. `options` holds what was bound to the call, such as its tools."""
 
     def request_body(self, messages: list[BaseMessage], **options: Any) -> JsonObject:
-        """The body of a request to the Messages API. LangChain has no public way to get it without sending it."""
-        return self._get_request_payload(messages, **options)
+        """The body of a request to the API. LangChain has no public way to get it without sending it."""
+        body: JsonObject = self._get_request_payload(messages, **options)  # type: ignore[attr-defined]
+        return body
 
     @override
     async def _agenerate(
@@ -45,6 +45,8 @@ class ChatAnthropicBase(ChatAnthropic):
 
 def supports_forced_tool_choice(model_name: str) -> bool:
     """Whether a request may demand a tool call. The public `profile` omits this for some models that refuse it."""
+    from langchain_anthropic.chat_models import _supports_forced_tool_choice  # only with that API in use
+
     return _supports_forced_tool_choice(model_name)
 
 
@@ -59,8 +61,12 @@ def delete_checkpoints_before(saver: SqliteSaver, checkpoint_id: str) -> None:
         cursor.execute("DELETE FROM writes WHERE checkpoint_id < ?", [checkpoint_id])
 
 
-# The API gives each of these faults the type `invalid_request_error`. Only the message tells them apart.
-_TOO_LONG = re.compile("prompt is too long|exceed context limit")
+# These faults have one status, and mostly one type. Only the message tells them apart.
+_TOO_LONG = re.compile(
+    "prompt is too long|exceed context limit"  # Anthropic
+    "|context_length_exceeded|maximum context length"  # OpenAI and vLLM
+    "|exceed_context_size_error|exceeds the available context size"  # llama.cpp
+)
 _ABOUT_THINKING = re.compile(r"messages\.\d+.*thinking|thinking.*signature|signature.*thinking")
 _ABOUT_MEDIA = re.compile("image|pdf|document|base64", re.IGNORECASE)
 

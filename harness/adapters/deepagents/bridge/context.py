@@ -28,6 +28,9 @@ _FULL_SHARE = 0.85
 _KEPT_SHARE = 0.1
 _UNKNOWN_MODEL_FULL_TOKENS = 170_000
 _UNKNOWN_MODEL_KEPT_MESSAGES = 6
+# A page of a file, or a command's output, may have this many tokens, or this share of a small context.
+_RESULT_TOKENS = 20_000
+_RESULT_SHARE = 0.25
 
 
 class _WholeMessagesMiddleware(FilesystemMiddleware):
@@ -36,7 +39,10 @@ class _WholeMessagesMiddleware(FilesystemMiddleware):
     def __init__(self, backend: BackendProtocol, full_tokens: int) -> None:
         # The option that keeps all results whole would also stop `read_file` from paging.
         super().__init__(
-            backend=backend, human_message_token_limit_before_evict=None, custom_tool_descriptions=DESCRIPTIONS
+            backend=backend,
+            tool_token_limit_before_evict=min(_RESULT_TOKENS, int(full_tokens * _RESULT_SHARE)),
+            human_message_token_limit_before_evict=None,
+            custom_tool_descriptions=DESCRIPTIONS,
         )
         self._full_tokens = full_tokens
 
@@ -76,7 +82,8 @@ def context_middleware(model: StreamedModel, backend: BackendProtocol) -> list[A
     """The file tools and the summariser. Unlike the default one, that cuts no arguments out of earlier calls."""
     keep: ContextSize
     if window := model.context_window:
-        full_tokens = int(window * _FULL_SHARE)
+        reserved = min(model.reserved_tokens, window // 2)
+        full_tokens = min(int(window * _FULL_SHARE), window - reserved)
         keep = ("tokens", int(window * _KEPT_SHARE))
     else:
         full_tokens = _UNKNOWN_MODEL_FULL_TOKENS

@@ -21,14 +21,10 @@ from harness.adapters.deepagents.bridge.context import context_middleware
 from harness.adapters.deepagents.bridge.frames import DeepAgentsStart
 from harness.adapters.deepagents.bridge.mcp.pool import McpConnectionPool
 from harness.adapters.deepagents.bridge.middleware import HarnessMiddleware
-from harness.adapters.deepagents.bridge.model.access import ModelAccess
-from harness.adapters.deepagents.bridge.model.chat_model import (
-    DEFAULT_MODEL,
-    StreamedModel,
-    build_model,
-    new_http_client,
-)
-from harness.adapters.deepagents.bridge.model.failures import ModelApiError, api_failure, overflow_failure
+from harness.adapters.deepagents.bridge.model.access import OPENAI_PREFIX, ModelAccess, ModelApi, api_of
+from harness.adapters.deepagents.bridge.model.chat_model import StreamedModel
+from harness.adapters.deepagents.bridge.model.clients import load_client
+from harness.adapters.deepagents.bridge.model.failures import overflow_failure
 from harness.adapters.deepagents.bridge.model.listener import ReplySummary
 from harness.adapters.deepagents.bridge.model.messages import finish_reason_of
 from harness.adapters.deepagents.bridge.model.usage import Tokens
@@ -39,9 +35,10 @@ from harness.bridge.reaper import Reaper
 from harness.bridge.server import Turn
 from harness.errors import TurnError
 
+DEFAULT_MODEL = "claude-sonnet-4-6"
 _THREAD_ID = "bridge-session"
 # The graph is built again when one of these fields of `start` changes, or the model, or the folders of skills.
-_GRAPH_FIELDS = ("instructions", "thinking", "effort", "headers")
+_GRAPH_FIELDS = ("instructions", "thinking", "effort", "headers", "maxTokens", "temperature", "contextWindow")
 
 
 class AgentGraph:
@@ -60,7 +57,8 @@ class AgentGraph:
     ) -> None:
         self._work_dir = WorkDir(work_dir)
         self._access = access
-        self._http = http or new_http_client()
+        api = access.preloaded_api
+        self._http: dict[ModelApi, httpx2.AsyncClient] = {api: http or load_client(api).new_http_client()}
         self._checkpoints = InlineSqliteSaver(database)
         self._reaper = Reaper()
         self._backend = build_backend(work_dir, artifacts_dir, self._reaper)
@@ -72,8 +70,6 @@ class AgentGraph:
         """Emit the turn up to `finish`. Raises `TurnError`, with credentials hidden, if the model or a server fails."""
         try:
             await self._run_turn(start, turn)
-        except ModelApiError as error:
-            raise self._without_credentials(api_failure(error)) from None
         except TurnError as error:
             raise self._without_credentials(error) from None
         except sqlite3.Error as error:
@@ -144,12 +140,17 @@ class AgentGraph:
         """Have a graph with the turn's settings, and say if it is new. A turn that names no model keeps the last."""
         if name := start.get("model"):
             self._model_name = name
-        rebuilt = self._build_if_changed(self._model_name or DEFAULT_MODEL, start, skills)
+        rebuilt = self._build_if_changed(self._model_name or self._any_model(), start, skills)
         if not self._model_name:
             # The last model is in the checkpoint, which only a graph can read.
             self._model_name = _last_model(await self._saved_messages())
             self._build_if_changed(self._model_name, start, skills)
         return rebuilt
+
+    def _any_model(self) -> str:
+        """A name for which a graph can be built with the credentials that there are."""
+        only_openai = self._access.has_openai and not self._access.credential_headers("anthropic")
+        return f"{OPENAI_PREFIX}any" if only_openai else DEFAULT_MODEL
 
     def _build_if_changed(self, model_name: str, start: DeepAgentsStart, skills: list[str]) -> bool:
         settings = (model_name, skills, [start.get(field) for field in _GRAPH_FIELDS])
@@ -160,8 +161,12 @@ class AgentGraph:
         return True
 
     def _build(self, model_name: str, start: DeepAgentsStart, skills: list[str]) -> None:
-        model = build_model(model_name, start, self._access, self._http, get_listener=current_run.get)
-        self._model_id = model.model
+        api = api_of(model_name)
+        client = load_client(api)
+        if api not in self._http:
+            self._http[api] = client.new_http_client()
+        model = client.build_model(model_name, start, self._access, self._http[api], get_listener=current_run.get)
+        self._model_id = model.asked_name
         work_dir_note = f"The working directory is {self._work_dir.path}."
         system_prompt = work_dir_note
         if instructions := start.get("instructions"):

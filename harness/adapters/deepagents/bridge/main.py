@@ -7,13 +7,13 @@ import shutil
 import sqlite3
 import sys
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from typing_extensions import override
 
 from harness._util import codec
 from harness.adapters.deepagents.bridge import checkpoint_file
-from harness.adapters.deepagents.bridge.model.access import VARIABLES, ModelAccess
+from harness.adapters.deepagents.bridge.model.access import VARIABLES, ModelAccess, ModelApi, client_module
 from harness.bridge.server import Driver, Turn, serve
 from harness.errors import CapabilityUnsupportedError, SessionStateError
 
@@ -46,7 +46,9 @@ def preload() -> None:
     """Do all the slow loading now. The fork server and the check of an installation call this."""
     from harness.adapters.deepagents.bridge.warmup import warm_up
 
-    warm_up()
+    # The check leaves the bytecode of what it imports, for a directory that may be read-only later.
+    apis = get_args(ModelApi) if "--check" in sys.argv else [ModelAccess(os.environ).preloaded_api]
+    warm_up(apis)
 
 
 class _DeepAgentsDriver(Driver):
@@ -99,19 +101,21 @@ class _DeepAgentsDriver(Driver):
             shutil.rmtree(self._artifacts_dir, ignore_errors=True)
 
     async def _load(self) -> "AgentGraph":
-        if _GRAPH_MODULE not in sys.modules:
-            await asyncio.to_thread(_import_graph_module)
+        modules = [_GRAPH_MODULE, client_module(self._access.preloaded_api)]
+        if not all(name in sys.modules for name in modules):
+            await asyncio.to_thread(_import_modules, modules)
         from harness.adapters.deepagents.bridge.graph import AgentGraph
 
         self._graph = AgentGraph(self._work_dir, self._artifacts_dir, self._database, self._access)
         return self._graph
 
 
-def _import_graph_module() -> None:
+def _import_modules(names: list[str]) -> None:
     """Import with the garbage collector off: what an import makes is never freed, so scanning it is lost time."""
     gc.disable()
     try:
-        import_module(_GRAPH_MODULE)
+        for name in names:
+            import_module(name)
     finally:
         gc.freeze()
         gc.enable()

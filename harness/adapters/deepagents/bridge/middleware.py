@@ -23,7 +23,7 @@ from typing_extensions import override
 
 from harness.adapters.deepagents.bridge._compat import is_about_media
 from harness.adapters.deepagents.bridge.calls import PendingCall
-from harness.adapters.deepagents.bridge.model.chat_model import can_force_tool_call
+from harness.adapters.deepagents.bridge.model.chat_model import StreamedModel
 from harness.adapters.deepagents.bridge.model.listener import SHOWN
 from harness.adapters.deepagents.bridge.model.messages import summary_of
 from harness.adapters.deepagents.bridge.outcome import CallOutcome
@@ -114,7 +114,8 @@ def _with_tools_of(run: GraphRun, request: ModelRequest[Any]) -> ModelRequest[An
 
 
 def _with_output_tool(request: ModelRequest[Any], output: OutputTool) -> ModelRequest[Any]:
-    choice = "any" if can_force_tool_call(request.model) else None
+    assert isinstance(request.model, StreamedModel)
+    choice = "any" if request.model.can_force_tool_call else None
     return request.override(tools=[*request.tools, output.definition], tool_choice=choice)
 
 

@@ -2,14 +2,16 @@
 
 import asyncio
 import sqlite3
+from collections.abc import Iterable
 from importlib import import_module
 from typing import cast
 
 import anyio.lowlevel
 
 from harness.adapters.deepagents.bridge.graph import AgentGraph
-from harness.adapters.deepagents.bridge.model.canned import CANNED_ACCESS, canned_http_client
-from harness.adapters.deepagents.bridge.model.chat_model import new_http_client
+from harness.adapters.deepagents.bridge.model.access import ModelApi
+from harness.adapters.deepagents.bridge.model.canned import CANNED_MODELS, canned_access, canned_http_client
+from harness.adapters.deepagents.bridge.model.clients import load_client
 from harness.bridge.server import Turn
 from harness.protocol.frames import TurnFrame
 
@@ -27,20 +29,23 @@ class _SilentTurn:
         pass
 
 
-def warm_up() -> None:
+def warm_up(apis: Iterable[ModelApi]) -> None:
     """Load all that a turn may need. It leaves no thread, socket or file behind, so the process can be forked."""
     for name in _LATE_IMPORTS:
         import_module(name)
-    asyncio.run(_run_canned_turn())
+    for api in apis:
+        asyncio.run(_run_canned_turn(api))
 
 
-async def _run_canned_turn() -> None:
+async def _run_canned_turn(api: ModelApi) -> None:
     # The canned client uses neither of these, and each imports more on first use.
     await anyio.lowlevel.checkpoint()
-    await new_http_client().aclose()
+    await load_client(api).new_http_client().aclose()
 
     database = sqlite3.connect(":memory:", check_same_thread=False)
-    async with canned_http_client("write_todos", {"todos": []}) as http:
-        graph = AgentGraph("/", "/", database, CANNED_ACCESS, http)
-        await graph.run_turn({"type": "start", "prompt": "Plan."}, cast(Turn, _SilentTurn()))
+    async with canned_http_client(api, "write_todos", {"todos": []}) as http:
+        graph = AgentGraph("/", "/", database, canned_access(api), http)
+        await graph.run_turn(
+            {"type": "start", "prompt": "Plan.", "model": CANNED_MODELS[api]}, cast(Turn, _SilentTurn())
+        )
     database.close()

@@ -1,1 +1,1 @@
-"""Calls to the model. What is particular to Anthropic's API stays in here."""
+"""Calls to the model. What is particular to one API is in its package, which is imported only if it is used."""

@@ -27,6 +27,11 @@ def api_of(model_name: str | None) -> ModelApi:
     return "openai" if model_name and model_name.startswith(OPENAI_PREFIX) else "anthropic"
 
 
+def client_module(api: ModelApi) -> str:
+    """The name of the module that holds an API's chat model."""
+    return f"{__package__}.{api}.chat_model"
+
+
 @dataclass(frozen=True)
 class ModelAccess:
     """Reads the APIs' addresses and credentials from the `VARIABLES` in `env`."""

@@ -1,24 +1,48 @@
-"""Turns the errors of the model's client into errors of the turn, in words for the user."""
+"""The failures of a call to either API, in words for the user and in LangChain's terms."""
 
-import anthropic
+import httpx2
+from langchain_core.exceptions import ContextOverflowError, ModelInvalidRequestError
 
 from harness._util import codec
+from harness.adapters.deepagents.bridge import _compat
+from harness.adapters.deepagents.bridge.model.reply import BrokenReplyError
 from harness.errors import TurnError
 
-ModelApiError = anthropic.APIError
-"""What a call raises if the API refuses it or cannot be reached."""
+
+class ModelStatusError(TurnError):
+    """The API answered with the status of an error."""
+
+    def __init__(self, status_code: int, body: object) -> None:
+        text = body if isinstance(body, str) else codec.dumps_text(body)
+        super().__init__(f"{status_code} {text}", details={"name": "Error", "code": status_code})
+        self.status_code = status_code
 
 
-def api_failure(error: ModelApiError) -> TurnError:
-    """The API's status and answer, or else why it cannot be reached."""
-    if isinstance(error, anthropic.APIStatusError):
-        body = error.body if isinstance(error.body, str) else codec.dumps_text(error.body)
-        return TurnError(f"{error.status_code} {body}", details={"name": "Error", "code": error.status_code})
-    return TurnError(f"The model at {error.request.url.host} cannot be reached: {error.__cause__ or error!r}")
+class BadRequestError(ModelStatusError, ModelInvalidRequestError):
+    """A status of 400. Deep Agents then tries again without a file that the API may have refused."""
 
 
-def overflow_failure(error: BaseException) -> TurnError:
+def status_failure(status_code: int, body: object) -> Exception:
+    """What to raise for an error's status and body. Deep Agents shortens the history after a `ContextOverflowError`."""
+    error = (BadRequestError if status_code == 400 else ModelStatusError)(status_code, body)
+    if status_code == 413 or _compat.is_about_length(error):
+        return ContextOverflowError(str(error))
+    return error
+
+
+def connection_failure(request: httpx2.Request, cause: BaseException) -> TurnError:
+    """Why the API cannot be reached."""
+    return TurnError(f"The model at {request.url.host} cannot be reached: {cause!r}")
+
+
+def stream_failure(cause: BaseException, *, timed_out: bool) -> TurnError:
+    """Why a reply stopped arriving. One that was silent for the whole timeout is not tried again."""
+    kind = TurnError if timed_out else BrokenReplyError
+    return kind(f"The model's reply broke off before its end: {cause!r}")
+
+
+def overflow_failure(error: ContextOverflowError) -> TurnError:
     """The API's own refusal, which Deep Agents has wrapped, because it says by how much the input is too long."""
-    while error.__cause__ and not isinstance(error, ModelApiError):
+    while isinstance(error.__cause__, ContextOverflowError):
         error = error.__cause__
     return TurnError(f"The input does not fit the model's context window: {error}")

@@ -4,8 +4,9 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 from harness._util.json_values import JsonObject
+from harness.adapters.deepagents.bridge.model.access import ModelApi
 from harness.adapters.deepagents.bridge.model.listener import ReplySummary
-from harness.adapters.deepagents.bridge.model.reply import ReplyBuilder
+from harness.adapters.deepagents.bridge.model.reply import GatheredReply
 from harness.adapters.deepagents.bridge.model.usage import Tokens, total_input
 from harness.protocol.frames import FinishReasonDict, UnifiedReason
 
@@ -16,10 +17,15 @@ _FINISH_REASONS: dict[str, UnifiedReason] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "content-filter",
+    # OpenAI's
+    "stop": "stop",
+    "tool_calls": "tool-calls",
+    "length": "length",
+    "content_filter": "content-filter",
 }
 
 
-def message_of(reply: ReplyBuilder, model_name: str, metadata: JsonObject) -> AIMessage:
+def message_of(reply: GatheredReply, api: ModelApi, model_name: str, metadata: JsonObject) -> AIMessage:
     """The reply as a message, with `metadata` added to its own. Raises `TurnError` if the reply is not whole."""
     blocks = reply.blocks()
     calls = []
@@ -40,7 +46,7 @@ def message_of(reply: ReplyBuilder, model_name: str, metadata: JsonObject) -> AI
         invalid_tool_calls=unreadable_calls,
         usage_metadata={"input_tokens": read, "output_tokens": written, "total_tokens": read + written},
         response_metadata={
-            "model_provider": "anthropic",
+            "model_provider": api,
             "model_name": model_name,
             "stop_reason": reply.stop_reason,
             "tokens": dict(reply.tokens),
@@ -53,6 +59,8 @@ def message_of(reply: ReplyBuilder, model_name: str, metadata: JsonObject) -> AI
 def finish_reason_of(message: BaseMessage) -> FinishReasonDict:
     """Why the model stopped. A message that no model wrote counts as the end of a turn."""
     stop_reason = message.response_metadata.get("stop_reason", "end_turn")
+    if stop_reason == "stop" and isinstance(message, AIMessage) and (message.tool_calls or message.invalid_tool_calls):
+        return {"unified": "tool-calls", "raw": stop_reason}  # as Ollama, and any server that was told to call a tool
     return {"unified": _FINISH_REASONS.get(stop_reason, "other"), "raw": stop_reason}
 
 
@@ -62,5 +70,5 @@ def summary_of(message: AIMessage) -> ReplySummary:
     return ReplySummary(
         reason=finish_reason_of(message),
         tokens=Tokens(message.response_metadata["tokens"]),
-        metadata={"anthropic": details} if details else {},
+        metadata={message.response_metadata["model_provider"]: details} if details else {},
     )

@@ -8,6 +8,7 @@ import pytest
 from deepagents.backends import utils
 from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_openai.chat_models.base import BaseChatOpenAI
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -20,14 +21,23 @@ READ_AT = {
     "deepagents==0.7.32",
     "langchain-anthropic==1.9.3",
     "langchain-core==1.9.8",
+    "langchain-openai==1.8.11",
     "langgraph-checkpoint==4.4.2",
     "langgraph-checkpoint-sqlite==3.2.0",
 }
 
 
-class EchoModel(_compat.ChatAnthropicBase):
+class EchoModel(_compat.ChatModelBase):
     async def generate_reply(self, messages, **options):
         return AIMessage("", response_metadata={"body": self.request_body(messages, **options)})
+
+
+class AnthropicEcho(EchoModel, ChatAnthropic):
+    pass
+
+
+class OpenAIEcho(EchoModel, BaseChatOpenAI):
+    pass
 
 
 @pytest.fixture
@@ -41,13 +51,14 @@ def test_no_pin_has_moved_since_the_private_names_were_read():
     assert READ_AT - set(locked) == set()
 
 
-def test_the_overridden_method_has_its_parameters():
-    ours, theirs = (inspect.signature(cls._agenerate).parameters for cls in (_compat.ChatAnthropicBase, ChatAnthropic))
+@pytest.mark.parametrize("base", [ChatAnthropic, BaseChatOpenAI])
+def test_the_overridden_method_has_its_parameters(base):
+    ours, theirs = (inspect.signature(cls._agenerate).parameters for cls in (_compat.ChatModelBase, base))
     assert list(ours) == list(theirs)
 
 
 async def test_a_call_reaches_our_method_which_can_build_the_request():
-    model = EchoModel(model="claude-sonnet-4-6", api_key="dummy", base_url="http://127.0.0.1:1", max_tokens=9)
+    model = AnthropicEcho(model="claude-sonnet-4-6", api_key="dummy", base_url="http://127.0.0.1:1", max_tokens=9)
     tool = {"name": "add", "description": "Adds.", "input_schema": {"type": "object"}}
     reply = await model.bind_tools([tool]).ainvoke([HumanMessage("Hi.")], stop=["."])
     assert reply.response_metadata["body"] == {
@@ -57,6 +68,13 @@ async def test_a_call_reaches_our_method_which_can_build_the_request():
         "stop_sequences": ["."],
         "tools": [tool],
     }
+
+
+async def test_a_call_to_an_openai_model_reaches_it_too():
+    model = OpenAIEcho(model="qwen3", api_key="dummy", base_url="http://127.0.0.1:1", max_tokens=9)
+    reply = await model.ainvoke([HumanMessage("Hi.")])
+    messages = [{"role": "user", "content": "Hi."}]
+    assert reply.response_metadata["body"] == {"model": "qwen3", "max_tokens": 9, "stream": False, "messages": messages}
 
 
 def test_the_public_profile_still_omits_a_model_that_refuses_a_forced_call():

@@ -8,7 +8,7 @@ from anthropic import types as anthropic
 from anthropic.types.raw_message_delta_event import Delta
 from mcp import types as mcp
 
-from harness.adapters.deepagents.bridge.model.reply import ReplyBuilder
+from harness.adapters.deepagents.bridge.model.anthropic.reply import ReplyBuilder
 from tests.support.needs import ROOT
 
 PAGE = (ROOT / "docs/deepagents.md").read_text()

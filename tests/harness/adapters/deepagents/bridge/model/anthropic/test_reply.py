@@ -1,6 +1,6 @@
 import pytest
 
-from harness.adapters.deepagents.bridge.model.reply import ReplyBuilder
+from harness.adapters.deepagents.bridge.model.anthropic.reply import ReplyBuilder
 from harness.adapters.deepagents.bridge.model.usage import wire_usage
 from harness.errors import TurnError
 

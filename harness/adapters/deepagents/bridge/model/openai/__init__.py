@@ -1,0 +1,1 @@
+"""OpenAI's Chat Completions API, as OpenAI, llama.cpp, vLLM and Ollama speak it."""
