@@ -4,13 +4,13 @@ import asyncio
 import json
 import sys
 
-from benchmarks import deep_agents, growth, sandboxes, versus_upstream
+from benchmarks import cassettes, deep_agents, growth, sandboxes, versus_upstream
 from benchmarks.setting import BUILD
 from mock_sandbox import engine_problem
 
 
 async def main(names: list[str]) -> None:
-    measures = [*versus_upstream.MEASURES, *deep_agents.MEASURES, *growth.MEASURES]
+    measures = [*versus_upstream.MEASURES, *deep_agents.MEASURES, *growth.MEASURES, *cassettes.MEASURES]
     if problem := engine_problem("docker"):
         print(f"Leaving out the Docker measures: {problem}")
     else:

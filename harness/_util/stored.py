@@ -30,7 +30,7 @@ def read_stored(
         if isinstance(data, dict) and data.get("version") == older:
             data = upgrade(data) | {"version": older + 1}
     if isinstance(data, dict) and data.get("version") != version:
-        raise failure(f"{path} has version {data.get('version')}, and this harness-kit reads {version}")
+        raise failure(f"{path} has version {data.get('version')!r}, and this harness-kit reads {version}")
     with validating(str(path), failure):
         return model.model_validate(data)
 

@@ -31,7 +31,8 @@ class Keys:
     def learn(self, headers: Mapping[str, str], query: Mapping[str, str], body: JsonObject) -> None:
         """Add the secrets of a request: in its headers, its URL and the MCP servers that the provider is to call."""
         for field in (*headers.items(), *query.items()):
-            if field not in self._seen_fields:
+            # An idempotency key is no secret, and there is a new one for each request.
+            if field not in self._seen_fields and "idempotency" not in field[0]:
                 self._seen_fields.add(field)
                 self._add(secrets_in(dict([field])))
         remote_tools = [tool for tool in objects(body, "tools") if tool.get("type") == "mcp"]

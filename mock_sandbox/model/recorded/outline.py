@@ -80,6 +80,8 @@ class Outliner:
             return {name: self._masked(value[name], f"{path}.{name}", found) for name in names}
         if isinstance(value, list):
             return [self._masked(item, f"{path}.{index}", found) for index, item in enumerate(value)]
+        if isinstance(value, float) and value.is_integer():
+            return int(value)  # clients and JSON formatters differ in this
         if not isinstance(value, str):
             return value
         variables = self._finder.find(value)

@@ -5,13 +5,13 @@ The patterns are narrow on purpose, since whatever they find can hide a change. 
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from enum import Enum
+from enum import StrEnum
 from typing import NamedTuple
 
 from harness.errors import SettingsError
 
 
-class Kind(Enum):
+class Kind(StrEnum):
     """What a variable is. Its value is the word for it in a diff."""
 
     IGNORED = "ignored"
@@ -58,6 +58,7 @@ _SANDBOX = rf"(?:{_STATE}/sandboxes/{_KEY}/files/work|/workspace|/vercel/sandbox
 _SESSION = r"[a-z][a-z0-9-]{0,60}-[A-Za-z0-9]{16}"
 _WORK_DIR = re.compile(rf"({_SANDBOX})(?:/({_SESSION}))?")
 _PATH = re.compile(rf"{_PATH_START}(?:{_NAME}){{1,60}}")
+_BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=]{1000,}")
 _STATED_WORK_DIR = re.compile(rf"(?:[Ww]orking directory(?: is|:) `?|<cwd>|Directories:\*\*\s+- )((?:{_NAME}){{1,60}})")
 
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -85,7 +86,6 @@ def _pattern(kind: Kind, regex: str, *hints: str, certain: bool = True) -> _Patt
     return _Pattern(kind, re.compile(regex), hints or ("",), certain)
 
 
-# Where two overlap, the earlier one counts.
 _IGNORED = [
     # What agents say about the machine and the repository.
     _pattern(Kind.IGNORED, r"(?m)^(?: - )?(?:OS Version|Platform|Shell|My operating system is): (.*)", ": "),
@@ -149,7 +149,7 @@ class VariableFinder:
     """
 
     def __init__(self, ignore: Iterable[str | re.Pattern[str]] = ()) -> None:
-        self._first = [*(_Pattern(Kind.IGNORED, _compiled(regex)) for regex in ignore), *_IGNORED, _INSTALLATION]
+        self._own = [_Pattern(Kind.IGNORED, _compiled(regex)) for regex in ignore]
         self._work_dirs: set[str] = set()
 
     def add_work_dirs(self, paths: Iterable[str]) -> bool:
@@ -162,11 +162,20 @@ class VariableFinder:
         """Return the variables, in order. None overlaps another."""
         taken = bytearray(len(text))
         found = []
-        for variable in (*_matches(self._first, text), *self._known_work_dirs(text), *_matches(_MAPPED, text)):
+        for variable in self._candidates(text):
             if taken.find(1, variable.start, variable.end) < 0:
                 taken[variable.start : variable.end] = b"\1" * len(variable.text)
                 found.append(variable)
         return sorted(found, key=lambda variable: variable.start)
+
+    def _candidates(self, text: str) -> Iterator[Variable]:
+        """Where two overlap, the earlier one counts."""
+        yield from _matches(self._own, text)
+        if _BASE64.fullmatch(text):  # an image is long, and has none of ours
+            return
+        yield from _matches([*_IGNORED, _INSTALLATION], text)
+        yield from self._known_work_dirs(text)
+        yield from _matches(_MAPPED, text)
 
     def _known_work_dirs(self, text: str) -> Iterator[Variable]:
         if not self._work_dirs:

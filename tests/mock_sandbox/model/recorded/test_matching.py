@@ -70,6 +70,7 @@ SAME = {
     "chunk": (with_result("Chunk ID: f8257b\nok"), with_result("Chunk ID: 333762\nok")),
     "metadata": (request("Go.", metadata={"user_id": "a"}), request("Go.", metadata={"user_id": "b"})),
     "cache": (request("Go."), request([{"type": "text", "text": "Go.", "cache_control": {"type": "ephemeral"}}])),
+    "number": (request("Go.", temperature=1.0), request("Go.", temperature=1)),
     "tool-order": (request("Go.", tools=[tool("a"), tool("b")]), request("Go.", tools=[tool("b"), tool("a")])),
     "key-order": (request("Go.", tools=[tool()]), request("Go.", tools=[dict(reversed(tool().items()))])),
 }

@@ -6,8 +6,8 @@ import pytest
 from google import genai
 
 from harness.errors import SettingsError
-from mock_sandbox import RecordedModel, reply, say, think
-from tests.support.cassettes import DOCKER, PROCESS, ask, recording, request
+from mock_sandbox import CassetteMismatchError, RecordedModel, reply, say, think
+from tests.support.cassettes import DOCKER, PROCESS, ask, post, recording, request
 
 
 async def anthropic_text(url, prompt, stream):
@@ -74,6 +74,15 @@ async def test_replies_that_an_exception_left_unused_are_not_mentioned(cassette)
         async with RecordedModel(cassette):
             raise KeyError
     assert not hasattr(raised.value, "__notes__")
+
+
+async def test_a_request_that_cannot_be_read_is_not_passed_over(cassette):
+    async with recording(cassette, say("Hi.")) as model:
+        await ask(model, request("One."))
+    with pytest.raises(CassetteMismatchError, match="cannot be read"):
+        async with RecordedModel(cassette) as model:
+            await ask(model, request("One."))
+            assert (await post(model, {"model": "m"}))[0] == 400
 
 
 @pytest.mark.parametrize(
