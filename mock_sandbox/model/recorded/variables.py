@@ -93,6 +93,8 @@ _IGNORED = [
     _pattern(
         Kind.IGNORED, r"(?s)This is the git status at the start(.{0,20000}?\nRecent commits:(?:\n[^\n<]+)*)", "git"
     ),
+    # Claude Code's description of its shell has this line in some sessions and not in others, with the same settings.
+    _pattern(Kind.IGNORED, r"- IMPORTANT: Avoid using this tool to run `.*\n", "- IMPORTANT"),
     # What they add to a command's output.
     _pattern(Kind.IGNORED, r"(?:Chunk ID|Original token count|Process Group PGID|Background PIDs): (\w+)", ": "),
     # What `ls -l` shows of the engine and the clock.

@@ -67,6 +67,7 @@ SAME = {
     "os": (system(" - OS Version: Linux 6\n - Shell: zsh"), system(" - OS Version: Darwin 25\n - Shell: bash")),
     "git": (system(GIT.format("(clean)", "a One", "kind")), system(GIT.format("M a\n?? b", "b Two\na One", "kind"))),
     "ls": (with_result(LISTING.format(4, "r-x", "sandbox", 4)), with_result(LISTING.format(8, "---", "root", 4))),
+    "claude-advice": (system("A\n- IMPORTANT: Avoid using this tool to run `cat`.\n- B"), system("A\n- B")),
     "chunk": (with_result("Chunk ID: f8257b\nok"), with_result("Chunk ID: 333762\nok")),
     "metadata": (request("Go.", metadata={"user_id": "a"}), request("Go.", metadata={"user_id": "b"})),
     "cache": (request("Go."), request([{"type": "text", "text": "Go.", "cache_control": {"type": "ephemeral"}}])),
