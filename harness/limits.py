@@ -10,5 +10,5 @@ EVENT_LOG_BYTES = 1024 * MIB  # the events of one turn
 FILE_BYTES = 1024 * MIB  # a file or a command's output that is read whole; streams have no limit
 PROJECT_PATHS = 500_000  # of a folder that is copied into or out of a sandbox, less what is ignored
 HISTORY_COMMITS = 20_000  # of a repository that is copied into a sandbox; past it, only the latest go in
-HISTORY_BYTES = 256 * MIB  # of the same, as git stores it
+HISTORY_BYTES = 256 * MIB  # of the same, by an estimate of its size when packed
 SANDBOXES = 256  # running at once under one supervisor

@@ -40,9 +40,13 @@ def show_outcomes(view: View, report: TransferReport, *, in_full: bool) -> None:
 
 
 def show_passed_over(view: View, reasons: Mapping[str, str]) -> None:
-    """The user's files that did not go in."""
+    """The user's files, and the parts of a history, that did not go in."""
     for reason in sorted(set(reasons.values())):
-        view.notice(f"Not copied in ({reason}): {_listed([name for name in reasons if reasons[name] == reason])}")
+        names = [name for name in reasons if reasons[name] == reason]
+        if all(posixpath.basename(name) == ".git" for name in names):
+            view.notice(f"Not copied in from {_listed(names)}: {reason}")
+        else:
+            view.notice(f"Not copied in ({reason}): {_listed(names)}")
 
 
 def _show_remarks(view: View, report: TransferReport) -> None:

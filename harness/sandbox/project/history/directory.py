@@ -43,7 +43,7 @@ def build(scratch: ScratchRepository, source: HistorySource, is_ignored: Callabl
         if ids:
             replacements |= dict.fromkeys((f"refs/replace/{id}" for id in ids), scratch.write_object("blob", text))
     empty_file = [scratch.write_object("blob", b"")] if source.intended else []
-    objects = selection.objects | dict.fromkeys([*replacements.values(), *empty_file], "")
+    objects = [*selection.objects, *replacements.values(), *empty_file]
     is_detached = commits.head and not source.branch
     settings = [f"\t{name} = {value}" for name, value in source.checkout_settings.items()]
     optional = {
@@ -63,9 +63,9 @@ def build(scratch: ScratchRepository, source: HistorySource, is_ignored: Callabl
     return GitDirectory(files, _left_out(selection))
 
 
-def _pack(scratch: ScratchRepository, objects: dict[str, str]) -> dict[str, Path]:
+def _pack(scratch: ScratchRepository, objects: list[str]) -> dict[str, Path]:
     """With no window, git copies the deltas that it has and looks for no new ones."""
-    command = ["pack-objects", "--quiet", "--window=0", "--delta-base-offset", "--non-empty", "new"]
+    command = ["pack-objects", "--quiet", "--window=0", "--compression=1", "--delta-base-offset", "--non-empty", "new"]
     names = scratch.lines(*command, input=objects)
     return {
         f"objects/pack/pack-{name}.{ending}": scratch.path / f"new-{name}.{ending}"

@@ -11,7 +11,8 @@ from harness.sandbox.project.history.source import HistorySource
 from harness.sandbox.project.scratch import ScratchRepository
 
 _SUBMODULE = "160000"
-_OBJECT_FIELDS = "%(objectname) %(objecttype) %(objectsize:disk)"
+_USUAL_COMPRESSION = 3
+_OBJECT_FIELDS = "%(objectname) %(objecttype) %(objectsize:disk) %(deltabase)"
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,7 @@ class Selection:
     """What goes into the new repository."""
 
     commits: Commits
-    objects: dict[str, str] = field(default_factory=dict)
-    """Each id, with a path at which it occurs."""
+    objects: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
     """The versions of files that were committed once and are ignored now. They are not among `objects`."""
     missing: list[str] = field(default_factory=list)
@@ -128,15 +128,24 @@ def _objects_of(
     tracked = {entry.id for entry in source.index if entry.mode != _SUBMODULE}
     paths |= dict.fromkeys(tracked - paths.keys(), "")
     selection = Selection(commits)
+    delta_bases = {}
     for line in scratch.lines("cat-file", "--buffer", f"--batch-check={_OBJECT_FIELDS}", input=paths):
-        id, kind, *size = line.split(" ")
+        id, kind, *storage = line.split(" ")
         if kind == "missing":
             selection.missing.append(id)
         elif kind == "blob" and id not in tracked and is_ignored(paths[id]):
             selection.ignored.append(id)
         else:
-            selection.objects[id] = paths[id]
-            selection.size += int(size[0])
+            size, delta_base = storage
+            selection.objects.append(id)
+            selection.size += int(size)
+            if delta_base.strip("0"):
+                delta_bases[id] = delta_base
+    # A delta whose base stays behind is compressed anew as a whole file, and that is what takes the time.
+    chosen = set(selection.objects)
+    expanded = [id for id, base in delta_bases.items() if base not in chosen]
+    sizes = scratch.lines("cat-file", "--buffer", "--batch-check=%(objectsize)", input=expanded)
+    selection.size += sum(map(int, sizes)) // _USUAL_COMPRESSION
     return selection
 
 
