@@ -28,9 +28,10 @@ def as_prompt(text: str, agent_commands: Collection[str], own_commands: Collecti
     is_path = word != "/" and (os.path.lexists(word) or word == Spec().work_path)
     if is_path or word in agent_commands:
         return text
-    hint = suggestion(word, [*own_commands, *agent_commands]).removesuffix("?")
+    hint = suggestion(word, [*own_commands, *agent_commands])
+    ending = hint if hint.endswith("?") else f"{hint}."
     raise SettingsError(
-        f"Nothing was sent, because {word} is not a known command{hint}. "
+        f"Nothing was sent, because {word} is not a known command{ending} "
         f"An agent announces its own in its first turn. To send this anyway, start it with /{word}."
     )
 
