@@ -11,9 +11,22 @@ from conformance.bridge.transcript.call_names import QUESTIONS
 from conformance.bridge.transcript.format import Line, Transcript, frames_of, split_turns
 from conformance.core.json_text import canonical, parsed
 from harness._util.json_values import JsonObject, as_object, objects
-from harness.adapters import DeepAgents
 
 _FIXED_FOR_ACP = ("permissionMode", "permissionModeMapping", "instructionMapping", "mcpServers", "builtinTools")
+# The strings that each built-in tool of Deep Agents requires. A recording does not declare them, and the adapter must
+# not be asked: it would agree with its own mistake.
+_DEEP_AGENTS_INPUTS = {
+    "read": ["file_path"],
+    "write": ["file_path", "content"],
+    "edit": ["file_path", "old_string", "new_string"],
+    "delete": ["file_path"],
+    "bash": ["command"],
+    "grep": ["pattern"],
+    "glob": ["pattern"],
+    "ls": [],
+    "task": [],
+    "write_todos": [],
+}
 
 
 class RecordedTurn:
@@ -28,10 +41,10 @@ class RecordedTurn:
         """An approval request that the host never answered. A caller sees nothing after it."""
         declared = (*objects(self.start.msg, "builtinTools"), *objects(self.start.msg, "tools"))
         self._schemas = {tool.get("name", tool.get("toolName")): tool.get("inputSchema") for tool in declared}
-        if isinstance(self.start.msg["prompt"], str):
-            self._schemas = {
-                name: tool.input_schema for name, tool in DeepAgents().builtin_tools.items()
-            } | self._schemas
+        is_deep_agents = isinstance(self.start.msg["prompt"], str)
+        if is_deep_agents:
+            for name, required in _DEEP_AGENTS_INPUTS.items():
+                self._schemas.setdefault(name, _object_with_strings(required))
 
     def fits_its_schema(self, call: JsonObject) -> bool:
         validator = _validator(canonical(as_object(self._schemas.get(call["toolName"]))))
@@ -82,6 +95,10 @@ def why_not_replayable(transcript: Transcript) -> str | None:
     if "providerAuthentication" in transcript.header.config.env.get("AI_SDK_ACP_BRIDGE_CONFIGURATION", ""):
         return "The host's credentials for the gateway are not in the transcript."
     return next((f"On line {line.number} the host {what}." for line, what in found), None)
+
+
+def _object_with_strings(names: list[str]) -> JsonObject:
+    return {"type": "object", "properties": {name: {"type": "string"} for name in names}, "required": names}
 
 
 @cache

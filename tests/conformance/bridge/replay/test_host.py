@@ -1,4 +1,4 @@
-"""Replaying a host that resumed from an earlier cursor than it had seen, and so got some frames twice."""
+"""The host end of a replay, mostly of a host that resumed from an earlier cursor and so got some frames twice."""
 
 import asyncio
 from dataclasses import replace
@@ -11,6 +11,7 @@ from conformance.bridge.replay.host.judge import judge_host
 from conformance.bridge.replay.host.run import replay_to_host
 from conformance.bridge.transcript.files import BUNDLED, read_transcript
 from conformance.bridge.transcript.format import Line, frames_of
+from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME
 from tests.support.needs import ROOT
 
 TEXT = read_transcript(BUNDLED / "acp/disconnect-resume.ndjson")
@@ -73,3 +74,12 @@ def test_a_recorded_bridge_that_does_not_send_the_frames_again_fails(run):
     next(line for line in lines if line.is_command("resume")).msg["lastSeenEventId"] = 3
     result = run(check_bridge, "case", replace(TEXT, lines=lines))
     assert (result.status, "has seq 6 where 4 is due" in result.detail) == ("fail", True), result.detail
+
+
+def test_a_host_that_declares_the_wrong_input_for_a_built_in_tool_fails(run, monkeypatch):
+    recording = read_transcript(BUNDLED / "deepagents/write-then-read.ndjson")
+    assert run(check_host, "case", recording).status == "pass"
+    monkeypatch.setitem(BY_NATIVE_NAME, "read_file", BY_NATIVE_NAME["read_file"]._replace(required=("path",)))
+    result = run(check_host, "case", recording)
+    assert result.status == "fail"
+    assert "- dynamic: false\n+ dynamic: true" in result.diff
