@@ -51,6 +51,7 @@ def dumps(value: Any) -> bytes:
 
 
 def dumps_text(value: Any) -> str:
+    """As `dumps`, but text."""
     return dumps(value).decode()
 
 

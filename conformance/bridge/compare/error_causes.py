@@ -10,7 +10,7 @@ from typing import Any
 
 from conformance.bridge.compare.diff import Like
 
-FAILED_STAGE = re.compile(r"ACP (session initialization|session cancellation|prompt update stream) failed: ")
+FAILED_STEP = re.compile(r"ACP (session initialization|session cancellation|prompt update stream) failed: ")
 """How an ACP bridge begins an error, to say what it was doing."""
 
 # The first pattern that is found counts. What it captures must be equal too.
@@ -81,7 +81,7 @@ def _cause_of(text: str) -> list[str] | None:
 
 
 def _words_of(text: str) -> set[str]:
-    return set(re.findall(r"\w{4,}|\d+", FAILED_STAGE.sub("", text).lower())) - _COMMON_WORDS
+    return set(re.findall(r"\w{4,}|\d+", FAILED_STEP.sub("", text).lower())) - _COMMON_WORDS
 
 
 CUT_OFF = meaning("The call was cancelled")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from conformance.bridge.compare.diff import ABSENT, Like, containing, including
-from conformance.bridge.compare.error_causes import FAILED_STAGE, meaning
+from conformance.bridge.compare.error_causes import FAILED_STEP, meaning
 from conformance.bridge.differences import acp_turn, deepagents_turn
 from conformance.bridge.differences.acp_stream import CONNECTION_CLOSED
 from conformance.bridge.differences.edits import Edit, change
@@ -33,8 +33,8 @@ def reword_agent_errors(transcript: Transcript) -> Iterator[Edit]:
         message = as_string(turn.end.msg, "error", "message") if turn.end else ""
         if not turn.end or not message:
             continue
-        failed_stage = FAILED_STAGE.match(message)
-        prefix = [failed_stage[0]] if failed_stage else []
+        failed_step = FAILED_STEP.match(message)
+        prefix = [failed_step[0]] if failed_step else []
         refusals = [line.msg["error"] for line in sent(turn.lines, "agent>bridge") if line.msg.get("error")]
         if refusals:
             said = str(refusals[-1].get("message"))

@@ -1,4 +1,7 @@
-"""Finding the rest of a turn that was unfinished when its session was saved (BX-08)."""
+"""Finding the rest of a turn that was unfinished when its session was saved (BX-08).
+
+A dropped socket is another matter: channel.py decides whether to reconnect, and dialler.py how long to try.
+"""
 
 from typing import Literal
 

@@ -56,6 +56,7 @@ def _in_any_order(command: JsonObject) -> JsonObject:
 
 
 def expected_launch(recording: Transcript) -> JsonObject:
+    """The flags and variables that the recorded host gave its bridge, with patterns for those that vary."""
     config = recording.header.config
     flags = dict(zip(config.args[::2], config.args[1::2], strict=False))
     paths = {name: containing("/") for name, value in flags.items() if value.startswith("/") and value != WORK_DIR}
@@ -68,6 +69,7 @@ def expected_launch(recording: Transcript) -> JsonObject:
 
 
 def launch_of(replayed: HostRun, recording: Transcript) -> JsonObject:
+    """The flags and variables that our host gave its bridge, in the form of `expected_launch`."""
     argv = [word.replace(replayed.work_dir, WORK_DIR) for word in replayed.launch.get("argv", ())]
     env = as_object(replayed.launch, "env")
     chosen = {name: env[name] for name in recording.header.config.env if _host_sets(name) and name in env}

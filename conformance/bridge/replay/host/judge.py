@@ -1,4 +1,4 @@
-"""The verdict on our host's replayed of a transcript."""
+"""The verdict on our host's replay of a transcript."""
 
 from functools import reduce
 
@@ -13,6 +13,7 @@ from conformance.bridge.transcript.format import Line, Transcript
 
 
 def judge_host(recording: Transcript, replayed: HostRun) -> list[Fault]:
+    """Where our host's launch and commands, or the parts that its caller got, differ from what the recording asks."""
     script = reduce(corrected, (difference.correct for difference in HOST_DIFFERENCES), recording)
     launch = Strand(0, "the launch"), Line(1, "event", {})
     expected = [(*launch, expected_launch(script)), *commands_in(with_our_resumes(script.lines))]

@@ -18,6 +18,7 @@ from harness.protocol.order import BLOCKS
 
 
 def expected_parts(number: int, turn: RecordedTurn) -> Iterator[Placed]:
+    """The parts and the result that a caller must get of the recorded turn with that number."""
     expected = _Expected(number, turn)
     for line in turn.lines:
         yield from ((strand, line, value) for strand, value in expected.take(line))
@@ -41,7 +42,8 @@ class _Expected:
         call = self._call(str(frame.get("toolCallId")))
         if kind in BLOCKS:
             for part in self._text.take(frame):
-                self._steps[-1] += [part["text"]] if part["type"] == "text-delta" else []
+                if part["type"] == "text-delta":
+                    self._steps[-1].append(part["text"])
                 yield self._stream, part
         elif kind == "raw":
             yield Strand(self._number, "the raw parts"), _mended(frame["rawValue"])
@@ -66,7 +68,8 @@ class _Expected:
     def end(self, line: Line) -> Iterator[tuple[Strand, Any]]:
         yield from ((self._stream, part) for part in self._text.close())
         if line is not self._turn.left_waiting:
-            yield self._stream, (last := _last_part(line))
+            last = _last_part(line)
+            yield self._stream, last
         if line.frame_type == "finish":
             content = {
                 "text": "".join(self._steps[-2] if self._steps[1:] else ()),
@@ -113,7 +116,8 @@ class _Text:
             yield part
         else:
             whole, self._half = codec.split_open_pair(self._half + frame["delta"])
-            yield from [part | {"text": whole}] if whole else ()
+            if whole:
+                yield part | {"text": whole}
 
     def close(self) -> Iterator[JsonObject]:
         if block := self._open:
@@ -162,6 +166,7 @@ def _mended(value: Any) -> Any:
 
 
 def parts_of(turn: int, consumed: Consumed, work_dir: str) -> Iterator[Placed]:
+    """The parts and the result that the caller did get, in the form of `expected_parts`."""
     nowhere = Line(0, "event", {})
     finished = bool(consumed.results) and consumed.results[-1].finished
     for part in consumed.parts:
@@ -193,15 +198,17 @@ def _shape(turn: int, part: Any, *, is_last: bool) -> Iterator[tuple[Strand, Any
         yield Strand(turn, "the parts of the call", part.tool_call.tool_call_id), fields
     elif kind in ("tool-call", "tool-result", "tool-error"):
         if part.tool_call_id.startswith("harness-file-change-"):
-            yield from [(Strand(turn, "the file changes"), part.output)] if kind == "tool-result" else ()
+            if kind == "tool-result":
+                yield Strand(turn, "the file changes"), part.output
             return
         fields = {"toolName": part.tool_name, "input": part.input, "providerExecuted": part.provider_executed}
-        outcome = (
-            {} if kind == "tool-call" else {"error": part.error} if kind == "tool-error" else {"output": part.output}
-        )
+        if kind == "tool-error":
+            fields["error"] = part.error
+        elif kind == "tool-result":
+            fields["output"] = part.output
         yield (
             Strand(turn, "the parts of the call", part.tool_call_id),
-            {"type": kind, "dynamic": bool(part.dynamic)} | fields | outcome,
+            {"type": kind, "dynamic": bool(part.dynamic)} | fields,
         )
     elif kind == "finish" and is_last:
         yield (

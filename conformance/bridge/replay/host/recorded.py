@@ -30,6 +30,8 @@ _DEEP_AGENTS_INPUTS = {
 
 
 class RecordedTurn:
+    """The lines from one `start` to the next, with the turn's end and the host's abort and answers picked out."""
+
     def __init__(self, lines: list[Line]) -> None:
         self.lines = lines
         self.start = next(line for line in lines if line.is_command("start"))
@@ -47,6 +49,7 @@ class RecordedTurn:
                 self._schemas.setdefault(name, _object_with_strings(required))
 
     def fits_its_schema(self, call: JsonObject) -> bool:
+        """Whether a `tool-call` frame's input is valid. It is if its tool has no usable schema."""
         validator = _validator(canonical(as_object(self._schemas.get(call["toolName"]))))
         return not validator or validator.is_valid(parsed(call["input"]))
 
@@ -76,10 +79,12 @@ class RecordedTurn:
 
 
 def recorded_turns(transcript: Transcript) -> list[RecordedTurn]:
+    """The transcript's turns, without the lines before the first `start`."""
     return [RecordedTurn(lines) for lines in split_turns(transcript.lines)[1:]]
 
 
 def why_not_replayable(transcript: Transcript) -> str | None:
+    """Why no `HarnessAgent` can act as the recorded host did, or None if one can."""
     turns = recorded_turns(transcript)
     found = [oddity for turn in turns for oddity in turn.oddities()]
     for line in split_turns(transcript.lines)[0]:
@@ -88,9 +93,8 @@ def why_not_replayable(transcript: Transcript) -> str | None:
     for before, after in pairwise(turns):
         if before.end and after.start.number < before.end.number:
             found.append((after.start, "starts a turn during another"))
-        if transcript.adapter == "acp" and any(
-            before.start.msg.get(k) != after.start.msg.get(k) for k in _FIXED_FOR_ACP
-        ):
+        changes_a_fixed_setting = any(before.start.msg.get(key) != after.start.msg.get(key) for key in _FIXED_FOR_ACP)
+        if transcript.adapter == "acp" and changes_a_fixed_setting:
             found.append((after.start, "changes a setting that is fixed for a session"))
     if "providerAuthentication" in transcript.header.config.env.get("AI_SDK_ACP_BRIDGE_CONFIGURATION", ""):
         return "The host's credentials for the gateway are not in the transcript."

@@ -33,6 +33,8 @@ class Consumed:
 
 @dataclass
 class HostRun:
+    """What our host did in one replay. If that ended early, `stuck` says why and `stuck_at` on which line."""
+
     lines: list[Line]
     """The traffic, with the recording's paths."""
     launch: JsonObject
@@ -43,6 +45,7 @@ class HostRun:
 
 
 async def replay_to_host(environment: SuiteEnvironment, transcript: Transcript) -> HostRun:
+    """Play the transcript's bridge to our host, and collect what it sent and what its caller got."""
     bridge = FakeBridge(environment, len(transcript.lines))
     caller = _Caller(transcript)
     player = _BridgePlayer(bridge, transcript, caller)
@@ -96,7 +99,8 @@ class _Caller:
             await session.destroy()
 
     async def _take_turn(self, session: Session[Any], number: int, prompt: str | list[str]) -> None:
-        self.consumed.append(consumed := Consumed())
+        consumed = Consumed()
+        self.consumed.append(consumed)
         texts = self.as_live([prompt] if isinstance(prompt, str) else prompt)
         stream = session.stream(
             [{"role": "user", "content": [{"type": "text", "text": t} for t in texts]}], options=number
@@ -109,7 +113,8 @@ class _Caller:
                     consumed.parts.append(part)
             if consumed.parts[-1].type != "finish":
                 return
-            consumed.results.append(result := await stream.result())
+            result = await stream.result()
+            consumed.results.append(result)
             if result.finished:
                 return
             approvals = [(one, self._answer_to(one.approval_id)) for one in result.pending_approvals]

@@ -23,6 +23,7 @@ _DEEP_AGENTS_IN_START = ("thinking", "effort", "recursionLimit", "mcpServers")
 
 
 def starts_of(transcript: Transcript) -> list[JsonObject]:
+    """The transcript's `start` commands."""
     return [line.msg for line in transcript.lines if line.is_command("start")]
 
 
@@ -80,6 +81,7 @@ def agent_for(
 
 
 def needs_another_agent(before: JsonObject, after: JsonObject) -> bool:
+    """Whether two `start` commands differ in a setting that `prepare_call` cannot change."""
     fixed = ("permissionMode", "builtinToolFiltering", "responseFormat", "debug", "headers", *_DEEP_AGENTS_IN_START)
     return any(before.get(key) != after.get(key) for key in fixed)
 
