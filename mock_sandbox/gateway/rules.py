@@ -98,9 +98,6 @@ class GatewaySettings(Settings):
         return self.model_copy(update={"transformations": rules}).to_wire()
 
 
-Rulebook = GatewaySettings  # as `vercel_api` still calls it
-
-
 def header_names(rule: Rule) -> list[str]:
     """The headers that a rule sets, or would set had its values not been lost."""
     if isinstance(rule, RequestTransformation):

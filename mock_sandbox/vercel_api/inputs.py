@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Base64Bytes, Field
 
 from harness._util.models import WireModel
-from mock_sandbox.gateway.rules import Rulebook
+from mock_sandbox.gateway.rules import GatewaySettings
 from mock_sandbox.settings import Port
 from mock_sandbox.vercel_api.errors import not_supported
 from mock_sandbox.vercel_api.policy import ApiPolicy
@@ -112,13 +112,13 @@ class SandboxChanges(SandboxOptions):
         given = self.model_fields_set & SandboxOptions.model_fields.keys()
         return options.model_copy(update={name: getattr(self, name) for name in given})
 
-    def rulebook(self) -> Rulebook | None:
+    def gateway_settings(self) -> GatewaySettings | None:
         """The network rules that it asks for, if any. Raises `ApiError` for drives and private networks."""
         if self.mounts:
             raise not_supported("Drives")
         if self.network_id:
             raise not_supported("Private networks (networkId)")
-        return self.network_policy.rulebook() if self.network_policy else None
+        return self.network_policy.gateway_settings() if self.network_policy else None
 
 
 class UpdateSandboxRequest(SandboxChanges):

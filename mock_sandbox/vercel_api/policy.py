@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from harness._util.models import Settings, validating
 from harness.sandbox.network.patterns import host_matches
 from harness.sandbox.network.policy import DirectResponse, Headers, NetworkPolicy, Response
-from mock_sandbox.gateway.rules import Rule, Rulebook, header_names
+from mock_sandbox.gateway.rules import GatewaySettings, Rule, header_names
 from mock_sandbox.vercel_api.errors import not_supported
 
 
@@ -57,12 +57,12 @@ class ApiPolicy(Settings):
             return {**data, "allow": {str(domain): [] for domain in data["allow"]}}
         return data
 
-    def rulebook(self) -> Rulebook:
+    def gateway_settings(self) -> GatewaySettings:
         """The same for the gateway. Raises `SettingsError` if it is invalid, and `ApiError` if it forwards."""
         lists = {"allowedHosts": list(self.allow), "allowedCIDRs": self.subnets.allow, "deniedCIDRs": self.subnets.deny}
         policy = {"mode": self.mode or "custom", **lists}
         with validating("networkPolicy"):
-            return Rulebook.model_validate({"policy": policy, "transformations": list(self._rules())})
+            return GatewaySettings.model_validate({"policy": policy, "transformations": list(self._rules())})
 
     def _rules(self) -> Iterator[dict[str, Any]]:
         for domain, rules in self.allow.items():
@@ -72,16 +72,16 @@ class ApiPolicy(Settings):
                 yield {"match": {**rule.match, "host": domain}, **rule.action()}
 
 
-def gateway_changes(rulebook: Rulebook, only_hosts: Sequence[str] | None) -> dict[str, Any]:
-    """The update that makes a gateway enforce the rulebook within `only_hosts`, the server's own limit."""
-    policy = rulebook.policy
+def gateway_changes(network: GatewaySettings, only_hosts: Sequence[str] | None) -> dict[str, Any]:
+    """The update that makes a gateway enforce `network` within `only_hosts`, the server's own limit."""
+    policy = network.policy
     allowed = policy.allowed_hosts or ()
     tls_only = policy.mode == "custom" and "*" not in allowed
     if only_hosts is not None:
         named = [host for host in allowed if _matches_any(only_hosts, host)]
-        hosts = [*named, *(host for host in only_hosts if rulebook.access.listing(host))]
+        hosts = [*named, *(host for host in only_hosts if network.access.listing(host))]
         policy = NetworkPolicy(mode="custom", allowed_hosts=hosts, denied_cidrs=policy.denied_cidrs)
-    rules = [rule.to_wire() for rule in rulebook.transformations]
+    rules = [rule.to_wire() for rule in network.transformations]
     return {"policy": policy.to_wire(), "tlsOnly": tls_only, "transformations": rules}
 
 
@@ -89,17 +89,17 @@ def _matches_any(patterns: Sequence[str], host: str) -> bool:
     return any(host_matches(pattern, host) for pattern in patterns)
 
 
-def policy_view(rulebook: Rulebook) -> dict[str, Any]:
+def policy_view(network: GatewaySettings) -> dict[str, Any]:
     """The `networkPolicy` of a response. It names the headers that are set, and never their values."""
-    policy = rulebook.policy
+    policy = network.policy
     if policy.mode != "custom":
         return {"mode": policy.mode}
     lists = {
         "allowedDomains": policy.allowed_hosts,
         "allowedCIDRs": policy.allowed_cidrs,
         "deniedCIDRs": policy.denied_cidrs,
-        "injectionRules": [_summary(rule) for rule in rulebook.transformations if not isinstance(rule, DirectResponse)],
-        "responseRules": [_summary(rule) for rule in rulebook.transformations if isinstance(rule, DirectResponse)],
+        "injectionRules": [_summary(rule) for rule in network.transformations if not isinstance(rule, DirectResponse)],
+        "responseRules": [_summary(rule) for rule in network.transformations if isinstance(rule, DirectResponse)],
     }
     return {"mode": "custom", **{name: entries for name, entries in lists.items() if entries}}
 

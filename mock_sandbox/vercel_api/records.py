@@ -13,7 +13,7 @@ from typing_extensions import override
 from harness._util.json_values import JsonObject, present
 from harness._util.models import WireModel
 from mock_sandbox import state
-from mock_sandbox.gateway.rules import Rulebook
+from mock_sandbox.gateway.rules import GatewaySettings
 from mock_sandbox.vercel_api.errors import ApiError
 from mock_sandbox.vercel_api.inputs import LONGEST_TIMEOUT_MS, SandboxOptions
 from mock_sandbox.vercel_api.policy import policy_view
@@ -118,7 +118,7 @@ class ApiSandbox(_ApiRecord):
     kind = "vercel-sandboxes"
 
     options: SandboxOptions
-    network: Rulebook = Rulebook()
+    network: GatewaySettings = GatewaySettings()
     """With no header value."""
     sessions: list[ApiSession] = Field(default_factory=list)
     routes: list[Route] = Field(default_factory=list)
@@ -151,9 +151,9 @@ class ApiSandbox(_ApiRecord):
         self.options = options
         self.updated_at = now()
 
-    def set_network(self, rulebook: Rulebook) -> None:
+    def set_network(self, network: GatewaySettings) -> None:
         """Note the network rules, without their header values."""
-        self.network = Rulebook.model_validate(rulebook.without_secrets())
+        self.network = GatewaySettings.model_validate(network.without_secrets())
 
     def set_routes(self, routes: list[Route]) -> None:
         """Note where the latest session's ports can be reached."""

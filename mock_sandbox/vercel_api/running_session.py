@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 
 from harness.errors import HarnessError, SandboxError
 from mock_sandbox import LocalSandbox, LocalSession
-from mock_sandbox.gateway.rules import Rulebook
+from mock_sandbox.gateway.rules import GatewaySettings
 from mock_sandbox.supervisor.client import SandboxSystemError
 from mock_sandbox.vercel_api import archives, snapshots
 from mock_sandbox.vercel_api.commands import Command
@@ -61,13 +61,13 @@ class RunningSession:
 
     async def fetch(self, source: FetchedSource) -> None:
         """Fill the working directory. This lifts the network policy, so call `enforce` after it."""
-        await self.enforce(Rulebook())
+        await self.enforce(GatewaySettings())
         await fetch_source(self._box, source)
 
-    async def enforce(self, rulebook: Rulebook) -> None:
+    async def enforce(self, network: GatewaySettings) -> None:
         """Apply network rules. An engine with no gateway raises `CapabilityUnsupportedError` if there are any."""
-        if self._box.transforms_requests or rulebook != Rulebook() or self._settings.only_hosts is not None:
-            await self._box.update_gateway(gateway_changes(rulebook, self._settings.only_hosts))
+        if self._box.transforms_requests or network != GatewaySettings() or self._settings.only_hosts is not None:
+            await self._box.update_gateway(gateway_changes(network, self._settings.only_hosts))
 
     async def expose(self, ports: Sequence[int]) -> None:
         """Make these the exposed ports, and note their URLs in the sandbox's record."""

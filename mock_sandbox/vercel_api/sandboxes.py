@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from harness.errors import HarnessError
 from mock_sandbox import state
-from mock_sandbox.gateway.rules import Rulebook
+from mock_sandbox.gateway.rules import GatewaySettings
 from mock_sandbox.vercel_api import snapshots, unsaved_files
 from mock_sandbox.vercel_api.errors import ApiError, bad_request, snapshot_gone
 from mock_sandbox.vercel_api.inputs import (
@@ -20,9 +20,9 @@ from mock_sandbox.vercel_api.inputs import (
     SnapshotSource,
     UpdateSandboxRequest,
 )
+from mock_sandbox.vercel_api.network_settings import NetworkSettingsStore
 from mock_sandbox.vercel_api.records import ApiSandbox, ApiSnapshot, SnapshotMethod, new_id, now
 from mock_sandbox.vercel_api.registry import SandboxRegistry
-from mock_sandbox.vercel_api.rulebooks import Rulebooks
 from mock_sandbox.vercel_api.running_session import RunningSession
 from mock_sandbox.vercel_api.settings import DEFAULT_IMAGE, ServerSettings
 
@@ -40,7 +40,7 @@ class _Origin:
     snapshot: ApiSnapshot | None = None
     source: FetchedSource | None = None
     options: SandboxOptions = field(default_factory=SandboxOptions)
-    rulebook: Rulebook = field(default_factory=Rulebook)
+    network: GatewaySettings = field(default_factory=GatewaySettings)
 
 
 class Sandboxes:
@@ -53,7 +53,7 @@ class Sandboxes:
         self._settings = settings
         self._registry = registry
         self._temporary = temporary
-        self._rulebooks = Rulebooks()
+        self._network_settings = NetworkSettingsStore()
         self._made_keys: set[str] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -89,7 +89,7 @@ class Sandboxes:
             image=request.image or original.image,
             snapshot=snapshot,
             options=original.options,
-            rulebook=self._rulebooks.get(original),
+            network=self._network_settings.get(original),
         )
         return await self._add(request, origin)
 
@@ -111,7 +111,7 @@ class Sandboxes:
 
     async def update(self, name: str, request: UpdateSandboxRequest) -> ApiSandbox:
         """Change its settings. Ports, policy and variables apply at once, the rest from the next session."""
-        rulebook = request.rulebook()
+        network = request.gateway_settings()
         async with self._registry.changing(name) as sandbox:
             options = request.applied_to(sandbox.options)
             if request.current_snapshot_id:
@@ -120,12 +120,12 @@ class Sandboxes:
             if running := self._registry.running_in(sandbox):
                 if self._must_keep_files(sandbox, options):
                     await running.keep_files()
-                if rulebook:
-                    await running.enforce(rulebook)
+                if network:
+                    await running.enforce(network)
                 if "ports" in request.model_fields_set:
                     await running.expose(request.ports)
-            if rulebook:
-                self._rulebooks.set(sandbox, rulebook)
+            if network:
+                self._network_settings.set(sandbox, network)
             if request.current_snapshot_id:
                 sandbox.set_current_snapshot(request.current_snapshot_id)
             sandbox.set_options(options)
@@ -156,7 +156,7 @@ class Sandboxes:
             else:
                 await unsaved_files.discard(sandbox)
             sandbox.erase()
-            self._rulebooks.forget(sandbox)
+            self._network_settings.forget(sandbox)
         if with_orphans:
             await snapshots.delete_orphans_of(sandbox)
         return sandbox
@@ -187,7 +187,7 @@ class Sandboxes:
                 snapshot.erase()
 
     async def _add(self, request: ForkRequest, origin: _Origin) -> ApiSandbox:
-        rulebook = request.rulebook()
+        network = request.gateway_settings()
         base = origin.snapshot
         sandbox = ApiSandbox(
             name=request.name or new_id("sandbox").replace("_", "-"),
@@ -199,12 +199,12 @@ class Sandboxes:
         )
         sandbox.add_session(sandbox.base_snapshot_id)
         self._made_keys.add(sandbox.key)
-        self._rulebooks.set(sandbox, rulebook if rulebook else origin.rulebook)
+        self._network_settings.set(sandbox, network if network else origin.network)
         try:
             async with self._registry.adding(sandbox):
                 await self._start_session(sandbox, origin.source)
         except BaseException:
-            self._rulebooks.forget(sandbox)
+            self._network_settings.forget(sandbox)
             raise
         return sandbox
 
@@ -213,7 +213,7 @@ class Sandboxes:
         try:
             if source:
                 await running.fetch(source)
-            await running.enforce(self._rulebooks.get(sandbox))
+            await running.enforce(self._network_settings.get(sandbox))
             await running.expose(sandbox.options.ports)
             if self._must_keep_files(sandbox, sandbox.options):
                 await running.keep_files()
