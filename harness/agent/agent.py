@@ -9,6 +9,7 @@ from typing import Any, Generic, Unpack
 from pydantic import Field, InstanceOf, PositiveFloat, field_validator
 
 from harness._util.asyncs import uninterrupted
+from harness._util.blocking import Blocking, as_async
 from harness._util.models import Settings, validating
 from harness._util.opening import Opening
 from harness.adapter import Adapter, BuiltinTool, StartOptions, TurnOptions
@@ -121,7 +122,7 @@ class HarnessAgent(Generic[OutputT]):
         self,
         *,
         harness: Adapter,
-        sandbox: SandboxProvider | None = None,
+        sandbox: SandboxProvider | Blocking[SandboxProvider] | None = None,
         sandbox_config: SandboxConfigLike = None,
         id: str | None = None,
         model: str | None = None,
@@ -151,7 +152,8 @@ class HarnessAgent(Generic[OutputT]):
             refuse_unknown("HarnessAgent", callbacks, known, "setting")
         if not isinstance(harness, Adapter):
             raise SettingsError(f"harness must be an adapter such as DeepAgents() or ACP(...), not {harness!r}")
-        if not isinstance(sandbox, SandboxProvider | None):
+        provider: SandboxProvider | None = as_async(sandbox)
+        if not isinstance(provider, SandboxProvider | None):
             raise SettingsError("sandbox must be a provider; a running one goes to create_session(sandbox_session=...)")
         if inspect.iscoroutinefunction(on_log):
             raise SettingsError("on_log must be a plain function, not an async one")
@@ -194,7 +196,7 @@ class HarnessAgent(Generic[OutputT]):
         self.harness = harness
         self.tools: Mapping[str, Tool | BuiltinTool] = toolbox.all_tools
         self._settings = settings
-        self._provider = sandbox
+        self._provider = provider
         self._config = read_config(sandbox_config)
         self._builtin_filtering = policy.filtering
         self._on_log = on_log

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from pydantic import field_validator, model_validator
 
-from harness._util.asyncs import resolved
 from harness._util.models import Settings, validating
 from harness._util.opening import Opening
+from harness._util.user_functions import call_back
 from harness.adapter import Adapter
 from harness.errors import SandboxError, SettingsError
 from harness.sandbox.bootstrap import apply_recipe, collation_key, has_some_version, identity_of, run_once
@@ -109,7 +109,7 @@ class Provisioner:
             if isinstance(outcome, BaseException):
                 raise outcome
         if self._config.on_session:
-            await resolved(self._config.on_session(restricted(sandbox), work_dir))
+            await call_back(self._config.on_session, restricted(sandbox), work_dir)
         return work_dir
 
     async def _bootstrap(self, sandbox: Sandbox, resuming: bool = False) -> None:
@@ -197,7 +197,7 @@ async def _run_bootstrap_hook(sandbox: Sandbox, config: SandboxConfig) -> None:
     async def run() -> None:
         work_dir = posixpath.normpath(posixpath.join(await sandbox.default_directory(), config.work_dir or "."))
         await _make_directory(sandbox, work_dir)
-        await resolved(hook(restricted(sandbox), work_dir))
+        await call_back(hook, restricted(sandbox), work_dir)
 
     # A marker of its own lets the hook run once in a sandbox that has no template (AX-08).
     markers = f".harness-bootstrap/.hook-{identity_of([config.work_dir])}"

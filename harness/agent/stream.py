@@ -1,5 +1,6 @@
 """A stream of parts, and its views. It is read once, in order, through any of them."""
 
+from abc import abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable
 from typing import Any, Generic, Self, TypeVar
@@ -52,19 +53,20 @@ class _LazyCall:
             await self._reader.abort("its stream was closed")
 
 
-class _StreamIterator:
+class StreamIterator(AsyncIterator[T]):
     """Not a generator: one that is dropped is closed later, in a task, and the session must know at once."""
 
     def __init__(self, call: _LazyCall) -> None:
         self._call = call
         self._reader: TurnReader | None = None
 
-    def __aiter__(self) -> Self:
-        return self
-
     def __del__(self) -> None:
         if self._reader:
             self._call.remove_iterator()
+
+    @abstractmethod
+    def take_ready(self) -> T | None:
+        """Take the next item if a delta that has arrived gives it. This touches no task or timer."""
 
     async def aclose(self) -> None:
         """Abort the turn if the call is still running."""
@@ -75,7 +77,10 @@ class _StreamIterator:
         return self._reader
 
 
-class _PartIterator(_StreamIterator):
+class _PartIterator(StreamIterator[Part]):
+    def take_ready(self) -> Part | None:
+        return self._reader.take_delta() if self._reader else None
+
     async def __anext__(self) -> Part:
         reader = self._reader or await self._attach()
         part: Part | None = reader.take_delta()
@@ -96,7 +101,7 @@ class _PartIterator(_StreamIterator):
         return reader.outcome
 
 
-class _ConvertingIterator(_StreamIterator, Generic[T]):
+class _ConvertingIterator(StreamIterator[T]):
     """Gives the items that `convert` makes of each part. With `raises`, a failed turn raises its error."""
 
     def __init__(self, call: _LazyCall, convert: Callable[[Part], Iterable[T]], *, raises: bool = True) -> None:
@@ -104,6 +109,15 @@ class _ConvertingIterator(_StreamIterator, Generic[T]):
         self._convert = convert
         self._raises = raises
         self._ready: deque[T] = deque()
+
+    def take_ready(self) -> T | None:
+        while self._reader and not self._ready:
+            part = self._reader.take_delta()
+            if part is None:
+                break
+            self._ready.extend(self._convert(part))
+        # A partial output may be JSON's null, which `__anext__` must give.
+        return self._ready.popleft() if self._ready and self._ready[0] is not None else None
 
     async def __anext__(self) -> T:
         reader = self._reader or await self._attach()

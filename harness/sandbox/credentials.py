@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from harness._util.asyncs import resolved
+from harness._util.user_functions import call_back
 from harness.errors import CapabilityUnsupportedError, SettingsError
 from harness.sandbox.contract import NetworkSandbox, Sandbox, Transformations
 from harness.sandbox.network.policy import (
@@ -167,7 +167,7 @@ async def admit_credentials(
             network = require_swapping(sandbox)
             placeholders = await _placeholders(real, saved or {}, forwarding)
             sandbox_env = environment(placeholders)
-            rules = await resolved(brokering(env=environment(real), sandbox_env=sandbox_env))
+            rules = await call_back(brokering, env=environment(real), sandbox_env=sandbox_env)
         except NotSwappableError as error:
             obstacle = str(error)
         else:
@@ -218,7 +218,7 @@ async def _placeholders(
 async def _forward(forwarding: CredentialForwarding | None, name: str, value: str) -> str:
     if forwarding is None:
         return value
-    forwarded = await resolved(forwarding(credential=value, environment_variable_name=name))
+    forwarded = await call_back(forwarding, credential=value, environment_variable_name=name)
     if not isinstance(forwarded, str):
         raise SettingsError(
             f"credential_forwarding must return a string; for {name} it gave {type(forwarded).__name__}"

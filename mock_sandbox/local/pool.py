@@ -22,11 +22,6 @@ class SandboxPool:
         self._waiting: deque[asyncio.Task[LocalSession]] = deque()
         self._refill: asyncio.TimerHandle | None = None
 
-    @property
-    def is_usable(self) -> bool:
-        """False once the event loop that it was made on has closed."""
-        return not self._loop.is_closed()
-
     async def fill(self) -> None:
         """Wait until every sandbox of the pool has started, and raise the error of the first that could not."""
         self._top_up()

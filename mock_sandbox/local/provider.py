@@ -113,7 +113,7 @@ class LocalSandbox(SandboxProvider):
         # What a hook writes there would land in the mount, and leave an empty template for every other provider.
         self._has_templates = not (spec.is_mounted(spec.work_path) or spec.is_mounted(spec.home_path))
         self._pool_size = extras.pool
-        self._pools: dict[str | None, SandboxPool] = {}
+        self._pools: dict[asyncio.AbstractEventLoop, dict[str | None, SandboxPool]] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -210,14 +210,13 @@ class LocalSandbox(SandboxProvider):
         Raises:
             SandboxError: A sandbox of a pool did not start.
         """
-        for pool in list(self._pools.values()):
+        for pool in list(self._own_pools.values()):
             await pool.fill()
 
     async def aclose(self) -> None:
         """Destroy the sandboxes that wait in pools. Those in use are not touched."""
-        pools = self._pools
-        self._pools = {}
-        await asyncio.gather(*(pool.close() for pool in pools.values() if pool.is_usable))
+        pools = self._pools.pop(asyncio.get_running_loop(), {})
+        await asyncio.gather(*(pool.close() for pool in pools.values()))
 
     @staticmethod
     async def delete_snapshot(name: str) -> None:
@@ -229,12 +228,20 @@ class LocalSandbox(SandboxProvider):
         async with client.connection() as link:
             await requests.REMOVE_SNAPSHOT.call(link, {"name": name})
 
+    @property
+    def _own_pools(self) -> dict[str | None, SandboxPool]:
+        """A pool works only on its own event loop, which is another in each `asyncio.run` and after a fork."""
+        for loop in list(self._pools):
+            if loop.is_closed():
+                self._pools.pop(loop, None)
+        return self._pools.setdefault(asyncio.get_running_loop(), {})
+
     def _pool(
         self, identity: str | None, on_first_create: SandboxHook | None, on_standby: SandboxHook | None
     ) -> SandboxPool:
-        pool = self._pools.get(identity)
-        if not pool or not pool.is_usable:
-            pool = self._pools[identity] = SandboxPool(
+        pool = self._own_pools.get(identity)
+        if not pool:
+            pool = self._own_pools[identity] = SandboxPool(
                 self._pool_size, lambda: self._launcher.create(None, identity, on_first_create, on_standby)
             )
         return pool

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from harness._util.asyncs import resolved
 from harness._util.codec import dumps_text
 from harness._util.json_values import JsonObject, present
 from harness._util.models import validating
+from harness._util.user_functions import call_back
 from harness.adapter import StartOptions
 from harness.adapters.acp.bridge.ai_gateway import holds_key, resolve_variable, source_values
 from harness.adapters.acp.bridge.launch import APP_VARIABLES, CONFIGURATION, SPAWN_EARLY, STARTUP_TIMEOUT
@@ -100,13 +100,14 @@ class AgentEnvironment:
         make_files = self._settings.authentication_files
         if not make_files:
             return []
-        made = make_files(
+        made = await call_back(
+            make_files,
             env=self._variables_with(self._credentials),
             sandbox_env=self._admitted.env,
             credential_brokering_available=self._admitted.placeholders is not None,
         )
         with validating("authentication_files"):
-            files = [HomeFile.model_validate(file) for file in await resolved(made)]
+            files = [HomeFile.model_validate(file) for file in made]
         for file in files:
             exposed = [name for name, secret in self._credentials.items() if secret and secret in file.content]
             if exposed and not self._options.forward_credentials:

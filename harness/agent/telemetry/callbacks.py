@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from harness._util.asyncs import resolved
+from harness._util.user_functions import call_back
 from harness.agent.parts import ToolCallPart, ToolOutcome
 from harness.agent.results import Result, Step
 from harness.agent.telemetry.diagnostics import Diagnostic
@@ -138,7 +138,7 @@ class Observers:
         for callbacks in self._callbacks:
             if callback := callbacks.get(name):
                 try:
-                    await resolved(callback(_own_copy(subject)))
+                    await call_back(callback, _own_copy(subject))
                 except Exception:
                     logger.exception("The %s callback failed", name)
 

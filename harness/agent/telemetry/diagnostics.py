@@ -6,11 +6,13 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from harness._util import codec
 from harness._util.json_values import JsonObject
 from harness._util.models import validating
+from harness._util.user_functions import call_back_now
 from harness.agent.serialization import WireDataclass
 from harness.protocol.events import DebugEvent, SandboxLog
 from harness.protocol.settings import DebugSettings, Level
@@ -59,7 +61,7 @@ def resolve(given: DebugSettings, on_log: Sink | None) -> tuple[DebugSettings | 
     if printing:
         sinks.append(_to_stderr)
     if on_log:
-        sinks.append(on_log)
+        sinks.append(partial(call_back_now, on_log))
     if not sinks:
         return None, []
     names = os.environ.get("HARNESS_DEBUG_SUBSYSTEMS", "").split(",")

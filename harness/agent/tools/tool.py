@@ -4,9 +4,7 @@ import asyncio
 import inspect
 import threading
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from contextvars import copy_context
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
@@ -17,15 +15,13 @@ from typing import Annotated, Any, Generic, Self, Union, get_args, get_origin
 from typing_extensions import TypeVar
 
 from harness._util.models import Settings, validating
+from harness._util.user_functions import argument_for, in_thread
 from harness.agent.schemas import Schema
 from harness.errors import SettingsError
 from harness.protocol.settings import ToolSpec
 from harness.sandbox.contract import Sandbox
 
 ContextT = TypeVar("ContextT", default=Any)
-
-# asyncio's own pool has a handful of threads, and blocked tools would leave none for name lookups.
-_threads = ThreadPoolExecutor(256, "harness-tool")
 
 
 @dataclass(frozen=True, repr=False)
@@ -131,7 +127,7 @@ class Tool:
             The function's return value, or a generator's last value.
         """
         assert self.execute is not None
-        hidden = self._bound | dict.fromkeys(self._context_parameters, context)
+        hidden = self._bound | dict.fromkeys(self._context_parameters, argument_for(self.execute, context))
         if self._spreads_input:
             call = partial(self.execute, **(value | hidden))
         else:
@@ -139,7 +135,7 @@ class Tool:
         if inspect.iscoroutinefunction(self.execute) or inspect.isasyncgenfunction(self.execute):
             returned = call()
         else:
-            returned = await _in_thread(call)
+            returned = await in_thread(call, "the tool")
         if inspect.isawaitable(returned):
             return await returned
         if inspect.isgenerator(returned):
@@ -193,20 +189,10 @@ def _read_tool(given: ToolLike, name: str | None) -> Tool:
     return given if isinstance(given, Tool) else Tool(given, name=name)
 
 
-def _in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
-    def call() -> Any:
-        try:
-            return function()
-        except StopIteration as error:  # no future can carry this one, so its waiter would hang
-            raise RuntimeError("the tool raised StopIteration") from error
-
-    return asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, call)
-
-
 async def _each_in_thread(values: Iterator[Any]) -> AsyncGenerator[Any, None]:
     end = object()
     while True:
-        value = await _in_thread(partial(next, values, end))
+        value = await in_thread(partial(next, values, end))
         if value is end:
             return
         yield value
@@ -223,7 +209,8 @@ def _is_context(annotation: Any) -> bool:
     origin = get_origin(annotation)
     if origin in (Annotated, Union, UnionType):
         return any(map(_is_context, get_args(annotation)))
-    return origin is ToolContext or annotation is ToolContext
+    kind = origin or annotation
+    return isinstance(kind, type) and issubclass(kind, ToolContext)
 
 
 def _takes_whole_input(parameters: list[inspect.Parameter], contexts: list[str]) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from harness._util.asyncs import resolved
 from harness._util.models import validating
+from harness._util.user_functions import call_back
 from harness.adapter import TurnOptions
 from harness.agent.messages import Prompt, answers_in, prompt_texts
 from harness.agent.output import Output
@@ -137,8 +137,7 @@ class Planner:
             tools=dict(base.toolbox.host),
             tools_context=dict(base.tools_context),
         )
-        returned: object = self.prepare_call(call)
-        returned = await resolved(returned)
+        returned: object = await call_back(self.prepare_call, call)
         if not isinstance(returned, Call | None):
             raise SettingsError(f"prepare_call must return a Call or None, not a {type(returned).__name__}")
         if returned is not None:

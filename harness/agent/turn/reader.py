@@ -7,7 +7,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable
 
-from harness._util.asyncs import resolved
+from harness._util.user_functions import call_back
 from harness.agent import parts
 from harness.agent.results import Result
 from harness.agent.telemetry.callbacks import CallInfo, StepInfo
@@ -131,7 +131,7 @@ class TurnReader:
     async def _check_stop_conditions(self) -> None:
         self._stop_check_is_due = False
         try:
-            verdicts = [await resolved(condition(self._collector.steps)) for condition in self._plan.stop_when]
+            verdicts = [await call_back(condition, self._collector.steps) for condition in self._plan.stop_when]
         except Exception as error:
             await self._turn.fail(error)
             return
