@@ -1,10 +1,12 @@
 """The pytest plugin. Every pytest run imports it, so it imports nothing heavy until a fixture or case needs it."""
 
 import hashlib
+import inspect
 import re
 import sys
 import warnings
 from collections.abc import AsyncIterator, Generator
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +15,7 @@ import pytest_asyncio
 
 if TYPE_CHECKING:
     from harness.sandbox.contract import NetworkSandbox
-    from mock_sandbox import LocalSandbox, RecordedModel, ScriptedModel
+    from mock_sandbox import LocalSandbox, RecordedModel, ScriptedModel, sync
     from mock_sandbox.settings import EngineName
 
 _RECORDED: "pytest.StashKey[RecordedModel]" = pytest.StashKey()
@@ -83,12 +85,26 @@ def harness_engine(pytestconfig: pytest.Config) -> "EngineName":
     return choose_engine(pytestconfig.getoption("harness_engine") or pytestconfig.getini("harness_engine"))
 
 
+def _is_plain_test(request: pytest.FixtureRequest) -> bool:
+    return not pytest_asyncio.is_async_test(request.node) and not inspect.iscoroutinefunction(request.function)
+
+
+@asynccontextmanager
+async def _entered(resource: Any, request: pytest.FixtureRequest) -> AsyncIterator[Any]:
+    """Enter with `with` for a plain `def` test, during which the fixtures' event loop stands still."""
+    async with AsyncExitStack() as stack:
+        if _is_plain_test(request) and isinstance(resource, AbstractContextManager):
+            yield stack.enter_context(resource)
+        else:
+            yield await stack.enter_async_context(resource)
+
+
 @pytest_asyncio.fixture
 async def scripted_model(request: pytest.FixtureRequest) -> "AsyncIterator[ScriptedModel]":
     """A running `ScriptedModel` with no steps. Give it some with `add`. Its `errors` fail the test."""
     from mock_sandbox import ScriptedModel
 
-    async with ScriptedModel() as model:
+    async with _entered(ScriptedModel(), request) as model:
         request.node.stash[_MODEL] = model
         yield model
     errors = _take_model_errors(request.node)  # those that came while other fixtures were torn down
@@ -113,7 +129,7 @@ async def recorded_model(request: pytest.FixtureRequest) -> "AsyncIterator[Recor
     usual_source = settings.pop("record_from", None) or config.getini("harness_record_from")
     source = config.getoption("harness_record_from") or usual_source
     record_from = source if config.getoption("harness_record") else None
-    async with RecordedModel(cassette, record_from=record_from, **settings) as model:
+    async with _entered(RecordedModel(cassette, record_from=record_from, **settings), request) as model:
         test.stash[_RECORDED], test.stash[_PASSED] = model, False
         yield model
         del test.stash[_RECORDED]
@@ -167,20 +183,30 @@ def scripted_model_env(harness_model_url: str, harness_engine: "EngineName") -> 
 
 
 @pytest_asyncio.fixture
-async def sandbox_provider(harness_model_url: str, harness_engine: "EngineName") -> "AsyncIterator[LocalSandbox]":
-    """A `LocalSandbox` whose only network is the usual model hosts, which lead to the test's model."""
-    from harness.adapters.acp.profile import Scripted
-    from mock_sandbox import LocalSandbox
+async def sandbox_provider(
+    request: pytest.FixtureRequest, harness_model_url: str, harness_engine: "EngineName"
+) -> "AsyncIterator[LocalSandbox | sync.LocalSandbox]":
+    """A `LocalSandbox` whose only network is the usual model hosts, which lead to the test's model.
 
-    routes = dict.fromkeys(Scripted().hosts, harness_model_url)
-    isolated = harness_engine != "process"
-    provider = LocalSandbox(engine=harness_engine, network="routes-only", routes=routes) if isolated else None
-    async with provider or LocalSandbox(engine=harness_engine) as ready:
+    A plain `def` test gets the one in `mock_sandbox.sync`.
+    """
+    from harness.adapters.acp.profile import Scripted
+    from mock_sandbox import LocalSandbox, sync
+
+    kind = sync.LocalSandbox if _is_plain_test(request) else LocalSandbox
+    if harness_engine == "process":
+        provider = kind(engine=harness_engine)
+    else:
+        routes = dict.fromkeys(Scripted().hosts, harness_model_url)
+        provider = kind(engine=harness_engine, network="routes-only", routes=routes)
+    async with _entered(provider, request) as ready:
         yield ready
 
 
 @pytest_asyncio.fixture
-async def sandbox(sandbox_provider: "LocalSandbox") -> "AsyncIterator[NetworkSandbox]":
+async def sandbox(
+    request: pytest.FixtureRequest, sandbox_provider: "LocalSandbox | sync.LocalSandbox"
+) -> "AsyncIterator[NetworkSandbox | sync.LocalSession]":
     """A running sandbox from `sandbox_provider`, destroyed after the test."""
-    async with sandbox_provider.create_session() as session:
+    async with _entered(sandbox_provider.create_session(), request) as session:
         yield session

@@ -12,6 +12,7 @@ from typing import ClassVar, Self
 from aiohttp import web
 
 from harness import limits
+from harness._util.background import background_loop
 from harness._util.codec import loads
 from harness.errors import LimitError
 from mock_sandbox.loopback import serving
@@ -23,6 +24,7 @@ from mock_sandbox.model.apis.openai_responses import OpenAIResponses
 from mock_sandbox.model.request import ModelConversation, ModelRequest
 from mock_sandbox.model.responding import json_response
 from mock_sandbox.model.rules.refusal import RefusedRequestError
+from mock_sandbox.model.shared_event import SharedEvent
 from mock_sandbox.model.side_calls import side_call_purpose
 from mock_sandbox.model.tools import ScriptError
 
@@ -48,14 +50,14 @@ class ModelServer(ABC):
         self._url: str | None = None
         self._resources = AsyncExitStack()
         self._last_with_tools: ModelRequest | None = None
-        self._arrival = asyncio.Event()
+        self._arrival = SharedEvent()  # set by the next request, and then replaced
         self._handlers: set[asyncio.Task[object]] = set()
 
     @property
     def url(self) -> str:
         """The server's base URL. Raises `ScriptError` unless it is running."""
         if self._url is None:
-            raise ScriptError(f"The {self._name} is not running. Use it with `async with`.")
+            raise ScriptError(f"The {self._name} is not running. Use it with `with` or `async with`.")
         return self._url
 
     @property
@@ -73,12 +75,22 @@ class ModelServer(ABC):
             start: The index in `requests` from which to look.
         """
         while True:
-            while start >= len(self.requests):
-                self._arrival.clear()
-                await self._arrival.wait()
-            if matches(self.requests[start]):
-                return self.requests[start]
-            start += 1
+            arrival = self._arrival
+            while start < len(self.requests):
+                if matches(self.requests[start]):
+                    return self.requests[start]
+                start += 1
+            await arrival.wait()
+
+    def __enter__(self) -> Self:
+        self._background = background_loop()
+        return self._background.run(self.__aenter__)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if not self._background.is_gone:  # a forked child leaves the server to its parent
+            self._background.run(lambda: self.__aexit__(kind, error, traceback))
 
     async def __aenter__(self) -> Self:
         runner = web.ServerRunner(web.Server(self._handle, handler_cancellation=True, access_log=None))
@@ -159,4 +171,6 @@ class ModelServer(ABC):
         if request.tools:
             self._last_with_tools = request
         self.requests.append(request)
-        self._arrival.set()
+        arrival = self._arrival
+        self._arrival = SharedEvent()
+        arrival.set()

@@ -1,11 +1,11 @@
 """One request to the scripted model, in the same shape whichever API carried it."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from harness._util.json_values import JsonObject
+from mock_sandbox.model.shared_event import SharedEvent
 from mock_sandbox.model.tools import Action, ModelToolCall, OfferedTool, find_tool
 
 ApiName = Literal["anthropic", "openai-responses", "openai-chat", "gemini"]
@@ -76,7 +76,7 @@ class ModelRequest:
     calls: list[ModelToolCall] = field(default_factory=list, repr=False)
     error: Exception | None = None
     closed_by_client: bool = False
-    finished: asyncio.Event = field(default_factory=asyncio.Event, repr=False)
+    finished: SharedEvent = field(default_factory=SharedEvent, repr=False)
 
     @property
     def model(self) -> str:

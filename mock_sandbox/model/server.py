@@ -1,6 +1,5 @@
 """`ScriptedModel`: answers each request with the next step of a script."""
 
-import inspect
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 from typing_extensions import override
 
+from harness._util.user_functions import call_back
 from mock_sandbox.model.apis.base import Api
 from mock_sandbox.model.base import ModelServer
 from mock_sandbox.model.calls import ToolMapping
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class ScriptedModel(ModelServer):
     """An HTTP server on loopback that answers each model request with the next step of a script.
 
-    It speaks the Anthropic, OpenAI and Gemini APIs, with any key. Use it with `async with`, and aim clients at `url`.
+    It speaks the Anthropic, OpenAI and Gemini APIs, with any key. Aim clients at `url`, within `with` or `async with`.
 
     Args:
         steps: The script. A step may be a function of the request, sync or async, that returns a step.
@@ -159,8 +159,7 @@ class ScriptedModel(ModelServer):
             step = self.otherwise
         else:
             raise ScriptError(f"The script ran out: it has no step for request {len(self.requests)}.")
-        result = step(request) if callable(step) else step
-        answer = await result if inspect.isawaitable(result) else result
+        answer = await call_back(step, request) if callable(step) else step
         if not isinstance(answer, Answer):
             raise ScriptError(f"A function in the script returned {type(answer).__name__}, not a step.")
         if isinstance(answer, Fail | Replay):

@@ -1,6 +1,5 @@
 """The steps of a script. Each answers one request, except that `think` joins the step after it."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType, UnionType
@@ -8,6 +7,7 @@ from typing import Any, Literal
 
 from harness.errors import SettingsError
 from mock_sandbox.model.request import ModelRequest
+from mock_sandbox.model.shared_event import SharedEvent
 from mock_sandbox.model.tools import Action, ModelToolCall
 
 StopReason = Literal["end_turn", "max_tokens", "refusal"]
@@ -65,8 +65,8 @@ class Hold:
     """
 
     text: str = ""
-    _reached: asyncio.Event = field(default_factory=asyncio.Event, repr=False)
-    _released: asyncio.Event = field(default_factory=asyncio.Event, repr=False)
+    _reached: SharedEvent = field(default_factory=SharedEvent, repr=False)
+    _released: SharedEvent = field(default_factory=SharedEvent, repr=False)
 
     async def reached(self) -> ModelRequest:
         """Wait until a response has come to this point.

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+from mock_sandbox import ScriptedModel, say
 from tests.support.conformance import TEXT_PLAIN
 from tests.support.engines import engine, on_engines  # noqa: F401
 from tests.support.needs import ROOT
@@ -114,3 +115,62 @@ async def test_expected(scripted_model):
 def test_the_snapshot_example_matches_its_snapshot(tmp_path):
     done = pytest_on(tmp_path, "", ROOT / "examples" / "snapshot", "--harness-engine", "process")
     assert "2 snapshots passed" in done.stdout, done.stdout
+
+
+@on_engines("process", "bubblewrap")
+def test_the_fixtures_serve_plain_tests_and_async_ones_in_one_run(tmp_path, engine):  # noqa: F811
+    source = """
+import asyncio, json, shlex
+import httpx, pytest
+from mock_sandbox import hold, reply, say
+
+BODY = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi?"}]}
+ASK = f'''
+import os, urllib.request
+print(urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", {json.dumps(BODY).encode()}).read())
+'''
+
+def ask(model):
+    return httpx.post(model.url + "/v1/messages", json=BODY, trust_env=False).text
+
+def test_plain_client(scripted_model):
+    scripted_model.add(say("Plain."))
+    assert "Plain." in ask(scripted_model)
+
+@pytest.mark.asyncio
+async def test_async_steps_run_on_the_tests_loop(scripted_model):
+    loops, held = [], hold()
+    async def step(request):
+        loops.append(asyncio.get_running_loop())
+        return reply(held, say("Async."))
+    scripted_model.add(step)
+    answer = asyncio.create_task(asyncio.to_thread(ask, scripted_model))
+    await held.reached()
+    held.release()
+    assert "Async." in await answer
+    assert loops == [asyncio.get_running_loop()]
+
+def test_plain_sandbox(sandbox, scripted_model, scripted_model_env):
+    scripted_model.add(say("Inside."))
+    assert "Inside." in sandbox.run("python3 -c " + shlex.quote(ASK), env=scripted_model_env).stdout
+
+def test_plain_errors_still_fail(scripted_model):
+    ask(scripted_model)
+"""
+    done = pytest_on(tmp_path, source, "--harness-engine", engine)
+    assert "1 failed, 3 passed" in done.stdout, done.stdout
+    assert "test_plain_errors_still_fail FAILED" in done.stdout
+
+
+def test_a_plain_test_records_and_replays(tmp_path):
+    source = """
+import httpx
+def test_it(recorded_model):
+    body = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi?"}]}
+    assert "Recorded." in httpx.post(recorded_model.url + "/v1/messages", json=body, trust_env=False).text
+"""
+    with ScriptedModel([say("Recorded.")]) as real:
+        done = pytest_on(tmp_path, source, "--harness-record", "--harness-record-from", real.url)
+    assert done.returncode == 0, done.stdout
+    done = pytest_on(tmp_path, source)
+    assert done.returncode == 0, done.stdout

@@ -22,7 +22,7 @@ from mock_sandbox.model.request import ModelRequest
 class RecordedModel(ModelServer):
     """An HTTP server on loopback that replays a cassette, or records one from a real model.
 
-    It speaks the Anthropic, OpenAI and Gemini APIs. Use it with `async with`, and aim clients at `url`. It reaches a
+    It speaks the Anthropic, OpenAI and Gemini APIs. Aim clients at `url`, within `with` or `async with`. It reaches a
     network only if it is given `record_from`. A recording is saved when the block ends without an exception.
 
     Args:
