@@ -297,6 +297,19 @@ class NetworkSandbox(Sandbox):
         """
         raise CapabilityUnsupportedError("This sandbox cannot transform requests")
 
+    async def route_model(self, name: str, url: str | None) -> str | None:
+        """Let the sandbox call the model at the base URL `url`, and return the URL that it must use for that.
+
+        Args:
+            name: The host name that is to stand for the model, if that is on this machine or its network.
+            url: The model's URL as this program reaches it. None closes the route of that name.
+
+        Raises:
+            SettingsError: The network policy is `deny-all`, or no route can lead to such a URL.
+            CapabilityUnsupportedError: The sandbox cannot reach that model.
+        """
+        return url
+
     @override
     async def default_directory(self) -> str:
         return self.default_working_directory

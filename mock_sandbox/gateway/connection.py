@@ -7,6 +7,7 @@ from dataclasses import replace
 from urllib.parse import SplitResult
 
 from harness.errors import SettingsError
+from harness.sandbox.network.access import Decision
 from harness.sandbox.network.patterns import literal_address
 from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, OutboundConnection, explain
 from mock_sandbox.gateway.host import client_context, host_bundle
@@ -129,6 +130,8 @@ class SandboxConnection:
         host, port = self._to.host, self._to.port
         self._is_opaque_tls = greeting.protocol == "tls"
         try:
+            if self._egress.settings.model_route(host):
+                raise DeniedError(Decision(self._egress.judge(self._to).rule, "the model takes only HTTP requests"))
             outbound = await self._connect()
         except DeniedError as denial:
             record = self._egress.record(host, port, "denied", rule=denial.rule, reason=str(denial))

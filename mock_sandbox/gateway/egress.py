@@ -14,6 +14,7 @@ from harness._util.json_values import JsonObject
 from harness.sandbox.network.access import Decision
 from harness.sandbox.network.patterns import Address, literal_address
 from harness.sandbox.network.rules import covers
+from mock_sandbox.gateway.model_routes import MODEL_PORT
 from mock_sandbox.gateway.registries import Registries, find_file_hosts, port_of
 from mock_sandbox.gateway.rules import GatewayChanges, GatewaySettings, Rule
 from mock_sandbox.gateway.streams import CHUNK_BYTES, ByteStream, SocketStream
@@ -27,6 +28,7 @@ LogEntry = JsonObject
 LOG_RECORDS = 10_000
 _DIAL_SECONDS = 15
 _BOOTSTRAP = Decision("package registry")
+_MODEL = Decision("model URL")
 
 
 class DeniedError(Exception):
@@ -123,6 +125,8 @@ class Egress:
         """The verdict on a DNS question."""
         if self._bootstrap and any(name == host for host, _ in self._bootstrap.origins):
             return _BOOTSTRAP
+        if self.settings.model_route(name):  # even under deny-all, so that the agent can be told why it is refused
+            return _MODEL
         return self.settings.access.judge_question(name)
 
     async def _load_registries(self) -> Registries:
@@ -150,6 +154,9 @@ class Egress:
         """The verdict on a name or, given one, on the address that it led to."""
         if self._bootstrap and (to.host, to.port) in self._bootstrap.origins:
             return _BOOTSTRAP
+        if self.settings.model_route(to.host) and self.settings.policy.mode != "deny-all":
+            is_https = to.tls and to.port == MODEL_PORT
+            return _MODEL if is_https else Decision(_MODEL.rule, f"the model takes only HTTPS on port {MODEL_PORT}")
         by_name = self.settings.access.judge_name(to.host, tls=to.tls)
         if by_name.refusal or address is None or self.route(to):
             return by_name
@@ -158,11 +165,16 @@ class Egress:
 
     def route(self, to: Destination) -> SplitResult | None:
         """The URL that takes the place of `to`, if it has a route and the policy allows it by name."""
+        if model := self.settings.model_route(to.host):
+            return model
         return self.settings.route(to.host) if self.settings.access.listing(to.host, tls=to.tls) else None
 
     def rules(self, to: Destination) -> list[Rule]:
         """The rules that are active for `to`, in order."""
-        rules = self.settings.transformations if self.settings.access.listing(to.host) else []
+        is_listed = self.settings.access.listing(to.host)
+        rules = self.settings.transformations if is_listed else []
+        if self.settings.model_route(to.host):  # a rule for a pattern was not written with this server in mind
+            rules = [rule for rule in self.settings.transformations if rule.match.host == to.host]
         logins = self._bootstrap.logins if self._bootstrap else []
         return [rule for rule in (*rules, *logins) if to.tls and covers(rule.match, to.host, to.port)]
 

@@ -8,6 +8,7 @@ from harness.sandbox.network.policy import DirectResponse, RequestTransformation
 from harness.sandbox.network.rules import Request, first_match
 from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, LogEntry, OutboundConnection, explain
 from mock_sandbox.gateway.http_peer import HttpPeer, encoded, pass_exchange
+from mock_sandbox.gateway.model_routes import model_refusal
 from mock_sandbox.gateway.rules import LostTransformation, Rule, header_names
 from mock_sandbox.gateway.streams import ByteStream, background
 
@@ -67,6 +68,11 @@ class Proxy:
                 self._client, request, record, 400, "the request has both Content-Length and Transfer-Encoding"
             )
 
+        model = self._egress.settings.model_route(self._to.host)
+        if model and (refusal := model_refusal(model, method, target, headers)):
+            record.update(verdict="denied", rule=self._admitted_by)
+            return await _fail(self._client, request, record, 403, refusal)
+
         rule = first_match(self._egress.rules(self._to), Request(self._to.host, self._to.port, method, target, headers))
         if isinstance(rule, DirectResponse):
             return await self._respond_directly(request, record, rule)
@@ -89,7 +95,9 @@ class Proxy:
             return await _fail(self._client, request, record, 403, str(denial))
         except OSError as error:
             record["rule"] = self._admitted_by
-            return await _fail(self._client, request, record, 502, f"it cannot be reached: {explain(error)}")
+            server_name = f"the model at {model.geturl()}" if model else "it"
+            reason = f"{server_name} cannot be reached: {explain(error)}"
+            return await _fail(self._client, request, record, 502, reason)
 
         record.update(rule=self._admitted_by, routed=self._egress.route(self._to) is not None)
         if rule:
@@ -117,7 +125,10 @@ class Proxy:
         added = {}
         if request.http_version != b"1.1" and b"host" not in dict(request.headers):
             added["host"] = self._to.host
-        if route := self._egress.route(self._to):
+        if model := self._egress.settings.model_route(self._to.host):
+            # With one request to a connection, a server that leaves a body unread cannot take it for the next request.
+            added |= {"host": model.netloc, "connection": "close"}
+        elif route := self._egress.route(self._to):
             added["x-forwarded-proto"] = "https" if self._to.tls else "http"
             if target.startswith(b"/"):
                 target = route.path.rstrip("/").encode() + target

@@ -16,8 +16,7 @@ if TYPE_CHECKING:
 def policy_for(network: str | NetworkPolicy | Mapping[str, Any], routed_hosts: Iterable[str]) -> NetworkPolicy:
     """The policy that a `network` setting stands for. Raises `SettingsError` if it is not valid."""
     if network == "routes-only":
-        hosts = list(routed_hosts)
-        return parse_policy({"mode": "custom", "allowedHosts": hosts} if hosts else {"mode": "deny-all"})
+        return parse_policy({"mode": "custom", "allowedHosts": list(routed_hosts)})
     if isinstance(network, str) and network not in ("allow-all", "deny-all"):
         raise SettingsError(f"network must be 'allow-all', 'deny-all', 'routes-only' or a policy, not {network!r}")
     return parse_policy(network)

@@ -8,6 +8,7 @@ from urllib.parse import SplitResult, urlsplit
 from pydantic import AfterValidator, Discriminator, Field, Tag
 
 from harness._util.models import Settings
+from harness.errors import SettingsError
 from harness.sandbox.network.access import NetworkAccess
 from harness.sandbox.network.patterns import host_matches
 from harness.sandbox.network.policy import (
@@ -43,7 +44,8 @@ Rule = Annotated[
     | Annotated[LostTransformation, Tag("lost")],
     Discriminator(_kind),
 ]
-RouteTable = dict[HostPattern, Annotated[str, AfterValidator(check_route_url)]]
+RouteUrl = Annotated[str, AfterValidator(check_route_url)]
+RouteTable = dict[HostPattern, RouteUrl]
 
 
 class GatewayChanges(Settings):
@@ -52,6 +54,8 @@ class GatewayChanges(Settings):
     policy: NetworkPolicy | None = None
     tls_only: bool | None = None
     routes: RouteTable | None = None
+    model_routes: dict[HostPattern, RouteUrl | None] | None = None
+    """These are added to the others. A name with None loses its route."""
     transformations: list[Rule] | None = None
     add_transformations: list[Rule] = Field(default_factory=list)
     host_environment: dict[str, str] | None = Field(default=None, repr=False)
@@ -63,6 +67,7 @@ class GatewaySettings(Settings):
     policy: NetworkPolicy = NetworkPolicy(mode="allow-all")
     tls_only: bool = False
     routes: RouteTable = Field(default_factory=dict)
+    model_routes: RouteTable | None = None
     transformations: list[Rule] = Field(default_factory=list)
 
     @cached_property
@@ -78,13 +83,29 @@ class GatewaySettings(Settings):
         best = min(patterns, key=lambda pattern: "*" in pattern)
         return urlsplit(self.routes[best])
 
+    def model_route(self, host: str) -> SplitResult | None:
+        """The base URL of the model that a host stands for, if any."""
+        url = (self.model_routes or {}).get(host)
+        return urlsplit(url) if url else None
+
     def changed(self, changes: GatewayChanges) -> "GatewaySettings":
-        """A copy with the changes applied."""
+        """A copy with the changes applied. Raises `SettingsError` for a model route under `deny-all`."""
         fields = {}
         for name in GatewaySettings.model_fields:
             given = getattr(changes, name)
             fields[name] = getattr(self, name) if given is None else given
-        rules = merged(fields["transformations"], changes.add_transformations, header_names)
+        before, asked = self.model_routes or {}, changes.model_routes or {}
+        wanted = next(filter(None, asked.values()), None)
+        if wanted and fields["policy"].mode == "deny-all":
+            raise SettingsError(
+                f"The sandbox cannot call the model at {wanted}, because its network policy is deny-all. "
+                "With network='routes-only' it reaches the model and nothing else."
+            )
+        fields["model_routes"] = {name: url for name, url in (before | asked).items() if url} or None
+        # A key that was meant for one server must not follow the name to another.
+        moved = {name for name, url in asked.items() if url != before.get(name)}
+        kept = [rule for rule in fields["transformations"] if rule.match.host not in moved]
+        rules = merged(kept, changes.add_transformations, header_names)
         return GatewaySettings.model_validate(fields | {"transformations": rules})
 
     def without_secrets(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import signal
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self, cast
+from urllib.parse import urlsplit
 
 from pydantic import TypeAdapter
 from typing_extensions import override
@@ -284,11 +285,37 @@ class LocalSession(NetworkSandbox):
         """
         await self.update_gateway({"addTransformations": _wire(rules)})
 
+    @override
+    async def route_model(self, name: str, url: str | None) -> str | None:
+        """Open the API of a model on this machine or its network to the sandbox. An adapter calls it.
+
+        Args:
+            name: The host name that is to stand for the model in the sandbox.
+            url: The model's base URL. None, or one that needs no route, closes the route of that name.
+
+        Returns:
+            The URL to use in the sandbox.
+
+        Raises:
+            SettingsError: The network policy is `deny-all`, or the URL has a login, a query or a fragment.
+            SandboxError: This handle does not hold the sandbox.
+        """
+        if not self.transforms_requests:
+            return url
+        stored = (SandboxRecord.find(self.id) or self._record).gateway or {}
+        parts = urlsplit(url or "")
+        if parts.hostname and await gateway.needs_model_route(parts.hostname, stored.get("routes", ())):
+            await self.update_gateway({"modelRoutes": {name: gateway.model_route_to(parts)}})
+            return f"https://{name}{parts.path}"
+        if name in stored.get("modelRoutes", ()):
+            await self.update_gateway({"modelRoutes": {name: None}})
+        return url
+
     async def update_gateway(self, changes: JsonObject) -> None:
         """Change several of the gateway's settings at once, all or none.
 
         Args:
-            changes: Any of `policy`, `tlsOnly`, `routes`, `transformations` and `addTransformations`, as JSON.
+            changes: Any of `policy`, `tlsOnly`, `routes`, `modelRoutes`, `transformations` and `addTransformations`.
 
         Raises:
             SettingsError: A change is not valid.

@@ -165,3 +165,24 @@ def test_the_codex_example_keeps_its_key_out_of_the_sandbox():
     output = subprocess.check_output([sys.executable, ROOT / "examples" / "codex_brokered.py"], text=True)
     held, received = output.split("The model received: ")
     assert ("aisdkhc_" in held, "sk-stays" in held, received) == (True, False, "sk-stays-on-the-host\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "path", "model_name"),
+    [
+        ("claude", "ANTHROPIC_BASE_URL", "", "qwen3"),
+        ("codex", "OPENAI_BASE_URL", "/v1", "qwen3"),
+        ("deepagents-acp", "ANTHROPIC_BASE_URL", "", "anthropic:qwen3"),
+        ("gemini", "GOOGLE_GEMINI_BASE_URL", "", "qwen3"),
+        ("opencode", "OPENAI_BASE_URL", "/v1", "local/qwen3"),
+    ],
+)
+async def test_a_local_model_needs_only_its_url(name, variable, path, model_name, model):
+    agent = HarnessAgent(
+        harness=ACP.from_profile(name, auth={variable: model.url + path}),
+        model=model_name,
+        sandbox=LocalSandbox(engine=need_engine("docker"), network="routes-only"),
+    )
+    async with agent.create_session() as session:
+        assert (await turn(session, model, "Hello.", say("Local."))).text == "Local."
+    assert model.requests[-1].model == "qwen3"

@@ -97,6 +97,10 @@ class _TappedSandbox(NetworkSandbox):
         await self._real.add_request_transformations(rules)
 
     @override
+    async def route_model(self, name: str, url: str | None) -> str | None:
+        return await self._real.route_model(name, url)
+
+    @override
     async def stop(self) -> None:
         await self._real.stop()
 

@@ -44,6 +44,8 @@ class ACP(Adapter):
         auth: Where credentials are read. `auto`, the default, uses Vercel's AI Gateway if there is
             `provider_authentication` and the host has a key for it. `direct` never does, and `ai-gateway` must. A
             mapping is read in place of the host's environment.
+        model_urls: The variables of `auth` or the host that give the model's base URL (`ModelUrlDict`). A model on this
+            machine or its network is then reached from an isolated sandbox.
         provider_authentication: The variables that point the agent at the AI Gateway, as `{"gateway": {"env": ...}}`.
         authentication: The `method_id`, `meta` and `client_capabilities` for ACP's `authenticate`.
         authentication_files: Gives the files to write under the agent's home, with mode 600, before it starts.

@@ -14,10 +14,12 @@ from harness._util.user_functions import call_back
 from harness.adapter import StartOptions
 from harness.adapters.acp.bridge.ai_gateway import holds_key, resolve_variable, source_values
 from harness.adapters.acp.bridge.launch import APP_VARIABLES, CONFIGURATION, SPAWN_EARLY, STARTUP_TIMEOUT
+from harness.adapters.acp.model_urls import combined, filled, url_in, with_url
 from harness.adapters.acp.settings import AcpSettings, HomeFile
 from harness.errors import CapabilityUnsupportedError
 from harness.sandbox.credentials import (
     GATEWAY_KEY_VARIABLES,
+    NO_KEY,
     AIGateway,
     Brokering,
     Environment,
@@ -26,6 +28,7 @@ from harness.sandbox.credentials import (
     credential_source,
     find_gateway,
 )
+from harness.sandbox.model_urls import admit_model_url, is_local_model
 from harness.sandbox.network.policy import RequestTransformation
 
 logger = logging.getLogger("harness.acp")
@@ -40,6 +43,7 @@ class AgentEnvironment:
         self.ai_gateway: AIGateway | None = None
         """Vercel's AI Gateway, if the agent reaches its model through it."""
         self._ai_gateway_env: Mapping[str, Any] = {}  # the expression for each variable that points the agent there
+        self._ai_gateway_url = ""  # as the sandbox reaches it
         if settings.provider_authentication:
             self.ai_gateway = find_gateway(settings.auth)
             if self.ai_gateway:
@@ -67,6 +71,11 @@ class AgentEnvironment:
 
         Raises `CapabilityUnsupportedError` if a real credential would enter without consent.
         """
+        if self.ai_gateway:
+            url = await self._admit_url("AI_GATEWAY_BASE_URL", self.ai_gateway.base_url)
+            self._ai_gateway_url = url or self.ai_gateway.base_url
+        else:
+            await self._admit_model_urls()
         self._admitted = await admit_credentials(
             self._options.sandbox,
             self._credentials,
@@ -117,6 +126,43 @@ class AgentEnvironment:
                 )
         return files
 
+    async def _admit_model_urls(self) -> None:
+        """A URL is read from `auth` or the host, and never from `env`, which enters the sandbox as it is."""
+        settings = self._settings
+        in_auth = {} if isinstance(settings.auth, str) else settings.auth
+        named = _copied(os.environ, settings.forward_env) | in_auth
+        from_host = {
+            name: value for name, value in credential_source(settings.auth).items() if name not in settings.env
+        }
+        given = from_host | named
+        for place in settings.model_urls:
+            variable = place.variable.partition(".")[0]
+            url = await self._admit_url(place.variable, url_in(given, place.variable))
+            # The host may have the variable for another program. Unless it is forwarded, only a local model counts.
+            if not url or not (variable in named or is_local_model(url)):
+                continue
+            self._plain[variable] = with_url(given, place.variable, url)
+            replacements = {"url": url}
+            if place.key_variables:
+                key = next((name for name in place.key_variables if name in self._credentials), place.key_variables[0])
+                replacements["key_variable"] = key
+                if is_local_model(url):
+                    self._credentials.setdefault(key, NO_KEY)
+            if self._options.model:
+                replacements["model"] = self._options.model.removeprefix(place.model_prefix)
+            for name, value in filled(place.env, replacements).items():
+                self._plain[name] = combined(self._plain.get(name), value, added_wins=variable in in_auth)
+
+    async def _admit_url(self, variable: str, url: str | None) -> str | None:
+        options = self._options
+        return await admit_model_url(
+            options.sandbox,
+            variable,
+            url,
+            session_id=options.session_id,
+            forward_credentials=options.forward_credentials,
+        )
+
     def _bridge_configuration(self) -> JsonObject:
         settings = self._settings
         configuration: JsonObject = {}
@@ -141,7 +187,7 @@ class AgentEnvironment:
         if self.ai_gateway:
             app = self._settings.client_app
             for name, expression in self._ai_gateway_env.items():
-                sources = source_values(credentials.get(name, ""), self.ai_gateway.base_url, app.name, app.version)
+                sources = source_values(credentials.get(name, ""), self._ai_gateway_url, app.name, app.version)
                 env[name] = resolve_variable(expression, sources)
         return env
 

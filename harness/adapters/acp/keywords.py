@@ -161,6 +161,22 @@ class SessionSettingsDict(TypedDict, total=False):
     meta: Mapping[str, Any] | None
 
 
+class ModelUrlDict(TypedDict):
+    """Where a user gives the base URL of the agent's model.
+
+    Attributes:
+        variable: A variable of `auth` or the host, or a dotted path into its JSON.
+        key_variables: The credentials for that URL. If a local model has none, the first gets a dummy.
+        env: Variables to add when the URL is given, with `{url}`, `{model}` and `{key_variable}` filled in.
+        model_prefix: What the agent puts before the name of a model at that URL.
+    """
+
+    variable: str
+    key_variables: NotRequired[Strings]
+    env: NotRequired[Mapping[str, Any]]
+    model_prefix: NotRequired[str]
+
+
 class BuiltinToolDict(TypedDict, total=False):
     """What identifies the calls of one of the agent's own tools."""
 
@@ -192,6 +208,7 @@ class _OptionalKeywords(BridgeKeywords, total=False):
     credential_brokering: Brokering | BrokeringWithHeaders | None
     credential_forwarding: CredentialForwarding | None
     auth: Literal["auto", "direct", "ai-gateway"] | Mapping[str, str]
+    model_urls: list[ModelUrlDict] | tuple[ModelUrlDict, ...]
     provider_authentication: ProviderAuthenticationDict | None
     authentication: AuthenticationDict | None
     authentication_files: AuthenticationFiles | None

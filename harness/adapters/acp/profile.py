@@ -11,7 +11,7 @@ from harness.adapters.acp.scripted import DUMMY_KEY, Scripted, ToolOverride
 
 __all__ = ["DUMMY_KEY", "Profile", "Scripted", "ToolOverride"]
 
-_READ_FROM_THE_HOST = ("forward_env", "provider_authentication")
+_READ_FROM_THE_HOST = ("forward_env", "provider_authentication", "model_urls")
 
 
 class Profile(ProfileFile):

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from harness._util.codec import loads
-from harness._util.json_values import as_string, dig
 from harness._util.models import Settings
-from harness.errors import SettingsError
+from harness.adapters.acp.model_urls import url_in
 from harness.sandbox.credentials import Brokering, Environment, credential_transformation
 from harness.sandbox.network.policy import RequestTransformation
 
@@ -43,7 +41,8 @@ class Credential(Settings):
         """
         if not env.get(self.variable):
             return []
-        url = self._url_in(env) or self.url
+        given = url_in(env, self.url_from) if self.url_from else None
+        url = given or self.url
         methods = [self.method] if self.method else None
         rules = []
         for header in self.headers:
@@ -56,19 +55,6 @@ class Credential(Settings):
             match = rule.match.model_copy(update={"method": methods})
             rules.append(rule.model_copy(update={"match": match}))
         return rules
-
-    def _url_in(self, env: Environment) -> str | None:
-        if not self.url_from:
-            return None
-        variable, *path = self.url_from.split(".")
-        if not path or not env.get(variable):
-            return env.get(variable)
-        try:
-            root = loads(env[variable])
-            keys = [dig(root, key[1:-1]) if key.startswith("{") else key for key in path]
-            return as_string(root, *keys)
-        except (ValueError, TypeError):
-            raise SettingsError(f"{variable} must hold a JSON object, with a URL at {'.'.join(path)} if any") from None
 
 
 def brokering_for(credentials: Sequence[Credential]) -> Brokering:

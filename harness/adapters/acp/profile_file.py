@@ -101,12 +101,21 @@ class ProfileFile(Settings):
         hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(str(source), names, n=1))
         raise SettingsError(f"There is no profile {source!r}.{hint} Give a file's path or one of: {', '.join(names)}.")
 
+    def _model_urls(self) -> list[dict[str, Any]]:
+        """Each place from which a credential takes its URL."""
+        keys: dict[str, list[str]] = {}
+        for credential in self.credentials:
+            if credential.url_from:
+                keys.setdefault(credential.url_from, []).append(credential.variable)
+        return [{"variable": place, "key_variables": names} for place, names in keys.items()]
+
     def _keywords(self, env: Mapping[str, str]) -> dict[str, Any]:
         """A variable that `env` sets is not copied from the host as well."""
         keywords = dict(self.agent)
         if self.credentials:
             keywords["credential_env"] = list(dict.fromkeys(item.variable for item in self.credentials))
             keywords["credential_brokering"] = brokering_for(self.credentials)
+            keywords.setdefault("model_urls", self._model_urls())
         if self.files:
             files = [{"path": path, "content": content} for path, content in self.home_files.items()]
             keywords["authentication_files"] = lambda **_: files

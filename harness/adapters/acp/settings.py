@@ -155,6 +155,15 @@ class SessionSettings(Settings):
     meta: dict[str, JsonValue] | None = Field(default=None, repr=False)
 
 
+class ModelUrl(Settings):
+    """Where a user gives the base URL of the agent's model. `ModelUrlDict` explains the fields."""
+
+    variable: Text
+    key_variables: list[Variable] = Field(default_factory=list)
+    env: dict[Variable, JsonValue] = Field(default_factory=dict, repr=False)
+    model_prefix: str = ""
+
+
 class HomeFile(Settings):
     """A file that `authentication_files` wants written under the agent's home."""
 
@@ -196,6 +205,7 @@ class AcpSettings(BridgeSettings):
     credential_brokering: Callback[Brokering | BrokeringWithHeaders] | None = None
     credential_forwarding: Callback[CredentialForwarding] | None = None
     auth: Literal["auto", "direct", "ai-gateway"] | dict[str, str] = Field(default="auto", repr=False)
+    model_urls: list[ModelUrl] = Field(default_factory=list)
     provider_authentication: ProviderAuthentication | None = None
     authentication: Authentication | None = None
     authentication_files: Callback[AuthenticationFiles] | None = None

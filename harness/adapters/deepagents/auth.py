@@ -7,6 +7,7 @@ from harness.adapters.deepagents.bridge.model.access import PRELOAD_VARIABLE, RE
 from harness.adapters.deepagents.settings import DeepAgentsSettings
 from harness.sandbox.credentials import (
     GATEWAY_KEY_VARIABLES,
+    NO_KEY,
     Auth,
     Environment,
     SandboxCredentials,
@@ -15,9 +16,11 @@ from harness.sandbox.credentials import (
     credential_transformation,
     find_gateway,
 )
+from harness.sandbox.model_urls import admit_model_url, is_local_model
 from harness.sandbox.network.policy import RequestTransformation
 
 _ANTHROPIC_CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+_CREDENTIALS_OF = {"ANTHROPIC_BASE_URL": _ANTHROPIC_CREDENTIALS, "OPENAI_BASE_URL": ("OPENAI_API_KEY",)}
 
 
 class ModelVariables(NamedTuple):
@@ -72,7 +75,21 @@ async def admit_model_credentials(
 
     `saved` has the placeholders of the state being resumed. `other_rules` are installed with the model's.
     """
-    credentials, urls = model_variables(settings.auth, options.model)
+    credentials, given_urls = model_variables(settings.auth, options.model)
+    urls = {}
+    for variable, keys in _CREDENTIALS_OF.items():
+        url = await admit_model_url(
+            options.sandbox,
+            variable,
+            given_urls.get(variable),
+            session_id=options.session_id,
+            forward_credentials=options.forward_credentials,
+        )
+        if not url:
+            continue
+        urls[variable] = url
+        if is_local_model(url) and not _given(credentials, *keys):
+            credentials[keys[0]] = NO_KEY
     return await admit_credentials(
         options.sandbox,
         credentials,

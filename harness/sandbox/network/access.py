@@ -72,7 +72,7 @@ class NetworkAccess:
         listing = self.listing(host, tls=tls)
         if listing is None:
             return Decision(self._mode, f"{address} is not in a range that the network policy allows")
-        if is_registry or host in self._patterns or _is_public(reached):
+        if is_registry or host in self._patterns or is_public(address):
             return Decision(listing)
         return Decision(
             listing,
@@ -90,7 +90,9 @@ def _unwrapped(address: Address) -> Address:
     return address.ipv4_mapped or address.sixtofour or address
 
 
-def _is_public(address: Address) -> bool:
+def is_public(address: Address) -> bool:
+    """Whether `address`, or the IPv4 address that it stands for, is on the public internet."""
+    address = _unwrapped(address)
     is_site_local = isinstance(address, IPv6Address) and address.is_site_local
     return address.is_global and not (address.is_multicast or address.is_reserved or is_site_local)
 

@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from typing_extensions import override
 from vercel import sandbox as sdk
@@ -12,6 +13,7 @@ from vercel import sandbox as sdk
 from harness._util.asyncs import uninterrupted
 from harness.errors import CapabilityUnsupportedError, SandboxError
 from harness.sandbox.contract import NetworkSandbox, PortEndpoint, PortProtocol, Process, Transformations
+from harness.sandbox.network.model_api import is_local_host
 from harness.sandbox.network.patterns import normal_host
 from harness.sandbox.network.policy import NetworkPolicy, RequestTransformation, parse_policy, parse_transformations
 from harness.sandbox.network.rules import merged
@@ -116,6 +118,16 @@ class VercelSession(NetworkSandbox):
         async with self._changing:
             self._refuse_to_lose(self._unknown_rules)
             await self._install(parse_policy(policy), self._rules)
+
+    @override
+    async def route_model(self, name: str, url: str | None) -> str | None:
+        host = urlsplit(url or "").hostname
+        if host and is_local_host(host):
+            raise CapabilityUnsupportedError(
+                f"A Vercel sandbox cannot reach the model at {host}, which is on this machine or its network. "
+                "Use LocalSandbox(), or give the model a public https:// URL."
+            )
+        return url
 
     @override
     async def set_request_transformations(self, rules: Transformations) -> None:
