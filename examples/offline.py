@@ -1,4 +1,4 @@
-"""A real Deep Agents session with a scripted model: no key, no Docker and no model API."""
+"""A real Deep Agents session in an isolated sandbox, with a scripted model: no key and no model API."""
 
 import asyncio
 
@@ -10,9 +10,8 @@ from mock_sandbox import LocalSandbox, ScriptedModel, say, shell
 async def main() -> None:
     async with ScriptedModel([shell("echo hello > note.txt"), say("I wrote the note.")]) as model:
         agent = HarnessAgent(
-            harness=DeepAgents(auth={"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": model.url}),
-            sandbox=LocalSandbox(engine="process"),
-            forward_credentials=True,
+            harness=DeepAgents(auth={"ANTHROPIC_BASE_URL": model.url}),
+            sandbox=LocalSandbox(),
         )
         async with agent.create_session() as session:
             result = await session.generate("Write a note.")

@@ -53,9 +53,8 @@ async def main(port: int) -> None:
     )
     async with model, AsyncExitStack() as stack:
         agent = HarnessAgent(
-            harness=DeepAgents(auth={"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": model.url}),
-            sandbox=LocalSandbox(engine="process"),
-            forward_credentials=True,
+            harness=DeepAgents(auth={"ANTHROPIC_BASE_URL": model.url}),
+            sandbox=LocalSandbox(),
             tools=[book_table],
             tool_approval={"book_table": "user-approval"},
         )

@@ -37,7 +37,7 @@ class Shout(Adapter):
 
 
 async def main() -> None:
-    async with HarnessAgent(harness=Shout(), sandbox=LocalSandbox(engine="process")).create_session() as session:
+    async with HarnessAgent(harness=Shout(), sandbox=LocalSandbox()).create_session() as session:
         print((await session.generate("hello there")).text)
 
 

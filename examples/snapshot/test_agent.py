@@ -20,7 +20,6 @@ async def test_a_session(sandbox_provider, scripted_model, scripted_model_env, s
         sandbox=sandbox_provider,
         tools=[lookup],
         permission_mode="allow-reads",
-        forward_credentials=True,
     )
     async with agent.create_session() as session:
         scripted_model.add(call_tool("lookup", order=7), say("It is in Oslo."))
