@@ -23,7 +23,7 @@ def record(prompts: tuple[str, ...], output: Path, description: str, **options: 
     """
     if options["resume"] or options["keep"]:
         raise click.UsageError("A transcript holds a whole session, so --resume and --keep do not apply.")
-    options["keep"] = False
+    options |= {"keep": False, "needs_anthropic_api": True}
     make_room_for(output)
 
     from conformance.bridge.record.recorder import Recorder

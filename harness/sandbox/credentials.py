@@ -24,8 +24,8 @@ Auth = str | Environment
 """`auto`, `ai-gateway`, an adapter's direct mode, or a map that stands in for the process environment."""
 
 GATEWAY_KEY_VARIABLES = ("AI_GATEWAY_API_KEY", "VERCEL_OIDC_TOKEN")
-NO_KEY = "no-key-was-given"
-"""The key for a local model that has none, since most clients insist on one. It is no secret."""
+DUMMY_KEY = "sk-scripted-dummy"
+"""The key for a scripted model, or a local one that has none, since most clients insist on one. It is no secret."""
 
 
 class CredentialForwarding(Protocol):
@@ -177,7 +177,7 @@ async def admit_credentials(
             return SandboxCredentials(sandbox_env, placeholders, tuple(real.values()))
 
     forwarded = {name: await _forward(forwarding, name, value) for name, value in real.items()}
-    keys = [value for value in real.values() if value != NO_KEY]
+    keys = [value for value in real.values() if value != DUMMY_KEY]
     exposed = [name for name, value in forwarded.items() if any(key in value for key in keys)]
     if exposed and not forward_credentials:
         raise refusal(", ".join(exposed), obstacle)

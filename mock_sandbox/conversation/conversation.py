@@ -21,7 +21,7 @@ from mock_sandbox.conversation.json_view import JsonView
 from mock_sandbox.conversation.keyboard import Keyboard
 from mock_sandbox.conversation.options import Options
 from mock_sandbox.conversation.saved import SavedConversation
-from mock_sandbox.conversation.setup import Adapt, ConversationSetup, build, missing_key, plan
+from mock_sandbox.conversation.setup import Adapt, ConversationSetup, build, plan
 from mock_sandbox.conversation.slash_commands import announced_in
 from mock_sandbox.conversation.view import View
 
@@ -242,8 +242,6 @@ class Conversation:
             show_passed_over(self.view, await self._project.send())
         if self._options.resume and not self._saved.state:
             self.view.notice("The session has no saved conversation. A new one starts, with the same files.")
-        if warning := missing_key(self._saved):
-            self.view.notice(warning)
         if unset := [name for name in self._saved.variables if name not in self._options.env]:
             self.view.notice(f"The values of --env are not stored, so these are not set now: {', '.join(unset)}")
         for port, url in (await self._held.port_urls()).items():

@@ -16,6 +16,7 @@ from mock_sandbox.conversation.saved import SavedConversation
 from mock_sandbox.gateway import needs_model_route
 
 _NAMES_SHOWN = 10
+_ANTHROPIC_PREFIX = "anthropic:"
 _KEY_HEADERS = {"ANTHROPIC_API_KEY": "x-api-key", "GEMINI_API_KEY": "x-goog-api-key"}
 
 
@@ -53,7 +54,7 @@ class _Client:
         return {}
 
 
-_ANTHROPIC = _Client("ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), "anthropic:")
+_ANTHROPIC = _Client("ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), "")
 _OPENAI = _Client("OPENAI_BASE_URL", ("OPENAI_API_KEY",), OPENAI_PREFIX)
 
 
@@ -91,7 +92,8 @@ async def _choose_at(saved: SavedConversation, url: str, client: _Client, notice
         if versioned.status != 404:
             url, listed = f"{url}/v1", versioned
     _refuse_unusable(url, listed, client)
-    name = (saved.model or "").removeprefix(client.prefix)
+    api_prefix = OPENAI_PREFIX if client.api == "openai" else _ANTHROPIC_PREFIX
+    name = (saved.model or "").removeprefix(client.prefix).removeprefix(api_prefix)
     known = printable(", ".join(listed.names[:_NAMES_SHOWN])) + (" and more" if listed.names[_NAMES_SHOWN:] else "")
     if not name and len(listed.names) == 1:
         name = listed.names[0]
@@ -127,7 +129,7 @@ def _client_of_deep_agents(saved: SavedConversation, options: Options) -> _Clien
                 f"Leave out {OPENAI_PREFIX!r}."
             )
         return _OPENAI
-    is_anthropic = options.needs_anthropic_api or name.startswith((_ANTHROPIC.prefix, "claude"))
+    is_anthropic = options.needs_anthropic_api or name.startswith((_ANTHROPIC_PREFIX, "claude"))
     return _OPENAI if saved.model_url and not is_anthropic else _ANTHROPIC
 
 

@@ -26,6 +26,7 @@ class Options:
 
     agent: str | None
     model: str | None
+    model_url: str | None = field(repr=False)
     instructions: str | None
     permission_mode: str | None
     script: Path | None
@@ -49,6 +50,8 @@ class Options:
     resume: str | None
     keep: bool | None
     json: bool
+    needs_anthropic_api: bool = False
+    """Set by a command that can follow Deep Agents in no other API."""
 
     @property
     def brings_changes_out(self) -> bool:
@@ -61,6 +64,12 @@ _OPTIONS = [
         "--agent", metavar="deepagents|PROFILE", help="Deep Agents (the default), or a profile's name or file."
     ),
     click.option("--model", help="The model, as the agent names it."),
+    click.option(
+        "--model-url",
+        metavar="URL",
+        callback=refuse_blank,
+        help="The base URL of the model's server, such as http://localhost:11434/v1.",
+    ),
     click.option("--instructions", help="Standing instructions for the agent."),
     click.option(
         "--permission-mode",

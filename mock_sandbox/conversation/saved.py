@@ -26,6 +26,7 @@ class SavedConversation(WireModel):
     engine: str
     permission_mode: PermissionMode
     model: str | None = None
+    model_url: str | None = None
     instructions: str | None = None
     allowed_hosts: list[str] = Field(default_factory=list)
     script_port: int | None = None

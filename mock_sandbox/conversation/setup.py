@@ -13,10 +13,10 @@ from harness.adapter import Adapter
 from harness.adapters.acp.profile import Profile, Scripted
 from harness.agent.provision import SandboxConfig
 from harness.errors import SettingsError
-from harness.sandbox.credentials import find_gateway
 from mock_sandbox import LocalSandbox, RecordedModel, ScriptedModel, choose_engine, load_script
 from mock_sandbox.cli.parameters import check_model_options
 from mock_sandbox.conversation import setup_command
+from mock_sandbox.conversation.model_choice import ModelChoice, choose_model
 from mock_sandbox.conversation.options import Options
 from mock_sandbox.conversation.saved import SavedConversation
 from mock_sandbox.settings import LIFETIME_SECONDS, Mount, Spec
@@ -86,7 +86,10 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
         raise SettingsError("--patch needs git, which is not installed.")
     if saved.directory and not os.path.isdir(saved.directory):
         raise SettingsError(f"The session's folder is gone: {saved.directory}. If you moved it, say where with --dir.")
+    if options.model_url and saved.script_port is not None:
+        raise SettingsError("--model-url fits neither --script nor --cassette, nor a session that had one.")
     saved.model = options.model or saved.model
+    saved.model_url = options.model_url or saved.model_url
     saved.instructions = options.instructions or saved.instructions
     saved.variables = sorted({*saved.variables, *options.env})
     saved.ports = list(dict.fromkeys(options.ports)) or saved.ports
@@ -135,9 +138,10 @@ async def build(
             sandbox |= {"network": "routes-only", "routes": dict.fromkeys(scripted.hosts, model.url)}
     elif saved.allowed_hosts:
         sandbox["network"] = {"mode": "custom", "allowed_hosts": saved.allowed_hosts}
+    choice = ModelChoice(saved.model) if model else await choose_model(saved, options, profile, notice)
     agent = HarnessAgent(
-        harness=adapt(_adapter(profile, url)),
-        model=saved.model,
+        harness=adapt(_adapter(profile, url, choice.auth)),
+        model=choice.name,
         instructions=saved.instructions,
         permission_mode=saved.permission_mode,
         forward_credentials=options.forward_credentials or model is not None,  # a scripted run has only dummy keys
@@ -175,24 +179,15 @@ def _with_routes(sandbox: dict[str, Any], routes: dict[str, str]) -> dict[str, A
     return sandbox | {"network": network, "routes": model_routes | routes}
 
 
-def missing_key(saved: SavedConversation) -> str | None:
-    """A warning if the agent needs a key and has none. The agents' own errors do not all name the cause."""
-    profile = _profile(saved)
-    keys = [credential.variable for credential in profile.credentials] if profile else []
-    if saved.script_port is None and keys and not any(map(os.environ.get, keys)) and not find_gateway("auto"):
-        return f"The agent has no key. Set {' or '.join(keys)}, or use --script."
-    return None
-
-
 def _profile(saved: SavedConversation) -> Profile | None:
     return None if saved.agent == _DEEP_AGENTS else Profile.load(saved.agent)
 
 
-def _adapter(profile: Profile | None, scripted_url: str | None) -> Adapter:
+def _adapter(profile: Profile | None, scripted_url: str | None, auth: dict[str, str] | None) -> Adapter:
     if profile and scripted_url:
         return profile.aimed_at(scripted_url).adapter()
     if profile:
-        return profile.adapter()
+        return profile.adapter(auth=auth) if auth else profile.adapter()
     from harness.adapters import DeepAgents
 
-    return DeepAgents(auth=Scripted().env_for(scripted_url) if scripted_url else "auto")
+    return DeepAgents(auth=Scripted().env_for(scripted_url) if scripted_url else auth or "auto")

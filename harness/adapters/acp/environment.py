@@ -18,8 +18,8 @@ from harness.adapters.acp.model_urls import combined, filled, url_in, with_url
 from harness.adapters.acp.settings import AcpSettings, HomeFile
 from harness.errors import CapabilityUnsupportedError
 from harness.sandbox.credentials import (
+    DUMMY_KEY,
     GATEWAY_KEY_VARIABLES,
-    NO_KEY,
     AIGateway,
     Brokering,
     Environment,
@@ -147,7 +147,7 @@ class AgentEnvironment:
                 key = next((name for name in place.key_variables if name in self._credentials), place.key_variables[0])
                 replacements["key_variable"] = key
                 if is_local_model(url):
-                    self._credentials.setdefault(key, NO_KEY)
+                    self._credentials.setdefault(key, DUMMY_KEY)
             if self._options.model:
                 replacements["model"] = self._options.model.removeprefix(place.model_prefix)
             for name, value in filled(place.env, replacements).items():

@@ -7,7 +7,8 @@ import tomli_w
 from harness.adapters.acp.adapter import ACP
 from harness.adapters.acp.keywords import AcpOverrides
 from harness.adapters.acp.profile_file import VERSION, ProfileFile
-from harness.adapters.acp.scripted import DUMMY_KEY, Scripted, ToolOverride
+from harness.adapters.acp.scripted import Scripted, ToolOverride
+from harness.sandbox.credentials import DUMMY_KEY
 
 __all__ = ["DUMMY_KEY", "Profile", "Scripted", "ToolOverride"]
 

@@ -9,8 +9,7 @@ from harness._util.codec import dumps_text
 from harness._util.models import Settings
 from harness._util.placeholders import fill
 from harness.adapters.acp.settings import HomePath
-
-DUMMY_KEY = "sk-scripted-dummy"
+from harness.sandbox.credentials import DUMMY_KEY
 
 _STEPS = ("shell", "read_file", "write_file", "edit_file", "mcp")
 _USUAL_HOSTS = ["api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com"]

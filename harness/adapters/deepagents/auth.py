@@ -6,8 +6,8 @@ from harness.adapter import StartOptions
 from harness.adapters.deepagents.bridge.model.access import PRELOAD_VARIABLE, RENAMED, ModelAccess, ModelApi, api_of
 from harness.adapters.deepagents.settings import DeepAgentsSettings
 from harness.sandbox.credentials import (
+    DUMMY_KEY,
     GATEWAY_KEY_VARIABLES,
-    NO_KEY,
     Auth,
     Environment,
     SandboxCredentials,
@@ -89,7 +89,7 @@ async def admit_model_credentials(
             continue
         urls[variable] = url
         if is_local_model(url) and not _given(credentials, *keys):
-            credentials[keys[0]] = NO_KEY
+            credentials[keys[0]] = DUMMY_KEY
     return await admit_credentials(
         options.sandbox,
         credentials,

@@ -31,10 +31,19 @@ async def test_it_lasts_through_detach_stop_a_new_port_and_a_new_policy_and_the_
         agent = agent_for({"ANTHROPIC_BASE_URL": second.url.replace("127.0.0.1", "0.0.0.0")}, closed)
         async with agent.create_session(session_id=session.id, resume_from=state) as session:
             assert (await session.generate("And again.")).text == "Three."
+        for hidden in (KEY, first.url, second.url):
+            assert hidden not in seen + state.model_dump_json()
     assert "aisdkhc_" in seen
     assert [request.api_key == KEY for request in first.requests + second.requests] == [True, True, False, False]
-    for hidden in (KEY, first.url, second.url):
-        assert hidden not in seen + state.model_dump_json()
+
+
+async def test_a_server_with_openais_api_needs_no_key():
+    async with ScriptedModel([say("Local.")]) as model:
+        auth = {"OPENAI_BASE_URL": model.url.replace("127.0.0.1", "localhost") + "/v1"}
+        agent = agent_for(auth, LocalSandbox(engine=need_engine("docker")), model="openai:qwen3")
+        async with agent.create_session() as session:
+            assert (await session.generate("Go.")).text == "Local."
+    assert (model.requests[0].path, model.requests[0].model) == ("/v1/chat/completions", "qwen3")
 
 
 async def test_under_deny_all_the_session_does_not_start():

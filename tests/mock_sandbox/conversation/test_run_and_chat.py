@@ -130,6 +130,6 @@ def test_a_saved_conversation_of_version_2_opens_with_its_baseline():
     }
 
 
-def test_a_missing_key_fails_the_turn_and_is_named():
+def test_a_missing_key_is_named_before_a_sandbox_starts():
     done = harness("run", "--engine", "process", "Hi")
-    assert (done.returncode, "Set ANTHROPIC_API_KEY" in done.stderr) == (1, True), done.stderr
+    assert (done.returncode, "Set ANTHROPIC_API_KEY" in done.stderr) == (2, True), done.stderr
