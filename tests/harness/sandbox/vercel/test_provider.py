@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -15,6 +16,7 @@ from harness import (
     SettingsError,
     VercelSandbox,
 )
+from harness.sandbox.model_urls import admit_model_url
 from harness.sandbox.network.policy import parse_policy, parse_transformations
 from harness.sandbox.vercel.policy import to_vercel
 from tests.support.acp import report, script, scripted_acp
@@ -39,6 +41,15 @@ def identity():
 
 class TestVercelSandbox(SandboxContract):
     pass
+
+
+async def test_a_model_on_this_machine_is_refused_unless_its_url_may_enter_as_it_is(provider):
+    async with provider.create_session() as box:
+        admit = partial(admit_model_url, box, "OPENAI_BASE_URL", session_id="a")
+        with pytest.raises(CapabilityUnsupportedError, match=r"cannot reach the model at localhost.*LocalSandbox"):
+            await admit("http://localhost:9/v1")
+        assert await admit("http://localhost:9/v1", forward_credentials=True) == "http://localhost:9/v1"
+        assert await admit("https://a.test/v1") == "https://a.test/v1"
 
 
 @on_engines("docker")

@@ -71,7 +71,7 @@ async def test_an_auth_token_is_sent_as_a_bearer(rig):
 
 
 async def test_a_turn_without_a_credential_says_which_to_set(rig):
-    session = await rig.session(auth={"ANTHROPIC_BASE_URL": rig.model.url})
+    session = await rig.session(auth={"ANTHROPIC_BASE_URL": "https://models.invalid"})
     with pytest.raises(TurnError, match="ANTHROPIC_API_KEY"):
         await session.generate("Go.")
 
