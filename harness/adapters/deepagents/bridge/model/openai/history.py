@@ -12,7 +12,10 @@ _MEDIA_NOTE = "[An image or document, which this model's API does not take in a 
 
 
 def as_text(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """The messages with a string as each one's content. Many templates take no list of blocks."""
+    """The messages with a string as each one's content. Many templates take no list of blocks.
+
+    A reply's text is left for `for_any_server` to put back, because LangChain would look at each of its characters.
+    """
     return [_as_text(message) for message in messages]
 
 
@@ -21,6 +24,7 @@ def for_any_server(written: list[JsonObject], messages: Sequence[BaseMessage], m
     mended: list[JsonObject] = []
     for entry, message in zip(written, messages, strict=True):
         if isinstance(message, AIMessage):
+            entry["content"] = str(message.text) or None
             if not entry["content"] and not entry.get("tool_calls"):
                 continue
             if message.response_metadata.get("model_name") == model_name:
@@ -45,7 +49,7 @@ def _as_text(message: BaseMessage) -> BaseMessage:
     if isinstance(message, AIMessage):
         # Servers parse the arguments of earlier calls, so malformed ones would fail every later request.
         emptied = [{**call, "args": "{}"} for call in message.invalid_tool_calls]
-        return message.model_copy(update={"content": str(message.text), "invalid_tool_calls": emptied})
+        return message.model_copy(update={"content": "", "invalid_tool_calls": emptied})
     if isinstance(message.content, str):
         return message
     texts = [block["text"] if block["type"] == "text" else _MEDIA_NOTE for block in message.content_blocks]
