@@ -54,3 +54,23 @@ async def test_in_docker_the_model_gets_the_real_credentials_and_the_sandbox_nev
     assert "real-dummy" not in found + state
     assert {(r.headers["x-api-key"], r.headers["authorization"]) for r in model.requests} == {(KEY, f"Bearer {TOKEN}")}
     assert "Look for keys." in model.requests[-1].text
+
+
+async def test_in_docker_an_openai_key_stays_outside_and_commands_keep_the_sandboxes_own():
+    search = shell("cat /proc/[0-9]*/environ | tr '\\0' '\\n' | grep OPENAI; echo own=$OPENAI_API_KEY")
+    async with ScriptedModel([search, say("Done.")]) as model:
+        sandbox = LocalSandbox(
+            engine=need_engine("docker"),
+            network="routes-only",
+            routes={"api.openai.com": model.url},
+            env={"OPENAI_API_KEY": "for-commands"},
+        )
+        adapter = DeepAgents(auth={"OPENAI_API_KEY": KEY}, max_tokens=99)
+        async with HarnessAgent(harness=adapter, model="openai:gpt-5", sandbox=sandbox).create_session() as session:
+            found = (await session.generate("Look for keys.")).tool_results[0].output
+    assert "=aisdkhc_" in found
+    assert "own=for-commands" in found
+    assert KEY not in found
+    assert {(r.headers["authorization"], r.body["max_completion_tokens"]) for r in model.requests} == {
+        (f"Bearer {KEY}", 99)
+    }
