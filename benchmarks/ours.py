@@ -46,6 +46,19 @@ class Measures:
         async with self.warm() as session:
             return 1000 * self.size / await time_of(self.count_deltas(session))
 
+    async def stream_sync(self) -> float:
+        from harness import sync  # here, to keep it out of the measures of memory
+
+        agent = sync.HarnessAgent(harness=ACP(**ACP_SETTINGS), sandbox=LocalSandbox(engine=self.engine))
+        with agent.create_session() as session:
+            session.generate("stream 1")
+            started = now()
+            count = 0
+            for part in session.stream(f"stream {self.size}"):
+                count += part.type == "text-delta"
+            assert count == self.size, f"{count} deltas arrived"
+            return 1000 * self.size / (now() - started)
+
     async def turn(self) -> float:
         async with self.warm() as session:
             return await median_time(lambda: session.generate("stream 1"), self.size)

@@ -30,6 +30,7 @@ def versus(
 MEASURES = [
     versus("stream", "stream", 20_000, "deltas/s", 4),
     versus("stream_200k", "stream", 200_000, "deltas/s", 4, rounds=3),
+    Measure("stream_sync", "deltas/s", partial(ours, "stream_sync", 200_000), partial(ours, "stream", 200_000), 0.5),
     versus("turn", "turn", 300, "ms", 3),
     versus("host_tool", "host_tool", 300, "ms", 2),
     versus("first_delta", "first_delta", 1, "ms", 2),
