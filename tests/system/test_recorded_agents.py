@@ -37,10 +37,12 @@ def agent_for(name, model, engine, **settings):
     profile = None if name == "deepagents" else Profile.load(name)
     scripted = profile.scripted if profile else Scripted()
     url = f"https://{scripted.hosts[0]}"
-    routes = dict.fromkeys(scripted.hosts, model.url)
+    network = {"network": "routes-only", "routes": dict.fromkeys(scripted.hosts, model.url)}
+    if engine == "process":
+        url, network, settings["forward_credentials"] = model.url, {}, True
     return HarnessAgent(
         harness=profile.aimed_at(url).adapter() if profile else DeepAgents(auth=scripted.env_for(url)),
-        sandbox=LocalSandbox(engine=need_engine(engine), network="routes-only", routes=routes),
+        sandbox=LocalSandbox(engine=need_engine(engine), **network),
         tools=[lookup],
         **settings,
     )
@@ -67,7 +69,7 @@ async def test_a_recorded_task_replays_on_another_engine(name, tmp_path, monkeyp
     ):
         upstream.work_dir = session.work_dir
         upstream.add(
-            shell(f"echo one > {session.work_dir}/note.txt; pwd | tee where.txt; date; ls -l"),
+            shell(f"echo one > {session.work_dir}/note.txt; date; ls -l; pwd | tee where.txt"),
             read_file("note.txt"),
             edit_file("note.txt", "one", "two"),
             call_tool("lookup", order=7),
@@ -79,10 +81,12 @@ async def test_a_recorded_task_replays_on_another_engine(name, tmp_path, monkeyp
     assert {request.api_key for request in upstream.requests} == {key}
     assert key not in cassette.read_text()
 
-    for _ in range(REPLAYS):
+    # The process engine has other folders too. Here they lie in a git repository, of which the other agents would tell.
+    engines = ["bubblewrap", "process"] if name == "deepagents" else ["bubblewrap"]
+    for engine in engines * REPLAYS:
         async with (
             RecordedModel(cassette, ignore_fields=IGNORED_FIELDS.get(name, ())) as model,
-            agent_for(name, model, "bubblewrap").create_session() as session,
+            agent_for(name, model, engine).create_session() as session,
         ):
             assert await outcome_of(session) == recorded
 
