@@ -42,6 +42,8 @@ class Blocking(Generic[AsyncT]):
         call = partial(method, *map(as_async, args), **{key: as_async(value) for key, value in kwargs.items()})
         loop = self.loop
         returned = loop.run(call) if inspect.iscoroutinefunction(method) else loop.call(call)
+        if inspect.iscoroutine(returned):  # an async method behind a plain decorator
+            returned = loop.run(lambda: returned)
         return as_blocking(returned, loop)
 
     def _peek(self, read: Callable[[], object]) -> Any:

@@ -19,7 +19,7 @@ from harness import OpenTelemetry, SessionStateError, SettingsError, TurnError
 from harness._util.background import BackgroundLoop, background_loop
 from harness.protocol.events import parse_event
 from harness.sync import HarnessAgent, ToolContext, run
-from tests.support.scripted import Folders, Scripted, finish, forever, host_call, reply, step, text, types
+from tests.support.scripted import Folder, Folders, Scripted, finish, forever, host_call, reply, step, text, types
 
 DIGITS = [str(number) for number in range(10)]
 
@@ -297,6 +297,13 @@ def test_a_traceback_leads_from_the_caller_to_the_cause_through_no_plumbing(agen
     frames = traceback.extract_tb(caught.value.__traceback__)
     assert (frames[0].line, frames[-1].name) == ('session.generate("Go.")', "prepare_call")
     assert [frame for frame in frames if "/asyncio/" in frame.filename or "/concurrent/" in frame.filename] == []
+
+
+def test_what_another_providers_sandbox_adds_is_synchronous_too(agent_for, monkeypatch):
+    monkeypatch.setattr(Folder, "greet", lambda box, name: box.run(f"echo hi {name}"), raising=False)
+    with agent_for().create_session() as session:
+        assert session.sandbox.greet("Ada").stdout == "hi Ada\n"
+        assert not hasattr(session.sandbox, "wave")
 
 
 def test_run_waits_for_anything_async_up_to_a_timeout():
