@@ -73,6 +73,7 @@ class NetworkSandbox(Sandbox[NetworkT]):
     release = blocking(contract.NetworkSandbox.release)
     leave = blocking(contract.NetworkSandbox.leave)
     set_ports = blocking(contract.NetworkSandbox.set_ports)
+    route_model = blocking(contract.NetworkSandbox.route_model)
     set_network_policy = blocking(contract.NetworkSandbox.set_network_policy)
     set_request_transformations = blocking(contract.NetworkSandbox.set_request_transformations)
     add_request_transformations = blocking(contract.NetworkSandbox.add_request_transformations)
