@@ -1,7 +1,7 @@
 """Whether two error messages, from programs that use different words, mean the same.
 
 A message that tells of a known cause must be matched by one that tells of the same cause, with the same figures. Any
-other must be matched by one that has mostly the same words.
+other must be matched by one that has mostly the same words. Two that name different files or figures never match.
 """
 
 import re
@@ -43,6 +43,8 @@ _CAUSES = {
     "too many steps": r"recursion limit",
     "no whole reply from the model": r"connection error|cannot be reached|terminated|broke off|ended without",
 }
+_FILE_NAME = re.compile(r"/workspace/([^\s'\"/:]*[^\s'\"/:.,])")  # a path's first part: a folder may be to blame
+_FIGURE = re.compile(r"\b\d+\b")
 _COMMON_WORDS = {"error", "failed", "cannot", "workspace", "this", "that", "with"}
 
 
@@ -66,11 +68,23 @@ def meaning(text: str, *pieces: str) -> ErrorText:
 def _mean_the_same(expected: str, found: str) -> bool:
     if expected == found:
         return True
+    if _name_different(_FILE_NAME, expected, found):
+        return False
     if cause := _cause_of(expected):
         return cause == _cause_of(found)
+    if _name_different(_FIGURE, expected, found):
+        return False
     wanted = _words_of(expected)
     given = _words_of(found)
-    return 2 * len(wanted & given) > min(len(wanted), len(given))
+    shared = len(wanted & given)
+    return 2 * shared > min(len(wanted), len(given)) and shared >= min(2, len(wanted))
+
+
+def _name_different(things: re.Pattern[str], one: str, other: str) -> bool:
+    """Whether both messages name such things, and none in common."""
+    in_one = set(things.findall(one))
+    in_other = set(things.findall(other))
+    return bool(in_one and in_other) and in_one.isdisjoint(in_other)
 
 
 def _cause_of(text: str) -> list[str] | None:

@@ -27,3 +27,15 @@ def test_each_error_matches_its_counterpart_and_no_other():
 @pytest.mark.parametrize("other", ["", "Error", "ACP session initialization failed: no", None, {"message": "x"}])
 def test_no_error_matches_just_anything(other):
     assert [recorded for recorded, _ in SAME if meaning(recorded).accepts(other)] == []
+
+
+@pytest.mark.parametrize(
+    ("recorded", "ours"),
+    [
+        ("The request was rejected by the user", "request"),
+        ("The process exited with code 3", "The process exited with code 0"),
+        ("Error: File '/workspace/a.txt' not found", "Error: File '/workspace/other.txt' not found"),
+    ],
+)
+def test_one_shared_word_or_another_figure_or_file_is_another_error(recorded, ours):
+    assert not meaning(recorded).accepts(ours)
