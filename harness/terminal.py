@@ -16,12 +16,12 @@ _BLANK = re.compile(
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that steer a terminal, turn text around or take no room."""
+    """Spell out the characters of `text` that steer a terminal, turn text around or take no room."""
     return _UNSAFE.sub(lambda found: _spelled(found[0]), text.replace("\r\n", "\n"))
 
 
 def exact_line(text: str) -> str:
-    """One line in which every character can be seen, for text that a person must judge. Line ends are spelled too."""
+    """Make `text` one line in which every character can be seen, line ends too, for a person to judge."""
     return _NOT_PLAIN.sub(lambda found: found[0] if _leaves_a_mark(found[0]) else _spelled(found[0]), text)
 
 

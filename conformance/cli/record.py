@@ -26,11 +26,11 @@ def record(prompts: tuple[str, ...], output: Path, description: str, **options: 
     options |= {"keep": False, "needs_anthropic_api": True}
     make_room_for(output)
 
-    from conformance.bridge.record.recorder import Recorder
+    from conformance.bridge.record.recorder import TranscriptRecorder
     from conformance.bridge.transcript.files import dump_transcript
     from mock_sandbox.conversation.conversation import Conversation, converse
 
-    recorder = Recorder()
+    recorder = TranscriptRecorder()
 
     async def take_turns(conversation: Conversation) -> int:
         await recorder.begin()

@@ -62,7 +62,7 @@ class Output(Generic[OutputT]):
         self.response_format = present(type="json", schema=self._schema.json, name=name, description=description)
 
     def parse(self, text: str) -> OutputT:
-        """Return the validated value of an agent's final text.
+        """Return the validated value of an agent's final `text`.
 
         Raises:
             OutputError: The text is not JSON, or does not fit the schema.
@@ -79,7 +79,7 @@ class Output(Generic[OutputT]):
         return result
 
     def parse_partial(self, text: bytearray) -> Any:
-        """Return what the start of a text holds, as plain JSON values that are not validated, or None if nothing."""
+        """Return what the start of a `text` holds, as plain JSON values that are not validated, or None if nothing."""
         try:
             value = from_json(text, allow_partial="trailing-strings")
         except ValueError:

@@ -69,7 +69,7 @@ class Usage(WireDataclass):
 
     @classmethod
     def from_wire(cls, usage: WireUsage) -> "Usage":
-        """Make one from the usage in a `finish-step` or `finish` event."""
+        """Make one from the `usage` in a `finish-step` or `finish` event."""
         inputs = usage.input_tokens
         outputs = usage.output_tokens
         total = _add(inputs.total, outputs.total) if usage.total_tokens is None else usage.total_tokens

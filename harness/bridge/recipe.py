@@ -14,6 +14,7 @@ _SHARED_MODULES = (
     "harness._util.json_values",
     "harness._util.redaction",
     "harness._util.secret_values",
+    "harness._util.transitions",
     "harness.bridge.fork_server",
     "harness.bridge.reaper",
     "harness.bridge.server",

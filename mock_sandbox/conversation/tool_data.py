@@ -9,7 +9,7 @@ from harness.agent.parts import ToolCallPart
 from mock_sandbox.model.tools import role_of
 
 
-class Edit(NamedTuple):
+class FileEdit(NamedTuple):
     """A text that replaces another in a file."""
 
     path: str
@@ -30,20 +30,20 @@ def subject_of(call: ToolCallPart) -> str:
     return dumps_text(call.input) if call.input else title_of(call)
 
 
-def edits_of_call(call: ToolCallPart) -> list[Edit]:
+def edits_of_call(call: ToolCallPart) -> list[FileEdit]:
     """The edits that a call announces. Writing a whole file counts as one."""
     edits = list(edits_in([call.input, call.provider_metadata]))
     roles = _roles(call.input)
     if not edits and roles.keys() >= {"path", "content"}:
-        return [Edit(roles["path"], "", roles["content"])]
+        return [FileEdit(roles["path"], "", roles["content"])]
     return edits
 
 
-def edits_in(value: Any) -> Iterator[Edit]:
+def edits_in(value: Any) -> Iterator[FileEdit]:
     """Each edit in a tool's input or output, at any depth. ACP's `diff` content has this shape too."""
     roles = _roles(value)
     if roles.keys() >= {"path", "new"}:
-        yield Edit(roles["path"], roles.get("old", ""), roles["new"])
+        yield FileEdit(roles["path"], roles.get("old", ""), roles["new"])
     elif isinstance(value, Mapping):
         yield from edits_in(list(value.values()))
     elif isinstance(value, list):

@@ -11,7 +11,7 @@ import click
 from harness.agent import parts
 from harness.terminal import printable
 from mock_sandbox.conversation import approvals
-from mock_sandbox.conversation.tool_data import Edit, edits_in, edits_of_call, ending_of, subject_of, text_in
+from mock_sandbox.conversation.tool_data import FileEdit, edits_in, edits_of_call, ending_of, subject_of, text_in
 
 _FIRST_LINES = 4
 _LAST_LINES = 8
@@ -106,7 +106,7 @@ class View:
             self._preview(text_in(result.output), dim=True)
             self._preview(ending_of(result.output, result.provider_metadata), fg="red")
 
-    def _show_edits(self, call_id: str, edits: Iterable[Edit]) -> None:
+    def _show_edits(self, call_id: str, edits: Iterable[FileEdit]) -> None:
         """Agents repeat an edit in a call's input, content and result. It is shown once."""
         if call_id in self._diffed:
             return

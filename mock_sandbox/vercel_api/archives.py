@@ -11,7 +11,7 @@ from typing import IO
 
 from harness import limits
 from harness.errors import LimitError
-from mock_sandbox import LocalSession
+from mock_sandbox.local.session import LocalSession
 from mock_sandbox.vercel_api.errors import bad_request
 
 _MAX_MEMBERS = 200_000

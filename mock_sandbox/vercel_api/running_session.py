@@ -6,8 +6,9 @@ import posixpath
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 
 from harness.errors import HarnessError, SandboxError
-from mock_sandbox import LocalSandbox, LocalSession
 from mock_sandbox.gateway.rules import GatewaySettings
+from mock_sandbox.local.provider import LocalSandbox
+from mock_sandbox.local.session import LocalSession
 from mock_sandbox.supervisor.client import SandboxSystemError
 from mock_sandbox.vercel_api import archives, snapshots
 from mock_sandbox.vercel_api.commands import Command

@@ -16,10 +16,11 @@ from harness import limits
 from harness._util.asyncs import uninterrupted
 from harness._util.codec import dumps
 from harness.errors import CapabilityUnsupportedError, HarnessError, LimitError, SettingsError
-from mock_sandbox import LocalSandbox, choose_engine
 from mock_sandbox.engine_names import EngineName
+from mock_sandbox.engines import choose_engine
 from mock_sandbox.gateway import host_environment
 from mock_sandbox.gateway.registries import find_registries
+from mock_sandbox.local.provider import LocalSandbox
 from mock_sandbox.loopback import serving
 from mock_sandbox.vercel_api import sandbox_endpoints, session_endpoints
 from mock_sandbox.vercel_api.errors import ApiError, bad_request

@@ -3,7 +3,9 @@
 from collections import defaultdict
 
 from harness._util.json_values import JsonObject
-from mock_sandbox import LocalSandbox, LocalSession, state
+from mock_sandbox import state
+from mock_sandbox.local.provider import LocalSandbox
+from mock_sandbox.local.session import LocalSession
 from mock_sandbox.vercel_api.errors import not_found, snapshot_gone
 from mock_sandbox.vercel_api.inputs import DAY_MS, ListQuery
 from mock_sandbox.vercel_api.records import ApiSandbox, ApiSnapshot, SnapshotMethod, new_id, now

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import re
 
-from mock_sandbox import LocalSession
+from mock_sandbox.local.session import LocalSession
 from mock_sandbox.vercel_api.errors import bad_request
 from mock_sandbox.vercel_api.inputs import FetchedSource, GitSource
 

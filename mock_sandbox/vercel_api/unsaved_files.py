@@ -1,6 +1,7 @@
 """The files of a session that ended with no snapshot, because its server was killed or its stop failed."""
 
-from mock_sandbox import LocalSession, state
+from mock_sandbox import state
+from mock_sandbox.local.session import LocalSession
 from mock_sandbox.vercel_api import snapshots
 from mock_sandbox.vercel_api.records import ApiSandbox
 

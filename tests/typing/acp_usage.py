@@ -113,7 +113,7 @@ def wrong(profile: Profile) -> None:
     profile.adapter(instruction_mapping={"type": "session-meta", "path": "rules"})  # type: ignore[arg-type]
     profile.adapter(permission_mode_mapping={"allow-all": None})  # type: ignore[arg-type]
     profile.adapter(builtin_tools={"bash": {"tool_use_kind": "shell"}})  # type: ignore[dict-item]
-    profile.adapter(reconnect={"max_delay": 1})  # type: ignore[typeddict-unknown-key]
+    profile.adapter(reconnect={"max_delay": 1})  # type: ignore[arg-type]
     profile.adapter(credential_brokering=swap_without_sandbox_env)  # type: ignore[arg-type]
     profile.adapter(authentication_files=swap_key)  # type: ignore[arg-type]
     profile.adapter(is_mcp_tool_call=is_mcp_later)  # type: ignore[arg-type]

@@ -47,7 +47,7 @@ def correct(variables: dict[str, str], loaded: dict[str, Any]) -> None:
 
 
 def wrong() -> None:
-    DeepAgents("auto")  # type: ignore[call-arg]
+    DeepAgents("auto")  # type: ignore[arg-type, call-arg]
     DeepAgents(efort="low")  # type: ignore[call-arg]
     DeepAgents(model="claude-sonnet-4-6")  # type: ignore[call-arg]
     DeepAgents(effort="huge")  # type: ignore[arg-type]

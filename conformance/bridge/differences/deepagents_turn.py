@@ -7,7 +7,12 @@ from typing import Any
 from conformance.bridge.compare.tool_results import text_of
 from conformance.bridge.differences.edits import Edit, change
 from conformance.bridge.transcript.format import Line, Transcript, commands_of, frames_of, sent, split_turns
-from conformance.bridge.transcript.model_traffic import Exchange, exchanges_in, of_the_main_agent, tool_results_in
+from conformance.bridge.transcript.model_traffic import (
+    TranscriptExchange,
+    exchanges_in,
+    of_the_main_agent,
+    tool_results_in,
+)
 from conformance.core.json_text import map_strings, parsed
 from harness._util.json_values import JsonObject, as_object
 
@@ -61,7 +66,7 @@ def turns_of(transcript: Transcript) -> list[RecordedDeepAgentsTurn]:
     return [RecordedDeepAgentsTurn(lines, main_requests) for lines in split_turns(transcript.lines)[1:]]
 
 
-def usages_of(transcript: Transcript) -> Iterator[tuple[Line, str, list[Exchange]]]:
+def usages_of(transcript: Transcript) -> Iterator[tuple[Line, str, list[TranscriptExchange]]]:
     """Each frame that has usage, the field that holds it, and the model calls that it counts."""
     for turn in turns_of(transcript):
         for line, step in zip(frames_of(turn.lines, "finish-step"), turn.steps, strict=False):

@@ -15,7 +15,7 @@ from conformance.bridge.differences.deepagents_turn import (
 )
 from conformance.bridge.differences.edits import Edit, add, change
 from conformance.bridge.transcript.format import Line, Transcript, frames_of, sent
-from conformance.bridge.transcript.model_traffic import Exchange, ToolUse, blocks_of
+from conformance.bridge.transcript.model_traffic import ToolUse, TranscriptExchange, blocks_of
 from conformance.core.json_text import canonical
 
 _RESULT = anything("its result")
@@ -43,7 +43,7 @@ def answer_every_call(transcript: Transcript) -> Iterator[Edit]:
         yield from (_waive_results(request, skipped) for request in sent(transcript.lines, "bridge>model"))
 
 
-def _end_of_calls(turn: RecordedDeepAgentsTurn, step: Exchange, finish: Line) -> Line:
+def _end_of_calls(turn: RecordedDeepAgentsTurn, step: TranscriptExchange, finish: Line) -> Line:
     """The step's `finish-step`, or the next request to the model if that comes first and is not a subagent's."""
     if any(use.name == "task" for use in step.tool_uses):
         return finish

@@ -42,7 +42,7 @@ _REPLAYABLE_CONFIGURATION = ("authentication", "sessionMeta", "clientCapabilitie
 _DUMMY_MODEL = {"ANTHROPIC_API_KEY": "dummy-api-key", "ANTHROPIC_BASE_URL": "http://127.0.0.1:40000"}
 
 
-class Recorder(MessageLog, BridgeHooks):
+class TranscriptRecorder(MessageLog, BridgeHooks):
     """Give the agent `wrap(adapter)`, call `begin` before the session's first turn, and `transcript` after its last."""
 
     subject = "bridge"

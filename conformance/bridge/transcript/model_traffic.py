@@ -34,7 +34,7 @@ class ToolUse:
 
 
 @dataclass
-class Exchange:
+class TranscriptExchange:
     """A request to the model, with its reply if there was one."""
 
     request: Line
@@ -72,13 +72,13 @@ class Exchange:
         return (event["data"] for event in events if event["event"] == kind)
 
 
-def exchanges_in(lines: Iterable[Line]) -> list[Exchange]:
+def exchanges_in(lines: Iterable[Line]) -> list[TranscriptExchange]:
     """Requests with their replies. Where requests overlap, the replies are in the same order."""
     exchanges = []
-    waiting: deque[Exchange] = deque()
+    waiting: deque[TranscriptExchange] = deque()
     for line in lines:
         if line.dir == "bridge>model":
-            exchanges.append(Exchange(line))
+            exchanges.append(TranscriptExchange(line))
             waiting.append(exchanges[-1])
         elif line.dir == "model>bridge" and waiting:
             waiting.popleft().reply = line
@@ -87,7 +87,7 @@ def exchanges_in(lines: Iterable[Line]) -> list[Exchange]:
     return exchanges
 
 
-def of_the_main_agent(exchanges: list[Exchange]) -> list[Exchange]:
+def of_the_main_agent(exchanges: list[TranscriptExchange]) -> list[TranscriptExchange]:
     """Leaves out those of subagents, whose conversation opens with the description of their task."""
     uses = (use for exchange in exchanges for use in exchange.tool_uses if use.name == "task")
     tasks = [use.input.get("description") for use in uses if isinstance(use.input, dict)]

@@ -126,6 +126,7 @@ PermissionModeMappingDict = TypedDict(
         "allow-all": SessionModeDict | ConfigOptionDict | None,
     },
 )
+"""The agent's own mode for each permission mode, or None where it has none."""
 
 
 class AuthenticationDict(TypedDict):

@@ -87,33 +87,33 @@ class Listener:
     """
 
     def on_step_start(self, step: StepInfo) -> None:
-        """A step starts."""
+        """Hear that `step` starts."""
 
     def on_tool_execution_start(self, call: ToolCallPart) -> None:
-        """A tool starts. For a host tool, this is called in the task that runs it."""
+        """Hear that `call` starts. For a host tool, this is called in the task that runs it."""
 
     def on_tool_execution_end(self, outcome: ToolOutcome) -> None:
-        """A tool has its result or error. It may have started in an earlier call."""
+        """Hear a tool's `outcome`: its result or error. It may have started in an earlier call."""
 
     def on_step_end(self, step: Step) -> None:
-        """A step has ended. It may have started in an earlier call."""
+        """Hear that `step` has ended. It may have started in an earlier call."""
 
     def on_end(self, result: Result) -> None:
-        """The call has its result, because the turn finished, paused or was saved."""
+        """Hear the call's `result`, once the turn finished, paused or was saved."""
 
     def on_error(self, error: BaseException) -> None:
-        """The turn has failed or was aborted."""
+        """Hear the `error` with which the turn failed or was aborted."""
 
 
 class Telemetry:
     """The base of what an agent takes as `telemetry`. One object hears of all the agent's sessions."""
 
     def listen(self, call: CallInfo) -> Listener:
-        """Return the listener for a call that is starting. The default one does nothing."""
+        """Return the listener for a `call` that is starting. The default one does nothing."""
         return Listener()
 
     def on_diagnostic(self, diagnostic: Diagnostic) -> None:
-        """Receive a runtime's log line or debug event. They come only if the agent has `debug` or `on_log`."""
+        """Hear a `diagnostic`: a log line or debug event. They come only if the agent has `debug` or `on_log`."""
 
 
 class Observers:

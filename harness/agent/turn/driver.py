@@ -19,7 +19,7 @@ from harness.agent.ownership import SessionOwnership
 from harness.agent.states import ContinueState, TurnSettings
 from harness.agent.telemetry.callbacks import Observers
 from harness.agent.turn.calls import Effect, RunTool
-from harness.agent.turn.lifecycle import TurnPhase, TurnTrigger, allows, next_phase
+from harness.agent.turn.lifecycle import TRANSITIONS, TurnPhase, TurnTrigger
 from harness.agent.turn.machine import TurnMachine
 from harness.agent.turn.planning import TurnPlan
 from harness.agent.turn.tool_runner import ToolRunner
@@ -180,7 +180,7 @@ class TurnDriver:
 
     async def _connect(self, action: _Action) -> None:
         async with self._wait_lock:
-            if not allows(self._phase, TurnTrigger.CONNECT):
+            if not TRANSITIONS.allows(self._phase, TurnTrigger.CONNECT):
                 return
             self._transition(TurnTrigger.CONNECT)
             trigger = TurnTrigger.CONNECT_CANCELLED
@@ -188,7 +188,7 @@ class TurnDriver:
                 await self._run_interruptibly(action)
                 trigger = TurnTrigger.CONNECT_DONE
             finally:
-                if allows(self._phase, trigger):  # not if it failed or was aborted
+                if TRANSITIONS.allows(self._phase, trigger):  # not if it failed or was aborted
                     self._transition(trigger)
 
     # Making and taking parts
@@ -313,7 +313,7 @@ class TurnDriver:
 
     def abort(self, error: TurnAbortedError, *, abort_runtime: bool = True) -> None:
         """Close the turn now. Does nothing if it is closed or being saved. A last part that is already made stays."""
-        if not allows(self._phase, TurnTrigger.ABORT):
+        if not TRANSITIONS.allows(self._phase, TurnTrigger.ABORT):
             return
         self._transition(TurnTrigger.ABORT)
         self._observers.notify_listeners("on_error", error)
@@ -336,7 +336,7 @@ class TurnDriver:
             await self._tools.close()
 
     def _end_with(self, failure: _Failure) -> None:
-        if allows(self._phase, TurnTrigger.LAST_PART_MADE):
+        if TRANSITIONS.allows(self._phase, TurnTrigger.LAST_PART_MADE):
             self._transition(TurnTrigger.LAST_PART_MADE)
             self._stop_work(parts.ErrorPart(failure.error), failure.abort_runtime)
 
@@ -387,7 +387,7 @@ class TurnDriver:
         )
 
     def _transition(self, trigger: TurnTrigger) -> None:
-        self._phase = next_phase(self._phase, trigger)
+        self._phase = TRANSITIONS.next_state(self._phase, trigger)
 
 
 def _answered_id(answer: Answer) -> str:

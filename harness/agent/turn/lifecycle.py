@@ -1,6 +1,6 @@
 """The life cycle of a turn: its phases, and every transition between them.
 
-A `TurnDriver` is in exactly one phase, and changes it only through `next_phase`. The usual path is the top row:
+A `TurnDriver` is in exactly one phase, and changes it only by `TRANSITIONS`. The usual path is the top row:
 
     DISCONNECTED ─► CONNECTING ─► RUNNING ─────► ENDED ─► CLOSED
                                    ▲   │           │
@@ -15,6 +15,8 @@ lists of `ToolCalls`, which are saved with it. And the phases say nothing of who
 """
 
 from enum import Enum, auto
+
+from harness._util.transitions import Transitions
 
 
 class TurnPhase(Enum):
@@ -51,57 +53,46 @@ class TurnTrigger(Enum):
     ABORT = auto()
 
 
-TRANSITIONS: dict[TurnPhase, dict[TurnTrigger, TurnPhase]] = {
-    TurnPhase.DISCONNECTED: {
-        TurnTrigger.CONNECT: TurnPhase.CONNECTING,
-        TurnTrigger.SUSPEND: TurnPhase.SUSPENDING,
-        TurnTrigger.LAST_PART_MADE: TurnPhase.ENDED,
-        TurnTrigger.ABORT: TurnPhase.CLOSED,
-    },
-    TurnPhase.CONNECTING: {
-        TurnTrigger.CONNECT_DONE: TurnPhase.RUNNING,
-        TurnTrigger.CONNECT_CANCELLED: TurnPhase.DISCONNECTED,
-        TurnTrigger.LAST_PART_MADE: TurnPhase.ENDED,
-        TurnTrigger.ABORT: TurnPhase.CLOSED,
-    },
-    TurnPhase.RUNNING: {
-        TurnTrigger.CONNECT: TurnPhase.CLAIMING,
-        TurnTrigger.SUSPEND: TurnPhase.SUSPENDING,
-        TurnTrigger.LAST_PART_MADE: TurnPhase.ENDED,
-        TurnTrigger.ABORT: TurnPhase.CLOSED,
-    },
-    TurnPhase.CLAIMING: {
-        TurnTrigger.CONNECT_DONE: TurnPhase.RUNNING,
-        TurnTrigger.CONNECT_CANCELLED: TurnPhase.RUNNING,
-        TurnTrigger.LAST_PART_MADE: TurnPhase.ENDED,
-        TurnTrigger.ABORT: TurnPhase.CLOSED,
-    },
-    TurnPhase.SUSPENDING: {
-        TurnTrigger.SUSPEND_DONE: TurnPhase.SUSPENDED,
-        TurnTrigger.LAST_PART_MADE: TurnPhase.ENDED,
-    },
-    TurnPhase.SUSPENDED: {},
-    TurnPhase.ENDED: {
-        TurnTrigger.SUSPEND: TurnPhase.ENDED,
-        TurnTrigger.SUSPEND_DONE: TurnPhase.SUSPENDED,
-        TurnTrigger.LAST_PART_TAKEN: TurnPhase.CLOSED,
-        TurnTrigger.ABORT: TurnPhase.CLOSED,
-    },
-    TurnPhase.CLOSED: {
-        # An aborted turn is closed before its reader gets to the last part.
-        TurnTrigger.LAST_PART_TAKEN: TurnPhase.CLOSED,
-    },
-}
-
-
-def allows(phase: TurnPhase, trigger: TurnTrigger) -> bool:
-    """Whether the table has this transition. It is for what may come too late, such as a second abort."""
-    return trigger in TRANSITIONS[phase]
-
-
-def next_phase(phase: TurnPhase, trigger: TurnTrigger) -> TurnPhase:
-    """Look up a transition. Raises `RuntimeError` if there is none, which is a bug in this package."""
-    try:
-        return TRANSITIONS[phase][trigger]
-    except KeyError:
-        raise RuntimeError(f"A turn that is {phase.name} has no transition for {trigger.name}") from None
+TRANSITIONS = Transitions[TurnPhase, TurnTrigger](
+    {
+        TurnPhase.DISCONNECTED: {
+            TurnTrigger.CONNECT: TurnPhase.CONNECTING,
+            TurnTrigger.SUSPEND: TurnPhase.SUSPENDING,
+            TurnTrigger.LAST_PART_MADE: TurnPhase.ENDED,
+            TurnTrigger.ABORT: TurnPhase.CLOSED,
+        },
+        TurnPhase.CONNECTING: {
+            TurnTrigger.CONNECT_DONE: TurnPhase.RUNNING,
+            TurnTrigger.CONNECT_CANCELLED: TurnPhase.DISCONNECTED,
+            TurnTrigger.LAST_PART_MADE: TurnPhase.ENDED,
+            TurnTrigger.ABORT: TurnPhase.CLOSED,
+        },
+        TurnPhase.RUNNING: {
+            TurnTrigger.CONNECT: TurnPhase.CLAIMING,
+            TurnTrigger.SUSPEND: TurnPhase.SUSPENDING,
+            TurnTrigger.LAST_PART_MADE: TurnPhase.ENDED,
+            TurnTrigger.ABORT: TurnPhase.CLOSED,
+        },
+        TurnPhase.CLAIMING: {
+            TurnTrigger.CONNECT_DONE: TurnPhase.RUNNING,
+            TurnTrigger.CONNECT_CANCELLED: TurnPhase.RUNNING,
+            TurnTrigger.LAST_PART_MADE: TurnPhase.ENDED,
+            TurnTrigger.ABORT: TurnPhase.CLOSED,
+        },
+        TurnPhase.SUSPENDING: {
+            TurnTrigger.SUSPEND_DONE: TurnPhase.SUSPENDED,
+            TurnTrigger.LAST_PART_MADE: TurnPhase.ENDED,
+        },
+        TurnPhase.SUSPENDED: {},
+        TurnPhase.ENDED: {
+            TurnTrigger.SUSPEND: TurnPhase.ENDED,
+            TurnTrigger.SUSPEND_DONE: TurnPhase.SUSPENDED,
+            TurnTrigger.LAST_PART_TAKEN: TurnPhase.CLOSED,
+            TurnTrigger.ABORT: TurnPhase.CLOSED,
+        },
+        TurnPhase.CLOSED: {
+            # An aborted turn is closed before its reader gets to the last part.
+            TurnTrigger.LAST_PART_TAKEN: TurnPhase.CLOSED,
+        },
+    }
+)

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from harness import limits
 from harness._util import codec
-from harness.bridge.host.channel_state import DISCARDING, IN_TURN, ChannelEvent, ChannelState, next_state
+from harness.bridge.host.channel_state import DISCARDING, IN_TURN, TRANSITIONS, ChannelEvent, ChannelState
 from harness.bridge.host.dialler import BridgeDialler
 from harness.bridge.host.inbox import Inbox
 from harness.errors import BridgeError, HarnessError, LimitError, SessionStateError, TurnError
@@ -200,7 +200,7 @@ class Channel:
     # The state.
 
     def _advance(self, event: ChannelEvent) -> None:
-        self._state = next_state(self._state, event)
+        self._state = TRANSITIONS.next_state(self._state, event)
 
     def _fail(self, error: HarnessError) -> None:
         if self._state is not ChannelState.CLOSED:

@@ -13,6 +13,8 @@ may send `finish` or `error` at any time, so every state takes TURN_ENDED.
 
 from enum import Enum, auto
 
+from harness._util.transitions import Transitions
+
 
 class ChannelState(Enum):
     """What the channel expects of its bridge."""
@@ -43,60 +45,54 @@ class ChannelEvent(Enum):
     CLOSED = auto()
 
 
-TRANSITIONS: dict[ChannelState, dict[ChannelEvent, ChannelState]] = {
-    ChannelState.UNSUBSCRIBED: {
-        ChannelEvent.TURN_OPENED: ChannelState.RUNNING,
-        ChannelEvent.TURN_ENDED: ChannelState.UNSUBSCRIBED,
-        ChannelEvent.SHUTDOWN_SENT: ChannelState.ENDING,
-        ChannelEvent.CLOSED: ChannelState.CLOSED,
-    },
-    ChannelState.IDLE: {
-        ChannelEvent.TURN_OPENED: ChannelState.RUNNING,
-        ChannelEvent.TURN_ENDED: ChannelState.IDLE,
-        ChannelEvent.SHUTDOWN_SENT: ChannelState.ENDING,
-        ChannelEvent.CLOSED: ChannelState.CLOSED,
-    },
-    ChannelState.RUNNING: {
-        ChannelEvent.TURN_OPENED: ChannelState.RUNNING,
-        ChannelEvent.TURN_ENDED: ChannelState.IDLE,
-        ChannelEvent.TURN_ABANDONED: ChannelState.ABANDONING,
-        ChannelEvent.SHUTDOWN_SENT: ChannelState.ENDING_IN_TURN,
-        ChannelEvent.CLOSED: ChannelState.CLOSED,
-    },
-    ChannelState.ABANDONING: {
-        ChannelEvent.TURN_ENDED: ChannelState.IDLE,
-        ChannelEvent.WAIT_CANCELLED: ChannelState.RUNNING,
-        ChannelEvent.SHUTDOWN_SENT: ChannelState.ENDING_IN_TURN,
-        ChannelEvent.CLOSED: ChannelState.CLOSED,
-    },
-    ChannelState.ENDING_IN_TURN: {
-        ChannelEvent.TURN_OPENED: ChannelState.ENDING_IN_TURN,
-        ChannelEvent.TURN_ENDED: ChannelState.ENDING,
-        ChannelEvent.CLOSED: ChannelState.CLOSED,
-    },
-    ChannelState.ENDING: {
-        # One task may still be starting a turn when another stops the session.
-        ChannelEvent.TURN_OPENED: ChannelState.ENDING_IN_TURN,
-        ChannelEvent.TURN_ENDED: ChannelState.ENDING,
-        ChannelEvent.CLOSED: ChannelState.CLOSED,
-    },
-    ChannelState.CLOSED: {
-        # Resuming does not raise, so that the failure reaches the turn's reader.
-        ChannelEvent.TURN_OPENED: ChannelState.CLOSED,
-        ChannelEvent.TURN_ENDED: ChannelState.CLOSED,
-        ChannelEvent.CLOSED: ChannelState.CLOSED,
-    },
-}
+TRANSITIONS = Transitions[ChannelState, ChannelEvent](
+    {
+        ChannelState.UNSUBSCRIBED: {
+            ChannelEvent.TURN_OPENED: ChannelState.RUNNING,
+            ChannelEvent.TURN_ENDED: ChannelState.UNSUBSCRIBED,
+            ChannelEvent.SHUTDOWN_SENT: ChannelState.ENDING,
+            ChannelEvent.CLOSED: ChannelState.CLOSED,
+        },
+        ChannelState.IDLE: {
+            ChannelEvent.TURN_OPENED: ChannelState.RUNNING,
+            ChannelEvent.TURN_ENDED: ChannelState.IDLE,
+            ChannelEvent.SHUTDOWN_SENT: ChannelState.ENDING,
+            ChannelEvent.CLOSED: ChannelState.CLOSED,
+        },
+        ChannelState.RUNNING: {
+            ChannelEvent.TURN_OPENED: ChannelState.RUNNING,
+            ChannelEvent.TURN_ENDED: ChannelState.IDLE,
+            ChannelEvent.TURN_ABANDONED: ChannelState.ABANDONING,
+            ChannelEvent.SHUTDOWN_SENT: ChannelState.ENDING_IN_TURN,
+            ChannelEvent.CLOSED: ChannelState.CLOSED,
+        },
+        ChannelState.ABANDONING: {
+            ChannelEvent.TURN_ENDED: ChannelState.IDLE,
+            ChannelEvent.WAIT_CANCELLED: ChannelState.RUNNING,
+            ChannelEvent.SHUTDOWN_SENT: ChannelState.ENDING_IN_TURN,
+            ChannelEvent.CLOSED: ChannelState.CLOSED,
+        },
+        ChannelState.ENDING_IN_TURN: {
+            ChannelEvent.TURN_OPENED: ChannelState.ENDING_IN_TURN,
+            ChannelEvent.TURN_ENDED: ChannelState.ENDING,
+            ChannelEvent.CLOSED: ChannelState.CLOSED,
+        },
+        ChannelState.ENDING: {
+            # One task may still be starting a turn when another stops the session.
+            ChannelEvent.TURN_OPENED: ChannelState.ENDING_IN_TURN,
+            ChannelEvent.TURN_ENDED: ChannelState.ENDING,
+            ChannelEvent.CLOSED: ChannelState.CLOSED,
+        },
+        ChannelState.CLOSED: {
+            # Resuming does not raise, so that the failure reaches the turn's reader.
+            ChannelEvent.TURN_OPENED: ChannelState.CLOSED,
+            ChannelEvent.TURN_ENDED: ChannelState.CLOSED,
+            ChannelEvent.CLOSED: ChannelState.CLOSED,
+        },
+    }
+)
 
 IN_TURN = (ChannelState.RUNNING, ChannelState.ABANDONING, ChannelState.ENDING_IN_TURN)
 """The states in which the bridge owes the last frame of a turn."""
 DISCARDING = (ChannelState.ABANDONING, ChannelState.ENDING_IN_TURN, ChannelState.ENDING, ChannelState.CLOSED)
 """The states in which arriving events have no reader."""
-
-
-def next_state(state: ChannelState, event: ChannelEvent) -> ChannelState:
-    """The state that `event` leads to. Raises `RuntimeError` if the table has none, which is a bug in the host."""
-    try:
-        return TRANSITIONS[state][event]
-    except KeyError:
-        raise RuntimeError(f"The channel to a bridge cannot take {event.name} in the state {state.name}") from None

@@ -15,7 +15,7 @@ from harness._util.json_values import JsonObject, as_object, present
 from harness.adapters.acp.bridge.agent_process import AgentProcess
 from harness.adapters.acp.bridge.call_ids import CallIds
 from harness.adapters.acp.bridge.correlation import Invocation
-from harness.adapters.acp.bridge.driver_state import DriverEvent, DriverState, next_state
+from harness.adapters.acp.bridge.driver_state import TRANSITIONS, DriverEvent, DriverState
 from harness.adapters.acp.bridge.failures import explaining_errors, timeout_after_abort
 from harness.adapters.acp.bridge.guidance import Guidance
 from harness.adapters.acp.bridge.history import History
@@ -130,7 +130,7 @@ class AcpDriver(Driver):
     # The state.
 
     def _advance(self, event: DriverEvent) -> None:
-        self._state = next_state(self._state, event)
+        self._state = TRANSITIONS.next_state(self._state, event)
 
     @property
     def _has_agent(self) -> bool:

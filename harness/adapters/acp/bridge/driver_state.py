@@ -14,6 +14,8 @@ READY or IDLE, and starts another if the conversation can be restored.
 
 from enum import Enum, auto
 
+from harness._util.transitions import Transitions
+
 
 class DriverState(Enum):
     """How far the current agent process has come."""
@@ -41,37 +43,31 @@ class DriverEvent(Enum):
     PROMPT_ENDED = auto()
 
 
-TRANSITIONS: dict[DriverState, dict[DriverEvent, DriverState]] = {
-    DriverState.NO_AGENT: {
-        DriverEvent.AGENT_SPAWNED: DriverState.OPENING_SESSION,
-    },
-    DriverState.OPENING_SESSION: {
-        DriverEvent.SESSION_OPENED: DriverState.SETTING_MODE,
-        DriverEvent.START_FAILED: DriverState.NO_AGENT,
-    },
-    DriverState.SETTING_MODE: {
-        DriverEvent.MODE_SET: DriverState.READY,
-        DriverEvent.MODE_REFUSED: DriverState.FAILED,
-        DriverEvent.START_FAILED: DriverState.NO_AGENT,
-    },
-    DriverState.READY: {
-        DriverEvent.PROMPT_SENT: DriverState.PROMPTING,
-        DriverEvent.AGENT_SPAWNED: DriverState.OPENING_SESSION,
-    },
-    DriverState.PROMPTING: {
-        DriverEvent.PROMPT_ENDED: DriverState.IDLE,
-    },
-    DriverState.IDLE: {
-        DriverEvent.PROMPT_SENT: DriverState.PROMPTING,
-        DriverEvent.AGENT_SPAWNED: DriverState.OPENING_SESSION,
-    },
-    DriverState.FAILED: {},
-}
-
-
-def next_state(state: DriverState, event: DriverEvent) -> DriverState:
-    """The state that `event` leads to. Raises `RuntimeError` if the table has none, which is a bug in the driver."""
-    try:
-        return TRANSITIONS[state][event]
-    except KeyError:
-        raise RuntimeError(f"The ACP driver cannot take {event.name} in the state {state.name}") from None
+TRANSITIONS = Transitions[DriverState, DriverEvent](
+    {
+        DriverState.NO_AGENT: {
+            DriverEvent.AGENT_SPAWNED: DriverState.OPENING_SESSION,
+        },
+        DriverState.OPENING_SESSION: {
+            DriverEvent.SESSION_OPENED: DriverState.SETTING_MODE,
+            DriverEvent.START_FAILED: DriverState.NO_AGENT,
+        },
+        DriverState.SETTING_MODE: {
+            DriverEvent.MODE_SET: DriverState.READY,
+            DriverEvent.MODE_REFUSED: DriverState.FAILED,
+            DriverEvent.START_FAILED: DriverState.NO_AGENT,
+        },
+        DriverState.READY: {
+            DriverEvent.PROMPT_SENT: DriverState.PROMPTING,
+            DriverEvent.AGENT_SPAWNED: DriverState.OPENING_SESSION,
+        },
+        DriverState.PROMPTING: {
+            DriverEvent.PROMPT_ENDED: DriverState.IDLE,
+        },
+        DriverState.IDLE: {
+            DriverEvent.PROMPT_SENT: DriverState.PROMPTING,
+            DriverEvent.AGENT_SPAWNED: DriverState.OPENING_SESSION,
+        },
+        DriverState.FAILED: {},
+    }
+)

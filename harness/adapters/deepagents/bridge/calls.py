@@ -17,7 +17,7 @@ from harness.adapters.deepagents.bridge.events import FrameWriter, WireTool
 from harness.adapters.deepagents.bridge.mcp.tool import McpTool
 from harness.adapters.deepagents.bridge.outcome import CallOutcome
 from harness.adapters.deepagents.bridge.output import OutputTool
-from harness.adapters.deepagents.bridge.policy import ToolOrigin, ToolPolicy
+from harness.adapters.deepagents.bridge.policy import BuiltinToolPolicy, ToolOrigin
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
 from harness.bridge.server import Turn
 from harness.protocol.frames import ApprovalResponseCommand, ToolResultCommand
@@ -51,7 +51,7 @@ class CallDispatcher:
         self,
         turn: Turn,
         frames: FrameWriter,
-        policy: ToolPolicy,
+        policy: BuiltinToolPolicy,
         work_dir: WorkDir,
         mcp_tools: Mapping[str, McpTool],
         output: OutputTool | None,

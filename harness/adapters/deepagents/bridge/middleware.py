@@ -28,7 +28,7 @@ from harness.adapters.deepagents.bridge.model.listener import SHOWN
 from harness.adapters.deepagents.bridge.model.messages import summary_of
 from harness.adapters.deepagents.bridge.outcome import CallOutcome
 from harness.adapters.deepagents.bridge.output import OutputTool
-from harness.adapters.deepagents.bridge.policy import ToolOrigin, ToolPolicy
+from harness.adapters.deepagents.bridge.policy import BuiltinToolPolicy, ToolOrigin
 from harness.adapters.deepagents.bridge.run import GraphRun, current_run
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir, escape
 from harness.bridge.server import TurnAborted
@@ -127,7 +127,7 @@ def _accepted_answer(messages: Sequence[AnyMessage], output: OutputTool) -> Tool
 
 
 async def _call_model(
-    request: ModelRequest[Any], handler: _ModelHandler, policy: ToolPolicy
+    request: ModelRequest[Any], handler: _ModelHandler, policy: BuiltinToolPolicy
 ) -> tuple[ModelResponse[Any], list[ToolMessage]]:
     """The response, and the last step's results if they had to be changed to get it.
 
@@ -154,7 +154,7 @@ def _last_results(messages: Sequence[AnyMessage]) -> list[ToolMessage]:
     return results[::-1]
 
 
-def _without_mcp_media(result: ToolMessage, policy: ToolPolicy) -> ToolMessage:
+def _without_mcp_media(result: ToolMessage, policy: BuiltinToolPolicy) -> ToolMessage:
     if policy.origin(result.name or "") is not ToolOrigin.MCP:
         return result
     if all(block["type"] == "text" for block in result.content_blocks):

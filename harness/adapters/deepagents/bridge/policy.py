@@ -23,7 +23,7 @@ class ToolOrigin(Enum):
     UNKNOWN = auto()
 
 
-class ToolPolicy:
+class BuiltinToolPolicy:
     """Says who answers each call of a turn, and whether it needs approval."""
 
     def __init__(self, start: DeepAgentsStart, mcp_tools: Collection[str], work_dir: WorkDir) -> None:

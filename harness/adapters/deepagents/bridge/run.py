@@ -10,7 +10,7 @@ from harness.adapters.deepagents.bridge.mcp.tool import McpTool
 from harness.adapters.deepagents.bridge.model.listener import BlockKind
 from harness.adapters.deepagents.bridge.model.usage import Tokens
 from harness.adapters.deepagents.bridge.offered import offered_tools
-from harness.adapters.deepagents.bridge.policy import ToolPolicy
+from harness.adapters.deepagents.bridge.policy import BuiltinToolPolicy
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
 from harness.bridge.server import Turn
 
@@ -23,7 +23,7 @@ class GraphRun:
         self.work_dir = work_dir
         self.recursion_limit = start.get("recursionLimit")
         self.frames = FrameWriter(turn.emit)
-        self.policy = ToolPolicy(start, mcp_tools, work_dir)
+        self.policy = BuiltinToolPolicy(start, mcp_tools, work_dir)
         self.tool_definitions, self.warnings, self.output = offered_tools(start, mcp_tools)
         self.calls = CallDispatcher(turn, self.frames, self.policy, work_dir, mcp_tools, self.output)
 

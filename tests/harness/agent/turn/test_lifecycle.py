@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 
-from harness.agent.turn.lifecycle import TRANSITIONS, TurnPhase, TurnTrigger, allows, next_phase
+from harness.agent.turn.lifecycle import TRANSITIONS, TurnPhase, TurnTrigger
 
 FINAL = {TurnPhase.CLOSED, TurnPhase.SUSPENDED}
 
@@ -21,7 +21,7 @@ def reachable_from(start):
 
 
 def phases_that_allow(trigger):
-    return {phase for phase in TurnPhase if allows(phase, trigger)}
+    return {phase for phase in TurnPhase if TRANSITIONS.allows(phase, trigger)}
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def phases_that_allow(trigger):
 def test_a_turn_goes_through_its_phases(triggers, phases):
     phase = TurnPhase.DISCONNECTED
     for trigger, expected in zip(triggers.split(), phases.split(), strict=True):
-        phase = next_phase(phase, TurnTrigger[trigger])
+        phase = TRANSITIONS.next_state(phase, TurnTrigger[trigger])
         assert phase is TurnPhase[expected]
 
 
@@ -66,7 +66,7 @@ def test_a_turn_that_has_ended_or_is_being_saved_never_runs_again():
 def test_an_abort_closes_any_turn_that_is_neither_over_nor_being_saved():
     abortable = phases_that_allow(TurnTrigger.ABORT)
     assert abortable == set(TurnPhase) - {TurnPhase.SUSPENDING, *FINAL}
-    assert {next_phase(phase, TurnTrigger.ABORT) for phase in abortable} == {TurnPhase.CLOSED}
+    assert {TRANSITIONS.next_state(phase, TurnTrigger.ABORT) for phase in abortable} == {TurnPhase.CLOSED}
 
 
 def test_a_turn_can_fail_in_any_phase_until_it_has_ended():
@@ -75,6 +75,6 @@ def test_a_turn_can_fail_in_any_phase_until_it_has_ended():
 
 def test_a_transition_that_is_not_in_the_table_is_refused_by_name():
     for phase, trigger in product(TurnPhase, TurnTrigger):
-        if not allows(phase, trigger):
-            with pytest.raises(RuntimeError, match=f"is {phase.name} has no transition for {trigger.name}"):
-                next_phase(phase, trigger)
+        if not TRANSITIONS.allows(phase, trigger):
+            with pytest.raises(RuntimeError, match=f"cannot take {trigger.name} in the state {phase.name}"):
+                TRANSITIONS.next_state(phase, trigger)

@@ -2,13 +2,13 @@ from functools import reduce
 
 import pytest
 
-from harness.bridge.host.channel_state import IN_TURN, TRANSITIONS, ChannelEvent, ChannelState, next_state
+from harness.bridge.host.channel_state import IN_TURN, TRANSITIONS, ChannelEvent, ChannelState
 
 TURN = "TURN_OPENED TURN_ENDED"
 
 
 def after(events):
-    return reduce(next_state, (ChannelEvent[name] for name in events.split()), ChannelState.UNSUBSCRIBED)
+    return reduce(TRANSITIONS.next_state, (ChannelEvent[name] for name in events.split()), ChannelState.UNSUBSCRIBED)
 
 
 @pytest.mark.parametrize(
@@ -45,8 +45,8 @@ def test_an_illegal_transition_raises(events, message):
 
 @pytest.mark.parametrize("state", ChannelState)
 def test_whatever_the_state_the_bridge_may_end_a_turn_and_the_channel_may_close(state):
-    assert next_state(state, ChannelEvent.TURN_ENDED) not in IN_TURN
-    assert next_state(state, ChannelEvent.CLOSED) is ChannelState.CLOSED
+    assert TRANSITIONS.next_state(state, ChannelEvent.TURN_ENDED) not in IN_TURN
+    assert TRANSITIONS.next_state(state, ChannelEvent.CLOSED) is ChannelState.CLOSED
 
 
 def test_nothing_leads_out_of_closed():

@@ -2,14 +2,14 @@ from functools import reduce
 
 import pytest
 
-from harness.adapters.acp.bridge.driver_state import TRANSITIONS, DriverEvent, DriverState, next_state
+from harness.adapters.acp.bridge.driver_state import TRANSITIONS, DriverEvent, DriverState
 
 START = "AGENT_SPAWNED SESSION_OPENED MODE_SET"
 TURN = "PROMPT_SENT PROMPT_ENDED"
 
 
 def after(events):
-    return reduce(next_state, (DriverEvent[name] for name in events.split()), DriverState.NO_AGENT)
+    return reduce(TRANSITIONS.next_state, (DriverEvent[name] for name in events.split()), DriverState.NO_AGENT)
 
 
 @pytest.mark.parametrize(

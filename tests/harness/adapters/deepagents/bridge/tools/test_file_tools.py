@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.adapters.deepagents.bridge.policy import ToolPolicy
+from harness.adapters.deepagents.bridge.policy import BuiltinToolPolicy
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
 from mock_sandbox import call_tool, edit_file, read_file, reply, say, shell, write_file
 
@@ -126,7 +126,7 @@ def test_an_edit_of_what_is_run_unasked_is_asked_about(tmp_path, monkeypatch, na
     monkeypatch.setenv("PATH", f"{tmp_path}/bin")
     work_dir = WorkDir(str(tmp_path))
     servers = {"own": {"command": "python", "args": ["server.py"], "cwd": "tools"}}
-    policy = ToolPolicy({"permissionMode": "allow-edits", "mcpServers": servers}, (), work_dir)
+    policy = BuiltinToolPolicy({"permissionMode": "allow-edits", "mcpServers": servers}, (), work_dir)
     assert policy.needs_approval("write_file", work_dir.target(name, follow=True)) == asks
 
 
