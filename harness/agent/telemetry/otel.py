@@ -28,11 +28,11 @@ class OpenTelemetry(Telemetry):
         self._turns: dict[str | None, Span] = {}
 
     def listen(self, call: CallInfo) -> Listener:
-        """Start the span of a call."""
+        """Start the span of `call`."""
         return _Spans(self._tracer, call, self._record_content, self._turns)
 
     def on_diagnostic(self, diagnostic: Diagnostic) -> None:
-        """Add a diagnostic as an event to its session's open span, if there is one."""
+        """Add `diagnostic` as an event to its session's open span, if there is one."""
         if turn := self._turns.get(diagnostic.session_id):
             message = {"message": diagnostic.message} if self._record_content else {}
             turn.add_event("diagnostic", {"level": diagnostic.level, "subsystem": diagnostic.subsystem, **message})

@@ -86,7 +86,7 @@ class FileReporter(Telemetry):
         self._open: dict[str | None, _Recorder] = {}
 
     def listen(self, call: CallInfo) -> Listener:
-        """Record a call, and write its records when it ends."""
+        """Record `call`, and write its records when it ends."""
 
         def on_done(records: Records) -> None:
             if self._open.get(call.session_id) is recorder:
@@ -98,7 +98,7 @@ class FileReporter(Telemetry):
         return recorder
 
     def on_diagnostic(self, diagnostic: Diagnostic) -> None:
-        """Add a diagnostic to the records of its session's call, or write it at once between calls."""
+        """Add `diagnostic` to the records of its session's call, or write it at once between calls."""
         if recorder := self._open.get(diagnostic.session_id):
             recorder.add("diagnostic", diagnostic=diagnostic.to_wire())
         else:
@@ -123,7 +123,7 @@ class TraceTreeReporter(Telemetry):
         self._file = file
 
     def listen(self, call: CallInfo) -> Listener:
-        """Record a call, and print its tree when it ends."""
+        """Record `call`, and print its tree when it ends."""
         return _Recorder(call, record_content=False, on_done=self._print)
 
     def _print(self, records: Records) -> None:
