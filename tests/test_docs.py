@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.support.engines import need_isolating_engine
 from tests.support.needs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,6 +20,8 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example_runs(code, tmp_path):
+    if re.search(r"LocalSandbox\((?!engine=)|sandbox_provider", code):
+        need_isolating_engine()
     script = tmp_path / "test_example.py"
     script.write_text(code)
     runner = ["-m", "pytest", "-q"] if re.search(r"(?m)^(async )?(def )?test_", code) else []

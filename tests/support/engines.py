@@ -19,6 +19,11 @@ def need_engine(name):
     return name
 
 
+def need_isolating_engine():
+    """What `LocalSandbox()` needs."""
+    require(not all(map(_problem, ISOLATING)), "needs Docker or bubblewrap")
+
+
 @pytest.fixture
 def engine(request):
     """Import this fixture beside the marks."""

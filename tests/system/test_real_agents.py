@@ -172,7 +172,7 @@ def test_the_codex_example_keeps_its_key_out_of_the_sandbox():
     [
         ("claude", "ANTHROPIC_BASE_URL", "", "qwen3"),
         ("codex", "OPENAI_BASE_URL", "/v1", "qwen3"),
-        ("deepagents-acp", "ANTHROPIC_BASE_URL", "", "anthropic:qwen3"),
+        ("deepagents-acp", "ANTHROPIC_BASE_URL", "", None),
         ("gemini", "GOOGLE_GEMINI_BASE_URL", "", "qwen3"),
         ("opencode", "OPENAI_BASE_URL", "/v1", "local/qwen3"),
     ],
@@ -184,5 +184,6 @@ async def test_a_local_model_needs_only_its_url(name, variable, path, model_name
         sandbox=LocalSandbox(engine=need_engine("docker"), network="routes-only"),
     )
     async with agent.create_session() as session:
-        assert (await turn(session, model, "Hello.", say("Local."))).text == "Local."
-    assert model.requests[-1].model == "qwen3"
+        result = await turn(session, model, "Hello.", say("Local."))
+    assert result.text.splitlines()[-1] == "Local."  # Codex first warns of a model that it does not know
+    assert model.requests[-1].model == ("qwen3" if model_name else "claude-sonnet-4-5")

@@ -11,6 +11,7 @@ from aiohttp.test_utils import TestServer
 from harness import SettingsError, Tool, from_ui_messages
 from harness.protocol.events import File, Plan
 from tests.support import needs
+from tests.support.engines import need_isolating_engine
 from tests.support.node_scripts import run_node
 from tests.support.scripted import (
     agent_for,
@@ -77,6 +78,7 @@ def test_a_malformed_chat_request_is_refused(messages):
 
 async def test_the_example_server_works_with_the_chat_client():
     needs.node()
+    need_isolating_engine()
     server = await asyncio.create_subprocess_exec(sys.executable, EXAMPLE, "0", stdout=-1)
     try:
         url = (await server.stdout.readline()).decode().strip()

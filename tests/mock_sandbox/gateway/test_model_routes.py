@@ -108,6 +108,12 @@ async def test_a_model_on_the_network_is_called_over_tls_that_is_verified(world)
     assert (await world.fetch(f"https://{NAME}/v1/messages", "POST")).status == 502
 
 
+async def test_a_model_on_the_loopback_of_ipv6_is_reached(world):
+    await world.web_server("::1", address="::1", port=8080, tls=False)
+    world.gateway.update({"modelRoutes": {NAME: "http://[::1]:8080/v1"}})
+    assert (await world.seen(CHAT, "POST"))["headers"]["host"] == "[::1]:8080"
+
+
 async def test_deny_all_refuses_a_new_route_and_closes_an_old_one_while_it_lasts(world, reached):
     world.gateway.update({"policy": policy_for("deny-all", [])})
     with pytest.raises(SettingsError, match=r"deny-all.*routes-only"):

@@ -10,7 +10,7 @@ from harness import HarnessAgent
 from harness.adapters import DeepAgents
 from harness.errors import CapabilityUnsupportedError
 from mock_sandbox import LocalSandbox, ScriptedModel, say, shell
-from tests.support.engines import need_engine
+from tests.support.engines import need_engine, need_isolating_engine
 from tests.support.needs import ROOT
 
 KEY, TOKEN = "real-dummy-key", "real-dummy-token"
@@ -24,6 +24,7 @@ def test_the_host_does_not_import_the_runtime():
 
 
 def test_the_offline_example_runs():
+    need_isolating_engine()
     output = subprocess.check_output([sys.executable, ROOT / "examples/offline.py"], text=True)
     assert output.split("\n")[:2] == ["I wrote the note.", "hello"]
 
