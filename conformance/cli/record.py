@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from conformance.cli.options import OUTPUT_FILE, make_room_for, write_output
-from mock_sandbox.conversation.options import Options, conversation_options
+from mock_sandbox.cli.conversation_options import conversation_options, read_options
 
 
 @click.command()
@@ -39,4 +39,4 @@ def record(prompts: tuple[str, ...], output: Path, description: str, **options: 
         conversation.view.notice(f"Replay it with: harness conformance --transcript {shlex.quote(str(output))}")
         return max(codes)
 
-    sys.exit(converse(Options(**options), take_turns, interactive=False, adapt=recorder.wrap))
+    sys.exit(converse(read_options(options), take_turns, interactive=False, adapt=recorder.wrap))

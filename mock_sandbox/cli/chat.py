@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from mock_sandbox.conversation.options import Options, conversation_options
+from mock_sandbox.cli.conversation_options import conversation_options, read_options
 
 
 @click.command()
@@ -15,4 +15,4 @@ def chat(**options: Any) -> None:
     from mock_sandbox.conversation.chat import chat_until_exit
     from mock_sandbox.conversation.conversation import converse
 
-    sys.exit(converse(Options(**options), chat_until_exit, interactive=True))
+    sys.exit(converse(read_options(options), chat_until_exit, interactive=True))

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from mock_sandbox.conversation.options import Options, conversation_options
+from mock_sandbox.cli.conversation_options import conversation_options, read_options
 
 
 @click.command()
@@ -34,4 +34,4 @@ def run(prompt: str | None, **options: Any) -> None:
         assert prompt
         return await conversation.turn(prompt)
 
-    sys.exit(converse(Options(**options), one_turn if prompt else None, interactive=False))
+    sys.exit(converse(read_options(options), one_turn if prompt else None, interactive=False))

@@ -14,7 +14,6 @@ from harness.adapters.acp.profile import Profile, Scripted
 from harness.agent.provision import SandboxConfig
 from harness.errors import SettingsError
 from mock_sandbox import LocalSandbox, RecordedModel, ScriptedModel, choose_engine, load_script
-from mock_sandbox.cli.parameters import check_model_options
 from mock_sandbox.conversation import setup_command
 from mock_sandbox.conversation.model_choice import ModelChoice, choose_model
 from mock_sandbox.conversation.options import Options
@@ -40,7 +39,6 @@ class ConversationSetup:
 
 def plan(options: Options, *, interactive: bool) -> SavedConversation:
     """The settings of the conversation: the options, or those that it was started with."""
-    check_model_options(options.script, options.cassette, options.record_from)
     agent = options.agent
     if agent and agent not in (_DEEP_AGENTS, *Profile.names()) and os.path.isfile(agent):
         agent = os.path.abspath(agent)
