@@ -118,8 +118,7 @@ class ScriptedModel(ModelServer):
         body = self._history.whole_body(request)
         if self._strict:
             self._history.check(request)
-            # A request without a key was written by hand for this server, and may be that much shorter.
-            api.check(body if request.api_key else {"max_tokens": 1, **body})
+            api.check(body)
         return api.read(request.path, body)
 
     @override

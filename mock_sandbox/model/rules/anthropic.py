@@ -95,11 +95,6 @@ def _turns(messages: list[JsonObject]) -> list[_RoleTurn]:
         if role not in ("user", "assistant"):
             raise RefusedRequestError(f'{path}.role: Unexpected role "{role}". Allowed roles are "user" or "assistant"')
         blocks = _blocks(message, path)
-        is_prefill = role == "assistant" and index == len(messages) - 1
-        if not blocks and not is_prefill:
-            raise RefusedRequestError(
-                f"{path}: all messages must have non-empty content except for the optional final assistant message"
-            )
         if not turns or turns[-1].role != role:
             turns.append(_RoleTurn(role, path))
         for number, block in enumerate(blocks):
@@ -141,6 +136,12 @@ def _check_block(block: JsonObject, path: str, role: str) -> None:
 
 def _check_text(turns: list[_RoleTurn]) -> None:
     for turn in turns:
+        if not turn.blocks and turn.role == "user":
+            raise RefusedRequestError(f"{turn.path}: user messages must have non-empty content")
+        if not turn.blocks and turn is not turns[-1]:
+            raise RefusedRequestError(
+                f"{turn.path}: all messages must have non-empty content except for the optional final assistant message"
+            )
         if turn.blocks and all(block["type"] == "text" and block["text"].isspace() for _, block in turn.blocks):
             raise RefusedRequestError("messages: text content blocks must contain non-whitespace text")
     if turns and turns[-1].role == "assistant" and turns[-1].blocks:

@@ -39,7 +39,7 @@ def check_chat(body: JsonObject) -> None:
 def check_responses(body: JsonObject) -> None:
     """Raise `RefusedRequestError` if the Responses API would refuse `body`."""
     _require(body, "", "model", str)
-    if body.get("input") in (None, []) and not (body.get("previous_response_id") or body.get("conversation")):
+    if not (body.get("input") or body.get("previous_response_id") or body.get("conversation")):
         message = "One of \"input\" or \"previous_response_id\" or 'prompt' or 'conversation_id' must be provided."
         raise RefusedRequestError(message, code="missing_required_parameter")
     for index, tool in enumerate(body.get("tools") or []):
@@ -121,9 +121,8 @@ def _check_role(message: JsonObject, path: str, roles: tuple[str, ...]) -> None:
 
 def _check_chat_message(message: JsonObject, path: str) -> None:
     _check_role(message, path, _ROLES)
-    _refuse_empty_array(message, path, "tool_calls")
-    if message["role"] == "user":
-        _refuse_empty_array(message, path, "content")
+    if message["role"] == "assistant":
+        _refuse_empty_array(message, path, "tool_calls")
     needs_content = message["role"] != "function" and not any(map(message.get, _INSTEAD_OF_CONTENT))
     if needs_content and message.get("content") is None:
         raise RefusedRequestError("Invalid value for 'content': expected a string, got null.", param=f"{path}content")

@@ -54,7 +54,7 @@ def test_serve_answers_from_a_script_until_interrupted(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().strip()
-            body = b'{"model": "m", "messages": [{"role": "user", "content": "Hi"}]}'
+            body = b'{"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}'
             with urllib.request.urlopen(f"{url}/v1/messages", body) as response:
                 assert json.load(response)["content"][0]["text"] == "Served."
         finally:

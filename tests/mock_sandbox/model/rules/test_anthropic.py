@@ -1,3 +1,4 @@
+import aiohttp
 import anthropic
 import pytest
 
@@ -41,7 +42,8 @@ REFUSED = [
     ({"max_tokens": -1}, "max_tokens: Input should be greater"),
     ({"model": None}, "model: Input should be a valid string"),
     ({"messages": []}, "at least one message"),
-    ({"messages": [{"role": "user", "content": ""}]}, "messages.0: all messages must have non-empty content"),
+    ({"messages": [{"role": "user", "content": ""}]}, "messages.0: user messages must have non-empty content"),
+    (chat(assistant(text("Yes?")), user(), user()), "messages.2: user messages must have non-empty content"),
     ({"messages": [{"role": "user"}]}, "messages.0.content: Field required"),
     ({"system": [text("")]}, "system: text content blocks must be non-empty"),
     ({"thinking": {"type": "enabled", "budget_tokens": 5}}, "greater than or equal to 1024"),
@@ -75,6 +77,8 @@ ACCEPTED = [
     {"max_tokens": 0, "system": ""},
     chat(HI, {"role": "system", "content": "Be brief."}),
     chat(assistant()),
+    chat(user()),
+    {"messages": [{"role": "user", "content": ""}, HI]},
     chat(assistant(text("It is"))),
     chat(user(*[CACHED] * 4, IMAGE)),
     chat(assistant(text("\n"), use("a")), assistant(use("b")), user(result("b")), user(result("a"), text("And"))),
@@ -101,6 +105,13 @@ async def test_what_the_api_accepts_is_answered(model, anthropic_client):
     model.otherwise = say("Fine.")
     for changes in ACCEPTED:
         assert (await send(anthropic_client, changes)).content[0].text == "Fine."
+
+
+async def test_a_request_with_no_key_is_held_to_the_same_rules(model):
+    model.add(say("Fine."))
+    async with aiohttp.request("POST", f"{model.url}/v1/messages", json={"model": "m", "messages": [HI]}) as response:
+        assert response.status == 400
+    assert [str(error) for error in model.take_errors()] == ["max_tokens: Field required"]
 
 
 async def test_the_rules_can_be_turned_off():

@@ -43,7 +43,6 @@ CHAT_REFUSED = [
     ({"stream_options": {"include_usage": True}}, "only allowed when", "stream_options"),
     (chat({"role": "model", "content": "x"}), "Invalid value", "messages[1].role"),
     (chat({"role": "assistant", "content": None}), "got null", "messages[1].content"),
-    (chat({"role": "user", "content": []}), "empty array", "messages[1].content"),
     (chat(calls()), "empty array", "messages[1].tool_calls"),
     (chat(calls("a", "b"), result("a")), "did not have response messages: b", "messages"),
     (chat(calls("a"), HI, result("a")), "did not have response messages: a", "messages.[2].role"),
@@ -60,6 +59,7 @@ CHAT_REFUSED = [
     (chat_tools({"name": "a", "parameters": {"type": "array"}}), "Invalid schema", "tools[0].function.parameters"),
 ]
 CHAT_ACCEPTED = [
+    chat({"role": "user", "content": []}, {"role": "user", "content": "Hi", "tool_calls": []}),
     chat({"role": "assistant", "content": "", "tool_calls": None}, {"role": "user", "content": ""}),
     chat(calls("a", "b"), result("b"), result("a"), calls("a"), result("a")),
     chat_tools({"name": "a"}, {"name": "a", "parameters": {}}),
@@ -67,6 +67,7 @@ CHAT_ACCEPTED = [
 RESPONSES_REFUSED = [
     ({"model": openai.omit}, "Missing required parameter", "model"),
     ({"input": []}, "must be provided", None),
+    ({"input": ""}, "must be provided", None),
     (items({"role": "tool", "content": "x"}), "Invalid value", "input[1].role"),
     (items({"role": "user"}), "Missing required parameter", "input[1].content"),
     (items(call("a")), "No tool output found for function call a", "input"),
@@ -78,7 +79,7 @@ RESPONSES_REFUSED = [
     (chat_tools({"name": "a"}), "Missing required parameter", "tools[0].name"),
 ]
 RESPONSES_ACCEPTED = [
-    {"input": "", "tools": [{"type": "web_search"}]},
+    {"tools": [{"type": "web_search"}]},
     items(call("a"), {"role": "assistant", "content": ""}, HI, output("a")),
     items(call("a") | {"async": True}),
     items({"id": "fc_1"}, output("a")),
