@@ -14,7 +14,7 @@ from harness.sandbox.project.tree import Entry, parents
 from mock_sandbox.settings import Mount
 from mock_sandbox.state import SandboxRecord
 
-VERSION = 2
+VERSION = 3
 
 
 class SavedConversation(WireModel):
@@ -60,15 +60,18 @@ class SavedConversation(WireModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Version 1 held the project's baseline, which is moved to its own file."""
+        """Version 1 held the project's baseline, which is moved to its own file. Version 2 gave no git history."""
 
         def move_baseline_out(data: dict[str, Any]) -> dict[str, Any]:
             if data.get("agreed") and not baseline_file(path.parent).exists():
                 _baseline_of_version_1(data["agreed"]).save(baseline_file(path.parent))
             return data
 
+        def leave_history_out(data: dict[str, Any]) -> dict[str, Any]:
+            return {"noHistory": True} | data
+
         remedy = "`harness sandbox exec` still reaches the session's files."
-        return read_stored(cls, path, SessionStateError, remedy, {1: move_baseline_out})
+        return read_stored(cls, path, SessionStateError, remedy, {1: move_baseline_out, 2: leave_history_out})
 
     def save(self, record: SandboxRecord) -> None:
         """Write it whole or not at all."""

@@ -1,5 +1,6 @@
 """The commands as a user runs them: real processes, real Deep Agents, and a terminal for the chat."""
 
+import json
 import os
 import signal
 import subprocess
@@ -116,8 +117,8 @@ def test_a_saved_conversation_of_version_1_opens_and_a_newer_one_is_refused(tmp_
     saved = SavedConversation.read(path)
     assert (saved.permission_mode, saved.script_port) == ("allow-edits", 0)
     assert Baseline.read(baseline_file(tmp_path)).entries == {"run.sh": ("file", sha256().hexdigest(), 0o755, None)}
-    path.write_text(sample.replace('"version":1', '"version":3'))
-    with pytest.raises(SessionStateError, match="has version 3"):
+    path.write_text(sample.replace('"version":1', '"version":4'))
+    with pytest.raises(SessionStateError, match="has version 4"):
         SavedConversation.read(path)
 
 
@@ -128,6 +129,17 @@ def test_a_saved_conversation_of_version_2_opens_with_its_baseline():
         "bin/run.sh": ("file", sha256().hexdigest(), 0o755, 0),
         "run": ("link", "bin/run.sh", 0, 0),
     }
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_session_that_was_started_with_no_history_gets_none_later(tmp_path, version):
+    (path := tmp_path / "conversation.json").write_text((ROOT / f"tests/formats/chat-v{version}.json").read_text())
+    assert SavedConversation.read(path).no_history
+
+
+def test_a_saved_conversation_of_version_3_is_written_as_it_was_read():
+    path = ROOT / "tests" / "formats" / "chat-v3.json"
+    assert SavedConversation.read(path).to_wire() == json.loads(path.read_text())
 
 
 def test_a_missing_key_is_named_before_a_sandbox_starts():
