@@ -16,6 +16,8 @@ _CONFIG = """\
 \tauto = 0
 [maintenance]
 \tauto = false
+[submodule]
+\tactive = .
 [user]
 \tname = Agent
 \temail = agent@sandbox.invalid
@@ -43,7 +45,7 @@ def build(scratch: ScratchRepository, source: HistorySource, is_ignored: Callabl
         if ids:
             replacements |= dict.fromkeys((f"refs/replace/{id}" for id in ids), scratch.write_object("blob", text))
     empty_file = [scratch.write_object("blob", b"")] if source.intended else []
-    objects = [*selection.objects, *replacements.values(), *empty_file]
+    objects = dict.fromkeys([*replacements.values(), *empty_file], "") | selection.objects
     is_detached = commits.head and not source.branch
     settings = [f"\t{name} = {value}" for name, value in source.checkout_settings.items()]
     optional = {
@@ -63,10 +65,11 @@ def build(scratch: ScratchRepository, source: HistorySource, is_ignored: Callabl
     return GitDirectory(files, _left_out(selection))
 
 
-def _pack(scratch: ScratchRepository, objects: list[str]) -> dict[str, Path]:
-    """With no window, git copies the deltas that it has and looks for no new ones."""
-    command = ["pack-objects", "--quiet", "--window=0", "--compression=1", "--delta-base-offset", "--non-empty", "new"]
-    names = scratch.lines(*command, input=objects)
+def _pack(scratch: ScratchRepository, objects: dict[str, str]) -> dict[str, Path]:
+    """Git copies the deltas that it has. For the rest, a short search by path costs no more than it saves."""
+    search = ["-c", "core.bigFileThreshold=8m", "pack-objects", "--window=4", "--compression=1"]
+    lines = (f"{id} {path}" for id, path in objects.items())
+    names = scratch.lines(*search, "--quiet", "--delta-base-offset", "--non-empty", "new", input=lines)
     return {
         f"objects/pack/pack-{name}.{ending}": scratch.path / f"new-{name}.{ending}"
         for name in names

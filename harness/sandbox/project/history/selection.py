@@ -36,7 +36,8 @@ class Selection:
     """What goes into the new repository."""
 
     commits: Commits
-    objects: list[str] = field(default_factory=list)
+    objects: dict[str, str] = field(default_factory=dict)
+    """Each id with a path that it has, if any."""
     ignored: list[str] = field(default_factory=list)
     """The versions of files that were committed once and are ignored now. They are not among `objects`."""
     missing: list[str] = field(default_factory=list)
@@ -137,13 +138,12 @@ def _objects_of(
             selection.ignored.append(id)
         else:
             size, delta_base = storage
-            selection.objects.append(id)
+            selection.objects[id] = paths[id]
             selection.size += int(size)
             if delta_base.strip("0"):
                 delta_bases[id] = delta_base
-    # A delta whose base stays behind is compressed anew as a whole file, and that is what takes the time.
-    chosen = set(selection.objects)
-    expanded = [id for id, base in delta_bases.items() if base not in chosen]
+    # A delta whose base stays behind is packed anew, at worst as a whole file, and that is what takes the time.
+    expanded = [id for id, base in delta_bases.items() if base not in selection.objects]
     sizes = scratch.lines("cat-file", "--buffer", "--batch-check=%(objectsize)", input=expanded)
     selection.size += sum(map(int, sizes)) // _USUAL_COMPRESSION
     return selection

@@ -126,11 +126,21 @@ async def test_a_folder_that_the_repository_around_it_does_not_track_gets_none(r
     assert (await rig.send(), os.listdir(rig.agent.root)) == ({}, ["a"])
 
 
+async def test_the_versions_of_a_file_are_packed_as_differences(rig):
+    content = os.urandom(100_000).hex("\n", 30)
+    (rig.user.root / "a.txt").write_text(content)
+    start(rig.user, 10)
+    assert await rig.send() == {}
+    same(rig, "git log --stat")
+    assert int(rig.agent.sh("cat .git/objects/pack/*.pack | wc -c")) < len(content)
+
+
 async def test_a_submodule_has_its_own_history(rig):
     start(Side(rig.top / "library"), 2)
     start(rig.user).sh("git submodule -q add ../library lib; git commit -qm lib; echo x >> lib/a.txt")
     assert await rig.send() == {}
     same(rig, "git status --short; git diff; git -C lib log --format='%H %s'; git -C lib diff")
+    same(rig, "git submodule status")
     assert (rig.agent.sh("git -C lib remote"), (await rig.diff()).complete) == ("", True)
 
 
