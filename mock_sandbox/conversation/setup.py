@@ -136,6 +136,12 @@ async def build(
             sandbox |= {"network": "routes-only", "routes": dict.fromkeys(scripted.hosts, model.url)}
     elif saved.allowed_hosts:
         sandbox["network"] = {"mode": "custom", "allowed_hosts": saved.allowed_hosts}
+    sandbox = _with_routes(sandbox, saved.routes)
+    if not options.resume:  # the image's name may mean another image by then
+        sandbox["image"] = saved.image
+    if options.timeout:
+        sandbox["lifetime"] = LIFETIME_SECONDS + options.timeout
+    provider = LocalSandbox(**sandbox, env=options.env or None, mounts=saved.mounts, ports=saved.ports or None)
     choice = ModelChoice(saved.model) if model else await choose_model(saved, options, profile, notice)
     agent = HarnessAgent(
         harness=adapt(_adapter(profile, url, choice.auth)),
@@ -144,12 +150,6 @@ async def build(
         permission_mode=saved.permission_mode,
         forward_credentials=options.forward_credentials or model is not None,  # a scripted run has only dummy keys
     )
-    sandbox = _with_routes(sandbox, saved.routes)
-    if not options.resume:  # the image's name may mean another image by then
-        sandbox["image"] = saved.image
-    if options.timeout:
-        sandbox["lifetime"] = LIFETIME_SECONDS + options.timeout
-    provider = LocalSandbox(**sandbox, env=options.env or None, mounts=saved.mounts, ports=saved.ports or None)
     if not options.setup or options.resume:
         return ConversationSetup(provider, agent, model)
     config = setup_command.config_for(options.setup, options.timeout, notice)
