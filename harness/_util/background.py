@@ -64,17 +64,23 @@ class _Job(Generic[T]):
         self._start = start
         self._task: asyncio.Task[None] | None = None
 
-    def begin(self, running: set[asyncio.Task[None]]) -> None:
+    def begin(self, *groups: set[asyncio.Task[None]]) -> None:
         self._task = asyncio.create_task(self._run(), name="harness sync call")
-        running.add(self._task)
-        self._task.add_done_callback(running.discard)
-        self._task.add_done_callback(lambda _: self.done.set())
+        for group in groups:
+            group.add(self._task)
+            self._task.add_done_callback(group.discard)
+        self._task.add_done_callback(self._end)
 
     def cancel(self) -> None:
         if self._task:
             self._task.cancel()
         else:
             self.done.set()
+
+    def _end(self, task: asyncio.Task[None]) -> None:
+        if task.cancelled():  # before its first step
+            self.error = asyncio.CancelledError()
+        self.done.set()
 
     async def _run(self) -> None:
         try:
@@ -83,6 +89,13 @@ class _Job(Generic[T]):
             self.error = error
         finally:
             del self._start  # a stream must know at once when its iterator is dropped
+
+
+class _ThreadCalls(threading.local):
+    """The calls that a thread has running on the loop."""
+
+    def __init__(self) -> None:
+        self.running: set[asyncio.Task[None]] = set()
 
 
 class BackgroundLoop:
@@ -95,6 +108,7 @@ class BackgroundLoop:
         self._threads = _DaemonThreads()
         self._free_threads = asyncio.Semaphore(THREADS)
         self._running: set[asyncio.Task[None]] = set()
+        self._calls = _ThreadCalls()
         self._loop = asyncio.SelectorEventLoop(_UnlockingSelector(self._lock))
         self._loop.set_default_executor(self._threads)
         self._lock.acquire()
@@ -121,7 +135,7 @@ class BackgroundLoop:
         self._refuse_endless_wait()
         job = _Job(start)
         try:
-            self._loop.call_soon_threadsafe(job.begin, self._running)
+            self._loop.call_soon_threadsafe(job.begin, self._running, self._calls.running)
             self._wait(job.done)
         except BaseException:
             self._loop.call_soon_threadsafe(job.cancel)
@@ -159,9 +173,23 @@ class BackgroundLoop:
                 self._borrower = None
 
     async def in_thread(self, function: Callable[[], T]) -> T:
-        """Run a function that may block in another thread."""
+        """Run a function that may block in another thread.
+
+        A thread cannot be cancelled, but the call that it is waiting for can. That then raises `CancelledError` in it.
+        """
+        running: set[asyncio.Task[None]] = set()
+
+        def call() -> T:
+            self._calls.running = running
+            return function()
+
         async with self._free_threads:
-            return await self._loop.run_in_executor(None, function)
+            try:
+                return await self._loop.run_in_executor(None, call)
+            except asyncio.CancelledError:
+                for task in running:
+                    task.cancel()
+                raise
 
     def wait_for_thread(self, function: Callable[[], T]) -> T:
         """From the loop, run a function in a thread that has no loop, and do nothing else until it returns."""

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from pydantic import field_validator, model_validator
 
+from harness._util.blocking import Blocking, as_async
 from harness._util.models import Settings, validating
 from harness._util.opening import Opening
 from harness._util.user_functions import call_back
@@ -120,7 +121,10 @@ class Provisioner:
 
 
 async def prepare_harness_sandbox_template(
-    *, harness: Adapter, sandbox_provider: SandboxProvider, sandbox_config: SandboxConfigLike = None
+    *,
+    harness: Adapter,
+    sandbox_provider: SandboxProvider | Blocking[SandboxProvider],
+    sandbox_config: SandboxConfigLike = None,
 ) -> None:
     """Build the provider's template now, so that the first session starts quickly or offline.
 
@@ -135,7 +139,7 @@ async def prepare_harness_sandbox_template(
     """
     provisioner = Provisioner(harness, read_config(sandbox_config))
     if provisioner.identity:
-        async with provisioner.create(sandbox_provider, None):
+        async with provisioner.create(as_async(sandbox_provider), None):
             pass
 
 
@@ -155,7 +159,7 @@ class PreparedSandbox:
 
 
 async def prepare_sandbox_for_harness(
-    sandbox: Sandbox, harnesses: Iterable[Adapter], *, sandbox_config: SandboxConfigLike = None
+    sandbox: Sandbox | Blocking[Sandbox], harnesses: Iterable[Adapter], *, sandbox_config: SandboxConfigLike = None
 ) -> PreparedSandbox:
     """Install one or more adapters in a sandbox of your own. What it has already is not installed again.
 
@@ -169,6 +173,7 @@ async def prepare_sandbox_for_harness(
         SandboxError: The installation fails.
     """
     config = read_config(sandbox_config)
+    target: Sandbox = as_async(sandbox)
     adapters = {adapter.harness_id: adapter for adapter in harnesses}
     if not adapters:
         raise SettingsError("prepare_sandbox_for_harness needs at least one harness")
@@ -176,11 +181,11 @@ async def prepare_sandbox_for_harness(
     skipped: list[str] = []
     for harness_id in sorted(adapters, key=collation_key):
         if recipe := adapters[harness_id].recipe():
-            await apply_recipe(sandbox, recipe)
+            await apply_recipe(target, recipe)
             identities[harness_id] = recipe.identity
         else:
             skipped.append(harness_id)
-    await _run_bootstrap_hook(sandbox, config)
+    await _run_bootstrap_hook(target, config)
     if not identities and not config.on_bootstrap:
         return PreparedSandbox(None, identities, skipped)
     hashed = [_IDENTITY_VERSION, config.work_dir, config.bootstrap_hash]

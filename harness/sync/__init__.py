@@ -1,7 +1,17 @@
 """`HarnessAgent` for code with no `async`. It takes the same adapters, providers and settings."""
 
-from harness.sync.agent import HarnessAgent, Session, ToolContext, run
+from harness.sync.agent import HarnessAgent, SandboxConfig, Session, ToolContext, run
 from harness.sync.sandbox import NetworkSandbox, Process, Sandbox
 from harness.sync.stream import Stream
 
-__all__ = ["HarnessAgent", "NetworkSandbox", "Process", "Sandbox", "Session", "Stream", "ToolContext", "run"]
+__all__ = [
+    "HarnessAgent",
+    "NetworkSandbox",
+    "Process",
+    "Sandbox",
+    "SandboxConfig",
+    "Session",
+    "Stream",
+    "ToolContext",
+    "run",
+]

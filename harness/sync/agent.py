@@ -2,13 +2,13 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar, cast
 
 from harness._util.background import BackgroundLoop, background_loop
 from harness._util.blocking import Blocking, as_async, as_blocking, blocking, forwarded, like
-from harness.agent import agent, session
+from harness.agent import agent, provision, session
 from harness.agent.output import OutputT
 from harness.agent.parts import ApprovalRequestPart, ToolCallPart
 from harness.agent.results import Result
@@ -110,6 +110,13 @@ class ToolContext(tool.ToolContext[ContextT]):
     """What a plain `def` tool of a synchronous agent gets: `harness.ToolContext`, whose `sandbox` needs no `await`."""
 
     sandbox: Sandbox  # type: ignore[assignment]
+
+
+class SandboxConfig(provision.SandboxConfig):
+    """`harness.SandboxConfig`, typed for plain `def` hooks, whose sandbox needs no `await`."""
+
+    on_bootstrap: Callable[[Sandbox, str], object] | None = None  # type: ignore[assignment]
+    on_session: Callable[[Sandbox, str], object] | None = None  # type: ignore[assignment]
 
 
 def run(awaitable: Awaitable[T], *, timeout: float | None = None) -> T:

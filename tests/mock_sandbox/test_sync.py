@@ -78,6 +78,21 @@ async def test_an_async_agent_takes_the_synchronous_provider():
         assert (await session.sandbox.run("echo hi")).stdout == "hi\n"
 
 
+def test_a_template_and_a_sandbox_are_prepared_from_their_synchronous_forms():
+    def hook(sandbox, work_dir):
+        sandbox.write_text("made.txt", "yes")
+
+    adapter, provider = scripted.Scripted(), LocalSandbox(engine="process")
+    config = {"on_bootstrap": hook, "bootstrap_hash": unique()}
+    run(harness.prepare_harness_sandbox_template(harness=adapter, sandbox_provider=provider, sandbox_config=config))
+    agent = HarnessAgent(harness=adapter, sandbox=provider, sandbox_config=config | {"on_bootstrap": pytest.fail})
+    with agent.create_session() as session:
+        assert session.sandbox.read_text("made.txt") == "yes"
+    with provider.create_session() as box:
+        run(harness.prepare_sandbox_for_harness(box, [adapter], sandbox_config=config))
+        assert box.read_text("made.txt") == "yes"
+
+
 def test_an_agent_leaves_a_sandbox_of_ours_running():
     with LocalSandbox(engine="process").create_session() as box:
         with HarnessAgent(harness=scripted.Scripted()).create_session(sandbox_session=box) as session:

@@ -10,7 +10,7 @@ import mock_sandbox
 from harness import Part, Result, ResumeState
 from harness.adapters import DeepAgents
 from harness.sandbox.contract import RunResult
-from harness.sync import HarnessAgent, Session, Stream, ToolContext, run
+from harness.sync import HarnessAgent, Sandbox, SandboxConfig, Session, Stream, ToolContext, run
 from mock_sandbox import ModelRequest, RecordedModel, ScriptedModel, hold
 from mock_sandbox.state import Snapshot
 from mock_sandbox.sync import LocalProcess, LocalSandbox, LocalSession
@@ -21,7 +21,13 @@ def tool(context: ToolContext[int]) -> None:
     assert_type(context.sandbox.read_text("a.txt"), str | None)
 
 
+def hook(sandbox: Sandbox, work_dir: str) -> None:
+    assert_type(sandbox.run("ls", working_directory=work_dir), RunResult)
+
+
 def agents() -> None:
+    config = SandboxConfig(on_session=hook, on_bootstrap=hook, bootstrap_hash="1")
+    HarnessAgent(harness=DeepAgents(), sandbox_config=config)
     HarnessAgent(harness=DeepAgents(), sandbox=mock_sandbox.LocalSandbox(), tools=[tool])
     agent = HarnessAgent(harness=DeepAgents(), sandbox=LocalSandbox(), output=list[int])
     with agent.create_session(sandbox_session=LocalSandbox().create_session()) as session:

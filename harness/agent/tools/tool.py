@@ -33,7 +33,7 @@ class ToolContext(Generic[ContextT]):
         sandbox: The session's sandbox, with commands and files only.
         work_dir: The agent's working directory in the sandbox.
         context: This tool's entry in `tools_context`, or None. It is validated if the tool has a `context_schema`.
-        aborted: Set when the turn is aborted or fails. An async tool is also cancelled; one in a thread has only this.
+        aborted: Set when the turn is aborted or fails. An async tool is also cancelled; a thread cannot be.
     """
 
     tool_call_id: str

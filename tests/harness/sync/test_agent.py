@@ -18,7 +18,7 @@ import harness
 from harness import OpenTelemetry, SessionStateError, SettingsError, TurnError
 from harness._util.background import BackgroundLoop, background_loop
 from harness.protocol.events import parse_event
-from harness.sync import HarnessAgent, ToolContext, run
+from harness.sync import HarnessAgent, SandboxConfig, ToolContext, run
 from tests.support.scripted import Folder, Folders, Scripted, finish, forever, host_call, reply, step, text, types
 
 DIGITS = [str(number) for number in range(10)]
@@ -222,17 +222,45 @@ def test_plain_functions_have_no_event_loop_and_see_the_callers_context(agent_fo
     assert seen == dict.fromkeys([*names, "tool", "on_session", "on_bootstrap", "on_step_start"], (False, "ada"))
 
 
-@pytest.mark.parametrize("kind", [ToolContext, ToolContext[None], harness.ToolContext])
-def test_plain_tools_and_hooks_use_the_sandbox_with_no_await(agent_for, kind):
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [(ToolContext, SandboxConfig), (ToolContext[None], dict), (harness.ToolContext, harness.SandboxConfig)],
+)
+def test_plain_tools_and_hooks_use_the_sandbox_with_no_await(agent_for, kind, config):
     def look(context: kind):
         return context.sandbox.read_text(f"{context.work_dir}/a.txt")
 
     def on_session(sandbox, work_dir):
         sandbox.write_text(f"{work_dir}/a.txt", "text")
 
-    agent = agent_for(calling("look"), tools=[look], sandbox_config={"on_session": on_session})
+    agent = agent_for(calling("look"), tools=[look], sandbox_config=config(on_session=on_session))
     with agent.create_session() as session:
         assert session.generate("Go.").steps[0].tool_results[0].output == "text"
+
+
+def test_an_abort_cancels_what_a_plain_tool_waits_for_and_lets_it_clean_up(agent_for):
+    seen = []
+    ended = threading.Event()
+
+    async def long_call():
+        session.async_object.abort()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            seen.append("call ended")
+
+    def build(context: ToolContext):
+        try:
+            run(long_call())
+        except asyncio.CancelledError:
+            seen.append(context.sandbox.run("echo cleaned").stdout)
+            ended.set()
+
+    with agent_for(calling("build"), tools=[build]).create_session() as session:
+        with pytest.raises(TurnError, match="aborted"):
+            session.generate("Go.")
+        assert ended.wait(10)
+    assert seen == ["call ended", "cleaned\n"]
 
 
 def test_an_async_tool_gets_the_async_sandbox_and_an_error_for_a_synchronous_call(agent_for):
