@@ -72,26 +72,30 @@ async def choose_model(
         return ModelChoice(saved.model)
     url = os.environ.get(client.url_variable, "").strip() if client else ""
     if client and url and await _is_local(url, client.url_variable, saved):
-        _refuse_unusable(url, await list_models(url, client.api, client.key_headers()), client)
+        found_at, listed = await _find_models(url, client)
+        if found_at != url:
+            raise SettingsError(f"The server has no API at {url}. Set {client.url_variable} to {found_at}")
+        _judge(url, listed, client, notice)
     elif profile:
         keys = list(dict.fromkeys(credential.variable for credential in profile.credentials))
         if keys and not _has_any(keys, options):
             notice(_no_key(keys))  # no error, as an agent may have a login of its own
     elif client and not _has_any(list(client.key_variables), options) and not (url and client is _OPENAI):
-        raise SettingsError(_no_key(list(client.key_variables[:1])))
+        problem = _no_key(list(client.key_variables[:1]))
+        if os.environ.get(_OPENAI.url_variable) and not options.needs_anthropic_api:
+            problem += f" For the server in {_OPENAI.url_variable}, give --model {OPENAI_PREFIX}NAME."
+        raise SettingsError(problem)
     return ModelChoice(saved.model)
 
 
 async def _choose_at(saved: SavedConversation, url: str, client: _Client, notice: Callable[[str], None]) -> ModelChoice:
-    is_local = await _is_local(url, "--model-url", saved)
     listed = ModelList(404, [])
-    if is_local or url.startswith("https:"):  # on the internet, a key is not sent in the clear
+    if await _is_local(url, "--model-url", saved):
+        url, listed = await _find_models(url, client)
+        _judge(url, listed, client, notice)
+    elif url.startswith("https:"):  # on the internet, a key is not sent in the clear
         listed = await list_models(url, client.api, client.key_headers())
-    if listed.status == 404 and is_local and client.api == "openai" and not url.endswith("/v1"):
-        versioned = await list_models(f"{url}/v1", client.api, client.key_headers())
-        if versioned.status != 404:
-            url, listed = f"{url}/v1", versioned
-    _refuse_unusable(url, listed, client)
+        _judge(url, listed, client, notice)
     api_prefix = OPENAI_PREFIX if client.api == "openai" else _ANTHROPIC_PREFIX
     name = (saved.model or "").removeprefix(client.prefix).removeprefix(api_prefix)
     known = printable(", ".join(listed.names[:_NAMES_SHOWN])) + (" and more" if listed.names[_NAMES_SHOWN:] else "")
@@ -104,12 +108,35 @@ async def _choose_at(saved: SavedConversation, url: str, client: _Client, notice
     return ModelChoice(client.prefix + name if name else None, {client.url_variable: url, **client.keys()})
 
 
-def _refuse_unusable(url: str, listed: ModelList, client: _Client) -> None:
+async def _find_models(url: str, client: _Client) -> tuple[str, ModelList]:
+    """The base URL at which a local server lists its models: `url`, or that with its version added or taken off."""
+    listed = await list_models(url, client.api, client.key_headers())
+    base = url.rstrip("/")
+    unversioned = base.removesuffix("/v1").removesuffix("/v1beta")
+    other = f"{unversioned}/v1" if client.api == "openai" else unversioned
+    if listed.status == 404 and other != base:
+        listed_there = await list_models(other, client.api, client.key_headers())
+        if listed_there.status in (200, 401, 403):
+            return other, listed_there
+    return url, listed
+
+
+def _judge(url: str, listed: ModelList, client: _Client, notice: Callable[[str], None]) -> None:
+    """Refuse a key that cannot work. Other answers get a notice, as a server with no list may still take a turn."""
     given = next(iter(client.keys()), None)
     if listed.status == 401 and given:
         raise SettingsError(f"The model at {url} refuses the key in {given}. Set that to the server's own key.")
     if listed.status in (401, 403) and not given:
         raise SettingsError(f"The model at {url} wants a key. Set {' or '.join(client.key_variables) or 'one'}.")
+    if listed.status >= 500:
+        advice = "It may still be loading."
+    elif listed.status == 404:
+        advice = "If the turn fails, check the port and the path."
+    elif 300 <= listed.status < 400:
+        advice = "A redirect fails the turn, so give the URL that the redirect leads to."
+    else:
+        return
+    notice(f"The server at {url} answers HTTP {listed.status} when asked for its models. {advice}")
 
 
 def _client_of(profile: Profile) -> _Client | None:

@@ -41,7 +41,9 @@ def base_url(text: str, api: ClientApi) -> str:
         is_plain = is_local_host(host) or "." not in host or parts.port not in (None, 443)
         text = f"{'http' if is_plain else 'https'}://{text}"
     parts = split_model_url(text, "--model-url")
-    if not is_host(parts.hostname or ""):
+    host = parts.hostname or ""
+    # A resolver takes a port on its own for an address, and the rest of a mistyped scheme for a name.
+    if not is_host(host) or host.isdigit() or host in ("http", "https"):
         raise SettingsError("--model-url has no valid host name. It must look like http://localhost:11434/v1")
     model_route_to(parts)  # refuses a login or a query, which would be stored with the session
     path = re.sub(r"/(chat/completions|responses|messages|models)$", "", parts.path.rstrip("/"))

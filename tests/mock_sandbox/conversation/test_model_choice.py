@@ -68,6 +68,12 @@ def test_a_bad_url_is_refused_and_not_quoted(given):
     assert "quince" not in str(refusal.value)
 
 
+@pytest.mark.parametrize("given", ["11434", "8080/v1", "http://11434", "http:/localhost:11434", "https//localhost"])
+def test_a_port_or_a_mistyped_scheme_is_not_taken_for_a_host(given):
+    with pytest.raises(SettingsError, match="no valid host name"):
+        base_url(given, "openai")
+
+
 @pytest.mark.parametrize(
     ("agent", "given", "name", "variable", "path"),
     [
@@ -124,6 +130,44 @@ async def test_a_model_that_cannot_be_reached_is_reported_with_the_remedy(monkey
     async with tcp_server(lambda reader, writer: reader.readline()) as port:
         with pytest.raises(SettingsError, match="no HTTP answer"):
             await choose(f"127.0.0.1:{port}")
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"),
+    [(404, "check the port and the path"), (308, "A redirect fails"), (503, "may still be loading")],
+)
+async def test_a_server_that_gives_no_list_is_named_with_the_likely_cause(monkeypatch, status, cause):
+    async def serve(request):
+        return web.Response(status=status)
+
+    notices = []
+    async with http_server(serve) as port:
+        url = f"http://127.0.0.1:{port}/v1"
+        with pytest.raises(SettingsError, match="needs --model NAME"):
+            await choose(url, notices=notices)
+        await choose(url, "qwen3", notices=notices)
+        monkeypatch.setenv("OPENAI_BASE_URL", url)
+        await choose(None, "openai:qwen3", notices=notices)
+    assert [f"{url} answers HTTP {status}" in notice and cause in notice for notice in notices] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("variable", "model", "wrong", "right"),
+    [("OPENAI_BASE_URL", "openai:qwen3", "", "/v1"), ("ANTHROPIC_BASE_URL", "qwen3", "/v1/", "")],
+)
+async def test_a_variable_with_the_version_missing_or_doubled_is_refused(monkeypatch, variable, model, wrong, right):
+    async with server("qwen3") as host:
+        monkeypatch.setenv(variable, f"http://{host}{wrong}")
+        with pytest.raises(SettingsError, match=f"Set {variable} to http://{host}{right}$"):
+            await choose(None, model)
+        monkeypatch.setenv(variable, f"http://{host}{right}")
+        assert await choose(None, model) == ModelChoice(model)
+
+
+async def test_a_name_that_lacks_the_prefix_for_the_url_in_the_environment_is_explained(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+    with pytest.raises(SettingsError, match="For the server in OPENAI_BASE_URL, give --model openai:NAME"):
+        await choose(None, "qwen3")
 
 
 async def test_a_transcript_of_deep_agents_takes_anthropics_api():
