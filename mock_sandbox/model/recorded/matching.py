@@ -32,7 +32,7 @@ class _Outlines:
         return (self.api, *self.settings, *numbers)
 
 
-class Matcher:
+class ExchangeMatcher:
     """Hands out each response of a cassette once.
 
     Args:

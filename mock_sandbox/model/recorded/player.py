@@ -12,7 +12,7 @@ from mock_sandbox.model.recorded.cassette import read_cassette
 from mock_sandbox.model.recorded.content import ContentReader
 from mock_sandbox.model.recorded.errors import CassetteMismatchError
 from mock_sandbox.model.recorded.keys import Keys
-from mock_sandbox.model.recorded.matching import Matcher
+from mock_sandbox.model.recorded.matching import ExchangeMatcher
 from mock_sandbox.model.recorded.response import RecordedResponse
 from mock_sandbox.model.recorded.variables import VariableFinder
 from mock_sandbox.model.request import ModelRequest
@@ -36,7 +36,7 @@ class Player:
 
     def __init__(self, path: Path, finder: VariableFinder, ignore_fields: Iterable[str]) -> None:
         self._path = path
-        self._matcher = Matcher(path, read_cassette(path), finder, ignore_fields)
+        self._matcher = ExchangeMatcher(path, read_cassette(path), finder, ignore_fields)
         self._keys = Keys(public=path.read_text(encoding="utf-8"))
         self._reader = ContentReader(self._keys.in_text)
         self._mismatches: list[tuple[ModelRequest, CassetteMismatchError]] = []

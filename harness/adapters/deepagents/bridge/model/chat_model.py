@@ -10,7 +10,7 @@ from pydantic import Field
 
 from harness.adapters.deepagents.bridge import _compat
 from harness.adapters.deepagents.bridge.model.listener import ReplyListener
-from harness.adapters.deepagents.bridge.model.reply import BrokenReplyError, GatheredReply, RefusedRequestError
+from harness.adapters.deepagents.bridge.model.reply import BrokenReplyError, GatheredReply, LateRefusalError
 from harness.errors import TurnError
 
 RETRIES = 4
@@ -47,10 +47,10 @@ async def with_retries(
             await fill(reply)
             reply.check_whole()
             return reply
-        except (BrokenReplyError, RefusedRequestError) as error:
+        except (BrokenReplyError, LateRefusalError) as error:
             if shown and reply.has_text:
                 raise TurnError(str(error)) from None
-            if isinstance(error, RefusedRequestError) or retries == RETRIES:
+            if isinstance(error, LateRefusalError) or retries == RETRIES:
                 raise
         await asyncio.sleep(_FIRST_RETRY_SECONDS * 2**retries * random.uniform(0.75, 1))
         retries += 1

@@ -16,7 +16,7 @@ class BrokenReplyError(TurnError):
     """The reply failed after its status of 200, in a way that another try may not."""
 
 
-class RefusedRequestError(TurnError):
+class LateRefusalError(TurnError):
     """The API found fault with the request after its status of 200."""
 
 

@@ -28,7 +28,7 @@ from harness.adapters.deepagents.bridge.model.failures import (
 )
 from harness.adapters.deepagents.bridge.model.listener import SHOWN, ReplyListener
 from harness.adapters.deepagents.bridge.model.messages import message_of
-from harness.adapters.deepagents.bridge.model.reply import RefusedRequestError
+from harness.adapters.deepagents.bridge.model.reply import LateRefusalError
 from harness.errors import TurnError
 
 _API_VERSION = "2023-06-01"  # what LangChain writes its requests for
@@ -54,7 +54,7 @@ class AnthropicModel(StreamedModel, ChatAnthropic):
         messages = thinking.without_stale_blocks(messages, binding)
         try:
             reply = await self._ask(messages, options, shown)
-        except (BadRequestError, RefusedRequestError) as error:
+        except (BadRequestError, LateRefusalError) as error:
             if not _compat.is_about_thinking(error):
                 raise
             without_thinking = thinking.without_blocks(messages)

@@ -13,8 +13,8 @@ from harness.adapters.deepagents.bridge.model.listener import BlockKind
 from harness.adapters.deepagents.bridge.model.reply import (
     BrokenReplyError,
     GatheredReply,
+    LateRefusalError,
     Piece,
-    RefusedRequestError,
     parse_input,
 )
 from harness.adapters.deepagents.bridge.model.usage import TokenKind
@@ -69,7 +69,7 @@ class ReplyBuilder(GatheredReply):
                 message = f"The model failed in mid-reply: {codec.dumps_text(event)}"
                 if dig(event, "error", "type") in _TRANSIENT_ERRORS:
                     raise BrokenReplyError(message)
-                raise RefusedRequestError(message)
+                raise LateRefusalError(message)
         return None
 
     @property

@@ -13,8 +13,8 @@ from harness.adapters.deepagents.bridge import _compat
 from harness.adapters.deepagents.bridge.model.reply import (
     BrokenReplyError,
     GatheredReply,
+    LateRefusalError,
     Piece,
-    RefusedRequestError,
     parse_input,
 )
 from harness.adapters.deepagents.bridge.model.usage import Tokens
@@ -62,7 +62,7 @@ class ChunkReader(GatheredReply):
         try:
             return self._add_chunk(codec.loads(data))
         except (ValueError, TypeError, AttributeError):
-            raise RefusedRequestError(f"The model sent an event that is no chunk of a reply: {data[:200]}") from None
+            raise LateRefusalError(f"The model sent an event that is no chunk of a reply: {data[:200]}") from None
 
     @property
     @override
@@ -169,7 +169,7 @@ def _tokens_of(usage: JsonObject) -> Tokens:
 
 def _failure_in(chunk: JsonObject) -> Exception:
     message = f"The model failed in mid-reply: {codec.dumps_text(chunk)}"
-    refusal = RefusedRequestError(message)
+    refusal = LateRefusalError(message)
     if _compat.is_about_length(refusal):
         return ContextOverflowError(message)
     if dig(chunk, "error", "code") == 400 or dig(chunk, "error", "type") == "invalid_request_error":
