@@ -10,11 +10,12 @@ from harness._util.codec import dumps_text
 from harness._util.json_values import as_string
 from harness._util.redaction import keep_start
 from mock_sandbox.model.recorded.cassette import Cassette, Exchange
+from mock_sandbox.model.recorded.clock import RunClock
 from mock_sandbox.model.recorded.content import RequestContent
 from mock_sandbox.model.recorded.difference import ABSENT, first_difference, shared_length
 from mock_sandbox.model.recorded.errors import CassetteMismatchError
 from mock_sandbox.model.recorded.outline import Outline, Outliner
-from mock_sandbox.model.recorded.pairing import Pairing, days_now
+from mock_sandbox.model.recorded.pairing import Change, Pairing
 from mock_sandbox.model.recorded.response import RecordedResponse
 from mock_sandbox.model.recorded.variables import VariableFinder
 
@@ -46,8 +47,8 @@ class ExchangeMatcher:
         self._path = path
         self._finder = finder
         self._outliner = Outliner(finder, ignore_fields)
-        self._recorded_days = cassette.days
-        self._live_days = days_now()
+        self._clock = RunClock(cassette.days)
+        self._changes: set[Change] = set()
         for exchange in cassette.exchanges:
             self._outliner.learn_work_dirs(exchange.request, exchange.work_dir)
         self._recorded = {exchange: self._outlines(exchange.request) for exchange in cassette.exchanges}
@@ -69,7 +70,6 @@ class ExchangeMatcher:
         Raises:
             CassetteMismatchError: None fits.
         """
-        self._live_days |= days_now()
         self._outliner.learn_work_dirs(request, work_dir)
         live = self._outlines(request)
         candidates = self._unused_by_key.get(live.key(), [])
@@ -80,6 +80,7 @@ class ExchangeMatcher:
             if _pair(self._recorded[exchange], live, pairing) is None:
                 candidates.remove(exchange)
                 del self._unused[exchange]
+                self._changes |= pairing.changes
                 return self._response(exchange.response, pairing)
         raise CassetteMismatchError(f"A request is not in {self._path}. {self._explain(request, live)}")
 
@@ -97,7 +98,7 @@ class ExchangeMatcher:
 
     def _new_pairing(self, request: RequestContent) -> Pairing:
         earlier = self._pairings_by_response.get(_previous_response(request))
-        return Pairing(self._recorded_days, self._live_days, earlier)
+        return Pairing(self._clock, self._changes, earlier)
 
     def _response(self, response: RecordedResponse, pairing: Pairing) -> RecordedResponse:
         if response.id in self._followed:

@@ -94,9 +94,7 @@ def _placeholder(kind: Kind) -> str:
 
 
 def _judged(variable: Variable, author: Author) -> Variable:
-    """Only a tool measures a duration, and an id that the model wrote comes from the cassette."""
-    if variable.kind is Kind.DURATION and author is not Author.TOOL:
-        return variable._replace(certain=False)
-    if variable.kind is Kind.ID and author is Author.MODEL:
+    """Only a tool measures a duration or makes an id. A prompt or a reply may repeat one, and no more."""
+    if variable.kind in (Kind.DURATION, Kind.ID) and author is not Author.TOOL:
         return variable._replace(certain=False)
     return variable

@@ -1,37 +1,38 @@
 """Pairs the variables of a recorded conversation with those of the live one, and says whether each pair may differ."""
 
-import re
 from collections.abc import Set
-from datetime import UTC, date, datetime
 
+from mock_sandbox.model.recorded.clock import RunClock
 from mock_sandbox.model.recorded.outline import Outline
 from mock_sandbox.model.recorded.response import Edit
-from mock_sandbox.model.recorded.variables import MONTHS, Kind, Variable, folders_around
+from mock_sandbox.model.recorded.variables import Kind, Variable, folders_around
 
 _Value = tuple[Kind, str]
-
-
-def days_now() -> set[date]:
-    """Today's date here, and in a sandbox, whose clock shows UTC."""
-    now = datetime.now(UTC)
-    return {now.date(), now.astimezone().date()}
+Change = tuple[str, str]
+"""A recorded text, and the live one that has taken its place."""
+_RANDOM_LENGTH = 7  # a shorter id may be a counter, whose numbers come again in each run
+_SHORT_COMMIT_LENGTH = 12
 
 
 class Pairing:
     """What each recorded value has become in one conversation.
 
     A folder or an id must become the same thing each time, and no two the same. A time may differ only if it was read
-    from the clock in both runs, which is known by its date.
+    from the clock in both runs.
 
     Args:
-        recorded_days: The dates on which the cassette was recorded.
-        live_days: The dates of this run.
+        clock: What knows that.
+        known_changes: The `changes` of the run's earlier requests. A subagent's prompt or a summary may repeat one.
         earlier: The pairing of the request that this one follows, if the server keeps the conversation.
+
+    Attributes:
+        changes: The ids and durations that differ in this request.
     """
 
-    def __init__(self, recorded_days: Set[date], live_days: Set[date], earlier: "Pairing | None" = None) -> None:
-        self._recorded_days = recorded_days
-        self._live_days = live_days
+    def __init__(self, clock: RunClock, known_changes: Set[Change], earlier: "Pairing | None" = None) -> None:
+        self.changes: set[Change] = set()
+        self._clock = clock
+        self._known_changes = known_changes
         self._became: dict[_Value, str] = dict(earlier._became) if earlier else {}
         self._taken: set[_Value] = set(earlier._taken) if earlier else set()
         self._guessed: dict[_Value, str] = dict(earlier._guessed) if earlier else {}
@@ -74,40 +75,38 @@ class Pairing:
             return True
         if old.kind is Kind.TIME:
             return self._pair_times(old.text, new.text)
-        if old.kind is Kind.DURATION:
-            if old.certain:
-                self._became[value] = new.text
-            return old.certain or old.text == new.text
         if old.text == new.text and old.kind is not Kind.ID:
             return True  # such as a path that a prompt spells out
-        if value in self._became or (new.kind, new.text) in self._taken:
+        if old.kind is not Kind.DURATION and (value in self._became or (new.kind, new.text) in self._taken):
             return False
-        if old.text != new.text and not (old.certain or new.certain):
-            return False
+        if old.text != new.text and old.kind in (Kind.ID, Kind.DURATION):
+            if not self._may_change(old, new):
+                return False
+            self.changes.add((old.text, new.text))
         self._became[value] = new.text
         self._taken.add((new.kind, new.text))
         if old.kind is Kind.WORK_DIR:
             self.pair_work_dirs(old.text, new.text)
         return True
 
+    def _may_change(self, old: Variable, new: Variable) -> bool:
+        if (old.text, new.text) in self._known_changes:
+            return True
+        if old.kind is Kind.DURATION:
+            return old.certain
+        is_in_both_runs = (Kind.ID, old.text) in self._taken or (Kind.ID, new.text) in self._became
+        if is_in_both_runs and len(old.text) >= _RANDOM_LENGTH:
+            return False  # so it is the app's data, in another order
+        if len(old.text) <= _SHORT_COMMIT_LENGTH:  # one of the two may have no letter, and look like a number
+            return old.certain or new.certain
+        return old.certain and new.certain
+
     def _pair_times(self, old: str, new: str) -> bool:
         if old == new:
             # A fixed date that happened to be the day of the recording must not be changed in replies.
             self._became[Kind.TIME, old] = new
             return True
-        if _day_of(old) in self._recorded_days and _day_of(new) in self._live_days:
+        if self._clock.showed(old, new):
             self._became.setdefault((Kind.TIME, old), new)
             return True
         return False
-
-
-def _day_of(time: str) -> date | None:
-    try:
-        if time[:10].isdigit():
-            return datetime.fromtimestamp(int(time[:10]), UTC).date()
-        if time[:4].isdigit():
-            return date.fromisoformat(time[:10])
-        month = next(number for number, name in enumerate(MONTHS, 1) if name in time)
-        return date(int(re.findall(r"\b20\d\d", time)[0]), month, int(re.findall(r"\d+", time)[0]))
-    except ValueError:
-        return None

@@ -15,10 +15,10 @@ from harness.errors import LimitError, SettingsError
 from harness.terminal import printable
 from mock_sandbox.model.apis.base import Api
 from mock_sandbox.model.recorded.cassette import Cassette, Exchange, check_writable, write_cassette
+from mock_sandbox.model.recorded.clock import days_now
 from mock_sandbox.model.recorded.content import ContentReader
 from mock_sandbox.model.recorded.errors import CassetteError
 from mock_sandbox.model.recorded.keys import Keys, is_unlike_a_word
-from mock_sandbox.model.recorded.pairing import days_now
 from mock_sandbox.model.recorded.response import Ending, RecordedResponse, json_or_text, read_events
 from mock_sandbox.model.recorded.upstream import Upstream, real_key
 from mock_sandbox.model.request import ModelRequest

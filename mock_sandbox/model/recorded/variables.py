@@ -68,8 +68,13 @@ _CLOCK = r"\d\d:\d\d(?::\d\d(?:[.,]\d{1,9})?)?"
 _ZONE = r"(?:Z| ?[+-]\d\d:?\d\d| GMT| UTC)?"
 _LISTED_TIME = rf"{_MONTH} [ \d]\d [ \d]\d:?\d\d"
 _OWNER = r"[.+@]? {1,9}\d+ \S{1,32} {1,32}\S{1,32} {1,32}"
+_BEFORE_DURATION = r"(?:\\t|[\\\"':=\s]){1,6}"
+_ANY_DURATION = r"(?:\d+m)?\d+(?:\.\d+)? ?(?:ms|s|seconds?)"
 _HEX = "[0-9a-f]"
 _UUID = rf"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}|{_HEX}{{12}}4{_HEX}{{3}}[89ab]{_HEX}{{15}}"
+_TASK_ID = r"[\\\"':> ]{1,6}((?=[a-z]*\d)[a-z0-9]+|[a-z]{9})(?![\w-])"
+# How an agent announces a background task. Only then is it known that the id in `task_id: 41` is not the app's data.
+_NEW_TASK = r"(?:agentId|(?:background|backgrounded by user) (?:with |\()ID|running with (?:session|cell) ID)"
 _TASK = r"(?:agentId|with ID|[Ss]ession ID|(?:task|bash|shell|cell|session)[_ -](?:id|ID))"
 
 
@@ -88,17 +93,23 @@ def _pattern(kind: Kind, regex: str, *hints: str, certain: bool = True) -> _Patt
 
 _IGNORED = [
     # What agents say about the machine and the repository.
-    _pattern(Kind.IGNORED, r"(?m)^(?: - )?(?:OS Version|Platform|Shell|My operating system is): (.*)", ": "),
-    _pattern(Kind.IGNORED, r"<(?:shell|timezone)>([^<]*)</", "</"),
+    _pattern(Kind.IGNORED, r"(?m)^(?: - )?(?:Platform|My operating system is): (linux|darwin)$", ": linux", ": darwin"),
+    _pattern(Kind.IGNORED, r"(?m)^(?: - )?OS Version: ((?:Linux|Darwin) .*)", "OS Version"),
+    _pattern(Kind.IGNORED, r"(?m)^(?: - )?Shell: ([\w/]*sh|unknown)$", "Shell: "),
+    _pattern(Kind.IGNORED, r"(?:</cwd>\s+<shell>|</current_date>\s+<timezone>)([^<]*)</", "</c"),
     _pattern(
         Kind.IGNORED, r"(?s)This is the git status at the start(.{0,20000}?\nRecent commits:(?:\n[^\n<]+)*)", "git"
     ),
     # Claude Code's description of its shell has this line in some sessions and not in others, with the same settings.
     _pattern(Kind.IGNORED, r"- IMPORTANT: Avoid using this tool to run `.*\n", "- IMPORTANT"),
     # What they add to a command's output.
-    _pattern(Kind.IGNORED, r"(?:Chunk ID|Original token count|Process Group PGID|Background PIDs): (\w+)", ": "),
+    _pattern(Kind.IGNORED, rf"Chunk ID: ({_HEX}{{6}}){_END}", "Chunk ID"),
+    _pattern(Kind.IGNORED, r"(?:Original token count|Process Group PGID|Background PIDs): (\w+)", ": "),
+    # Python's name for an object, as in the report of a failed test.
+    _pattern(Kind.IGNORED, rf" at 0x({_HEX}{{8,16}})>", " at 0x"),
     # What `ls -l` shows of the engine and the clock.
-    _pattern(Kind.IGNORED, rf"d([rwxsStT-]{{9}}{_OWNER}\d+ {_LISTED_TIME})", "drw"),
+    _pattern(Kind.IGNORED, rf"d([rwxsStT-]{{9}}{_OWNER}\d+ {_LISTED_TIME}) \.\.?(?![\w.-])", "drw"),
+    _pattern(Kind.IGNORED, rf"d[rwxsStT-]{{9}}({_OWNER}\d+ {_LISTED_TIME})", "drw"),
     _pattern(Kind.IGNORED, rf"[-l]r[rwxsStT-]{{8}}({_OWNER})\d+ ({_LISTED_TIME})", "-r", "lrw"),
     _pattern(Kind.IGNORED, r"total (\d+)(?=(?:\n|\\n)[-dl]r[w-])", "total "),
 ]
@@ -118,22 +129,35 @@ _MAPPED = [
     _pattern(Kind.FOLDER, rf"{_PATH_START}/tmp(?:/harness-kit-\d+/{_KEY})?{_PATH_END}", "/tmp"),
     # Folders that are named after the work directory.
     _pattern(Kind.FOLDER, r"/(?:\.claude/projects|\.gemini/tmp)/([\w-]+)", "/."),
-    _pattern(Kind.FOLDER, r"/(claude-\d+)/([\w-]+)", "/claude-"),
+    _pattern(Kind.FOLDER, r"/(claude-\d+)/(-[\w-]+)", "/claude-"),
+    # Where an agent keeps the files of a session.
+    _pattern(Kind.FOLDER, rf"/(?:\.[a-z]+|claude-\d+)(?:/[\w.-]+){{0,4}}/({_UUID}){_END}", "/.", "/claude-"),
+    _pattern(Kind.FOLDER, rf"/conversation_history/(?:session_)?({_UUID}){_END}", "/conversation_history/"),
+    # The names that `mktemp`, Python's `tempfile` and pytest make up.
+    _pattern(Kind.FOLDER, rf"/(?:tmp|{_KEY})/(tmp\.[A-Za-z0-9]{{10}}|tmp[a-z0-9_]{{8}})(?!\w)", "/tmp"),
+    _pattern(Kind.FOLDER, r"/(pytest-of-[\w.-]+)/(pytest-\d+)", "/pytest-of-"),
     _pattern(Kind.FOLDER, rf"{_START}(?:deepagents|acp-[a-z-]{{1,40}})-[A-Za-z0-9]{{16}}{_END}", "deepagents-", "acp-"),
     _pattern(Kind.TIME, rf"(?<!\d)20\d\d-\d\d-\d\d(?:[T ]{_CLOCK}{_ZONE})?(?!\d)", "20"),
     _pattern(Kind.TIME, rf"{_WEEKDAY}{_MONTH} {{1,2}}\d\d?,? (?:{_CLOCK} (?:[A-Z]{{3,4}} )?)?20\d\d{_ZONE}", " 20"),
     _pattern(Kind.TIME, rf"{_WEEKDAY}\d\d? {_MONTH} 20\d\d(?: {_CLOCK}{_ZONE})?", " 20"),
     _pattern(Kind.ID, rf"{_START}(?:{_UUID}){_END}"),
-    _pattern(Kind.ID, rf"(?:commit |HEAD is now at |\(root-commit\) |\[[\w./-]{{1,80}} )({_HEX}{{7,40}}){_END}"),
+    _pattern(Kind.ID, rf"commit ({_HEX}{{40}}){_END}", "commit "),
+    _pattern(Kind.ID, rf"(?:HEAD is now at |\(root-commit\) )({_HEX}{{7,40}}){_END}", "HEAD", "(root-commit)"),
+    _pattern(Kind.ID, rf"\[[\w./-]{{1,80}} ({_HEX}{{7,40}})\] ", "] "),  # git commit
     _pattern(Kind.ID, rf"{_LINE_START}((?=\d*[a-f]){_HEX}{{7,12}}) (?! )", " "),  # git log --oneline
-    _pattern(Kind.ID, rf"{_TASK}[\\\"':> ]{{1,6}}((?=[a-z]*\d)[a-z0-9]+|[a-z]{{9}})(?![\w-])", "ID", "Id", "id"),
-    _pattern(Kind.ID, r"/tasks/(\w+)\.output", "/tasks/"),
+    _pattern(Kind.ID, rf"{_NEW_TASK}{_TASK_ID}", "ID", "agentId"),
+    _pattern(Kind.ID, r"/tasks/([a-z0-9]{7,})\.output", "/tasks/"),
+    _pattern(Kind.ID, rf"{_TASK}{_TASK_ID}", "ID", "Id", "id", certain=False),
     _pattern(Kind.TIME, rf"{_START}(?<!\.)1\d{{9}}(?:\d{{3}}|\.\d{{1,9}})?{_END}", "1"),
     _pattern(Kind.ID, rf"{_START}(?<!\d\.){_HEX}{{7,40}}{_END}", certain=False),
     _pattern(
         Kind.DURATION,
-        r"(?:[Tt]ime|[Dd]uration|[Ee]lapsed|[Tt]ook|real|user|sys)(?:\\t|[\\\"':=\s]){1,6}"
-        r"((?:\d+m)?\d+(?:\.\d+)? ?(?:ms|s|seconds?))\b",
+        rf"{_START}(?:Wall time|[Ee]lapsed(?: time)?|[Tt]ook){_BEFORE_DURATION}({_ANY_DURATION})\b",
+    ),
+    # After these words, whole seconds are more likely set than measured.
+    _pattern(
+        Kind.DURATION,
+        rf"{_START}(?:[Tt]ime|[Dd]uration|real|user|sys){_BEFORE_DURATION}(?!\d+ ?s)({_ANY_DURATION})\b",
     ),
     _pattern(Kind.DURATION, r"\bin (\d+\.\d+ ?(?:ms|s|seconds)|\d+ ?ms)\b", "in "),
     _pattern(Kind.DURATION, r"(?:duration|elapsed|wall_time)(?:_ms|Ms|_seconds)[\\\"':= ]{1,6}(\d[\d.e-]*)"),

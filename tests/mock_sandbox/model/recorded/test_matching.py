@@ -1,6 +1,6 @@
 import asyncio
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 from aiohttp import web
@@ -12,6 +12,7 @@ ONE, TWO, THREE = (f"{digit * 8}-aaaa-4bbb-8ccc-dddddddddddd" for digit in "123"
 HOME = PROCESS.replace("work/deepagents-UfjGIw9Ybw1QOBQ3", "home")
 NOW = datetime.now(UTC)
 THEN = NOW - timedelta(days=40, hours=5)
+EARLIER = NOW - timedelta(hours=2, minutes=7)
 GIT = "This is the git status at the start of it.\n\nStatus:\n{}\n\nRecent commits:\n{}\n\nBe {}."
 LISTING = "total {0}\ndrwx{1}--- {0} {2} {2} 4096 Jan  4 14:5{0} .\n-rw-r--r-- 1 {2} {2}    {3} Jan  4 14:5{0} a.txt"
 
@@ -47,7 +48,21 @@ MAPPED = {
     "http-date": (with_result, "Date: {}", f"{THEN:%a, %d %b %Y %T GMT}", f"{NOW:%a, %d %b %Y %T GMT}"),
     "timestamp": (with_result, '{{"at": "{}"}}', THEN.isoformat(), NOW.isoformat()),
     "epoch": (with_result, "at {}", f"{THEN.timestamp():.0f}", f"{NOW.timestamp():.0f}"),
-    "uuid": (request, "Ticket {}", ONE, TWO),
+    "clock-in-a-prompt": (request, "It is {}.", f"{THEN:%F %R}", f"{NOW:%F %R}"),
+    "other-zone": (with_result, "{}", THEN.isoformat(), NOW.astimezone(timezone(timedelta(hours=-7))).isoformat()),
+    "uuid": (with_result, "Ticket {}", ONE, TWO),
+    "agents-session": (system, "Use /tmp/claude-0/-workspace/{}/scratchpad", ONE, TWO),
+    "agents-state": (system, "Use /home/sandbox/.gemini/tmp/a/{}/plans", ONE, TWO),
+    "summary": (
+        request,
+        "See /conversation_history/session_{}.md",
+        ONE.replace("-", ""),
+        TWO.replace("-", ""),
+    ),
+    "background-task": (with_result, "Command running in background with ID: {}.", "bq3x81kzp", "bwkdoeirt"),
+    "mktemp": (with_result, "/tmp/tmp.{}/a", "Ab3dEf9hIj", "Zz3dEf9hQq"),
+    "tempfile": (with_result, "/tmp/tmp{}.py", "ab3_ef9h", "zz3def9h"),
+    "tmp-path": (with_result, "/tmp/pytest-of-{}/test_a0", "root/pytest-0", "sandbox/pytest-3"),
     "uuid-hex": (with_result, "job_{}", ONE.replace("-", ""), TWO.replace("-", "")),
     "commit": (with_result, "[main (root-commit) {}] x", "71cb8b7", "9000041"),
     "oneline-log": (with_result, "{} Fix it", "71cb8b7", "9000041"),
@@ -69,6 +84,7 @@ SAME = {
     "ls": (with_result(LISTING.format(4, "r-x", "sandbox", 4)), with_result(LISTING.format(8, "---", "root", 4))),
     "claude-advice": (system("A\n- IMPORTANT: Avoid using this tool to run `cat`.\n- B"), system("A\n- B")),
     "chunk": (with_result("Chunk ID: f8257b\nok"), with_result("Chunk ID: 333762\nok")),
+    "address": (with_result("<Cart object at 0x7f3a2c1b9d90>"), with_result("<Cart object at 0x7f11aa1b9e50>")),
     "metadata": (request("Go.", metadata={"user_id": "a"}), request("Go.", metadata={"user_id": "b"})),
     "cache": (request("Go."), request([{"type": "text", "text": "Go.", "cache_control": {"type": "ephemeral"}}])),
     "number": (request("Go.", temperature=1.0), request("Go.", temperature=1)),
@@ -103,8 +119,8 @@ CHANGED = {
     "phone": (with_result("1212555012"), with_result("1212555013"), "+ 1212555013"),
     "asked-duration": (request("End in 1.5s"), request("End in 2.5s"), "- 1.5s\n+ 2.5s"),
     "setting-in-a-file": (with_result("timeout = 30s"), with_result("timeout = 60s"), "+ timeout = 60s"),
-    "id-splits": (request(f"{ONE} {ONE}"), request(f"{TWO} {THREE}"), f"- {ONE}\n+ {THREE}"),
-    "ids-merge": (request(f"{ONE} {TWO}"), request(f"{THREE} {THREE}"), f"- {TWO}\n+ {THREE}"),
+    "id-splits": (with_result(f"{ONE} {ONE}"), with_result(f"{TWO} {THREE}"), f"- {ONE}\n+ {THREE}"),
+    "ids-merge": (with_result(f"{ONE} {TWO}"), with_result(f"{THREE} {THREE}"), f"- {TWO}\n+ {THREE}"),
     "models-id": (request("Go.", ONE, "On."), request("Go.", TWO, "On."), f"- {ONE}\n+ {TWO}"),
     "size": (with_result(LISTING.format(4, "---", "a", 4)), with_result(LISTING.format(4, "---", "a", 5)), "5  a.txt"),
     "after-git": (system(GIT.format("", "a", "kind")), system(GIT.format("", "a", "rude")), "+ Be rude."),
@@ -120,6 +136,63 @@ async def test_a_real_change_raises_with_a_short_diff(cassette, recorded, live, 
     message = str(raised.value)
     assert message.endswith(ending) and str(cassette) in message
     assert len(message) < 500 and "\x1b" not in message
+
+
+# Each looks like something that changes by itself.
+LOOKALIKES = {
+    "uuid-in-a-prompt": (request, "Refund {}", ONE, TWO),
+    "uuid-in-an-instruction": (system, "GET /tenants/{}", ONE, TWO),
+    "commit-in-a-prompt": (request, "Revert commit {}", "a1" * 20, "b2" * 20),
+    "order-of-uuids": (with_result, "{}", f"{ONE} {TWO}", f"{TWO} {ONE}"),
+    "time-in-a-prompt": (request, "Book {}", f"{THEN:%F %R}", f"{EARLIER:%F %R}+00:00"),
+    "time-in-a-result": (with_result, "Departs {}", THEN.isoformat(), EARLIER.isoformat()),
+    "number-like-a-time": (with_result, "Balance {}", f"{THEN.timestamp():.0f}", f"{EARLIER.timestamp():.0f}"),
+    "task-number": (with_result, '{{"task_id": {}}}', "41", "42"),
+    "user-id": (with_result, "Made a user with ID {}", "alexandra", "christian"),
+    "task-file": (with_result, "/tasks/{}.output", "build", "test"),
+    "in-brackets": (with_result, "[total {}]", "1234567", "7654321"),
+    "after-commit": (with_result, "Will commit {} rows", "1000000", "2000000"),
+    "checksum-like-a-uuid": (with_result, "{}  a", "ab" * 16, ONE.replace("-", "")),
+    "lifetime": (with_result, "max_lifetime = {}", "1.5s", "2.5s"),
+    "set-time": (with_result, "Cooking time: {}", "30s", "90s"),
+    "platform": (system, "Build it.\nPlatform: {}", "iOS", "Android"),
+    "os-version": (request, "It crashes.\nOS Version: {}", "17.1", "18.0"),
+    "login-shell": (with_result, "Shell: {}", "/bin/bash", "/bin/nologin"),
+    "time-zone": (with_result, "<user><timezone>{}</timezone></user>", "UTC", "CET"),
+    "chunk-number": (with_result, "Chunk ID: {}", "4", "9"),
+    "folders-mode": (with_result, "drwx{} 2 a a 4096 Jan  4 14:50 keys", "------", "rwxrwx"),
+    "model-name": (with_result, "models/claude-{}", "3/opus", "4/haiku"),
+}
+
+
+@pytest.mark.parametrize(("build", "text", "old", "new"), LOOKALIKES.values(), ids=LOOKALIKES)
+async def test_a_change_that_only_looks_like_noise_raises(cassette, build, text, old, new):
+    with pytest.raises(CassetteMismatchError, match=r"\n- .*\n\+ "):
+        await replayed(cassette, build(text.format(old)), build(text.format(new)))
+
+
+async def test_what_a_tool_made_is_mapped_in_the_prompt_of_a_subagent_or_a_summary(cassette):
+    async def run(model, made):
+        await ask(model, with_result(made))
+        return await ask(model, request(f"Look at this: {made}"))
+
+    async with recording(cassette, say("Go on."), say(ONE)) as model:
+        await run(model, f"{ONE} passed in 0.1s")
+    async with RecordedModel(cassette) as model:
+        assert await run(model, f"{TWO} passed in 0.2s") == TWO
+
+
+async def test_a_background_task_is_called_by_its_new_id(cassette):
+    old, new = (with_result(f"Process running with session ID {number}") for number in (4711, 52))
+    assert await replayed(cassette, old, new, '{"session_id": 4711}') == '{"session_id": 52}'
+
+
+async def test_sessions_whose_prompts_differ_only_in_an_id_each_get_their_own_reply(cassette):
+    async with recording(cassette, say("Paid."), say("Unpaid.")) as model:
+        for order in (ONE, TWO):
+            await ask(model, request(order))
+    async with RecordedModel(cassette) as model:
+        assert [await ask(model, request(order)) for order in (TWO, ONE)] == ["Unpaid.", "Paid."]
 
 
 async def test_a_fixed_date_that_was_the_day_of_the_recording_stays_as_it_is(cassette):
