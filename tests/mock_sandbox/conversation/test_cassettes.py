@@ -33,6 +33,17 @@ async def test_a_run_is_recorded_with_the_hosts_key_and_replayed_without_it(tmp_
     assert (done.returncode, done.stderr.count("- Go.\n+ Stop.")) == (1, 1), done.stderr
 
 
+@pytest.mark.agents
+async def test_a_chat_is_recorded_and_must_be_replayed_to_its_end(tmp_path):
+    chat = ["chat", "--no-keep", "--cassette", tmp_path / "chat.json"]
+    async with ScriptedModel([say("First."), say("Second.")]) as upstream:
+        recorded = await run(*chat, "--record-from", upstream.url, input="One\nTwo\n")
+    assert (recorded.returncode, recorded.stdout) == (0, "First.\nSecond.\n"), recorded.stderr
+    whole, short = await asyncio.gather(run(*chat, input="One\nTwo\n"), run(*chat, input="One\n"))
+    assert (whole.returncode, whole.stdout) == (0, recorded.stdout), whole.stderr
+    assert short.returncode == 1 and "never asked for 1 of the 2" in short.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
