@@ -4,16 +4,21 @@ import httpx2
 from langchain_core.exceptions import ContextOverflowError, ModelInvalidRequestError
 
 from harness._util import codec
+from harness._util.redaction import keep_start
 from harness.adapters.deepagents.bridge import _compat
 from harness.adapters.deepagents.bridge.model.reply import BrokenReplyError
 from harness.errors import TurnError
+
+_MOST_TEXT = 1000  # a web server or a proxy may answer with a whole page
 
 
 class ModelStatusError(TurnError):
     """The API answered with the status of an error."""
 
-    def __init__(self, status_code: int, body: object) -> None:
-        text = body if isinstance(body, str) else codec.dumps_text(body)
+    def __init__(self, status_code: int, body: object, advice: str) -> None:
+        text = keep_start(body, _MOST_TEXT) if isinstance(body, str) else codec.dumps_text(body)
+        if advice:
+            text = f"{text} ({advice})".lstrip()
         super().__init__(f"{status_code} {text}", details={"name": "Error", "code": status_code})
         self.status_code = status_code
 
@@ -22,9 +27,9 @@ class BadRequestError(ModelStatusError, ModelInvalidRequestError):
     """A status of 400. Deep Agents then tries again without a file that the API may have refused."""
 
 
-def status_failure(status_code: int, body: object) -> Exception:
+def status_failure(status_code: int, body: object, advice: str = "") -> Exception:
     """What to raise for an error's status and body. Deep Agents shortens the history after a `ContextOverflowError`."""
-    error = (BadRequestError if status_code == 400 else ModelStatusError)(status_code, body)
+    error = (BadRequestError if status_code == 400 else ModelStatusError)(status_code, body, advice)
     if status_code == 413 or _compat.is_about_length(error):
         return ContextOverflowError(str(error))
     return error
@@ -32,7 +37,7 @@ def status_failure(status_code: int, body: object) -> Exception:
 
 def connection_failure(request: httpx2.Request, cause: BaseException) -> TurnError:
     """Why the API cannot be reached."""
-    return TurnError(f"The model at {request.url.host} cannot be reached: {cause!r}")
+    return TurnError(f"The model at {request.url.netloc.decode()} cannot be reached: {cause!r}")
 
 
 def stream_failure(cause: BaseException, *, timed_out: bool) -> TurnError:

@@ -79,12 +79,15 @@ class OpenAIModel(StreamedModel, BaseChatOpenAI):
                 stream=True,
             )
         except openai.APIStatusError as error:
-            failure = status_failure(error.status_code, error.body)
-            if error.status_code == 404:
-                failure = status_failure(404, f"{error.response.text.strip()} ({_URL_ADVICE})")
-            raise failure from None
+            raise status_failure(error.status_code, error.body, _advice_for(error.response)) from None
         except openai.APIError as error:
             raise connection_failure(error.request, error.__cause__ or error) from None
+
+
+def _advice_for(response: httpx2.Response) -> str:
+    if response.is_redirect:
+        return "A redirect is not followed. Give the server's own URL as OPENAI_BASE_URL."
+    return _URL_ADVICE if response.status_code in (404, 405) else ""
 
 
 def new_http_client() -> httpx2.AsyncClient:

@@ -46,6 +46,7 @@ class ChunkReader(GatheredReply):
 
     def __init__(self) -> None:
         super().__init__()
+        self._has_chunk = False
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_field = ""
@@ -55,6 +56,9 @@ class ChunkReader(GatheredReply):
     def take(self, data: str) -> list[Piece]:
         """Add an event, and return the pieces of reasoning and text in it. An error in it is raised."""
         if data == "[DONE]":
+            if not self._has_chunk:
+                # Older versions of llama.cpp send their errors in a field that no reader of events passes on.
+                raise LateRefusalError("The model's stream had no reply in it. The server's log may say why.")
             self.stop_reason = self.stop_reason or "stop"
             return []
         if not data:
@@ -101,6 +105,7 @@ class ChunkReader(GatheredReply):
         return blocks
 
     def _add_chunk(self, chunk: JsonObject) -> list[Piece]:
+        self._has_chunk = True
         if chunk.get("error"):
             raise _failure_in(chunk)
         if usage := chunk.get("usage"):

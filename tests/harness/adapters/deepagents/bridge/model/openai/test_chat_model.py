@@ -135,7 +135,7 @@ async def test_a_failure_fails_only_its_turn(local):
 
 async def test_a_wrong_url_is_explained_and_a_redirect_is_not_followed(rig, local):
     answers = [
-        web.Response(status=404, text="404 page not found"),
+        web.Response(status=404, text="404 page not found" + "<p>And more.</p>" * 3000),
         web.Response(text="<html>", content_type="text/html"),
     ]
     answers.append(web.Response(status=307, headers={"Location": f"{rig.model.url}/v1/chat/completions"}))
@@ -147,9 +147,10 @@ async def test_a_wrong_url_is_explained_and_a_redirect_is_not_followed(rig, loca
     app.router.add_post("/chat/completions", answer)
     async with TestServer(app) as server:
         session = await local(auth={"OPENAI_BASE_URL": str(server.make_url(""))})
-        for cause in ("404 page not found.*ends in /v1", "text/html.*ends in /v1", "307"):
-            with pytest.raises(TurnError, match=cause):
+        for cause in ("404 page not found.*ends in /v1", "text/html.*ends in /v1", "307.*redirect is not followed"):
+            with pytest.raises(TurnError, match=cause) as raised:
                 await session.generate("Go.")
+            assert len(str(raised.value)) < 1200
     assert not rig.model.requests
 
 

@@ -54,6 +54,11 @@ def test_usage_keeps_cached_and_reasoning_tokens():
     }
 
 
+def test_a_stream_with_nothing_before_its_end_is_no_answer():
+    with pytest.raises(TurnError, match="no reply in it"):
+        ChunkReader().take("[DONE]")
+
+
 @pytest.mark.parametrize("data", ["{", "[]", '{"choices": [1]}', chunk(content=1)])
 def test_an_event_that_is_no_chunk_is_named(data):
     with pytest.raises(TurnError, match="no chunk of a reply"):
