@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from itertools import groupby
 
 import pytest
 
@@ -26,6 +27,8 @@ REPLAYS = int(os.environ.get("HARNESS_TEST_REPLAYS", "1"))
 KEY_VARIABLES = {"claude": "ANTHROPIC_API_KEY", "codex": "OPENAI_API_KEY", "gemini": "GEMINI_API_KEY"}
 # Gemini CLI has another search tool where it finds no ripgrep, which only the Docker image is sure to have.
 IGNORED_FIELDS = {"gemini": ["tools.grep_search"]}
+# A shell's output is left out, as it has the time.
+COMPARED = ("tool_name", "input", "error", "kind", "finish_reason", "usage", "total_usage")
 
 
 def lookup(order: int) -> str:
@@ -48,14 +51,29 @@ def agent_for(name, model, engine, **settings):
     )
 
 
+def described(parts):
+    """What each part is and says. The deltas of one text are joined, since a path of another length moves the cuts."""
+    # An agent asks for the session's title in the background, and tells it whenever it has come.
+    parts = [part for part in parts if getattr(part, "kind", None) != "session_info_update"]
+    lines = []
+    for (kind, _), run in groupby(parts, key=lambda part: (part.type, getattr(part, "id", None))):
+        if kind.endswith("-delta"):
+            lines.append(f"{kind} " + "".join(part.delta if kind == "tool-input-delta" else part.text for part in run))
+        else:
+            lines += [f"{kind} {[getattr(part, name) for name in COMPARED if hasattr(part, name)]}" for part in run]
+    return lines
+
+
 async def outcome_of(session):
-    """The parts of the turn and the files that it left, with a placeholder for the work directory."""
-    result = await session.generate("Write a note, change it, and find order 7.")
+    """The result of the turn, the files that it left and its parts, with a placeholder for the work directory."""
+    stream = session.stream("Write a note, change it, and find order 7.")
+    sequence = [line.replace(session.work_dir, "WORK") for line in described([part async for part in stream])]
+    result = await stream.result()
     parts = [(call.tool_name, call.input) for call in result.tool_calls]
     outputs = [each.output for each in result.tool_results if each.tool_name == "lookup"]
     files = await session.sandbox.run(f"cd {session.work_dir} && grep -r . | sort")
     seen = repr([parts, outputs, len(result.tool_results), result.tool_errors, result.text, result.usage])
-    return seen.replace(session.work_dir, "WORK"), files.stdout.replace(session.work_dir, "WORK")
+    return seen.replace(session.work_dir, "WORK"), files.stdout.replace(session.work_dir, "WORK"), sequence
 
 
 @pytest.mark.parametrize("name", ["deepagents", "claude", "codex", "gemini"])
@@ -78,6 +96,7 @@ async def test_a_recorded_task_replays_on_another_engine(name, tmp_path, monkeyp
         recorded = await outcome_of(session)
     assert recorded[1] == "note.txt:two\nwhere.txt:WORK\n"
     assert "It is in WORK/note.txt." in recorded[0] and "Order 7 is in Troms" in recorded[0]
+    assert "text-delta It is in WORK/note.txt." in recorded[2] and recorded[2][-1].startswith("finish ['stop'")
     assert {request.api_key for request in upstream.requests} == {key}
     assert key not in cassette.read_text()
 
@@ -89,6 +108,23 @@ async def test_a_recorded_task_replays_on_another_engine(name, tmp_path, monkeyp
             agent_for(name, model, engine).create_session() as session,
         ):
             assert await outcome_of(session) == recorded
+
+
+async def test_deep_agents_replays_a_long_output_and_a_summary_which_name_the_sessions_own_files(tmp_path):
+    async def run(model):
+        adapter = DeepAgents(auth=Scripted().env_for(model.url), context_window=16_000, max_tokens=2000)
+        agent = HarnessAgent(harness=adapter, sandbox=LocalSandbox(engine="process"), forward_credentials=True)
+        async with agent.create_session() as session:
+            return [(await session.generate(f"Fact {number}. " * 1500)).text for number in range(4)]
+
+    cassette = tmp_path / "long.json"
+    steps = [shell("seq 300000"), shell("seq 19000")]
+    async with ScriptedModel(steps) as upstream, RecordedModel(cassette, record_from=upstream.url) as model:
+        upstream.otherwise = say("Noted.")
+        await run(model)
+    assert "/conversation_history/session_" in cassette.read_text()
+    async with RecordedModel(cassette) as model:
+        assert await run(model) == ["Noted."] * 4
 
 
 async def test_codex_passes_a_mismatch_off_as_an_answer_but_the_block_raises(tmp_path):

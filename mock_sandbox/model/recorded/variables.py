@@ -131,8 +131,10 @@ _MAPPED = [
     _pattern(Kind.FOLDER, r"/(?:\.claude/projects|\.gemini/tmp)/([\w-]+)", "/."),
     _pattern(Kind.FOLDER, r"/(claude-\d+)/(-[\w-]+)", "/claude-"),
     # Where an agent keeps the files of a session.
+    _pattern(Kind.FOLDER, r"/\.agent-runs/([\w-]+)", "/.agent-runs/"),
     _pattern(Kind.FOLDER, rf"/(?:\.[a-z]+|claude-\d+)(?:/[\w.-]+){{0,4}}/({_UUID}){_END}", "/.", "/claude-"),
     _pattern(Kind.FOLDER, rf"/conversation_history/(?:session_)?({_UUID}){_END}", "/conversation_history/"),
+    _pattern(Kind.FOLDER, r"/(?:command_output|tool-results)/(\w{9,})\.txt", "/command_output/", "/tool-results/"),
     # The names that `mktemp`, Python's `tempfile` and pytest make up.
     _pattern(Kind.FOLDER, rf"/(?:tmp|{_KEY})/(tmp\.[A-Za-z0-9]{{10}}|tmp[a-z0-9_]{{8}})(?!\w)", "/tmp"),
     _pattern(Kind.FOLDER, r"/(pytest-of-[\w.-]+)/(pytest-\d+)", "/pytest-of-"),

@@ -59,6 +59,8 @@ MAPPED = {
         ONE.replace("-", ""),
         TWO.replace("-", ""),
     ),
+    "bridge-state": (with_result, "/workspace/.agent-runs/{}/bridge", "DcvnSPnZR3xbD9wp", "17SG57kBma0JPybr"),
+    "long-output": (with_result, "See artifacts/command_output/{}.txt", "0a1b2c3d4e5f", "f5e4d3c2b1a0"),
     "background-task": (with_result, "Command running in background with ID: {}.", "bq3x81kzp", "bwkdoeirt"),
     "mktemp": (with_result, "/tmp/tmp.{}/a", "Ab3dEf9hIj", "Zz3dEf9hQq"),
     "tempfile": (with_result, "/tmp/tmp{}.py", "ab3_ef9h", "zz3def9h"),
