@@ -17,12 +17,10 @@ class Keys:
     Attributes:
         in_text: Those to hide everywhere. A key such as `ollama` is left out: it is an ordinary word in a prompt too,
             and a replay with another key would not hide it there.
-        in_errors: Those to hide in a model's errors, which are all of them.
     """
 
     def __init__(self, public: str = "") -> None:
         self.in_text = Secrets()
-        self.in_errors = Secrets()
         self._public = public
         self._seen: set[str] = set()
         self._seen_fields: set[tuple[str, str]] = set()
@@ -38,10 +36,15 @@ class Keys:
         remote_tools = [tool for tool in objects(body, "tools") if tool.get("type") == "mcp"]
         self._add(secrets_in([body.get("mcp_servers"), remote_tools]))
 
+    def in_error(self, headers: Mapping[str, str], query: Mapping[str, str]) -> Secrets:
+        """Those to hide in the error for a request: all of them, and its fields, as a proxy's key has any name."""
+        secrets = Secrets({"headers": {**headers, **query}})
+        secrets.add(self._seen)
+        return secrets
+
     def _add(self, values: Iterable[str]) -> None:
         for value in set(values) - self._seen:
             self._seen.add(value)
-            self.in_errors.add([value])
             self.in_text.add(part for part in parts_of(value) if is_unlike_a_word(part) and part not in self._public)
 
 

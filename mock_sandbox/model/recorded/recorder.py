@@ -34,6 +34,7 @@ class _Capture:
     """An exchange so far. Until it has ended otherwise, it counts as aborted."""
 
     request: ModelRequest
+    query: dict[str, str]
     work_dir: str | None
     status: int | None = None
     headers: dict[str, str] = field(default_factory=dict)
@@ -67,7 +68,7 @@ class Recorder:
     ) -> web.StreamResponse:
         """Answer a request with what the real model says."""
         self._keys.learn(request.headers, http.query, request.body)
-        capture = _Capture(request, work_dir)
+        capture = _Capture(request, dict(http.query), work_dir)
         self._captures.append(capture)
         started = time.monotonic()
         response = web.StreamResponse()
@@ -138,7 +139,8 @@ class Recorder:
                 sent = end
         capture.ending = "whole"
         if answer.status in (401, 403):
-            said = keep_start(self._keys.in_errors.hide(capture.body.decode(errors="replace")), 300)
+            secrets = self._keys.in_error(capture.request.headers, capture.query)
+            said = keep_start(secrets.hide(capture.body.decode(errors="replace")), 300)
             self._fail(capture.request, f"refused the key with the status {answer.status}: {printable(said)}")
         await response.write(_without_real_key(capture.body[sent:], capture.request))
 
@@ -163,7 +165,9 @@ class Recorder:
         if fields["ending"] == "aborted":
             fields["seconds"] = math.ceil(capture.seconds)
         response = RecordedResponse(**fields)
-        return _hidden(response, self._keys.in_text if response.succeeded else self._keys.in_errors)
+        if response.succeeded:
+            return _hidden(response, self._keys.in_text)
+        return _hidden(response, self._keys.in_error(capture.request.headers, capture.query))
 
 
 def _hidden(response: RecordedResponse, secrets: Secrets) -> RecordedResponse:

@@ -83,6 +83,16 @@ async def test_a_key_reaches_the_model_but_not_the_cassette_or_the_log(cassette,
         assert "<hidden>" in (await post(model, with_result("KEY=another-key-123"), **other))[1]
 
 
+@pytest.mark.parametrize("options", [{"headers": {"x-gateway-access": KEY}}, {"params": {"sig": KEY}}])
+async def test_an_error_that_quotes_a_header_or_query_of_any_name_is_stored_without_it(cassette, options):
+    async def echo(http):
+        return web.json_response({"error": f"{KEY} may not post application/json"}, status=429)
+
+    async with upstream_with(echo) as url, RecordedModel(cassette, record_from=url) as model:
+        await post(model, request("Go."), **options)
+    assert "<hidden> may not post application/json" in cassette.read_text()
+
+
 async def test_other_secrets_in_a_body_are_hidden(cassette, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "shop-4711-0815")
     servers = [{"type": "url", "url": "https://mcp.test", "name": "a", "authorization_token": "mcp-4711-0815"}]
