@@ -28,7 +28,7 @@ KEY_VARIABLES = {"claude": "ANTHROPIC_API_KEY", "codex": "OPENAI_API_KEY", "gemi
 # Gemini CLI has another search tool where it finds no ripgrep, which only the Docker image is sure to have.
 IGNORED_FIELDS = {"gemini": ["tools.grep_search"]}
 # A shell's output is left out, as it has the time.
-COMPARED = ("tool_name", "input", "error", "kind", "finish_reason", "usage", "total_usage")
+COMPARED = ("tool_name", "input", "error", "kind", "finish_reason", "usage", "total_usage", "used")
 
 
 def lookup(order: int) -> str:
@@ -55,6 +55,8 @@ def described(parts):
     """What each part is and says. The deltas of one text are joined, since a path of another length moves the cuts."""
     # An agent asks for the session's title in the background, and tells it whenever it has come.
     parts = [part for part in parts if getattr(part, "kind", None) != "session_info_update"]
+    # A call of a host tool comes by another way than these do, and may overtake one. They keep their own order.
+    parts.sort(key=lambda part: part.type != "context-usage")
     lines = []
     for (kind, _), run in groupby(parts, key=lambda part: (part.type, getattr(part, "id", None))):
         if kind.endswith("-delta"):
