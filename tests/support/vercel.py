@@ -11,6 +11,7 @@ from pathlib import Path
 
 from mock_sandbox.gateway.streams import Peekable, SocketStream, background, splice
 from mock_sandbox.supervisor import client
+from mock_sandbox.supervisor.namespace import network_namespace
 from mock_sandbox.vercel_api.records import ApiSandbox
 from tests.support.needs import require
 
@@ -25,6 +26,13 @@ _INHERITED = (
 )
 _NO_NETWORK = Path(__file__).with_name("no_network.py")
 _SPARE_SOCKETS = 32
+# Each namespace has its own supervisor. Since its ports are forwarded, the server may pass for a program of the host's.
+_AS_IF_ON_THE_HOST = f"""
+from mock_sandbox.supervisor import namespace
+namespace.network_namespace = lambda: {network_namespace()}
+from harness.cli import main
+main(prog_name="harness")
+"""
 
 
 def clean_env(**more):
@@ -47,7 +55,8 @@ async def start_serve(*arguments, host_ports=(), own_supervisor=False, **env):
         if not own_supervisor:
             await resources.enter_async_context(client.connection())
         command = [sys.executable, "-S", _NO_NETWORK, theirs.fileno(), _SPARE_SOCKETS]
-        command += [sys.executable, "-m", "harness", "sandbox", "serve", *arguments]
+        program = ["-m", "harness"] if own_supervisor else ["-c", _AS_IF_ON_THE_HOST]
+        command += [sys.executable, *program, "sandbox", "serve", *arguments]
         pipes = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE)
         with theirs:
             process = await asyncio.create_subprocess_exec(
