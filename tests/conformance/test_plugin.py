@@ -1,5 +1,6 @@
 """The plugin in a user's own pytest run."""
 
+import os
 import re
 import subprocess
 import sys
@@ -13,7 +14,8 @@ from tests.support.needs import ROOT
 def pytest_on(folder, source, *arguments):
     (folder / "test_mine.py").write_text(source)
     command = [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_XDIST")}  # it is no worker
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
 
 
 def test_an_unrelated_run_imports_nothing_of_ours_but_the_plugin(tmp_path):
