@@ -7,13 +7,16 @@ LOCAL_MODEL := build/local-model
 
 export PATH := $(CURDIR)/build/node/bin:$(PATH)
 
-.PHONY: conformance test test-install test-agents test-local-model soak lint golden lock bench peers clean
+.PHONY: conformance test test-slow test-install test-agents test-local-model soak lint golden lock bench peers clean
 
 conformance: $(RUNTIME)
 	$(BIN)/harness conformance $(if $(ENGINE),--engine $(ENGINE))
 
 test: $(DEV) peers
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+
+test-slow: $(DEV) peers
+	$(BIN)/pytest -m 'slow and not soak and not agents' -n 3 --dist loadfile
 
 test-install: $(DEV)
 	$(BIN)/pytest -m install -n 2

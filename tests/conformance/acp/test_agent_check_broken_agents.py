@@ -11,6 +11,8 @@ from tests.support.check import AGENTS, REFERENCE, check_command, faulty, judge,
 from tests.support.engines import engine, eventually, need_engine, on_engines, unique  # noqa: F401
 from tests.support.programs import harness_command, processes_with
 
+pytestmark = pytest.mark.slow
+
 
 def python(source, *arguments):
     return [sys.executable, "-c", textwrap.dedent(source), *arguments]

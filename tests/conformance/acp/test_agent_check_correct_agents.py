@@ -8,6 +8,8 @@ import pytest
 from tests.support.check import AGENTS, REFERENCE, check_command, judge, with_status
 from tests.support.engines import need_engine
 
+pytestmark = pytest.mark.slow
+
 
 def passing(results, *ids):
     return {id: results[id].status for id in ids} == dict.fromkeys(ids, "pass")

@@ -16,6 +16,8 @@ from tests.support import alterations
 from tests.support.conformance import TEXT_PLAIN, conformance
 from tests.support.engines import need_engine
 
+pytestmark = pytest.mark.slow
+
 ONE_TRANSCRIPT = ("--engine", "process", "--transcript", TEXT_PLAIN)
 HELLO_ONLY = """
 import json, sys

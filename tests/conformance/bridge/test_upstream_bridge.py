@@ -7,6 +7,8 @@ import pytest
 from tests.support.conformance import UPSTREAM_BRIDGE, conformance
 from tests.support.needs import PEERS, node
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_passes_its_transcripts_and_the_rules_of_its_version(tmp_path):
     run = conformance("--timeout", "60", "--bridge", shlex.join([node(), str(UPSTREAM_BRIDGE)]), cwd=tmp_path)

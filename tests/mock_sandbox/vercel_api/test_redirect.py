@@ -15,6 +15,8 @@ from tests.support import needs
 from tests.support.gateway import tcp_server
 from tests.support.vercel import finish, serve, start_serve
 
+pytestmark = pytest.mark.slow
+
 MODULES = needs.PEERS / "node_modules"
 BUN, ESBUILD = MODULES / ".bin/bun", MODULES / ".bin/esbuild"
 SDKS = {3: "@vercel/sandbox", 5: "vercel-sandbox-5"}

@@ -16,7 +16,10 @@ from tests.system.faults.environment import processes_in, share_templates
 
 SECONDS = 120
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory"),
+]
 
 
 @pytest.fixture(scope="module")

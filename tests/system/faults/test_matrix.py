@@ -16,6 +16,8 @@ from tests.system.faults import oracle
 from tests.system.faults.environment import CellEnvironment, can_mount
 from tests.system.faults.matrix import CELLS, MATRIX, PROMISES, sample, seed
 
+pytestmark = pytest.mark.slow
+
 CELL_SECONDS = 180
 STAGGER_SECONDS = 0.7
 AT_ONCE = 24

@@ -15,6 +15,8 @@ from tests.support.engines import need_engine, unique
 from tests.support.gateway import http_server
 from tests.support.vercel import serve
 
+pytestmark = pytest.mark.slow
+
 AGENT = shlex.quote(f"#!/usr/bin/env python3\n{SOURCE}")
 INSTALL = f'cd "$HOME/.local/bin"; printf %s {AGENT} >agent; chmod +x agent'
 SETTINGS = {"harnessId": "scripted", "source": {"type": "install-command", "command": INSTALL}, "executable": "agent"}

@@ -8,6 +8,8 @@ from conformance.acp.catalogue import checkable
 from conformance.acp.reference.faults import NAMES
 from tests.support.check import faulty, judge, with_status
 
+pytestmark = pytest.mark.slow
+
 # No scenario names these requirements, so selecting them would run all. These are enough to show the fault.
 FIRST_TURN = ["transport.stdout", "transport.utf8", "rpc.envelope", "rpc.response-id", "rpc.request-id"]
 FIRST_TURN += ["schema.custom-fields", "extension.prefix", "extension.trace-keys", "capability.updates"]

@@ -2,10 +2,14 @@
 
 import json
 
+import pytest
+
 from conformance.bridge.transcript.files import read_transcript
 from tests.support.acp import script, tool_call, tool_update
 from tests.support.conformance import conformance, harness
 from tests.support.needs import ROOT
+
+pytestmark = pytest.mark.slow
 
 SECRET = "hunter2-correct-horse"
 STEPS = f"""
