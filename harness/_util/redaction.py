@@ -12,11 +12,13 @@ CUT = "…"
 """Whoever shortens a text before it is hidden puts this at the cut, so that a secret's remains are found."""
 
 # What is a secret by its look. The group is what gets hidden.
-_FORMS = (
+_TOKEN_FORMS = (
     r"\b((?:aisdkhc_|sk-|xai-|vck_|gh[pousr]_|github_pat_|xox[abp]-|AIza)[\w-]{16,})",
     r"\b(AKIA[0-9A-Z]{16})\b",
     r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})",
     r"-----BEGIN ([A-Z ]*PRIVATE KEY-----[^-]+)",
+)
+_LOGIN_FORMS = (
     r"\b[Bb]earer (?=[A-Za-z._~+/-]*[0-9]|[\w.~+/-]{16})([\w.~+/-]{8,}=*)",
     r"""://[^\s/:@"]*:(?![0-9]+[,;'])([^\s/"{$][^\s/"]*)@""",
 )
@@ -88,7 +90,12 @@ class Secrets:
 
 def spans_by_look(text: str) -> Iterator[Span]:
     """Where the text has what looks like a key, token or password, known or not."""
-    return (found.span(1) for form in _FORMS for found in re.finditer(form, text))
+    return _spans_of((*_TOKEN_FORMS, *_LOGIN_FORMS), text)
+
+
+def spans_of_logins(text: str) -> Iterator[Span]:
+    """Those of `spans_by_look` that count only by where they stand: after `Bearer`, or as a URL's password."""
+    return _spans_of(_LOGIN_FORMS, text)
 
 
 def keep_start(text: str, size: int) -> str:
@@ -99,6 +106,10 @@ def keep_start(text: str, size: int) -> str:
 def keep_end(text: str, size: int) -> str:
     """The last `size` characters, with a mark if more was cut."""
     return text if len(text) <= size else CUT + text[-size:]
+
+
+def _spans_of(forms: Iterable[str], text: str) -> Iterator[Span]:
+    return (found.span(1) for form in forms for found in re.finditer(form, text))
 
 
 def _spellings(secret: str) -> set[str]:

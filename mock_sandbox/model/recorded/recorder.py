@@ -3,14 +3,16 @@
 import math
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import aiohttp
 from aiohttp import web
 
 from harness import limits
+from harness._util.codec import dumps_text
 from harness._util.json_values import JsonObject
-from harness._util.redaction import Secrets, keep_start
+from harness._util.redaction import Secrets, keep_start, spans_of_logins
 from harness.errors import LimitError, SettingsError
 from harness.terminal import printable
 from mock_sandbox.model.apis.base import Api
@@ -19,7 +21,7 @@ from mock_sandbox.model.recorded.clock import days_now
 from mock_sandbox.model.recorded.content import ContentReader
 from mock_sandbox.model.recorded.errors import CassetteError
 from mock_sandbox.model.recorded.keys import Keys, is_unlike_a_word
-from mock_sandbox.model.recorded.response import Ending, RecordedResponse, json_or_text, read_events
+from mock_sandbox.model.recorded.response import Edit, Ending, RecordedResponse, json_or_text, read_events
 from mock_sandbox.model.recorded.upstream import Upstream, real_key
 from mock_sandbox.model.request import ModelRequest
 from mock_sandbox.model.responding import send_failure
@@ -29,7 +31,7 @@ from mock_sandbox.model.steps import fail
 _HEADERS_PASSED_BACK = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
 
 
-@dataclass
+@dataclass(eq=False)
 class _Capture:
     """An exchange so far. Until it has ended otherwise, it counts as aborted."""
 
@@ -60,6 +62,7 @@ class Recorder:
         self._keys = Keys()
         self._days = days_now()
         self._captures: list[_Capture] = []
+        self._made_up: dict[str, bool] = {}
         self._failure: CassetteError | None = None
         self._upstream = Upstream(record_from)
 
@@ -101,8 +104,16 @@ class Recorder:
         """Raise `CassetteError` if the recording has failed, or has nothing to put in the place of an old one."""
         if self._failure:
             raise self._failure
-        if self._path.exists() and not any(each.status and each.status < 300 for each in self._captures):
+        if not self._path.exists():
+            return
+        statuses = [each.status for each in self._captures if each.status and not each.request.side_call]
+        if not any(each.status and each.status < 300 for each in self._captures):
             raise CassetteError(f"The model gave no reply to record, so {self._path} is left as it was.")
+        if statuses and (statuses[-1] == 429 or statuses[-1] >= 500):
+            raise CassetteError(
+                f"The model's last answer had the status {statuses[-1]}, so {self._path} is left as it was. "
+                "To record that error, delete the file first."
+            )
 
     def save(self) -> None:
         """Write the cassette. Raises `CassetteError` if that cannot be done."""
@@ -166,8 +177,26 @@ class Recorder:
             fields["seconds"] = math.ceil(capture.seconds)
         response = RecordedResponse(**fields)
         if response.succeeded:
-            return _hidden(response, self._keys.in_text)
+            return response.edited(partial(self._hiding_in_reply, capture))
         return _hidden(response, self._keys.in_error(capture.request.headers, capture.query))
+
+    def _hiding_in_reply(self, capture: _Capture, text: str) -> list[Edit]:
+        """A password that the model made up, as for an example, is no secret, and a replay must write it too."""
+        secrets = self._keys.in_text
+        kept = {(start, end) for start, end in spans_of_logins(text) if self._is_made_up(text[start:end], capture)}
+        return [(start, end, "<hidden>") for start, end in secrets.find(text) if (start, end) not in kept]
+
+    def _is_made_up(self, password: str, capture: _Capture) -> bool:
+        """Whether a reply had it before any request did. Replies must be asked about in their order."""
+        if password not in self._made_up:
+            so_far = self._captures[: self._captures.index(capture) + 1]
+            was_told = any(password in _logins_in(dumps_text(each.request.body)) for each in so_far)
+            self._made_up[password] = not was_told and not self._keys.in_text.find(password)
+        return self._made_up[password]
+
+
+def _logins_in(text: str) -> set[str]:
+    return {text[start:end] for start, end in spans_of_logins(text)}
 
 
 def _hidden(response: RecordedResponse, secrets: Secrets) -> RecordedResponse:

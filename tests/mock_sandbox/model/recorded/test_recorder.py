@@ -93,6 +93,22 @@ async def test_an_error_that_quotes_a_header_or_query_of_any_name_is_stored_with
     assert "<hidden> may not post application/json" in cassette.read_text()
 
 
+async def test_a_password_that_the_model_made_up_is_replayed_but_one_that_it_was_told_is_hidden(cassette):
+    made_up = "postgres://app:example@db"
+    first = with_result("DATABASE_URL=postgres://app:t0ld-4711@prod")
+    second = first | {
+        "messages": [*first["messages"], {"role": "assistant", "content": made_up}, *request("And?")["messages"]]
+    }
+    again = f"{made_up} and mysql://root:t0ld-4711@db and ftp://a:{KEY}@b"
+    async with recording(cassette, say(made_up), say(again)) as model:
+        for body in (first, second):
+            await post(model, body, headers={"x-api-key": KEY})
+    assert "t0ld" not in cassette.read_text() and KEY not in cassette.read_text()
+    async with RecordedModel(cassette) as model:
+        assert made_up in (await post(model, first))[1]
+        assert f"{made_up} and mysql://root:<hidden>@db and ftp://a:<hidden>@b" in (await post(model, second))[1]
+
+
 async def test_other_secrets_in_a_body_are_hidden(cassette, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "shop-4711-0815")
     servers = [{"type": "url", "url": "https://mcp.test", "name": "a", "authorization_token": "mcp-4711-0815"}]
@@ -208,6 +224,7 @@ async def test_an_exception_leaves_the_old_file(cassette, old, error):
     ("steps", "message"),
     [
         ([say("New."), fail(401, f"{KEY} is wrong")], "refused the key with the status 401.*<hidden> is wrong"),
+        ([say("New."), fail(529)], "last answer had the status 529"),
         ([fail(429)], "no reply to record"),
         ([], "no reply to record"),
     ],
