@@ -29,9 +29,10 @@ EXPIRED = "It reached the end of its lifetime"
 NO_TERM = -1  # of a handle that has not held its sandbox
 LOCK_POLL_SECONDS = 0.02
 BACKUPS = "backups"  # the folder of the files that `--apply` has replaced or deleted
+REGISTRIES = "registries"  # the folder of what package indexes have said about themselves
 
 _RECORD_FOLDERS = ("sandboxes", "snapshots", "vercel-sandboxes", "vercel-snapshots", "supervisors")
-_OTHER_FOLDERS = ("tools", "uv-cache", BACKUPS)
+_OTHER_FOLDERS = ("tools", "uv-cache", BACKUPS, REGISTRIES)
 _OUR_ENTRY = re.compile(r"[0-9a-f]{12}|[0-9a-f]{16}\.(json|lock|log)")
 
 

@@ -112,7 +112,7 @@ def find_file_hosts(index: str, env: Mapping[str, str]) -> list[str]:
         page = httpx.get(f"{index.rstrip('/')}/pip/", verify=trusted, trust_env=False, timeout=_INDEX_SECONDS)
         page.raise_for_status()
     except httpx.HTTPError as error:
-        _log.warning("%s did not say where its files are: %s", index, error)
+        _log.info("%s did not say where its files are: %s", index, error)
         return []
     return sorted(set(_LINKED_ORIGIN.findall(page.text)))
 

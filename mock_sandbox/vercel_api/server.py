@@ -18,13 +18,12 @@ from harness._util.codec import dumps
 from harness.errors import CapabilityUnsupportedError, HarnessError, LimitError, SettingsError
 from mock_sandbox.engine_names import EngineName
 from mock_sandbox.engines import choose_engine
-from mock_sandbox.gateway import host_environment
-from mock_sandbox.gateway.registries import find_registries
 from mock_sandbox.local.provider import LocalSandbox
 from mock_sandbox.loopback import serving
 from mock_sandbox.vercel_api import sandbox_endpoints, session_endpoints
 from mock_sandbox.vercel_api.errors import ApiError, bad_request
 from mock_sandbox.vercel_api.messages import REGISTRY, SANDBOXES, reply
+from mock_sandbox.vercel_api.package_hosts import package_hosts
 from mock_sandbox.vercel_api.registry import SandboxRegistry
 from mock_sandbox.vercel_api.sandboxes import Sandboxes
 from mock_sandbox.vercel_api.settings import ServerSettings
@@ -107,7 +106,7 @@ class VercelApi:
     def _find_settings(self) -> ServerSettings:
         only_hosts = None
         if self._network == "routes-only":
-            only_hosts = [*self._routes, *(host for host, _ in find_registries(host_environment()).origins)]
+            only_hosts = [*self._routes, *package_hosts()]
         return ServerSettings(choose_engine(self._engine), self._routes, self._images, only_hosts)
 
     @web.middleware

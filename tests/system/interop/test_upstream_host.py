@@ -3,12 +3,14 @@
 Both runs make the same checks, in tests/peers/upstream-stack.mjs. They install the bridges from the package registries.
 """
 
+import asyncio
 import json
 import shlex
 
 import pytest
 
 from harness.adapters import ACP
+from mock_sandbox.vercel_api.package_hosts import package_hosts
 from tests.support import needs
 from tests.support.acp import SOURCE
 from tests.support.engines import need_engine, unique
@@ -44,6 +46,7 @@ async def test_a_session_runs_detaches_and_resumes_from_another_process(bridge, 
     job = {"settings": SETTINGS, "sessionId": unique(), "recipe": our_recipe() if bridge == "ours" else None}
     (tmp_path / "job").write_text(json.dumps(job))
     app = shlex.join(map(str, [needs.node(), needs.PEERS / "upstream-stack.mjs", tmp_path / "job"]))
+    await asyncio.to_thread(package_hosts)  # the server has no network, so it needs the kept answer
     async with http_server() as port:
         options = ["--engine", need_engine("docker"), "--temporary", "--network", "routes-only"]
         options += ["--route", f"api.example.test=http://127.0.0.1:{port}"]
