@@ -16,7 +16,7 @@ test: $(DEV) peers
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test-slow: $(DEV) peers
-	$(BIN)/pytest -m 'slow and not soak and not agents' -n 3 --dist loadfile
+	$(BIN)/pytest -m 'slow and not soak and not agents' -n 3 --dist loadfile --no-loadscope-reorder
 
 test-install: $(DEV)
 	$(BIN)/pytest -m install -n 2

@@ -5,10 +5,14 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from mock_sandbox import ScriptedModel, say
 from tests.support.conformance import TEXT_PLAIN
 from tests.support.engines import engine, on_engines  # noqa: F401
 from tests.support.needs import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def pytest_on(folder, source, *arguments):

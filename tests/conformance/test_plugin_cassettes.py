@@ -4,7 +4,11 @@ import asyncio
 import subprocess
 import sys
 
+import pytest
+
 from mock_sandbox import ScriptedModel, say
+
+pytestmark = pytest.mark.slow
 
 SOURCE = """
 import os

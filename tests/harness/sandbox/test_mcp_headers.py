@@ -25,6 +25,8 @@ from mock_sandbox.state import SandboxRecord
 from tests.support.acp import agent_for, params_of, report, script, scripted_acp
 from tests.support.engines import need_engine
 
+pytestmark = pytest.mark.slow
+
 HOST = "mcp.example.com"
 URL = f"https://{HOST}/mcp"
 SPEAKS_HTTP = {"initialize": {"agentCapabilities": {"loadSession": True, "mcpCapabilities": {"http": True}}}}

@@ -8,6 +8,8 @@ from harness.errors import SettingsError
 from mock_sandbox import LocalSandbox, ScriptedModel, say, shell
 from tests.support.engines import need_engine
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-only-on-the-host"
 
 

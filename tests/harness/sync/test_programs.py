@@ -12,6 +12,8 @@ from mock_sandbox.state import SandboxRecord
 from tests.support.engines import engine, eventually, on_engines  # noqa: F401
 from tests.support.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import os, sys, threading
 from harness import SessionStateError

@@ -8,6 +8,8 @@ from mock_sandbox import ScriptedModel, fail, say, shell
 from tests.support.cassettes import ask, request
 from tests.support.command_line import HARNESS, harness
 
+pytestmark = pytest.mark.slow
+
 
 async def run(*arguments, **options):
     return await asyncio.to_thread(harness, *arguments, "--engine", "process", **options)

@@ -14,6 +14,8 @@ from mock_sandbox.state import SandboxRecord
 from tests.support.command_line import HARNESS, events, harness
 from tests.support.engines import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def kept(project):

@@ -19,6 +19,8 @@ from mock_sandbox.state import SandboxRecord
 from tests.support.command_line import HARNESS, events, harness
 from tests.support.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_example_script_runs_offline_whatever_the_environment_holds(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")

@@ -6,12 +6,16 @@ import os
 import secrets
 import subprocess
 
+import pytest
+
 from harness import HarnessAgent
 from harness.adapters import DeepAgents
 from mock_sandbox import LocalSandbox, ScriptedModel, say, shell
 from mock_sandbox.state import SandboxRecord
 from tests.support.engines import need_engine
 from tests.support.programs import harness_command, program
+
+pytestmark = pytest.mark.slow
 
 SHOW_PROCESSES = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null"
 

@@ -11,6 +11,8 @@ from mock_sandbox.state import SandboxRecord
 from tests.support.engines import on_engines, on_every_engine, on_isolating_engines, unique
 from tests.support.programs import program
 
+pytestmark = pytest.mark.slow
+
 TREE = ".harness-bootstrap/demo"
 
 

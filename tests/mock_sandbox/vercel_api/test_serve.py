@@ -14,6 +14,8 @@ from tests.support import needs
 from tests.support.engines import eventually, on_engines, unique
 from tests.support.vercel import finish, serve, start_serve
 
+pytestmark = pytest.mark.slow
+
 REAL = dict.fromkeys(("VERCEL_TOKEN", "VERCEL_OIDC_TOKEN", "MY_TOKEN"), "real-token")
 
 PYTHON_PROLOGUE = """

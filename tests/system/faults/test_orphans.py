@@ -15,7 +15,10 @@ from tests.system.faults import scripted_turn
 from tests.system.faults.environment import bridge_meta, jobs_in
 from tests.system.faults.matrix import ADAPTERS
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes that leave their group are found in /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="processes that leave their group are found in /proc"),
+]
 
 # An orphan in a session of its own, an orphan with an empty environment, and a command that is waited for.
 COMMAND = "(setsid sleep 600 &); (env -i sleep 600 &); sleep 600"

@@ -23,6 +23,8 @@ from tests.system.faults import oracle, scripted_turn
 from tests.system.faults.environment import bridge_meta, part_of, processes_in, share_templates
 from tests.system.faults.matrix import ADAPTERS, PROMISES, Cell, seed
 
+pytestmark = pytest.mark.slow
+
 GROWTH_BYTES = 4 * limits.MIB
 TURN_SECONDS = 120
 

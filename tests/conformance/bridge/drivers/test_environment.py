@@ -3,10 +3,13 @@
 import json
 
 import psutil
+import pytest
 
 from conformance.bridge.drivers.bridge_process import BridgeUnderTest
 from conformance.bridge.drivers.environment import SuiteEnvironment
 from conformance.bridge.transcript.files import BUNDLED, read_transcript
+
+pytestmark = pytest.mark.slow
 
 
 async def how_it_starts(environment, name):

@@ -12,6 +12,8 @@ from harness.errors import BootstrapError
 from tests.support import needs
 from tests.support.acp import SOURCE, agent_for, report, script
 
+pytestmark = pytest.mark.slow
+
 # A small package with a command and no dependencies. Since it speaks no ACP, only its installation is checked.
 LOCK = """lockfileVersion: '9.0'
 settings: {autoInstallPeers: true, excludeLinksFromLockfile: false}

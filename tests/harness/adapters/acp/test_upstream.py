@@ -4,9 +4,13 @@ import asyncio
 import json
 import shlex
 
+import pytest
+
 from harness.adapters import ACP
 from tests.support import needs
 from tests.support.acp import SOURCE, agent_for, report, script, scripted_acp, tool_call
+
+pytestmark = pytest.mark.slow
 
 PROGRAM = shlex.quote(f"#!/usr/bin/env python3\n{SOURCE}")
 TEMPLATE = {"url": {"$source": "gateway-base-url", "ensureSuffix": "/v1"}, "10": 1.0, "9": "é", "B": 1, "a": 2}

@@ -13,6 +13,8 @@ from mock_sandbox import LocalSandbox, ScriptedModel, say, shell
 from tests.support.engines import need_engine, need_isolating_engine
 from tests.support.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 KEY, TOKEN = "real-dummy-key", "real-dummy-token"
 
 

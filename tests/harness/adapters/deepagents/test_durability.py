@@ -12,6 +12,8 @@ from mock_sandbox import call_tool, hold, reply, say, shell, think
 from tests.support.needs import ROOT
 from tests.support.scripted import comparable
 
+pytestmark = pytest.mark.slow
+
 COUNT = shell("echo once >> runs")
 
 

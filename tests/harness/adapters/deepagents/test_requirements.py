@@ -16,6 +16,8 @@ from mock_sandbox import LocalSandbox
 from tests.support.engines import need_engine
 from tests.support.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 PACKAGE = ROOT / "harness/adapters/deepagents"
 DIRECTORY = bootstrap_dir("deepagents")
 

@@ -24,6 +24,8 @@ from tests.support.contract import SandboxContract
 from tests.support.engines import eventually, on_engines, unique
 from tests.support.gateway import swap
 
+pytestmark = pytest.mark.slow
+
 
 def provider_for(api, **settings):
     return VercelSandbox(**{"base_url": api.url, "token": api.token, "team_id": "t", "project_id": "p", **settings})
