@@ -3,8 +3,7 @@
 from contextlib import suppress
 from typing import Literal
 
-from pydantic import BaseModel
-
+from harness._util.models import WireModel
 from harness._util.stored import read_stored, write_stored
 from harness.errors import SandboxError
 from mock_sandbox import state
@@ -12,7 +11,7 @@ from mock_sandbox.gateway import host_environment
 from mock_sandbox.gateway.registries import find_file_hosts, find_registries
 
 
-class _IndexFileHosts(BaseModel):
+class _IndexFileHosts(WireModel):
     version: Literal[1] = 1
     origins: list[str]
 
