@@ -37,7 +37,7 @@ lint: $(DEV)
 	$(BIN)/lint-imports
 
 golden: $(DEV)
-	$(BIN)/pytest tests/conformance/bridge/test_recordings.py --snapshot-update
+	$(BIN)/pytest tests/conformance/bridge/test_recordings.py -m slow --snapshot-update
 
 # What gets installed into sandboxes. It needs npm.
 lock: $(DEV)

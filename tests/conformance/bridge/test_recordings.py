@@ -24,6 +24,8 @@ from tests.support import alterations
 from tests.support.expectation_diff import expectation_diff
 from tests.support.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def named(folder, prefix=""):
     return {f"{prefix}{path.parent.name}-{path.stem}": read_transcript(path) for path in find_transcripts(folder)}
