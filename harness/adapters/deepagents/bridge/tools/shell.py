@@ -72,7 +72,7 @@ class Shell:
     async def _run_in(self, directory: str, command: str, seconds: int) -> tuple["_OutputCollector", int | None]:
         """The command's output and its exit code, which is None if the time ran out."""
         self._reaper.start()
-        transport, output = await asyncio.get_running_loop().subprocess_shell(
+        spawn = asyncio.get_running_loop().subprocess_shell(
             _OutputCollector,
             command,
             stdin=subprocess.DEVNULL,
@@ -80,6 +80,13 @@ class Shell:
             env={"PATH": _STANDARD_PATH, **os.environ, **self._reaper.mark},
             process_group=0,
         )
+        # Were this cancelled, asyncio would kill the shell alone, and leave what that has already started.
+        starting = asyncio.ensure_future(spawn)
+        try:
+            transport, output = await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            starting.add_done_callback(_kill_group)
+            raise
         group = transport.get_pid()
         self._watch(self._groups | {group})
         try:
@@ -114,6 +121,12 @@ class Shell:
             gap = f"\n[{stream.size - _SHOWN_START_BYTES - _SHOWN_END_BYTES} bytes are left out here. {rest}]\n"
             kept = kept[:_SHOWN_START_BYTES] + gap.encode() + kept[-_SHOWN_END_BYTES:]
         return kept.decode(errors="replace")
+
+
+def _kill_group(starting: "asyncio.Future[tuple[asyncio.SubprocessTransport, _OutputCollector]]") -> None:
+    if not starting.cancelled() and not starting.exception():
+        transport, _ = starting.result()
+        _signal(transport.get_pid(), signal.SIGKILL)
 
 
 class _CapturedStream:
