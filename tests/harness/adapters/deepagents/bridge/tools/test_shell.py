@@ -2,17 +2,9 @@ import asyncio
 import subprocess
 from unittest.mock import Mock
 
-import psutil
-
 from harness.adapters.deepagents.bridge.tools.shell import Shell
+from tests.support.acp import is_gone
 from tests.support.engines import eventually
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 async def test_a_command_that_is_cancelled_while_it_starts_leaves_no_child(tmp_path, monkeypatch):
@@ -30,4 +22,4 @@ async def test_a_command_that_is_cancelled_while_it_starts_leaves_no_child(tmp_p
     running = asyncio.create_task(shell.run("sleep 30 & echo $! > pid; echo; wait", None))
     await asyncio.wait([running], timeout=10)
     assert running.cancelled()
-    await eventually(lambda: has_ended(int((tmp_path / "pid").read_text())), seconds=10)
+    await eventually(lambda: is_gone(int((tmp_path / "pid").read_text())), seconds=10)
