@@ -1,17 +1,20 @@
 """`AgentCheck`: the suite for a running agent."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from typing_extensions import override
 
 from conformance.acp.drafting import draft_profile
+from conformance.acp.failed_start import explain_failed_start
 from conformance.acp.findings import FIX_FIRST, NO_MODEL, NO_MODEL_REMEDY, Finding
 from conformance.acp.live.environment import AgentTraits, CheckEnvironment, open_environment
 from conformance.acp.live.scheduler import Scheduler
 from conformance.acp.live.target import Target
+from conformance.acp.log import write_log
 from conformance.acp.readiness import FEATURES, Readiness, feature_result
 from conformance.acp.scenarios import GROUPS, groups_for
 from conformance.acp.suite import FilePath, RequirementSuite
@@ -38,14 +41,16 @@ class AgentCheck(RequirementSuite):
             settings are used.
         env: Variables for the agent. In a value, `{url}` is the scripted model's URL and `{key}` a dummy key.
         mounts: More paths of this machine to show the agent, read-only.
+        model_hosts: More hosts to route to the scripted model, besides those of Anthropic, OpenAI and Gemini.
         engine: The sandbox engine. For a command, `auto` is `bubblewrap`, or `process` where that does not work.
         timeout: How many seconds the agent has to answer a request. A busy machine or a slow start stretches it.
         known_failures: A TOML file of the requirements that are allowed to fail.
         emit_profile: Where to write a starting profile for the agent.
+        save_log: Where to write the traffic, for `LogCheck`.
 
     Raises:
-        SettingsError: There is neither a command nor a profile, the profile cannot be used, a mount does not exist, or
-            the timeout is not a positive number.
+        SettingsError: There is neither a command nor a profile, the profile cannot be used, a mount does not exist, a
+            model host is no host's name, or the timeout is not a positive number.
     """
 
     def __init__(
@@ -55,19 +60,22 @@ class AgentCheck(RequirementSuite):
         profile: FilePath | None = None,
         env: Mapping[str, str] | None = None,
         mounts: Sequence[FilePath] = (),
+        model_hosts: Sequence[str] = (),
         engine: EngineName = "auto",
         timeout: float = TIMEOUT,
         known_failures: FilePath | None = None,
         emit_profile: FilePath | None = None,
+        save_log: FilePath | None = None,
     ) -> None:
         super().__init__(known_failures)
         if not 0 < timeout < float("inf"):
             raise SettingsError("The timeout must be a positive number of seconds.")
         argv = shlex.split(command) if isinstance(command, str) else [str(part) for part in command]
         loaded = None if profile is None else Profile.load(profile)
-        self._target = Target(argv, loaded, env or {}, [Path(path) for path in mounts], engine)
+        self._target = Target(argv, loaded, env or {}, [Path(path) for path in mounts], engine, model_hosts)
         self._timeout = timeout
         self._profile_file = emit_profile
+        self._log_file = save_log
         self._secrets = Secrets([env, argv, loaded.agent if loaded else None])
         self._subject = shlex.join(argv) or f"the profile {profile}"
 
@@ -100,14 +108,26 @@ class AgentCheck(RequirementSuite):
         if mounts := self._target.read_only:
             self.facts["Mounted read-only"] = ", ".join(map(str, mounts))
         self.announce("starting the sandbox" if command else "preparing the agent; the first time takes longer")
-        async with open_environment(self._target, self._timeout) as environment:
+        async with open_environment(self._target, self._timeout) as environment, self._saving_log(environment):
             wants_all = self._profile_file or FEATURES.keys() & ids
             findings = await Scheduler(environment, self.announce).run(GROUPS if wants_all else groups_for(ids))
             results = results_of(findings, _why_not_exercised(environment.traits))
+            if not environment.traits.model_request:
+                results = await explain_failed_start(results, ids, environment.sandbox)
             self._describe(environment.traits)
             if wants_all:
                 results |= await self._readiness(environment, {id for id in results if results[id].status == "pass"})
         return {id: self._without_secrets(result) for id, result in results.items()}
+
+    @asynccontextmanager
+    async def _saving_log(self, environment: CheckEnvironment) -> AsyncIterator[None]:
+        """The log is also written after an interrupt, when it shows where the agent was stuck."""
+        try:
+            yield
+        finally:
+            if self._log_file:
+                write_log(Path(self._log_file), environment.all_traffic, self._secrets)
+                self.facts["Log written"] = str(self._log_file)
 
     def _describe(self, traits: AgentTraits) -> None:
         if name := as_string(traits.initialize_result, "agentInfo", "name"):

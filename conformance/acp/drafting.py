@@ -46,7 +46,9 @@ def draft_profile(target: Target, traits: AgentTraits, passed_ids: set[str]) -> 
             real_env[name] = value
     if real_env:
         agent["env"] = base.env | real_env
-    scripted = base.scripted.model_copy(update={"env": base.scripted.env | scripted_env})
+    scripted = base.scripted.model_copy(
+        update={"env": base.scripted.env | scripted_env, "hosts": target.scripted.hosts}
+    )
     return base.model_copy(update={"agent": agent, "scripted": scripted})
 
 

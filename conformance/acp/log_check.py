@@ -41,9 +41,10 @@ class LogCheck(RequirementSuite):
             SettingsError: The file cannot be read, or is not a log.
             LimitError: The file or one of its lines is too large, or is nested too deeply.
         """
-        traffic = read_log(self._path)
-        self.facts["Log"] = f"{self._path}, {len(traffic.entries):,} messages"
-        return results_of(apply_rules(traffic, saved=True), _why_not_exercised(traffic))
+        connections = read_log(self._path)
+        self.facts["Log"] = f"{self._path}, {sum(len(traffic.entries) for traffic in connections):,} messages"
+        findings = [finding for traffic in connections for finding in apply_rules(traffic, saved=True)]
+        return results_of(findings, _why_not_exercised(connections[0]))
 
 
 def _why_not_exercised(traffic: Traffic) -> Finding:

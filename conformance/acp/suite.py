@@ -20,6 +20,7 @@ class RequirementSuite(Suite):
     """One case for each requirement. All are judged together, before the first case runs."""
 
     title = "ACP v1 conformance"
+    shows_each_case = False
 
     def __init__(self, known_failures: FilePath | None) -> None:
         super().__init__()

@@ -11,6 +11,15 @@ Verdict = Literal["pass", "fail", "incomplete"]
 Outcome = Literal["passed", "failed", "warned", "known", "not exercised", "not applicable"]
 
 EXIT_CODES: Mapping[Verdict, int] = {"pass": 0, "fail": 1, "incomplete": 2}
+_BY_SEVERITY: Sequence[Level] = ("must", "data-loss", "should", "info")
+
+
+@dataclass(frozen=True, slots=True)
+class ProgressStep:
+    """How far a suite has got with work that comes before its cases, such as scenarios."""
+
+    done: int
+    total: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,8 +133,9 @@ class Report:
 
     @property
     def failures(self) -> list[CaseResult]:
-        """Those that decide the verdict come first."""
-        return sorted((r for r in self.results if r.status == "fail"), key=lambda r: r.verdict != "fail")
+        """The most severe first, and known ones last."""
+        failures = [result for result in self.results if result.status == "fail"]
+        return sorted(failures, key=lambda result: (result.known, _BY_SEVERITY.index(result.level)))
 
     @property
     def totals(self) -> dict[Outcome, int]:

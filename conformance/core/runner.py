@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import pytest
 
-from conformance.core.results import CaseResult, Report
+from conformance.core.results import CaseResult, ProgressStep, Report
 from conformance.core.suite import CaseItem, Suite, SuiteCollector
 from harness.errors import SettingsError
 
@@ -29,7 +29,7 @@ class ProgressDisplay(Protocol):
     def begin(self, total: int) -> None:
         """Called once, with the number of selected cases."""
 
-    def announce(self, activity: str) -> None:
+    def announce(self, activity: str, step: ProgressStep | None = None) -> None:
         """Called when the suite says what it is busy with."""
 
     def advance(self, result: CaseResult) -> None:
@@ -85,12 +85,13 @@ class _RunPlugin:
             items = []
         self.items = items
         session.items = [*items]
-        self._progress.begin(len(items))
+        if self._suite.shows_each_case:
+            self._progress.begin(len(items))
         return True
 
     def pytest_runtest_makereport(self, item: CaseItem, call: pytest.CallInfo[None]) -> None:
         if item.result is None and call.excinfo:
             self.error = call.excinfo.value
             item.session.shouldstop = True
-        elif item.result and call.when == "call":
+        elif item.result and call.when == "call" and self._suite.shows_each_case:
             self._progress.advance(item.result)

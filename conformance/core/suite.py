@@ -20,7 +20,7 @@ import pytest
 from typing_extensions import override
 
 from conformance.core.reports.text import explain
-from conformance.core.results import CaseResult
+from conformance.core.results import CaseResult, ProgressStep
 from harness.errors import HarnessError
 
 
@@ -45,17 +45,19 @@ class Suite(ABC):
     Attributes:
         title: The heading of its reports.
         concurrency: How many cases run at a time.
+        shows_each_case: Whether progress is counted in cases. If not, it is counted in the steps given to `announce`.
         facts: Shown at the head of each report. They may be filled in while the suite runs.
     """
 
     title: str
     concurrency = 4
+    shows_each_case = True
 
     def __init__(self) -> None:
         self.facts: dict[str, str] = {}
-        self._show_activity: Callable[[str], None] | None = None
+        self._show_activity: Callable[[str, ProgressStep | None], None] | None = None
 
-    def show_activity_with(self, show: Callable[[str], None]) -> None:
+    def show_activity_with(self, show: Callable[[str, ProgressStep | None], None]) -> None:
         """Choose where `announce` goes. By default it goes nowhere.
 
         Args:
@@ -63,14 +65,15 @@ class Suite(ABC):
         """
         self._show_activity = show
 
-    def announce(self, activity: str) -> None:
+    def announce(self, activity: str, step: ProgressStep | None = None) -> None:
         """Tell the user what the suite is busy with.
 
         Args:
             activity: A short phrase for the progress display.
+            step: How far that work has got.
         """
         if self._show_activity:
-            self._show_activity(activity)
+            self._show_activity(activity, step)
 
     @abstractmethod
     def cases(self) -> Sequence[Case]:

@@ -14,6 +14,7 @@ from conformance.acp.live.model_router import ModelRouter
 from conformance.acp.live.target import AgentCommand, Target
 from conformance.acp.live.timeouts import Timeouts
 from conformance.acp.live.turn import ScenarioSession
+from conformance.acp.traffic import Traffic
 from harness._util.json_values import JsonObject
 from mock_sandbox import LocalSession, ModelRequest, NoSuchToolError, ScriptedModel
 from mock_sandbox.model.steps import UseAction, UseTool
@@ -70,6 +71,8 @@ class CheckEnvironment:
     python: str
     """The path of the sandbox's Python."""
     traits: AgentTraits = field(default_factory=AgentTraits)
+    all_traffic: list[Traffic] = field(default_factory=list)
+    """That of each process, in the order of their starts."""
 
     def __post_init__(self) -> None:
         self._numbers = count(1)
@@ -92,7 +95,9 @@ class CheckEnvironment:
     async def spawn(self, home: str, client: CheckClient) -> AgentConnection:
         """Start a process of the agent, whose requests `client` serves."""
         process = await self.sandbox.spawn(self.launch.argv, env={"HOME": home, **self.launch.env}, stdin=True)
-        return AgentConnection(process, client, self.timeouts)
+        connection = AgentConnection(process, client, self.timeouts)
+        self.all_traffic.append(connection.traffic)
+        return connection
 
     def can_call(self, step: UseAction | UseTool, request: ModelRequest) -> bool:
         """Whether the model could carry out a tool step with the tools in `request`."""

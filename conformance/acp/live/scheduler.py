@@ -12,25 +12,30 @@ from conformance.acp.live.scenario import Prerequisite, Scenario, ScenarioGroup
 from conformance.acp.live.stopping import ScenarioStopped
 from conformance.acp.rules import apply_rules
 from conformance.acp.traffic import PROMPT
+from conformance.core.results import ProgressStep
 
 
 class Scheduler:
     """The first scenario of the first group finds out what the agent can do, and all others wait for it."""
 
-    def __init__(self, environment: CheckEnvironment, announce: Callable[[str], None]) -> None:
+    def __init__(self, environment: CheckEnvironment, announce: Callable[[str, ProgressStep], None]) -> None:
         self._environment = environment
         self._traits = environment.traits
         self._announce = announce
         self._first_scenario_done = asyncio.Event()
+        self._planned = 0
+        self._ended = 0
 
     async def run(self, groups: Sequence[ScenarioGroup]) -> list[Finding]:
         """Run the groups, and return the findings of their scenarios and of the rules over their traffic."""
+        self._planned += sum(len(group.scenarios) for group in groups)
         async with asyncio.TaskGroup() as running:
             tasks = [running.create_task(self._run_group(group, is_first=group is groups[0])) for group in groups]
         by_group = [task.result() for task in tasks]
         # Copies of an agent may get in each other's way, for instance over a port. So a failed start is tried alone.
         for number, group in enumerate(groups):
             if self._traits.session and _failed_to_start(by_group[number]):
+                self._planned += len(group.scenarios)
                 by_group[number] = await self._run_group(group, is_first=False)
                 if _failed_to_start(by_group[number]):
                     break
@@ -58,8 +63,9 @@ class Scheduler:
         earlier = len(context.findings)
         reason = _missing_prerequisite(self._traits, scenario.needs)
         if reason is None:
-            self._announce(f"scenario {scenario.name}")
+            self._announce(f"scenario {scenario.name}", ProgressStep(self._ended, self._planned))
             reason = await _run_until_stopped(context, scenario)
+        self._ended += 1
         if reason:
             judged = {finding.id for finding in context.findings[earlier:]}
             context.add_for_each([id for id in scenario.checks if id not in judged], reason)

@@ -15,6 +15,8 @@ from harness.adapters.acp.profile import DUMMY_KEY, Profile, Scripted
 from harness.adapters.acp.sources import Preinstalled
 from harness.errors import SettingsError
 from harness.sandbox.bootstrap import apply_recipe
+from harness.sandbox.network.model_api import is_local_host
+from harness.sandbox.network.patterns import is_host, normal_host
 from mock_sandbox import LocalSandbox, LocalSession, choose_engine, engine_problem
 from mock_sandbox.settings import EngineName
 
@@ -42,13 +44,18 @@ class Target:
     env: Mapping[str, str]
     mounts: Sequence[Path]
     chosen_engine: EngineName
+    model_hosts: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not self.command and not self.profile:
             raise SettingsError("Give the agent's command after `--`, a --profile, or a --log.")
         if missing := [str(path) for path in self.mounts if not path.exists()]:
             raise SettingsError(f"Cannot mount {', '.join(missing)}: there is no such file or folder.")
-        self.scripted = self.profile.scripted if self.profile else Scripted()
+        for host in self.model_hosts:
+            _check_model_host(host)
+        scripted = self.profile.scripted if self.profile else Scripted()
+        hosts = list(dict.fromkeys([*scripted.hosts, *self.model_hosts]))
+        self.scripted = scripted.model_copy(update={"hosts": hosts})
         self.sign_in_method = ""
         """The method of `authenticate` that the profile names."""
         self.asking_mode = ""
@@ -97,6 +104,8 @@ class Target:
     def provider(self, model_url: str, more_mounts: Sequence[Path] = ()) -> LocalSandbox:
         """Make a sandbox provider. Unless the engine is `process`, its only routes lead to `model_url`."""
         if self.engine == "process":
+            if self.model_hosts:
+                raise SettingsError("--model-host needs bubblewrap or Docker: the process engine routes no host.")
             return LocalSandbox(engine="process")
         routes = dict.fromkeys([_MODEL_HOST, *self.scripted.hosts], model_url)
         mounts = outermost([*self.read_only, *more_mounts])
@@ -141,6 +150,14 @@ class Target:
         installed = f"{default_directory}/{adapter.recipe().bootstrap_dir}/implementation"
         programs = f"{installed}/{settings.source.bin_directory}"
         return _wrapped([f"{programs}/{settings.executable}", *settings.args], [programs], ".")
+
+
+def _check_model_host(host: str) -> None:
+    if not is_host(normal_host(host)) or is_local_host(normal_host(host)):
+        raise SettingsError(
+            f"--model-host takes a public host's name alone, such as api.example.com, and not {host!r}."
+            " For a model on localhost, set the agent's variable: --env 'NAME={url}/v1'."
+        )
 
 
 def _wrapped(argv: Sequence[str], path: Sequence[str], directory: str) -> list[str]:

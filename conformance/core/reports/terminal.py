@@ -1,6 +1,7 @@
 """Live progress and the closing summary."""
 
 import sys
+import time
 from io import TextIOWrapper
 from typing import Self
 
@@ -11,15 +12,17 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from conformance.core.reports.text import STYLES, clip, explain
-from conformance.core.results import CaseResult, MessageCounts, Report
+from conformance.core.results import CaseResult, MessageCounts, ProgressStep, Report
 from harness.terminal import printable
 
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold magenta"}
 _LISTED_CASES = 20
+_SECONDS_BETWEEN_STEP_LINES = 30
+_STDERR_LINES = 10
 
 
 class LiveProgress:
-    """A bar on a terminal, and a line for each case anywhere else."""
+    """A bar on a terminal. Anywhere else, a line for each activity and each case, and now and then for a step."""
 
     def __init__(self) -> None:
         self._console = _console()
@@ -31,6 +34,7 @@ class LiveProgress:
             disable=not self._console.is_terminal,
         )
         self._task = self._bar.add_task("", total=None)
+        self._last_line = time.monotonic()
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -43,11 +47,16 @@ class LiveProgress:
         """Set how many cases there are."""
         self._bar.update(self._task, total=total)
 
-    def announce(self, activity: str) -> None:
+    def announce(self, activity: str, step: ProgressStep | None = None) -> None:
         """Say what the suite is busy with."""
         self._bar.update(self._task, description=printable(activity))
-        if self._bar.disable:
+        if step:
+            self._bar.update(self._task, completed=step.done, total=step.total)
+            activity = f"[{step.done}/{step.total}] {activity}"
+        is_due = not step or time.monotonic() - self._last_line > _SECONDS_BETWEEN_STEP_LINES
+        if self._bar.disable and is_due:
             self._console.print(Text(printable(activity)))
+            self._last_line = time.monotonic()
 
     def advance(self, result: CaseResult) -> None:
         """Count a case that has ended."""
@@ -60,26 +69,22 @@ class LiveProgress:
 
 
 def print_summary(report: Report) -> None:
-    """Print each failure, what was not exercised, the counts and the verdict. Equal failures are shown once."""
+    """Print the counts, what was not exercised, the failures and the verdict. What matters most is printed last."""
     console = _console()
-    alike: dict[object, list[CaseResult]] = {}
-    for result in report.failures:
-        alike.setdefault((result.outcome, result.detail, result.diff, result.link), []).append(result)
-    for first, *others in alike.values():
-        console.print(Text("\n") + explain(first))
-        if others:
-            console.print(
-                Text(clip(printable(f"  The same in {len(others)} more: {', '.join(r.id for r in others)}"), 300))
-            )
-    for reason, ids in _unexercised(report).items():
-        label = ("\nNOT EXERCISED ", f"bold {STYLES['not exercised']}")
-        console.print(Text.assemble(label, printable(f"{', '.join(ids)}\n  {reason}")))
     console.print(Text(f"\n{printable(report.title)}", "bold"))
     for name, value in report.facts.items():
         console.print(Text(printable(f"  {name}: {value}"), "dim"))
     if report.compared:
         console.print(_messages_table(report, report.compared))
     console.print(_table(report))
+    for alike in _unexercised(report):
+        console.print(_explain_unexercised(alike), end="\n\n")
+    for first, *others in reversed(_equal_failures(report)):
+        console.print(explain(first))
+        if others:
+            ids = ", ".join(result.id for result in others)
+            console.print(Text(clip(printable(f"  The same in {len(others)} more: {ids}"), 300)))
+        console.print()
     counts = ", ".join(f"{count} {outcome}" for outcome, count in report.totals.items())
     verdict = (report.verdict.upper(), _VERDICT_STYLES[report.verdict])
     console.print(Text.assemble(verdict, f": {counts} in {report.seconds:.1f} s"))
@@ -91,12 +96,30 @@ def _console() -> Console:
     return Console(highlight=False, soft_wrap=True)
 
 
-def _unexercised(report: Report) -> dict[str, list[str]]:
-    reasons: dict[str, list[str]] = {}
+def _equal_failures(report: Report) -> list[list[CaseResult]]:
+    alike: dict[object, list[CaseResult]] = {}
+    for result in report.failures:
+        alike.setdefault((result.outcome, result.detail, result.diff, result.link), []).append(result)
+    return list(alike.values())
+
+
+def _unexercised(report: Report) -> list[list[CaseResult]]:
+    """Grouped by reason. Those that leave the verdict incomplete come last."""
+    alike: dict[object, list[CaseResult]] = {}
     for result in report.results:
         if result.status == "not-exercised":
-            reasons.setdefault(f"{result.detail} {result.remedy}".strip(), []).append(result.id)
-    return reasons
+            alike.setdefault((result.detail, result.remedy), []).append(result)
+    return sorted(alike.values(), key=lambda results: (results[0].essential, -len(results)))
+
+
+def _explain_unexercised(alike: list[CaseResult]) -> Text:
+    first = alike[0]
+    ids = ", ".join(result.id for result in alike[:_LISTED_CASES])
+    if len(alike) > _LISTED_CASES:
+        ids += f" and {len(alike) - _LISTED_CASES} more"
+    rows = [ids, f"{first.detail} {first.remedy}".strip()]
+    rows += [f"stderr: {clip(row, 300)}" for row in first.stderr.splitlines()[-_STDERR_LINES:]]
+    return Text.assemble(("NOT EXERCISED ", f"bold {STYLES['not exercised']}"), printable("\n  ".join(rows)))
 
 
 def _table(report: Report) -> Table:

@@ -116,3 +116,28 @@ def test_in_a_browser_the_page_needs_nothing_else_and_agent_text_stays_text(tmp_
     assert dom.count("&lt;script&gt;document.title") >= 10
     assert dom.count('<details class="marked" open') == 1
     assert re.findall(r'"gap">(\d+) more', dom) == ["17", "57"]
+
+
+MIXED = Report(
+    title="Mixed",
+    results=[
+        CaseResult(id=id, status="fail", level=level, detail=id, known=id == "known")
+        for id, level in {"lost": "data-loss", "known": "must", "broken": "must", "unwise": "should"}.items()
+    ],
+)
+
+
+def test_the_summary_ends_with_the_failures_and_the_worst_is_next_to_the_verdict(capsys):
+    terminal.print_summary(MIXED)
+    after_table = capsys.readouterr().out.rpartition("─")[2]
+    headings = re.findall(r"(?m)^[A-Z]+:? \w+", after_table)
+    assert headings == ["KNOWN known", "WARNED unwise", "FAILED lost", "FAILED broken", "FAIL: 0"]
+
+
+def test_the_page_starts_with_an_index_of_the_failures_by_severity():
+    page = files.as_html(MIXED).decode()
+    index = page[page.index("<table") : page.index("</table>")]
+    links = re.findall(r'href="#(failure-\d)"><code>(\w+)', index)
+    assert [id for _, id in links] == ["broken", "lost", "unwise", "known"]
+    for target, id in links:
+        assert re.search(rf'id="{target}">\s*<h3>.*</span> {id} ', page)
