@@ -8,13 +8,13 @@ from itertools import count
 from typing import Any
 
 from conformance.acp.live.client import CheckClient
+from conformance.acp.live.dialects import Dialect
 from conformance.acp.live.timeouts import Timeouts
-from conformance.acp.shapes import advertised
 from conformance.acp.traffic import Traffic, TrafficEntry
 from conformance.core.json_text import quote
 from conformance.core.waiting import Waiter
 from harness import limits
-from harness._util.json_values import JsonObject, as_object, dig
+from harness._util.json_values import JsonObject, dig
 from harness._util.redaction import CUT
 from harness.errors import LimitError, SandboxError
 from harness.protocol.jsonrpc import Direction, Peer
@@ -29,21 +29,24 @@ _STDERR_BYTES = 4096
 class RequestFailedError(Exception):
     """A request got no answer, or an error where a result was due."""
 
-    def __init__(self, request: TrafficEntry, detail: str) -> None:
+    def __init__(self, request: TrafficEntry, detail: str, answer: TrafficEntry | None = None) -> None:
         super().__init__(detail)
         self.request = request
+        self.answer = answer or request.response
+        """The message that shows the failure. For a turn in v2 that is not the response."""
 
 
 class AgentConnection:
     """Speaks JSON-RPC to an agent's process, and stops an agent that floods its output."""
 
-    def __init__(self, process: LocalProcess, client: CheckClient, timeouts: Timeouts) -> None:
+    def __init__(self, process: LocalProcess, client: CheckClient, timeouts: Timeouts, dialect: Dialect) -> None:
         self.traffic = Traffic()
         self.initialize_result: JsonObject = {}
         self.ended = ""
         """Why nothing more will come."""
         self.stderr = ""
         self._client = client
+        self._dialect = dialect
         self._process = process
         self._timeouts = timeouts
         self._waiter = Waiter()
@@ -67,10 +70,11 @@ class AgentConnection:
 
     def has(self, capability: str) -> bool:
         """Whether the agent advertised a capability, such as `sessionCapabilities.list`."""
-        return advertised(as_object(self.initialize_result, "agentCapabilities"), capability)
+        return self._dialect.has(self.initialize_result, capability)
 
     def send(self, method: str, params: JsonObject, *, id: str | int | None = None) -> TrafficEntry:
-        """Send a request. Its entry gets the response."""
+        """Send a request, given as in v1, in the connection's version. Its entry gets the response."""
+        method, params = self._dialect.request(method, params)
         if id is None:
             id = next(self._ids)
         self._peer.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params})

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.metadata import version
 from typing import Any, TypeVar
 
 from conformance.acp.findings import FIX_FIRST, Finding, failed, judged
 from conformance.acp.live.client import CheckClient
 from conformance.acp.live.connection import AgentConnection, RequestFailedError
+from conformance.acp.live.dialects import DIALECTS
 from conformance.acp.live.environment import CheckEnvironment
 from conformance.acp.live.model_router import ModelStep
 from conformance.acp.live.stopping import not_provoked, not_supported
@@ -26,7 +26,6 @@ T = TypeVar("T")
 AUTHENTICATION_REQUIRED = -32000
 SIGN_IN_REMEDY = "Give the agent dummy credentials with --env, or in a profile."
 
-_CLIENT_INFO = {"name": "harness-check", "version": version("harness-kit")}
 _NEEDS_NO_PERSON = re.compile("key|env|token|gateway", re.IGNORECASE)
 
 
@@ -36,19 +35,23 @@ class ScenarioContext:
     agent: AgentConnection
     client: CheckClient
 
-    def __init__(self, environment: CheckEnvironment, protocol_version: int, client_capabilities: JsonObject) -> None:
+    def __init__(
+        self, environment: CheckEnvironment, version: int, client_capabilities: JsonObject, odd_version: int | None
+    ) -> None:
+        self.version = version
+        self.dialect = DIALECTS[version]
         self.sandbox = environment.sandbox
         self.python = environment.python
         self.timeouts = environment.timeouts
         self.traits = environment.traits
-        self.client_capabilities = client_capabilities
+        self.client_capabilities = self.dialect.offer(client_capabilities)
         self.findings: list[Finding] = []
         self.all_traffic: list[Traffic] = []
         """That of each process that the group has started."""
         self._environment = environment
         self._target = environment.target
         self._router = environment.router
-        self._protocol_version = protocol_version
+        self._odd_version = odd_version
         self._scenario = ""
         self._home = ""
         self._is_running = False
@@ -74,15 +77,15 @@ class ScenarioContext:
         await self.stop(seconds)
         if not self._home:
             self._home = await self._environment.new_home()
-        params = {
-            "protocolVersion": self._protocol_version,
-            "clientCapabilities": self.client_capabilities,
-            "clientInfo": _CLIENT_INFO,
-        }
-        with self.failure_breaks("initialize.answer" if self._protocol_version == 1 else "initialize.version"):
+        params = self.dialect.initialize_params(self.client_capabilities)
+        if self._odd_version is not None:  # an agent may read these as the params of either version
+            for dialect in DIALECTS.values():
+                params |= dialect.initialize_params({})
+            params["protocolVersion"] = self._odd_version
+        with self.failure_breaks("initialize.answer" if self._odd_version is None else "initialize.version"):
             async with self._environment.timed_start():
                 self.client = CheckClient(self.sandbox)
-                self.agent = await self._environment.spawn(self._home, self.client)
+                self.agent = await self._environment.spawn(self._home, self.client, self.dialect)
                 self._is_running = True
                 self.traffic.begin_scenario(self._scenario)
                 self.all_traffic.append(self.traffic)
@@ -123,7 +126,7 @@ class ScenarioContext:
     def require(self, capability: str) -> None:
         """End the scenario as not applicable, unless the agent advertised the capability."""
         if not self.agent.has(capability):
-            raise not_supported(f"`{capability}`")
+            raise not_supported(f"`{self.dialect.capability_name(capability)}`")
 
     # Findings
 
@@ -152,7 +155,7 @@ class ScenarioContext:
 
     def add_failure(self, id: str, failure: RequestFailedError) -> None:
         """Record a failed request as a breach of `id`, with the agent's standard error."""
-        finding = failed(id, str(failure), failure.request, failure.request.response)
+        finding = failed(id, str(failure), failure.request, failure.answer)
         self.add(replace(finding, stderr=self.agent.stderr))
 
     @contextmanager
@@ -188,7 +191,7 @@ class ScenarioContext:
         if self._target.sign_in_method:
             return [self._target.sign_in_method]
         methods = objects(self.agent.initialize_result, "authMethods")
-        ids = [as_string(method, "id") for method in methods if method.get("type") != "terminal"]
+        ids = [as_string(method, self.dialect.sign_in_key) for method in methods if method.get("type") != "terminal"]
         return sorted(ids, key=lambda id: not _NEEDS_NO_PERSON.search(id))
 
     async def send_signed_in(self, method: str, params: JsonObject) -> TrafficEntry:
@@ -243,7 +246,7 @@ class ScenarioContext:
         if session.modes:
             request = self.agent.send("session/set_mode", session.params | {"modeId": mode})
         else:
-            change = {"configId": session.mode_option.get("id"), "value": mode}
+            change = {"configId": session.mode_option.get(self.dialect.option_key), "value": mode}
             request = self.agent.send("session/set_config_option", session.params | change)
         return await self.agent.response(request)
 
@@ -259,13 +262,29 @@ class ScenarioContext:
         prompt = self.agent.send(PROMPT, session.params | {"prompt": blocks})
         return ScenarioTurn(session, prompt, script, self.traffic)
 
+    async def end_of(self, turn: ScenarioTurn) -> TrafficEntry:
+        """Wait for the message that ends the turn, in whichever way. Raises `RequestFailedError` if none comes."""
+        response = await self.agent.response(turn.prompt)
+        await self.agent.until(lambda: turn.is_over, self.timeouts.deadline)
+        if turn.end:
+            return turn.end
+        what = self.agent.ended or f"took more than {self.timeouts.deadline:.0f} s"
+        raise RequestFailedError(
+            turn.prompt, f"The agent accepted the prompt, but {what} and did not go idle.", response
+        )
+
+    def require_success(self, turn: ScenarioTurn) -> None:
+        """Raise `RequestFailedError` if the turn has ended with an error."""
+        if turn.error is not None:
+            raise RequestFailedError(turn.prompt, f"{PROMPT} got the error {quote(turn.error, 400)}", turn.end)
+
     async def finish(self, turn: ScenarioTurn, *, may_fail: bool = False) -> ScenarioTurn:
         """Wait for the turn's end. Raises `RequestFailedError` if none comes, or an error unless it `may_fail`."""
-        response = await self.agent.response(turn.prompt)
+        await self.end_of(turn)
         await self.listen()
         _check_script(turn)
-        if response.error is not None and not may_fail:
-            await self.agent.result(turn.prompt)
+        if not may_fail:
+            self.require_success(turn)
         return turn
 
     async def turn(
@@ -279,7 +298,7 @@ class ScenarioContext:
         await self.agent.until(lambda: condition() or turn.is_over, self.timeouts.deadline)
         _check_script(turn)
         if self.agent.ended and not turn.is_over:
-            await self.agent.response(turn.prompt)
+            await self.end_of(turn)
         if turn.is_over or not condition():
             raise not_provoked(f"The turn did not get as far as {what}.", "Look at the agent's default mode and tools.")
 

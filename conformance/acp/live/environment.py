@@ -10,6 +10,7 @@ from itertools import count
 
 from conformance.acp.live.client import CheckClient
 from conformance.acp.live.connection import AgentConnection
+from conformance.acp.live.dialects import Dialect
 from conformance.acp.live.model_router import ModelRouter
 from conformance.acp.live.target import AgentCommand, Target
 from conformance.acp.live.timeouts import Timeouts
@@ -92,10 +93,10 @@ class CheckEnvironment:
             await self.sandbox.write_text(f"{home}/{path}", content)
         return home
 
-    async def spawn(self, home: str, client: CheckClient) -> AgentConnection:
+    async def spawn(self, home: str, client: CheckClient, dialect: Dialect) -> AgentConnection:
         """Start a process of the agent, whose requests `client` serves."""
         process = await self.sandbox.spawn(self.launch.argv, env={"HOME": home, **self.launch.env}, stdin=True)
-        connection = AgentConnection(process, client, self.timeouts)
+        connection = AgentConnection(process, client, self.timeouts, dialect)
         self.all_traffic.append(connection.traffic)
         return connection
 

@@ -22,15 +22,19 @@ class Scenario:
     needs: Prerequisite
     checks: Sequence[str]
     """The requirements that it provokes, whether it judges them itself or leaves that to a rule."""
+    versions: Sequence[int] = (1, 2)
+    """The versions of ACP in which it makes sense."""
 
 
-def scenario(needs: Prerequisite, *checks: str) -> Callable[[ScenarioFunction], Scenario]:
+def scenario(
+    needs: Prerequisite, *checks: str, versions: Sequence[int] = (1, 2)
+) -> Callable[[ScenarioFunction], Scenario]:
     """Make a function a scenario, named after its module and itself, such as `cancelling/mid-stream`."""
 
     def declare(function: ScenarioFunction) -> Scenario:
         module = function.__module__.rpartition(".")[2]
         name = function.__name__.replace("_", "-")
-        return Scenario(f"{module}/{name}", function, needs, checks)
+        return Scenario(f"{module}/{name}", function, needs, checks, versions)
 
     return declare
 
@@ -41,4 +45,7 @@ class ScenarioGroup:
 
     scenarios: Sequence[Scenario]
     client_capabilities: JsonObject = field(default_factory=dict)
-    protocol_version: int = 1
+    protocol_version: int | None = None
+    """A version to ask for in place of `version`. The scenario then judges the answer, which may be an error."""
+    version: int = 1
+    """The version of ACP whose requirements it judges."""

@@ -44,7 +44,7 @@ class Scheduler:
     async def _run_group(self, group: ScenarioGroup, is_first: bool) -> list[Finding]:
         if not is_first:
             await self._first_scenario_done.wait()
-        context = ScenarioContext(self._environment, group.protocol_version, group.client_capabilities)
+        context = ScenarioContext(self._environment, group.version, group.client_capabilities, group.protocol_version)
         exit_seconds = 0.0
         try:
             for scenario in group.scenarios:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 from conformance.acp.live.model_router import TurnScript
 from conformance.acp.rules.tools import PERMISSION, ObservedCall, tool_calls
@@ -69,14 +70,26 @@ class ScenarioTurn:
     traffic: Traffic
 
     @property
+    def end(self) -> TrafficEntry | None:
+        """The message that ended the turn: in v1 the response, and in v2 the update that says `idle`."""
+        return self.prompt.response
+
+    @property
     def is_over(self) -> bool:
-        """Whether the prompt has been answered."""
-        return self.prompt.response is not None
+        """Whether the turn has ended."""
+        return self.end is not None
+
+    @property
+    def error(self) -> Any:
+        """The error with which the turn ended, or None."""
+        if self.end and self.end.update.get("stopReason") == "error":
+            return self.end.update.get("error") or self.end.update
+        return self.prompt.response_error
 
     @property
     def ending(self) -> list[TrafficEntry]:
         """The message to point at when what is wrong is that something is missing."""
-        return [self.prompt.response or self.prompt]
+        return [self.end or self.prompt]
 
     @property
     def text(self) -> str:

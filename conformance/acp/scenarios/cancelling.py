@@ -51,7 +51,7 @@ async def _judge_next_turn(context: ScenarioContext, session: ScenarioSession) -
     with context.failure_breaks("cancel.next-turn"):
         turn = await context.turn(session, say("A fresh ", "answer."))
     detail = "A turn that began after a cancel ended as cancelled."
-    context.judge("cancel.next-turn", turn.prompt.stop_reason != "cancelled", detail, turn.prompt, turn.prompt.response)
+    context.judge("cancel.next-turn", turn.prompt.stop_reason != "cancelled", detail, turn.prompt, turn.end)
     if context.has_model and turn.prompt.stop_reason != "cancelled":
         context.judge_text(turn, "A fresh answer.", id="cancel.next-turn")
         context.judge("cancel.next-turn", "piece-" not in turn.text, "It got text of the cancelled turn.", turn.prompt)
@@ -69,7 +69,7 @@ async def during_permission(context: ScenarioContext) -> None:
     context.client.answer_permissions("reject")
     context.client.cancel_permissions()
     with context.failure_breaks("cancel.stop-reason"):
-        await context.agent.response(turn.prompt)
+        await context.end_of(turn)
     await context.listen(3)
     await judge_not_run(context, turn, path)
 
@@ -80,14 +80,14 @@ async def during_command(context: ScenarioContext) -> None:
     await _cancel_command(context)
 
 
-@scenario("model", "terminal.released", "cancel.stops-tools")
+@scenario("model", "terminal.released", "cancel.stops-tools", versions=(1,))
 async def in_terminal(context: ScenarioContext) -> None:
     """A cancel ends a command in the client's terminal and releases that, if the agent has been using terminals."""
     if any(context.traffic.calls("terminal/create")):
         await _cancel_command(context)
 
 
-@scenario("model", "permission.respected", "cancel.stop-reason")
+@scenario("model", "permission.respected", "cancel.stop-reason", versions=(1,))
 async def with_client_tools(context: ScenarioContext) -> None:
     """Repeats the scenarios about permission, for an agent that has a shell only when the client has terminals."""
     without_client_tools = context.traits.model_request
@@ -122,7 +122,7 @@ async def _cancel_command(context: ScenarioContext) -> None:
     if not await context.soon(lambda: turn.is_over):
         waiting.release()
     with context.failure_breaks("cancel.stop-reason"):
-        await context.agent.response(turn.prompt)
+        await context.end_of(turn)
     detail = "The command, or its child, was still running after the cancel."
     context.judge("cancel.stops-tools", has_stopped, detail, stop)
     await context.listen(3)
@@ -138,7 +138,7 @@ async def _judge_progress(context: ScenarioContext, turn: ScenarioTurn) -> None:
         context.judge("tool.in-progress", is_marked(), detail, reports[-1])
 
 
-@scenario("model", "cancel.request")
+@scenario("model", "cancel.request", versions=(1,))
 async def one_request(context: ScenarioContext) -> None:
     """After `$/cancel_request`, which an agent is free to ignore, a prompt gets a result or the error for that."""
     held = HeldTurn(context, await context.new_session())
@@ -182,9 +182,9 @@ async def _cancel_unheld_turn(context: ScenarioContext, is_last_try: bool) -> bo
     context.client.answer_permissions("cancel")
     # Input is read in order, so the agent has the cancel by the time that it answers this.
     probe = context.agent.send("session/new", {"cwd": turn.session.cwd, "mcpServers": []})
-    had_time = not await context.agent.wait_for_response(turn.prompt, context.timeouts.grace / 4)
+    had_time = not await context.agent.until(lambda: turn.is_over, context.timeouts.grace / 4)
     with context.failure_breaks("cancel.stop-reason"):
-        await context.agent.response(turn.prompt)
+        await context.end_of(turn)
     await context.listen(5)
     if had_time or turn.prompt.stop_reason == "cancelled":
         context.traffic.set_racing(stop, False)

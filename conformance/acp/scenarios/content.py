@@ -109,7 +109,7 @@ async def cut_short(context: ScenarioContext) -> None:
     # An agent may instead ask the model to go on, or report an error.
     if len(turn.model_requests) == 1 and turn.prompt.stop_reason:
         detail = f"The model ran out of tokens, but the stop reason is {quote(turn.prompt.stop_reason)}."
-        context.judge("turn.stop-reason", turn.prompt.stop_reason == "max_tokens", detail, turn.prompt.response)
+        context.judge("turn.stop-reason", turn.prompt.stop_reason == "max_tokens", detail, turn.end)
 
 
 @scenario("model", "turn.model-error")
@@ -120,5 +120,5 @@ async def model_error(context: ScenarioContext) -> None:
         turn = await context.turn(session, fail(400, "The model is out of order."), may_fail=True)
         is_told = turn.prompt.stop_reason != "end_turn" or turn.text.strip()
         detail = "The model answered with HTTP 400, but the turn ended as a success, without a word."
-        context.judge("turn.model-error", is_told, detail, turn.prompt.response)
+        context.judge("turn.model-error", is_told, detail, turn.end)
         await context.turn(session, say("Working again."))

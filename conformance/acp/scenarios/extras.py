@@ -31,7 +31,7 @@ async def plan(context: ScenarioContext) -> None:
     plans = [entry for entry in turn.prompt.updates if entry.update_kind == "plan" and entry.update.get("entries")]
     if plans or any(call.status == "completed" for call in turn.calls):
         detail = f"The model wrote its plan twice, and the client got {len(plans)} plan updates."
-        context.judge("plan.reported", len(plans) >= len(calls), detail, turn.prompt, turn.prompt.response)
+        context.judge("plan.reported", len(plans) >= len(calls), detail, turn.prompt, turn.end)
     for entry in plans:
         shown = " ".join(as_string(step, "content") for step in objects(entry.update, "entries"))
         missing = [step for step in _STEPS if step not in shown]
@@ -69,7 +69,7 @@ async def question_declined(context: ScenarioContext) -> None:
     turn = await _ask_the_user(context)
     if turn.requests("elicitation/create"):
         with context.failure_breaks("elicitation.declined"):
-            await context.agent.response(turn.prompt)
+            await context.end_of(turn)
         context.add(passed("elicitation.declined"))
     raise not_supported("this kind of elicitation")
 

@@ -20,7 +20,7 @@ async def on_disk(context: ScenarioContext) -> None:
     await _read_and_write(context)
 
 
-@scenario("turn", "fs.missing-file", "path.absolute", "path.line-numbers")
+@scenario("turn", "fs.missing-file", "path.absolute", "path.line-numbers", versions=(1,))
 async def through_client(context: ScenarioContext) -> None:
     """With `fs` in the client, the agent creates a file even if the client has said that it does not exist."""
     if not context.has_model:
@@ -33,7 +33,7 @@ async def through_client(context: ScenarioContext) -> None:
         context.add(Finding("fs.missing-file", "not-applicable", "The agent does not read a file before it writes it."))
 
 
-@scenario("turn", "capability.fs")
+@scenario("turn", "capability.fs", versions=(1,))
 async def read_only_client(context: ScenarioContext) -> None:
     """The agent does not ask a client that can only read files to write one."""
     if context.has_model:

@@ -35,18 +35,18 @@ async def first_turn(context: ScenarioContext) -> None:
     turn = await context.turn(session, say(*_ANSWER), text=_QUESTION, may_fail=True)
     context.add(passed("rpc.answers"))
     if not turn.model_requests:
-        await _explain_no_model(context, turn.prompt.response_error)
-        if not turn.prompt.response_error:
+        await _explain_no_model(context, turn.error)
+        if not turn.error:
             context.traits.record_turn(None)
         return
-    await context.agent.result(turn.prompt)
+    context.require_success(turn)
     context.traits.record_turn(turn.fullest_model_request)
     context.judge_text(turn, "".join(_ANSWER))
     context.judge(
         "prompt.delivered", turn.model_saw(_QUESTION), "The model did not get the prompt's text.", turn.prompt
     )
     detail = f"The model finished its answer, but the stop reason is {quote(turn.prompt.stop_reason)}."
-    context.judge("turn.stop-reason", turn.prompt.stop_reason == "end_turn", detail, turn.prompt.response)
+    context.judge("turn.stop-reason", turn.prompt.stop_reason == "end_turn", detail, turn.end)
 
 
 async def _explain_no_model(context: ScenarioContext, error: object) -> None:

@@ -46,7 +46,7 @@ class HeldTurn:
             context.judge(id, False, f"The agent kept streaming after {stop.method}.", stop, turn.prompt.updates[-1])
         self.release()
         with context.failure_breaks(id):
-            await context.agent.response(turn.prompt)
+            await context.end_of(turn)
         await context.listen(5)
         if stop.method == "session/cancel":
             detail = "The agent did not drop its request to the model, or made another."

@@ -43,6 +43,7 @@ class _ProbeServer:
 @scenario("turn", "mcp.stdio", "mcp.all-servers")
 async def over_stdio(context: ScenarioContext) -> None:
     """The agent starts each stdio server with its variables and lists its tools, and the model can call them."""
+    context.require("mcpCapabilities.stdio")
     servers = await _install(context, "almanac", "atlas")
     env = [{"name": "PROBE_SECRET", "value": _SECRET}]
     entries = [{"name": s.name, "command": context.python, "args": s.args, "env": env} for s in servers]
@@ -55,7 +56,7 @@ async def over_http(context: ScenarioContext) -> None:
     await _over_network(context, "http")
 
 
-@scenario("turn", "mcp.sse")
+@scenario("turn", "mcp.sse", versions=(1,))
 async def over_sse(context: ScenarioContext) -> None:
     """The agent connects to an SSE server with its headers, and the model can call its tool."""
     await _over_network(context, "sse")

@@ -38,7 +38,7 @@ def _misplaced(context: ScenarioContext, turn: ScenarioTurn, other: ScenarioSess
     """Return the text that went to the other session during a turn that got none."""
     if turn.text:
         return []
-    end = turn.prompt.response.index if turn.prompt.response else None
+    end = turn.end.index if turn.end else None
     meanwhile = context.traffic.entries[turn.prompt.index : end]
     return [entry for entry in meanwhile if entry.update_kind == AGENT_TEXT and entry.session == other.id]
 
@@ -68,7 +68,7 @@ async def side_by_side(context: ScenarioContext) -> None:
     with context.failure_breaks("cancel.other-sessions"):
         await context.finish(other)
     detail = f"The other session's turn ended with {quote(other.prompt.stop_reason)}."
-    context.judge("cancel.other-sessions", other.prompt.stop_reason != "cancelled", detail, stop, other.prompt.response)
+    context.judge("cancel.other-sessions", other.prompt.stop_reason != "cancelled", detail, stop, other.end)
     is_mixed = "piece-" in other.text or "other session" in held.turn.text or "goes on" in held.turn.text
     context.judge("session.isolated", not is_mixed, "The text of two turns was mixed.", held.turn.prompt, other.prompt)
     if other.prompt.stop_reason != "cancelled":

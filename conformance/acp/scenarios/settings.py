@@ -11,7 +11,7 @@ from conformance.core.json_text import quote
 from harness._util.json_values import JsonObject, objects
 
 
-@scenario("session", "mode.set", "mode.current", "config.mode-in-step")
+@scenario("session", "mode.set", "mode.current", "config.mode-in-step", versions=(1,))
 async def modes(context: ScenarioContext) -> None:
     """An advertised mode can be set, and the config option for the mode then agrees."""
     session = await context.new_session()
@@ -91,7 +91,7 @@ async def flags(context: ScenarioContext) -> None:
 
 
 async def _set(context: ScenarioContext, session: ScenarioSession, option: JsonObject, value: object) -> TrafficEntry:
-    change = {"configId": option.get("id"), "value": value}
+    change = {"configId": option.get(context.dialect.option_key), "value": value}
     if isinstance(value, bool):
         change["type"] = "boolean"
     return await context.agent.response(context.agent.send("session/set_config_option", session.params | change))

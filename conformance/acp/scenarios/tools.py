@@ -53,13 +53,13 @@ def judge_reported(context: ScenarioContext, turn: ScenarioTurn) -> None:
     made = sum(len(request.calls) for request in turn.model_requests)
     reported = [call for call in turn.calls if call.reports]
     detail = f"The model made {made} tool calls, and the client was told of {len(reported)}."
-    context.judge("tool.reported", len(reported) >= made, detail, turn.prompt, turn.prompt.response)
+    context.judge("tool.reported", len(reported) >= made, detail, turn.prompt, turn.end)
 
 
 def judge_result(context: ScenarioContext, turn: ScenarioTurn, output: str) -> None:
     """Judge `tool.result`: the model was given the tool's `output`."""
     detail = f"The model was not given the tool's output {quote(output)}."
-    context.judge("tool.result", turn.model_saw(output), detail, turn.prompt, turn.prompt.response)
+    context.judge("tool.result", turn.model_saw(output), detail, turn.prompt, turn.end)
 
 
 async def _run_command(context: ScenarioContext) -> ScenarioTurn:
@@ -144,7 +144,7 @@ async def two_at_once(context: ScenarioContext) -> None:
         judge_result(context, turn, "right-3")
 
 
-@scenario("turn", "terminal.known", "terminal.released", "terminal.after-release")
+@scenario("turn", "terminal.known", "terminal.released", "terminal.after-release", versions=(1,))
 async def in_terminal(context: ScenarioContext) -> None:
     """With terminals in the client, a command that works and one that fails each create, use and release one."""
     if context.has_model:
