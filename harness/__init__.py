@@ -79,7 +79,9 @@ if TYPE_CHECKING:
     from harness.errors import TurnTimeoutError as TurnTimeoutError
     from harness.errors import harness_error_message as harness_error_message
     from harness.sandbox.contract import NetworkSandbox as NetworkSandbox
+    from harness.sandbox.contract import RunResult as RunResult
     from harness.sandbox.contract import Sandbox as Sandbox
+    from harness.sandbox.contract import SandboxInfo as SandboxInfo
     from harness.sandbox.contract import SandboxProvider as SandboxProvider
     from harness.sandbox.skills import Skill as Skill
     from harness.sandbox.skills import SkillFile as SkillFile
@@ -150,7 +152,7 @@ else:
                 "OutputError",
                 "harness_error_message",
             ],
-            ".sandbox.contract": ["NetworkSandbox", "Sandbox", "SandboxProvider"],
+            ".sandbox.contract": ["NetworkSandbox", "RunResult", "Sandbox", "SandboxInfo", "SandboxProvider"],
             ".sandbox.skills": ["Skill", "SkillFile"],
             ".sandbox.vercel.provider": ["VercelSandbox"],
         },

@@ -272,3 +272,8 @@ class SandboxRecord(StoredRecord):
             marker.touch(mode=0o600)
         else:
             marker.unlink(missing_ok=True)
+
+
+def is_running(record: SandboxRecord) -> bool:
+    """Whether the sandbox runs. A supervisor that was killed leaves the record as it was, but not the lock."""
+    return record.expires_at is not None and is_locked(record.directory)

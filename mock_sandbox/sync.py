@@ -60,6 +60,7 @@ class LocalSandbox(Blocking[provider.LocalSandbox]):
     engine: EngineName
 
     incarnation_of = blocking(provider.LocalSandbox.incarnation_of)
+    list_sandboxes = blocking(provider.LocalSandbox.list_sandboxes)
     pool_ready = blocking(provider.LocalSandbox.pool_ready)
     close = blocking(provider.LocalSandbox.aclose)
 

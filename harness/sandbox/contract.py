@@ -3,13 +3,16 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import PositiveFloat, TypeAdapter
 from typing_extensions import override
 
 from harness import limits
 from harness._util.asyncs import uninterrupted
+from harness._util.models import validating
 from harness._util.opening import Opening
 from harness.errors import CapabilityUnsupportedError, LimitError, SandboxError
 from harness.sandbox.network.policy import NetworkPolicy, RequestTransformation
@@ -26,11 +29,30 @@ class RunResult:
         exit_code: Its exit code, which is 128 + n for signal n.
         stdout: All that it wrote to its standard output.
         stderr: All that it wrote to its standard error.
+        timed_out: Whether it was killed for taking longer than its `timeout`. The output is then what came before.
     """
 
     exit_code: int
     stdout: str
     stderr: str
+    timed_out: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxInfo:
+    """One of a provider's sandboxes, as it was when it was listed.
+
+    Attributes:
+        id: The session id, which `resume_session` takes.
+        state: Whether it runs. A stopped one still has its files.
+        created_at: When it was made.
+        expires_at: When its lifetime ends, if it runs and the provider tells.
+    """
+
+    id: str
+    state: Literal["running", "stopped"]
+    created_at: datetime
+    expires_at: datetime | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +123,12 @@ class Sandbox(ABC):
         """Write `chunks` to the file at `path`, creating its parent directories."""
 
     async def run(
-        self, command: str, *, working_directory: str | None = None, env: Mapping[str, str] | None = None
+        self,
+        command: str,
+        *,
+        working_directory: str | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
     ) -> RunResult:
         """Run a shell command to its end. A non-zero exit does not raise, and cancelling kills the command.
 
@@ -109,16 +136,19 @@ class Sandbox(ABC):
             command: A command line for the sandbox's shell.
             working_directory: Where it runs. By default, the sandbox's default directory.
             env: Variables to set on top of the sandbox's own.
+            timeout: Seconds after which it is killed with its children. The result then has `timed_out`, the exit code
+                137 and the output so far.
 
         Raises:
+            SettingsError: `timeout` is not a number above 0.
             LimitError: Its output is larger than `limits.FILE_BYTES`. Use `spawn` to read it as it comes.
         """
+        if timeout is not None:
+            with validating("timeout"):
+                timeout = TypeAdapter(PositiveFloat).validate_python(timeout, strict=True)
         process = await self.spawn(command, working_directory=working_directory, env=env)
-        subject = "A command's output"
-        readers = asyncio.gather(_collect(process.stdout, subject), _collect(process.stderr, subject))
         try:
-            stdout, stderr = await readers
-            return RunResult(await process.wait(), stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+            return await (_result_of(process) if timeout is None else _result_within(process, timeout))
         except BaseException:
             await uninterrupted(process.kill())
             raise
@@ -316,18 +346,23 @@ class NetworkSandbox(Sandbox):
 
     def restricted(self) -> Sandbox:
         """The same sandbox with commands and files only: what tools and hooks get."""
-        return _Restricted(self)
+        return SandboxView(self)
 
 
-class _Restricted(Sandbox):
-    def __init__(self, whole: Sandbox) -> None:
+class SandboxView(Sandbox):
+    """Another sandbox's commands and files, and nothing else of it. Its commands get the variables `env`."""
+
+    def __init__(self, whole: Sandbox, env: Mapping[str, str] | None = None) -> None:
         self._whole = whole
+        self._env = env
         self.description = whole.description
 
     @override
     async def spawn(
         self, command: str, *, working_directory: str | None = None, env: Mapping[str, str] | None = None
     ) -> Process:
+        if self._env:
+            env = {**self._env, **(env or {})}
         return await self._whole.spawn(command, working_directory=working_directory, env=env)
 
     @override
@@ -392,6 +427,33 @@ class SandboxProvider(ABC):
     async def incarnation_of(self, session_id: str) -> str | None:
         """The `incarnation` of the sandbox of `session_id`, which is left as it is. None if it is unknown."""
         return None
+
+    async def list_sandboxes(self) -> list[SandboxInfo]:
+        """The sandboxes that can be resumed, running or stopped, oldest first. None of them is touched.
+
+        Raises:
+            SandboxError: They cannot be listed.
+            CapabilityUnsupportedError: The provider keeps no list.
+        """
+        raise CapabilityUnsupportedError(f"The {self.provider_id} sandbox provider cannot list its sandboxes")
+
+
+async def _result_of(process: Process) -> RunResult:
+    subject = "A command's output"
+    stdout, stderr = await asyncio.gather(_collect(process.stdout, subject), _collect(process.stderr, subject))
+    return RunResult(await process.wait(), stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+
+
+async def _result_within(process: Process, seconds: float) -> RunResult:
+    reading = asyncio.create_task(_result_of(process))
+    try:
+        if (await asyncio.wait([reading], timeout=seconds))[0]:
+            return reading.result()
+        await process.kill()
+        result = await reading
+        return replace(result, timed_out=result.exit_code > 128)  # it may have ended by itself just then
+    finally:
+        reading.cancel()
 
 
 async def _collect(stream: AsyncIterator[bytes], subject: str) -> bytes:

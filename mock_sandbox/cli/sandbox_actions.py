@@ -21,7 +21,7 @@ from mock_sandbox.local import housekeeping
 from mock_sandbox.local.process import LocalProcess
 from mock_sandbox.local.provider import LocalSandbox
 from mock_sandbox.local.session import LocalSession
-from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.state import SandboxRecord, Snapshot, is_running
 from mock_sandbox.supervisor import client, requests
 
 
@@ -45,7 +45,7 @@ def sandbox_rows() -> list[JsonObject]:
     """A row for each sandbox, oldest first."""
     rows = []
     for record in sorted(SandboxRecord.all(), key=lambda record: record.created_at):
-        running = housekeeping.is_running(record)
+        running = is_running(record)
         rows.append(
             {
                 "name": record.name,

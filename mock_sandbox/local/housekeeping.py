@@ -10,15 +10,10 @@ from harness.errors import SandboxError
 from mock_sandbox import state
 from mock_sandbox.engines import engine_problem
 from mock_sandbox.local.provider import LocalSandbox
-from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.state import SandboxRecord, Snapshot, is_running
 from mock_sandbox.supervisor import client, requests
 
 SETTLE_SECONDS = 60  # a younger directory with no record may be one that is just being made
-
-
-def is_running(record: SandboxRecord) -> bool:
-    """Whether the sandbox runs. A supervisor that was killed leaves the record as it was, but not the lock."""
-    return record.expires_at is not None and state.is_locked(record.directory)
 
 
 async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:

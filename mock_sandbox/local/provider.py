@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field
@@ -11,14 +12,14 @@ from typing_extensions import override
 
 from harness._util.models import Settings, validating
 from harness._util.opening import Opening
-from harness.sandbox.contract import SandboxHook, SandboxProvider
+from harness.sandbox.contract import SandboxHook, SandboxInfo, SandboxProvider
 from harness.sandbox.network.policy import NetworkPolicy
 from mock_sandbox.engine_names import EngineName
 from mock_sandbox.local.launcher import Launcher
 from mock_sandbox.local.pool import SandboxPool
 from mock_sandbox.local.session import LocalSession, checked_ports
 from mock_sandbox.settings import Mount, Spec
-from mock_sandbox.state import SandboxRecord, name_is_taken
+from mock_sandbox.state import SandboxRecord, is_running, name_is_taken
 from mock_sandbox.supervisor import client, requests
 
 if TYPE_CHECKING:
@@ -191,6 +192,19 @@ class LocalSandbox(SandboxProvider):
         record = SandboxRecord.find(session_id)
         return record.key if record else None
 
+    @override
+    async def list_sandboxes(self) -> list[SandboxInfo]:
+        """List the sandboxes in the state folder, whichever program made them and on whichever engine.
+
+        Returns:
+            Those that run and those that are stopped, oldest first. None of them is touched.
+
+        Raises:
+            SandboxError: A sandbox's record is damaged, or from a newer release.
+        """
+        found = await asyncio.to_thread(lambda: [_info(record) for record in SandboxRecord.all()])
+        return sorted(found, key=lambda info: info.created_at)
+
     def borrow(self, session_id: str) -> AbstractAsyncContextManager[LocalSession]:
         """Use a sandbox's commands and files for the length of an `async with` block, without holding it.
 
@@ -245,3 +259,10 @@ class LocalSandbox(SandboxProvider):
                 self._pool_size, lambda: self._launcher.create(None, identity, on_first_create, on_standby)
             )
         return pool
+
+
+def _info(record: SandboxRecord) -> SandboxInfo:
+    created_at = datetime.fromtimestamp(record.created_at, UTC)
+    if record.expires_at and is_running(record):
+        return SandboxInfo(record.name, "running", created_at, datetime.fromtimestamp(record.expires_at, UTC))
+    return SandboxInfo(record.name, "stopped", created_at, None)

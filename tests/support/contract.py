@@ -6,12 +6,14 @@ Subclass `SandboxContract`, and supply the fixtures `provider` (with port 4000 e
 import asyncio
 import hashlib
 import random
+from datetime import UTC, datetime
+from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
 from websockets.asyncio.client import connect
 
-from harness.errors import CapabilityUnsupportedError, HarnessError, SandboxError
+from harness import CapabilityUnsupportedError, HarnessError, RunResult, SandboxError, SandboxInfo, SettingsError
 from tests.support.engines import eventually, unique
 
 # Echoes a connection's bytes. One that starts with an HTTP request gets its request line back, or a WebSocket upgrade.
@@ -75,6 +77,10 @@ async def has_ended(box, pid):
     return (await box.run(f"kill -0 {pid}")).exit_code != 0
 
 
+async def listed(provider, name):
+    return next((info for info in await provider.list_sandboxes() if info.id == name), None)
+
+
 class SandboxContract:
     @pytest.fixture
     async def box(self, provider):
@@ -128,6 +134,21 @@ class SandboxContract:
         with pytest.raises(asyncio.CancelledError):
             await running
         await eventually(lambda: has_ended(box, pid))
+
+    async def test_a_timeout_kills_the_command_with_its_children_and_keeps_the_output(self, box):
+        command = "sleep 300 & echo $!; python3 -c 'import os; os.setsid(); print(os.getpid(), flush=True); "
+        command += 'os.execlp("sleep", "sleep", "300")\' & printf half >&2; wait'
+        for seconds in (0.3, 3, 30):  # a busy machine may not have started both by then
+            done = await box.restricted().run(command, timeout=seconds)
+            if len(done.stdout.split()) == 2:
+                break
+        assert (done.timed_out, done.exit_code, done.stderr) == (True, 137, "half")
+        for child in done.stdout.split():
+            await eventually(partial(has_ended, box, child))
+        assert await box.run("echo ok; kill -9 $$", timeout=300) == RunResult(137, "ok\n", "", timed_out=False)
+        for bad in (0, -1, float("nan"), "5"):
+            with pytest.raises(SettingsError, match="timeout"):
+                await box.run("true", timeout=bad)
 
     async def test_files_are_written_with_their_parents_and_overwritten(self, box):
         path = "new dir/$(x)/ü'.txt"
@@ -197,8 +218,11 @@ class SandboxContract:
         async with provider.create_session(session_id=name) as box:
             await box.run('echo work >kept; echo home >"$HOME/kept-too"')
             await box.spawn("while :; do echo >>beats; sleep 0.01; done")
+            running = await listed(provider, name)
+            assert running.state == "running" and running.created_at <= datetime.now(UTC)
             await box.stop()
             await box.stop()
+            assert await listed(provider, name) == SandboxInfo(name, "stopped", running.created_at, None)
             async with provider.resume_session(name) as again:
                 assert again.id == box.id
                 done = await again.run("rm -f beats; sleep 0.1; cat kept ~/kept-too; ls")
@@ -220,6 +244,7 @@ class SandboxContract:
         await box.stop()
         with pytest.raises(SandboxError):
             await box.run("true")
+        assert await listed(provider, name) is None
         with pytest.raises(HarnessError, match=name):
             await provider.resume_session(name)
 

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
+from datetime import UTC, datetime
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -14,7 +15,7 @@ from harness._util.models import Settings, validating
 from harness._util.opening import Opening
 from harness.errors import CapabilityUnsupportedError, SandboxError
 from harness.sandbox.bootstrap import identity_of
-from harness.sandbox.contract import NetworkSandbox, SandboxHook, SandboxProvider
+from harness.sandbox.contract import NetworkSandbox, SandboxHook, SandboxInfo, SandboxProvider
 from harness.sandbox.network.policy import NetworkPolicy, parse_policy
 from harness.sandbox.variables import has_variables, runs_with_other_env
 
@@ -144,6 +145,14 @@ class VercelSandbox(SandboxProvider):
                 return tags.incarnation(await client.get_sandbox(name=_SESSION_PREFIX + session_id))
         return None
 
+    @override
+    async def list_sandboxes(self) -> list[SandboxInfo]:
+        query = sdk.SandboxQueryByName(name_prefix=_SESSION_PREFIX)
+        with translating("Cannot list the sandboxes"):
+            async with aclosing(self._connect()) as client:
+                found = [_info(sandbox) async for sandbox in client.query_sandboxes(query=query)]
+        return sorted(found, key=lambda info: info.created_at)
+
     async def _resume(self, session_id: str) -> NetworkSandbox:
         client = self._connect()
         given = self._resume_settings
@@ -253,6 +262,12 @@ class VercelSandbox(SandboxProvider):
             credentials_factory=credentials if settings.token else None,
         )
         return sdk.SandboxClient.create(options=options)
+
+
+def _info(sandbox: sdk.Sandbox) -> SandboxInfo:
+    session_id = sandbox.name.removeprefix(_SESSION_PREFIX)
+    created_at = datetime.fromtimestamp((sandbox.created_at or 0) / 1000, UTC)
+    return SandboxInfo(session_id, "running" if tags.is_running(sandbox) else "stopped", created_at, None)
 
 
 async def _status(client: sdk.SandboxClient, name: str) -> str | None:

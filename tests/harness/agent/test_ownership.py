@@ -9,8 +9,7 @@ import pytest
 from harness import HarnessAgent, SessionStateError, Tool
 from harness.bridge.host.restrictions import ToolRestrictions
 from mock_sandbox import LocalSandbox
-from mock_sandbox.local.housekeeping import is_running
-from mock_sandbox.state import SandboxRecord
+from mock_sandbox.state import SandboxRecord, is_running
 from tests.support.acp import agent_for, is_gone, report, script, scripted_acp
 from tests.support.engines import eventually, unique
 

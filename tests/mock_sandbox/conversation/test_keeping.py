@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from mock_sandbox.conversation.saved import SavedConversation
-from mock_sandbox.local.housekeeping import is_running
-from mock_sandbox.state import SandboxRecord
+from mock_sandbox.state import SandboxRecord, is_running
 from tests.support.command_line import HARNESS, events, harness
 from tests.support.engines import eventually
 

@@ -9,8 +9,7 @@ from harness.errors import SandboxError
 from mock_sandbox import LocalSandbox
 from mock_sandbox.cli import sandbox_actions
 from mock_sandbox.local import housekeeping
-from mock_sandbox.local.housekeeping import is_running
-from mock_sandbox.state import SandboxRecord
+from mock_sandbox.state import SandboxRecord, is_running
 from tests.support.engines import eventually, unique
 from tests.support.programs import program
 

@@ -10,8 +10,7 @@ from harness import limits
 from harness.errors import LimitError, SandboxError
 from mock_sandbox import LocalSandbox
 from mock_sandbox.guest.link import Link
-from mock_sandbox.local.housekeeping import is_running
-from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.state import SandboxRecord, Snapshot, is_running
 from mock_sandbox.supervisor.table import SandboxTable
 from tests.support import needs
 from tests.support.contract import dial, first_line, http_get, start_server
