@@ -1,8 +1,9 @@
-"""Derives `fixtures/acp/schema.json` from the npm package `@agentclientprotocol/sdk`.
+"""Derives the schemas in `fixtures/acp` from the npm package `@agentclientprotocol/sdk`.
 
-    python -m conformance.acp.derive_schema tests/peers/node_modules/acp-schema > fixtures/acp/schema.json
+    python -m conformance.acp.derive_schema tests/peers/node_modules/acp-schema 1 > fixtures/acp/schema.json
+    python -m conformance.acp.derive_schema tests/peers/node_modules/acp-schema 2 > fixtures/acp/schema-v2.json
 
-Only the structure is kept. The source is the unstable v1 schema, a superset, so a draft field is not taken for a
+Only the structure is kept. The source is the unstable schema, a superset, so a draft field is not taken for a
 custom one.
 """
 
@@ -16,21 +17,15 @@ _NOT_STRUCTURE = {"description", "title", "default", "format", "discriminator"}
 _ENVELOPES = {side + kind for side, kind in product(("Agent", "Client"), ("Request", "Response", "Notification"))}
 
 
-def derive(package: Path) -> str:
-    """Return the text of `schema.json`, given the folder of the npm package."""
+def derive(package: Path, version: int = 1) -> str:
+    """Return the text of a protocol version's schema, given the folder of the npm package."""
     about = json.loads((package / "package.json").read_bytes())
-    definitions = json.loads((package / "schema" / "v1" / "schema.unstable.json").read_bytes())["$defs"]
-    methods: dict[str, dict[str, str]] = {"request": {}, "notification": {}, "response": {}}
-    for name, definition in definitions.items():
-        if method := definition.get("x-method"):
-            kind = next(kind for kind in methods if name.lower().endswith(kind))
-            # `x-side` is the side that serves the method. We keep what an agent sends.
-            if definition["x-side"] != ("client" if kind == "response" else "agent"):
-                methods[kind][method] = name
+    definitions = json.loads((package / "schema" / f"v{version}" / "schema.unstable.json").read_bytes())["$defs"]
     head = {
-        "$comment": f"The structure of the ACP v1 schema in {about['name']} {about['version']}, without its prose. "
-        f"Copyright Zed Industries, Inc. and contributors, licensed under {about['license']}.",
-        "sentByAgent": methods,
+        "$comment": f"The structure of the ACP v{version} schema in {about['name']} {about['version']}, "
+        f"without its prose. Copyright Zed Industries, Inc. and contributors, licensed under {about['license']}.",
+        "sentByAgent": _sent_by("agent", definitions),
+        "sentByClient": _sent_by("client", definitions),
     }
     lines = [
         f"  {json.dumps(name)}: {json.dumps(_structure(definition))}"
@@ -38,6 +33,17 @@ def derive(package: Path) -> str:
         if name not in _ENVELOPES
     ]
     return json.dumps(head, indent=1).removesuffix("\n}") + ',\n "$defs": {\n' + ",\n".join(lines) + "\n }\n}\n"
+
+
+def _sent_by(sender: str, definitions: dict[str, Any]) -> dict[str, dict[str, str]]:
+    methods: dict[str, dict[str, str]] = {"request": {}, "notification": {}, "response": {}}
+    for name, definition in definitions.items():
+        server = definition.get("x-side")
+        if "x-method" in definition and server != "proxy":
+            kind = next(kind for kind in methods if name.lower().endswith(kind))
+            if server not in ("agent", "client") or (server == sender) == (kind == "response"):
+                methods[kind][definition["x-method"]] = name
+    return methods
 
 
 def _structure(schema: Any) -> Any:
@@ -55,4 +61,4 @@ def _structure(schema: Any) -> Any:
 
 
 if __name__ == "__main__":
-    sys.stdout.write(derive(Path(sys.argv[1])))
+    sys.stdout.write(derive(Path(sys.argv[1]), int(sys.argv[2])))

@@ -1,13 +1,13 @@
 """The known-failures file, with which a team can adopt the kit before its agent passes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from os import PathLike
 from typing import Self
 
 from pydantic import Field, field_validator
 
-from conformance.acp.catalogue import checkable
+from conformance.acp.catalogue import all_checkable
 from conformance.core.results import CaseResult
 from harness._util.models import Settings, suggestion, validating
 from harness._util.toml_files import read_toml
@@ -28,15 +28,10 @@ class KnownFailures(Settings):
         if not isinstance(failures, dict):
             return failures
         # Without quotes, TOML reads `cancel.stop-reason` as a table and a key in it.
-        flat: dict[str, object] = {}
-        for key, value in failures.items():
-            if isinstance(value, dict):
-                flat |= {f"{key}.{name}": why for name, why in value.items()}
-            else:
-                flat[key] = value
+        flat = dict(_flattened(failures))
         for id in flat:
-            if id not in checkable():
-                raise ValueError(f"unknown requirement {id!r}{suggestion(id, checkable())}")
+            if id not in all_checkable():
+                raise ValueError(f"unknown requirement {id!r}{suggestion(id, all_checkable())}")
         return flat
 
     @classmethod
@@ -62,3 +57,11 @@ class KnownFailures(Settings):
             detail=f"These entries are stale: {', '.join(stale)}." if stale else "",
             remedy="Remove them from the file." if stale else "",
         )
+
+
+def _flattened(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

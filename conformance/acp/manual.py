@@ -3,16 +3,17 @@
 import sys
 from collections import defaultdict
 
-from conformance.acp.catalogue import Requirement, catalogue
+from conformance.acp.catalogue import Requirement, catalogue, id_in
 from conformance.acp.scenarios import SCENARIOS
 
 _HEAD = """\
 # ACP requirements
 
-<!-- Made by `python -m conformance.acp.manual` from fixtures/acp/requirements.toml. Edit that file. -->
+<!-- Made by `python -m conformance.acp.manual` from fixtures/acp/requirements*.toml. Edit those files. -->
 
-What [`harness check`](check.md) asks of an agent. Each id links to the passage of the ACP v1 specification that it
-rests on. Ids are stable: use them with `-k` and in a known-failures file.
+What [`harness check`](check.md) asks of an agent. Each id links to the passage of the specification that it
+rests on. Ids are stable: use them with `-k` and in a known-failures file. Those that start with `v2.` are a preview, as
+ACP v2 is: they follow the schema in `@agentclientprotocol/sdk` 2.14.0, and may change with it.
 
 | Level | Meaning | A breach |
 |---|---|---|
@@ -42,7 +43,10 @@ def page() -> str:
 
 
 def _scenarios(requirement: Requirement) -> str:
-    names = (scenario.name for scenario in SCENARIOS if requirement.id in scenario.checks)
+    names = []
+    for scenario in SCENARIOS:
+        if requirement.id in (id_in(requirement.version, name) for name in scenario.checks):
+            names.append(scenario.name)
     return ", ".join(names)
 
 

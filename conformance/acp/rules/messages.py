@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from conformance.acp.findings import Finding, failed, judged, passed
-from conformance.acp.schema import SENT_BY_AGENT, SchemaChecker
+from conformance.acp.schema import SchemaChecker
 from conformance.acp.traffic import TOOL_UPDATES, Traffic, TrafficEntry
 from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
@@ -21,11 +21,11 @@ def schemas(traffic: Traffic) -> Iterator[Finding]:
     checker = SchemaChecker()
     for entry in traffic.sent_by("agent", "request", "notification", "response"):
         method = entry.method
-        definition = SENT_BY_AGENT[entry.kind].get(method)
+        definition = checker.methods[entry.kind].get(method)
         if entry.kind != "response" and method:
             if definition or method.startswith(("_", "$/")):
                 yield passed("extension.prefix")
-            elif method in SENT_BY_AGENT["request"] or method in SENT_BY_AGENT["notification"]:
+            elif method in checker.methods["request"] or method in checker.methods["notification"]:
                 yield failed("schema.valid", f"{method} must not be sent as a {entry.kind}.", entry)
             else:
                 yield failed("extension.prefix", f"{quote(method)} is not a method that ACP gives a client.", entry)
