@@ -8,7 +8,7 @@ from harness._util.json_values import JsonObject
 from harness._util.models import Settings
 from harness.errors import CapabilityUnsupportedError
 from harness.protocol.events import DebugEvent, Event, SandboxLog
-from harness.protocol.settings import BuiltinFiltering, DebugSettings, PermissionMode, ToolSpec, ToolUseKind
+from harness.protocol.settings import Attachment, BuiltinFiltering, DebugSettings, PermissionMode, ToolSpec, ToolUseKind
 from harness.sandbox.bootstrap import Recipe
 from harness.sandbox.contract import Sandbox
 from harness.sandbox.skills import Skill
@@ -49,6 +49,7 @@ class StartOptions:
         model: The agent's model. A turn may name another.
         permission_mode: Which built-in tools run without approval.
         builtin_filtering: Which built-in tools to turn off, or None if none.
+        ask_about: The built-in tools whose every call needs an approval request, whatever `permission_mode` is.
         headers: To add to model requests. Their names are in lower case.
         forward_credentials: Whether real keys may enter a sandbox that cannot add them to requests from outside.
         debug: Which diagnostics to ask the runtime for, or None if nobody wants any.
@@ -65,6 +66,7 @@ class StartOptions:
     model: str | None = None
     permission_mode: PermissionMode = "allow-all"
     builtin_filtering: BuiltinFiltering | None = None
+    ask_about: Sequence[str] = ()
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     forward_credentials: bool = False
     debug: DebugSettings | None = None
@@ -82,6 +84,7 @@ class TurnOptions:
         tools: The host tools to offer. Their calls are answered through `Runtime.submit_tool_result`.
         response_format: For structured output, `{"type": "json", "schema": ...}` and perhaps `name` and `description`.
         raw_events: Whether the caller wants the runtime's own messages as `Raw` events.
+        attachments: The images and files of the prompt. A turn that is continued has none.
     """
 
     model: str | None = None
@@ -90,6 +93,7 @@ class TurnOptions:
     tools: Sequence[ToolSpec] = ()
     response_format: JsonObject | None = None
     raw_events: bool = False
+    attachments: Sequence[Attachment] = ()
 
 
 class Runtime(ABC):
@@ -223,6 +227,8 @@ class Adapter(ABC):
         builtin_tools: The tools that the runtime runs itself, by name.
         supports_builtin_approvals: Whether it can ask before it runs one, which a `permission_mode` needs.
         supports_builtin_filtering: Whether it can turn them off. If not, their approval requests are denied.
+        supports_asking_about: Whether it honours `StartOptions.ask_about`, which an approval function for one needs.
+        supports_attachments: Whether it reads `TurnOptions.attachments`. If not, a prompt that has any is refused.
         has_unlisted_tools: Whether it has tools besides `builtin_tools`, which `active_tools` could not turn off.
     """
 
@@ -230,6 +236,8 @@ class Adapter(ABC):
     builtin_tools: Mapping[str, BuiltinTool] = {}
     supports_builtin_approvals = False
     supports_builtin_filtering = False
+    supports_asking_about = False
+    supports_attachments = False
     has_unlisted_tools = False
 
     def recipe(self) -> Recipe | None:

@@ -201,6 +201,7 @@ class HarnessAgent(Generic[OutputT]):
         self._builtin_filtering = policy.filtering
         self._on_log = on_log
         self._planner = Planner(
+            takes_attachments=harness.supports_attachments,
             agent_id=id,
             base=TurnPlan(options, toolbox, tools_context or {}),
             output=output,

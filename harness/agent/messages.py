@@ -7,7 +7,9 @@ from harness._util.json_values import JsonObject
 from harness._util.models import WireModel, validating
 from harness.agent import parts
 from harness.agent.answers import Answer, ApprovalAnswer, ToolAnswer, read_answer
+from harness.agent.attachments import AttachmentReader
 from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError
+from harness.protocol.settings import Attachment
 
 Prompt = str | Sequence[Mapping[str, Any]]
 
@@ -28,20 +30,27 @@ def _read(messages: object) -> list[_Message]:
         return [_Message.model_validate(message) for message in messages]
 
 
-def prompt_texts(prompt: Prompt) -> list[str]:
-    """What is sent to the runtime: only the last user message, because the runtime keeps the history."""
+def read_prompt(prompt: Prompt, *, takes_attachments: bool) -> tuple[list[str], list[Attachment]]:
+    """The texts and attachments to send: only the last user message's, because the runtime keeps the history."""
     if isinstance(prompt, str):
-        return [prompt]
+        return [prompt], []
     user_messages = [message for message in _read(prompt) if message.role == "user"]
     if not user_messages or not user_messages[-1].parts:
         raise SettingsError("The prompt has no user message to send")
-    last = user_messages[-1]
-    for part in last.parts:
-        if part.get("type") != "text":
-            raise CapabilityUnsupportedError(f"A prompt can hold only text, not a {part.get('type')!r} part")
-        if not isinstance(part.get("text"), str):
-            raise SettingsError("A text part of the prompt has no text")
-    return [part["text"] for part in last.parts]
+    texts: list[str] = []
+    reader = AttachmentReader()
+    for part in user_messages[-1].parts:
+        kind = part.get("type")
+        if kind == "text":
+            if not isinstance(part.get("text"), str):
+                raise SettingsError("A text part of the prompt has no text")
+            texts.append(part["text"])
+        elif takes_attachments and kind in ("image", "file"):
+            reader.read(part, len(texts))
+        else:
+            allowed = "text, image and file parts" if takes_attachments else "text with this adapter"
+            raise CapabilityUnsupportedError(f"A prompt can hold only {allowed}, not a {kind!r} part")
+    return texts, reader.attachments
 
 
 def answers_in(prompt: Prompt) -> list[Answer]:

@@ -158,6 +158,9 @@ class _Approval(WireModel):
 class _UIPart(WireModel):
     type: str
     text: str | None = None
+    url: str | None = None
+    media_type: str | None = None
+    filename: str | None = None
     tool_call_id: str | None = None
     tool_name: str | None = None
     state: str | None = None
@@ -189,7 +192,7 @@ def from_ui_messages(messages: Sequence[Mapping[str, Any]]) -> list[JsonObject]:
     with validating("The last UI message"):
         last = _UIMessage.model_validate(given)
     if last.role != "assistant":
-        content = [{"type": part.type, "text": part.text} for part in last.parts if not part.type.startswith("data-")]
+        content = [_to_prompt_part(part) for part in last.parts if not part.type.startswith("data-")]
         return [{"role": last.role, "content": content}]
     said: list[JsonObject] = []
     answers: list[JsonObject] = []
@@ -206,3 +209,9 @@ def from_ui_messages(messages: Sequence[Mapping[str, Any]]) -> list[JsonObject]:
         elif part.state == "output-error" and not part.provider_executed:
             answers.append({"type": "tool-result", **call, "output": {"type": "error-text", "value": part.error_text}})
     return [{"role": "assistant", "content": said}, {"role": "tool", "content": answers}]
+
+
+def _to_prompt_part(part: _UIPart) -> JsonObject:
+    if part.type == "file":
+        return {"type": "file", "data": part.url, "mediaType": part.media_type, "filename": part.filename}
+    return {"type": part.type, "text": part.text}

@@ -246,6 +246,10 @@ TurnFrame = (
 # What the shared server sends by itself.
 
 
+BridgeExtension = Literal["attachments", "steering", "compaction", "askAbout"]
+"""What a bridge can do beyond upstream's. Its hello lists them in `capabilities.extensions`."""
+
+
 class HelloFrame(_Numbered):
     """The first frame on each socket."""
 
@@ -320,6 +324,21 @@ class DebugSettingsDict(TypedDict, total=False):
     subsystems: list[str]
 
 
+class AttachmentDict(TypedDict):
+    """An image or a file of the prompt. `data` is base64, and `position` counts the text parts before it."""
+
+    mediaType: str
+    data: str
+    filename: NotRequired[str]
+    position: int
+
+
+class CompactDict(TypedDict, total=False):
+    """Asks for the conversation to be summarised, in place of a prompt."""
+
+    instructions: str
+
+
 class SharedStart(TypedDict):
     """The fields of `start` that all adapters have. Each subclasses it to add `prompt`, in its own form, and more."""
 
@@ -331,6 +350,11 @@ class SharedStart(TypedDict):
     responseFormat: NotRequired[JsonObject]
     debug: NotRequired[DebugSettingsDict]
     rawEvents: NotRequired[bool]
+    # These three are sent only to a bridge whose hello lists the matching `BridgeExtension`.
+    attachments: NotRequired[list[AttachmentDict]]
+    compact: NotRequired[CompactDict]
+    askAbout: NotRequired[list[str]]
+    """The built-in tools whose every call needs an approval, whatever `permissionMode` is."""
 
 
 class StartCommand(SharedStart):

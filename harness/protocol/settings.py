@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from harness._util.models import Settings
 from harness.protocol.frames import Level as Level
 from harness.protocol.frames import PermissionMode as PermissionMode
@@ -15,6 +17,22 @@ class ToolSpec(Settings):
     name: str
     description: str | None = None
     input_schema: dict[str, Any] | None = None
+
+
+class Attachment(Settings):
+    """An image or a file of a prompt.
+
+    Attributes:
+        media_type: Such as `image/png`, in lower case and without parameters.
+        data: The content, in base64.
+        filename: The name that the user gave it. It is only a label, and not safe as a path.
+        position: How many of the prompt's text parts come before it.
+    """
+
+    media_type: str
+    data: str = Field(repr=False)
+    filename: str | None = None
+    position: int
 
 
 class BuiltinFiltering(Settings):

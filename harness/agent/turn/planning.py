@@ -7,7 +7,7 @@ from typing import Any
 from harness._util.models import validating
 from harness._util.user_functions import call_back
 from harness.adapter import TurnOptions
-from harness.agent.messages import Prompt, answers_in, prompt_texts
+from harness.agent.messages import Prompt, answers_in, read_prompt
 from harness.agent.output import Output
 from harness.agent.results import StopCondition
 from harness.agent.schemas import Schema
@@ -99,6 +99,7 @@ class Planner:
     timeout: float | None
     callbacks: Callbacks
     telemetry: Sequence[Telemetry]
+    takes_attachments: bool
 
     def plan_call(self, call: CallOptions) -> CallPlan:
         """Join a call's keywords with the agent's settings. Raises `SettingsError` for a bad keyword."""
@@ -112,7 +113,7 @@ class Planner:
     def check_prompt(self, prompt: Prompt) -> None:
         """Raise now if the prompt cannot be sent, unless `prepare_call` may yet change it."""
         if not self.prepare_call:
-            prompt_texts(prompt)
+            read_prompt(prompt, takes_attachments=self.takes_attachments)
 
     def check_options(self, options: object) -> object:
         """Return a call's `options`, validated. Raises `SettingsError` if they do not fit the schema."""
@@ -127,7 +128,7 @@ class Planner:
         """Run `prepare_call`, if there is one, and check what it changed."""
         base = self.base
         if not self.prepare_call:
-            return TurnPlan(base.options, base.toolbox, base.tools_context, prompt_texts(prompt))
+            return self._with_prompt(base, prompt)
         call = Call(
             prompt=prompt,
             options=options,
@@ -153,7 +154,12 @@ class Planner:
             skills=read_skills(call.skills),
             tools=toolbox.specs,
         )
-        return TurnPlan(turn_options, toolbox, call.tools_context, prompt_texts(call.prompt))
+        return self._with_prompt(TurnPlan(turn_options, toolbox, call.tools_context), call.prompt)
+
+    def _with_prompt(self, plan: TurnPlan, prompt: Prompt) -> TurnPlan:
+        texts, attachments = read_prompt(prompt, takes_attachments=self.takes_attachments)
+        options = replace(plan.options, attachments=attachments) if attachments else plan.options
+        return TurnPlan(options, plan.toolbox, plan.tools_context, texts)
 
     def plan_saved_turn(self, state: ContinueState, tools_context: Mapping[str, Any] | None) -> TurnPlan:
         """Bind the settings that a turn began with to this agent's tools. Raises if the agent lacks one of them."""

@@ -10,7 +10,14 @@ from harness._util import codec
 from harness.bridge.host.channel_state import DISCARDING, IN_TURN, TRANSITIONS, ChannelEvent, ChannelState
 from harness.bridge.host.dialler import BridgeDialler
 from harness.bridge.host.inbox import Inbox
-from harness.errors import BridgeError, HarnessError, LimitError, SessionStateError, TurnError
+from harness.errors import (
+    BridgeError,
+    CapabilityUnsupportedError,
+    HarnessError,
+    LimitError,
+    SessionStateError,
+    TurnError,
+)
 from harness.protocol.events import (
     BridgeStop,
     BridgeThread,
@@ -24,6 +31,7 @@ from harness.protocol.events import (
     UserMessageResponse,
 )
 from harness.protocol.frames import AbortCommand, ApprovalResponseCommand, ToolResultCommand
+from harness.terminal import printable
 
 TurnCommand = ToolResultCommand | ApprovalResponseCommand | AbortCommand
 Shutdown = Literal["stop", "destroy"]
@@ -127,6 +135,7 @@ class Channel:
         data = self._encode({"type": "user-message", "messageId": message_id, "text": text})
         message = _SentMessage(data, asyncio.get_running_loop().create_future())
         self._user_messages[message_id] = message
+        self._connection.transport.resume_reading()
         self._connection.send([data])
         try:
             await self._until(message.response.done)
@@ -134,7 +143,10 @@ class Channel:
             del self._user_messages[message_id]
         response = message.response.result()
         if not response.accepted:
-            reason = (response.error or {}).get("message")
+            error = response.error or {}
+            reason = printable(codec.mend(str(error.get("message"))))
+            if error.get("name") == CapabilityUnsupportedError.wire_name:
+                raise CapabilityUnsupportedError(reason)
             raise TurnError(f"The runtime refused the message: {reason}")
 
     async def receive(self) -> list[Event]:
@@ -249,7 +261,7 @@ class Channel:
         self._inbox.put(messages)
         if is_discarding:
             self._inbox.clear()
-        elif self._inbox.full:
+        elif self._inbox.full and not self._user_messages:  # whoever waits for a response may be the only reader
             self._connection.transport.pause_reading()
 
     def _observe(self, event: Event) -> None:

@@ -14,6 +14,7 @@ class ToolRestrictions(WireModel):
 
     permission_mode: PermissionMode = "allow-all"
     builtin_tool_filtering: BuiltinFiltering | None = None
+    ask_about: list[str] | None = None
 
     def refuse_stricter(self, wanted: Self) -> None:
         """Raises `SessionStateError` if a turn that runs under these may do what `wanted` rules out."""
@@ -21,6 +22,8 @@ class ToolRestrictions(WireModel):
             difference = f"permission_mode {self.permission_mode}, not {wanted.permission_mode}"
         elif not _covers(self.builtin_tool_filtering, wanted.builtin_tool_filtering):
             difference = "built-in tools that this agent turns off"
+        elif unasked := set(wanted.ask_about or ()) - set(self.ask_about or ()):
+            difference = f"no approval function for {', '.join(sorted(unasked))}"
         else:
             return
         raise SessionStateError(

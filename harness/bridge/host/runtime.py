@@ -4,6 +4,7 @@ This class joins the parts that do the work: manager.py keeps a bridge running, 
 ownership.py knows whether another handle has the session, and event_filter.py decides what a consumer sees.
 """
 
+import asyncio
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -26,10 +27,17 @@ from harness.bridge.host.restrictions import ToolRestrictions
 from harness.bridge.host.saved_state import SavedBridgeState
 from harness.bridge.host.settings import BridgeSettings
 from harness.bridge.host.state_directory import StateDirectory
-from harness.errors import BridgeError, SandboxError, SessionStateError, TurnLostError
+from harness.errors import BridgeError, CapabilityUnsupportedError, SandboxError, SessionStateError, TurnLostError
 from harness.protocol.events import Error, Event, Finish
-from harness.protocol.frames import ApprovalResponseCommand, SharedStart, ToolResultCommand
+from harness.protocol.frames import ApprovalResponseCommand, BridgeExtension, SharedStart, ToolResultCommand
 from harness.sandbox.mcp_credentials import AdmittedServers, Placeholders, Servers, admit_mcp_servers
+
+_EXTENSION_USES: dict[BridgeExtension, str] = {
+    "attachments": "take images or files",
+    "steering": "steer a running turn",
+    "compaction": "compact its conversation",
+    "askAbout": "ask about each call of a built-in tool, which an approval function needs",
+}
 
 
 class BridgeRuntime(Runtime):
@@ -61,11 +69,15 @@ class BridgeRuntime(Runtime):
         self._manager = BridgeManager(self, options, self._launcher, files, self._ownership)
         self._turn_recovery = TurnRecovery(self._manager, files, self._ownership)
         self._restrictions = ToolRestrictions(
-            permission_mode=options.permission_mode, builtin_tool_filtering=options.builtin_filtering
+            permission_mode=options.permission_mode,
+            builtin_tool_filtering=options.builtin_filtering,
+            ask_about=list(options.ask_about) or None,
         )
         # The number of the last event before those that this object has been given of the current turn.
         self._turn_cursor = 0
         self._mcp_placeholders: Placeholders | None = None
+        self._latest_options = TurnOptions(model=options.model)
+        self._compacting = asyncio.Lock()
 
     # What an adapter supplies.
 
@@ -119,6 +131,15 @@ class BridgeRuntime(Runtime):
             TurnLostError: The turn cannot be run again, which is the default.
         """
         raise TurnLostError(f"The {self.harness_id} adapter cannot run a lost turn again")
+
+    async def compact_frame(self, instructions: str | None, options: TurnOptions) -> Mapping[str, Any]:
+        """Make the `start` of a compaction, to which `compact` is then added. No consumer sees its events.
+
+        Args:
+            instructions: Guidance for the summary.
+            options: The settings of this object's latest turn, or only the agent's model if it has had none.
+        """
+        return {**self.shared_start(options), "prompt": ""}
 
     def translate(self, events: list[Event]) -> list[Event]:
         """Change a batch of the bridge's `events` before the consumer sees it.
@@ -178,6 +199,8 @@ class BridgeRuntime(Runtime):
             responseFormat=options.response_format,
             debug=debug.to_wire() if debug else None,
             rawEvents=None if options.raw_events else False,
+            attachments=[attachment.to_wire() for attachment in options.attachments] or None,
+            askAbout=self._restrictions.ask_about,
         )
         return cast(SharedStart, fields)
 
@@ -215,7 +238,7 @@ class BridgeRuntime(Runtime):
                     return events
 
     async def send_user_message(self, text: str) -> None:
-        """Send `text` into the running turn. An adapter whose bridge takes user messages calls this from `steer`.
+        """Send `text` into the running turn, as `steer` does if the bridge lists the extension `steering`.
 
         Raises:
             TurnError: The agent refused the message, or no turn is running.
@@ -234,10 +257,14 @@ class BridgeRuntime(Runtime):
     @override
     async def start_turn(self, prompt: Sequence[str], options: TurnOptions) -> None:
         try:
-            await self._manager.claim()
-            await self._manager.leave_turn()
-            bridge = await self._manager.ready_bridge()
+            async with self._compacting:
+                bridge = await self._idle_bridge()
+            if options.attachments:
+                self._require("attachments")
+            if self.options.ask_about:
+                self._require("askAbout")
             self._start(bridge, await self.start_frame(prompt, options))
+            self._latest_options = replace(options, attachments=()) if options.attachments else options
         except (BridgeError, SandboxError):
             await self._ownership.require()  # a takeover is the better explanation
             raise
@@ -298,6 +325,23 @@ class BridgeRuntime(Runtime):
         self._send({"type": "abort"})
 
     @override
+    async def steer(self, text: str) -> None:
+        self._require("steering")
+        await self.send_user_message(text)
+
+    @override
+    async def compact(self, instructions: str | None) -> None:
+        async with self._compacting:
+            await self._idle_bridge()
+            self._require("compaction")
+            frame = await self.compact_frame(instructions, self._latest_options)
+            try:
+                await self.run_silently({**frame, "compact": present(instructions=instructions)})
+            except asyncio.CancelledError:
+                self.abort()
+                raise
+
+    @override
     async def detach(self, cursor: int | None = None) -> LifecycleData:
         data = self._data_to_save()
         bridge = self._manager.bridge
@@ -325,6 +369,20 @@ class BridgeRuntime(Runtime):
         if not self._manager.bridge:
             raise BridgeError(f"The {self.harness_id} bridge is not running")
         return self._manager.bridge.channel
+
+    async def _idle_bridge(self) -> LiveBridge:
+        """A bridge that has the conversation, and no turn."""
+        await self._manager.claim()
+        await self._manager.leave_turn()
+        return await self._manager.ready_bridge()
+
+    def _require(self, extension: BridgeExtension) -> None:
+        """Refuse what the bridge would ignore. Upstream's bridges, and those of earlier versions, list nothing."""
+        bridge = self._manager.bridge
+        listed = (bridge.hello.capabilities or {}).get("extensions") if bridge else None
+        if not (isinstance(listed, list) and extension in listed):
+            message = f"This session's {self.harness_id} bridge cannot {_EXTENSION_USES[extension]}"
+            raise CapabilityUnsupportedError(message, harness_id=self.harness_id)
 
     def _start(self, bridge: LiveBridge, frame: Mapping[str, Any]) -> None:
         bridge.start_turn(frame, self._restrictions)

@@ -116,7 +116,7 @@ class _BridgeServer:
                 "type": "bridge-hello",
                 "state": self._state,
                 "lastSeq": self._publisher.last_seq,
-                "capabilities": {"experimental_userMessageResponses": True},
+                "capabilities": {"experimental_userMessageResponses": True, "extensions": [*self._driver.extensions]},
             }
         )
 

@@ -1,6 +1,7 @@
 """What an adapter implements in the sandbox."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from harness.bridge.server.turn import Turn
@@ -10,7 +11,13 @@ class Driver(ABC):
     """An adapter's part in the sandbox, which drives its agent. Subclass it, and pass an instance to `serve`.
 
     Only `run_turn` is required. All methods are called on the bridge's event loop.
+
+    Attributes:
+        extensions: What `run_turn` honours besides upstream's protocol: `attachments`, `steering`, `compaction` and
+            `askAbout`. The host refuses to use one that is not listed.
     """
+
+    extensions: Sequence[str] = ()
 
     def listening(self) -> None:
         """Begin slow work, such as starting the agent. Called once, when the host has been told to connect."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # Writes wait this long, which keeps them off the path of a turn and lets a later one replace an earlier.
 DELAY_SECONDS = 0.02
 SECRET_FIELDS = ("mcpServers", "headers")
+_UNSAVED_FIELDS = (*SECRET_FIELDS, "attachments")
 
 
 class StateFiles:
@@ -48,8 +49,8 @@ class StateFiles:
         self._pending[name] = content
 
     def write_start(self, start: StartCommand) -> None:
-        """Record a turn's `start`, without the fields that may hold secrets. The first is also kept for good."""
-        public = {key: value for key, value in start.items() if key not in SECRET_FIELDS}
+        """Record a turn's `start`, without attachments or what may hold secrets. The first is also kept for good."""
+        public = {key: value for key, value in start.items() if key not in _UNSAVED_FIELDS}
         self.write("start-config.json", public)
         if self._first_start:
             self._first_start = False

@@ -6,17 +6,22 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from harness.errors import HarnessError
+
 if TYPE_CHECKING:
-    from harness.protocol.frames import UserMessageResponseFrame
+    from harness.protocol.frames import ErrorDict, UserMessageResponseFrame
 
 MESSAGES_PER_TURN = 1000
 
 
-def response(message_id: str, refusal: str | None) -> UserMessageResponseFrame:
+def response(message_id: str, refusal: str | HarnessError | None) -> UserMessageResponseFrame:
     """The frame that accepts a message or, given a `refusal`, refuses it for that reason."""
     if refusal is None:
         return {"type": "user-message-response", "messageId": message_id, "accepted": True}
-    return {"type": "user-message-response", "messageId": message_id, "accepted": False, "error": {"message": refusal}}
+    error: ErrorDict = {"message": str(refusal)}
+    if isinstance(refusal, HarnessError):
+        error["name"] = refusal.wire_name
+    return {"type": "user-message-response", "messageId": message_id, "accepted": False, "error": error}
 
 
 class UserMessages:
@@ -38,12 +43,13 @@ class UserMessages:
         """
         return await self._queue.get()
 
-    def answer(self, message_id: str, refusal: str | None = None) -> None:
+    def answer(self, message_id: str, refusal: str | HarnessError | None = None) -> None:
         """Tell the host whether the agent took a message. Only the first answer counts.
 
         Args:
             message_id: The id that `next` gave.
-            refusal: Why the message was refused, or None if it was taken.
+            refusal: Why the message was refused, or None if it was taken. A `CapabilityUnsupportedError` is
+                raised as such on the host.
         """
         if self._responses[message_id] is None:
             frame = response(message_id, refusal)
