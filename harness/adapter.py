@@ -230,6 +230,7 @@ class Adapter(ABC):
         supports_asking_about: Whether it honours `StartOptions.ask_about`, which an approval function for one needs.
         supports_attachments: Whether it reads `TurnOptions.attachments`. If not, a prompt that has any is refused.
         has_unlisted_tools: Whether it has tools besides `builtin_tools`, which `active_tools` could not turn off.
+        named_tools: The tools that its settings name, by setting. The agent refuses one that does not exist.
     """
 
     harness_id: str
@@ -239,6 +240,7 @@ class Adapter(ABC):
     supports_asking_about = False
     supports_attachments = False
     has_unlisted_tools = False
+    named_tools: Mapping[str, Sequence[str]] = {}
 
     def recipe(self) -> Recipe | None:
         """Return the files and commands that install the runtime in a sandbox, or None if it needs none.

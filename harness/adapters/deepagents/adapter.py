@@ -10,7 +10,7 @@ from harness._util.json_values import JsonObject
 from harness._util.models import validating
 from harness.adapter import Adapter, BuiltinTool, Runtime, StartOptions
 from harness.adapters.deepagents.auth import preload_variable
-from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME
+from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME, MCP_PREFIX
 from harness.adapters.deepagents.keywords import DeepAgentsKeywords
 from harness.adapters.deepagents.runtime import HARNESS_ID, DeepAgentsRuntime
 from harness.adapters.deepagents.settings import DeepAgentsSettings
@@ -31,8 +31,9 @@ class DeepAgents(Adapter):
         **settings: These keywords, all optional.
         auth: Where the model's credentials are read. `auto`, the default, reads `OPENAI_BASE_URL` and `OPENAI_API_KEY`
             if the agent's model is `openai:NAME`. For any other it uses Vercel's AI Gateway if the host has a key for
-            it, and else Anthropic's variables. `openai`, `anthropic` and `ai-gateway` each choose one of these. A
-            mapping is read in place of the host's environment, and may hold the variables of both APIs.
+            it, and else Anthropic's variables. It does the same for each subagent's model. `openai`, `anthropic` and
+            `ai-gateway` each choose one of these. A mapping is read in place of the host's environment, and may hold
+            the variables of both APIs.
         credential_forwarding: Rewrites each credential, or its placeholder, on the way into the sandbox. It is called
             with the keywords `credential` and `environment_variable_name`, and may be async.
         thinking: `{"type": "adaptive"}`, `{"type": "enabled", "budget_tokens": n}` or `{"type": "disabled"}`. The first
@@ -45,6 +46,10 @@ class DeepAgents(Adapter):
             it fills them. By default, the size that LangChain knows for the model's name.
         recursion_limit: The most LangGraph super-steps in a turn, and in each subagent. The default is 9,999.
         mcp_servers: MCP servers by name, each with a `command` (`StdioServerDict`) or a `url` (`UrlServerDict`).
+        subagents: Agents to which the main one can hand a task, each a `SubagentDict` with a `name`, a `description`,
+            a `system_prompt`, and optionally `tools` and a `model`.
+        memory: Files in the sandbox that are read into the system prompt before each turn, if they exist. A relative
+            path starts at the work directory. The default is `["AGENTS.md"]`, and `[]` reads none.
         port: The port that the bridge listens on in the sandbox. By default, the sandbox's port for bridges.
         port_endpoint: The `url` and `headers` by which the host reaches that port. By default, the sandbox is asked.
         bind_address: Where the bridge listens. By default, the narrowest address that the sandbox's ports reach.
@@ -73,6 +78,10 @@ class DeepAgents(Adapter):
         with validating("DeepAgents"):
             self.settings = DeepAgentsSettings.model_validate(settings)
         self.has_unlisted_tools = bool(self.settings.mcp_servers)
+        self.named_tools = {
+            f"The tools of subagent {subagent.name!r}": self._for_the_agent_to_check(subagent.tools or [])
+            for subagent in self.settings.subagents or ()
+        }
         self.builtin_tools = {
             tool.name: BuiltinTool(native_name=native, tool_use_kind=tool.kind, input_schema=_schema(tool.required))
             for native, tool in BY_NATIVE_NAME.items()
@@ -92,6 +101,12 @@ class DeepAgents(Adapter):
         directory = await options.sandbox.default_directory()
         state_dir = f"{directory}/.agent-runs/{options.session_id}/bridge"
         return await DeepAgentsRuntime(self.settings, options, state_dir).open()
+
+    def _for_the_agent_to_check(self, tools: list[str]) -> list[str]:
+        """The agent takes no native name, and only the bridge knows what an MCP server has."""
+        if self.settings.mcp_servers:
+            tools = [name for name in tools if not name.startswith(MCP_PREFIX)]
+        return [name for name in tools if name not in BY_NATIVE_NAME]
 
 
 @cache

@@ -5,6 +5,7 @@ from typing import NamedTuple, get_args
 from harness.adapter import StartOptions
 from harness.adapters.deepagents.bridge.model.access import PRELOAD_VARIABLE, RENAMED, ModelAccess, ModelApi, api_of
 from harness.adapters.deepagents.settings import DeepAgentsSettings
+from harness.errors import SettingsError
 from harness.sandbox.credentials import (
     DUMMY_KEY,
     GATEWAY_KEY_VARIABLES,
@@ -30,13 +31,13 @@ class ModelVariables(NamedTuple):
     urls: dict[str, str]
 
 
-def model_variables(auth: Auth, model: str | None) -> ModelVariables:
-    """The credentials and URLs of a session whose agent has this `model`.
+def model_variables(auth: Auth, *models: str | None) -> ModelVariables:
+    """The credentials and URLs of a session whose agent and subagents have these `models`.
 
-    A map gives all that it holds. The environment gives those of one API, as it may have keys for other programs.
+    A map gives all that it holds. The environment gives those of the APIs in use, as it may have keys for others.
     """
     source = credential_source(auth)
-    apis = _apis_of(auth, model)
+    apis = {api for model in models for api in _apis_of(auth, model)}
     credentials: dict[str, str] = {}
     urls: dict[str, str] = {}
     if "anthropic" in apis:
@@ -74,8 +75,10 @@ async def admit_model_credentials(
     """Find the model's credentials and URL, and let them or their placeholders into the sandbox.
 
     `saved` has the placeholders of the state being resumed. `other_rules` are installed with the model's.
+    Raises `SettingsError` if there is nothing for a subagent's model.
     """
-    credentials, given_urls = model_variables(settings.auth, options.model)
+    models = {subagent.name: subagent.model for subagent in settings.subagents or () if subagent.model}
+    credentials, given_urls = model_variables(settings.auth, options.model, *models.values())
     urls = {}
     for variable, keys in _CREDENTIALS_OF.items():
         url = await admit_model_url(
@@ -90,6 +93,7 @@ async def admit_model_credentials(
         urls[variable] = url
         if is_local_model(url) and not _given(credentials, *keys):
             credentials[keys[0]] = DUMMY_KEY
+    _check_subagent_models(models, ModelAccess(_for_the_bridge(urls | credentials)))
     return await admit_credentials(
         options.sandbox,
         credentials,
@@ -100,6 +104,19 @@ async def admit_model_credentials(
         forward_credentials=options.forward_credentials,
         other_rules=other_rules,
     )
+
+
+def _check_subagent_models(models: dict[str, str], access: ModelAccess) -> None:
+    for name, model in models.items():
+        if api_of(model) == "openai":
+            missing = "" if access.has_openai else "OPENAI_API_KEY or OPENAI_BASE_URL"
+        else:
+            missing = "" if access.credential_headers("anthropic") else " or ".join(_ANTHROPIC_CREDENTIALS)
+        if missing:
+            raise SettingsError(
+                f"Subagent {name!r} has no credential for its model {model!r}. "
+                f"Pass {missing} in `auth`, or set it on the host and leave `auth` at 'auto'."
+            )
 
 
 def _apis_of(auth: Auth, model: str | None) -> tuple[ModelApi, ...]:

@@ -1,6 +1,6 @@
 """The keywords of `DeepAgents` as a type checker sees them. `settings.py` checks the same at run time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, NotRequired, Required, TypedDict
 
 from harness._util.json_values import JsonObject
@@ -87,6 +87,26 @@ class UrlServerDict(TypedDict, total=False):
     description: str
 
 
+class SubagentDict(TypedDict):
+    """An agent to which the main one can hand a task. The session's permission mode, approvals and filter bind it.
+
+    Attributes:
+        name: What the main agent calls it: up to 64 letters, digits, `_` and `-`. `general-purpose` replaces the
+            subagent that comes with Deep Agents.
+        description: Tells the main agent when to use it.
+        system_prompt: Its instructions. It does not get the main agent's instructions, memory or skills.
+        tools: The only tools that it gets: built-in ones such as `read`, host tools, and `mcp__<server>__<tool>`. By
+            default, all that the main agent has but `task`.
+        model: Its model, which runs with its own defaults. By default, the main agent's model and settings.
+    """
+
+    name: str
+    description: str
+    system_prompt: str
+    tools: NotRequired[Sequence[str] | None]
+    model: NotRequired[str | None]
+
+
 ThinkingDict = AdaptiveThinkingDict | EnabledThinkingDict | DisabledThinkingDict
 McpServerDict = StdioServerDict | UrlServerDict
 
@@ -103,3 +123,5 @@ class DeepAgentsKeywords(BridgeKeywords, total=False):
     context_window: int | None
     recursion_limit: int | None
     mcp_servers: Mapping[str, McpServerDict] | None
+    subagents: Sequence[SubagentDict] | None
+    memory: Sequence[str] | None

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.metadata import version
+from typing import cast
 from uuid import uuid4
 
 from pydantic import Field
@@ -13,7 +14,7 @@ from harness._util.models import WireModel, validating
 from harness.adapter import LifecycleData, StartOptions, TurnOptions
 from harness.adapters.deepagents.auth import admit_model_credentials, preload_variable
 from harness.adapters.deepagents.bridge.checkpoint_file import FILE_NAME
-from harness.adapters.deepagents.bridge.frames import DeepAgentsStart
+from harness.adapters.deepagents.bridge.frames import DeepAgentsStart, SubagentSpec
 from harness.adapters.deepagents.settings import DeepAgentsSettings
 from harness.bridge.host.runtime import BridgeRuntime
 from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError, TurnLostError
@@ -168,6 +169,10 @@ class DeepAgentsRuntime(BridgeRuntime):
             start["recursionLimit"] = settings.recursion_limit
         if settings.mcp_servers is not None:
             start["mcpServers"] = self._mcp_servers
+        if settings.subagents:
+            start["subagents"] = [cast(SubagentSpec, subagent.to_wire()) for subagent in settings.subagents]
+        if settings.memory is not None:
+            start["memory"] = list(settings.memory)
         if options.instructions:
             start["instructions"] = options.instructions
         if self.options.headers:

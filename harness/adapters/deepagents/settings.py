@@ -1,10 +1,12 @@
 """Checks the keywords of `DeepAgents` at run time."""
 
-from collections.abc import Awaitable, Callable
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
 from numbers import Real
 from typing import Annotated, Literal, Self, get_args, get_origin, get_type_hints
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from harness._util.json_values import JsonObject
 from harness._util.models import Settings
@@ -31,6 +33,38 @@ class DisabledThinking(Settings):
     """A `DisabledThinkingDict` that has been checked."""
 
     type: Literal["disabled"]
+
+
+class SubagentSettings(Settings):
+    """A `SubagentDict` that has been checked."""
+
+    name: str
+    description: str
+    system_prompt: str
+    tools: list[str] | None = None
+    model: str | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        # OpenAI's API is sent the name with each of the subagent's replies.
+        if not re.fullmatch("[A-Za-z0-9_-]{1,64}", name):
+            raise ValueError(f"{name!r} must be 1 to 64 letters, digits, underscores and hyphens")
+        return name
+
+    @field_validator("description", "system_prompt", "model")
+    @classmethod
+    def _refuse_blank(cls, text: str | None) -> str | None:
+        if text is not None and not text.strip():
+            raise ValueError("must not be blank")
+        return text
+
+    @field_validator("tools")
+    @classmethod
+    def _refuse_task(cls, tools: list[str] | None) -> list[str] | None:
+        if tools and "task" in tools:
+            raise ValueError("a subagent cannot have 'task', because only the main agent hands out tasks")
+        return tools
 
 
 def _check_mcp_server(server: JsonObject) -> JsonObject:
@@ -79,6 +113,24 @@ class DeepAgentsSettings(BridgeSettings):
     context_window: int | None = Field(default=None, gt=0)
     recursion_limit: int | None = Field(default=None, gt=0)
     mcp_servers: dict[str, _McpServer] | None = Field(default=None, repr=False)
+    subagents: list[SubagentSettings] | None = None
+    memory: Sequence[str] | None = None
+
+    @field_validator("subagents")
+    @classmethod
+    def _refuse_repeated_names(cls, subagents: list[SubagentSettings] | None) -> list[SubagentSettings] | None:
+        for name, count in Counter(subagent.name for subagent in subagents or ()).items():
+            if count > 1:
+                raise ValueError(f"{count} subagents are named {name!r}")
+        return subagents
+
+    @field_validator("memory")
+    @classmethod
+    def _check_paths(cls, paths: Sequence[str] | None) -> Sequence[str] | None:
+        for path in paths or ():
+            if not path.strip() or "\0" in path or path.endswith("/"):
+                raise ValueError(f"{path!r} is not the path of a file")
+        return paths
 
     @model_validator(mode="after")
     def _check_room_for_input(self) -> Self:

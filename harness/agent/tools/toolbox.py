@@ -62,6 +62,7 @@ class ToolPolicy:
             )
         self.builtins = adapter.builtin_tools
         self.approvals = approvals
+        self._named_by_adapter = adapter.named_tools
         self._allowed = active
         self._denied = inactive or ()
         self._builtin_schemas: dict[str, Schema] = {}
@@ -95,6 +96,8 @@ class ToolPolicy:
         refuse_unknown("tool_approval", self.approvals, host_names, "host tool")
         refuse_unknown("active_tools", self._allowed or (), known)
         refuse_unknown("inactive_tools", self._denied, known)
+        for setting, names in self._named_by_adapter.items():
+            refuse_unknown(setting, names, known)
 
     def _builtin_filtering(self, adapter: Adapter) -> BuiltinFiltering | None:
         excluded = [name for name in self.builtins if not self.is_active(name)]

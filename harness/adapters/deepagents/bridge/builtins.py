@@ -14,6 +14,9 @@ class _NativeTool(NamedTuple):
 FILE_CHANGES = ("write_file", "edit_file", "delete")
 """The native names of the tools that change what is at their `file_path`."""
 
+MCP_PREFIX = "mcp__"
+"""How the name of each MCP server's tool begins."""
+
 BY_NATIVE_NAME = {
     "read_file": _NativeTool("read", "readonly", ("file_path",)),
     "write_file": _NativeTool("write", "edit", ("file_path", "content")),

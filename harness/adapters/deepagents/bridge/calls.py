@@ -18,6 +18,7 @@ from harness.adapters.deepagents.bridge.mcp.tool import McpTool
 from harness.adapters.deepagents.bridge.outcome import CallOutcome
 from harness.adapters.deepagents.bridge.output import OutputTool
 from harness.adapters.deepagents.bridge.policy import BuiltinToolPolicy, ToolOrigin
+from harness.adapters.deepagents.bridge.roles import AgentRole
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
 from harness.bridge.server import Turn
 from harness.protocol.frames import ApprovalResponseCommand, ToolResultCommand
@@ -68,12 +69,13 @@ class CallDispatcher:
         self._asking = asyncio.Lock()
         self._changing = asyncio.Lock()
 
-    def expect(self, tool_calls: Iterable[ToolCall], *, in_subagent: bool) -> None:
+    def expect(self, tool_calls: Iterable[ToolCall], role: AgentRole) -> None:
         """Note a reply's calls, so that none of them runs before all their approvals are answered."""
         changes: list[PendingCall] = []
         for tool_call in tool_calls:
             name = tool_call["name"]
-            call = PendingCall(tool_call["id"] or "", name, tool_call["args"], in_subagent, self._policy.origin(name))
+            origin = self._policy.origin(name, role)
+            call = PendingCall(tool_call["id"] or "", name, tool_call["args"], role.is_subagent, origin)
             self._expected[tool_call["id"]] = call
             with suppress(ValueError, OSError):  # `begin` tells the model
                 call.target = self._target_of(call)
@@ -82,14 +84,14 @@ class CallDispatcher:
                 continue
             if call.target:
                 changes.append(call)
-            if self._policy.needs_approval(name, call.target):
+            if self._policy.needs_approval(name, origin, call.target):
                 self._awaiting_approval.append(call)
 
-    async def begin(self, tool_call: ToolCall, *, in_subagent: bool) -> tuple[PendingCall, CallOutcome | None]:
+    async def begin(self, tool_call: ToolCall, role: AgentRole) -> tuple[PendingCall, CallOutcome | None]:
         """Report a call and carry it out. There is no outcome if it is for Deep Agents to do that."""
         if tool_call["id"] not in self._expected:
             # The reply is from before a restart.
-            self.expect([tool_call], in_subagent=in_subagent)
+            self.expect([tool_call], role)
         call = self._expected.pop(tool_call["id"])
         failure = None
         async with self._asking:
@@ -99,7 +101,7 @@ class CallDispatcher:
                 failure = await self._check_again(call)
         if call.refusal is not None:
             return call, CallOutcome(call.refusal, failed=True)
-        if self._output and call.name == self._output.name and not in_subagent:
+        if self._output and call.name == self._output.name and not call.in_subagent:
             return call, self._output.check(call.arguments)
         self._report(call)
         if failure:
@@ -134,7 +136,7 @@ class CallDispatcher:
             call.target = self._target_of(call)
         except (ValueError, OSError) as error:
             return str(error)
-        if call.target != earlier_target and self._policy.needs_approval(call.name, call.target):
+        if call.target != earlier_target and self._policy.needs_approval(call.name, call.origin, call.target):
             if call.approved:
                 return f"Since the approval was asked for, the path has come to mean '{call.target}'. Call again."
             await self._ask(call)
@@ -165,6 +167,8 @@ class CallDispatcher:
                 name = BY_NATIVE_NAME[call.name].name
                 message = f"Tool '{name}' is inactive due to the HarnessAgent tool filtering policy."
                 return CallOutcome(message, failed=True)
+            case ToolOrigin.WITHHELD:
+                return CallOutcome(f"Error: '{call.name}' is not one of this subagent's tools.", failed=True)
             case _:
                 return None
 

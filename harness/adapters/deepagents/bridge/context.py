@@ -18,6 +18,7 @@ from typing_extensions import override
 from harness.adapters.deepagents.bridge.builtins import FILE_CHANGES
 from harness.adapters.deepagents.bridge.model.chat_model import StreamedModel
 from harness.adapters.deepagents.bridge.policy import ToolOrigin
+from harness.adapters.deepagents.bridge.roles import AgentRole
 from harness.adapters.deepagents.bridge.run import current_run
 from harness.adapters.deepagents.bridge.tools.search import DESCRIPTIONS
 
@@ -36,7 +37,7 @@ _RESULT_SHARE = 0.25
 class _WholeMessagesMiddleware(FilesystemMiddleware):
     """Moves less into files than its base, which does that to any long message, even if the model cannot read files."""
 
-    def __init__(self, backend: BackendProtocol, full_tokens: int) -> None:
+    def __init__(self, backend: BackendProtocol, full_tokens: int, role: AgentRole) -> None:
         # The option that keeps all results whole would also stop `read_file` from paging.
         super().__init__(
             backend=backend,
@@ -45,6 +46,7 @@ class _WholeMessagesMiddleware(FilesystemMiddleware):
             custom_tool_descriptions=DESCRIPTIONS,
         )
         self._full_tokens = full_tokens
+        self._role = role
 
     @property
     @override
@@ -72,13 +74,15 @@ class _WholeMessagesMiddleware(FilesystemMiddleware):
     def _may_move_to_file(self, result: _Result) -> bool:
         """Whether it is a command's output or would fill the context alone, and the model can read files."""
         policy = current_run.get().policy
-        if not isinstance(result, ToolMessage) or policy.origin("read_file") is not ToolOrigin.BUILTIN:
+        if not isinstance(result, ToolMessage) or policy.origin("read_file", self._role) is not ToolOrigin.BUILTIN:
             return False
-        from_command = result.name == "execute" and policy.origin("execute") is ToolOrigin.BUILTIN
+        from_command = result.name == "execute" and policy.origin("execute", self._role) is ToolOrigin.BUILTIN
         return from_command or len(result.text) > self._full_tokens * NUM_CHARS_PER_TOKEN
 
 
-def context_middleware(model: StreamedModel, backend: BackendProtocol) -> list[AgentMiddleware[Any, Any, Any]]:
+def context_middleware(
+    model: StreamedModel, backend: BackendProtocol, role: AgentRole
+) -> list[AgentMiddleware[Any, Any, Any]]:
     """The file tools and the summariser. Unlike the default one, that cuts no arguments out of earlier calls."""
     keep: ContextSize
     if window := model.context_window:
@@ -95,4 +99,4 @@ def context_middleware(model: StreamedModel, backend: BackendProtocol) -> list[A
         keep=keep,
         trim_tokens_to_summarize=None,
     )
-    return [_WholeMessagesMiddleware(backend, full_tokens), summariser]
+    return [_WholeMessagesMiddleware(backend, full_tokens, role), summariser]

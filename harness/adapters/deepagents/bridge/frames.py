@@ -1,13 +1,23 @@
 """The `start` command of Deep Agents, which the host builds and the bridge reads."""
 
-from typing import NotRequired
+from typing import NotRequired, TypedDict
 
 from harness._util.json_values import JsonObject
 from harness.protocol.frames import SharedStart
 
 
+class SubagentSpec(TypedDict):
+    """A `SubagentDict` as it travels."""
+
+    name: str
+    description: str
+    systemPrompt: str
+    tools: NotRequired[list[str]]
+    model: NotRequired[str]
+
+
 class DeepAgentsStart(SharedStart):
-    """Starts a turn. Upstream's host sends all of these but `turnId`, `rerun` and the model's three numbers."""
+    """Starts a turn. Upstream's host sends none of `turnId`, `rerun`, the three numbers, `subagents` and `memory`."""
 
     prompt: str
     turnId: NotRequired[str]
@@ -29,3 +39,6 @@ class DeepAgentsStart(SharedStart):
     skillsPaths: NotRequired[list[str]]
     """The folders that hold skills. Of two skills with one name, the later wins."""
     skillsChanged: NotRequired[bool]
+    subagents: NotRequired[list[SubagentSpec]]
+    memory: NotRequired[list[str]]
+    """The files to read into the system prompt, if not the work directory's AGENTS.md."""

@@ -6,9 +6,6 @@ from typing import Any
 from uuid import uuid4
 
 import httpx2
-from deepagents import create_deep_agent
-from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
-from langchain.agents.middleware import AgentMiddleware, TodoListMiddleware
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AnyMessage, HumanMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig
@@ -16,14 +13,13 @@ from langgraph.graph.state import CompiledStateGraph
 
 from harness._util import codec
 from harness._util.redaction import Secrets
+from harness.adapters.deepagents.bridge.builder import GraphBuilder
 from harness.adapters.deepagents.bridge.checkpoints import InlineSqliteSaver
-from harness.adapters.deepagents.bridge.context import context_middleware
 from harness.adapters.deepagents.bridge.frames import DeepAgentsStart
 from harness.adapters.deepagents.bridge.mcp.pool import McpConnectionPool
-from harness.adapters.deepagents.bridge.middleware import HarnessMiddleware
-from harness.adapters.deepagents.bridge.model.access import OPENAI_PREFIX, ModelAccess, ModelApi, api_of
+from harness.adapters.deepagents.bridge.memory import DEFAULT_FILES, read_memory
+from harness.adapters.deepagents.bridge.model.access import OPENAI_PREFIX, ModelAccess
 from harness.adapters.deepagents.bridge.model.chat_model import StreamedModel
-from harness.adapters.deepagents.bridge.model.clients import load_client
 from harness.adapters.deepagents.bridge.model.failures import overflow_failure
 from harness.adapters.deepagents.bridge.model.listener import ReplySummary
 from harness.adapters.deepagents.bridge.model.messages import finish_reason_of
@@ -37,15 +33,13 @@ from harness.errors import TurnError
 
 DEFAULT_MODEL = "claude-sonnet-4-6"
 _THREAD_ID = "bridge-session"
-# The graph is built again when one of these fields of `start` changes, or the model, or the folders of skills.
-_GRAPH_FIELDS = ("instructions", "thinking", "effort", "headers", "maxTokens", "temperature", "contextWindow")
 
 
 class AgentGraph:
     """Runs the turns of one conversation, which it saves in `database` after each step."""
 
     _graph: CompiledStateGraph[Any, Any, Any, Any]
-    _model_id: str
+    _model: StreamedModel
 
     def __init__(
         self,
@@ -57,14 +51,12 @@ class AgentGraph:
     ) -> None:
         self._work_dir = WorkDir(work_dir)
         self._access = access
-        api = access.preloaded_api
-        self._http: dict[ModelApi, httpx2.AsyncClient] = {api: http or load_client(api).new_http_client()}
-        self._checkpoints = InlineSqliteSaver(database)
         self._reaper = Reaper()
         self._backend = build_backend(work_dir, artifacts_dir, self._reaper)
+        self._builder = GraphBuilder(work_dir, self._backend, InlineSqliteSaver(database), access, http)
         self._mcp = McpConnectionPool(work_dir, self._reaper)
         self._model_name: str | None = None
-        self._built_from: object = None
+        self._skills_read_by: object = None
 
     async def run_turn(self, start: DeepAgentsStart, turn: Turn) -> None:
         """Emit the turn up to `finish`. Raises `TurnError`, with credentials hidden, if the model or a server fails."""
@@ -82,20 +74,23 @@ class AgentGraph:
 
     async def _run_turn(self, start: DeepAgentsStart, turn: Turn) -> None:
         skills = [path for path in start.get("skillsPaths") or () if os.path.isdir(path)]
-        rebuilt = await self._prepare_graph(start, skills)
+        memory = read_memory(start.get("memory", DEFAULT_FILES), self._work_dir)
+        await self._prepare_graph(start, skills, memory.prompt)
+        model_id = self._model.asked_name
         mcp_tools = await self._mcp.tools(start.get("mcpServers") or {})
         run = GraphRun(start, turn, mcp_tools, self._work_dir)
         current_run.set(run)
         frames = run.frames
-        frames.start(self._model_id, run.warnings)
+        frames.start(model_id, run.warnings + memory.warnings)
 
         config = _thread_config()
         if run.recursion_limit:
             config["recursion_limit"] = run.recursion_limit
         turn_id = start.get("turnId") or uuid4().hex
-        prompt = HumanMessage(codec.mend(start["prompt"]), id=turn_id, response_metadata={"model_name": self._model_id})
+        prompt = HumanMessage(codec.mend(start["prompt"]), id=turn_id, response_metadata={"model_name": model_id})
         update: dict[str, Any] = {"messages": [prompt]}
-        if skills and (rebuilt or start.get("skillsChanged")):
+        if skills and (self._graph is not self._skills_read_by or start.get("skillsChanged")):
+            self._skills_read_by = self._graph
             update["skills_metadata"] = None  # Deep Agents then reads the skills again
         try:
             resuming = start.get("rerun") and await self._resume_saved_turn(turn_id, run)
@@ -136,58 +131,19 @@ class AgentGraph:
             run.frames.end_reply(ReplySummary(finish_reason_of(last), Tokens(), metadata={}))
         return True
 
-    async def _prepare_graph(self, start: DeepAgentsStart, skills: list[str]) -> bool:
-        """Have a graph with the turn's settings, and say if it is new. A turn that names no model keeps the last."""
-        if name := start.get("model"):
-            self._model_name = name
-        rebuilt = self._build_if_changed(self._model_name or self._any_model(), start, skills)
+    async def _prepare_graph(self, start: DeepAgentsStart, skills: list[str], memory: str) -> None:
+        """Have a graph with the turn's settings. A turn that names no model keeps the last."""
+        self._model_name = start.get("model") or self._model_name
         if not self._model_name:
             # The last model is in the checkpoint, which only a graph can read.
+            self._graph, _ = self._builder.graph_for(self._any_model(), start, skills, memory)
             self._model_name = _last_model(await self._saved_messages())
-            self._build_if_changed(self._model_name, start, skills)
-        return rebuilt
+        self._graph, self._model = self._builder.graph_for(self._model_name, start, skills, memory)
 
     def _any_model(self) -> str:
         """A name for which a graph can be built with the credentials that there are."""
         only_openai = self._access.has_openai and not self._access.credential_headers("anthropic")
         return f"{OPENAI_PREFIX}any" if only_openai else DEFAULT_MODEL
-
-    def _build_if_changed(self, model_name: str, start: DeepAgentsStart, skills: list[str]) -> bool:
-        settings = (model_name, skills, [start.get(field) for field in _GRAPH_FIELDS])
-        if settings == self._built_from:
-            return False
-        self._build(model_name, start, skills)
-        self._built_from = settings
-        return True
-
-    def _build(self, model_name: str, start: DeepAgentsStart, skills: list[str]) -> None:
-        api = api_of(model_name)
-        client = load_client(api)
-        if api not in self._http:
-            self._http[api] = client.new_http_client()
-        model = client.build_model(model_name, start, self._access, self._http[api], get_listener=current_run.get)
-        self._model_id = model.asked_name
-        work_dir_note = f"The working directory is {self._work_dir.path}."
-        system_prompt = work_dir_note
-        if instructions := start.get("instructions"):
-            system_prompt += f"\n\n{codec.mend(instructions)}"
-        subagent = GENERAL_PURPOSE_SUBAGENT.copy()
-        subagent["system_prompt"] += f"\n\n{work_dir_note}"
-        subagent["middleware"] = self._middleware(model, in_subagent=True)
-        subagent["skills"] = skills
-        self._graph = create_deep_agent(
-            model,
-            system_prompt=system_prompt,
-            middleware=self._middleware(model, in_subagent=False),
-            subagents=[subagent],
-            skills=skills or None,
-            backend=self._backend,
-            checkpointer=self._checkpoints,
-        )
-
-    def _middleware(self, model: StreamedModel, *, in_subagent: bool) -> list[AgentMiddleware[Any, Any, Any]]:
-        context = context_middleware(model, self._backend)
-        return [*context, TodoListMiddleware(), HarnessMiddleware(in_subagent=in_subagent)]
 
 
 def _thread_config() -> RunnableConfig:

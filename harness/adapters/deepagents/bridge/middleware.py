@@ -29,6 +29,7 @@ from harness.adapters.deepagents.bridge.model.messages import summary_of
 from harness.adapters.deepagents.bridge.outcome import CallOutcome
 from harness.adapters.deepagents.bridge.output import OutputTool
 from harness.adapters.deepagents.bridge.policy import BuiltinToolPolicy, ToolOrigin
+from harness.adapters.deepagents.bridge.roles import MAIN_AGENT, AgentRole
 from harness.adapters.deepagents.bridge.run import GraphRun, current_run
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir, escape
 from harness.bridge.server import TurnAborted
@@ -42,16 +43,16 @@ _DEFAULT_ARGUMENTS = {"ls": {"path": "."}, "glob": {"path": "."}, "grep": {"path
 class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
     """Offers the turn's tools to the model, and reports its replies and calls. A subagent's replies stay hidden."""
 
-    def __init__(self, *, in_subagent: bool) -> None:
-        self._in_subagent = in_subagent
+    def __init__(self, role: AgentRole) -> None:
+        self._role = role
 
     @override
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: _ModelHandler
     ) -> ExtendedModelResponse[Any] | ModelResponse[Any] | AIMessage:
         run = current_run.get()
-        request = _with_tools_of(run, request)
-        if self._in_subagent:
+        request = _with_tools_of(run, self._role, request)
+        if self._role.is_subagent:
             _check_recursion_limit(run.recursion_limit)
         else:
             if run.output:
@@ -66,9 +67,9 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
         reply, *rest = response.result
         assert isinstance(reply, AIMessage)
         summary = summary_of(reply)
-        if not self._in_subagent:
+        if not self._role.is_subagent:
             run.frames.end_reply(summary)
-        run.calls.expect(reply.tool_calls, in_subagent=self._in_subagent)
+        run.calls.expect(reply.tool_calls, self._role)
         if reply.invalid_tool_calls and summary.reason["unified"] == "tool-calls":
             reply, errors = _fail_unreadable_calls(reply)
             response = replace(response, result=[reply, *rest, *errors])
@@ -82,7 +83,7 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> _ToolResult:
         run = current_run.get()
         calls = run.calls
-        call, outcome = await calls.begin(request.tool_call, in_subagent=self._in_subagent)
+        call, outcome = await calls.begin(request.tool_call, self._role)
         if outcome is None:
             try:
                 async with calls.after_earlier_changes(call):
@@ -106,11 +107,12 @@ def _check_recursion_limit(limit: int | None) -> None:
         raise GraphRecursionError(f"Recursion limit of {limit} reached in a subagent")
 
 
-def _with_tools_of(run: GraphRun, request: ModelRequest[Any]) -> ModelRequest[Any]:
+def _with_tools_of(run: GraphRun, role: AgentRole, request: ModelRequest[Any]) -> ModelRequest[Any]:
     """Add the host's and the MCP servers' tools, and take out the built-in ones that are turned off or displaced."""
     origin = run.policy.origin
-    kept = [tool for tool in request.tools if isinstance(tool, dict) or origin(tool.name) is ToolOrigin.BUILTIN]
-    return request.override(tools=[*run.tool_definitions, *kept])
+    kept = [tool for tool in request.tools if isinstance(tool, dict) or origin(tool.name, role) is ToolOrigin.BUILTIN]
+    added = [definition for definition in run.tool_definitions if role.has_tool(definition["name"])]
+    return request.override(tools=[*added, *kept])
 
 
 def _with_output_tool(request: ModelRequest[Any], output: OutputTool) -> ModelRequest[Any]:
@@ -155,7 +157,7 @@ def _last_results(messages: Sequence[AnyMessage]) -> list[ToolMessage]:
 
 
 def _without_mcp_media(result: ToolMessage, policy: BuiltinToolPolicy) -> ToolMessage:
-    if policy.origin(result.name or "") is not ToolOrigin.MCP:
+    if policy.origin(result.name or "", MAIN_AGENT) is not ToolOrigin.MCP:
         return result
     if all(block["type"] == "text" for block in result.content_blocks):
         return result

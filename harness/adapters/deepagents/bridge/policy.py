@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME
 from harness.adapters.deepagents.bridge.frames import DeepAgentsStart
+from harness.adapters.deepagents.bridge.roles import AgentRole
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
 
 # The kinds of tool that need approval in each permission mode.
@@ -14,12 +15,13 @@ _GATED_KINDS = {"allow-all": (), "allow-edits": ("bash",), "allow-reads": ("edit
 
 
 class ToolOrigin(Enum):
-    """Whose tool a name stands for. `FILTERED` is a built-in one that is turned off."""
+    """Whose tool a name stands for. `FILTERED` is a built-in that is off, `WITHHELD` one that a subagent lacks."""
 
     HOST = auto()
     MCP = auto()
     BUILTIN = auto()
     FILTERED = auto()
+    WITHHELD = auto()
     UNKNOWN = auto()
 
 
@@ -34,8 +36,10 @@ class BuiltinToolPolicy:
         self._work_dir = work_dir
         self._servers = start.get("mcpServers") or {}
 
-    def origin(self, name: str) -> ToolOrigin:
+    def origin(self, name: str, role: AgentRole) -> ToolOrigin:
         """Who answers a call to `name`, as the model spells it. A host tool displaces any other of its name."""
+        if not role.has_tool(name):
+            return ToolOrigin.WITHHELD
         if name in self._host_tools:
             return ToolOrigin.HOST
         if name in self._mcp_tools:
@@ -47,11 +51,11 @@ class BuiltinToolPolicy:
             return ToolOrigin.FILTERED
         return ToolOrigin.BUILTIN
 
-    def needs_approval(self, name: str, target: PurePath | None) -> bool:
+    def needs_approval(self, name: str, origin: ToolOrigin, target: PurePath | None) -> bool:
         """Whether the host must approve a call. `target` is the file that the call changes, if it changes one."""
         if not self._gated_kinds:
             return False
-        match self.origin(name):
+        match origin:
             case ToolOrigin.BUILTIN if target:
                 return "edit" in self._gated_kinds or not self._is_plain_edit(target)
             case ToolOrigin.BUILTIN:

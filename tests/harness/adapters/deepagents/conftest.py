@@ -63,6 +63,16 @@ class Rig:
         await eventually(ended)
 
 
+@pytest.fixture(params=["claude-sonnet-4-6", "openai:qwen3"], ids=["anthropic", "openai"])
+def api(request, rig):
+    """The settings of an agent that can reach both APIs, with a model of each in turn."""
+    auth = {"ANTHROPIC_BASE_URL": rig.model.url, "OPENAI_BASE_URL": f"{rig.model.url}/v1"}
+    return {
+        "auth": auth | {"ANTHROPIC_API_KEY": "anthropic-key", "OPENAI_API_KEY": "openai-key"},
+        "model": request.param,
+    }
+
+
 @pytest.fixture
 async def rig(standby):  # noqa: F811
     async with AsyncExitStack() as stack:

@@ -9,7 +9,15 @@ from harness.adapters import DeepAgents
 from harness.adapters.deepagents import keywords, settings
 
 # A type checker is told more exactly what these take, and they may be written as dictionaries.
-TYPED_OTHERWISE = {"auth", "credential_forwarding", "thinking", "mcp_servers", "port_endpoint", "reconnect"}
+TYPED_OTHERWISE = {
+    "auth",
+    "credential_forwarding",
+    "thinking",
+    "mcp_servers",
+    "port_endpoint",
+    "reconnect",
+    "subagents",
+}
 
 
 def types_of(model):
@@ -36,5 +44,5 @@ def test_each_form_of_thinking_is_its_setting(written):
 
 def test_each_keyword_and_each_key_of_a_server_is_explained():
     assert explained_in(DeepAgents) - {"settings", "SettingsError"} == set(keywords.DeepAgentsKeywords.__annotations__)
-    for server in get_args(keywords.McpServerDict):
+    for server in (*get_args(keywords.McpServerDict), keywords.SubagentDict):
         assert explained_in(server) == set(server.__annotations__)

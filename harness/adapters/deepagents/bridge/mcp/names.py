@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from hashlib import sha256
 
 from harness._util import codec
+from harness.adapters.deepagents.bridge.builtins import MCP_PREFIX
 from harness.adapters.deepagents.bridge.mcp.tool import McpTool
 
 _LONGEST = 64  # the least that any vendor behind the gateway takes
@@ -17,7 +18,7 @@ def named_tools(servers: Mapping[str, Mapping[str, McpTool]]) -> dict[str, McpTo
     wanted = {}
     for server in servers:
         for tool in servers[server]:
-            wanted[server, tool] = f"mcp__{server}__{tool}"
+            wanted[server, tool] = f"{MCP_PREFIX}{server}__{tool}"
     cleaned = {key: re.sub(r"[^A-Za-z0-9_-]", "_", name) for key, name in wanted.items()}
     wanted_counts = Counter(wanted.values())
     cleaned_counts = Counter(cleaned.values())

@@ -29,6 +29,8 @@ class StreamedModel(_compat.ChatModelBase):
     context_window: int | None = None
     reserved_tokens: int = 0
     """How much of the context window must stay free for a reply."""
+    used_call_ids: set[str] = Field(default_factory=set, exclude=True)
+    """Of the main agent and its subagents, whose calls must not be taken for each other if a server repeats ids."""
 
     @property
     @abstractmethod

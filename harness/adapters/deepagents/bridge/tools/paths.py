@@ -55,6 +55,13 @@ class WorkDir:
                 return False
         return _CONTROL_FOLDERS.isdisjoint(part.lower() for part in target.parts)
 
+    def leads_away(self, path: str) -> bool:
+        """Whether the absolute `path` names a file of the project, and a link leads from there to one that is not."""
+        named = PurePath(os.path.normpath(self._root / os.path.relpath(path, self.path)))
+        if self.holds(PurePath(path)):
+            named = PurePath(path)
+        return self.holds(named) and not self.holds(_real(path))
+
 
 def escape(path: str) -> str:
     """Percent-encode a path that has a backslash, which the tools of Deep Agents would turn into a slash.

@@ -8,7 +8,6 @@ import httpx2
 import openai
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_openai.chat_models.base import BaseChatOpenAI
-from pydantic import Field
 from typing_extensions import override
 
 from harness._util import codec
@@ -29,9 +28,6 @@ _URL_ADVICE = "Check the model's name and OPENAI_BASE_URL, which usually ends in
 
 class OpenAIModel(StreamedModel, BaseChatOpenAI):
     """LangChain writes the request, and we read the reply: its own reader drops the reasoning of local servers."""
-
-    used_call_ids: set[str] = Field(default_factory=set, exclude=True)
-    """Of the main agent and its subagents, whose calls must not be taken for each other."""
 
     @property
     @override
