@@ -350,7 +350,7 @@ class NetworkSandbox(Sandbox):
 
 
 class SandboxView(Sandbox):
-    """Another sandbox's commands and files, and nothing else of it. Its commands get the variables `env`."""
+    """The commands and files of the sandbox `whole`, and nothing else of it. Its commands get the variables `env`."""
 
     def __init__(self, whole: Sandbox, env: Mapping[str, str] | None = None) -> None:
         self._whole = whole
