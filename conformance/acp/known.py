@@ -8,7 +8,7 @@ from typing import Self
 from pydantic import Field, field_validator
 
 from conformance.acp.catalogue import all_checkable
-from conformance.core.results import CaseResult
+from conformance.core.results import CaseResult, Status
 from harness._util.models import Settings, suggestion, validating
 from harness._util.toml_files import read_toml
 
@@ -49,11 +49,13 @@ class KnownFailures(Settings):
     def audit(self, results: Mapping[str, CaseResult]) -> CaseResult:
         """Judge that each entry still fails. One that was not exercised may still be true, so it is not stale."""
         stale = [id for id in self.failures if id in results and results[id].status in ("pass", "not-applicable")]
+        # With nothing to compare, a pass here would make a run that exercised nothing look like one that did.
+        agrees: Status = "pass" if any(r.status in ("pass", "fail") for r in results.values()) else "not-applicable"
         return CaseResult(
             id=STALE,
             group="Known failures",
             title="Each known failure still fails.",
-            status="fail" if stale else "pass",
+            status="fail" if stale else agrees,
             detail=f"These entries are stale: {', '.join(stale)}." if stale else "",
             remedy="Remove them from the file." if stale else "",
         )

@@ -125,11 +125,16 @@ class Report:
 
     @property
     def verdict(self) -> Verdict:
-        """`fail` if any result fails, `pass` if there are some and all pass, and otherwise `incomplete`."""
+        """`fail` if any result fails, `pass` if all pass and something was exercised, and otherwise `incomplete`."""
         verdicts = {result.verdict for result in self.results}
         if "fail" in verdicts:
             return "fail"
-        return "pass" if verdicts == {"pass"} else "incomplete"
+        return "pass" if verdicts == {"pass"} and self.has_evidence else "incomplete"
+
+    @property
+    def has_evidence(self) -> bool:
+        """Whether anything was put to the test."""
+        return any(result.status in ("pass", "fail") for result in self.results)
 
     @property
     def failures(self) -> list[CaseResult]:

@@ -75,8 +75,8 @@ class ModelToolCall:
 _VERBS: dict[Action, list[str]] = {
     "shell": ["bash", "shell", "sh", "terminal", "command", "cmd", "exec", "execute", "run"],
     "read_file": ["read", "view", "cat", "open", "get", "show", "load"],
-    "write_file": ["write", "create", "save", "put", "new"],
-    "edit_file": ["edit", "replace", "modify", "update", "patch"],
+    "write_file": ["write", "create", "save", "put", "new", "editor"],
+    "edit_file": ["edit", "replace", "modify", "update", "patch", "editor"],
 }
 _ROLES: dict[Action, list[str]] = {
     "shell": ["command"],
@@ -87,7 +87,7 @@ _ROLES: dict[Action, list[str]] = {
 # Matched against whole argument names, in lower case and without punctuation.
 _ARGUMENTS = {
     "command": r"(shell|bash)?(command|cmd)(s|line|string)?|script|argv",
-    "path": r"(absolute|abs|relative|rel|target)?(file|path|filepath|filename)",
+    "path": r"(absolute|abs|relative|rel|target)?(file|path|filepath|filename)s?",
     "content": r"(file)?(contents?|text|data|body)",
     "old": r"(old|original|search|find)(string|str|text|content)?",
     "new": r"(new|replace|replacement)(string|str|text|content|with)?",
@@ -122,14 +122,21 @@ def input_for(tool: OfferedTool, action: Action, values: Mapping[str, str]) -> d
         name = _argument(form, role)
         if not name:
             continue
-        kinds = {type_of(choice) for choice in alternatives(form["properties"][name])}
+        kinds = {type_of(choice): choice for choice in alternatives(form["properties"][name])}
         if "string" in kinds or "array" not in kinds:
             input[name] = value
         elif role == "command" and not name.endswith("s"):  # the words of one command, not several commands
             input[name] = ["sh", "-c", value]
         else:
-            input[name] = [value]
+            input[name] = [_item(kinds["array"].get("items", {}), role, value)]
     return input
+
+
+def _item(schema: Schema, role: str, value: str) -> Any:
+    """Make one item of a list, such as of files: the value, or an object that holds it."""
+    form = alternatives(schema)[0]
+    name = _argument(form, role)
+    return example(form) | {name: value} if name else value
 
 
 def _rank(tool: OfferedTool, action: Action) -> tuple[int, int, int] | None:
@@ -165,6 +172,8 @@ def _argument(form: Schema, role: str) -> str | None:
     for name, schema in properties.items():
         if role_of(name) == role and any(map(_is_open, alternatives(schema))):
             return name
+    if role == "content" and _argument(form, "old") not in (None, *form.get("required", ())):
+        return _argument(form, "new")  # an editor that is given no old text makes the file
     return None
 
 

@@ -25,8 +25,8 @@ class TurnScript:
     """Goes in the prompt, and so comes back in the model's requests."""
     steps: Sequence[ModelStep]
     traffic: Traffic
-    has_tools: bool
-    """Whether the agent is known to send tools, so that a request without any is a side call, such as for a summary."""
+    sample: ModelRequest | None
+    """An earlier request of the conversation, by which side calls are told from it."""
     requests: list[ModelRequest] = field(default_factory=list)
 
     def answer(self, request: ModelRequest) -> Answer:
@@ -37,6 +37,27 @@ class TurnScript:
         answer = step(request) if callable(step) else step
         self.traffic.note("model", "agent", "reply", _describe(answer))
         return answer
+
+    def answer_side_call(self, request: ModelRequest, purpose: str) -> Answer:
+        """Answer without using up a step, and note that in the traffic, since the kit may have misjudged it."""
+        answer = side_call_answer(request)
+        self.traffic.note("agent", "model", f"side call ({purpose})", _last_message(request))
+        self.traffic.note("model", "agent", "reply to the side call", _describe(answer))
+        return answer
+
+    def is_housekeeping(self, request: ModelRequest) -> bool:
+        """Whether a request lacks the agent's tools and is not otherwise part of its conversation."""
+        if request.tools or not self.sample or not self.sample.tools:
+            return False
+        # A provider that keeps the history may keep the tools, and the system prompt, too.
+        if request.body.get("previous_response_id"):
+            return False
+        return not request.system or request.system != self.sample.system or not self._is_last(request)
+
+    def _is_last(self, request: ModelRequest) -> bool:
+        """Whether the request ends as the turn's own do, and not with an instruction, such as to summarise."""
+        spoken = [message for message in request.messages if message.role != "system"]
+        return bool(spoken) and (spoken[-1].role == "tool" or self.marker in spoken[-1].text)
 
     def made_call(self, ids: set[str | None]) -> bool:
         """Whether the model made one of these tool calls in this turn."""
@@ -81,17 +102,19 @@ class ModelRouter:
     def add_script(self, steps: Sequence[ModelStep], traffic: Traffic, sample: ModelRequest | None) -> TurnScript:
         """Register a new turn's script. `sample` is an earlier request, which shows whether the agent sends tools."""
         marker = f"(turn {len(self._scripts) + 1})"
-        self._scripts[marker] = TurnScript(marker, steps, traffic, has_tools=bool(sample and sample.tools))
+        self._scripts[marker] = TurnScript(marker, steps, traffic, sample)
         return self._scripts[marker]
 
     def answer(self, request: ModelRequest) -> Answer:
         """Answer from the turn's script, or as to a side call if the request belongs to no turn."""
         # The model cannot pick out side calls itself: it would compare requests of different clients.
-        if side_call_purpose(request, None):
-            return side_call_answer(request)
+        purpose = side_call_purpose(request, None)
         script = self._script_for(request)
-        if script is None or (script.has_tools and not request.tools):
-            return side_call_answer(request)
+        if script is None:
+            latest = next(reversed(self._scripts.values()), None)
+            return latest.answer_side_call(request, "of no known turn") if latest else side_call_answer(request)
+        if purpose or script.is_housekeeping(request):
+            return script.answer_side_call(request, purpose or "no tools")
         return script.answer(request)
 
     def _script_for(self, request: ModelRequest) -> TurnScript | None:

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, failed, judged, passed
 from conformance.acp.rules.sessions import option_lists
+from conformance.acp.rules.tools import tool_calls
 from conformance.acp.shapes import advertised
-from conformance.acp.traffic import PROMPT, TOOL_UPDATES, Traffic, TrafficEntry
+from conformance.acp.traffic import PROMPT, Traffic, TrafficEntry
 from conformance.core.json_text import quote
 from harness._util.json_values import as_string, objects
 
+_CAPABILITY_OF_TOOL_KIND = {"read": "fs", "edit": "fs", "execute": "terminal"}
 _CAPABILITY_OF_UPDATE = {
     "plan_update": "plan",
     "plan_removed": "plan",
@@ -34,11 +36,11 @@ def client_methods(traffic: Traffic) -> Iterator[Finding]:
                 f"capability.{needed.partition('.')[0]}", advertised(entry.client_capabilities, needed), detail, entry
             )
     # An agent that ran a tool without the client's files or terminals had cause to call for them.
-    for entry in traffic.updates(*TOOL_UPDATES):
-        if entry.during and entry.during.method == PROMPT:
-            yield from (
-                passed(f"capability.{name}") for name in ("fs", "terminal") if not entry.client_capabilities.get(name)
-            )
+    for call in tool_calls(traffic.entries):
+        name = _CAPABILITY_OF_TOOL_KIND.get(call.kind)
+        has_run = call.status == "completed" and call.turn and call.turn.method == PROMPT
+        if name and has_run and not call.entries[0].client_capabilities.get(name):
+            yield passed(f"capability.{name}")
 
 
 def _capability_of_request(entry: TrafficEntry) -> str:
@@ -53,7 +55,7 @@ def update_kinds(traffic: Traffic) -> Iterator[Finding]:
     """`capability.updates`: an optional kind of update goes only to a client that advertised it."""
     if not any(traffic.calls("initialize")):
         return
-    if any(traffic.results(PROMPT)):
+    if any(prompt.response and prompt.updates for prompt in traffic.calls(PROMPT)):
         yield passed("capability.updates")
     for entry in traffic.updates(*_CAPABILITY_OF_UPDATE):
         needed = _CAPABILITY_OF_UPDATE[entry.update_kind]
@@ -67,7 +69,7 @@ def boolean_options(traffic: Traffic) -> Iterator[Finding]:
     if not any(traffic.calls("initialize")):
         return
     for entry, options in option_lists(traffic):
-        if not advertised(entry.client_capabilities, "session.configOptions.boolean"):
+        if options and not advertised(entry.client_capabilities, "session.configOptions.boolean"):
             flags = [as_string(option, "id") for option in options if option.get("type") == "boolean"]
             detail = f"The client did not advertise boolean options, but got {quote(flags)}."
             yield judged("capability.boolean-options", not flags, detail, entry)

@@ -53,19 +53,20 @@ def ids(traffic: Traffic) -> Iterator[Finding]:
     for entry in traffic.entries:
         if entry.sender == "client" and entry.kind == "notification":
             notification = entry
-            yield passed("rpc.notification-reply")
         elif entry.sender == "client" and entry.kind == "stray":
             stray = entry
-        elif entry.sender == "agent" and entry.kind == "request":
-            yield passed("rpc.request-id")
         elif entry.sender == "agent" and entry.kind == "response":
             id = entry.body.get("id")
             if entry.request or (id is None and stray):
                 yield passed("rpc.response-id")
+                if notification:  # the agent has lived to answer something else
+                    yield passed("rpc.notification-reply")
             elif id is None and notification:
                 detail = f"The notification {quote(notification.method)} got a response."
                 yield failed("rpc.notification-reply", detail, notification, entry)
             else:
                 yield failed("rpc.response-id", f"No open request has the id {quote(id)} of this response.", entry)
+    if len(list(traffic.sent_by("agent", "request"))) > 1:
+        yield passed("rpc.request-id")
     for first, second in traffic.id_clashes:
         yield failed("rpc.request-id", f"Two open requests have the id {quote(second.body['id'])}.", first, second)

@@ -58,8 +58,10 @@ def refusal_of_method(request: TrafficEntry) -> Finding:
 def refusal_of_params(request: TrafficEntry) -> Finding:
     """Judge the answer to a request without `cwd`. An agent is free to fill in what is missing."""
     code = dig(request.response_error, "code")
+    if request.response_error is None:
+        return Finding("rpc.invalid-params", "not-applicable", f"The agent accepts {request.method} without `cwd`.")
     detail = f"{request.method} without `cwd` got the code {quote(code)}."
-    is_right = code in (None, INVALID_PARAMS, INVALID_REQUEST)
+    is_right = code in (INVALID_PARAMS, INVALID_REQUEST)
     return judged("rpc.invalid-params", is_right, detail, request, request.response)
 
 

@@ -39,7 +39,7 @@ def schemas(traffic: Traffic) -> Iterator[Finding]:
             yield failed("schema.valid", f"In the {part} of {method}, {faults.invalid}.", entry)
         elif faults.custom_fields:
             detail = f"Unknown in the {part} of {method}: {quote(faults.custom_fields)}."
-            yield Finding("schema.custom-fields", "fail", detail, [entry], "ModelStep custom data into `_meta`.")
+            yield Finding("schema.custom-fields", "fail", detail, [entry], "Move custom data into `_meta`.")
         if not faults.custom_fields:
             yield passed("schema.custom-fields")
         yield passed("schema.valid")
@@ -61,7 +61,8 @@ def paths(traffic: Traffic) -> Iterator[Finding]:
         for path, line in _paths_in(entry):
             if isinstance(path, str):
                 yield judged("path.absolute", _ABSOLUTE.match(path), f"The path {quote(path)} is relative.", entry)
-                yield judged("path.line-numbers", line != 0, "A position in a file is given as line 0.", entry)
+            if isinstance(line, int):
+                yield judged("path.line-numbers", line > 0, f"A position in a file is given as line {line}.", entry)
 
 
 def _paths_in(entry: TrafficEntry) -> Iterator[tuple[Any, Any]]:

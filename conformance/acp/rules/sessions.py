@@ -35,8 +35,9 @@ def agent_info(traffic: Traffic) -> Iterator[Finding]:
     """`initialize.answer`, `initialize.agent-info`: `initialize` gets a result, which names the agent."""
     for entry in traffic.results("initialize"):
         yield passed("initialize.answer")
-        detail = "The result of initialize has no `agentInfo`."
-        yield judged("initialize.agent-info", entry.result.get("agentInfo"), detail, entry)
+        is_named = all(as_string(entry.result, "agentInfo", key) for key in ("name", "version"))
+        detail = "The result of initialize has no `agentInfo` with a name and a version."
+        yield judged("initialize.agent-info", is_named, detail, entry)
 
 
 def unique_ids(traffic: Traffic) -> Iterator[Finding]:
@@ -108,8 +109,9 @@ def options(traffic: Traffic) -> Iterator[Finding]:
             category = as_string(option, "category")
             detail = f"The option {name} has the value {quote(value)}, which is none of its choices."
             yield judged("config.default", option.get("type") != "select" or value in choices(option), detail, entry)
-            is_allowed = not category or category in categories or category.startswith("_")
-            yield judged("config.category", is_allowed, f"The category {quote(category)} is reserved for ACP.", entry)
+            if category:
+                detail = f"The category {quote(category)} is reserved for ACP."
+                yield judged("config.category", category in categories or category.startswith("_"), detail, entry)
 
 
 def option_changes(traffic: Traffic) -> Iterator[Finding]:
@@ -148,7 +150,8 @@ def listings(traffic: Traffic) -> Iterator[Finding]:
             deleted.pop(entry.session, None)
         elif request := entry.request:
             sessions = objects(entry.result, "sessions")
-            if cwd := as_string(request.params, "cwd").rstrip("/"):
+            cwd = as_string(request.params, "cwd").rstrip("/")
+            if cwd and sessions:  # a list that is always empty shows no filter
                 folders = [as_string(session, "cwd").rstrip("/") for session in sessions]
                 others = [folder for folder in folders if folder != cwd]
                 detail = f"Asked for sessions in {quote(cwd)}, the agent listed one in {quote(others[:1])}."

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from conformance.acp.findings import Finding, judged
+from conformance.acp.findings import Finding, failed, judged, passed
 from conformance.acp.traffic import LOAD, PROMPT, RESUME, TOOL_UPDATES, Traffic, TrafficEntry
 from conformance.core.json_text import quote
 from harness._util.json_values import JsonObject, as_object, as_string, objects
@@ -59,8 +59,10 @@ class ObservedCall:
         fields = announcement.update
         given = as_object(fields, "rawInput")
         clashes = any(not str(given.get(name, old)).startswith(str(old)) for name, old in self.input.items() if old)
-        restarts = self.status in _FINAL and (fields.get("status") != self.status or self.is_announced)
-        return restarts or announcement.during is not self.turn or (self.is_announced and clashes)
+        if announcement.during is not self.turn:
+            return True
+        # A first announcement that comes late is still this call's.
+        return self.is_announced and (self.status in _FINAL or clashes)
 
 
 def tool_calls(entries: Iterable[TrafficEntry]) -> list[ObservedCall]:
@@ -96,14 +98,23 @@ def life_cycles(traffic: Traffic) -> Iterator[Finding]:
         detail = f"The tool call {name} was updated, but never announced before."
         if first.session not in resumed or len(call.entries) > 1:  # one update may be for an earlier connection's call
             yield judged("tool.announced", first.update_kind != "tool_call_update", detail, first)
-        statuses = [(as_string(entry.update, "status"), entry) for entry in call.reports]
-        finished = next((entry for status, entry in statuses if status in _FINAL), None)
+        finished = next((entry for entry in call.reports if entry.update.get("status") in _FINAL), None)
         if finished:
-            again = [e for status, e in statuses if status in ("pending", "in_progress") and e.index > finished.index]
-            yield judged("tool.stays-final", not again, f"The finished call {name} was reopened.", finished, *again[:1])
+            yield _stays_final(call, finished)
         if call.reports and call.turn and _ran_to_its_end(call.turn):
             detail = f"The turn ended, and the tool call {name} was left {call.status or 'pending'}."
             yield judged("tool.final-status", finished, detail, call.turn.response, call.reports[-1])
+
+
+def _stays_final(call: ObservedCall, finished: TrafficEntry) -> Finding:
+    final = finished.update["status"]
+    for entry in call.reports:
+        # An announcement without a status says `pending`.
+        status = as_string(entry.update, "status") or ("pending" if entry.update_kind == "tool_call" else final)
+        if entry.index > finished.index and status != final:
+            detail = f"The tool call {quote(call.id)} went from {quote(final)} to {quote(status)}."
+            return failed("tool.stays-final", detail, finished, entry)
+    return passed("tool.stays-final")
 
 
 def permissions(traffic: Traffic) -> Iterator[Finding]:
@@ -112,8 +123,11 @@ def permissions(traffic: Traffic) -> Iterator[Finding]:
     It has distinct options and names the call that waits. A rejected call is not reported as completed.
     """
     turns: dict[TrafficEntry | None, list[ObservedCall]] = defaultdict(list)
-    for call in tool_calls(traffic.entries):
+    all_calls = tool_calls(traffic.entries)
+    for call in all_calls:
         turns[call.turn].append(call)
+    for call in all_calls:
+        yield from _requests_after_the_end(call, turns)
     for calls in turns.values():
         # Those that were announced and that no permission request names: a request with a made-up id is about one.
         unasked: list[ObservedCall] = []
@@ -125,6 +139,20 @@ def permissions(traffic: Traffic) -> Iterator[Finding]:
                 unasked = [other for other in unasked if _is_open(other, requests[0])]
             for request in requests:
                 yield from _permission(request, call, [call] if call.reports else unasked)
+
+
+def _requests_after_the_end(
+    call: ObservedCall, turns: dict[TrafficEntry | None, list[ObservedCall]]
+) -> Iterator[Finding]:
+    """Find the requests that name a finished call while another one waits."""
+    for request in call.entries:
+        if request.update or _is_open(call, request):
+            continue
+        for other in turns.get(request.during, ()):
+            if other.entries[0].index < request.index and _is_open(other, request):
+                detail = f"The request names the finished call {quote(call.id)}, while {quote(other.id)} waits."
+                yield failed("permission.tool-call", detail, other.entries[0], request)
+                return
 
 
 def _permission(request: TrafficEntry, call: ObservedCall, candidates: list[ObservedCall]) -> Iterator[Finding]:
@@ -149,7 +177,8 @@ def _permission(request: TrafficEntry, call: ObservedCall, candidates: list[Obse
             if e.update.get("status") == "completed" and candidates[0].kind != "switch_mode"
         ]
         detail = "A tool call that the user rejected was reported as completed."
-        yield judged("tool.true-status", not done, detail, request.response, *done[:1])
+        if done or candidates[0].status == "failed":
+            yield judged("tool.true-status", not done, detail, request.response, *done[:1])
 
 
 def _is_open(call: ObservedCall, when: TrafficEntry) -> bool:

@@ -46,7 +46,7 @@ def late_updates(traffic: Traffic) -> Iterator[Finding]:
         if late:
             detail = f"{late[0].update_kind} came after the response to {request.method}."
             yield failed(id, detail, request.response, late[0])
-        elif request.method == PROMPT or _conversation(request):
+        elif id == "cancel.late-update" or _conversation(request):
             yield passed(id)
 
 
@@ -54,9 +54,11 @@ def late_text(traffic: Traffic) -> Iterator[Finding]:
     """`turn.late-text`: none of the answer's text comes after the response to the prompt."""
     for prompt in traffic.calls(PROMPT):
         if prompt.stop_reason and not prompt.stopped_by:
-            late = [entry for entry in prompt.updates if entry.after and entry.update_kind == AGENT_TEXT]
-            detail = "Text of the answer came after the response to session/prompt."
-            yield judged("turn.late-text", not late, detail, prompt.response, *late[:1])
+            chunks = [entry for entry in prompt.updates if entry.update_kind == AGENT_TEXT]
+            late = [entry for entry in chunks if entry.after]
+            if chunks:
+                detail = "Text of the answer came after the response to session/prompt."
+                yield judged("turn.late-text", not late, detail, prompt.response, *late[:1])
 
 
 def resumptions(traffic: Traffic) -> Iterator[Finding]:

@@ -12,16 +12,21 @@ import sys
 from typing import Any
 
 
-def _record(event: str, secret: str | None) -> None:
+def _record(event: str, detail: str | None) -> None:
     with open(sys.argv[2], "a") as log:
-        log.write(f"{event} {secret}\n")
+        log.write(f"{event} {detail}\n")
 
 
 def _answer(line: bytes, secret: str | None) -> bytes | None:
+    """Return the response to a message, if it needs one. Raises `ValueError` if it is no message."""
     message = json.loads(line)
+    if not isinstance(message, dict):
+        raise ValueError("not an object")
     method = message.get("method")
     params = message.get("params") or {}
-    _record(method, secret)
+    _record(str(method), secret)
+    if method == "tools/call":
+        _record("called", json.dumps([params.get("name"), params.get("arguments")]))
     if "id" not in message or not method:
         return None
     schema = {"type": "object", "properties": {"key": {"type": "string"}}, "required": ["key"]}
@@ -47,7 +52,10 @@ def _serve_stdio() -> None:
     secret = os.environ.get("PROBE_SECRET")
     _record("started", secret)
     for line in sys.stdin.buffer:
-        reply = _answer(line, secret) if line.strip() else None
+        try:
+            reply = _answer(line, secret) if line.strip() else None
+        except ValueError:
+            reply = b'{"jsonrpc": "2.0", "id": null, "error": {"code": -32700, "message": "Parse error"}}'
         if reply:
             sys.stdout.buffer.write(reply + b"\n")
             sys.stdout.buffer.flush()
@@ -58,34 +66,49 @@ def _serve_http() -> None:
     from queue import SimpleQueue
     from socketserver import TCPServer
 
-    streams: list[SimpleQueue[bytes]] = []
+    streams: dict[str, SimpleQueue[bytes]] = {}
 
     class _ProbeHandler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            if self.path != "/sse":
-                return self._begin(405)
+            path = self.path.partition("?")[0]
+            if path != "/sse":
+                return self._begin(405 if path == "/http" else 404)
             events: SimpleQueue[bytes] = SimpleQueue()
-            streams.append(events)
+            endpoint = f"/messages/{id(events)}"
+            streams[endpoint] = events
             self._begin(200, "text/event-stream")
-            self.wfile.write(b"event: endpoint\ndata: /messages/%d\n\n" % streams.index(events))
+            self.wfile.write(b"event: endpoint\ndata: %s\n\n" % endpoint.encode())
             while True:
                 self.wfile.write(b"event: message\ndata: %s\n\n" % events.get())
 
         def do_POST(self) -> None:
-            if self.path == "/sse":  # a client may try the newer transport first
-                return self._begin(405)
-            reply = _answer(self.body(), self.headers["X-Secret"])
-            if reply and self.path == "/http":
+            path = self.path.partition("?")[0]
+            try:
+                body = self.body()
+                if path == "/sse":  # a client may try the newer transport first
+                    return self._begin(405)
+                if path != "/http" and path not in streams:
+                    _record("wrong-path", path)
+                    return self._begin(404)
+                reply = _answer(body, self.headers["X-Secret"])
+            except ValueError:
+                return self._begin(400)
+            if reply and path == "/http":
                 self._begin(200, "application/json", len(reply))
                 self.wfile.write(reply)
                 return
             self._begin(202)
             if reply:
-                streams[int(self.path.rpartition("/")[2])].put(reply)
+                streams[path].put(reply)
+
+        def do_DELETE(self) -> None:
+            self._begin(405)  # there are no sessions to end
 
         def body(self) -> bytes:
             if length := self.headers["Content-Length"]:
                 return self.rfile.read(int(length))
+            if not self.headers["Transfer-Encoding"]:
+                return b""
             sizes = iter(lambda: int(self.rfile.readline(), 16), 0)
             return b"".join(self.rfile.read(size + 2)[:-2] for size in sizes)
 

@@ -85,6 +85,9 @@ def print_summary(report: Report) -> None:
             ids = ", ".join(result.id for result in others)
             console.print(Text(clip(printable(f"  The same in {len(others)} more: {ids}"), 300)))
         console.print()
+    if not report.has_evidence:
+        reasons = dict.fromkeys(result.detail for result in report.results if result.status == "not-applicable")
+        console.print(Text(clip(printable(" ".join(["Nothing was exercised.", *reasons])), 600)))
     counts = ", ".join(f"{count} {outcome}" for outcome, count in report.totals.items())
     verdict = (report.verdict.upper(), _VERDICT_STYLES[report.verdict])
     console.print(Text.assemble(verdict, f": {counts} in {report.seconds:.1f} s"))

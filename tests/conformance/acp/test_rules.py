@@ -61,6 +61,10 @@ def load(*messages):
 
 
 def failures(messages, initialize_result=None):
+    return with_status(results(messages, initialize_result), "fail")
+
+
+def results(messages, initialize_result=None):
     traffic = Traffic()
     opening = [
         client(1, "initialize", protocolVersion=1, clientCapabilities={"terminal": True}),
@@ -70,7 +74,7 @@ def failures(messages, initialize_result=None):
     ]
     for sender, body in (*opening, *messages):
         traffic.add(sender, {"jsonrpc": "2.0", **body})
-    return with_status(results_of(apply_rules(traffic, saved=True), Finding("", "not-exercised")), "fail")
+    return results_of(apply_rules(traffic, saved=True), Finding("", "not-exercised"))
 
 
 CANCEL = client(None, "session/cancel", sessionId="s")
@@ -132,6 +136,49 @@ def test_legal_traffic_raises_nothing(name):
 @pytest.mark.parametrize("id", FAULTY)
 def test_faulty_traffic_breaks_one_requirement(id):
     assert list(failures(FAULTY[id])) == [id]
+
+
+def test_a_late_announcement_is_one_fault_and_its_status_does_not_pass():
+    found = results(turn(progress("failed"), call(status="pending"), progress("failed")))
+    assert list(with_status(found, "fail")) == ["tool.announced"]
+    assert found["tool.stays-final"].detail == "The breach of tool.announced hides this."
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        turn(call(), progress("completed"), progress("failed")),
+        turn(call(), progress("failed"), progress("completed")),
+        turn(*permission("allow_once"), progress("completed"), call()),
+        [*turn(call(status="completed")), *turn(progress("in_progress"), id=4)],
+    ],
+)
+def test_a_final_status_may_not_change(messages):
+    assert list(failures(messages)) == ["tool.stays-final"]
+
+
+def test_a_permission_request_may_not_name_a_finished_call_while_another_waits():
+    messages = turn(call("old", status="completed"), call(), *permission("allow_once", "old"), progress("completed"))
+    assert list(failures(messages)) == ["permission.tool-call"]
+
+
+WITHOUT_EVIDENCE = {
+    "rpc.notification-reply": [CANCEL],
+    "rpc.request-id": turn(*permission("allow_once")),
+    "rpc.invalid-params": [client(4, "session/new"), result(4, sessionId="t")],
+    "path.line-numbers": turn(call(status="completed", locations=[{"path": "/a"}])),
+    "capability.fs": turn(call(status="completed", kind="think")),
+    "capability.updates": turn(),
+    "turn.late-update": turn(),
+    "tool.true-status": turn(call(), *permission("reject_once"), stop="cancelled"),
+    "list.filter": [client(4, "session/list", cwd="/w"), result(4, sessions=[])],
+    "capability.boolean-options": [client(4, "session/new", cwd="/w"), result(4, sessionId="t", configOptions=[])],
+}
+
+
+@pytest.mark.parametrize("id", WITHOUT_EVIDENCE)
+def test_traffic_that_shows_nothing_of_a_requirement_does_not_pass_it(id):
+    assert results(WITHOUT_EVIDENCE[id])[id].status in ("not-exercised", "not-applicable")
 
 
 def test_the_default_kind_of_authentication_may_be_spelled_out():

@@ -42,6 +42,8 @@ def hostile_report():
         ([result("pass"), result("not-exercised", "should")], "incomplete"),
         ([result("fail", "data-loss"), result("not-exercised")], "fail"),
         ([result("fail")], "fail"),
+        ([result("not-applicable"), result("not-exercised", essential=False)], "incomplete"),
+        ([result("not-applicable"), result("fail", "should")], "pass"),
     ],
 )
 def test_verdict(results, verdict):

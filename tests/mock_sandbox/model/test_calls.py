@@ -38,6 +38,10 @@ DECOYS = [
     tool("mcp__other__run", "command"),
     tool("editor", "path", command={"enum": ["view", "create"]}),
 ]
+# As Cline has them.
+READ_FILES = tool("read_files", files={"type": "array", "items": tool("", "path")["parameters"]})
+EDITOR = tool("editor", "path", "old_text", "new_text")
+EDITOR["parameters"]["required"].remove("old_text")
 
 
 @pytest.mark.parametrize(
@@ -51,6 +55,10 @@ DECOYS = [
         (shell("ls", timeout=5), tool("execute", "command"), {"command": "ls", "timeout": 5}),
         (read_file("a"), tool("read", "filePath"), {"filePath": "a"}),
         (read_file("a"), tool("view_file", "absolute_path"), {"absolute_path": "a"}),
+        (read_file("a"), tool("read_files", paths={"type": "array"}), {"paths": ["a"]}),
+        (read_file("a"), READ_FILES, {"files": [{"path": "a"}]}),
+        (write_file("a", "x"), EDITOR, {"path": "a", "new_text": "x"}),
+        (edit_file("a", "x", "y"), EDITOR, {"path": "a", "old_text": "x", "new_text": "y"}),
         (read_file("a b"), tool("bash", "command"), {"command": "cat -- 'a b'"}),
         (write_file("a", "x"), tool("fs_create", "filename", "file_text"), {"filename": "a", "file_text": "x"}),
         (
@@ -75,6 +83,11 @@ def test_step_finds_its_tool_among_others(step, offered, input):
 def test_no_fitting_tool_is_an_error_that_lists_the_tools(step):
     with pytest.raises(NoSuchToolError, match="Its tools: list_directory, read_directory"):
         call(step, *DECOYS[:6])
+
+
+def test_an_editor_that_needs_the_old_text_does_not_make_files():
+    with pytest.raises(NoSuchToolError):
+        call(write_file("a", "x"), tool("editor", "path", "old_text", "new_text"))
 
 
 def test_deferred_mcp_tools_are_found_in_the_prompt():
