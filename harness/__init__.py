@@ -65,6 +65,7 @@ if TYPE_CHECKING:
     from harness.errors import BootstrapError as BootstrapError
     from harness.errors import BridgeError as BridgeError
     from harness.errors import CapabilityUnsupportedError as CapabilityUnsupportedError
+    from harness.errors import GitError as GitError
     from harness.errors import HarnessError as HarnessError
     from harness.errors import LimitError as LimitError
     from harness.errors import OutputError as OutputError
@@ -83,6 +84,8 @@ if TYPE_CHECKING:
     from harness.sandbox.contract import Sandbox as Sandbox
     from harness.sandbox.contract import SandboxInfo as SandboxInfo
     from harness.sandbox.contract import SandboxProvider as SandboxProvider
+    from harness.sandbox.project.source import Patch as Patch
+    from harness.sandbox.project.source import ProjectSource as ProjectSource
     from harness.sandbox.skills import Skill as Skill
     from harness.sandbox.skills import SkillFile as SkillFile
     from harness.sandbox.vercel.provider import VercelSandbox as VercelSandbox
@@ -138,6 +141,7 @@ else:
                 "BootstrapError",
                 "BridgeError",
                 "CapabilityUnsupportedError",
+                "GitError",
                 "HarnessError",
                 "LimitError",
                 "ProtocolError",
@@ -153,6 +157,7 @@ else:
                 "harness_error_message",
             ],
             ".sandbox.contract": ["NetworkSandbox", "RunResult", "Sandbox", "SandboxInfo", "SandboxProvider"],
+            ".sandbox.project.source": ["Patch", "ProjectSource"],
             ".sandbox.skills": ["Skill", "SkillFile"],
             ".sandbox.vercel.provider": ["VercelSandbox"],
         },

@@ -46,6 +46,7 @@ class StartOptions:
         origin_unknown: Whether that state names no incarnation, so that it may be from an earlier sandbox of this id.
         continuing: Whether `saved` was taken during a turn, so that `continue_turn` comes next.
         rerun: Whether a turn that was lost with its bridge may be run again.
+        env: The session's own variables, for the agent's commands. They must not be saved.
         model: The agent's model. A turn may name another.
         permission_mode: Which built-in tools run without approval.
         builtin_filtering: Which built-in tools to turn off, or None if none.
@@ -63,6 +64,7 @@ class StartOptions:
     origin_unknown: bool = False
     continuing: bool = False
     rerun: bool = False
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
     model: str | None = None
     permission_mode: PermissionMode = "allow-all"
     builtin_filtering: BuiltinFiltering | None = None

@@ -9,6 +9,7 @@ HarnessError
 ├── SandboxError                   the sandbox failed or is gone
 │   ├── SandboxAuthenticationError
 │   └── BootstrapError
+├── GitError                       git failed on this machine, as when a repository cannot be fetched
 ├── BridgeError                    the bridge would not start, died or cannot be reached
 ├── OutputError                    the turn's text is not the structured output that was asked for
 └── TurnError                      the runtime ended the turn with an error
@@ -76,6 +77,10 @@ class SandboxAuthenticationError(SandboxError):
 
 class BootstrapError(SandboxError):
     """What an adapter needs could not be installed in the sandbox."""
+
+
+class GitError(HarnessError):
+    """Git could not do what it was asked on this machine."""
 
 
 class BridgeError(HarnessError):

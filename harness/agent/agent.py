@@ -38,6 +38,7 @@ from harness.agent.turn.planning import (
 from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError
 from harness.protocol.settings import DebugSettings, PermissionMode
 from harness.sandbox.contract import NetworkSandbox, Sandbox, SandboxProvider
+from harness.sandbox.variables import checked_variables
 
 _RESERVED_HEADERS = ("authorization", "x-api-key", "user-agent", "x-client-app")
 
@@ -222,6 +223,7 @@ class HarnessAgent(Generic[OutputT]):
         sandbox_session: Sandbox | None = None,
         tools_context: Mapping[str, Any] | None = None,
         rerun: bool = False,
+        env: Mapping[str, str] | None = None,
     ) -> Opening[Session[OutputT]]:
         """Start a session, or resume one.
 
@@ -234,6 +236,8 @@ class HarnessAgent(Generic[OutputT]):
             tools_context: The context for the tools of a saved, unfinished turn, in place of the agent's.
             rerun: Run a saved turn again if it was lost with its bridge, which may repeat its work. It also lets a
                 request be answered that another session from the same state has answered.
+            env: Variables for this session alone: for the agent's commands, and those of host tools and `on_session`.
+                They are not saved, so give them again on a resume. A runtime that is still running refuses others.
 
         Returns:
             An object to `await` for the session, or to use with `async with`, which destroys the session on exit
@@ -249,16 +253,21 @@ class HarnessAgent(Generic[OutputT]):
         async def open_session() -> Session[OutputT]:
             state, unfinished = self._read_states(resume_from, continue_from)
             chosen_id = _choose_id(session_id, resuming=state is not None)
+            variables = checked_variables(env)
             if tools_context is not None and not unfinished:
                 raise SettingsError("create_session takes tools_context only with an unfinished turn to continue")
             plan = self._planner.plan_saved_turn(unfinished, tools_context) if unfinished else None
             if sandbox_session:
                 sandbox = sandbox_session
-                resources = await self._start_runtime(sandbox, chosen_id, state, rerun, manages_sandbox=False)
+                resources = await self._start_runtime(
+                    sandbox, chosen_id, state, rerun, variables, manages_sandbox=False
+                )
             else:
                 sandbox = await self._obtain_sandbox(chosen_id, state)
                 try:
-                    resources = await self._start_runtime(sandbox, chosen_id, state, rerun, manages_sandbox=True)
+                    resources = await self._start_runtime(
+                        sandbox, chosen_id, state, rerun, variables, manages_sandbox=True
+                    )
                 except BaseException:
                     await uninterrupted(clean_up(chosen_id, partial(_undo_obtaining, sandbox, state)))
                     raise
@@ -306,6 +315,7 @@ class HarnessAgent(Generic[OutputT]):
         session_id: str,
         state: ResumeState | ContinueState | None,
         rerun: bool,
+        env: Mapping[str, str],
         *,
         manages_sandbox: bool,
     ) -> SessionResources:
@@ -314,7 +324,7 @@ class HarnessAgent(Generic[OutputT]):
             _refuse_other_sandbox(state, incarnation)
         debug, sinks = diagnostics.resolve(self._settings.debug, self._on_log)
         sinks += [telemetry.on_diagnostic for telemetry in self._settings.telemetry]
-        work_dir = await self._provisioner.enter(sandbox, session_id, resuming=bool(state))
+        work_dir = await self._provisioner.enter(sandbox, session_id, env, resuming=bool(state))
         options = StartOptions(
             session_id=session_id,
             sandbox=sandbox,
@@ -323,6 +333,7 @@ class HarnessAgent(Generic[OutputT]):
             origin_unknown=bool(state and incarnation and not state.sandbox_incarnation),
             continuing=_has_live_turn(state),
             rerun=rerun,
+            env=env,
             model=self._settings.model,
             permission_mode=self._settings.permission_mode,
             builtin_filtering=self._builtin_filtering,
@@ -339,7 +350,7 @@ class HarnessAgent(Generic[OutputT]):
             session_id=session_id,
             harness_id=self.harness.harness_id,
             runtime=runtime,
-            sandbox=restricted(sandbox),
+            sandbox=restricted(sandbox, env),
             work_dir=work_dir,
             ownership=ownership,
         )

@@ -16,7 +16,7 @@ from harness._util.user_functions import call_back
 from harness.adapter import Adapter
 from harness.errors import SandboxError, SettingsError
 from harness.sandbox.bootstrap import apply_recipe, collation_key, has_some_version, identity_of, run_once
-from harness.sandbox.contract import NetworkSandbox, Sandbox, SandboxProvider
+from harness.sandbox.contract import NetworkSandbox, Sandbox, SandboxProvider, SandboxView
 
 _IDENTITY_VERSION = "1"
 
@@ -63,9 +63,10 @@ def read_config(given: SandboxConfigLike) -> SandboxConfig:
         return SandboxConfig.model_validate(given or {})
 
 
-def restricted(sandbox: Sandbox) -> Sandbox:
-    """Return the view that hooks and host tools get: commands and files only."""
-    return sandbox.restricted() if isinstance(sandbox, NetworkSandbox) else sandbox
+def restricted(sandbox: Sandbox, env: Mapping[str, str] | None = None) -> Sandbox:
+    """Return the view that hooks and host tools get: commands and files only, with the session's variables."""
+    view = sandbox.restricted() if isinstance(sandbox, NetworkSandbox) else sandbox
+    return SandboxView(view, env) if env else view
 
 
 class Provisioner:
@@ -99,7 +100,9 @@ class Provisioner:
         """Where that session's agent works."""
         return posixpath.join(default_directory, self._config.work_dir or f"{self._adapter.harness_id}-{session_id}")
 
-    async def enter(self, sandbox: Sandbox, session_id: str, *, resuming: bool = False) -> str:
+    async def enter(
+        self, sandbox: Sandbox, session_id: str, env: Mapping[str, str] | None = None, *, resuming: bool = False
+    ) -> str:
         """Make any sandbox ready for a session, and return the work directory."""
         work_dir = self.work_dir(await sandbox.default_directory(), session_id)
         # In a sandbox made from a template, each of these is one round trip.
@@ -110,7 +113,7 @@ class Provisioner:
             if isinstance(outcome, BaseException):
                 raise outcome
         if self._config.on_session:
-            await call_back(self._config.on_session, restricted(sandbox), work_dir)
+            await call_back(self._config.on_session, restricted(sandbox, env), work_dir)
         return work_dir
 
     async def _bootstrap(self, sandbox: Sandbox, resuming: bool = False) -> None:

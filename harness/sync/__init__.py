@@ -1,6 +1,7 @@
 """`HarnessAgent` for code with no `async`. It takes the same adapters, providers and settings."""
 
 from harness.sync.agent import HarnessAgent, SandboxConfig, Session, ToolContext, run
+from harness.sync.project import ProjectSource
 from harness.sync.sandbox import NetworkSandbox, Process, Sandbox
 from harness.sync.stream import Stream
 
@@ -8,6 +9,7 @@ __all__ = [
     "HarnessAgent",
     "NetworkSandbox",
     "Process",
+    "ProjectSource",
     "Sandbox",
     "SandboxConfig",
     "Session",

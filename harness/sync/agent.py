@@ -87,6 +87,7 @@ class HarnessAgent(agent.HarnessAgent[OutputT]):
         sandbox_session: Sandbox | None = None,
         tools_context: Mapping[str, Any] | None = None,
         rerun: bool = False,
+        env: Mapping[str, str] | None = None,
     ) -> Session[OutputT]:
         """Start or resume a session, with the arguments and errors of `harness.HarnessAgent.create_session`.
 
@@ -100,6 +101,7 @@ class HarnessAgent(agent.HarnessAgent[OutputT]):
             sandbox_session=as_async(sandbox_session),
             tools_context=tools_context,
             rerun=rerun,
+            env=env,
         )
         loop = sandbox_session.loop if isinstance(sandbox_session, Blocking) else background_loop()
         return Session(loop.run(lambda: opening), loop)

@@ -9,7 +9,7 @@ from mock_sandbox.cli.serve import serve
 
 @click.group()
 def sandbox() -> None:
-    """List, enter and remove local sandboxes."""
+    """List, enter, stop and remove local sandboxes, and copy files."""
 
 
 sandbox.add_command(serve)
@@ -54,6 +54,35 @@ def logs(as_json: bool, name: str) -> None:
     from mock_sandbox.cli import sandbox_actions as actions
 
     actions.show(asyncio.run(actions.log_rows(name)), as_json)
+
+
+@sandbox.command()
+@click.option("-f", "--force", is_flag=True, help="Replace files that differ. Yours are backed up first.")
+@click.option("--ignored", is_flag=True, help="Also copy in what git ignores in a folder.")
+@click.argument("source")
+@click.argument("target")
+def cp(force: bool, ignored: bool, source: str, target: str) -> None:
+    """Copy a file or folder into or out of a sandbox, whose side is written as NAME:PATH.
+
+    A file that exists with other content stays, and the exit code is then 1.
+    """
+    import asyncio
+
+    from mock_sandbox.cli import copy_action
+
+    sys.exit(asyncio.run(copy_action.copy(source, target, force=force, ignored=ignored)))
+
+
+@sandbox.command()
+@click.option("-f", "--force", is_flag=True, help="Also stop one that a running program holds.")
+@click.argument("names", nargs=-1, required=True)
+def stop(force: bool, names: tuple[str, ...]) -> None:
+    """End the processes of sandboxes, and keep their files."""
+    import asyncio
+
+    from mock_sandbox.cli import sandbox_actions as actions
+
+    asyncio.run(actions.stop(names, force))
 
 
 @sandbox.command()

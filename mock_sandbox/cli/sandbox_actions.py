@@ -9,7 +9,7 @@ import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, suppress
 from datetime import datetime
-from typing import TextIO
+from typing import Any, TextIO
 
 import click
 
@@ -17,6 +17,7 @@ from harness._util.json_values import JsonObject
 from harness.errors import SandboxError
 from harness.terminal import printable
 from mock_sandbox.guest.link import CHUNK
+from mock_sandbox.guest.operation import Operation
 from mock_sandbox.local import housekeeping
 from mock_sandbox.local.process import LocalProcess
 from mock_sandbox.local.provider import LocalSandbox
@@ -100,14 +101,26 @@ async def execute(name: str, command: str | Sequence[str], interactive: bool) ->
         return await process.wait()
 
 
+async def stop(names: Sequence[str], force: bool) -> None:
+    """End the processes of each sandbox."""
+    await _end_each(names, requests.STOP, force, "Stopped")
+
+
 async def remove(names: Sequence[str], force: bool) -> None:
-    """One that cannot be removed does not spare the rest."""
+    """Stop and delete each sandbox."""
+    await _end_each(names, requests.DESTROY, force, "Removed")
+
+
+async def _end_each(
+    names: Sequence[str], operation: Operation[requests.EndRequest, Any], force: bool, done: str
+) -> None:
+    """One that cannot be ended does not spare the rest."""
     problems = []
     for name in names:
         try:
             async with client.attached(name) as (link, _):
-                await requests.DESTROY.call(link, {"force": force})
-            click.echo(printable(f"Removed sandbox {name}"))
+                await operation.call(link, {"force": force})
+            click.echo(printable(f"{done} sandbox {name}"))
         except SandboxError as error:
             problems.append(str(error))
     if problems:

@@ -240,7 +240,7 @@ class ClientConnection:
         if self._term is not None:
             return self._term == holding.term
         if holding.live_holder and not request.get("force"):
-            raise self._sandbox.refusal("End that program first, or use `harness sandbox rm --force`.")
+            raise self._sandbox.refusal("End that program first, or use `harness sandbox rm` or `stop` with `--force`.")
         return True
 
     async def _resume(self, request: requests.AttachRequest) -> None:

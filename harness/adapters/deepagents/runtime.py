@@ -19,10 +19,14 @@ from harness.adapters.deepagents.settings import DeepAgentsSettings
 from harness.bridge.host.runtime import BridgeRuntime
 from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError, TurnLostError
 from harness.protocol.events import ApprovalRequest, Event
+from harness.sandbox.credentials import GATEWAY_KEY_VARIABLES
 from harness.sandbox.mcp_credentials import without_secret_headers
 from harness.sandbox.skills import Skill, sync_skills
+from harness.sandbox.variables import refuse_reserved
 
 HARNESS_ID = "deepagents"
+# The bridge takes these for its model.
+_KEPT_FROM_COMMANDS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", *GATEWAY_KEY_VARIABLES)
 _SKILL_NAME = "[a-z0-9]([a-z0-9-]{0,62}[a-z0-9])?"
 
 
@@ -51,6 +55,7 @@ class DeepAgentsRuntime(BridgeRuntime):
     """Launches the Deep Agents bridge of one session, and builds the `start` of each turn."""
 
     def __init__(self, settings: DeepAgentsSettings, options: StartOptions, state_dir: str) -> None:
+        refuse_reserved(options.env, _KEPT_FROM_COMMANDS)
         super().__init__(HARNESS_ID, settings, options, state_dir)
         with validating(f"The saved {HARNESS_ID} state", SessionStateError):
             self._data = _DeepAgentsData.model_validate(options.saved or {})

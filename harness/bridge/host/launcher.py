@@ -19,6 +19,7 @@ from harness.bridge.host.state_directory import StateDirectory
 from harness.bridge.recipe import launcher
 from harness.errors import BridgeError, CapabilityUnsupportedError, SettingsError
 from harness.sandbox.contract import NetworkSandbox, PortEndpoint
+from harness.sandbox.variables import refuse_reserved
 
 ATTACH_SECONDS = 30
 EARLY_DIALS = (0.08, 0.08)  # their shares of the deadline: a first connection that is lost must not cost the start
@@ -67,7 +68,12 @@ class BridgeLauncher:
         """
         seconds = self._settings.startup_timeout_ms / 1000
         token = self._mint_token()
-        process = await self._spawn(flags, {**env, **self._link_variables(token, replay)})
+        env = {**env, **self._link_variables(token, replay)}
+        session_env = self._options.env
+        refuse_reserved(session_env, env)
+        if session_env or needs_restoring:  # an earlier bridge may have had some
+            await self._files.note_variables(session_env)
+        process = await self._spawn(flags, {**session_env, **env})
         try:
             port = await process.ready(self._sandbox, self._files.meta_path, seconds)
             coordinates = Coordinates(port=port, token=token, unrestored=needs_restoring)
@@ -85,7 +91,12 @@ class BridgeLauncher:
             raise
 
     async def attach(self, coordinates: Coordinates) -> LiveBridge | None:
-        """Connect to the bridge at `coordinates`. Returns None if no bridge with that token answers there."""
+        """Connect to the bridge at `coordinates`. Returns None if no bridge with that token answers there.
+
+        Raises:
+            SettingsError: The session was given an `env`, and its bridge is running with another.
+        """
+        await self._refuse_other_variables()
         meta = await self._files.meta()
         process = AttachedProcess(self._sandbox, self._harness_id, self._files.path, meta.get("pid"))
         seconds = min(self._settings.startup_timeout_ms / 1000, ATTACH_SECONDS)
@@ -93,6 +104,14 @@ class BridgeLauncher:
             return await self._connect(coordinates, process, seconds)
         except (ConnectionError, BridgeError):
             return None
+
+    async def _refuse_other_variables(self) -> None:
+        env = self._options.env
+        if env and not await self._files.has_variables(env) and await self.running_bridges():
+            raise SettingsError(
+                f"The session {self._options.session_id!r} is running with another env, which its processes would "
+                "keep. Resume it without env and stop it; the next resume can then give a new one."
+            )
 
     async def _spawn(self, flags: Mapping[str, str], env: Mapping[str, str]) -> BridgeProcess:
         self._hidden.add_settings(env)

@@ -59,7 +59,7 @@ class BridgeRuntime(Runtime):
 
     def __init__(self, harness_id: str, settings: BridgeSettings, options: StartOptions, state_dir: str) -> None:
         self.harness_id = harness_id
-        self.secrets = Secrets({"headers": options.headers})
+        self.secrets = Secrets([{"headers": options.headers}, options.env])
         self.recovery: RecoveryMethod | None = None
         self._event_filter = EventFilter(self.secrets, options.report)
         self.options = replace(options, report=self._event_filter.report)

@@ -1,7 +1,9 @@
 """A session's state directory in the sandbox, as the host reads it. `server/state_files.py` writes most of it."""
 
+import hashlib
 import secrets
 import shlex
+from collections.abc import Mapping
 
 from harness._util import codec
 from harness._util.json_values import JsonObject
@@ -19,6 +21,7 @@ class StateDirectory:
         self._quoted_log = shlex.quote(f"{path}/event-log.ndjson")
         # Beside the directory, whose files are the bridge's.
         self._conversation_path = f"{path}.id"
+        self._variables_path = f"{path}.env-digest"
 
     async def name_conversation(self) -> str:
         """Give the conversation that is kept here a new, random name, and return it."""
@@ -29,6 +32,16 @@ class StateDirectory:
     async def conversation(self) -> str | None:
         """The name of the conversation that is kept here, if it has one."""
         return await self._sandbox.read_text(self._conversation_path)
+
+    async def note_variables(self, env: Mapping[str, str]) -> None:
+        """Keep a salted digest of the session's variables, as the next bridge gets them."""
+        salt = secrets.token_hex(16)
+        await self._sandbox.write_text(self._variables_path, f"{salt} {_digest(salt, env)}")
+
+    async def has_variables(self, env: Mapping[str, str]) -> bool:
+        """Whether those are the variables that were last noted."""
+        salt, _, digest = (await self._sandbox.read_text(self._variables_path) or "").partition(" ")
+        return digest == _digest(salt, env)
 
     async def mark_starting(self, bridge_type: str) -> None:
         """Overwrite the meta file, so that an earlier bridge's is not taken for that of the next."""
@@ -57,3 +70,7 @@ class StateDirectory:
             if frame.get("type") == "finish" and isinstance(seq, int):
                 return seq
         return 0
+
+
+def _digest(salt: str, env: Mapping[str, str]) -> str:
+    return hashlib.sha256(ascii([salt, sorted(env.items())]).encode()).hexdigest()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from harness._util.json_values import JsonObject
 from harness._util.models import WireModel
 from harness._util.stored import read_stored, write_stored
 from harness.errors import SessionStateError
@@ -28,7 +29,11 @@ class Baseline(WireModel):
 
     def save(self, path: Path) -> None:
         """Write it whole or not at all."""
-        write_stored(path, {"version": self.version, "entries": self.entries, "provided": self.provided})
+        write_stored(path, self.as_json())
+
+    def as_json(self) -> JsonObject:
+        """What is stored."""
+        return {"version": self.version, "entries": self.entries, "provided": self.provided}
 
     def agree(self, update: PathUpdate) -> None:
         """Record that the other side has dealt with an update."""

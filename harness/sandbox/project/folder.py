@@ -14,12 +14,28 @@ from harness.sandbox.project.report import PREVIEW_BYTES, PathChange
 from harness.sandbox.project.tree import Outcome, PathUpdate, Tree
 
 
+class Backup:
+    """Copies of a folder's files in `directory`, which is made under `backups` for the first of them."""
+
+    def __init__(self, folder: Tree, backups: Path) -> None:
+        self.directory: Path | None = None
+        self._folder, self._backups = folder, backups
+
+    def save(self, name: str) -> None:
+        """Copy one file or link."""
+        if not self.directory:
+            self.directory = new_backup(self._backups)
+        copy = self.directory / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(self._folder.path(name), copy, follow_symlinks=False)
+
+
 class FolderWriter:
-    """One `apply`. What it replaces or deletes is first copied to `backup`, a new directory under `backups`."""
+    """One `apply`. What it replaces or deletes is first copied to its `backup`."""
 
     def __init__(self, folder: Tree, pack: IO[bytes], backups: Path) -> None:
-        self.backup: Path | None = None
-        self._folder, self._pack, self._backups = folder, pack, backups
+        self.backup = Backup(folder, backups)
+        self._folder, self._pack = folder, pack
 
     def apply(self, update: PathUpdate) -> PathChange | None:
         """None if the folder already was as the update would make it."""
@@ -27,7 +43,7 @@ class FolderWriter:
         if new and new.kind == "link":
             # A later write of the user's would go wherever the agent has aimed it.
             return replace(change, note="links are not brought out") if is_needed(self._folder, update) else None
-        match self._folder.update(update, self._pack, self._back_up):
+        match self._folder.update(update, self._pack, self.backup.save):
             case Outcome.NOT_NEEDED:
                 return None
             case Outcome.DONE:
@@ -50,13 +66,6 @@ class FolderWriter:
         if outcome not in (Outcome.DONE, Outcome.NOT_NEEDED):
             return replace(change, note=f"you changed it too, and {name} cannot be written: {outcome}")
         return replace(change, applied=True, note=f"you changed it too, so yours is kept; the agent's is {name}")
-
-    def _back_up(self, name: str) -> None:
-        if not self.backup:
-            self.backup = new_backup(self._backups)
-        copy = self.backup / name
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(self._folder.path(name), copy, follow_symlinks=False)
 
 
 def new_backup(backups: Path) -> Path:

@@ -8,13 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from harness.errors import HarnessError, SettingsError
+from harness.errors import GitError, SettingsError
 
 GIT_SECONDS = 60
-
-
-class GitError(HarnessError):
-    """Git could not do what it was asked on this machine."""
 
 
 class GitMissingError(GitError):
@@ -92,8 +88,13 @@ def ask(directory: Path, *arguments: str) -> str:
     """What git prints of the user's repository, which is nothing for a name that is unset. Raises `GitError`."""
     # Git reads another user's repository only if it is named. Its configuration is then kept from running a program.
     named = ["--git-dir", ".git", "-c", "core.fsmonitor="] if is_repository(directory) else []
-    env = {name: value for name, value in os.environ.items() if name.startswith("GIT_CONFIG_") or name[:4] != "GIT_"}
-    return os.fsdecode(run_git([*named, *arguments], directory, env))
+    return os.fsdecode(run_git([*named, *arguments], directory, users_environment()))
+
+
+def users_environment() -> dict[str, str]:
+    """This program's variables, less those that would aim git at another repository."""
+    kept = ("GIT_CONFIG_", "GIT_SSH", "GIT_SSL_", "GIT_ASKPASS")
+    return {name: value for name, value in os.environ.items() if name.startswith(kept) or name[:4] != "GIT_"}
 
 
 def run_git(

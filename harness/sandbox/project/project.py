@@ -82,6 +82,11 @@ class Project:
         inside = (path for path in map(Path.resolve, private) if path.is_relative_to(self._root))
         self._private = {str(path.relative_to(self._root)) for path in inside}
 
+    @property
+    def baseline(self) -> Baseline:
+        """Where the folder and the sandbox last agreed."""
+        return self._baseline
+
     async def send(self) -> dict[str, str]:
         """Copy the user's changes in. Returns each path that was passed over, with the reason.
 
@@ -137,7 +142,7 @@ class Project:
         return IgnoreRules(self._root, amend)
 
     async def _send(self, updates: Sequence[PathUpdate], pack: IO[bytes]) -> dict[str, str]:
-        async with remote_tree(self._sandbox, self._work_dir) as remote:
+        async with remote_tree(self._sandbox, self._work_dir, str(self._baseline_file)) as remote:
             if not self._baseline_file.exists():
                 provided = await self._beside_work_dir(remote)
                 self._baseline = Baseline(provided=provided)
@@ -159,7 +164,7 @@ class Project:
         if not tops:
             return {}
         rules, left_out = self._rules(), {}
-        async with remote_tree(self._sandbox, self._work_dir) as remote:
+        async with remote_tree(self._sandbox, self._work_dir, str(self._baseline_file)) as remote:
             for name, top in sorted(tops.items()):
                 history = RemoteHistory(self._sandbox, posixpath.join(self._work_dir, name))
                 draft = f"{remote.scratch}/git-{secrets.token_hex(4)}"
@@ -186,7 +191,7 @@ class Project:
     @asynccontextmanager
     async def _fetch(self) -> AsyncIterator[_Work]:
         with tempfile.TemporaryFile() as pack:
-            async with remote_tree(self._sandbox, self._work_dir) as remote:
+            async with remote_tree(self._sandbox, self._work_dir, str(self._baseline_file)) as remote:
                 found, deletions = await self._scan_sandbox(remote)
                 updates, unread = await remote.pack(self._known(found), pack, limits.FILE_BYTES)
                 moved = await _moved_into(remote, found.caches, deletions)
@@ -244,7 +249,7 @@ class Project:
         finally:
             self._baseline.save(self._baseline_file)
         told = _worth_telling([*changes, *work.unread])
-        return TransferReport(told, work.left, writer.backup, self._not_ignored_now(ignored_before))
+        return TransferReport(told, work.left, writer.backup.directory, self._not_ignored_now(ignored_before))
 
     def _patch(self, work: _Work, file: Path) -> TransferReport:
         backup = None

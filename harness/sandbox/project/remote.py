@@ -36,7 +36,7 @@ class RemoteTree:
         """See `Tree.list`. An absolute path is listed too."""
         listings: dict[str, Listing] = await self._ask(dict[str, Listing], op="list", directories=directories)
         names = (name for listing in listings.values() for name in listing.entries)
-        if listings.keys() != set(directories) or not all(map(_is_plain_name, names)):
+        if listings.keys() != set(directories) or not all(map(is_plain_name, names)):
             raise SandboxError(_DAMAGED)
         return listings
 
@@ -90,9 +90,9 @@ class RemoteTree:
 
 
 @asynccontextmanager
-async def remote_tree(sandbox: Sandbox, root: str) -> AsyncIterator[RemoteTree]:
-    """The scratch directory has a fixed name, so that what a killed transfer left is cleared by the next."""
-    scratch = posixpath.join(await sandbox.default_directory(), f".harness-transfer-{posixpath.basename(root)}")
+async def remote_tree(sandbox: Sandbox, root: str, writer: str) -> AsyncIterator[RemoteTree]:
+    """The scratch directory is named for `writer`, whose next transfer clears what a killed one has left."""
+    scratch = posixpath.join(await sandbox.default_directory(), tree.own_name("transfer", writer))
     try:
         await sandbox.write_bytes(f"{scratch}/tree.py", Path(tree.__file__).read_bytes())
         yield RemoteTree(sandbox, root, scratch)
@@ -106,7 +106,8 @@ def _adapter(answer: Any) -> TypeAdapter[Any]:
     return TypeAdapter(answer)
 
 
-def _is_plain_name(name: str) -> bool:
+def is_plain_name(name: str) -> bool:
+    """Whether it can name only an entry of a directory."""
     return name not in ("", ".", "..") and "/" not in name and "\0" not in name
 
 

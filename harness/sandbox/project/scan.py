@@ -4,10 +4,10 @@ import asyncio
 import posixpath
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from harness import limits
 from harness.errors import LimitError
-from harness.sandbox.project.ignore import IgnoreRules
 from harness.sandbox.project.tree import Kind, Listing, parents
 
 # Tools make these again by themselves, and most are large or tied to one platform.
@@ -16,6 +16,16 @@ CACHES = frozenset(
 )
 
 ListDirectories = Callable[[Sequence[str]], Awaitable[Mapping[str, Listing]]]
+
+
+class Rules(Protocol):
+    """What a scan asks of `IgnoreRules`."""
+
+    def ignores(self, name: str, *, is_directory: bool) -> bool:
+        """Whether the path is left out."""
+
+    def tracks(self, name: str) -> bool:
+        """Whether the path is copied even if it lies in a cache."""
 
 
 @dataclass
@@ -33,7 +43,7 @@ class Scan:
 
 async def scan(
     list_directories: ListDirectories,
-    rules: IgnoreRules,
+    rules: Rules,
     known: Collection[str],
     excluded: Collection[str] = (),
 ) -> Scan:

@@ -20,7 +20,7 @@ from typing import IO, Literal, NamedTuple
 
 IGNORE_FILE = ".gitignore"
 IGNORE_FILE_BYTES = 1 << 20
-_DRAFT = re.compile(r"\.harness-draft-[0-9a-f]{16}")
+_OWN_NAME = re.compile(r"\.harness-(draft|transfer|project)-[0-9a-f]{16}")
 _CHUNK = 1 << 20
 
 Kind = Literal["file", "link", "directory", "special"]
@@ -73,6 +73,11 @@ def parents(name: str) -> list[str]:
     return ["/".join(parts[:length]) for length in range(1, len(parts))]
 
 
+def own_name(kind: Literal["draft", "transfer", "project"], owner: str) -> str:
+    """A name for a file or directory of ours, which no listing shows."""
+    return f".harness-{kind}-{hashlib.sha256(os.fsencode(owner)).hexdigest()[:16]}"
+
+
 def read_ignore_file(path: str) -> bytes | None:
     """None if there is no such file."""
     try:
@@ -96,7 +101,7 @@ class Tree:
     def __init__(self, root: str, writer: str = "") -> None:
         self.root = root
         # The same for each of a writer's transfers, so that the next one clears what a killed one has left.
-        self._draft = f".harness-draft-{hashlib.sha256(os.fsencode(writer)).hexdigest()[:16]}"
+        self._draft = own_name("draft", writer)
 
     def list(self, directories: Sequence[str]) -> dict[str, Listing]:
         """List each directory. No file but the ignore file is opened."""
@@ -183,7 +188,7 @@ class Tree:
         try:
             for name in os.listdir(self.path(directory)):
                 found = self._stat(os.path.join(directory, name))
-                if found is not None and not _DRAFT.fullmatch(name):
+                if found is not None and not _OWN_NAME.fullmatch(name):
                     entries[name] = (_kind(found), found.st_size)
             ignore_file = read_ignore_file(os.path.join(self.path(directory), IGNORE_FILE))
         except OSError as error:

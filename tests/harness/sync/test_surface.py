@@ -18,6 +18,7 @@ PAIRS = [
     (harness.Stream, sync.Stream),
     (harness.Sandbox, sync.Sandbox),
     (harness.NetworkSandbox, sync.NetworkSandbox),
+    (harness.ProjectSource, sync.ProjectSource),
     (Process, sync.Process),
     (LocalSandbox, local_sync.LocalSandbox),
     (LocalSession, local_sync.LocalSession),

@@ -4,10 +4,13 @@ import os
 import pty
 import shutil
 import sys
+from pathlib import Path
+
+import pytest
 
 from mock_sandbox import LocalSandbox
 from mock_sandbox.settings import Spec
-from mock_sandbox.state import SandboxRecord, Snapshot
+from mock_sandbox.state import SandboxRecord, Snapshot, is_running
 from tests.support.engines import eventually, need_engine, on_engines
 from tests.support.programs import containers_of, harness_command, has_exited, supervisor
 
@@ -98,3 +101,33 @@ async def test_prune_goes_on_past_a_sandbox_whose_engine_is_down(own_home, tmp_p
     done = await harness_command("sandbox", "prune")
     assert (done.exit_code, done.stdout) == (2, "Removed sandbox other\n")
     assert f"delete {SandboxRecord.path_of('stranded')}" in done.stderr
+
+
+@pytest.mark.slow
+async def test_stop_spares_a_held_sandbox_unless_forced_and_keeps_the_files():
+    async with LocalSandbox(engine="process").create_session() as box:
+        await box.write_text("a", "work")
+        done = await harness_command("sandbox", "stop", box.id)
+        assert (done.exit_code, (await box.run("true")).exit_code) == (2, 0) and "--force" in done.stderr
+        assert (await harness_command("sandbox", "stop", "--force", box.id)).stdout == f"Stopped sandbox {box.id}\n"
+        assert not is_running(SandboxRecord.find(box.id))
+        async with LocalSandbox().borrow(box.id) as again:
+            assert await again.read_text("a") == "work"
+
+
+@pytest.mark.slow
+async def test_cp_goes_both_ways_with_a_stopped_sandbox_and_replaces_only_when_forced(tmp_path):
+    mine = tmp_path / "a:b.txt"
+    mine.write_text("first")
+    async with LocalSandbox(engine="process").create_session() as box:
+        await box.stop()
+        assert (await harness_command("sandbox", "cp", str(mine), f"{box.id}:in/")).exit_code == 0
+        mine.write_text("second")
+        out = ["sandbox", "cp", f"{box.id}:in/a:b.txt", str(tmp_path)]
+        done = await harness_command(*out)
+        assert (done.exit_code, mine.read_text()) == (1, "second") and "a:b.txt: it exists" in done.stderr
+        done = await harness_command(*out, "--force")
+        assert (done.exit_code, mine.read_text()) == (0, "first")
+        assert Path(done.stderr.split()[-1], mine.name).read_text() == "second"
+        assert not is_running(SandboxRecord.find(box.id))
+        await box.destroy()

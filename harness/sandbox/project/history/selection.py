@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from harness import limits
-from harness.sandbox.project.git import GitError
+from harness.errors import GitError
 from harness.sandbox.project.history import subfolder
 from harness.sandbox.project.history.source import HistorySource
 from harness.sandbox.project.scratch import ScratchRepository

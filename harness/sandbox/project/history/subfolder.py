@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from graphlib import TopologicalSorter
 from io import BytesIO
 
-from harness.sandbox.project.git import GitError
+from harness.errors import GitError
 from harness.sandbox.project.scratch import ScratchRepository
 
 # A signature would no longer hold, and a merged tag speaks of the whole repository.

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness._util.asyncs import uninterrupted
-from harness.errors import SettingsError
+from harness.errors import GitError, SettingsError
 from harness.sandbox.contract import RunResult, Sandbox
-from harness.sandbox.project.git import GIT_SECONDS, GitError
+from harness.sandbox.project.git import GIT_SECONDS
 from harness.sandbox.project.history.directory import GitDirectory, build
 from harness.sandbox.project.history.source import HistorySource, read_source
 from harness.sandbox.project.remote import chunks_of
