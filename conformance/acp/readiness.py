@@ -65,7 +65,7 @@ class Readiness:
 
     def __init__(self, environment: CheckEnvironment, profile: Profile, passed_ids: set[str]) -> None:
         self._target = environment.target
-        self._traits = environment.traits
+        self._traits = environment.traits[1]
         self._timeouts = environment.timeouts
         self._router = environment.router
         self._passed_ids = passed_ids

@@ -49,7 +49,7 @@ class RequirementSuite(Suite):
     async def running(self, selected: Sequence[Case]) -> AsyncIterator[None]:
         ids = [case.id for case in selected if case.id != STALE]
         if any(case.id == STALE for case in selected):
-            ids += self._known.failures
+            ids += self._known.failures.keys() & self.ids()
         results = await self.judge(ids)
         self._results = {id: self._known.excuse(results[id]) for id in ids}
         self._results[STALE] = self._known.audit(self._results)

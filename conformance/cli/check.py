@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @click.option("--profile", metavar="NAME|FILE", help="The agent's profile. With a command, only its settings are used.")
+@click.option("--protocol", type=click.IntRange(1, 2), metavar="1|2", help="Check only this version of ACP.")
 @click.option("--env", multiple=True, metavar="NAME=VALUE", help="Set a variable. {url} is the scripted model's URL.")
 @click.option("--mount", "mounts", multiple=True, metavar="PATH", help="Show the agent this path too, read-only.")
 @click.option("--model-host", "model_hosts", multiple=True, metavar="HOST", help="Route it to the scripted model.")
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 def check(
     command: tuple[str, ...],
     profile: str | None,
+    protocol: int | None,
     env: tuple[str, ...],
     mounts: tuple[str, ...],
     model_hosts: tuple[str, ...],
@@ -43,7 +45,18 @@ def check(
     The agent's model is scripted, so tool calls, errors and cancels are provoked and not waited for.
     """
     if log is not None:
-        if command or profile or env or mounts or model_hosts or timeout or save_log or emit_profile or engine:
+        if (
+            command
+            or profile
+            or protocol
+            or env
+            or mounts
+            or model_hosts
+            or timeout
+            or save_log
+            or emit_profile
+            or engine
+        ):
             raise click.UsageError("--log checks a file, so it takes neither a command nor the options for one.")
         from conformance.acp.log_check import LogCheck
 
@@ -58,6 +71,7 @@ def check(
     suite = AgentCheck(
         command,
         profile=profile,
+        protocol=protocol,
         env=dict(pair.split("=", 1) for pair in env),
         mounts=mounts,
         model_hosts=model_hosts,

@@ -56,7 +56,7 @@ def run_suite(suite: Suite, progress: ProgressDisplay, keyword: str | None = Non
         raise run.error
     if not run.items:
         raise SettingsError(f"No case matches -k {keyword!r}")
-    results = [_result_of(item) for item in run.items]
+    results = [_result_of(item) for item in run.items if suite.is_reported(item.case.id)]
     return Report(title=suite.title, results=results, facts=suite.facts, seconds=time.monotonic() - started)
 
 

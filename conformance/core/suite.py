@@ -83,6 +83,14 @@ class Suite(ABC):
             HarnessError: The suite's input cannot be used.
         """
 
+    def is_reported(self, id: str) -> bool:
+        """Say, after the run, whether a case belongs in the reports. By default all do.
+
+        Args:
+            id: The case's id.
+        """
+        return True
+
     @asynccontextmanager
     async def running(self, selected: Sequence[Case]) -> AsyncIterator[None]:
         """Hold what the cases share, such as a sandbox, during the block. An error in opening it stops the run.

@@ -9,6 +9,7 @@ from typing import Any
 
 from conformance.acp.live.client import CheckClient
 from conformance.acp.live.dialects import Dialect
+from conformance.acp.live.negotiation import Negotiation
 from conformance.acp.live.timeouts import Timeouts
 from conformance.acp.traffic import Traffic, TrafficEntry
 from conformance.core.json_text import quote
@@ -39,9 +40,10 @@ class RequestFailedError(Exception):
 class AgentConnection:
     """Speaks JSON-RPC to an agent's process, and stops an agent that floods its output."""
 
+    negotiation: Negotiation
+
     def __init__(self, process: LocalProcess, client: CheckClient, timeouts: Timeouts, dialect: Dialect) -> None:
         self.traffic = Traffic()
-        self.initialize_result: JsonObject = {}
         self.ended = ""
         """Why nothing more will come."""
         self.stderr = ""
@@ -64,9 +66,14 @@ class AgentConnection:
         """Whether the next scenario can start on this process."""
         return not self.ended and all(request.response for request in self.traffic.sent_by("client", "request"))
 
-    async def initialize(self, params: JsonObject) -> None:
-        """Send `initialize`, and keep its result. Raises `RequestFailedError` if there is none."""
-        self.initialize_result = await self.call("initialize", params)
+    def initialize(self, params: JsonObject) -> None:
+        """Send `initialize`, whose outcome is then in `negotiation`."""
+        self.negotiation = Negotiation(self.send("initialize", params), self.traffic)
+
+    @property
+    def initialize_result(self) -> JsonObject:
+        """The result of `initialize`, or an empty object."""
+        return self.negotiation.result
 
     def has(self, capability: str) -> bool:
         """Whether the agent advertised a capability, such as `sessionCapabilities.list`."""

@@ -13,6 +13,7 @@ from conformance.acp.live.connection import AgentConnection, RequestFailedError
 from conformance.acp.live.dialects import DIALECTS
 from conformance.acp.live.environment import CheckEnvironment
 from conformance.acp.live.model_router import ModelStep
+from conformance.acp.live.negotiation import TOO_NEW, TOO_OLD
 from conformance.acp.live.stopping import not_provoked, not_supported
 from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
 from conformance.acp.traffic import AGENT_TEXT, PROMPT, Traffic, TrafficEntry
@@ -26,6 +27,7 @@ T = TypeVar("T")
 AUTHENTICATION_REQUIRED = -32000
 SIGN_IN_REMEDY = "Give the agent dummy credentials with --env, or in a profile."
 
+_ANSWERS_VERSION = {None: "initialize.answer", TOO_NEW: "initialize.version", TOO_OLD: "initialize.unsupported"}
 _NEEDS_NO_PERSON = re.compile("key|env|token|gateway", re.IGNORECASE)
 
 
@@ -43,7 +45,7 @@ class ScenarioContext:
         self.sandbox = environment.sandbox
         self.python = environment.python
         self.timeouts = environment.timeouts
-        self.traits = environment.traits
+        self.traits = environment.traits[version]
         self.client_capabilities = self.dialect.offer(client_capabilities)
         self.findings: list[Finding] = []
         self.all_traffic: list[Traffic] = []
@@ -82,14 +84,26 @@ class ScenarioContext:
             for dialect in DIALECTS.values():
                 params |= dialect.initialize_params({})
             params["protocolVersion"] = self._odd_version
-        with self.failure_breaks("initialize.answer" if self._odd_version is None else "initialize.version"):
+        with self.failure_breaks(_ANSWERS_VERSION[self._odd_version]):
             async with self._environment.timed_start():
                 self.client = CheckClient(self.sandbox)
                 self.agent = await self._environment.spawn(self._home, self.client, self.dialect)
                 self._is_running = True
                 self.traffic.begin_scenario(self._scenario)
                 self.all_traffic.append(self.traffic)
-                await self.agent.initialize(params)
+                await self._initialize(params)
+
+    async def _initialize(self, params: JsonObject) -> None:
+        self.agent.initialize(params)
+        negotiation = self.agent.negotiation
+        is_first = self._odd_version is None and not self.traits.initialize_result
+        if is_first:
+            self.traits.record_negotiation(negotiation)
+        await self.agent.response(negotiation.request)
+        if is_first and negotiation.refusal:
+            raise not_supported(f"version {self.version}")
+        if self._odd_version != TOO_OLD:
+            await self.agent.result(negotiation.request)
 
     async def stop(self, seconds: float) -> None:
         """End the background tasks and the agent, which gets that long to exit unless it owes an answer."""

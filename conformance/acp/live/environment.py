@@ -3,15 +3,17 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import count
 
+from conformance.acp.catalogue import VERSIONS
 from conformance.acp.live.client import CheckClient
 from conformance.acp.live.connection import AgentConnection
 from conformance.acp.live.dialects import Dialect
 from conformance.acp.live.model_router import ModelRouter
+from conformance.acp.live.negotiation import Negotiation
 from conformance.acp.live.target import AgentCommand, Target
 from conformance.acp.live.timeouts import Timeouts
 from conformance.acp.live.turn import ScenarioSession
@@ -23,8 +25,12 @@ from mock_sandbox.model.steps import UseAction, UseTool
 
 @dataclass
 class AgentTraits:
-    """What scenarios have found out about the agent. Each field is empty until the agent gets that far."""
+    """What the scenarios of one version have found out about the agent. Each field is empty until it gets that far."""
 
+    negotiation: Negotiation | None = None
+    """How it answered when it was first asked for this version."""
+    latest_version: int | None = None
+    """The version that it chose when it was asked for one that does not exist yet."""
     initialize_result: JsonObject = field(default_factory=dict)
     session: ScenarioSession | None = None
     """The first session that it opened."""
@@ -35,9 +41,17 @@ class AgentTraits:
     asking_mode: str | None = None
     """The mode in which it was seen to ask for permission; empty for its default."""
 
-    def record_initialized(self, result: JsonObject) -> None:
-        """The agent has accepted a connection for ACP v1."""
-        self.initialize_result = {"protocolVersion": 1} | result
+    def record_negotiation(self, negotiation: Negotiation) -> None:
+        """The agent has been asked for this version."""
+        self.negotiation = negotiation
+
+    def record_latest_version(self, version: int | None) -> None:
+        """The agent has named its latest version."""
+        self.latest_version = version
+
+    def record_initialized(self, version: int, result: JsonObject) -> None:
+        """The agent has accepted a connection for this version."""
+        self.initialize_result = {"protocolVersion": version} | result
 
     def record_session(self, session: ScenarioSession) -> None:
         """The agent has opened its first session."""
@@ -71,7 +85,8 @@ class CheckEnvironment:
     """The folder in the sandbox that holds the homes and working directories."""
     python: str
     """The path of the sandbox's Python."""
-    traits: AgentTraits = field(default_factory=AgentTraits)
+    traits: Mapping[int, AgentTraits] = field(default_factory=lambda: {version: AgentTraits() for version in VERSIONS})
+    """By the version of ACP, since an agent may serve each with other code."""
     all_traffic: list[Traffic] = field(default_factory=list)
     """That of each process, in the order of their starts."""
 

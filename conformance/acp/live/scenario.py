@@ -49,3 +49,8 @@ class ScenarioGroup:
     """A version to ask for in place of `version`. The scenario then judges the answer, which may be an error."""
     version: int = 1
     """The version of ACP whose requirements it judges."""
+
+    @property
+    def applicable(self) -> list[Scenario]:
+        """Those of its scenarios that make sense in its version."""
+        return [scenario for scenario in self.scenarios if self.version in scenario.versions]

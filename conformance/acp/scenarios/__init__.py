@@ -3,13 +3,18 @@
 A scenario is an async function of a `ScenarioContext`, under `@scenario(needs, *requirement_ids)`. It opens sessions,
 runs turns with the model's answers scripted, and calls `context.judge`. The rules then read its traffic too. To add
 one, write it in the module of its topic and put it in a group below. `content.second_turn` is a short example.
+
+A scenario runs in each version of ACP, unless it names its `versions`. It names requirements without the `v2.`, and
+methods and capabilities as in v1.
 """
 
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import chain
 
-from conformance.acp.live.scenario import ScenarioGroup
+from conformance.acp.catalogue import VERSIONS, checkable, id_in
+from conformance.acp.live.negotiation import TOO_NEW, TOO_OLD
+from conformance.acp.live.scenario import Scenario, ScenarioGroup
 from conformance.acp.scenarios import (
     cancelling,
     content,
@@ -82,19 +87,31 @@ GROUPS = (
         ],
         client_capabilities=_READING,
     ),
-    ScenarioGroup([handshake.unknown_version], protocol_version=65535),
+    ScenarioGroup([handshake.unknown_version], protocol_version=TOO_NEW),
+    ScenarioGroup([handshake.old_version], protocol_version=TOO_OLD),
 )
 SCENARIOS = tuple(chain.from_iterable(group.scenarios for group in GROUPS))
 
 
 def groups_for(ids: Collection[str]) -> list[ScenarioGroup]:
-    """Pick the scenarios that provoke these requirements. One that none names, such as the schema, takes them all."""
-    named = set(chain.from_iterable(scenario.checks for scenario in SCENARIOS))
-    if not named.issuperset(ids):
-        return list(GROUPS)
+    """Pick the scenarios that provoke these requirements, in each version that has one of them."""
+    groups = []
+    for version in VERSIONS:
+        if wanted := checkable(version).keys() & ids:
+            groups += _groups_in(version, wanted)
+    return groups
+
+
+def _groups_in(version: int, ids: set[str]) -> list[ScenarioGroup]:
+    """A requirement that no scenario names, such as the schema, takes them all."""
+
+    def provoked_by(scenario: Scenario) -> set[str]:
+        return {id_in(version, name) for name in scenario.checks} if version in scenario.versions else set()
+
+    takes_all = not ids.issubset(chain.from_iterable(map(provoked_by, SCENARIOS)))
     groups = []
     for group in GROUPS:
-        chosen = [each for each in group.scenarios if each.needs == "nothing" or set(each.checks) & set(ids)]
+        chosen = [each for each in group.scenarios if takes_all or each.needs == "nothing" or provoked_by(each) & ids]
         if chosen:
-            groups.append(replace(group, scenarios=chosen))
+            groups.append(replace(group, scenarios=chosen, version=version))
     return groups

@@ -4,8 +4,9 @@ from uuid import uuid4
 
 from conformance.acp.findings import NO_MODEL, NO_MODEL_REMEDY, Finding, passed
 from conformance.acp.live.context import AUTHENTICATION_REQUIRED, SIGN_IN_REMEDY, ScenarioContext
+from conformance.acp.live.negotiation import UNSUPPORTED_VERSION
 from conformance.acp.live.scenario import scenario
-from conformance.acp.live.stopping import not_provoked, not_supported
+from conformance.acp.live.stopping import not_supported
 from conformance.acp.rules.logs import refusal_of_method, refusal_of_params
 from conformance.acp.traffic import LOAD, PROMPT
 from conformance.core.json_text import quote
@@ -25,11 +26,7 @@ async def first_turn(context: ScenarioContext) -> None:
 
     It also records how far the agent gets, which decides whether the other scenarios run.
     """
-    version = context.traffic.version
-    if type(version) is int and version != 1:
-        detail = f"Asked for version 1, the agent chose version {version}."
-        raise not_provoked(detail, "This kit checks ACP v1.", essential=True)
-    context.traits.record_initialized(context.agent.initialize_result)
+    context.traits.record_initialized(context.version, context.agent.initialize_result)
     session = await context.new_session()
     context.traits.record_session(session)
     turn = await context.turn(session, say(*_ANSWER), text=_QUESTION, may_fail=True)
@@ -62,10 +59,28 @@ async def _explain_no_model(context: ScenarioContext, error: object) -> None:
 @scenario("agent", "initialize.version")
 async def unknown_version(context: ScenarioContext) -> None:
     """Asked for a version that does not exist, as this scenario's group does, the agent names its latest."""
-    chosen = context.traffic.version
-    [request] = context.traffic.calls("initialize")
-    detail = f"The agent supports version 1, but gave {quote(chosen)} as its latest."
-    context.judge("initialize.version", chosen != 0, detail, request, request.response)
+    negotiation = context.agent.negotiation
+    request = negotiation.request
+    context.add(*negotiation.breaches())
+    if negotiation.chosen is not None and not negotiation.only_echoes:
+        context.traits.record_latest_version(negotiation.chosen)
+        detail = f"The agent supports version {context.version}, but gave {negotiation.chosen} as its latest."
+        context.judge("initialize.version", negotiation.chosen >= context.version, detail, request, request.response)
+
+
+@scenario("agent", "initialize.unsupported", versions=(2,))
+async def old_version(context: ScenarioContext) -> None:
+    """Asked for version 0, as this scenario's group does, the agent refuses and lists the versions that it has."""
+    negotiation = context.agent.negotiation
+    request = negotiation.request
+    if negotiation.chosen == 1:
+        raise not_supported("v2's answer to a client that is older than v1, but that of v1")
+    data = dig(request.response_error, "data")
+    supported = dig(data, "supported")
+    is_explained = dig(data, "requested") == negotiation.asked and isinstance(supported, list) and 2 in supported
+    detail = f"Asked for version 0, the agent answered {quote(request.response_error or negotiation.result)}."
+    is_right = negotiation.error_code == UNSUPPORTED_VERSION and is_explained
+    context.judge("initialize.unsupported", is_right, detail, request, request.response)
 
 
 @scenario(
