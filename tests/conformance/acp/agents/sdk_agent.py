@@ -6,21 +6,13 @@ introduces a tool call by its permission request.
 
 import asyncio
 import json
-import os
 import uuid
 from pathlib import Path
 
 import acp
-import httpx
 from acp import schema
+from openai_chat import STRING, ask_model, function
 
-
-def function(name, description, **fields):
-    parameters = {"type": "object", "properties": fields, "required": list(fields)}
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
-
-
-STRING = {"type": "string"}
 EXEC = function("execProgram", "Run a program.", argv={"type": "array", "items": STRING}, reason=STRING)
 VIEW = function("viewDocument", "Show a file.", filename=STRING)
 SAVE = function("saveDocument", "Save a file.", filename=STRING, body=STRING)
@@ -59,36 +51,18 @@ class Session:
             self.servers[name] = tool["name"], call
             self.tools.append({"type": "function", "function": {"name": name, "parameters": tool["inputSchema"]}})
 
-    async def turn(self, http, text):
+    async def turn(self, text):
         self.messages.append({"role": "user", "content": text})
         while True:
-            said, calls, finish = await self.ask_model(http)
+            said, calls, finish = await ask_model(self.messages, self.tools, self.say)
             results = [{"role": "tool", "tool_call_id": call["id"], "content": await self.use(call)} for call in calls]
             self.messages += [{"role": "assistant", "content": said, "tool_calls": calls or None}, *results]
             if not calls:
                 return "max_tokens" if finish == "length" else "end_turn"
 
-    async def ask_model(self, http):
-        said, calls, finish = "", {}, None
-        body = {"model": "m", "stream": True, "messages": self.messages, "tools": self.tools}
-        async with http.stream("POST", f"{os.environ['OPENAI_BASE_URL']}/chat/completions", json=body) as response:
-            response.raise_for_status()
-            async for line in response.aiter_lines():
-                for choice in json.loads(line[6:])["choices"] if line.startswith("data: {") else ():
-                    finish = choice.get("finish_reason") or finish
-                    if piece := choice["delta"].get("content"):
-                        said += piece
-                        block = schema.TextContentBlock(type="text", text=piece)
-                        await self.send(schema.AgentMessageChunk(session_update="agent_message_chunk", content=block))
-                    for part in choice["delta"].get("tool_calls") or ():
-                        start = {
-                            "id": part.get("id"),
-                            "type": "function",
-                            "function": part["function"] | {"arguments": ""},
-                        }
-                        call = calls.setdefault(part["index"], start)
-                        call["function"]["arguments"] += part["function"].get("arguments", "")
-        return said, list(calls.values()), finish
+    async def say(self, piece):
+        block = schema.TextContentBlock(type="text", text=piece)
+        await self.send(schema.AgentMessageChunk(session_update="agent_message_chunk", content=block))
 
     async def send(self, update):
         await self.client.session_update(session_id=self.id, update=update)
@@ -134,7 +108,6 @@ class Session:
 class Agent:
     def __init__(self):
         self.sessions, self.is_signed_in = {}, False
-        self.http = httpx.AsyncClient(timeout=None)
 
     def on_connect(self, client):
         self.client = client
@@ -163,7 +136,7 @@ class Agent:
     async def prompt(self, prompt, session_id, **_):
         session = self.sessions[session_id]
         text = "\n".join(getattr(block, "text", None) or block.uri for block in prompt)
-        session.work = asyncio.create_task(session.turn(self.http, text))
+        session.work = asyncio.create_task(session.turn(text))
         await asyncio.wait([session.work])
         return acp.PromptResponse(stop_reason="cancelled" if session.work.cancelled() else session.work.result())
 
@@ -172,4 +145,5 @@ class Agent:
             work.cancel()
 
 
-asyncio.run(acp.run_agent(Agent()))
+if __name__ == "__main__":
+    asyncio.run(acp.run_agent(Agent()))
