@@ -45,7 +45,8 @@ def page() -> str:
 def _scenarios(requirement: Requirement) -> str:
     names = []
     for scenario in SCENARIOS:
-        if requirement.id in (id_in(requirement.version, name) for name in scenario.checks):
+        ids = [id_in(requirement.version, name) for name in scenario.checks]
+        if requirement.version in scenario.versions and requirement.id in ids:
             names.append(scenario.name)
     return ", ".join(names)
 
