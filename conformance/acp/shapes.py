@@ -1,4 +1,4 @@
-"""Reads two of ACP's shapes that have more than one form."""
+"""Reads those of ACP's shapes that have more than one form."""
 
 from typing import Any
 
@@ -25,3 +25,15 @@ def choices(option: JsonObject) -> list[str]:
 def other_choices(option: JsonObject) -> list[str]:
     """The values of a `select` config option besides the current one."""
     return [value for value in choices(option) if value != option.get("currentValue")]
+
+
+def option_id(option: JsonObject) -> str:
+    """The id of a config option, which v2 calls `configId`."""
+    return as_string(option, "configId") or as_string(option, "id")
+
+
+def background_work(update: JsonObject) -> set[tuple[str, str]]:
+    """The kind and the id of each terminal and tool call that a state update lists as running in the background."""
+    keys = {"terminal": "terminalId", "tool_call": "toolCallId"}
+    items = [item for item in objects(update, "background") if as_string(item, "type") in keys]
+    return {(item["type"], as_string(item, keys[item["type"]])) for item in items}

@@ -34,6 +34,8 @@ def _envelope_fault(entry: TrafficEntry) -> str:
         return 'A message lacks "jsonrpc": "2.0".'
     if type(body.get("id")) not in (int, float, str, type(None)):
         return "An id is neither a number nor a string."
+    if entry.kind == "request" and entry.version == 2 and type(body["id"]) not in (int, str):
+        return "The id of a request is neither an integer nor a string."
     if entry.kind != "response":
         if not isinstance(body["method"], str):
             return "A method name is not a string."

@@ -5,21 +5,23 @@ from collections.abc import Iterator
 from typing import Any
 
 from conformance.acp.findings import Finding, failed, judged, passed
+from conformance.acp.rules.tools import call_fields, content_in
 from conformance.acp.schema import SchemaChecker
 from conformance.acp.traffic import TOOL_UPDATES, Traffic, TrafficEntry
 from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
 from harness._util.json_values import as_object, as_string, dig, objects
 
-_ABSOLUTE = re.compile(r"/|[A-Za-z]:[\\/]|\\\\")  # a saved log may come from Windows
+ABSOLUTE_PATH = re.compile(r"/|[A-Za-z]:[\\/]|\\\\")  # a saved log may come from Windows
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _SAFE_URL = re.compile(r"https://[^/@]*(/|$)|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/|$)", re.IGNORECASE)
 
 
 def schemas(traffic: Traffic) -> Iterator[Finding]:
-    """`schema.valid`, `schema.custom-fields`, `extension.prefix`: each message is one that the schema defines."""
-    checker = SchemaChecker()
+    """`schema.valid`, `schema.custom-fields`, `extension.prefix`, `.values`: the schema defines each message."""
+    checkers = {version: SchemaChecker(version) for version in {entry.version for entry in traffic.entries}}
     for entry in traffic.sent_by("agent", "request", "notification", "response"):
+        checker = checkers[entry.version]
         method = entry.method
         definition = checker.methods[entry.kind].get(method)
         if entry.kind != "response" and method:
@@ -40,6 +42,9 @@ def schemas(traffic: Traffic) -> Iterator[Finding]:
         elif faults.custom_fields:
             detail = f"Unknown in the {part} of {method}: {quote(faults.custom_fields)}."
             yield Finding("schema.custom-fields", "fail", detail, [entry], "Move custom data into `_meta`.")
+        if entry.version == 2 and not faults.invalid:
+            detail = f"In the {part} of {method}, {' and '.join(faults.reserved_values)}, which ACP does not define."
+            yield judged("extension.values", not faults.reserved_values, detail, entry)
         if not faults.custom_fields:
             yield passed("schema.custom-fields")
         yield passed("schema.valid")
@@ -60,7 +65,7 @@ def paths(traffic: Traffic) -> Iterator[Finding]:
     for entry in traffic.sent_by("agent", "request", "notification", "response"):
         for path, line in _paths_in(entry):
             if isinstance(path, str):
-                yield judged("path.absolute", _ABSOLUTE.match(path), f"The path {quote(path)} is relative.", entry)
+                yield judged("path.absolute", ABSOLUTE_PATH.match(path), f"The path {quote(path)} is relative.", entry)
             if isinstance(line, int):
                 yield judged("path.line-numbers", line > 0, f"A position in a file is given as line {line}.", entry)
 
@@ -68,9 +73,18 @@ def paths(traffic: Traffic) -> Iterator[Finding]:
 def _paths_in(entry: TrafficEntry) -> Iterator[tuple[Any, Any]]:
     """Each path in a message, with its line if it has one."""
     if entry.update_kind in TOOL_UPDATES or entry.method == "session/request_permission":
-        call = entry.update or as_object(entry.params, "toolCall")
-        diffs = [item for item in objects(call, "content") if item.get("type") == "diff"]
-        yield from ((place.get("path"), place.get("line")) for place in (*objects(call, "locations"), *diffs))
+        places = objects(call_fields(entry), "locations")
+        for diff in content_in(entry, "diff"):
+            places = [*places, diff, *objects(diff, "changes")]
+        for place in places:
+            yield place.get("path"), place.get("line")
+            yield place.get("oldPath"), None
+        if dig(entry.params, "subject", "type") == "command":
+            yield dig(entry.params, "subject", "cwd"), None
+    elif entry.update_kind in ("terminal_update", "subagent_update"):
+        yield entry.update.get("cwd"), None
+    elif dig(entry.update, "plan", "type") == "markdown":
+        yield dig(entry.update, "plan", "path"), None
     elif entry.method in ("fs/read_text_file", "fs/write_text_file"):
         yield entry.params.get("path"), entry.params.get("line")
     elif entry.method == "terminal/create":

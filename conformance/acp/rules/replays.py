@@ -1,4 +1,4 @@
-"""Compares what `session/load` replayed with what happened."""
+"""Compares what `session/load`, or in v2 `session/resume`, replayed with what happened."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from itertools import groupby
 from typing import Self
 
 from conformance.acp.findings import Finding, failed, judged, passed
+from conformance.acp.patches import messages
 from conformance.acp.rules.tools import tool_calls
-from conformance.acp.traffic import AGENT_TEXT, TOOL_UPDATES, USER_TEXT, TrafficEntry, text_of
+from conformance.acp.traffic import AGENT_TEXT, MESSAGE_UPDATES, TOOL_UPDATES, USER_TEXT, TrafficEntry, text_of
 from conformance.core.json_text import quote
 from harness._util.json_values import as_string, objects
 
@@ -23,9 +24,12 @@ class PastTurn:
     @classmethod
     def as_received(cls, prompt: TrafficEntry) -> Self:
         """Take the agent's messages from what the client got, where it is not known what the model said."""
+        if prompt.version == 2:
+            answers = messages(prompt.updates, AGENT_TEXT)
+            return cls(prompt, [answer.text for answer in answers if answer.entries[0].during])
         shown = [entry for entry in prompt.updates if entry.update_kind in (AGENT_TEXT, *TOOL_UPDATES)]
-        messages = groupby(shown, lambda entry: (entry.update_kind, as_string(entry.update, "messageId")))
-        return cls(prompt, [text_of(chunks) for _, chunks in messages])
+        runs = groupby(shown, lambda entry: (entry.update_kind, as_string(entry.update, "messageId")))
+        return cls(prompt, [text_of(chunks) for _, chunks in runs])
 
     @property
     def asked(self) -> list[str]:
@@ -65,7 +69,10 @@ def compare_replay(past: Sequence[PastTurn], load: TrafficEntry) -> Iterator[Fin
     White space is ignored, since an agent may trim or join messages when it stores them.
     """
     chunks = [entry for entry in load.updates if entry.update_kind in (USER_TEXT, AGENT_TEXT)]
-    replayed = [_ReplayedText(kind, list(run)) for kind, run in groupby(chunks, lambda entry: entry.update_kind)]
+    if load.version == 2:
+        chunks = [entry for message in messages(load.updates, USER_TEXT, AGENT_TEXT) for entry in message.entries]
+    runs = groupby(chunks, lambda entry: MESSAGE_UPDATES[entry.update_kind])
+    replayed = [_ReplayedText(kind, list(run)) for kind, run in runs]
     index = 0
     for turn in past:
         for kind, text in turn.messages:
@@ -79,6 +86,11 @@ def compare_replay(past: Sequence[PastTurn], load: TrafficEntry) -> Iterator[Fin
                 return
     yield passed("load.replay")
     yield from _additions(past, replayed)
+    ids = {message.id for message in messages(load.updates, USER_TEXT)}
+    for turn in past:
+        if turn.prompt.message_id and load.version == 2:
+            detail = f"The prompt had the messageId {quote(turn.prompt.message_id)}, which the replay lacks."
+            yield judged("replay.message-ids", turn.prompt.message_id in ids, detail, load, load.response)
     if turns_with_calls := sum(bool(tool_calls(turn.prompt.updates)) for turn in past):
         detail = "The conversation had tool calls that the replay leaves out."
         yield judged("load.tool-calls", len(tool_calls(load.updates)) >= turns_with_calls, detail, load, load.response)

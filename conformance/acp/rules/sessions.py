@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, failed, judged, passed
 from conformance.acp.schema import constants
-from conformance.acp.shapes import choices
-from conformance.acp.traffic import LOAD, RESUME, Traffic, TrafficEntry
+from conformance.acp.shapes import choices, option_id
+from conformance.acp.traffic import LOAD, RESUME, Traffic, TrafficEntry, has_v1_form
 from conformance.core.json_text import quote
 from harness._util.json_values import JsonObject, as_object, as_string, objects
 
@@ -26,6 +26,8 @@ def version(traffic: Traffic) -> Iterator[Finding]:
         if type(chosen) is int and chosen > _LATEST_VERSION:
             detail = f"Asked for version {quote(asked)}, the agent chose {chosen}, which does not exist."
             yield failed("initialize.version", detail, entry, response)
+        elif chosen == 2 and has_v1_form(response.result):
+            yield failed("initialize.version", "The agent chose version 2, and answered as in v1.", entry, response)
         elif type(asked) is int and asked > _LATEST_VERSION:
             detail = f"Asked for version {asked}, the agent did not answer with a version of its own."
             yield judged("initialize.version", chosen, detail, entry, response)
@@ -101,10 +103,10 @@ def option_lists(traffic: Traffic) -> Iterator[tuple[TrafficEntry, list[JsonObje
 
 def options(traffic: Traffic) -> Iterator[Finding]:
     """`config.default`, `config.category`: an option's value is one of its choices, and its category is allowed."""
-    categories = constants("SessionConfigOptionCategory")
+    categories = constants("SessionConfigOptionCategory", 2 if traffic.version == 2 else 1)
     for entry, listed in option_lists(traffic):
         for option in listed:
-            name = quote(option.get("id"))
+            name = quote(option_id(option))
             value = option.get("currentValue")
             category = as_string(option, "category")
             detail = f"The option {name} has the value {quote(value)}, which is none of its choices."
@@ -114,11 +116,23 @@ def options(traffic: Traffic) -> Iterator[Finding]:
                 yield judged("config.category", category in categories or category.startswith("_"), detail, entry)
 
 
+def distinct_options(traffic: Traffic) -> Iterator[Finding]:
+    """`config.unique`: in v2, no two options, and no two groups or values of one, have the same id."""
+    for entry, listed in option_lists(traffic):
+        lists = [list(map(option_id, listed))] if listed else []
+        for option in listed:
+            if option.get("type") == "select":
+                groups = [as_string(group, "groupId") for group in objects(option, "options") if "groupId" in group]
+                lists += [groups, choices(option)]
+        for ids in lists:
+            yield judged("config.unique", len(set(ids)) == len(ids), f"Not all differ: {quote(ids)}", entry)
+
+
 def option_changes(traffic: Traffic) -> Iterator[Finding]:
     """`config.set`: the result of setting an option lists the options, with the new value."""
     options_by_session: dict[str, dict[str, JsonObject]] = {}
     for entry, listed in option_lists(traffic):
-        now = {as_string(option, "id"): option for option in listed}
+        now = {option_id(option): option for option in listed}
         if entry.method == _SET_OPTION and entry.request:
             yield from _option_change(entry.request, options_by_session.get(entry.session, {}), now)
         options_by_session[entry.session] = now
