@@ -71,6 +71,8 @@ class DeepAgents(Adapter):
     harness_id = HARNESS_ID
     supports_builtin_approvals = True
     supports_builtin_filtering = True
+    supports_asking_about = True
+    supports_attachments = True
 
     def __init__(self, **settings: Unpack[DeepAgentsKeywords]) -> None:
         if "model" in settings:

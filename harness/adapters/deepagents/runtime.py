@@ -35,6 +35,7 @@ class _LastTurn(WireModel):
 
     id: str
     prompt: str
+    had_attachments: bool | None = None
 
 
 class _HeldApproval(WireModel):
@@ -101,11 +102,13 @@ class DeepAgentsRuntime(BridgeRuntime):
 
     @override
     async def start_frame(self, prompt: Sequence[str], options: TurnOptions) -> DeepAgentsStart:
-        turn = _LastTurn(id=uuid4().hex, prompt="\n\n".join(prompt))
-        if not turn.prompt.strip():
+        turn = _LastTurn(id=uuid4().hex, prompt="\n\n".join(prompt), had_attachments=bool(options.attachments) or None)
+        if not turn.prompt.strip() and not options.attachments:
             # It would stay in the conversation, and the model's API takes no request that holds an empty message.
             raise SettingsError("The prompt is blank")
         start = await self._prepare_turn(turn, options)
+        if options.attachments:
+            start["texts"] = list(prompt)
         self._data.last_turn = turn
         return start
 
@@ -115,7 +118,15 @@ class DeepAgentsRuntime(BridgeRuntime):
             raise TurnLostError("The turn cannot be run again, because the saved state does not hold its prompt")
         start = await self._prepare_turn(self._data.last_turn, options)
         start["rerun"] = True
+        if self._data.last_turn.had_attachments:
+            start["attachmentsLost"] = True
         return start
+
+    @override
+    async def compact_frame(self, instructions: str | None, options: TurnOptions) -> DeepAgentsStart:
+        start: DeepAgentsStart = {"type": "start", "prompt": ""}
+        self._add_model_settings(start)
+        return {**self.shared_start(TurnOptions(model=options.model)), **start}
 
     @override
     def lifecycle_data(self) -> LifecycleData:
@@ -159,6 +170,23 @@ class DeepAgentsRuntime(BridgeRuntime):
             "turnId": turn.id,
             "skillsPaths": [f"{self.options.work_dir}/.agents/skills", self._skills_root],
         }
+        self._add_model_settings(start)
+        settings = self._settings
+        if settings.recursion_limit:
+            start["recursionLimit"] = settings.recursion_limit
+        if settings.mcp_servers is not None:
+            start["mcpServers"] = self._mcp_servers
+        if settings.subagents:
+            start["subagents"] = [cast(SubagentSpec, subagent.to_wire()) for subagent in settings.subagents]
+        if settings.memory is not None:
+            start["memory"] = list(settings.memory)
+        if options.instructions:
+            start["instructions"] = options.instructions
+        if skills_changed:
+            start["skillsChanged"] = True
+        return {**self.shared_start(options), **start}
+
+    def _add_model_settings(self, start: DeepAgentsStart) -> None:
         settings = self._settings
         if settings.thinking:
             start["thinking"] = settings.thinking.to_wire()
@@ -170,21 +198,8 @@ class DeepAgentsRuntime(BridgeRuntime):
             start["temperature"] = settings.temperature
         if settings.context_window:
             start["contextWindow"] = settings.context_window
-        if settings.recursion_limit:
-            start["recursionLimit"] = settings.recursion_limit
-        if settings.mcp_servers is not None:
-            start["mcpServers"] = self._mcp_servers
-        if settings.subagents:
-            start["subagents"] = [cast(SubagentSpec, subagent.to_wire()) for subagent in settings.subagents]
-        if settings.memory is not None:
-            start["memory"] = list(settings.memory)
-        if options.instructions:
-            start["instructions"] = options.instructions
         if self.options.headers:
             start["headers"] = dict(self.options.headers)
-        if skills_changed:
-            start["skillsChanged"] = True
-        return {**self.shared_start(options), **start}
 
     async def _sync_skills(self, skills: Sequence[Skill]) -> bool:
         if not self._skills_root:

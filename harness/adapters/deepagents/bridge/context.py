@@ -3,7 +3,8 @@
 Each middleware here replaces the default one of Deep Agents that has the same name.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any
 
 from deepagents.backends.protocol import BackendProtocol
@@ -11,13 +12,16 @@ from deepagents.middleware import FilesystemMiddleware, SummarizationMiddleware
 from deepagents.middleware.filesystem import NUM_CHARS_PER_TOKEN, TOOLS_EXCLUDED_FROM_EVICTION
 from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain.agents.middleware.summarization import ContextSize
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages.utils import count_tokens_approximately
 from langgraph.types import Command
 from typing_extensions import override
 
 from harness.adapters.deepagents.bridge.builtins import FILE_CHANGES
+from harness.adapters.deepagents.bridge.model.access import api_of
 from harness.adapters.deepagents.bridge.model.chat_model import StreamedModel
 from harness.adapters.deepagents.bridge.policy import ToolOrigin
+from harness.adapters.deepagents.bridge.prompts import has_media
 from harness.adapters.deepagents.bridge.roles import AgentRole
 from harness.adapters.deepagents.bridge.run import current_run
 from harness.adapters.deepagents.bridge.tools.search import DESCRIPTIONS
@@ -32,6 +36,7 @@ _UNKNOWN_MODEL_KEPT_MESSAGES = 6
 # A page of a file, or a command's output, may have this many tokens, or this share of a small context.
 _RESULT_TOKENS = 20_000
 _RESULT_SHARE = 0.25
+_CHARS_PER_TOKEN = {"anthropic": 3.3, "openai": 4.0}  # as LangChain has them
 
 
 class _WholeMessagesMiddleware(FilesystemMiddleware):
@@ -97,6 +102,24 @@ def context_middleware(
         backend=backend,
         trigger=("tokens", full_tokens),
         keep=keep,
+        token_counter=partial(_count_tokens, _CHARS_PER_TOKEN[api_of(model.asked_name)]),
         trim_tokens_to_summarize=None,
     )
     return [_WholeMessagesMiddleware(backend, full_tokens, role), summariser]
+
+
+def _count_tokens(chars_per_token: float, messages: Iterable[Any], *, tools: list[Any] | None = None) -> int:
+    """LangChain's estimate, but with a document counted as an image. Taken for text, one PDF would fill the context."""
+    return count_tokens_approximately(
+        map(_with_documents_as_images, messages),
+        chars_per_token=chars_per_token,
+        tools=tools,
+        use_usage_metadata_scaling=tools is not None,  # a reply's usage says nothing about a part of its request
+    )
+
+
+def _with_documents_as_images(message: BaseMessage) -> BaseMessage:
+    if message.type == "ai" or not has_media(message):
+        return message
+    blocks = [{"type": "image"} if block["type"] == "file" else block for block in message.content_blocks]
+    return message.model_copy(update={"content": blocks})

@@ -117,6 +117,12 @@ class FrameWriter:
         self.delta("text", text)
         self._reason = {**self._reason, "unified": "stop"}
 
+    def compaction(self, summary: str) -> None:
+        """Report a summary that was asked for."""
+        self._step_has_content = True
+        self._step_tokens = self._total_tokens
+        self._emit({"type": "compaction", "trigger": "manual", "summary": summary})
+
     def finish_step(self) -> None:
         """End the step, if one has begun."""
         self.close_all()

@@ -17,9 +17,13 @@ class SubagentSpec(TypedDict):
 
 
 class DeepAgentsStart(SharedStart):
-    """Starts a turn. Upstream's host sends none of `turnId`, `rerun`, the three numbers, `subagents` and `memory`."""
+    """Starts a turn. Upstream's host sends only `prompt` and the settings that its own adapter has."""
 
     prompt: str
+    texts: NotRequired[list[str]]
+    """The parts that `prompt` was joined from, if there are attachments to place among them."""
+    attachmentsLost: NotRequired[bool]
+    """In a rerun: the prompt had attachments, so only the checkpoint has all of it."""
     turnId: NotRequired[str]
     """The id that the prompt has in the checkpoint."""
     rerun: NotRequired[bool]

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections.abc import Mapping, Sequence
 from typing import Any
 from uuid import uuid4
 
@@ -11,20 +12,23 @@ from langchain_core.messages import AnyMessage, HumanMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 
-from harness._util import codec
 from harness._util.redaction import Secrets
 from harness.adapters.deepagents.bridge.builder import GraphBuilder
 from harness.adapters.deepagents.bridge.checkpoints import InlineSqliteSaver
+from harness.adapters.deepagents.bridge.compaction import compact
 from harness.adapters.deepagents.bridge.frames import DeepAgentsStart
 from harness.adapters.deepagents.bridge.mcp.pool import McpConnectionPool
+from harness.adapters.deepagents.bridge.mcp.tool import McpTool
 from harness.adapters.deepagents.bridge.memory import DEFAULT_FILES, read_memory
 from harness.adapters.deepagents.bridge.model.access import OPENAI_PREFIX, ModelAccess
 from harness.adapters.deepagents.bridge.model.chat_model import StreamedModel
-from harness.adapters.deepagents.bridge.model.failures import overflow_failure
+from harness.adapters.deepagents.bridge.model.failures import ModelStatusError, overflow_failure
 from harness.adapters.deepagents.bridge.model.listener import ReplySummary
 from harness.adapters.deepagents.bridge.model.messages import finish_reason_of
 from harness.adapters.deepagents.bridge.model.usage import Tokens
+from harness.adapters.deepagents.bridge.prompts import has_media, prompt_content
 from harness.adapters.deepagents.bridge.run import GraphRun, current_run
+from harness.adapters.deepagents.bridge.steering import SteeringQueue
 from harness.adapters.deepagents.bridge.tools.backend import build_backend
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
 from harness.bridge.reaper import Reaper
@@ -55,13 +59,19 @@ class AgentGraph:
         self._backend = build_backend(work_dir, artifacts_dir, self._reaper)
         self._builder = GraphBuilder(work_dir, self._backend, InlineSqliteSaver(database), access, http)
         self._mcp = McpConnectionPool(work_dir, self._reaper)
+        self._steering = SteeringQueue(database)
         self._model_name: str | None = None
         self._skills_read_by: object = None
 
     async def run_turn(self, start: DeepAgentsStart, turn: Turn) -> None:
         """Emit the turn up to `finish`. Raises `TurnError`, with credentials hidden, if the model or a server fails."""
         try:
-            await self._run_turn(start, turn)
+            if "compact" in start:
+                await self._compact(start, turn)
+            else:
+                left_over = self._steering.waiting
+                with self._steering.accepting(turn.user_messages):
+                    await self._run_turn(start, turn, left_over)
         except TurnError as error:
             raise self._without_credentials(error) from None
         except sqlite3.Error as error:
@@ -72,35 +82,75 @@ class AgentGraph:
         await self._mcp.close()
         self._reaper.release()
 
-    async def _run_turn(self, start: DeepAgentsStart, turn: Turn) -> None:
+    async def _run_turn(self, start: DeepAgentsStart, turn: Turn, left_over: Sequence[AnyMessage]) -> None:
+        """`left_over` has the messages that an earlier turn accepted, and never came to."""
         skills = [path for path in start.get("skillsPaths") or () if os.path.isdir(path)]
         memory = read_memory(start.get("memory", DEFAULT_FILES), self._work_dir)
         await self._prepare_graph(start, skills, memory.prompt)
         model_id = self._model.asked_name
-        mcp_tools = await self._mcp.tools(start.get("mcpServers") or {})
-        run = GraphRun(start, turn, mcp_tools, self._work_dir)
-        current_run.set(run)
-        frames = run.frames
-        frames.start(model_id, run.warnings + memory.warnings)
-
-        config = _thread_config()
-        if run.recursion_limit:
-            config["recursion_limit"] = run.recursion_limit
         turn_id = start.get("turnId") or uuid4().hex
-        prompt = HumanMessage(codec.mend(start["prompt"]), id=turn_id, response_metadata={"model_name": model_id})
-        update: dict[str, Any] = {"messages": [prompt]}
+        content = prompt_content(start, self._model)
+        prompt = HumanMessage(content, id=turn_id, response_metadata={"model_name": model_id})
+        run = self._new_run(start, turn, await self._mcp.tools(start.get("mcpServers") or {}))
+        run.frames.start(model_id, run.warnings + memory.warnings)
+
+        update: dict[str, Any] = {"messages": [*left_over, prompt]}
         if skills and (self._graph is not self._skills_read_by or start.get("skillsChanged")):
             self._skills_read_by = self._graph
             update["skills_metadata"] = None  # Deep Agents then reads the skills again
         try:
             resuming = start.get("rerun") and await self._resume_saved_turn(turn_id, run)
-            await self._graph.ainvoke(None if resuming else update, config, durability="sync")
+            if start.get("attachmentsLost") and not resuming:
+                raise TurnError("The turn cannot be run again, because its attachments were lost with the bridge")
+            await self._invoke(None if resuming else update, run.recursion_limit)
         except ContextOverflowError as error:
             await self._remove_prompt_if_unanswered(turn_id)
-            raise overflow_failure(error) from None
+            raise overflow_failure(error, dropped=await self._drop_steering()) from None
+        except ModelStatusError as error:
+            if error.blames_the_input and has_media(prompt):
+                await self._remove_prompt_if_unanswered(turn_id)
+            raise
         finally:
-            frames.close_all()
+            run.frames.close_all()
+        run.frames.finish()
+
+    async def _invoke(self, update: dict[str, Any] | None, recursion_limit: int | None) -> None:
+        """Run the graph, and again for as long as a message of the user has come too late for its last model call."""
+        config = _thread_config()
+        if recursion_limit:
+            config["recursion_limit"] = recursion_limit
+        while True:
+            state = await self._graph.ainvoke(update, config, durability="sync")
+            self._steering.forget(state["messages"])
+            if not self._steering.waiting:
+                return
+            update = {"messages": []}
+
+    async def _compact(self, start: DeepAgentsStart, turn: Turn) -> None:
+        await self._prepare_graph(start, skills=[], memory="")
+        frames = self._new_run(start, turn, mcp_tools={}).frames
+        frames.start(self._model.asked_name, [])
+        state = await self._graph.aget_state(_thread_config())
+        try:
+            compacted = await compact(state.values, self._model, self._backend, start["compact"].get("instructions"))
+        except ContextOverflowError as error:
+            raise overflow_failure(error) from None
+        if compacted:
+            await self._graph.aupdate_state(_thread_config(), compacted.update, as_node="model")
+            frames.compaction(compacted.summary)
         frames.finish()
+
+    def _new_run(self, start: DeepAgentsStart, turn: Turn, mcp_tools: Mapping[str, McpTool]) -> GraphRun:
+        run = GraphRun(start, turn, mcp_tools, self._work_dir, self._steering)
+        current_run.set(run)
+        return run
+
+    async def _drop_steering(self) -> int:
+        """Give up the messages that are still waiting, as they may be what cannot fit. Returns how many there were."""
+        self._steering.forget(await self._saved_messages())
+        dropped = self._steering.waiting
+        self._steering.forget(dropped)
+        return len(dropped)
 
     def _without_credentials(self, error: TurnError) -> TurnError:
         return TurnError(Secrets(self._access.env).hide(str(error)), details=error.details)
@@ -110,7 +160,7 @@ class AgentGraph:
         return list(state.values.get("messages", []))
 
     async def _remove_prompt_if_unanswered(self, turn_id: str) -> None:
-        """A prompt that cannot fit would otherwise be sent again with every later one."""
+        """A prompt that the API refuses would otherwise be sent again with every later one."""
         messages = await self._saved_messages()
         if messages[-1].id == turn_id:
             await self._graph.aupdate_state(_thread_config(), {"messages": [RemoveMessage(turn_id)]}, as_node="model")

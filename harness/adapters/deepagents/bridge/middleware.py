@@ -14,7 +14,6 @@ from langchain.agents.middleware import (
     ModelResponse,
     ToolCallRequest,
 )
-from langchain_core.exceptions import ModelInvalidRequestError
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, GraphRecursionError
@@ -24,11 +23,13 @@ from typing_extensions import override
 from harness.adapters.deepagents.bridge._compat import is_about_media
 from harness.adapters.deepagents.bridge.calls import PendingCall
 from harness.adapters.deepagents.bridge.model.chat_model import StreamedModel
+from harness.adapters.deepagents.bridge.model.failures import ModelStatusError
 from harness.adapters.deepagents.bridge.model.listener import SHOWN
 from harness.adapters.deepagents.bridge.model.messages import summary_of
 from harness.adapters.deepagents.bridge.outcome import CallOutcome
 from harness.adapters.deepagents.bridge.output import OutputTool
 from harness.adapters.deepagents.bridge.policy import BuiltinToolPolicy, ToolOrigin
+from harness.adapters.deepagents.bridge.prompts import has_media
 from harness.adapters.deepagents.bridge.roles import MAIN_AGENT, AgentRole
 from harness.adapters.deepagents.bridge.run import GraphRun, current_run
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir, escape
@@ -52,18 +53,22 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> ExtendedModelResponse[Any] | ModelResponse[Any] | AIMessage:
         run = current_run.get()
         request = _with_tools_of(run, self._role, request)
+        steering = []
         if self._role.is_subagent:
             _check_recursion_limit(run.recursion_limit)
         else:
+            run.steering.forget(request.state["messages"])
+            steering = run.steering.waiting
             if run.output:
-                if answer := _accepted_answer(request.messages, run.output):
+                answer = _accepted_answer(request.messages, run.output)
+                if answer and not steering:
                     run.frames.structured_output(answer.text)
                     return AIMessage(f"Returning structured response: {answer.text}")
                 request = _with_output_tool(request, run.output)
             run.frames.finish_step()
             request = request.override(model_settings=request.model_settings | {SHOWN: True})
 
-        response, changed_results = await _call_model(request, handler, run.policy)
+        response, changed = await _call_model(request, handler, run.policy, steering)
         reply, *rest = response.result
         assert isinstance(reply, AIMessage)
         summary = summary_of(reply)
@@ -73,8 +78,11 @@ class HarnessMiddleware(AgentMiddleware[Any, Any, Any]):
         if reply.invalid_tool_calls and summary.reason["unified"] == "tool-calls":
             reply, errors = _fail_unreadable_calls(reply)
             response = replace(response, result=[reply, *rest, *errors])
-        if changed_results:
-            return ExtendedModelResponse(response, Command(update={"messages": changed_results}))
+        if steering:
+            # Saved in one step with the reply. If there is none, they go on waiting.
+            response = replace(response, result=[*steering, *response.result])
+        if changed:
+            return ExtendedModelResponse(response, Command(update={"messages": changed}))
         return response
 
     @override
@@ -129,21 +137,32 @@ def _accepted_answer(messages: Sequence[AnyMessage], output: OutputTool) -> Tool
 
 
 async def _call_model(
-    request: ModelRequest[Any], handler: _ModelHandler, policy: BuiltinToolPolicy
-) -> tuple[ModelResponse[Any], list[ToolMessage]]:
-    """The response, and the last step's results if they had to be changed to get it.
+    request: ModelRequest[Any], handler: _ModelHandler, policy: BuiltinToolPolicy, steering: Sequence[AnyMessage]
+) -> tuple[ModelResponse[Any], list[AnyMessage]]:
+    """The response to the request with `steering` added, and the messages that had to be changed to get it.
 
-    An image or document of an MCP tool that the API refuses is taken out, or it would fail every later request too.
+    An image or document that the API refuses is taken out, or it would fail every later request too. Those of the last
+    MCP results are tried first, then those of earlier prompts, which another model may have taken.
     """
+    history = request.messages
     try:
-        return await handler(request), []
-    except ModelInvalidRequestError as error:
-        results = _last_results(request.messages)
-        changed = [_without_mcp_media(result, policy) for result in results]
-        if changed == results or not is_about_media(error):
+        return await handler(request.override(messages=[*history, *steering])), []
+    except ModelStatusError as error:
+        if not (error.blames_the_input and is_about_media(error)):
             raise
-        earlier = request.messages[: -len(results)]
-        return await handler(request.override(messages=[*earlier, *changed])), changed
+        results = _last_results(history)
+        suspects: list[AnyMessage] = [
+            result
+            for result in results
+            if has_media(result) and policy.origin(result.name or "", MAIN_AGENT) is ToolOrigin.MCP
+        ]
+        if not suspects and not any(map(has_media, results)):
+            suspects = [message for message in history[:-1] if message.type == "human" and has_media(message)]
+        if not suspects:
+            raise
+    changed = {id(message): _without_media(message) for message in suspects}
+    history = [changed.get(id(message), message) for message in history]
+    return await handler(request.override(messages=[*history, *steering])), list(changed.values())
 
 
 def _last_results(messages: Sequence[AnyMessage]) -> list[ToolMessage]:
@@ -156,14 +175,10 @@ def _last_results(messages: Sequence[AnyMessage]) -> list[ToolMessage]:
     return results[::-1]
 
 
-def _without_mcp_media(result: ToolMessage, policy: BuiltinToolPolicy) -> ToolMessage:
-    if policy.origin(result.name or "", MAIN_AGENT) is not ToolOrigin.MCP:
-        return result
-    if all(block["type"] == "text" for block in result.content_blocks):
-        return result
+def _without_media(message: AnyMessage) -> AnyMessage:
     note = {"type": "text", "text": "[An image or document that the model's API refused]"}
-    blocks = [block if block["type"] == "text" else note for block in result.content_blocks]
-    return result.model_copy(update={"content": blocks})
+    blocks = [block if block["type"] == "text" else note for block in message.content_blocks]
+    return message.model_copy(update={"content": blocks})
 
 
 def _fail_unreadable_calls(reply: AIMessage) -> tuple[AIMessage, list[ToolMessage]]:

@@ -30,6 +30,7 @@ class BuiltinToolPolicy:
 
     def __init__(self, start: DeepAgentsStart, mcp_tools: Collection[str], work_dir: WorkDir) -> None:
         self._gated_kinds = _GATED_KINDS[start.get("permissionMode") or "allow-all"]
+        self._asked_about = start.get("askAbout") or ()
         self._host_tools = {tool["name"] for tool in start.get("tools") or ()}
         self._mcp_tools = mcp_tools
         self._filtering = start.get("builtinToolFiltering")
@@ -53,6 +54,8 @@ class BuiltinToolPolicy:
 
     def needs_approval(self, name: str, origin: ToolOrigin, target: PurePath | None) -> bool:
         """Whether the host must approve a call. `target` is the file that the call changes, if it changes one."""
+        if origin is ToolOrigin.BUILTIN and BY_NATIVE_NAME[name].name in self._asked_about:
+            return True
         if not self._gated_kinds:
             return False
         match origin:

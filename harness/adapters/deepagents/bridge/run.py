@@ -11,6 +11,7 @@ from harness.adapters.deepagents.bridge.model.listener import BlockKind
 from harness.adapters.deepagents.bridge.model.usage import Tokens
 from harness.adapters.deepagents.bridge.offered import offered_tools
 from harness.adapters.deepagents.bridge.policy import BuiltinToolPolicy
+from harness.adapters.deepagents.bridge.steering import SteeringQueue
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
 from harness.bridge.server import Turn
 
@@ -18,9 +19,17 @@ from harness.bridge.server import Turn
 class GraphRun:
     """Builds and holds the parts of one turn, and is the model's `ReplyListener` during it."""
 
-    def __init__(self, start: DeepAgentsStart, turn: Turn, mcp_tools: Mapping[str, McpTool], work_dir: WorkDir) -> None:
+    def __init__(
+        self,
+        start: DeepAgentsStart,
+        turn: Turn,
+        mcp_tools: Mapping[str, McpTool],
+        work_dir: WorkDir,
+        steering: SteeringQueue,
+    ) -> None:
         self._turn = turn
         self.work_dir = work_dir
+        self.steering = steering
         self.recursion_limit = start.get("recursionLimit")
         self.frames = FrameWriter(turn.emit)
         self.policy = BuiltinToolPolicy(start, mcp_tools, work_dir)

@@ -13,6 +13,7 @@ from harness.adapters.deepagents.bridge.model.access import ModelApi
 from harness.adapters.deepagents.bridge.model.canned import CANNED_MODELS, canned_access, canned_http_client
 from harness.adapters.deepagents.bridge.model.clients import load_client
 from harness.bridge.server import Turn
+from harness.bridge.server.steering import UserMessages
 from harness.protocol.frames import TurnFrame
 
 # What the bridge imports only when a turn needs it.
@@ -21,6 +22,9 @@ _LATE_IMPORTS = ("harness.adapters.deepagents.bridge.mcp.connection", "jsonschem
 
 class _SilentTurn:
     """Stands in for a `Turn` that asks nothing of the host, and drops its frames."""
+
+    def __init__(self) -> None:
+        self.user_messages = UserMessages(lambda _: None)
 
     def emit(self, frame: TurnFrame) -> None:
         pass

@@ -37,6 +37,10 @@ class Rig:
         self.model.add(*steps)
         return await self.open(self.agent(**settings))
 
+    async def restarted(self, session, **settings):
+        """The session after a stop, with a new bridge."""
+        return await self.open(self.agent(**settings), session_id=session.id, resume_from=await session.stop())
+
     def state_dir(self, session):
         return Path(self.box.default_working_directory, ".agent-runs", session.id, "bridge")
 

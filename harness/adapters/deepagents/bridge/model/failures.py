@@ -22,6 +22,11 @@ class ModelStatusError(TurnError):
         super().__init__(f"{status_code} {text}", details={"name": "Error", "code": status_code})
         self.status_code = status_code
 
+    @property
+    def blames_the_input(self) -> bool:
+        """Whether the same request would fail again. Servers for local models refuse an image with a 404 or a 500."""
+        return self.status_code in (400, 415, 422) or (self.status_code in (404, 500) and _compat.is_about_media(self))
+
 
 class BadRequestError(ModelStatusError, ModelInvalidRequestError):
     """A status of 400. Deep Agents then tries again without a file that the API may have refused."""
@@ -46,8 +51,12 @@ def stream_failure(cause: BaseException, *, timed_out: bool) -> TurnError:
     return kind(f"The model's reply broke off before its end: {cause!r}")
 
 
-def overflow_failure(error: ContextOverflowError) -> TurnError:
-    """The API's own refusal, which Deep Agents has wrapped, because it says by how much the input is too long."""
+def overflow_failure(error: ContextOverflowError, *, dropped: int = 0) -> TurnError:
+    """The API's own refusal, which Deep Agents has wrapped, because it says by how much the input is too long.
+
+    `dropped` counts the steering messages that were given up with it.
+    """
     while isinstance(error.__cause__, ContextOverflowError):
         error = error.__cause__
-    return TurnError(f"The input does not fit the model's context window: {error}")
+    note = f" (steering messages that were dropped: {dropped})" if dropped else ""
+    return TurnError(f"The input does not fit the model's context window: {error}{note}")

@@ -12,7 +12,7 @@ _MEDIA_NOTE = "[An image or document, which this model's API does not take in a 
 
 
 def as_text(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """The messages with a string as each one's content. Many templates take no list of blocks.
+    """The messages with a string as each one's content, but for a prompt with media. Many templates take no list.
 
     A reply's text is left for `for_any_server` to put back, because LangChain would look at each of its characters.
     """
@@ -31,7 +31,7 @@ def for_any_server(written: list[JsonObject], messages: Sequence[BaseMessage], m
                 entry.update(message.response_metadata.get(REASONING, {}))
         if entry["role"] == "user" and mended and mended[-1]["role"] == "user":
             # After a failed turn, for one. Some templates refuse roles that do not alternate.
-            mended[-1]["content"] += f"\n\n{entry['content']}"
+            mended[-1]["content"] = _joined(mended[-1]["content"], entry["content"])
         else:
             mended.append(entry)
     return mended
@@ -45,12 +45,24 @@ def call_ids(messages: Sequence[BaseMessage]) -> Iterator[str]:
                 yield call["id"] or ""
 
 
+def _joined(first: str | list[JsonObject], second: str | list[JsonObject]) -> str | list[JsonObject]:
+    if isinstance(first, str) and isinstance(second, str):
+        return f"{first}\n\n{second}"
+    return [*_as_blocks(first), *_as_blocks(second)]
+
+
+def _as_blocks(content: str | list[JsonObject]) -> list[JsonObject]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
 def _as_text(message: BaseMessage) -> BaseMessage:
     if isinstance(message, AIMessage):
         # Servers parse the arguments of earlier calls, so malformed ones would fail every later request.
         emptied = [{**call, "args": "{}"} for call in message.invalid_tool_calls]
         return message.model_copy(update={"content": "", "invalid_tool_calls": emptied})
     if isinstance(message.content, str):
+        return message
+    if message.type == "human" and any(block["type"] != "text" for block in message.content_blocks):
         return message
     texts = [block["text"] if block["type"] == "text" else _MEDIA_NOTE for block in message.content_blocks]
     return message.model_copy(update={"content": "\n".join(texts)})

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import BaseModel
 
-from harness.errors import CapabilityUnsupportedError, SettingsError, TurnError
+from harness.errors import SettingsError, TurnError
 from mock_sandbox import call_tool, drop, fail, hold, replay, reply, say, shell, think
 
 
@@ -122,11 +122,6 @@ async def test_an_answer_that_misses_the_schema_is_sent_back(rig):
     session = await rig.session(*steps, output={"type": "array", "items": {"type": "integer"}})
     assert (await session.generate("Count.")).output == [1]
     assert "$.value[0]" in rig.model.requests[1].tool_results[-1].text
-
-
-async def test_compaction_is_refused(rig):
-    with pytest.raises(CapabilityUnsupportedError):
-        await (await rig.session()).compact()
 
 
 async def test_text_arrives_while_the_reply_is_open_and_abort_closes_the_request(rig):
