@@ -115,7 +115,8 @@ class DeepAgents(Adapter):
 def _recipe() -> Recipe:
     package = "harness.adapters.deepagents.bridge"
     locked = Path(__file__).with_name("requirements.txt").read_text("utf-8").splitlines()
-    return bridge_recipe(HARNESS_ID, f"{package}.main", modules=[package], requirements=locked)
+    modules = [package, "harness._util.models", "harness.protocol.attachments"]
+    return bridge_recipe(HARNESS_ID, f"{package}.main", modules=modules, requirements=locked)
 
 
 def _schema(required: tuple[str, ...]) -> JsonObject:

@@ -86,3 +86,11 @@ async def test_a_sandbox_has_exactly_the_lock(engine):
     assert {(canonicalize_name(name), version) for name, version in found} == {
         (pin.name, version_of(pin)) for pin in wanted
     }
+
+
+def test_the_recipe_ships_each_module_of_ours_that_the_bridge_imports():
+    files = DeepAgents().recipe().files
+    sources = {path.split("/src/")[1]: text for path, text in files.items() if "/src/" in path}
+    shipped = {path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in sources}
+    imported = set(re.findall(r"^from (harness\S*) import", "\n".join(sources.values()), re.MULTILINE))
+    assert imported - shipped == set()
