@@ -1,8 +1,12 @@
-"""The requirements, read from `fixtures/acp/requirements.toml` and, for what differs in v2, `requirements-v2.toml`."""
+"""The requirements, read from `fixtures/acp/requirements.toml` and, for what differs in v2, `requirements-v2.toml`.
+
+Those on clients are in two more such files, with `client-` in front. Their ids start with `client.` and `v2.client.`.
+"""
 
 import tomllib
 from dataclasses import dataclass
 from functools import cache
+from typing import Literal
 from urllib.parse import urljoin
 
 from conformance.core.results import Level
@@ -13,6 +17,9 @@ VERSIONS = (1, 2)
 """The protocol versions that can be checked."""
 
 VERSION_NAMES = {1: "ACP v1", 2: "ACP v2 (preview)"}
+
+Side = Literal["agent", "client"]
+SIDES: tuple[Side, ...] = ("agent", "client")
 
 _GROUPS = {
     "Messages": ("transport", "rpc", "schema", "extension", "path"),
@@ -28,7 +35,7 @@ _GROUPS = {
 
 @dataclass(frozen=True)
 class Requirement:
-    """One thing that one version of the specification asks of an agent."""
+    """One thing that one version of the specification asks of an agent, or of a client."""
 
     id: str
     level: Level
@@ -44,21 +51,21 @@ class Requirement:
 
 
 @cache
-def catalogue() -> tuple[Requirement, ...]:
-    """Return the requirements of all versions, in the files' order."""
-    return tuple(_requirement(name, version) for version in VERSIONS for name in _tables(version))
+def catalogue(side: Side = "agent") -> tuple[Requirement, ...]:
+    """Return one side's requirements of all versions, in the files' order."""
+    return tuple(_requirement(name, version, side) for version in VERSIONS for name in _tables(version, side))
 
 
 @cache
-def checkable(version: int = 1) -> dict[str, Requirement]:
+def checkable(version: int = 1, side: Side = "agent") -> dict[str, Requirement]:
     """Return one version's requirements that can be judged from outside, by id."""
-    return {each.id: each for each in catalogue() if each.version == version and not each.unseen}
+    return {each.id: each for each in catalogue(side) if each.version == version and not each.unseen}
 
 
 @cache
-def all_checkable() -> dict[str, Requirement]:
+def all_checkable(side: Side = "agent") -> dict[str, Requirement]:
     """Return the requirements of all versions that can be judged from outside, by id."""
-    return {each.id: each for each in catalogue() if not each.unseen}
+    return {each.id: each for each in catalogue(side) if not each.unseen}
 
 
 def id_in(version: int, name: str) -> str:
@@ -73,18 +80,26 @@ def id_in(version: int, name: str) -> str:
 @cache
 def _ids(version: int) -> dict[str, str]:
     ids: dict[str, str] = {}
-    for name, fields in _tables(version).items():
-        id = name if version == 1 else f"v{version}.{name}"
-        ids |= dict.fromkeys((id, name, fields.get("was", name)), id)
+    for side in SIDES:
+        for name, fields in _tables(version, side).items():
+            names = [_on_side(side, each) for each in (name, fields.get("was", name))]
+            id = names[0] if version == 1 else f"v{version}.{names[0]}"
+            ids |= dict.fromkeys((id, *names), id)
     return ids
 
 
-def _requirement(name: str, version: int) -> Requirement:
-    fields = _tables(version)[name]
-    causes = (id_in(version, cause) for cause in fields.get("after", ()))
+def _on_side(side: Side, name: str) -> str:
+    return name if side == "agent" else f"{side}.{name}"
+
+
+def _requirement(name: str, version: int, side: Side) -> Requirement:
+    fields = _tables(version, side)[name]
+    causes = (id_in(version, _on_side(side, cause)) for cause in fields.get("after", ()))
     group = next(group for group, topics in _GROUPS.items() if name.partition(".")[0] in topics)
+    if side == "client":
+        group = f"Client: {group}"
     return Requirement(
-        id=id_in(version, name),
+        id=id_in(version, _on_side(side, name)),
         level=fields["level"],
         title=fields["title"],
         link=urljoin(f"https://agentclientprotocol.com/protocol/v{version}/", fields["link"]),
@@ -96,15 +111,16 @@ def _requirement(name: str, version: int) -> Requirement:
 
 
 @cache
-def _tables(version: int) -> dict[str, JsonObject]:
-    """The fields of each of a version's requirements, by its id without the version."""
+def _tables(version: int, side: Side) -> dict[str, JsonObject]:
+    """The fields of each of a version's requirements, by its id without the version and the side."""
+    stem = "requirements" if side == "agent" else f"{side}-requirements"
     if version == 1:
-        return _by_name(_read("requirements.toml"))
-    changes = _read(f"requirements-v{version}.toml")
+        return _by_name(_read(f"{stem}.toml"))
+    changes = _read(f"{stem}-v{version}.toml")
     dropped = changes.pop("dropped")
     moved = changes.pop("moved")
     tables = {}
-    for name, fields in _tables(1).items():
+    for name, fields in _tables(1, side).items():
         if name not in dropped and name.partition(".")[0] not in dropped:
             page, mark, heading = fields["link"].partition("#")
             link = moved.get(fields["link"], moved.get(page, page) + mark + heading)

@@ -17,7 +17,7 @@ STALE = "known-failures.current"
 
 
 class KnownFailures(Settings):
-    """The requirements that an agent is allowed to fail for now."""
+    """The requirements that an agent or a client is allowed to fail for now."""
 
     failures: dict[str, str] = Field(default_factory=dict)
     """Why each requirement is allowed to fail."""
@@ -29,9 +29,10 @@ class KnownFailures(Settings):
             return failures
         # Without quotes, TOML reads `cancel.stop-reason` as a table and a key in it.
         flat = dict(_flattened(failures))
+        ids = all_checkable("agent") | all_checkable("client")
         for id in flat:
-            if id not in all_checkable():
-                raise ValueError(f"unknown requirement {id!r}{suggestion(id, all_checkable())}")
+            if id not in ids:
+                raise ValueError(f"unknown requirement {id!r}{suggestion(id, ids)}")
         return flat
 
     @classmethod

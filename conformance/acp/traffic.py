@@ -161,7 +161,7 @@ class Traffic:
         self.version: Any = 1
         """The protocol version that the agent chose."""
         self.id_clashes: list[tuple[TrafficEntry, TrafficEntry]] = []
-        """Pairs of the agent's requests that were open at once with the same id."""
+        """Pairs of one side's requests that were open at once with the same id."""
         self._scenario = ""
         self._client_capabilities: JsonObject = {}
         self._unanswered: dict[tuple[Party, object], list[TrafficEntry]] = defaultdict(list)
@@ -235,7 +235,7 @@ class Traffic:
         entry.session = as_string(entry.params, "sessionId")
         if entry.kind == "request":
             waiting = self._unanswered[entry.sender, _id(entry)]
-            if waiting and entry.sender == "agent":
+            if waiting:
                 self.id_clashes.append((waiting[-1], entry))
             waiting.append(entry)
         running = self._open[entry.session]

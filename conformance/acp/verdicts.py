@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from conformance.acp.catalogue import Requirement, checkable, id_in
+from conformance.acp.catalogue import Requirement, Side, checkable, id_in
 from conformance.acp.findings import FIX_FIRST, Finding
 from conformance.acp.traffic import TrafficEntry
 from conformance.core.json_text import quote
@@ -17,8 +17,10 @@ _MESSAGES_AROUND = 30
 _MAX_DETAILS = 4
 
 
-def results_of(findings: Iterable[Finding], otherwise: Finding, version: int = 1) -> dict[str, CaseResult]:
-    """Return the result of each requirement of a protocol version, by id.
+def results_of(
+    findings: Iterable[Finding], otherwise: Finding, version: int = 1, side: Side = "agent"
+) -> dict[str, CaseResult]:
+    """Return the result of each requirement on one side in a protocol version, by id.
 
     A finding of `x.y` counts for that version's id, such as `v2.x.y`. `otherwise` stands in where there is no finding.
     """
@@ -30,12 +32,12 @@ def results_of(findings: Iterable[Finding], otherwise: Finding, version: int = 1
         if finding.status == "fail":
             failing.add(finding.id)
     malformed: dict[TrafficEntry, str] = {}
-    for id in (id_in(version, name) for name in _MALFORMED):
+    for id in (id_in(version, name if side == "agent" else f"{side}.{name}") for name in _MALFORMED):
         for finding in by_id[id]:
             if finding.marked:
                 malformed.setdefault(finding.marked[-1], id)
     results = {}
-    for id, requirement in checkable(version).items():
+    for id, requirement in checkable(version, side).items():
         causes = [cause for cause in requirement.after if cause in failing]
         ranked = sorted(by_id[id], key=_rank) if by_id[id] else [otherwise]
         found = [_unless_explained(finding, causes, malformed) for finding in ranked]

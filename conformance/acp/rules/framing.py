@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, failed, passed
-from conformance.acp.traffic import Traffic, TrafficEntry
+from conformance.acp.traffic import Party, Traffic, TrafficEntry
 from conformance.core.json_text import quote
 from harness._util.json_values import dig
 
@@ -21,9 +21,9 @@ def lines(traffic: Traffic) -> Iterator[Finding]:
         yield Finding("transport.stdout", "fail", detail, [stray], "Write logs to standard error.")
 
 
-def envelopes(traffic: Traffic) -> Iterator[Finding]:
+def envelopes(traffic: Traffic, sender: Party = "agent") -> Iterator[Finding]:
     """`rpc.envelope`: each message has the members that JSON-RPC 2.0 demands, of the right types."""
-    for entry in traffic.sent_by("agent", "request", "notification", "response"):
+    for entry in traffic.sent_by(sender, "request", "notification", "response"):
         fault = _envelope_fault(entry)
         yield failed("rpc.envelope", fault, entry) if fault else passed("rpc.envelope")
 
@@ -48,16 +48,16 @@ def _envelope_fault(entry: TrafficEntry) -> str:
     return ""
 
 
-def ids(traffic: Traffic) -> Iterator[Finding]:
+def ids(traffic: Traffic, sender: Party = "agent") -> Iterator[Finding]:
     """`rpc.response-id`, `.notification-reply`, `.request-id`: responses match requests, and open ids differ."""
-    # The client's latest of each. A response without an id is taken to be an answer to one of them.
+    # The other side's latest of each. A response without an id is taken to be an answer to one of them.
     notification = stray = None
     for entry in traffic.entries:
-        if entry.sender == "client" and entry.kind == "notification":
+        if entry.receiver == sender and entry.kind == "notification":
             notification = entry
-        elif entry.sender == "client" and entry.kind == "stray":
+        elif entry.receiver == sender and entry.kind == "stray":
             stray = entry
-        elif entry.sender == "agent" and entry.kind == "response":
+        elif entry.sender == sender and entry.kind == "response":
             id = entry.body.get("id")
             if entry.request or (id is None and stray):
                 yield passed("rpc.response-id")
@@ -68,7 +68,8 @@ def ids(traffic: Traffic) -> Iterator[Finding]:
                 yield failed("rpc.notification-reply", detail, notification, entry)
             else:
                 yield failed("rpc.response-id", f"No open request has the id {quote(id)} of this response.", entry)
-    if len(list(traffic.sent_by("agent", "request"))) > 1:
+    if len(list(traffic.sent_by(sender, "request"))) > 1:
         yield passed("rpc.request-id")
     for first, second in traffic.id_clashes:
-        yield failed("rpc.request-id", f"Two open requests have the id {quote(second.body['id'])}.", first, second)
+        if second.sender == sender:
+            yield failed("rpc.request-id", f"Two open requests have the id {quote(second.body['id'])}.", first, second)

@@ -7,7 +7,7 @@ from typing import Any
 from conformance.acp.findings import Finding, failed, judged, passed
 from conformance.acp.rules.tools import call_fields, content_in
 from conformance.acp.schema import SchemaChecker
-from conformance.acp.traffic import TOOL_UPDATES, Traffic, TrafficEntry
+from conformance.acp.traffic import TOOL_UPDATES, Party, Traffic, TrafficEntry
 from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
 from harness._util.json_values import as_object, as_string, dig, objects
@@ -50,9 +50,9 @@ def schemas(traffic: Traffic) -> Iterator[Finding]:
         yield passed("schema.valid")
 
 
-def trace_keys(traffic: Traffic) -> Iterator[Finding]:
+def trace_keys(traffic: Traffic, sender: Party = "agent") -> Iterator[Finding]:
     """`extension.trace-keys`: the keys of `_meta` that are reserved for W3C trace context hold nothing else."""
-    for entry in traffic.sent_by("agent", "request", "notification", "response"):
+    for entry in traffic.sent_by(sender, "request", "notification", "response"):
         meta = as_object(entry.params or entry.result, "_meta")
         wrong: list[str] = [key for key in ("tracestate", "baggage") if key in meta and not isinstance(meta[key], str)]
         if "traceparent" in meta and not _TRACEPARENT.match(as_string(meta, "traceparent")):
