@@ -139,7 +139,8 @@ class Session {
     await this.become("requires_action");
     const { outcome } = await this.client.request("session/request_permission", { sessionId: this.id, options: OPTIONS, ...about });
     await this.become("running");
-    if (outcome.optionId !== "yes" || signal.aborted || !this.tools.some((each) => each.function.name === name)) {
+    const isAllowed = outcome.outcome === "selected" && outcome.optionId === "yes";
+    if (!isAllowed || signal.aborted || !this.tools.some((each) => each.function.name === name)) {
       await report({ title: name, status: "failed" });
       return "It could not be run.";
     }

@@ -17,7 +17,7 @@ from mock_sandbox import LocalSession
 NOT_FOUND = -32002
 _CANCELLED: JsonObject = {"outcome": {"outcome": "cancelled"}}
 
-PermissionPolicy = Literal["allow", "reject", "cancel", "wait"]
+PermissionPolicy = Literal["allow", "reject", "cancel", "wait", "unknown-outcome", "unknown-option"]
 
 _OPTION_KINDS = {"allow": ("allow_once", "allow_always"), "reject": ("reject_once", "reject_always"), "cancel": ()}
 
@@ -99,11 +99,22 @@ class CheckClient:
         if self._permission_policy == "wait":
             self._waiting.append(asyncio.get_running_loop().create_future())
             return self._waiting[-1]
+        if self._permission_policy in ("unknown-outcome", "unknown-option"):
+            return self._odd_answer(params)
         for kind in _OPTION_KINDS[self._permission_policy]:
             for option in objects(params, "options"):
                 if option.get("kind") == kind:
                     return {"outcome": {"outcome": "selected", "optionId": option.get("optionId")}}
         return _CANCELLED
+
+    def _odd_answer(self, params: Any) -> JsonObject:
+        """Give an answer that looks like consent to a careless agent. One that asks again is refused."""
+        is_odd_outcome = self._permission_policy == "unknown-outcome"
+        self._permission_policy = "reject"
+        if not is_odd_outcome:
+            return {"outcome": {"outcome": "selected", "optionId": "_harness_unknown"}}
+        allowing = (option for option in objects(params, "options") if option.get("kind") in _OPTION_KINDS["allow"])
+        return {"outcome": {"outcome": "_harness_unknown", "optionId": dig(next(allowing, None), "optionId")}}
 
     def _path(self, params: Any, key: str) -> str:
         return posixpath.join(self._directories.get(as_string(params, "sessionId"), ""), as_string(params, key))

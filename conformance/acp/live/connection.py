@@ -11,7 +11,8 @@ from conformance.acp.live.client import CheckClient
 from conformance.acp.live.dialects import Dialect
 from conformance.acp.live.negotiation import Negotiation
 from conformance.acp.live.timeouts import Timeouts
-from conformance.acp.traffic import Traffic, TrafficEntry
+from conformance.acp.rules.tools import PERMISSION
+from conformance.acp.traffic import PROMPT, Traffic, TrafficEntry
 from conformance.core.json_text import quote
 from conformance.core.waiting import Waiter
 from harness import limits
@@ -64,7 +65,8 @@ class AgentConnection:
     @property
     def is_reusable(self) -> bool:
         """Whether the next scenario can start on this process."""
-        return not self.ended and all(request.response for request in self.traffic.sent_by("client", "request"))
+        is_answered = all(request.response for request in self.traffic.sent_by("client", "request"))
+        return not self.ended and is_answered and all(prompt.ending for prompt in self.traffic.calls(PROMPT))
 
     def initialize(self, params: JsonObject) -> None:
         """Send `initialize`, whose outcome is then in `negotiation`."""
@@ -153,8 +155,14 @@ class AgentConnection:
             raise LimitError(f"{len(self.traffic.entries):,} lines")
 
     def _on_notification(self, method: str, params: Any) -> None:
-        if method == "$/cancel_request":
-            self._peer.cancel_serving(dig(params, "requestId"))
+        if method != "$/cancel_request":
+            return
+        id = dig(params, "requestId")
+        asked = [entry for entry in self.traffic.calls(PERMISSION) if not entry.response and entry.body.get("id") == id]
+        if asked and self._dialect.version == 2:  # which gets the outcome `cancelled`, and no error
+            self._client.cancel_permissions()
+        else:
+            self._peer.cancel_serving(id)
 
     async def _read(self) -> None:
         size = 0

@@ -16,7 +16,7 @@ from conformance.acp.live.model_router import ModelStep
 from conformance.acp.live.negotiation import TOO_NEW, TOO_OLD
 from conformance.acp.live.stopping import not_provoked, not_supported
 from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
-from conformance.acp.traffic import AGENT_TEXT, PROMPT, Traffic, TrafficEntry
+from conformance.acp.traffic import AGENT_TEXT, MESSAGE_UPDATES, PROMPT, Traffic, TrafficEntry
 from conformance.core.json_text import quote
 from harness._util.json_values import JsonObject, as_string, objects
 from mock_sandbox import ModelRequest, NoSuchToolError, say
@@ -159,7 +159,7 @@ class ScenarioContext:
     def judge_text(self, turn: ScenarioTurn, *said: str, id: str = "turn.text") -> None:
         """Judge that the client got each of the model's texts once, in order. The agent may trim and add to them."""
         text = turn.text
-        chunks = [entry for entry in turn.prompt.updates if entry.update_kind == AGENT_TEXT]
+        chunks = [entry for entry in turn.prompt.updates if MESSAGE_UPDATES.get(entry.update_kind) == AGENT_TEXT]
         marked = chunks[-2:] if chunks else turn.ending
         position = 0
         for expected in map(str.strip, said):
@@ -267,13 +267,22 @@ class ScenarioContext:
     # Turns
 
     def start(
-        self, session: ScenarioSession, *steps: ModelStep, text: str = "Please go on.", extra: Sequence[JsonObject] = ()
+        self,
+        session: ScenarioSession,
+        *steps: ModelStep,
+        text: str = "Please go on.",
+        extra: Sequence[JsonObject] = (),
+        key: str | None = None,
     ) -> ScenarioTurn:
-        """Send a prompt of `text` and the `extra` blocks. The model answers the turn's requests with `steps`."""
+        """Send a prompt of `text` and the `extra` blocks. The model answers the turn's requests with `steps`.
+
+        `key` is the prompt's `idempotencyKey`, in v2.
+        """
         sample = self._own_sample if self.client_capabilities else self.traits.model_request
         script = self._router.add_script(steps or [say("Done.")], self.traffic, sample)
         blocks = [{"type": "text", "text": f"{script.marker} {text}"}, *extra]
-        prompt = self.agent.send(PROMPT, session.params | {"prompt": blocks})
+        keyed = {} if key is None else {"idempotencyKey": key}
+        prompt = self.agent.send(PROMPT, session.params | {"prompt": blocks} | keyed)
         return ScenarioTurn(session, prompt, script, self.traffic)
 
     async def end_of(self, turn: ScenarioTurn) -> TrafficEntry:

@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 
 from conformance.acp.findings import Finding, failed
-from conformance.acp.traffic import Traffic, TrafficEntry
+from conformance.acp.traffic import UNSUPPORTED_VERSION, Traffic, TrafficEntry, has_v1_form
 from conformance.core.json_text import quote
 from harness._util.json_values import JsonObject, dig
 
-UNSUPPORTED_VERSION = -32022
 TOO_OLD, TOO_NEW = 0, 65535
 """Versions that no agent speaks."""
 
@@ -43,7 +42,8 @@ class Negotiation:
     @property
     def only_echoes(self) -> bool:
         """Whether the agent named version 2 in a result of v1, as one does that repeats any number."""
-        return self.chosen == 2 and not self.result.keys() & {"info", "capabilities"}
+        is_bare = not self.result.keys() & {"info", "capabilities"}
+        return self.chosen == 2 and (is_bare or has_v1_form(self.result))
 
     @property
     def refusal(self) -> str:

@@ -117,7 +117,7 @@ async def _run_until_stopped(context: ScenarioContext, scenario: Scenario) -> Fi
         if not failure.request.response:
             context.add_failure("rpc.answers", failure)
         elif failure.request.method == PROMPT:
-            context.add_failure("prompt.text", failure)
+            context.add_failure("prompt.text" if failure.request.ending else "state.idle", failure)
         return Finding("", "not-exercised", f"An earlier step failed: {failure}", remedy=FIX_FIRST)
     except Exception as error:  # which is no fault of the agent's, and must not cost the other findings
         detail = f"The scenario {scenario.name} could not go on: {error!r}"

@@ -6,9 +6,11 @@ from itertools import product
 from typing import Any
 
 from conformance.acp.live.model_router import TurnScript
+from conformance.acp.patches import ObservedTerminal, messages, terminals
 from conformance.acp.rules.tools import PERMISSION, ObservedCall, tool_calls
 from conformance.acp.shapes import choices
-from conformance.acp.traffic import Traffic, TrafficEntry, text_of
+from conformance.acp.traffic import AGENT_TEXT, Traffic, TrafficEntry, text_of
+from harness._util.codec import dumps_text
 from harness._util.json_values import JsonObject, as_string, objects
 from mock_sandbox import ModelRequest
 
@@ -72,7 +74,7 @@ class ScenarioTurn:
     @property
     def end(self) -> TrafficEntry | None:
         """The message that ended the turn: in v1 the response, and in v2 the update that says `idle`."""
-        return self.prompt.response
+        return self.prompt.ending
 
     @property
     def is_over(self) -> bool:
@@ -93,8 +95,12 @@ class ScenarioTurn:
 
     @property
     def text(self) -> str:
-        """The text that the agent has sent the client."""
-        return text_of(self.prompt.updates)
+        """The text that the agent has sent the client. In v2, a message that begins after the turn is no part of it."""
+        if self.prompt.version == 1:
+            return text_of(self.prompt.updates)
+        said = messages(self.prompt.updates, AGENT_TEXT)
+        in_time = [message for message in said if message.entries[0].during]
+        return "".join(message.text for message in in_time or said)
 
     @property
     def entries(self) -> list[TrafficEntry]:
@@ -106,6 +112,11 @@ class ScenarioTurn:
     def calls(self) -> list[ObservedCall]:
         """The tool calls that the client was told or asked about."""
         return tool_calls(self.entries)
+
+    @property
+    def terminals(self) -> list[ObservedTerminal]:
+        """The terminals that the agent has shown, in v2."""
+        return list(terminals(self.entries).values())
 
     @property
     def reports(self) -> list[TrafficEntry]:
@@ -133,6 +144,12 @@ class ScenarioTurn:
     def requests(self, method: str) -> list[TrafficEntry]:
         """Return the agent's calls of a client method."""
         return [entry for entry in self.entries if entry.method == method]
+
+    def shows_in_calls(self, text: str) -> bool:
+        """Whether `text` is in the content or the raw output of a tool call."""
+        return any(
+            text in dumps_text([call.fields.get("content"), call.fields.get("rawOutput")]) for call in self.calls
+        )
 
     def model_saw(self, text: str) -> bool:
         """Whether `text` was in a request to the model, as it is or escaped as JSON, which some agents pass on."""

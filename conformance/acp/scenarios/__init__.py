@@ -17,13 +17,17 @@ from conformance.acp.live.negotiation import TOO_NEW, TOO_OLD
 from conformance.acp.live.scenario import Scenario, ScenarioGroup
 from conformance.acp.scenarios import (
     cancelling,
+    consent,
     content,
+    controls,
     extras,
     files,
     handshake,
     history,
     mcp,
     permissions,
+    prompts,
+    refusals,
     sessions,
     settings,
     tools,
@@ -56,7 +60,16 @@ GROUPS = (
     ScenarioGroup(
         [cancelling.during_command, permissions.refused, cancelling.during_permission, cancelling.while_idle]
     ),
-    ScenarioGroup([mcp.over_stdio, mcp.over_http, mcp.over_sse, cancelling.mid_stream, cancelling.one_request]),
+    ScenarioGroup(
+        [
+            mcp.over_stdio,
+            mcp.over_http,
+            mcp.over_sse,
+            cancelling.mid_stream,
+            cancelling.one_request,
+            refusals.bad_servers,
+        ]
+    ),
     ScenarioGroup(
         [tools.commands, tools.two_at_once, files.on_disk, tools.failing, extras.plan, extras.question_withheld]
     ),
@@ -68,15 +81,33 @@ GROUPS = (
             cancelling.with_client_tools,
             extras.question_declined,
             settings.flags,
+            controls.terminal,
+            controls.stop_call,
+            controls.stop_terminal,
+            consent.odd_answers,
         ],
         client_capabilities=_EVERYTHING,
     ),
     ScenarioGroup(
-        [sessions.in_turn, sessions.side_by_side, sessions.close, sessions.listing, cancelling.without_model]
+        [
+            sessions.in_turn,
+            sessions.side_by_side,
+            sessions.close,
+            sessions.listing,
+            cancelling.without_model,
+            prompts.retry,
+            prompts.retry_after_restart,
+        ]
     ),
     ScenarioGroup(
         [
             files.read_only_client,
+            prompts.acknowledgement,
+            prompts.failed_work,
+            refusals.bad_prompts,
+            refusals.bad_cursor,
+            refusals.unknown_session,
+            refusals.bad_options,
             settings.modes,
             settings.options,
             settings.model_choice,

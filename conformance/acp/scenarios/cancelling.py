@@ -7,17 +7,13 @@ from conformance.acp.live.stopping import not_provoked
 from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
 from conformance.acp.scenarios.held_turn import HeldTurn
 from conformance.acp.scenarios.permissions import asking_turn, judge_not_run, refused
-from conformance.acp.scenarios.tools import REFUSED_REMEDY, require_shell
+from conformance.acp.scenarios.running_command import RunningCommand
 from conformance.acp.traffic import CONVERSATION_UPDATES, TrafficEntry
 from conformance.core.json_text import quote
 from harness.protocol.jsonrpc import REQUEST_CANCELLED
-from mock_sandbox import hold, say, shell
+from mock_sandbox import say
 
 _TRIES = 3
-
-# The script and its child keep the pipe `alive` open, so its reader sees them start and end, even if the agent runs
-# them in a sandbox of its own. They end by themselves only when the pipe `gate` is opened.
-_SLOW_SCRIPT = 'cd "$(dirname "$0")"\nexec 3> alive\necho started >&3\ncat gate\necho finished\n'
 
 
 def cancel(context: ScenarioContext, turn: ScenarioTurn) -> TrafficEntry:
@@ -97,30 +93,16 @@ async def with_client_tools(context: ScenarioContext) -> None:
 
 
 async def _cancel_command(context: ScenarioContext) -> None:
-    require_shell(context)
-    session = await context.tool_session()
-    sandbox = context.sandbox
-    await sandbox.write_text(f"{session.cwd}/slow.sh", _SLOW_SCRIPT)
-    await sandbox.run("mkfifo alive gate", working_directory=session.cwd)
-    watcher = await sandbox.spawn(["cat", "alive"], working_directory=session.cwd)
-    started = context.in_background(watcher.stdout.__anext__())
-    ended = context.in_background(watcher.wait())
-    # Some agents let a command run on in the background, and then ask the model again. That request is held too.
-    waiting = hold()
-    turn = context.start(session, shell(f"sh {session.cwd}/slow.sh"), waiting)
-    await context.reach(turn, lambda: started.done() or len(turn.model_requests) > 1, "running the command")
-    if not await context.soon(started.done):
-        waiting.release()
-        await context.finish(turn, may_fail=True)
-        raise not_provoked("The agent did not run the command that the model called.", REFUSED_REMEDY)
+    command = await RunningCommand.start(context)
+    turn = command.turn
     await _judge_progress(context, turn)
     await context.listen(3)  # the command may be quicker to start than the agent is to take hold of it
     stop = cancel(context, turn)
-    has_stopped = await context.soon(ended.done)
+    has_stopped = await context.soon(command.ended.done)
     if not has_stopped and not turn.is_over:  # the answer may be waiting for the command
-        context.in_background(sandbox.run(": > gate", working_directory=session.cwd))
+        command.let_end()
     if not await context.soon(lambda: turn.is_over):
-        waiting.release()
+        command.next_answer.release()
     with context.failure_breaks("cancel.stop-reason"):
         await context.end_of(turn)
     detail = "The command, or its child, was still running after the cancel."

@@ -17,7 +17,7 @@ _WAVE_HEADER = "52494646 c4000000 57415645 666d7420 10000000 01000100 401f0000 4
 _SILENCE = b64encode(bytes.fromhex(_WAVE_HEADER) + b"\x80" * 160).decode()
 
 
-@scenario("model", "turn.context", "turn.late-text", "turn.late-update")
+@scenario("model", "turn.context", "turn.late-text", "turn.late-update", "prompt.message-id", "message.unique-id")
 async def second_turn(context: ScenarioContext) -> None:
     """In a second turn the model is shown the first, and nothing of either comes after its response."""
     session = await context.new_session()

@@ -9,6 +9,7 @@ from conformance.acp.live.scenario import scenario
 from conformance.acp.live.stopping import not_supported
 from conformance.acp.live.turn import ScenarioTurn
 from conformance.acp.scenarios.cancelling import cancel
+from conformance.acp.traffic import TrafficEntry
 from conformance.core.json_text import quote
 from harness._util.json_values import as_object, as_string, dig, objects
 from mock_sandbox import call_tool, say
@@ -28,14 +29,24 @@ async def plan(context: ScenarioContext) -> None:
         entries = [_plan_entry(entry_schema, step, status) for step, status in zip(_STEPS, statuses, strict=True)]
         calls.append(call_tool(tool.name, **example(tool.schema) | {argument: entries}))
     turn = await context.turn(await context.new_session(), *calls, say("That is the plan."), may_fail=True)
-    plans = [entry for entry in turn.prompt.updates if entry.update_kind == "plan" and entry.update.get("entries")]
+    plans = [entry for entry in turn.prompt.updates if _plan_steps(entry)]
     if plans or any(call.status == "completed" for call in turn.calls):
         detail = f"The model wrote its plan twice, and the client got {len(plans)} plan updates."
         context.judge("plan.reported", len(plans) >= len(calls), detail, turn.prompt, turn.end)
     for entry in plans:
-        shown = " ".join(as_string(step, "content") for step in objects(entry.update, "entries"))
+        shown = " ".join(_plan_steps(entry))
         missing = [step for step in _STEPS if step not in shown]
         context.judge("plan.complete", not missing, f"The update leaves out {quote(missing)}.", entry)
+
+
+def _plan_steps(entry: TrafficEntry) -> list[str]:
+    """Return the steps of an update that holds a plan. One in Markdown counts as a single step."""
+    if entry.update_kind != ("plan" if entry.version == 1 else "plan_update"):
+        return []
+    plan = entry.update if entry.version == 1 else as_object(entry.update, "plan")
+    if plan.get("type") == "markdown":
+        return [as_string(plan, "content")]
+    return [as_string(step, "content") for step in objects(plan, "entries")]
 
 
 def _plan_tool(context: ScenarioContext) -> tuple[OfferedTool, str]:

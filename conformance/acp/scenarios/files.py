@@ -5,16 +5,26 @@ from conformance.acp.live.client import NOT_FOUND
 from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.scenario import scenario
 from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
+from conformance.acp.rules.tools import content_in
 from conformance.acp.scenarios.tools import judge_effect, judge_reported, judge_result, no_tool
 from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
-from harness._util.json_values import as_string, dig, objects
+from harness._util.json_values import JsonObject, as_string, dig, objects
 from mock_sandbox import read_file, say, write_file
 
 _CONTENT = "première ligne\nsecond line 🌍\n"
 
 
-@scenario("model", "tool.effect", "tool.diff", "capability.fs", "path.absolute", "path.line-numbers", "session.cwd")
+@scenario(
+    "model",
+    "tool.effect",
+    "tool.diff",
+    "diff.patch",
+    "capability.fs",
+    "path.absolute",
+    "path.line-numbers",
+    "session.cwd",
+)
 async def on_disk(context: ScenarioContext) -> None:
     """With no `fs` in the client, the agent reads and writes files itself, in the session's folder, and reports it."""
     await _read_and_write(context)
@@ -91,12 +101,27 @@ async def _write(context: ScenarioContext, session: ScenarioSession) -> Scenario
     judge_reported(context, turn)
     diffs = []
     for report in turn.reports:
-        diffs += [(report, item) for item in objects(report.update, "content") if item.get("type") == "diff"]
+        diffs += [(report, item) for item in content_in(report, "diff")]
     if diffs:
         entry, diff = diffs[-1]
-        is_true = as_string(diff, "newText").strip() == _CONTENT.strip() and not as_string(diff, "oldText").strip()
+        is_true = _shows_new_file(diff) if context.version == 1 else _lists_new_file(diff, path)
         context.judge("tool.diff", is_true, f"The diff is not that of the new file: {quote(diff)}", entry)
     return turn
+
+
+def _shows_new_file(diff: JsonObject) -> bool:
+    return as_string(diff, "newText").strip() == _CONTENT.strip() and not as_string(diff, "oldText").strip()
+
+
+def _lists_new_file(diff: JsonObject, path: str) -> bool:
+    """Whether a diff of v2 adds the file, and its patch, if it has one for git, adds the lines that were written."""
+    changes = [(change.get("operation"), change.get("path")) for change in objects(diff, "changes")]
+    if changes != [("add", path)]:
+        return False
+    if as_string(diff, "patch", "format") != "git_patch":
+        return True
+    hunks = as_string(diff, "patch", "text").partition("\n@@")[2].splitlines()
+    return [line for line in hunks if line.startswith(("+", "-"))] == [f"+{line}" for line in _CONTENT.splitlines()]
 
 
 def _was_not_found(turn: ScenarioTurn) -> bool:

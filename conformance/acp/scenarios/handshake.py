@@ -4,11 +4,10 @@ from uuid import uuid4
 
 from conformance.acp.findings import NO_MODEL, NO_MODEL_REMEDY, Finding, passed
 from conformance.acp.live.context import AUTHENTICATION_REQUIRED, SIGN_IN_REMEDY, ScenarioContext
-from conformance.acp.live.negotiation import UNSUPPORTED_VERSION
 from conformance.acp.live.scenario import scenario
 from conformance.acp.live.stopping import not_supported
 from conformance.acp.rules.logs import refusal_of_method, refusal_of_params
-from conformance.acp.traffic import LOAD, PROMPT
+from conformance.acp.traffic import LOAD, PROMPT, UNSUPPORTED_VERSION
 from conformance.core.json_text import quote
 from harness._util.json_values import JsonObject, dig
 from harness.protocol.jsonrpc import METHOD_NOT_FOUND
@@ -19,7 +18,9 @@ _QUESTION = "Say hello to Zoë in 東京 🌸,\nplease."
 
 
 @scenario(
-    "nothing", "initialize.answer", "initialize.agent-info", "session.new", "prompt.text", "capability.terminal-auth"
+    "nothing",
+    *("initialize.answer", "initialize.agent-info", "session.new", "prompt.text", "capability.terminal-auth"),
+    *("prompt.echo", "prompt.echo-content", "state.running", "state.idle", "state.stop-reason"),
 )
 async def first_turn(context: ScenarioContext) -> None:
     """The agent starts, opens a session, and passes text to the model and back unchanged.
@@ -61,7 +62,6 @@ async def unknown_version(context: ScenarioContext) -> None:
     """Asked for a version that does not exist, as this scenario's group does, the agent names its latest."""
     negotiation = context.agent.negotiation
     request = negotiation.request
-    context.add(*negotiation.breaches())
     if negotiation.chosen is not None and not negotiation.only_echoes:
         context.traits.record_latest_version(negotiation.chosen)
         detail = f"The agent supports version {context.version}, but gave {negotiation.chosen} as its latest."

@@ -12,7 +12,15 @@ from mock_sandbox import say, shell
 
 
 @scenario(
-    "turn", "load.replay", "load.before-response", "load.faithful", "load.tool-calls", "load.context", "load.restart"
+    "turn",
+    "load.replay",
+    "load.before-response",
+    "load.faithful",
+    "load.tool-calls",
+    "load.context",
+    "load.restart",
+    "replay.marker",
+    "replay.message-ids",
 )
 async def load(context: ScenarioContext) -> None:
     """After a restart, `session/load` replays the conversation before it answers, and the model remembers it."""
@@ -35,7 +43,7 @@ async def load(context: ScenarioContext) -> None:
     await _judge_memory(context, session, request, "load.context")
 
 
-@scenario("turn", "resume.no-replay", "resume.context")
+@scenario("turn", "resume.no-replay", "resume.context", "resume.state")
 async def resume(context: ScenarioContext) -> None:
     """`session/resume` replays nothing, and the model remembers the conversation."""
     context.require("sessionCapabilities.resume")

@@ -9,7 +9,7 @@ from conformance.acp.live.stopping import not_provoked, not_supported
 from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
 from conformance.acp.scenarios.cancelling import cancel
 from conformance.acp.scenarios.held_turn import HeldTurn
-from conformance.acp.traffic import AGENT_TEXT, TrafficEntry
+from conformance.acp.traffic import TrafficEntry, text_of
 from conformance.core.json_text import quote
 from harness._util.json_values import as_string, objects
 from mock_sandbox import hold, reply, say, shell
@@ -40,7 +40,7 @@ def _misplaced(context: ScenarioContext, turn: ScenarioTurn, other: ScenarioSess
         return []
     end = turn.end.index if turn.end else None
     meanwhile = context.traffic.entries[turn.prompt.index : end]
-    return [entry for entry in meanwhile if entry.update_kind == AGENT_TEXT and entry.session == other.id]
+    return [entry for entry in meanwhile if text_of([entry]) and entry.session == other.id]
 
 
 @scenario("model", "session.isolated", "cancel.other-sessions")
@@ -75,7 +75,7 @@ async def side_by_side(context: ScenarioContext) -> None:
         context.judge_text(other, "The other session goes on.")
 
 
-@scenario("turn", "close.cancels")
+@scenario("turn", "close.cancels", "close.idle-first", "close.silent")
 async def close(context: ScenarioContext) -> None:
     """`session/close` succeeds, and cancels the session's running turn."""
     context.require("sessionCapabilities.close")
@@ -89,6 +89,7 @@ async def close(context: ScenarioContext) -> None:
         request = context.agent.send("session/close", session.params)
     with context.failure_breaks("close.cancels"):
         await context.agent.result(request)
+    await context.listen()
 
 
 @scenario("turn", "list.sessions", "list.filter", "list.cursor", "delete.removes", "delete.idempotent")

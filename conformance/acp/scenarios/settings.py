@@ -40,7 +40,7 @@ async def modes(context: ScenarioContext) -> None:
             context.judge("config.mode-in-step", option.get("currentValue") == mode, detail, response.request, state)
 
 
-@scenario("session", "config.set", "config.default", "config.category", "capability.boolean-options")
+@scenario("session", "config.set", "config.default", "config.category", "capability.boolean-options", "config.unique")
 async def options(context: ScenarioContext) -> None:
     """Each `select` option can be set to the value that it has. Each is then set to another, for the rules to judge."""
     session = await context.new_session()

@@ -1,17 +1,15 @@
 """Commands that work, and tools that fail."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 from conformance.acp.findings import FIX_FIRST, Finding, passed
 from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.scenario import scenario
 from conformance.acp.live.stopping import ScenarioStopped, not_provoked, not_supported
 from conformance.acp.live.turn import ScenarioTurn
-from conformance.acp.rules.tools import ObservedCall
+from conformance.acp.rules.tools import ObservedCall, content_in
 from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
-from harness._util.json_values import objects
 from mock_sandbox import call_tool, read_file, reply, say, shell
 
 REFUSED_REMEDY = "Start the agent in a mode that allows it, or name one that asks as `allow-reads` in a profile."
@@ -86,9 +84,9 @@ async def _run_command(context: ScenarioContext) -> ScenarioTurn:
 def _judge_output(context: ScenarioContext, turn: ScenarioTurn, output: str) -> None:
     reports = turn.reports
     shown = dumps_text([[entry.update.get("content"), entry.update.get("rawOutput")] for entry in reports])
-    content = chain.from_iterable(objects(entry.update, "content") for entry in reports)
-    embeds = any(item.get("type") == "terminal" for item in content)
-    is_shown = output in shown or (embeds and turn.requests("terminal/create"))
+    embeds = any(content_in(entry, "terminal") for entry in reports)
+    in_terminal = turn.requests("terminal/create") or any(output.encode() in each.output for each in turn.terminals)
+    is_shown = output in shown or (embeds and in_terminal)
     hidden = [] if is_shown else [entry for entry in reports if output in dumps_text(entry.body)]
     if reports:
         context.judge("tool.output-in-meta", not hidden, "The command's output is only in `_meta`.", *hidden[:1])
@@ -117,6 +115,7 @@ def _judge_output(context: ScenarioContext, turn: ScenarioTurn, output: str) -> 
     "permission.options",
     "terminal.known",
     "rpc.request-id",
+    *("state.requires-action", "state.running-again", "tool.pending-again", "terminal.encoding", "terminal.unique-id"),
 )
 async def commands(context: ScenarioContext) -> None:
     """A command runs once, in the session's folder, and its output reaches both the model and the client.

@@ -1,0 +1,87 @@
+"""What ACP v2 adds to a prompt: its acknowledgement, its key, and a stop reason for errors."""
+
+from conformance.acp.findings import FIX_FIRST
+from conformance.acp.live.context import ScenarioContext
+from conformance.acp.live.scenario import scenario
+from conformance.acp.live.stopping import not_provoked
+from conformance.acp.live.turn import ScenarioTurn
+from conformance.acp.patches import messages
+from conformance.acp.scenarios.held_turn import HeldTurn
+from conformance.acp.traffic import LOAD, PROMPT, USER_TEXT
+from conformance.core.json_text import quote
+from mock_sandbox import fail
+
+_QUESTION = "Count the herons."
+
+
+@scenario("model", "prompt.acknowledged-early", versions=(2,))
+async def acknowledgement(context: ScenarioContext) -> None:
+    """A prompt is answered while the model is still at work on it."""
+    held = HeldTurn(context, await context.new_session())
+    await held.wait_until_streaming()
+    prompt = held.turn.prompt
+    is_early = await context.soon(lambda: prompt.response)
+    held.release()
+    await context.finish(held.turn)
+    detail = "The prompt was not answered until the model had finished."
+    context.judge("prompt.acknowledged-early", is_early, detail, prompt, prompt.response)
+
+
+@scenario("model", "turn.error-reason", "prompt.inserted", versions=(2,))
+async def failed_work(context: ScenarioContext) -> None:
+    """A turn whose model refuses the request ends with the stop reason `error`."""
+    turn = await context.turn(await context.new_session(), fail(400, "The model is out of order."), may_fail=True)
+    if turn.model_requests and not turn.prompt.response_error:
+        detail = f"The model answered with HTTP 400, but the stop reason is {quote(turn.prompt.stop_reason)}."
+        context.judge("turn.error-reason", turn.prompt.stop_reason == "error", detail, turn.prompt, turn.end)
+
+
+@scenario("turn", "prompt.idempotent", versions=(2,))
+async def retry(context: ScenarioContext) -> None:
+    """A prompt that is sent again with its key adds nothing. Another key, or another session, makes it a new one."""
+    id = "prompt.idempotent"
+    session = await context.new_session()
+    with context.failure_breaks(id):
+        first = await context.finish(context.start(session, text=_QUESTION, key="Key-1"))
+        if not await _judge_retry(context, id, first):
+            return
+        # A key that is taken for the first is answered with that one's id, and starts no work.
+        second = await context.finish(context.start(session, key="key-1"))
+        elsewhere = await context.finish(context.start(await context.new_session(), key="Key-1"))
+    for turn, what in ((second, "that differs in case"), (elsewhere, "of another session")):
+        is_new = turn.end is not turn.prompt.response and (turn.model_requests or not context.has_model)
+        context.judge(id, is_new, f"A prompt with a key {what} was taken for a retry.", first.prompt, turn.prompt)
+    if first.model_requests and second.model_requests:
+        is_once = second.model_requests[0].text.count(_QUESTION) <= first.model_requests[0].text.count(_QUESTION)
+        context.judge(id, is_once, "After the retry, the model was shown the message twice.", second.prompt)
+
+
+@scenario("turn", "prompt.idempotent-restart", versions=(2,))
+async def retry_after_restart(context: ScenarioContext) -> None:
+    """A restarted agent that still has a message knows its key too."""
+    id = "prompt.idempotent-restart"
+    session = await context.new_session()
+    first = await context.finish(context.start(session, text=_QUESTION, key="before-the-restart"))
+    await context.restart(context.timeouts.grace)
+    resume = await context.send_signed_in(LOAD, session.reopening)
+    kept = [message for message in messages(resume.updates, USER_TEXT) if message.id == first.prompt.message_id]
+    if resume.response_error or not kept:
+        raise not_provoked("After a restart, the agent did not replay the message with its id.", FIX_FIRST)
+    with context.failure_breaks(id):
+        await _judge_retry(context, id, first)
+
+
+async def _judge_retry(context: ScenarioContext, id: str, first: ScenarioTurn) -> bool:
+    """Send a finished turn's prompt again, judge the outcome, and return whether it was right."""
+    if not first.prompt.message_id:
+        raise not_provoked("The result of the prompt has no message id.", FIX_FIRST)
+    calls = len(first.model_requests)
+    prompt = context.agent.send(PROMPT, first.prompt.params)
+    await context.finish(ScenarioTurn(first.session, prompt, first.script, context.traffic))
+    fault = ""
+    if prompt.message_id != first.prompt.message_id:
+        fault = f"The retry got the id {quote(prompt.message_id)}, and not {quote(first.prompt.message_id)}."
+    elif len(first.model_requests) > calls:
+        fault = "The retry got the first id, but the model was asked again."
+    context.judge(id, not fault, fault, prompt, prompt.response)
+    return not fault
