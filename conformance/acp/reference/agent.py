@@ -1,11 +1,11 @@
-"""The methods that the agent serves."""
+"""The methods that the agent serves in ACP v1, on which those of v2 build."""
 
 import asyncio
 import os
 from typing import Any, TypeVar
 
 from conformance.acp.reference import mcp
-from conformance.acp.reference.faults import has_fault, with_faults, write
+from conformance.acp.reference.faults import has_fault, with_faults
 from conformance.acp.reference.session import CHOICES, STORE, ReferenceSession, StoredSession
 from conformance.acp.reference.turn import take_turn
 from conformance.acp.reference.web import HttpError
@@ -38,17 +38,15 @@ _BROKEN_BY = {
 class ReferenceAgent:
     """Serves each ACP method with the handler that is named after it, such as `_on_session_new`."""
 
-    def __init__(self) -> None:
-        self._peer = Peer(write, on_request=self._handle_request, on_notification=self._handle_notification)
+    session_class: type[ReferenceSession] = ReferenceSession
+
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
         self._client_capabilities: JsonObject = {}
         self._sessions: dict[str, ReferenceSession] = {}
 
-    async def serve(self, reader: asyncio.StreamReader) -> None:
-        """Serve the client until its input ends."""
-        await self._peer.read(reader)
-        self._peer.close()
-
-    async def _handle_request(self, method: str, params: JsonObject) -> Any:
+    async def handle_request(self, method: str, params: JsonObject) -> Any:
+        """Return a request's result. Raises `RpcError` to refuse it."""
         handler = getattr(self, f"_on_{method.replace('/', '_')}", None)
         if has_fault("initialize.answer:silent") or (not handler and has_fault("rpc.answers")):
             await asyncio.Event().wait()
@@ -62,7 +60,8 @@ class ReferenceAgent:
             code = INTERNAL_ERROR if has_fault("rpc.invalid-params") else INVALID_PARAMS
             raise RpcError(code, f"Missing {error}") from None
 
-    def _handle_notification(self, method: str, params: JsonObject) -> None:
+    def handle_notification(self, method: str, params: JsonObject) -> None:
+        """Act on a notification."""
         if method == "session/cancel":
             for id, session in self._sessions.items():
                 if id == params["sessionId"] or has_fault("cancel.other-sessions"):
@@ -149,8 +148,12 @@ class ReferenceAgent:
         session = self._session(params)
         if has_fault("capability.updates"):
             session.send({"sessionUpdate": "notice", "severity": "info", "title": "Thinking"})
+        session.saved.add_prompt(params["prompt"])
+        return await self._end_turn(session, session.start_turn(take_turn(session, params["prompt"])))
+
+    async def _end_turn(self, session: ReferenceSession, work: asyncio.Task[str]) -> JsonObject:
         try:
-            stop_reason = await session.start_turn(take_turn(session, params["prompt"]))
+            stop_reason = await work
         except HttpError as error:
             if not has_fault("turn.model-error"):
                 raise RpcError(INTERNAL_ERROR, str(error)) from None
@@ -219,14 +222,14 @@ class ReferenceAgent:
         tools = []
         for server_tools in await asyncio.gather(*map(mcp.connect, servers)):
             tools += server_tools
-        session = self._sessions[saved.id] = ReferenceSession(saved, self._peer, self._client_capabilities, tools)
+        session = self._sessions[saved.id] = self.session_class(saved, self._peer, self._client_capabilities, tools)
         return session
 
     def _session(self, params: JsonObject) -> ReferenceSession:
-        return _found(self._sessions.get(params["sessionId"]))
+        return _found(self._sessions.get(params["sessionId"]), params)
 
     def _stored(self, params: JsonObject) -> StoredSession:
-        return _found(StoredSession.all().get(params["sessionId"]))
+        return _found(StoredSession.all().get(params["sessionId"]), params)
 
     def _late_update(self, session: ReferenceSession) -> None:
         calls = [update["toolCallId"] for update in session.saved.updates if "toolCallId" in update]
@@ -239,7 +242,8 @@ class ReferenceAgent:
         asyncio.get_running_loop().call_later(0.05, session.send, update)
 
 
-def _found(session: T | None) -> T:
+def _found(session: T | None, params: JsonObject) -> T:
     if session is None:
-        raise RpcError(-32002, "There is no such session")
+        data = None if has_fault("v2.session.not-found") else {"sessionId": params["sessionId"]}
+        raise RpcError(-32002, "There is no such session", data)
     return session

@@ -5,13 +5,14 @@ asks `has_fault` at the place where it should misbehave.
 """
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from harness._util.json_values import JsonObject
 
 _Change = Callable[[Any], object]
 
+_of_version: dict[int, set[str]] = {1: set(), 2: set()}
 _switched_on: set[str] = set()
 
 
@@ -19,7 +20,7 @@ def _replace(key: str, old: str, new: str | None) -> _Change:
     """Where `key` has the value `old`, give it `new`, or remove it if that is None."""
 
     def change(payload: JsonObject) -> None:
-        if payload[key] != old:
+        if payload.get(key) != old:
             return
         if new is None:
             del payload[key]
@@ -111,9 +112,15 @@ _IN_BEHAVIOUR = """
 NAMES = sorted([*_EDITS, *_IN_BEHAVIOUR.split()])
 
 
-def switch_on(faults: Iterable[str]) -> None:
-    """Switch these faults on for the rest of the process."""
-    _switched_on.update(faults)
+def switch_on(fault: str, *, version: int) -> None:
+    """Have a fault act whenever the connection speaks this protocol version."""
+    _of_version[version].add(fault)
+
+
+def use_faults_of(version: int) -> None:
+    """Act on the faults of this protocol version from now on. Those that only v2 has may act on its choice too."""
+    _switched_on.clear()
+    _switched_on.update(_of_version[version], (fault for fault in _of_version[2] if fault.startswith("v2.")))
 
 
 def has_fault(fault: str) -> bool:
@@ -132,7 +139,7 @@ def with_faults(kind: str, payload: Any) -> Any:
 
 def write(line: bytes) -> None:
     """Write a line to standard output. Most faults of the transport show with the result of `initialize`."""
-    if b'"agentInfo"' in line:
+    if b'"reference-agent"' in line:
         if has_fault("transport.stdout"):
             line = b"Reference agent ready\n" + line
         if has_fault("transport.utf8"):

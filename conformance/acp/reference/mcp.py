@@ -37,8 +37,10 @@ async def connect(server: JsonObject) -> list[tuple[JsonObject, Peer]]:
 
 async def _stdio(server: JsonObject) -> Peer:
     pipe = asyncio.subprocess.PIPE
-    env = os.environ | _pairs(server["env"])
-    process = await asyncio.create_subprocess_exec(server["command"], *server["args"], env=env, stdin=pipe, stdout=pipe)
+    env = os.environ | _pairs(server.get("env", []))
+    process = await asyncio.create_subprocess_exec(
+        server["command"], *server.get("args", []), env=env, stdin=pipe, stdout=pipe
+    )
     assert process.stdin and process.stdout
     peer = Peer(process.stdin.write)
     _in_background(_until_lost(peer, peer.read(process.stdout)))
@@ -64,7 +66,7 @@ async def _sse(server: JsonObject) -> Peer:
 def _posting(url: str, server: JsonObject) -> Peer:
     async def post(line: bytes) -> None:
         try:
-            async for data in web.events(url, _pairs(server["headers"]), loads(line)):
+            async for data in web.events(url, _pairs(server.get("headers", [])), loads(line)):
                 peer.receive_line(data.encode())
         except (OSError, web.HttpError) as error:
             peer.close(error)

@@ -31,6 +31,8 @@ class StoredSession:
     """As the model sees them."""
     updates: list[JsonObject] = field(default_factory=list)
     """As the client saw them."""
+    keys: dict[str, str] = field(default_factory=dict)
+    """The id of the prompt that came with each idempotency key."""
 
     @classmethod
     def all(cls) -> dict[str, "StoredSession"]:
@@ -47,9 +49,9 @@ class StoredSession:
         self.title = title
         self.store()
 
-    def add_prompt(self, prompt: list[JsonObject]) -> None:
+    def add_prompt(self, prompt: list[JsonObject], **fields: str) -> None:
         """Keep a prompt's blocks for a replay."""
-        self.updates += [{"sessionUpdate": "user_message_chunk", "content": block} for block in prompt]
+        self.updates += [{"sessionUpdate": "user_message_chunk", "content": block, **fields} for block in prompt]
 
     def add_message(self, role: str, content: list[JsonObject]) -> None:
         """Add to the conversation that the model is shown, leaving out empty text and messages, which it refuses."""
@@ -130,11 +132,18 @@ class ReferenceSession:
             }
             option["options"] = [{"value": value, "name": value} for value in choices]
             options.append(option)
-        if advertised(self.client_capabilities, "session.configOptions.boolean") or has_fault(
-            "capability.boolean-options"
-        ):
+        if self.takes_flags() or has_fault("capability.boolean-options"):
             options.append({"id": "terse", "name": "Terse", "type": "boolean", "currentValue": values["terse"]})
         return options
+
+    def takes_flags(self) -> bool:
+        """Whether the client takes boolean options."""
+        return advertised(self.client_capabilities, "session.configOptions.boolean")
+
+    async def follow_command(self, call_id: str, command: str, cwd: str, process: asyncio.subprocess.Process) -> bytes:
+        """Return the output of a tool call's command, once it has ended."""
+        output, _ = await process.communicate()
+        return output
 
     def state(self) -> JsonObject:
         """Return the modes and options, as in the result of opening the session."""

@@ -62,7 +62,7 @@ class ToolRun:
             status="pending",
             rawInput=self._input,
             locations=[{"path": path, "line": 1}] if "path" in self._input else [],
-            content=[{"type": "diff", "path": path, "newText": self._input["content"]}] if is_edit else [],
+            content=[self._diff()] if is_edit else [],
         )
         try:
             await self._get_permission()
@@ -87,6 +87,12 @@ class ToolRun:
             "is_error": status == "failed",
         }
 
+    def _diff(self) -> JsonObject:
+        diff = {"type": "diff", "path": str(self._path), "newText": self._input["content"]}
+        with suppress(OSError, ValueError):
+            diff["oldText"] = self._path.read_text("utf-8")
+        return diff
+
     def _report(self, update: str, /, **fields: Any) -> None:
         if not has_fault("tool.reported"):
             self._session.report(update, toolCallId=self._id, **fields)
@@ -96,7 +102,11 @@ class ToolRun:
             options = [{"optionId": kind, "name": kind, "kind": kind} for kind in ("allow_once", "reject_once")]
             call = {"toolCallId": self._id}
             answer = await self._session.ask("session/request_permission", toolCall=call, options=options)
-            if answer["outcome"].get("optionId") != "allow_once" and not has_fault("permission.respected"):
+            outcome = answer["outcome"]
+            is_allowed = outcome["outcome"] == "selected" and outcome.get("optionId") == "allow_once"
+            if has_fault("v2.permission.unknown-outcome"):
+                is_allowed = outcome["outcome"] != "cancelled" and outcome.get("optionId") != "reject_once"
+            if not is_allowed and not has_fault("permission.respected"):
                 raise _ToolFailedError("The user refused.")
 
     async def _run_command(self) -> str:
@@ -116,7 +126,7 @@ class ToolRun:
         )
         try:
             process = await asyncio.shield(starting)
-            output, _ = await process.communicate()
+            output = await self._session.follow_command(self._id, command, self._cwd, process)
         except asyncio.CancelledError:
             process = await starting
             kill = os.kill if has_fault("cancel.stops-tools") else os.killpg

@@ -20,7 +20,6 @@ async def take_turn(session: ReferenceSession, prompt: list[JsonObject]) -> str:
     saved = session.saved
     if has_fault("turn.context"):
         saved.forget_messages()
-    saved.add_prompt(prompt)
     shown = [block for block in prompt if not has_fault(f"prompt.{_KINDS.get(block['type'])}")]
     if has_fault("prompt.delivered:first-block"):
         shown[1:] = [block for block in shown[1:] if block["type"] != "text"]
