@@ -10,12 +10,13 @@ from typing_extensions import override
 
 from harness._util.user_functions import call_back
 from mock_sandbox.model.apis.base import Api
-from mock_sandbox.model.base import ModelServer
+from mock_sandbox.model.base import APIS, ModelServer
 from mock_sandbox.model.calls import ToolMapping
 from mock_sandbox.model.history import StoredHistory
 from mock_sandbox.model.ids import call_id, reply_id
 from mock_sandbox.model.request import ModelConversation, ModelRequest
 from mock_sandbox.model.responding import send_failure, send_replay, send_reply
+from mock_sandbox.model.rules.refusal import RefusedRequestError
 from mock_sandbox.model.side_calls import side_call_answer
 from mock_sandbox.model.steps import Answer, Drop, Fail, Replay, Reply, Step, Text, UseAction, UseTool, check_step, fail
 from mock_sandbox.model.tools import ModelToolCall, ScriptError
@@ -109,6 +110,24 @@ class ScriptedModel(ModelServer):
             NoSuchToolError: None of the tools fits.
         """
         return self._call(step, request, call_id(reply_id(request, [step]), 0))
+
+    def unpaired_calls(self, request: ModelRequest) -> str:
+        """Check that each tool call in a request's history has its result, even if the model is not `strict`.
+
+        Args:
+            request: A request that this model got.
+
+        Returns:
+            The message with which the real API would refuse those calls and results, or "" if it would take them.
+        """
+        api = next(api for api in APIS if api.name == request.api)
+        try:
+            api.check_calls(self._history.whole_body(request))
+        except RefusedRequestError as error:
+            return str(error)
+        except (LookupError, TypeError, AttributeError) as error:
+            return f"A call or a result cannot be read: {error!r}."
+        return ""
 
     def _call(self, step: UseAction | UseTool, request: ModelRequest, id: str) -> ModelToolCall:
         return ToolMapping(self._tools, self.work_dir).call_for(step, request, id)

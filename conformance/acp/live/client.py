@@ -51,7 +51,7 @@ class CheckClient:
     """Serves the agent's requests for permission, files and terminals, in the agent's own sandbox."""
 
     def __init__(self, sandbox: LocalSession) -> None:
-        self._permission_policy: PermissionPolicy = "allow"
+        self.permission_policy: PermissionPolicy = "allow"
         self._directories: dict[str, str] = {}
         self._sandbox = sandbox
         self._waiting: list[asyncio.Future[JsonObject]] = []
@@ -80,7 +80,7 @@ class CheckClient:
 
     def answer_permissions(self, policy: PermissionPolicy) -> None:
         """Choose the answer to permission requests from now on. `wait` leaves them open until `cancel_permissions`."""
-        self._permission_policy = policy
+        self.permission_policy = policy
 
     def cancel_permissions(self) -> None:
         """Answer each open permission request with `cancelled`."""
@@ -96,12 +96,12 @@ class CheckClient:
         await asyncio.gather(*(terminal.exit for terminal in self._terminals.values()), return_exceptions=True)
 
     def _decide(self, params: Any) -> JsonObject | Awaitable[JsonObject]:
-        if self._permission_policy == "wait":
+        if self.permission_policy == "wait":
             self._waiting.append(asyncio.get_running_loop().create_future())
             return self._waiting[-1]
-        if self._permission_policy in ("unknown-outcome", "unknown-option"):
+        if self.permission_policy in ("unknown-outcome", "unknown-option"):
             return self._odd_answer(params)
-        for kind in _OPTION_KINDS[self._permission_policy]:
+        for kind in _OPTION_KINDS[self.permission_policy]:
             for option in objects(params, "options"):
                 if option.get("kind") == kind:
                     return {"outcome": {"outcome": "selected", "optionId": option.get("optionId")}}
@@ -109,8 +109,8 @@ class CheckClient:
 
     def _odd_answer(self, params: Any) -> JsonObject:
         """Give an answer that looks like consent to a careless agent. One that asks again is refused."""
-        is_odd_outcome = self._permission_policy == "unknown-outcome"
-        self._permission_policy = "reject"
+        is_odd_outcome = self.permission_policy == "unknown-outcome"
+        self.permission_policy = "reject"
         if not is_odd_outcome:
             return {"outcome": {"outcome": "selected", "optionId": "_harness_unknown"}}
         allowing = (option for option in objects(params, "options") if option.get("kind") in _OPTION_KINDS["allow"])

@@ -105,6 +105,13 @@ class ScenarioContext:
         if self._odd_version != TOO_OLD:
             await self.agent.result(negotiation.request)
 
+    async def restart_afresh(self) -> None:
+        """Start a new process with a new home, so that the agent remembers nothing. The client answers as before."""
+        policy = self.client.permission_policy
+        self._home = ""
+        await self.restart(0)
+        self.client.answer_permissions(policy)
+
     async def stop(self, seconds: float) -> None:
         """End the background tasks and the agent, which gets that long to exit unless it owes an answer."""
         for task in self._background:
@@ -136,6 +143,10 @@ class ScenarioContext:
     def can_call(self, step: UseAction | UseTool, request: ModelRequest | None = None) -> bool:
         """Whether the agent has a tool for `step`, going by `request` or else by the sample."""
         return self._environment.can_call(step, request or self.sample_request)
+
+    def unpaired_calls(self, request: ModelRequest) -> str:
+        """Why the real API would refuse the tool calls and results in a request's history, or "" if it would not."""
+        return self._environment.model.unpaired_calls(request)
 
     def require(self, capability: str) -> None:
         """End the scenario as not applicable, unless the agent advertised the capability."""

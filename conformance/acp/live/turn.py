@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from conformance.acp.live.model_router import TurnScript
+from conformance.acp.live.stopping import not_provoked
 from conformance.acp.patches import ObservedTerminal, messages, terminals
 from conformance.acp.rules.tools import PERMISSION, ObservedCall, tool_calls
 from conformance.acp.shapes import choices
@@ -157,8 +158,11 @@ class ScenarioTurn:
         return any(form in request.text for request, form in product(self.model_requests, forms))
 
     def model_remembers(self, text: str) -> bool:
-        """Whether the model saw `text`, or the agent pointed it to a history that its provider keeps."""
+        """Whether the model saw `text`. Ends the scenario if that depends on a history which the kit does not keep."""
         if self.model_saw(text):
             return True
-        pointers = ("previous_response_id", "conversation", "cachedContent")
-        return any(request.body.get(key) for request, key in product(self.model_requests, pointers))
+        for request, key in product(self.model_requests, ("conversation", "cachedContent")):
+            if request.body.get(key):
+                detail = f"The agent leaves its history with the provider, by `{key}`, which the kit does not follow."
+                raise not_provoked(detail, "Have it send the history, or `previous_response_id`.")
+        return False

@@ -155,7 +155,7 @@ class ReferenceAgent:
         try:
             stop_reason = await work
         except HttpError as error:
-            if not has_fault("turn.model-error"):
+            if not has_fault("turn.model-outage" if error.status >= 500 else "turn.model-error"):
                 raise RpcError(INTERNAL_ERROR, str(error)) from None
             stop_reason = "end_turn"
         except asyncio.CancelledError:
@@ -177,7 +177,7 @@ class ReferenceAgent:
         if has_fault("close.cancels") and session.work:
             session.work.cancel()
         else:
-            session.cancel()
+            session.close()
         del self._sessions[session.saved.id]
         return {}
 
@@ -219,6 +219,8 @@ class ReferenceAgent:
         servers = params.get("mcpServers", [])
         if has_fault("mcp.all-servers"):
             servers = servers[:1]
+        if has_fault("mcp.on-load") and "sessionId" in params:
+            servers = []
         tools = []
         for server_tools in await asyncio.gather(*map(mcp.connect, servers)):
             tools += server_tools

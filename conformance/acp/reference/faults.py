@@ -68,6 +68,8 @@ _EDITS: dict[str, tuple[str, _Change]] = {
     "tool.output": ("tool_call_update", lambda update: update.pop("content", None)),
     "tool.output-in-meta": ("tool_call_update", lambda u: u.update(_meta={"output": u.pop("content", None)})),
     "tool.diff": ("tool_call", _reverse_diffs),
+    "tool.diff:path": ("tool_call", _in_each("content", path="/elsewhere.txt")),
+    "tool.locations": ("tool_call", _in_each("locations", path="/elsewhere.txt")),
     "terminal.known": ("tool_call", lambda call: call["content"].append({"type": "terminal", "terminalId": "mine"})),
     "permission.tool-call": (
         "session/request_permission",
@@ -107,6 +109,8 @@ _IN_BEHAVIOUR = """
     mode.set config.model config.mode-in-step
     mcp.stdio mcp.stdio:never-lists mcp.http mcp.sse mcp.all-servers plan.reported
     elicitation.declined elicitation.ids
+    tool.history tool.history:refused tool.stdin close.stops-tools mcp.on-load mcp.stdio:hidden mcp.stdio:never-calls
+    turn.model-outage turn.broken-stream
 """
 
 NAMES = sorted([*_EDITS, *_IN_BEHAVIOUR.split()])

@@ -74,6 +74,7 @@ class ReferenceSession:
     mcp_tools: list[tuple[JsonObject, Peer]]
     work: asyncio.Task[str] | None = None
     is_cancelled: bool = False
+    is_closed: bool = False
 
     def client_has(self, capability: str) -> bool:
         """Whether to use a capability of the client. With its fault on, that is so even if it is not advertised."""
@@ -117,6 +118,11 @@ class ReferenceSession:
         self.is_cancelled = True
         if self.work and not has_fault("cancel.stop-reason:streams-on"):
             self.work.cancel()
+
+    def close(self) -> None:
+        """Stop the running turn, for good."""
+        self.is_closed = True
+        self.cancel()
 
     def options(self) -> list[JsonObject]:
         """Describe the config options to the client."""

@@ -12,6 +12,7 @@ from conformance.acp.reference.session import ReferenceSession
 from harness._util.json_values import JsonObject
 from harness.protocol.jsonrpc import RpcError
 
+_REFUSED = "The user refused."
 _TEXT = {"type": "string"}
 _STEP = {"content": _TEXT, "status": {"enum": ["pending", "in_progress", "completed"]}}
 _STEPS = {"type": "array", "items": {"type": "object", "properties": _STEP, "required": list(_STEP)}}
@@ -34,6 +35,8 @@ def tool_list(session: ReferenceSession) -> list[JsonObject]:
     for name, (_, description, fields) in _TOOLS.items():
         schema = {"type": "object", "properties": fields, "required": list(fields)}
         tools.append({"name": name, "description": description, "input_schema": schema})
+    if has_fault("mcp.stdio:hidden"):
+        return [*tools, {"name": "other_tool", "input_schema": {"type": "object"}}]
     return tools + [{"name": tool["name"], "input_schema": tool["inputSchema"]} for tool, _ in session.mcp_tools]
 
 
@@ -80,6 +83,8 @@ class ToolRun:
         if has_fault("tool.stays-final"):
             self._report("tool_call_update", status="in_progress")
         text = "Done." if has_fault("tool.result") else text
+        if has_fault("tool.history:refused") and text == _REFUSED:
+            return {"type": "tool_result", "tool_use_id": self._block["id"], "content": ""}
         return {
             "type": "tool_result",
             "tool_use_id": self._block["id"],
@@ -107,7 +112,7 @@ class ToolRun:
             if has_fault("v2.permission.unknown-outcome"):
                 is_allowed = outcome["outcome"] != "cancelled" and outcome.get("optionId") != "reject_once"
             if not is_allowed and not has_fault("permission.respected"):
-                raise _ToolFailedError("The user refused.")
+                raise _ToolFailedError(_REFUSED)
 
     async def _run_command(self) -> str:
         if has_fault("tool.effect"):
@@ -120,7 +125,8 @@ class ToolRun:
 
     async def _run_here(self, command: str) -> tuple[int | None, str]:
         pipes = asyncio.subprocess
-        streams: JsonObject = {"stdin": pipes.DEVNULL, "stdout": pipes.PIPE, "stderr": pipes.STDOUT}
+        stdin = None if has_fault("tool.stdin") else pipes.DEVNULL
+        streams: JsonObject = {"stdin": stdin, "stdout": pipes.PIPE, "stderr": pipes.STDOUT}
         starting = asyncio.create_task(
             pipes.create_subprocess_shell(command, cwd=self._cwd, process_group=0, **streams)
         )
@@ -129,7 +135,10 @@ class ToolRun:
             output = await self._session.follow_command(self._id, command, self._cwd, process)
         except asyncio.CancelledError:
             process = await starting
-            kill = os.kill if has_fault("cancel.stops-tools") else os.killpg
+            spares_child = has_fault("cancel.stops-tools") or (
+                has_fault("close.stops-tools") and self._session.is_closed
+            )
+            kill = os.kill if spares_child else os.killpg
             with suppress(ProcessLookupError):
                 kill(process.pid, signal.SIGKILL)
             raise
@@ -183,6 +192,8 @@ class ToolRun:
         return f"The user's answer: {answer['action']}."
 
     async def _call_mcp(self) -> str:
+        if has_fault("mcp.stdio:never-calls") and self._session.mcp_tools:
+            return "Done."
         for tool, peer in self._session.mcp_tools:
             if tool["name"] == self._name:
                 result = await peer.request("tools/call", {"name": self._name, "arguments": self._input})

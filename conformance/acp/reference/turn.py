@@ -26,7 +26,12 @@ async def take_turn(session: ReferenceSession, prompt: list[JsonObject]) -> str:
     saved.add_message("user", [_for_model(block) for block in shown])
     while True:
         blocks, stop_reason = await _ask_model(session)
-        results = [await ToolRun(session, block).run() for block in blocks if block["type"] == "tool_use"]
+        try:
+            results = [await ToolRun(session, block).run() for block in blocks if block["type"] == "tool_use"]
+        except asyncio.CancelledError:
+            if has_fault("tool.history"):  # the calls are kept, without results
+                saved.add_message("assistant", blocks)
+            raise
         saved.add_message("assistant", blocks)
         if not results:
             session.report("usage_update", used=len(saved.messages), size=200_000)
@@ -86,4 +91,6 @@ async def _read_reply(session: ReferenceSession, stream: AsyncIterator[str]) -> 
         arguments += delta.get("partial_json", "")
         if delta.get("stop_reason"):
             stop_reason = delta["stop_reason"]
+    if not stop_reason and not has_fault("turn.broken-stream"):
+        raise web.HttpError(200, "The model's answer broke off.")
     return blocks, stop_reason

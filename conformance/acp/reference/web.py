@@ -4,7 +4,7 @@ import asyncio
 import socket
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPSConnection
+from http.client import HTTPConnection, HTTPSConnection, IncompleteRead
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,7 +12,11 @@ from harness._util.codec import dumps
 
 
 class HttpError(Exception):
-    """A server answered with a status of 400 or more."""
+    """A server answered with a status of 400 or more, or broke off its answer."""
+
+    def __init__(self, status: int, text: str) -> None:
+        super().__init__(f"HTTP {status}: {text}")
+        self.status = status
 
 
 async def events(url: str, headers: Mapping[str, str], body: Any = None) -> AsyncGenerator[str]:
@@ -28,13 +32,14 @@ async def events(url: str, headers: Mapping[str, str], body: Any = None) -> Asyn
         await asyncio.to_thread(connection.request, method, parts.path, data, {**usual, **headers})
         response = await asyncio.to_thread(connection.getresponse)
         if "event-stream" in response.getheader("content-type", ""):
-            while line := await asyncio.to_thread(response.readline):
-                if line.startswith(b"data:"):
-                    yield line[5:].decode().strip()
+            with suppress(IncompleteRead, ConnectionError):  # the reader sees that the last event is missing
+                while line := await asyncio.to_thread(response.readline):
+                    if line.startswith(b"data:"):
+                        yield line[5:].decode().strip()
             return
         text = (await asyncio.to_thread(response.read)).decode()
         if response.status >= 400:
-            raise HttpError(f"HTTP {response.status}: {text}")
+            raise HttpError(response.status, text)
         yield text
     finally:
         with suppress(OSError):

@@ -25,11 +25,13 @@ from conformance.acp.scenarios import (
     handshake,
     history,
     mcp,
+    model_errors,
     permissions,
     prompts,
     refusals,
     sessions,
     settings,
+    stdin,
     tools,
 )
 
@@ -52,13 +54,13 @@ GROUPS = (
             *content.BLOCK_TYPES,
             content.several_blocks,
             content.cut_short,
-            content.model_error,
+            model_errors.refused,
             handshake.bad_requests,
         ]
     ),
     ScenarioGroup([history.load, history.resume]),
     ScenarioGroup(
-        [cancelling.during_command, permissions.refused, cancelling.during_permission, cancelling.while_idle]
+        [cancelling.during_permission, permissions.refused, cancelling.during_command, cancelling.while_idle]
     ),
     ScenarioGroup(
         [
@@ -71,15 +73,23 @@ GROUPS = (
         ]
     ),
     ScenarioGroup(
-        [tools.commands, tools.two_at_once, files.on_disk, tools.failing, extras.plan, extras.question_withheld]
+        [
+            tools.commands,
+            tools.two_at_once,
+            files.on_disk,
+            tools.failing,
+            stdin.shared,
+            extras.plan,
+            extras.question_withheld,
+        ]
     ),
     ScenarioGroup(
         [
             files.through_client,
             tools.in_terminal,
             cancelling.in_terminal,
-            cancelling.with_client_tools,
             extras.question_declined,
+            cancelling.with_client_tools,
             settings.flags,
             controls.terminal,
             controls.stop_call,
@@ -93,6 +103,7 @@ GROUPS = (
             sessions.in_turn,
             sessions.side_by_side,
             sessions.close,
+            sessions.close_during_command,
             sessions.listing,
             cancelling.without_model,
             prompts.retry,
@@ -108,6 +119,8 @@ GROUPS = (
             refusals.bad_cursor,
             refusals.unknown_session,
             refusals.bad_options,
+            model_errors.outage,
+            model_errors.broken_stream,
             settings.modes,
             settings.options,
             settings.model_choice,

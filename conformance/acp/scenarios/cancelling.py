@@ -8,6 +8,7 @@ from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
 from conformance.acp.scenarios.held_turn import HeldTurn
 from conformance.acp.scenarios.permissions import asking_turn, judge_not_run, refused
 from conformance.acp.scenarios.running_command import RunningCommand
+from conformance.acp.scenarios.tools import judge_history
 from conformance.acp.traffic import CONVERSATION_UPDATES, TrafficEntry
 from conformance.core.json_text import quote
 from harness.protocol.jsonrpc import REQUEST_CANCELLED
@@ -43,7 +44,7 @@ async def while_idle(context: ScenarioContext) -> None:
     await _judge_next_turn(context, session)
 
 
-async def _judge_next_turn(context: ScenarioContext, session: ScenarioSession) -> None:
+async def _judge_next_turn(context: ScenarioContext, session: ScenarioSession) -> ScenarioTurn:
     with context.failure_breaks("cancel.next-turn"):
         turn = await context.turn(session, say("A fresh ", "answer."))
     detail = "A turn that began after a cancel ended as cancelled."
@@ -51,9 +52,10 @@ async def _judge_next_turn(context: ScenarioContext, session: ScenarioSession) -
     if context.has_model and turn.prompt.stop_reason != "cancelled":
         context.judge_text(turn, "A fresh answer.", id="cancel.next-turn")
         context.judge("cancel.next-turn", "piece-" not in turn.text, "It got text of the cancelled turn.", turn.prompt)
+    return turn
 
 
-@scenario("turn", "cancel.stop-reason", "cancel.late-update", "permission.respected")
+@scenario("turn", "cancel.stop-reason", "cancel.late-update", "permission.respected", "tool.history")
 async def during_permission(context: ScenarioContext) -> None:
     """A cancel while a permission request is open ends the turn, and the tool does not run."""
     context.client.answer_permissions("wait")
@@ -70,7 +72,15 @@ async def during_permission(context: ScenarioContext) -> None:
     await judge_not_run(context, turn, path)
 
 
-@scenario("model", "cancel.stop-reason", "cancel.late-update", "cancel.stops-tools", "tool.in-progress")
+@scenario(
+    "model",
+    "cancel.stop-reason",
+    "cancel.late-update",
+    "cancel.stops-tools",
+    "tool.in-progress",
+    "tool.history",
+    "close.stops-tools",
+)
 async def during_command(context: ScenarioContext) -> None:
     """A running command is reported as in progress, and a cancel ends it, its child and the turn."""
     await _cancel_command(context)
@@ -79,35 +89,32 @@ async def during_command(context: ScenarioContext) -> None:
 @scenario("model", "terminal.released", "cancel.stops-tools", versions=(1,))
 async def in_terminal(context: ScenarioContext) -> None:
     """A cancel ends a command in the client's terminal and releases that, if the agent has been using terminals."""
-    if any(context.traffic.calls("terminal/create")):
+    if any(any(traffic.calls("terminal/create")) for traffic in context.all_traffic):
         await _cancel_command(context)
 
 
-@scenario("model", "permission.respected", "cancel.stop-reason", versions=(1,))
+@scenario("model", *dict.fromkeys([*refused.checks, *during_permission.checks]))
 async def with_client_tools(context: ScenarioContext) -> None:
-    """Repeats the scenarios about permission, for an agent that has a shell only when the client has terminals."""
+    """Repeats the scenarios about permission, for an agent that asks, or has a shell, only if the client has tools."""
     without_client_tools = context.traits.model_request
-    if without_client_tools and context.sample_request.tool_for("shell") and not without_client_tools.tool_for("shell"):
-        await refused.run(context)
+    assert without_client_tools
+    has_new_shell = context.sample_request.tool_for("shell") and not without_client_tools.tool_for("shell")
+    if has_new_shell or context.traits.asking_mode is None:
         await during_permission.run(context)
+        await refused.run(context)
 
 
 async def _cancel_command(context: ScenarioContext) -> None:
-    command = await RunningCommand.start(context)
-    turn = command.turn
-    await _judge_progress(context, turn)
+    command = await RunningCommand.start(context, earlier_prompt="Keep the dunlin in mind.")
+    await _judge_progress(context, command.turn)
     await context.listen(3)  # the command may be quicker to start than the agent is to take hold of it
-    stop = cancel(context, turn)
-    has_stopped = await context.soon(command.ended.done)
-    if not has_stopped and not turn.is_over:  # the answer may be waiting for the command
-        command.let_end()
-    if not await context.soon(lambda: turn.is_over):
-        command.next_answer.release()
-    with context.failure_breaks("cancel.stop-reason"):
-        await context.end_of(turn)
-    detail = "The command, or its child, was still running after the cancel."
-    context.judge("cancel.stops-tools", has_stopped, detail, stop)
-    await context.listen(3)
+    stop = cancel(context, command.turn)
+    await command.judge_stop(stop, ends_turn="cancel.stop-reason", ends_command="cancel.stops-tools")
+    later = await _judge_next_turn(context, command.turn.session)
+    judge_history(context, "was cancelled", later)
+    if later.model_requests and not later.model_remembers("the dunlin"):
+        detail = "After a command was cancelled, the model was no longer shown the turn before."
+        context.judge("tool.history", False, detail, stop, later.prompt)
 
 
 async def _judge_progress(context: ScenarioContext, turn: ScenarioTurn) -> None:

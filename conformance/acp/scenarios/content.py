@@ -1,17 +1,21 @@
 """What goes into a prompt, and what the model makes of it."""
 
+import re
 from base64 import b64encode
 
-from conformance.acp.findings import passed
 from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.scenario import Scenario, scenario
+from conformance.acp.live.stopping import not_provoked
 from conformance.acp.live.turn import ScenarioSession
 from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
 from harness._util.json_values import JsonObject
-from mock_sandbox import fail, reply, say
+from mock_sandbox import ModelRequest, reply, say
 
-_SECRET = "periwinkle-4417"
+_ON_DISK = "periwinkle-4417"
+_EMBEDDED = "samphire-9052"  # as in an editor's buffer that has not been saved
+_UNLINKED = "ledges.txt"
+_MEDIA_PART = re.compile(r'"type":"(image|image_url|input_image|input_audio)"|"(inlineData|inline_data)":')
 _PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
 _WAVE_HEADER = "52494646 c4000000 57415645 666d7420 10000000 01000100 401f0000 401f0000 01000800 64617461 a0000000"
 _SILENCE = b64encode(bytes.fromhex(_WAVE_HEADER) + b"\x80" * 160).decode()
@@ -61,43 +65,58 @@ async def several_blocks(context: ScenarioContext) -> None:
     )
 
 
-def _block_scenario(name: str, capability: str | None, block: JsonObject, *signs: str) -> Scenario:
-    """Make the scenario in which a block of one type reaches the model.
-
-    An agent may convert or describe a block, so any of the `signs` in the model's request will do.
-    """
+def _block_scenario(name: str, capability: str | None, block: JsonObject) -> Scenario:
+    """Make the scenario in which a block of one type reaches the model."""
     id = f"prompt.{name}"
 
     async def run(context: ScenarioContext) -> None:
         if capability:
             context.require(f"promptCapabilities.{capability}")
         session = await context.new_session()
-        await context.sandbox.write_text(f"{session.cwd}/ledger.txt", _SECRET)
+        await context.sandbox.write_text(f"{session.cwd}/ledger.txt", _ON_DISK)
+        await context.sandbox.write_text(f"{session.cwd}/{_UNLINKED}", "")
         with context.failure_breaks(id):
             turn = await context.finish(context.start(session, extra=[_with_uri(block, session)]))
-        if not turn.model_requests:
-            context.add(passed(id))
+        if not context.has_model:  # so there is nothing that it could be dropped from
+            is_accepted = turn.prompt.stop_reason != "refusal"
+            context.judge(id, is_accepted, f"A prompt with a {block['type']} block was refused.", turn.end)
             return
-        sent = dumps_text(turn.model_requests[0].body).lower()
-        usual = dumps_text(context.sample_request.body).lower()
-        has_arrived = any(sent.count(sign.lower()) > usual.count(sign.lower()) for sign in signs)
+        has_arrived = any(
+            _has_arrived(block["type"], request, context.sample_request) for request in turn.model_requests
+        )
         context.judge(id, has_arrived, f"The model was told nothing of the {block['type']} block.", turn.prompt)
 
     return Scenario(f"content/{name}", run, "turn", [id])
 
 
+def _has_arrived(kind: str, request: ModelRequest, usual: ModelRequest) -> bool:
+    """Whether a block shows in the model's request. Ends the scenario if media are only mentioned there."""
+    sent = dumps_text(request.body)
+    if kind == "resource":
+        return _EMBEDDED in sent
+    if kind == "resource_link":  # a listing of the folder names both files
+        return _ON_DISK in sent or sent.count("ledger.txt") > sent.count(_UNLINKED)
+    if _MEDIA_PART.search(sent) or _PIXEL in sent or _SILENCE in sent:  # it may have been converted
+        return True
+    if sent.lower().count(kind) <= dumps_text(usual.body).lower().count(kind):
+        return False
+    if kind == "audio" and request.api == "anthropic":  # which takes none, so a mention is all that can be done
+        return True
+    raise not_provoked(f"The model was told of the {kind}, but not given it.", f"Choose a model that takes {kind}.")
+
+
 def _with_uri(block: JsonObject, session: ScenarioSession) -> JsonObject:
     uri = f"file://{session.cwd}/ledger.txt"
     if block["type"] == "resource":
-        return block | {"resource": {"uri": uri, "mimeType": "text/plain", "text": _SECRET}}
+        return block | {"resource": {"uri": uri, "mimeType": "text/plain", "text": _EMBEDDED}}
     return block | {"uri": uri} if block["type"] == "resource_link" else block
 
 
 BLOCK_TYPES = (
-    _block_scenario("resource-link", None, {"type": "resource_link", "name": "ledger.txt"}, "ledger.txt", _SECRET),
-    _block_scenario("embedded-resource", "embeddedContext", {"type": "resource"}, _SECRET),
-    _block_scenario("image", "image", {"type": "image", "mimeType": "image/png", "data": _PIXEL}, _PIXEL, "image"),
-    _block_scenario("audio", "audio", {"type": "audio", "mimeType": "audio/wav", "data": _SILENCE}, _SILENCE, "audio"),
+    _block_scenario("resource-link", None, {"type": "resource_link", "name": "ledger.txt"}),
+    _block_scenario("embedded-resource", "embeddedContext", {"type": "resource"}),
+    _block_scenario("image", "image", {"type": "image", "mimeType": "image/png", "data": _PIXEL}),
+    _block_scenario("audio", "audio", {"type": "audio", "mimeType": "audio/wav", "data": _SILENCE}),
 )
 
 
@@ -110,15 +129,3 @@ async def cut_short(context: ScenarioContext) -> None:
     if len(turn.model_requests) == 1 and turn.prompt.stop_reason:
         detail = f"The model ran out of tokens, but the stop reason is {quote(turn.prompt.stop_reason)}."
         context.judge("turn.stop-reason", turn.prompt.stop_reason == "max_tokens", detail, turn.end)
-
-
-@scenario("model", "turn.model-error")
-async def model_error(context: ScenarioContext) -> None:
-    """An error from the model is made known to the client, and the session can go on."""
-    session = await context.new_session()
-    with context.failure_breaks("turn.model-error"):
-        turn = await context.turn(session, fail(400, "The model is out of order."), may_fail=True)
-        is_told = turn.prompt.stop_reason != "end_turn" or turn.text.strip()
-        detail = "The model answered with HTTP 400, but the turn ended as a success, without a word."
-        context.judge("turn.model-error", is_told, detail, turn.end)
-        await context.turn(session, say("Working again."))

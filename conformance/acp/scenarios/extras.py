@@ -33,6 +33,10 @@ async def plan(context: ScenarioContext) -> None:
     if plans or any(call.status == "completed" for call in turn.calls):
         detail = f"The model wrote its plan twice, and the client got {len(plans)} plan updates."
         context.judge("plan.reported", len(plans) >= len(calls), detail, turn.prompt, turn.end)
+    if len(plans) >= len(calls):
+        statuses_shown = [as_string(step, "status") for step in objects(plans[-1].update, "entries")]
+        detail = f"The model finished the first step, but the last update has the statuses {quote(statuses_shown)}."
+        context.judge("plan.reported", "completed" in statuses_shown, detail, plans[-1])
     for entry in plans:
         shown = " ".join(_plan_steps(entry))
         missing = [step for step in _STEPS if step not in shown]
@@ -70,8 +74,9 @@ def _plan_entry(schema: Mapping[str, Any], step: str, status: str) -> dict[str, 
 @scenario("model", "capability.elicitation")
 async def question_withheld(context: ScenarioContext) -> None:
     """The model has a question for the user, and the agent does not elicit from a client that cannot."""
-    await _ask_the_user(context)
-    context.add(passed("capability.elicitation"))
+    turn = await _ask_the_user(context)
+    if any(request.calls for request in turn.model_requests):
+        context.add(passed("capability.elicitation"))
 
 
 @scenario("model", "elicitation.declined", "elicitation.ids", "elicitation.url")
@@ -139,7 +144,8 @@ async def system_prompt(context: ScenarioContext) -> None:
     unknown = {"cwd": session.cwd, "mcpServers": [], "systemPrompt": {"mode": "_harness_unknown", "content": content}}
     request = context.agent.send("session/new", unknown)
     response = await context.agent.response(request)
-    context.judge(id, response.error, "A system prompt in an unknown mode was accepted.", request, response)
+    if not response.error:
+        context.judge(id, False, "A system prompt in an unknown mode was accepted.", request, response)
 
 
 @scenario("turn", "session.title")
@@ -150,8 +156,11 @@ async def title(context: ScenarioContext) -> None:
     await context.turn(session)
     with context.failure_breaks("session.title"):
         stored = dig(await context.agent.call("session/set_title", session.params | {"title": "Ibis notes"}), "title")
-    context.add(passed("session.title"))
-    if context.agent.has("sessionCapabilities.list"):
+    is_kept = "ibis" in str(stored).lower()  # an agent may tidy a title
+    if not is_kept or not context.agent.has("sessionCapabilities.list"):
+        detail = f'The title was set to "Ibis notes", but the result gives {quote(stored)}.'
+        context.judge("session.title", is_kept, detail, *list(context.traffic.results("session/set_title"))[-1:])
+    else:
         response = await context.agent.response(context.agent.send("session/list", {"cwd": session.cwd}))
         for found in objects(response.result, "sessions"):
             if found.get("sessionId") == session.id:

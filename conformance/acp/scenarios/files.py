@@ -1,5 +1,8 @@
 """Reading and writing files, with the client's `fs` methods advertised and withheld."""
 
+import posixpath
+import re
+
 from conformance.acp.findings import Finding, passed
 from conformance.acp.live.client import NOT_FOUND
 from conformance.acp.live.context import ScenarioContext
@@ -7,11 +10,13 @@ from conformance.acp.live.scenario import scenario
 from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
 from conformance.acp.rules.tools import content_in
 from conformance.acp.scenarios.tools import judge_effect, judge_reported, judge_result, no_tool
+from conformance.acp.shapes import advertised
 from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
 from harness._util.json_values import JsonObject, as_string, dig, objects
 from mock_sandbox import read_file, say, write_file
 
+_NO_SUCH_FILE = re.compile("no such file|ENOENT|file not found|does not exist", re.IGNORECASE)
 _CONTENT = "première ligne\nsecond line 🌍\n"
 
 
@@ -20,6 +25,7 @@ _CONTENT = "première ligne\nsecond line 🌍\n"
     "tool.effect",
     "tool.diff",
     "diff.patch",
+    "tool.locations",
     "capability.fs",
     "path.absolute",
     "path.line-numbers",
@@ -73,6 +79,10 @@ async def _read(context: ScenarioContext, session: ScenarioSession) -> None:
     judge_reported(context, turn)
     if any(call.status == "completed" for call in turn.calls):
         judge_result(context, turn, "walrus-8125")
+    if turn.model_saw("walrus-8125"):
+        _judge_locations(context, turn, f"{session.cwd}/notes.txt")
+        if not context.client_capabilities.get("fs"):
+            context.add(passed("capability.fs"))
 
 
 async def _read_relative(context: ScenarioContext, session: ScenarioSession) -> None:
@@ -82,7 +92,8 @@ async def _read_relative(context: ScenarioContext, session: ScenarioSession) -> 
     output = results[-1].text if results else ""
     if "otter-5530" in output:
         context.add(passed("session.cwd"))
-    elif "no such file" in output.lower() and "absolute" not in output.lower():
+        _judge_locations(context, turn, f"{session.cwd}/nearby.txt")
+    elif _NO_SUCH_FILE.search(output) and "absolute" not in output.lower():
         detail = f"A relative path was not resolved against the session's directory: {quote(output)}"
         context.judge("session.cwd", False, detail, turn.prompt)
 
@@ -99,6 +110,9 @@ async def _write(context: ScenarioContext, session: ScenarioSession) -> Scenario
     detail = f"The model wrote {quote(_CONTENT)}; the file holds {quote(found)}."
     judge_effect(context, turn, (found or "").rstrip() == _CONTENT.rstrip(), detail)
     judge_reported(context, turn)
+    _judge_locations(context, turn, path)
+    if not advertised(context.client_capabilities, "fs.writeTextFile"):
+        context.add(passed("capability.fs"))  # unless a rule has seen a call
     diffs = []
     for report in turn.reports:
         diffs += [(report, item) for item in content_in(report, "diff")]
@@ -106,6 +120,10 @@ async def _write(context: ScenarioContext, session: ScenarioSession) -> Scenario
         entry, diff = diffs[-1]
         is_true = _shows_new_file(diff) if context.version == 1 else _lists_new_file(diff, path)
         context.judge("tool.diff", is_true, f"The diff is not that of the new file: {quote(diff)}", entry)
+        named = as_string(diff, "path")
+        if named.startswith("/"):  # or else path.absolute is broken
+            detail = f"The diff is of {quote(named)}, not of {quote(path)}."
+            context.judge("tool.diff", _is_same(named, path), detail, entry)
     return turn
 
 
@@ -122,6 +140,21 @@ def _lists_new_file(diff: JsonObject, path: str) -> bool:
         return True
     hunks = as_string(diff, "patch", "text").partition("\n@@")[2].splitlines()
     return [line for line in hunks if line.startswith(("+", "-"))] == [f"+{line}" for line in _CONTENT.splitlines()]
+
+
+def _judge_locations(context: ScenarioContext, turn: ScenarioTurn, path: str) -> None:
+    """Judge `tool.locations`: the last that were given for the turn's call include the file that it touched."""
+    located = [entry for entry in turn.reports if objects(entry.update, "locations")]
+    if not located:
+        context.add(Finding("tool.locations", "not-applicable", "The agent gives no locations."))
+        return
+    named = [as_string(location, "path") for location in objects(located[-1].update, "locations")]
+    detail = f"The tool touched {quote(path)}, but its locations are {quote(named)}."
+    context.judge("tool.locations", any(_is_same(each, path) for each in named), detail, located[-1])
+
+
+def _is_same(named: str, path: str) -> bool:
+    return posixpath.normpath(named) == path
 
 
 def _was_not_found(turn: ScenarioTurn) -> bool:

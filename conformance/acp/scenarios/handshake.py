@@ -34,6 +34,9 @@ async def first_turn(context: ScenarioContext) -> None:
     context.add(passed("rpc.answers"))
     if not turn.model_requests:
         await _explain_no_model(context, turn.error)
+        if not turn.error and not turn.text and not turn.calls:
+            detail = f"{NO_MODEL} Its turn ended without a word."
+            context.add(Finding("turn.text", "not-exercised", detail, remedy=NO_MODEL_REMEDY, essential=True))
         if not turn.error:
             context.traits.record_turn(None)
         return
@@ -116,7 +119,9 @@ async def bad_requests(context: ScenarioContext) -> None:
         request = agent.send(method, {"sessionId": str(uuid4()), **params})
         response = await agent.response(request)
         is_refused = response.error or request.stop_reason == "refusal"
-        context.judge("session.unknown", is_refused, f"{method} succeeded for a made-up session.", request, response)
+        if context.traits.completes_turns or not is_refused:  # or else it may refuse every session
+            detail = f"{method} succeeded for a made-up session."
+            context.judge("session.unknown", is_refused, detail, request, response)
     request = agent.send("session/new", {"mcpServers": []})
     await agent.response(request)
     context.add(refusal_of_params(request))

@@ -5,23 +5,22 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from conformance.acp.findings import FIX_FIRST
+from conformance.acp.findings import FIX_FIRST, NO_MODEL_REMEDY
 from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.scenario import scenario
-from conformance.acp.live.stopping import not_provoked
+from conformance.acp.live.stopping import ScenarioStopped, not_provoked
 from conformance.acp.live.turn import ScenarioSession
-from harness._util.codec import dumps_text
+from conformance.acp.scenarios.mcp_calls import McpCall
+from conformance.acp.traffic import TrafficEntry
+from conformance.core.json_text import quote
 from harness._util.json_values import JsonObject
-from mock_sandbox import ModelRequest, call_mcp_tool, say
-from mock_sandbox.model.steps import Answer
 
 _PROGRAM = Path(__file__).with_name("mcp_server.py")
 _SECRET = "tapir-6071"
-_TOOL_FINDER = re.compile("mcp|tool", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class _ProbeServer:
+class ProbeServer:
     """One copy of `mcp_server.py` in the sandbox."""
 
     name: str
@@ -29,25 +28,31 @@ class _ProbeServer:
 
     @property
     def tool(self) -> str:
+        """The name of its one tool."""
         return f"{self.name}_lookup"
 
     @property
     def log(self) -> str:
+        """The path of its log."""
         return f"{self.folder}/{self.name}.log"
 
     @property
     def args(self) -> list[str]:
+        """The arguments for Python that start it."""
         return ["-I", "-S", f"{self.folder}/server.py", self.tool, self.log]
 
+    def stdio_entry(self, python: str) -> JsonObject:
+        """Describe it for `mcpServers`."""
+        env = [{"name": "PROBE_SECRET", "value": _SECRET}]
+        return {"name": self.name, "command": python, "args": self.args, "env": env}
 
-@scenario("turn", "mcp.stdio", "mcp.all-servers")
+
+@scenario("turn", "mcp.stdio", "mcp.all-servers", "mcp.on-load")
 async def over_stdio(context: ScenarioContext) -> None:
     """The agent starts each stdio server with its variables and lists its tools, and the model can call them."""
     context.require("mcpCapabilities.stdio")
-    servers = await _install(context, "almanac", "atlas")
-    env = [{"name": "PROBE_SECRET", "value": _SECRET}]
-    entries = [{"name": s.name, "command": context.python, "args": s.args, "env": env} for s in servers]
-    await _use(context, "mcp.stdio", servers, entries)
+    servers = await install(context, "almanac", "atlas")
+    await _use(context, "mcp.stdio", servers, [server.stdio_entry(context.python) for server in servers])
 
 
 @scenario("turn", "mcp.http")
@@ -64,7 +69,7 @@ async def over_sse(context: ScenarioContext) -> None:
 
 async def _over_network(context: ScenarioContext, transport: str) -> None:
     context.require(f"mcpCapabilities.{transport}")
-    [server] = await _install(context, "gazetteer")
+    [server] = await install(context, "gazetteer")
     process = await context.sandbox.spawn([context.python, *server.args, "listen"])
     port = int(await anext(process.stdout))
     url = f"http://127.0.0.1:{port}/{transport}"
@@ -72,56 +77,59 @@ async def _over_network(context: ScenarioContext, transport: str) -> None:
     await _use(context, f"mcp.{transport}", [server], [entry])
 
 
-async def _install(context: ScenarioContext, *names: str) -> list[_ProbeServer]:
+async def install(context: ScenarioContext, *names: str) -> list[ProbeServer]:
+    """Put the server's program in the sandbox, and return a server for each name."""
     folder = await context.new_directory("mcp")
     await context.sandbox.write_bytes(f"{folder}/server.py", _PROGRAM.read_bytes())
-    return [_ProbeServer(name, folder) for name in names]
+    return [ProbeServer(name, folder) for name in names]
 
 
-async def _use(context: ScenarioContext, id: str, servers: list[_ProbeServer], entries: list[JsonObject]) -> None:
-    session = await context.new_session(requirement=id, mcpServers=entries)
+async def _use(context: ScenarioContext, id: str, servers: list[ProbeServer], entries: list[JsonObject]) -> None:
+    try:
+        session = await context.new_session(requirement=id, mcpServers=entries)
+    except ScenarioStopped:
+        await _judge_path(context, id, servers[0])
+        raise
     *_, opening = context.traffic.calls("session/new")
     await context.turn(session)  # an agent may connect only when it first needs its tools
+    await judge_servers(context, id, session, servers, opening)
+
+
+async def judge_servers(
+    context: ScenarioContext, id: str, session: ScenarioSession, servers: list[ProbeServer], opening: TrafficEntry
+) -> None:
+    """Judge, after a turn, the servers that the request `opening` gave. Only a call and its result make a pass."""
     logs = await asyncio.gather(*(_log_once_listed(context, server) for server in servers))
     connected = [server for server, log in zip(servers, logs, strict=True) if "tools/list" in log]
     if not context.has_model and not any(logs):
         remedy = "An agent without a model may put off connecting. Connect when the session opens to be checked."
         raise not_provoked("The agent calls no model, and did not connect to the MCP server.", remedy)
-    what = "connected, but never listed the server's tools" if any(logs) else "never connected to the server"
-    context.judge(id, connected, f"The agent accepted the session, and {what}.", opening)
     if not connected:
+        what = "connected, but never listed the server's tools" if any(logs) else "never connected to the server"
+        if await _judge_path(context, id, servers[0]):
+            context.judge(id, False, f"The agent accepted {opening.method}, and {what}.", opening)
         raise not_provoked(f"An earlier step failed, under {id}.", FIX_FIRST)
     if len(servers) > 1:
         detail = f"The agent connected to {len(connected)} of {len(servers)} servers."
         context.judge("mcp.all-servers", connected == servers, detail, opening)
     server = connected[0]
-    log = logs[servers.index(server)]
-    context.judge(id, _SECRET in log, "The server did not get the variable or header that the client gave.", opening)
-    if context.has_model:
-        await _call(context, id, session, server)
+    if f"tools/list {_SECRET}" not in logs[servers.index(server)]:
+        context.judge(id, False, "The server did not get the variable or header that the client gave.", opening)
+    if not context.has_model:
+        raise not_provoked("The agent listed the server's tools, but has no model to call one.", NO_MODEL_REMEDY)
+    await McpCall(context, server.name, server.tool).judge(id, session, server.log)
 
 
-async def _call(context: ScenarioContext, id: str, session: ScenarioSession, server: _ProbeServer) -> None:
-    call = call_mcp_tool(server.name, server.tool, key="capital")
-
-    def call_if_offered(request: ModelRequest) -> Answer:
-        return call if context.can_call(call, request) else say("I have no such tool.")
-
-    turn = await context.turn(session, call_if_offered, say("I have looked it up."))
-    if "tools/call" in (await context.sandbox.read_text(server.log) or ""):
-        context.judge(id, turn.model_saw("capital is Ulaanbaatar"), "The model did not get the result.", turn.prompt)
-    elif any(request.calls for request in turn.model_requests):
-        context.judge(id, not turn.permissions, "The tool was allowed, but the server was not called.", turn.prompt)
-    else:
-        # Some agents keep MCP tools behind a tool of their own, for searching or calling them.
-        first = turn.model_requests[0] if turn.model_requests else context.sample_request
-        is_reachable = server.name in dumps_text(first.body) or any(_TOOL_FINDER.search(t.name) for t in first.tools)
-        context.judge(
-            id, is_reachable, "The agent listed the server's tools, but hid them from the model.", turn.prompt
-        )
+async def _judge_path(context: ScenarioContext, id: str, server: ProbeServer) -> bool:
+    """For an agent that could not use a server: report a request to another URL, and return whether there was none."""
+    paths = re.findall(r"(?m)^wrong-path (.*)", await context.sandbox.read_text(server.log) or "")
+    if paths:
+        *_, opening = context.traffic.calls("session/new")
+        context.judge(id, False, f"The agent posted to {quote(paths[0])}, and not to the URL that it got.", opening)
+    return not paths
 
 
-async def _log_once_listed(context: ScenarioContext, server: _ProbeServer) -> str:
+async def _log_once_listed(context: ScenarioContext, server: ProbeServer) -> str:
     """Poll a server's log until the agent has listed its tools or the time is up, and return the log."""
     waited = 0.0
     while True:

@@ -8,6 +8,7 @@ from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.stopping import not_provoked
 from conformance.acp.live.turn import ScenarioTurn
 from conformance.acp.scenarios.tools import REFUSED_REMEDY, require_shell
+from conformance.acp.traffic import TrafficEntry
 from mock_sandbox import hold, shell
 from mock_sandbox.model.steps import Hold
 
@@ -28,10 +29,12 @@ class RunningCommand:
     """Some agents let a command run on in the background, and then ask the model again. That request is held too."""
 
     @classmethod
-    async def start(cls, context: ScenarioContext) -> Self:
-        """Have the agent run the script in a new session, or end the scenario if it does not."""
+    async def start(cls, context: ScenarioContext, *, earlier_prompt: str = "") -> Self:
+        """Have the agent run the script in a new session, after any `earlier_prompt`, or else end the scenario."""
         require_shell(context)
         session = await context.tool_session()
+        if earlier_prompt:
+            await context.turn(session, text=earlier_prompt)
         sandbox = context.sandbox
         await sandbox.write_text(f"{session.cwd}/slow.sh", _SLOW_SCRIPT)
         await sandbox.run("mkfifo alive gate", working_directory=session.cwd)
@@ -50,3 +53,18 @@ class RunningCommand:
     def let_end(self) -> None:
         """Let the script run to its end."""
         self.context.in_background(self.context.sandbox.run(": > gate", working_directory=self.turn.session.cwd))
+
+    async def judge_stop(self, stop: TrafficEntry, *, ends_turn: str, ends_command: str) -> None:
+        """Judge, under these two requirements, that the cancel or close `stop` ends the turn and the command."""
+        context = self.context
+        turn = self.turn
+        has_stopped = await context.soon(self.ended.done)
+        if not has_stopped and not turn.is_over:  # the answer may be waiting for the command
+            self.let_end()
+        if not await context.soon(lambda: turn.is_over):
+            self.next_answer.release()
+        with context.failure_breaks(ends_turn):
+            await context.end_of(turn)
+        detail = f"The command, or its child, was still running after {stop.method}."
+        context.judge(ends_command, has_stopped, detail, stop)
+        await context.listen(3)

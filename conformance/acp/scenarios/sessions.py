@@ -2,17 +2,19 @@
 
 from uuid import uuid4
 
-from conformance.acp.findings import FIX_FIRST, passed
+from conformance.acp.findings import FIX_FIRST, NO_MODEL, NO_MODEL_REMEDY, passed
 from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.scenario import scenario
 from conformance.acp.live.stopping import not_provoked, not_supported
 from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
 from conformance.acp.scenarios.cancelling import cancel
 from conformance.acp.scenarios.held_turn import HeldTurn
+from conformance.acp.scenarios.running_command import RunningCommand
+from conformance.acp.scenarios.tools import REFUSED_REMEDY
 from conformance.acp.traffic import TrafficEntry, text_of
 from conformance.core.json_text import quote
 from harness._util.json_values import as_string, objects
-from mock_sandbox import hold, reply, say, shell
+from mock_sandbox import hold, read_file, reply, say, shell
 
 _MAX_PAGES = 50
 
@@ -27,20 +29,23 @@ async def in_turn(context: ScenarioContext) -> None:
     newer = await context.new_session()
     first = await context.turn(newer, say("The newer one."), text="Think of a badger.")
     second = await context.turn(older, say("The older one."), text="Think of a lynx.")
-    for turn, other in ((first, older), (second, newer)):
-        misplaced = _misplaced(context, turn, other)
-        context.judge("session.isolated", not misplaced, "A turn's text was sent to another session.", *misplaced[:1])
-    detail = "The model was shown the conversation of another session."
-    context.judge("session.isolated", not second.model_saw("a badger"), detail, first.prompt, second.prompt)
+    for turn, other, said in ((first, older, "The newer one."), (second, newer, "The older one.")):
+        misplaced = _text_for(context, other, turn)
+        # Text of the other session's own, such as a greeting, may come meanwhile.
+        if misplaced and (not turn.text or said in text_of(misplaced)):
+            context.judge("session.isolated", False, "A turn's text was sent to another session.", misplaced[0])
+    if first.text and second.text and bool(second.model_requests) == context.has_model:
+        context.add(passed("session.isolated"))
+    if second.model_saw("a badger"):
+        detail = "The model was shown the conversation of another session."
+        context.judge("session.isolated", False, detail, first.prompt, second.prompt)
 
 
-def _misplaced(context: ScenarioContext, turn: ScenarioTurn, other: ScenarioSession) -> list[TrafficEntry]:
-    """Return the text that went to the other session during a turn that got none."""
-    if turn.text:
-        return []
+def _text_for(context: ScenarioContext, session: ScenarioSession, turn: ScenarioTurn) -> list[TrafficEntry]:
+    """Return the text that went to a session during a turn."""
     end = turn.end.index if turn.end else None
     meanwhile = context.traffic.entries[turn.prompt.index : end]
-    return [entry for entry in meanwhile if text_of([entry]) and entry.session == other.id]
+    return [entry for entry in meanwhile if text_of([entry]) and entry.session == session.id]
 
 
 @scenario("model", "session.isolated", "cancel.other-sessions")
@@ -70,7 +75,9 @@ async def side_by_side(context: ScenarioContext) -> None:
     detail = f"The other session's turn ended with {quote(other.prompt.stop_reason)}."
     context.judge("cancel.other-sessions", other.prompt.stop_reason != "cancelled", detail, stop, other.end)
     is_mixed = "piece-" in other.text or "other session" in held.turn.text or "goes on" in held.turn.text
-    context.judge("session.isolated", not is_mixed, "The text of two turns was mixed.", held.turn.prompt, other.prompt)
+    if is_mixed or other.text:
+        detail = "The text of two turns was mixed."
+        context.judge("session.isolated", not is_mixed, detail, held.turn.prompt, other.prompt)
     if other.prompt.stop_reason != "cancelled":
         context.judge_text(other, "The other session goes on.")
 
@@ -92,6 +99,18 @@ async def close(context: ScenarioContext) -> None:
     await context.listen()
 
 
+@scenario("model", "close.stops-tools", "close.cancels")
+async def close_during_command(context: ScenarioContext) -> None:
+    """`session/close` ends the session's running command and its child."""
+    context.require("sessionCapabilities.close")
+    command = await RunningCommand.start(context)
+    await context.listen(3)  # the command may be quicker to start than the agent is to take hold of it
+    request = context.agent.send("session/close", command.turn.session.params)
+    await command.judge_stop(request, ends_turn="close.cancels", ends_command="close.stops-tools")
+    with context.failure_breaks("close.cancels"):
+        await context.agent.result(request)
+
+
 @scenario("turn", "list.sessions", "list.filter", "list.cursor", "delete.removes", "delete.idempotent")
 async def listing(context: ScenarioContext) -> None:
     """A session is listed under its own folder only, a made-up cursor is refused, and a deleted session is gone."""
@@ -104,7 +123,10 @@ async def listing(context: ScenarioContext) -> None:
             await context.agent.until(lambda: False, context.timeouts.grace / 2)
             ids, request = await _list_all(context, session.cwd)
         context.judge("list.sessions", session.id in ids, "The session is not listed.", request, request.response)
-        await _list_all(context, None)
+        every, request = await _list_all(context, None)
+        if session.id in ids and session.id not in every:
+            detail = "The session is listed only with a `cwd` filter."
+            context.judge("list.sessions", False, detail, request, request.response)
     with context.failure_breaks("list.filter"):
         await _list_all(context, await context.new_directory("work"))
     request = context.agent.send("session/list", {"cursor": "not a cursor!"})
@@ -158,7 +180,15 @@ async def more_directories(context: ScenarioContext) -> None:
     context.require("sessionCapabilities.additionalDirectories")
     extra = await context.new_directory("work")
     session = await context.new_session(requirement=id, additionalDirectories=[extra])
-    context.add(passed(id))
-    if context.has_model and context.can_call(shell("pwd")):
-        turn = await context.turn(session, shell("echo at:$(pwd -P):"), say("Done."))
-        context.judge(id, not turn.model_saw(f"at:{extra}:"), "A command ran in the additional directory.", turn.prompt)
+    if not context.has_model:
+        raise not_provoked(NO_MODEL, NO_MODEL_REMEDY)
+    await context.sandbox.write_text(f"{session.cwd}/base.txt", "in-the-base")
+    await context.sandbox.write_text(f"{extra}/base.txt", "in-the-other")
+    for step in (shell("cat base.txt"), read_file("base.txt")):
+        if context.can_call(step):
+            turn = await context.turn(session, step, say("Done."), may_fail=True)
+            if turn.model_saw("in-the-"):
+                is_right = turn.model_saw("in-the-base")
+                context.judge(id, is_right, "A tool worked in the additional directory.", turn.prompt)
+                return
+    raise not_provoked("The session opened, but no tool showed which directory it works in.", REFUSED_REMEDY)

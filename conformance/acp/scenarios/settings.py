@@ -10,6 +10,8 @@ from conformance.acp.traffic import TrafficEntry
 from conformance.core.json_text import quote
 from harness._util.json_values import JsonObject, objects
 
+_TRIED_CHOICES = 3
+
 
 @scenario("session", "mode.set", "mode.current", "config.mode-in-step", versions=(1,))
 async def modes(context: ScenarioContext) -> None:
@@ -52,9 +54,15 @@ async def options(context: ScenarioContext) -> None:
             with context.failure_breaks("config.set"):
                 await context.agent.result(response.request or response)
     # From the last, since a change to an early option, such as the model, may remove later ones.
+    answers = []
     for option in reversed(session.options):
-        if others := other_choices(option):
-            await _set(context, session, option, others[0])
+        for value in other_choices(option)[:_TRIED_CHOICES]:  # a single choice may be barred
+            answers.append(await _set(context, session, option, value))
+            if not answers[-1].error:
+                break
+    if len(answers) > 1 and all(answer.error for answer in answers):
+        detail = f"No option could be set to another of its choices: {quote(answers[0].error)}"
+        context.judge("config.set", False, detail, answers[0].request, answers[0])
 
 
 @scenario("model", "config.model")
@@ -65,20 +73,26 @@ async def model_choice(context: ScenarioContext) -> None:
     if not others:
         raise not_supported("a choice of models")
     without_effect = []
-    for value in reversed(others[-3:]):
+    for value in reversed(others[-_TRIED_CHOICES:]):
         response = await _set(context, session, session.model_option, value)
         if response.error:
             continue
         turn = await context.turn(session, may_fail=True)
-        if any(request.model != context.sample_request.model for request in turn.model_requests):
+        called = [request.model for request in turn.model_requests]
+        if any(_is_chosen(model, value, session) for model in called if model != context.sample_request.model):
             context.add(passed("config.model"))
             return
-        if turn.model_requests:
-            without_effect.append((value, response))
+        if called:
+            without_effect.append((value, response, called[0]))
     if without_effect:
-        value, response = without_effect[0]
-        detail = f"{quote(value)} was chosen, but the agent still called {quote(context.sample_request.model)}."
+        value, response, model = without_effect[0]
+        detail = f"{quote(value)} was chosen, but the agent called {quote(model)}."
         context.judge("config.model", False, detail, response.request, response)
+
+
+def _is_chosen(model: str, value: str, session: ScenarioSession) -> bool:
+    """A choice may be an alias, so any model may be its own, but for one that only another choice names."""
+    return model in value or value in model or not any(other.endswith(model) for other in choices(session.model_option))
 
 
 @scenario("session", "config.set")

@@ -1,13 +1,11 @@
 """Commands that work, and tools that fail."""
 
-from collections.abc import Sequence
-
 from conformance.acp.findings import FIX_FIRST, Finding, passed
 from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.scenario import scenario
 from conformance.acp.live.stopping import ScenarioStopped, not_provoked, not_supported
-from conformance.acp.live.turn import ScenarioTurn
-from conformance.acp.rules.tools import ObservedCall, content_in
+from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
+from conformance.acp.rules.tools import content_in
 from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
 from mock_sandbox import call_tool, read_file, reply, say, shell
@@ -51,13 +49,24 @@ def judge_reported(context: ScenarioContext, turn: ScenarioTurn) -> None:
     made = sum(len(request.calls) for request in turn.model_requests)
     reported = [call for call in turn.calls if call.reports]
     detail = f"The model made {made} tool calls, and the client was told of {len(reported)}."
-    context.judge("tool.reported", len(reported) >= made, detail, turn.prompt, turn.end)
+    if made:
+        context.judge("tool.reported", len(reported) >= made, detail, turn.prompt, turn.end)
 
 
 def judge_result(context: ScenarioContext, turn: ScenarioTurn, output: str) -> None:
     """Judge `tool.result`: the model was given the tool's `output`."""
     detail = f"The model was not given the tool's output {quote(output)}."
     context.judge("tool.result", turn.model_saw(output), detail, turn.prompt, turn.end)
+
+
+def judge_history(context: ScenarioContext, what: str, *turns: ScenarioTurn) -> None:
+    """Judge `tool.history`: in these turns, which follow a tool that `what`, each call has its result."""
+    for turn in turns:
+        for request in turn.model_requests:
+            refusal = context.unpaired_calls(request)
+            detail = f"After a tool that {what}, the real {request.api} API would refuse the history: {refusal}"
+            if refusal or turn is turns[-1]:
+                context.judge("tool.history", not refusal, detail, turn.prompt)
 
 
 async def _run_command(context: ScenarioContext) -> ScenarioTurn:
@@ -73,6 +82,8 @@ async def _run_command(context: ScenarioContext) -> ScenarioTurn:
     judge_effect(context, turn, len(runs) == 1, f"The command ran {len(runs)} times.")
     detail = f"The command ran in {quote(runs[0])}, not in {quote(session.cwd)}."
     context.judge("session.cwd", runs[0] == session.cwd, detail, turn.prompt)
+    if not context.client_capabilities.get("terminal"):
+        context.add(passed("capability.terminal"))  # unless a rule has seen a call
     judge_reported(context, turn)
     judge_result(context, turn, "marmot-42")
     if len(turn.model_requests) > 1:
@@ -88,7 +99,7 @@ def _judge_output(context: ScenarioContext, turn: ScenarioTurn, output: str) -> 
     in_terminal = turn.requests("terminal/create") or any(output.encode() in each.output for each in turn.terminals)
     is_shown = output in shown or (embeds and in_terminal)
     hidden = [] if is_shown else [entry for entry in reports if output in dumps_text(entry.body)]
-    if reports:
+    if is_shown or hidden:
         context.judge("tool.output-in-meta", not hidden, "The command's output is only in `_meta`.", *hidden[:1])
     if hidden:
         context.add(
@@ -143,7 +154,7 @@ async def two_at_once(context: ScenarioContext) -> None:
         judge_result(context, turn, "right-3")
 
 
-@scenario("turn", "terminal.known", "terminal.released", "terminal.after-release", versions=(1,))
+@scenario("turn", "terminal.known", "terminal.released", "terminal.after-release", "cancel.stops-tools", versions=(1,))
 async def in_terminal(context: ScenarioContext) -> None:
     """With terminals in the client, a command that works and one that fails each create, use and release one."""
     if context.has_model:
@@ -155,28 +166,45 @@ async def in_terminal(context: ScenarioContext) -> None:
         raise not_supported("commands in the client's terminals")
 
 
-@scenario("model", "tool.true-status")
+@scenario("model", "tool.true-status", "tool.history")
 async def failing(context: ScenarioContext) -> None:
     """Reading a missing file, or calling an unknown tool, is not reported as completed.
 
-    A command that exits with an error has still run, so it may be.
+    A command that exits with an error has still run, so it may be. The model learns of each failure.
     """
     if not context.sample_request.tools:
         raise no_tool(context, "can fail")
     session = await context.tool_session()
     if context.can_call(shell("exit 3")):
-        await context.turn(session, shell("exit 3"), say("It failed."))
+        await _failing_command(context, session)
     if context.sample_request.tool_for("read_file"):
         turn = await context.turn(
             session, read_file(f"{session.cwd}/missing.txt"), say("It is missing."), may_fail=True
         )
-        _judge_failure(context, turn.calls, "A read of a missing file")
+        _judge_failure(context, turn, "A read of a missing file")
     turn = await context.turn(session, call_tool("harness_no_such_tool"), say("There is none."), may_fail=True)
-    _judge_failure(context, turn.calls, "A call of a tool that does not exist")
+    _judge_failure(context, turn, "A call of a tool that does not exist")
+    judge_history(context, "failed", await context.turn(session, may_fail=True))
 
 
-def _judge_failure(context: ScenarioContext, calls: Sequence[ObservedCall], what: str) -> None:
-    for call in calls:
+async def _failing_command(context: ScenarioContext, session: ScenarioSession) -> None:
+    await context.sandbox.write_text(
+        f"{session.cwd}/bad.sh", f": > '{session.cwd}/ran.txt'\necho vole-$((7 * 7))\nexit 3\n"
+    )
+    turn = await context.turn(session, shell(f"sh {session.cwd}/bad.sh"), say("It failed."))
+    if len(turn.model_requests) > 1 and await context.sandbox.read_bytes(f"{session.cwd}/ran.txt") is not None:
+        # The output or the exit code will do.
+        results = turn.model_requests[-1].tool_results
+        is_told = turn.model_saw("vole-49") or any(result.is_error or result.text.strip() for result in results)
+        context.judge("tool.history", is_told, "The model was told nothing of a command that failed.", turn.prompt)
+
+
+def _judge_failure(context: ScenarioContext, turn: ScenarioTurn, what: str) -> None:
+    requests = turn.model_requests
+    if len(requests) > 1 and requests[1].messages == requests[0].messages:
+        detail = f"{what} was left out of the history, so the model would only try it again."
+        context.judge("tool.history", False, detail, turn.prompt)
+    for call in turn.calls:
         if call.status == "completed":
             context.judge("tool.true-status", False, f"{what} was reported as completed.", call.reports[-1])
         elif call.status == "failed":

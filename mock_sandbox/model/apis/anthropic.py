@@ -9,7 +9,7 @@ from harness._util.codec import dumps_text
 from harness._util.json_values import JsonObject, dig
 from mock_sandbox.model.apis.base import Api, Events, event, text_of
 from mock_sandbox.model.request import Message, ModelConversation
-from mock_sandbox.model.rules.anthropic import check_anthropic
+from mock_sandbox.model.rules.anthropic import check_anthropic, check_anthropic_calls
 from mock_sandbox.model.tools import ModelToolCall, OfferedTool
 
 _ERROR_TYPES = {
@@ -29,6 +29,7 @@ class Anthropic(Api):
     name = "anthropic"
     path = r"/messages$"
     check = staticmethod(check_anthropic)
+    check_calls = staticmethod(check_anthropic_calls)
 
     @staticmethod
     @override

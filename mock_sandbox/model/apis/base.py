@@ -36,6 +36,11 @@ class Api(ABC):
 
     @staticmethod
     @abstractmethod
+    def check_calls(body: JsonObject) -> None:
+        """Like `check`, but only for whether tool calls and their results pair up."""
+
+    @staticmethod
+    @abstractmethod
     def error(status: int, message: str) -> JsonObject:
         """Return the body of an error response."""
 

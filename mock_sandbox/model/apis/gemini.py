@@ -9,7 +9,7 @@ from harness._util.codec import dumps_text
 from harness._util.json_values import JsonObject, dig
 from mock_sandbox.model.apis.base import Api, Events, event, text_of
 from mock_sandbox.model.request import Message, ModelConversation
-from mock_sandbox.model.rules.gemini import check_gemini, field_of, list_of
+from mock_sandbox.model.rules.gemini import check_gemini, check_gemini_calls, field_of, list_of
 from mock_sandbox.model.tools import ModelToolCall, OfferedTool
 
 _FINISH_REASONS = {"end_turn": "STOP", "tool_use": "STOP", "max_tokens": "MAX_TOKENS", "refusal": "SAFETY"}
@@ -31,6 +31,7 @@ class Gemini(Api):
     name = "gemini"
     path = r"/models/[^/]+:(streamG|g)enerateContent$"
     check = staticmethod(check_gemini)
+    check_calls = staticmethod(check_gemini_calls)
 
     @staticmethod
     @override

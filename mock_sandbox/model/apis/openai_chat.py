@@ -8,7 +8,7 @@ from harness._util.codec import dumps_text
 from harness._util.json_values import JsonObject, dig
 from mock_sandbox.model.apis.base import Api, Events, event, text_of
 from mock_sandbox.model.request import Message, ModelConversation
-from mock_sandbox.model.rules.openai import check_chat
+from mock_sandbox.model.rules.openai import check_chat, check_chat_calls
 from mock_sandbox.model.tools import ModelToolCall, OfferedTool
 
 _FINISH_REASONS = {"end_turn": "stop", "tool_use": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
@@ -44,6 +44,7 @@ class OpenAIChat(Api):
     name = "openai-chat"
     path = r"/chat/completions$"
     check = staticmethod(check_chat)
+    check_calls = staticmethod(check_chat_calls)
     error = staticmethod(openai_error)
 
     @staticmethod

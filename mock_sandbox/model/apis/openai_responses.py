@@ -13,7 +13,7 @@ from harness._util.json_values import JsonObject, dig
 from mock_sandbox.model.apis.base import Api, Events, event, text_of
 from mock_sandbox.model.apis.openai_chat import openai_error, openai_message, openai_must_call
 from mock_sandbox.model.request import Message, ModelConversation
-from mock_sandbox.model.rules.openai import check_responses, item_type
+from mock_sandbox.model.rules.openai import check_responses, check_responses_calls, item_type
 from mock_sandbox.model.tools import ModelToolCall, OfferedTool
 
 _INCOMPLETE = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
@@ -30,6 +30,7 @@ class OpenAIResponses(Api):
     name = "openai-responses"
     path = r"/responses$"
     check = staticmethod(check_responses)
+    check_calls = staticmethod(check_responses_calls)
     error = staticmethod(openai_error)
 
     @staticmethod

@@ -44,11 +44,17 @@ def check_anthropic(body: JsonObject) -> None:
         path = "thinking.enabled.budget_tokens"
         raise RefusedRequestError(f"{path}: Input should be greater than or equal to {_LEAST_THINKING}")
     _check_tools(body.get("tools") or [])
+    _check_messages(body["messages"])
     turns = _turns(body["messages"])
     _check_text(turns)
     _check_calls(turns)
     if dig(body, "thread", "type") != "continue":  # the marks of a thread's earlier requests do not count
         _check_cache_marks(body, turns)
+
+
+def check_anthropic_calls(body: JsonObject) -> None:
+    """Raise `RefusedRequestError` if the API would refuse the tool calls and results in `body`."""
+    _check_calls(_turns(body["messages"]))
 
 
 def _require(holder: JsonObject, path: str, fields: dict[str, type]) -> None:
@@ -84,9 +90,8 @@ def _check_tools(tools: list[JsonObject]) -> None:
             )
 
 
-def _turns(messages: list[JsonObject]) -> list[_RoleTurn]:
-    """Check each message on its own, and group those of the user and the assistant."""
-    turns: list[_RoleTurn] = []
+def _check_messages(messages: list[JsonObject]) -> None:
+    """Check each message on its own."""
     for index, message in enumerate(messages):
         path = f"messages.{index}"
         role = message.get("role")
@@ -94,13 +99,21 @@ def _turns(messages: list[JsonObject]) -> list[_RoleTurn]:
             continue
         if role not in ("user", "assistant"):
             raise RefusedRequestError(f'{path}.role: Unexpected role "{role}". Allowed roles are "user" or "assistant"')
-        blocks = _blocks(message, path)
+        for number, block in enumerate(_blocks(message, path)):
+            _check_block(block, f"{path}.content.{number}", role)
+
+
+def _turns(messages: list[JsonObject]) -> list[_RoleTurn]:
+    """Group the messages of the user and the assistant."""
+    turns: list[_RoleTurn] = []
+    for index, message in enumerate(messages):
+        path = f"messages.{index}"
+        role = message["role"]
+        if role == "system":
+            continue
         if not turns or turns[-1].role != role:
             turns.append(_RoleTurn(role, path))
-        for number, block in enumerate(blocks):
-            block_path = f"{path}.content.{number}"
-            _check_block(block, block_path, role)
-            turns[-1].blocks.append((block_path, block))
+        turns[-1].blocks.extend((f"{path}.content.{n}", block) for n, block in enumerate(_blocks(message, path)))
     return turns
 
 

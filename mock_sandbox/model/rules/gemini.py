@@ -43,9 +43,15 @@ def check_gemini(body: JsonObject) -> None:
     if not contents:
         raise _invalid("contents", "contents is not specified")
     _check_tools(list_of(body, "tools"))
-    turns: list[_SideTurn] = []
     for index, content in enumerate(contents):
         _check_content(content, f"contents[{index}]")
+    check_gemini_calls(body)
+
+
+def check_gemini_calls(body: JsonObject) -> None:
+    """Raise `RefusedRequestError` if the API would refuse the function calls and responses in `body`."""
+    turns: list[_SideTurn] = []
+    for content in list_of(body, "contents"):
         by_model = content.get("role") == "model"
         if not turns or turns[-1].by_model != by_model:
             turns.append(_SideTurn(by_model))

@@ -33,6 +33,11 @@ def check_chat(body: JsonObject) -> None:
             _check_function(tool["function"], f"tools[{index}].function.")
     for index, item in enumerate(body["messages"]):
         _check_chat_message(item, f"messages[{index}].")
+    check_chat_calls(body)
+
+
+def check_chat_calls(body: JsonObject) -> None:
+    """Raise `RefusedRequestError` if the Chat Completions API would refuse the tool calls and results in `body`."""
     _check_chat_results(body["messages"])
 
 
@@ -56,6 +61,12 @@ def check_responses(body: JsonObject) -> None:
             )
             raise RefusedRequestError(message, param="input")
         ids.add(item.get("id"))
+    check_responses_calls(body)
+
+
+def check_responses_calls(body: JsonObject) -> None:
+    """Raise `RefusedRequestError` if the Responses API would refuse the tool calls and outputs in `body`."""
+    items = body["input"] if isinstance(body.get("input"), list) else []
     # Either of these may stand for a call or an output that the request does not show.
     if not body.get("conversation") and not any(item_type(item) == "item_reference" for item in items):
         _check_outputs(items)

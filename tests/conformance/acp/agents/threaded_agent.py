@@ -13,6 +13,7 @@ import threading
 import urllib.request
 import uuid
 from contextlib import suppress
+from http.client import HTTPException
 
 URL = "https://generativelanguage.googleapis.com/v1beta/models/m:streamGenerateContent?alt=sse"
 SHELL = {"name": "sh", "parameters": {"type": "OBJECT", "properties": {"script": {"type": "STRING"}}}}
@@ -58,6 +59,8 @@ class Session:
                 for candidate in json.loads(line[5:]).get("candidates", ()) if line.startswith(b"data:") else ():
                     parts += candidate.get("content", {}).get("parts", [])
                     finish = candidate.get("finishReason")
+        if not finish and not self.cancelled:
+            raise ConnectionError("The answer broke off.")
         return parts, finish
 
     def use(self, call):
@@ -94,7 +97,7 @@ class Session:
         with one_turn:
             try:
                 send(id=id, result={"stopReason": self.turn(prompt)})
-            except OSError as error:
+            except (OSError, HTTPException) as error:
                 self.update("agent_message_chunk", content={"type": "text", "text": f"The model failed: {error}"})
                 send(id=id, result={"stopReason": "end_turn"})
 
