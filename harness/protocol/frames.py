@@ -246,7 +246,7 @@ TurnFrame = (
 # What the shared server sends by itself.
 
 
-BridgeExtension = Literal["attachments", "steering", "compaction", "askAbout"]
+BridgeExtension = Literal["attachments", "steering", "compaction", "askAbout", "subagents", "memory"]
 """What a bridge can do beyond upstream's. Its hello lists them in `capabilities.extensions`."""
 
 

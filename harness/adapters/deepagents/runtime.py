@@ -106,6 +106,11 @@ class DeepAgentsRuntime(BridgeRuntime):
         if not turn.prompt.strip() and not options.attachments:
             # It would stay in the conversation, and the model's API takes no request that holds an empty message.
             raise SettingsError("The prompt is blank")
+        # A resumed sandbox may have the bridge of an earlier release.
+        if self._settings.subagents:
+            self._require("subagents")
+        if self._settings.memory:
+            self._require("memory")
         start = await self._prepare_turn(turn, options)
         if options.attachments:
             start["texts"] = list(prompt)

@@ -37,6 +37,8 @@ _EXTENSION_USES: dict[BridgeExtension, str] = {
     "steering": "steer a running turn",
     "compaction": "compact its conversation",
     "askAbout": "ask about each call of a built-in tool, which an approval function needs",
+    "subagents": "run subagents of your own",
+    "memory": "read memory files",
 }
 
 

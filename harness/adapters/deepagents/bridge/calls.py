@@ -32,7 +32,7 @@ class PendingCall:
     """The id that the model gave it."""
     name: str
     arguments: JsonObject
-    in_subagent: bool
+    role: AgentRole
     origin: ToolOrigin
     wire_id: str = ""
     """Set once the host has been told of the call."""
@@ -75,7 +75,7 @@ class CallDispatcher:
         for tool_call in tool_calls:
             name = tool_call["name"]
             origin = self._policy.origin(name, role)
-            call = PendingCall(tool_call["id"] or "", name, tool_call["args"], role.is_subagent, origin)
+            call = PendingCall(tool_call["id"] or "", name, tool_call["args"], role, origin)
             self._expected[tool_call["id"]] = call
             with suppress(ValueError, OSError):  # `begin` tells the model
                 call.target = self._target_of(call)
@@ -84,7 +84,7 @@ class CallDispatcher:
                 continue
             if call.target:
                 changes.append(call)
-            if self._policy.needs_approval(name, origin, call.target):
+            if self._policy.needs_approval(name, call.target, role):
                 self._awaiting_approval.append(call)
 
     async def begin(self, tool_call: ToolCall, role: AgentRole) -> tuple[PendingCall, CallOutcome | None]:
@@ -101,7 +101,7 @@ class CallDispatcher:
                 failure = await self._check_again(call)
         if call.refusal is not None:
             return call, CallOutcome(call.refusal, failed=True)
-        if self._output and call.name == self._output.name and not call.in_subagent:
+        if self._output and call.name == self._output.name and not role.is_subagent:
             return call, self._output.check(call.arguments)
         self._report(call)
         if failure:
@@ -136,7 +136,7 @@ class CallDispatcher:
             call.target = self._target_of(call)
         except (ValueError, OSError) as error:
             return str(error)
-        if call.target != earlier_target and self._policy.needs_approval(call.name, call.origin, call.target):
+        if call.target != earlier_target and self._policy.needs_approval(call.name, call.target, call.role):
             if call.approved:
                 return f"Since the approval was asked for, the path has come to mean '{call.target}'. Call again."
             await self._ask(call)
@@ -189,7 +189,7 @@ class CallDispatcher:
     def _report(self, call: PendingCall, *, for_approval: bool = False) -> None:
         """Tell the host of a call, once. A subagent's calls stay hidden, but for those that the host must answer."""
         host_must_answer = for_approval or call.origin is ToolOrigin.HOST
-        is_hidden = call.in_subagent and not host_must_answer
+        is_hidden = call.role.is_subagent and not host_must_answer
         if call.wire_id or is_hidden or call.origin is ToolOrigin.UNKNOWN:
             return
         # The model's id stays the same in a rerun, where the host may already hold the answer.

@@ -54,7 +54,7 @@ def preload() -> None:
 class _DeepAgentsDriver(Driver):
     """Owns the checkpoint file, and hands each turn to the graph once that has loaded."""
 
-    extensions = ("attachments", "steering", "compaction", "askAbout")
+    extensions = ("attachments", "steering", "compaction", "askAbout", "subagents", "memory")
 
     def __init__(self, work_dir: str, state_dir: str, access: ModelAccess, *, resume: bool) -> None:
         self._work_dir = work_dir

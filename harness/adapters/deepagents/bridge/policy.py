@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from harness.adapters.deepagents.bridge.builtins import BY_NATIVE_NAME
 from harness.adapters.deepagents.bridge.frames import DeepAgentsStart
-from harness.adapters.deepagents.bridge.roles import AgentRole
+from harness.adapters.deepagents.bridge.roles import MAIN_AGENT, AgentRole
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
 
 # The kinds of tool that need approval in each permission mode.
@@ -52,8 +52,9 @@ class BuiltinToolPolicy:
             return ToolOrigin.FILTERED
         return ToolOrigin.BUILTIN
 
-    def needs_approval(self, name: str, origin: ToolOrigin, target: PurePath | None) -> bool:
+    def needs_approval(self, name: str, target: PurePath | None, role: AgentRole = MAIN_AGENT) -> bool:
         """Whether the host must approve a call. `target` is the file that the call changes, if it changes one."""
+        origin = self.origin(name, role)
         if origin is ToolOrigin.BUILTIN and BY_NATIVE_NAME[name].name in self._asked_about:
             return True
         if not self._gated_kinds:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import Tool
-from harness.errors import BridgeError, SessionStateError, TurnLostError
+from harness.errors import BridgeError, SessionStateError, TurnError, TurnLostError
 from mock_sandbox import call_tool, hold, reply, say, shell, think
 from tests.support.needs import ROOT
 from tests.support.scripted import comparable
@@ -140,6 +140,30 @@ async def test_a_rerun_sends_the_prompt_again_if_it_was_never_saved(rig):
     resumed = await rig.open(rig.agent(), session_id=session.id, continue_from=state, rerun=True)
     await resumed.continue_generate()
     assert said(rig.model.requests[-1]) == ["Work."]
+
+
+@pytest.mark.parametrize("saved", [True, False])
+async def test_a_rerun_has_the_attachments_and_steering_of_its_turn_or_fails(rig, saved):
+    pause = hold()
+    session = await rig.session(pause, say("Seen."))
+    image = {"type": "image", "image": "iVBORw0KGgo=", "mediaType": "image/png"}
+    turn = asyncio.create_task(session.generate([{"role": "user", "content": [image]}]))
+    await pause.reached()
+    await session.steer("Use tabs.")
+    state = await session.suspend_turn()
+    await turn
+    await rig.kill_bridge(session)
+    if not saved:
+        with closing(sqlite3.connect(rig.state_dir(session) / "conversation.checkpoint")) as database:
+            database.executescript("DELETE FROM checkpoints; DELETE FROM writes")
+    resumed = await rig.open(rig.agent(), session_id=session.id, continue_from=state, rerun=True)
+    if saved:
+        assert (await resumed.continue_generate()).text == "Seen."
+        picture, text = rig.model.requests[-1].body["messages"][0]["content"]
+        assert (picture["source"]["data"], text["text"]) == (image["image"], "Use tabs.")
+    else:
+        with pytest.raises(TurnError, match="attachments were lost"):
+            await resumed.continue_generate()
 
 
 async def test_a_rerun_of_a_turn_that_was_saved_whole_gives_its_last_reply(rig):

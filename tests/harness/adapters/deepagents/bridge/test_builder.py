@@ -27,6 +27,7 @@ def offered(request):
     return {tool.name for tool in request.tools}
 
 
+@pytest.mark.slow
 async def test_a_subagent_has_its_own_prompt_tools_and_model_and_its_usage_counts(rig, api):
     other = "claude-haiku-4-5" if api["model"].startswith("openai:") else "openai:llama"
     critic = CRITIC | {"tools": ["read", "write_file", "lookup", "secret", "grep"], "model": other}
@@ -59,6 +60,7 @@ async def test_a_subagent_has_its_own_prompt_tools_and_model_and_its_usage_count
     assert (result.text, result.usage.input_tokens) == ("Done.", 400)
 
 
+@pytest.mark.slow
 async def test_the_permission_mode_and_the_path_guard_bind_a_subagent(rig, tmp_path):
     outside = tmp_path / "outside"
     steps = DELEGATE, write_file("inside", "a"), write_file(str(outside), "a"), shell(">x"), say("No."), say("Done.")
@@ -71,6 +73,7 @@ async def test_the_permission_mode_and_the_path_guard_bind_a_subagent(rig, tmp_p
     assert offered(rig.model.requests[1]) == offered(rig.model.requests[0]) - {"task"}
 
 
+@pytest.mark.slow
 async def test_the_general_subagent_can_be_replaced_by_one_with_no_tools(rig, api):
     delegate = call_tool("task", description="Review.", subagent_type="general-purpose")
     subagents = [CRITIC | {"name": "general-purpose", "tools": []}]
@@ -79,6 +82,7 @@ async def test_the_general_subagent_can_be_replaced_by_one_with_no_tools(rig, ap
     assert "Be {harsh}." in delegated.system and "tools" not in delegated.body
 
 
+@pytest.mark.slow
 async def test_a_subagent_gets_the_mcp_tools_that_it_names_and_a_wrong_name_fails_before_any_request(rig):
     server = Path(plain_mcp_server.__file__).with_name("mcp_server.py")
     servers = {"calc": {"command": sys.executable, "args": [str(server)]}}
@@ -115,11 +119,13 @@ def test_a_mistake_is_refused_when_the_agent_is_made(subagents, message):
         HarnessAgent(harness=DeepAgents(subagents=subagents), sandbox=LocalSandbox(engine="process"))
 
 
+@pytest.mark.slow
 async def test_a_model_with_no_credential_is_refused_when_the_session_is_made(rig):
     with pytest.raises(SettingsError, match=r"'critic' has no credential for its model 'openai:gpt-5'.*OPENAI_API_KEY"):
         await rig.session(subagents=[CRITIC | {"model": "openai:gpt-5"}])
 
 
+@pytest.mark.slow
 async def test_the_environment_is_read_for_the_api_of_a_subagent_too(rig, api, monkeypatch):
     for name, value in api.pop("auth").items():
         monkeypatch.setenv(name, value)

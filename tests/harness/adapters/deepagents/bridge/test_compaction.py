@@ -6,6 +6,8 @@ import pytest
 from harness.errors import TurnError
 from mock_sandbox import fail, reply, say, shell, think
 
+pytestmark = pytest.mark.slow
+
 
 def roles(request):
     return [message.role for message in request.messages if message.role != "system"]

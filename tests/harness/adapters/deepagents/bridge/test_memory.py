@@ -22,6 +22,7 @@ def read(work, *names):
     return prompt, " ".join(warning["message"] for warning in warnings)
 
 
+@pytest.mark.slow
 async def test_each_turn_sees_the_file_as_it_is_and_with_none_the_prompt_is_unchanged(rig, api):
     rig.model.otherwise = say("Done.")
     session = await rig.session(**api)
@@ -41,6 +42,7 @@ async def test_each_turn_sees_the_file_as_it_is_and_with_none_the_prompt_is_unch
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("memory", "seen"), [([], []), (["b.md", "missing.md"], ["b.md"])])
 async def test_the_setting_replaces_the_default(rig, memory, seen):
     session = await rig.session(say("Done."), memory=memory)
@@ -50,6 +52,7 @@ async def test_the_setting_replaces_the_default(rig, memory, seen):
     assert [name for name in ("AGENTS.md", "b.md") if f"From {name}" in rig.model.requests[0].system] == seen
 
 
+@pytest.mark.slow
 async def test_thinking_is_sent_back_until_the_memory_changes(rig):
     rig.model.otherwise = reply(think("Hm."), say("Done."))
     session = await rig.session()

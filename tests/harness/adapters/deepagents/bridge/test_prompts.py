@@ -30,6 +30,7 @@ def first_prompt(request):
     return [{key: value for key, value in block.items() if key != "cache_control"} for block in content]
 
 
+@pytest.mark.slow
 async def test_attachments_arrive_in_order_and_stay_across_a_resume(rig, api):
     # As text, this would be more than the context holds, and be summarised.
     pdf = base64.b64encode(b"%PDF-1.4" + bytes(200_000)).decode()
@@ -53,6 +54,7 @@ async def test_attachments_arrive_in_order_and_stay_across_a_resume(rig, api):
     assert [block["type"] for block in rig.model.requests[-1].body["messages"][-1]["content"]] == [image["type"]]
 
 
+@pytest.mark.slow
 async def test_what_cannot_be_taken_is_refused_and_leaves_the_conversation_as_it_was(rig, api):
     session = await rig.session(fail(400, "Could not process image"), say("Fine."), **api)
     for name, media_type in {"a.zip": "application/zip", "a.heic": "image/heic", "a.wav": "audio/wav"}.items():
@@ -72,6 +74,7 @@ def test_what_the_models_profile_rules_out_is_refused_where_deep_agents_would_se
         prompt_content(start, SimpleNamespace(asked_name="small", profile={field: False}))
 
 
+@pytest.mark.slow
 async def test_an_earlier_image_that_the_api_refuses_is_taken_out_for_good(rig, api):
     rig.model.otherwise = lambda request: fail(400, "Could not process image") if has_image(request) else say("Fine.")
     session = await rig.session(hold("Early."), **api)

@@ -6,6 +6,8 @@ from harness import Tool
 from harness.errors import HarnessError, TurnError
 from mock_sandbox import call_tool, fail, hold, reply, say, think
 
+pytestmark = pytest.mark.slow
+
 
 def said(request):
     """The texts in order. An API may join those of one role."""
