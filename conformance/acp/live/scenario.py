@@ -2,7 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Generic, Literal
+
+from typing_extensions import TypeVar
 
 from conformance.acp.live.context import ScenarioContext
 from harness._util.json_values import JsonObject
@@ -10,15 +12,17 @@ from harness._util.json_values import JsonObject
 Prerequisite = Literal["nothing", "agent", "session", "turn", "model"]
 """How far the agent must have got in the first scenario: it started, opened a session, ran a turn, called the model."""
 
-ScenarioFunction = Callable[[ScenarioContext], Awaitable[None]]
+Context = TypeVar("Context", default=ScenarioContext)
+
+ScenarioFunction = Callable[[Context], Awaitable[None]]
 
 
 @dataclass(frozen=True)
-class Scenario:
-    """A function that drives the agent, with the name that reports give it."""
+class Scenario(Generic[Context]):
+    """A function that drives the agent or client under test, with the name that reports give it."""
 
     name: str
-    run: ScenarioFunction
+    run: ScenarioFunction[Context]
     needs: Prerequisite
     checks: Sequence[str]
     """The requirements that it provokes, whether it judges them itself or leaves that to a rule."""
@@ -28,10 +32,10 @@ class Scenario:
 
 def scenario(
     needs: Prerequisite, *checks: str, versions: Sequence[int] = (1, 2)
-) -> Callable[[ScenarioFunction], Scenario]:
+) -> Callable[[ScenarioFunction[Context]], Scenario[Context]]:
     """Make a function a scenario, named after its module and itself, such as `cancelling/mid-stream`."""
 
-    def declare(function: ScenarioFunction) -> Scenario:
+    def declare(function: ScenarioFunction[Context]) -> Scenario[Context]:
         module = function.__module__.rpartition(".")[2]
         name = function.__name__.replace("_", "-")
         return Scenario(f"{module}/{name}", function, needs, checks, versions)

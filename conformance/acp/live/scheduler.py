@@ -3,32 +3,33 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
+from typing_extensions import override
+
 from conformance.acp.catalogue import VERSIONS
 from conformance.acp.findings import FIX_FIRST, NO_MODEL, NO_MODEL_REMEDY, Finding
+from conformance.acp.live.base_scheduler import BaseScheduler
 from conformance.acp.live.connection import RequestFailedError
 from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.environment import AgentTraits, CheckEnvironment
 from conformance.acp.live.scenario import Prerequisite, Scenario, ScenarioGroup
-from conformance.acp.live.stopping import ScenarioStopped
+from conformance.acp.live.stopping import not_provoked
 from conformance.acp.rules import apply_rules
 from conformance.acp.traffic import PROMPT, Traffic
 from conformance.core.results import ProgressStep
 
 
-class Scheduler:
+class Scheduler(BaseScheduler[ScenarioContext]):
     """In each version, the first scenario finds out what the agent can do, and the others wait for it.
 
     The very first scenario runs alone.
     """
 
     def __init__(self, environment: CheckEnvironment, announce: Callable[[str, ProgressStep], None]) -> None:
+        super().__init__(announce)
         self._environment = environment
         self._traits = environment.traits
-        self._announce = announce
         self._first_groups: dict[int, ScenarioGroup] = {}
         self._first_scenario_done = {version: asyncio.Event() for version in VERSIONS}
-        self._planned = 0
-        self._ended = 0
 
     async def run(self, groups: Sequence[ScenarioGroup]) -> dict[int, list[Finding]]:
         """Run the groups, and return by version the findings of their scenarios and of the rules over their traffic."""
@@ -94,35 +95,20 @@ class Scheduler:
                 findings += apply_rules(traffic)
         return findings + context.findings
 
-    async def _run_scenario(self, context: ScenarioContext, scenario: Scenario) -> None:
-        earlier = len(context.findings)
-        reason = _missing_prerequisite(context.traits, scenario.needs)
-        if reason is None:
-            self._announce(f"scenario {scenario.name} (v{context.version})", ProgressStep(self._ended, self._planned))
-            reason = await _run_until_stopped(context, scenario)
-        self._ended += 1
-        if reason:
-            judged = {finding.id for finding in context.findings[earlier:]}
-            context.add_for_each([id for id in scenario.checks if id not in judged], reason)
+    @override
+    def _why_not_run(self, context: ScenarioContext, needed: Prerequisite) -> Finding | None:
+        return _missing_prerequisite(context.traits, needed)
 
-
-async def _run_until_stopped(context: ScenarioContext, scenario: Scenario) -> Finding | None:
-    """Run a scenario, and return why it ended early, if it did."""
-    try:
-        await context.begin(scenario.name)
-        await scenario.run(context)
-    except ScenarioStopped as stop:
-        return stop.finding
-    except RequestFailedError as failure:  # outside `failure_breaks`, so it falls to the most general requirement
-        if not failure.request.response:
-            context.add_failure("rpc.answers", failure)
-        elif failure.request.method == PROMPT:
-            context.add_failure("prompt.text" if failure.request.ending else "state.idle", failure)
-        return Finding("", "not-exercised", f"An earlier step failed: {failure}", remedy=FIX_FIRST)
-    except Exception as error:  # which is no fault of the agent's, and must not cost the other findings
-        detail = f"The scenario {scenario.name} could not go on: {error!r}"
-        return Finding("", "not-exercised", detail, remedy="Please report this.", essential=True)
-    return None
+    @override
+    async def _play(self, context: ScenarioContext, scenario: Scenario) -> None:
+        try:
+            await super()._play(context, scenario)
+        except RequestFailedError as failure:  # outside `failure_breaks`, so it falls to the most general requirement
+            if not failure.request.response:
+                context.add_failure("rpc.answers", failure)
+            elif failure.request.method == PROMPT:
+                context.add_failure("prompt.text" if failure.request.ending else "state.idle", failure)
+            raise not_provoked(f"An earlier step failed: {failure}", FIX_FIRST) from None
 
 
 def _is_in_other_version(traffic: Traffic, version: int) -> bool:
