@@ -75,7 +75,8 @@ async function start() {
     const prompt = script(["permission", { toolCallId: said, title: "run", kind: "execute", rawInput: {} }]);
     const asked = (await partsOf(agent.stream({ session, prompt }))).find((part) => part.type === "tool-approval-request");
     const approvalResponse = { type: "tool-approval-response", approvalId: asked.approvalId, approved };
-    const toolApprovalContinuations = [{ approvalResponse, toolCall: asked.toolCall }];
+    // 1.0.100 takes the response in a field, and 1.0.122 as it is.
+    const toolApprovalContinuations = [{ ...approvalResponse, approvalResponse, toolCall: asked.toolCall }];
     assert.equal(textOf(await partsOf(agent.continueStream({ session, toolApprovalContinuations }))), said);
   }
 

@@ -1,6 +1,10 @@
-"""Our host on upstream's unmodified ACP bridge, in Docker, where its listening on every address does no harm."""
+"""Our host on upstream's unmodified ACP bridge, in Docker, where its listening on every address does no harm.
 
-import shlex
+It runs as published, on @ai-sdk/harness 1.0.100, and built again from its sources on 1.0.122.
+"""
+
+import shutil
+import subprocess
 from urllib.parse import urlsplit
 
 import pytest
@@ -12,7 +16,8 @@ from tests.support.acp import params_of, report, script, scripted_acp, tool_call
 from tests.support.cuttable_proxy import CuttableProxy
 from tests.support.engines import need_engine
 
-BRIDGE = shlex.join(["node", "/peers/node_modules/@ai-sdk/harness-acp/dist/bridge/index.mjs"])
+MODULES = needs.PEERS / "node_modules"
+ADAPTER = MODULES / "@ai-sdk/harness-acp"
 
 
 def lookup(key: str) -> str:
@@ -20,11 +25,28 @@ def lookup(key: str) -> str:
     return f"value of {key}"
 
 
-@pytest.fixture
-async def box():
+@pytest.fixture(scope="module", params=["1.0.100", pytest.param("1.0.122", marks=pytest.mark.slow)])
+def bridge_folder(request, tmp_path_factory):
     needs.node()
-    mount = {"source": needs.PEERS / "node_modules", "target": "/peers/node_modules"}
-    async with LocalSandbox(engine=need_engine("docker"), network="deny-all", mounts=[mount]).create_session() as box:
+    if request.param == "1.0.100":
+        return ADAPTER / "dist/bridge"
+    folder = tmp_path_factory.mktemp("built") / "bridge"
+    shutil.copytree(ADAPTER / "dist/bridge", folder)
+    options = ["--bundle", "--format=esm", "--platform=node", "--alias:@ai-sdk/harness=harness-122"]
+    options += [f"--external:{name}" for name in ("ws", "zod", "@agentclientprotocol/*", "@modelcontextprotocol/*")]
+    command = [MODULES / ".bin/esbuild", ADAPTER / "src/v1/bridge/index.ts", f"--outfile={folder}/index.mjs", *options]
+    subprocess.run(command, cwd=needs.PEERS, check=True, capture_output=True)
+    assert "harness-122/dist/bridge" in (folder / "index.mjs").read_text()
+    return folder
+
+
+@pytest.fixture
+async def box(bridge_folder):
+    mounts = [
+        {"source": MODULES, "target": "/peers/node_modules"},
+        {"source": bridge_folder, "target": "/peers/bridge"},
+    ]
+    async with LocalSandbox(engine=need_engine("docker"), network="deny-all", mounts=mounts).create_session() as box:
         yield box
 
 
@@ -39,7 +61,7 @@ async def proxy(box):
 
 @pytest.fixture
 def agent(proxy):
-    harness = scripted_acp(bridge_command=BRIDGE, port_endpoint={"url": proxy.url})
+    harness = scripted_acp(bridge_command="node /peers/bridge/index.mjs", port_endpoint={"url": proxy.url})
     return HarnessAgent(harness=harness, tools=[lookup], permission_mode="allow-reads")
 
 

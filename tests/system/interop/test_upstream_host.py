@@ -1,6 +1,6 @@
 """Upstream's whole stack in our Docker sandbox, with its own bridge and then with ours.
 
-Both runs make the same checks, in tests/peers/upstream-stack.mjs. They install the bridges from the package registries.
+All runs make the same checks, in tests/peers/upstream-stack.mjs. They install the bridges from the package registries.
 """
 
 import asyncio
@@ -41,11 +41,12 @@ def our_recipe():
     }
 
 
-@pytest.mark.parametrize("bridge", ["upstream", "ours"])
-async def test_a_session_runs_detaches_and_resumes_from_another_process(bridge, tmp_path):
+@pytest.mark.parametrize(("host", "bridge"), [("1.0.100", "upstream"), ("1.0.100", "ours"), ("1.0.122", "ours")])
+async def test_a_session_runs_detaches_and_resumes_from_another_process(host, bridge, tmp_path):
     job = {"settings": SETTINGS, "sessionId": unique(), "recipe": our_recipe() if bridge == "ours" else None}
     (tmp_path / "job").write_text(json.dumps(job))
-    app = shlex.join(map(str, [needs.node(), needs.PEERS / "upstream-stack.mjs", tmp_path / "job"]))
+    preload = ["--import", needs.PEERS / "use-harness-122.mjs"] if host == "1.0.122" else []
+    app = shlex.join(map(str, [needs.node(), *preload, needs.PEERS / "upstream-stack.mjs", tmp_path / "job"]))
     await asyncio.to_thread(package_hosts)  # the server has no network, so it needs the kept answer
     async with http_server() as port:
         options = ["--engine", need_engine("docker"), "--temporary", "--network", "routes-only"]
