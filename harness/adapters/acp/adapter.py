@@ -57,6 +57,8 @@ class ACP(Adapter):
         output_schema_mapping: Where the agent reads a JSON schema. Without it, structured output is refused.
         permission_mode_mapping: The agent's own mode for each of the three permission modes, or None where it has
             none. Without it, the bridge answers permission requests by each call's kind.
+        ask_mapping: Where the agent reads the names of the tools that it must ask about in any mode. Without it, an
+            agent that has a `permission_mode_mapping` takes no approval function for a built-in tool.
         builtin_tools: The agent's own tools by name, each with what identifies its calls.
         mcp_servers: ACP's definitions of further MCP servers, by name.
         is_mcp_tool_call: Says whether the call of an undeclared tool is an MCP call. It must not be async.
@@ -80,11 +82,14 @@ class ACP(Adapter):
     """
 
     supports_builtin_approvals = True
+    supports_attachments = True
     has_unlisted_tools = True
 
     def __init__(self, **settings: Unpack[AcpKeywords]) -> None:
         self.settings = parse_settings(**settings)
         self.harness_id = self.settings.harness_id
+        # In a mode of its own, the agent decides what to ask about.
+        self.supports_asking_about = bool(self.settings.ask_mapping or not self.settings.permission_mode_mapping)
         self.builtin_tools = dict(self.settings.builtin_tools)
         if self.settings.ask_user_questions:
             self.builtin_tools[TOOL_NAME] = BuiltinTool()

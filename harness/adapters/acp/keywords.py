@@ -103,6 +103,13 @@ class OutputSchemaMappingDict(TypedDict):
     path: Strings
 
 
+class AskMappingDict(TypedDict):
+    """The names of the tools to ask about go, as a list, under the keys `path` in the session request's `_meta`."""
+
+    type: NotRequired[Literal["session-meta"]]
+    path: Strings
+
+
 class SessionModeDict(TypedDict):
     """One of the agent's session modes."""
 
@@ -221,6 +228,7 @@ class _OptionalKeywords(BridgeKeywords, total=False):
     instruction_mapping: SessionMetaInstructionsDict | LaunchEnvInstructionsDict | FileInstructionsDict | None
     output_schema_mapping: OutputSchemaMappingDict | None
     permission_mode_mapping: PermissionModeMappingDict | None
+    ask_mapping: AskMappingDict | None
 
     builtin_tools: Mapping[str, BuiltinToolDict | BuiltinTool]
     mcp_servers: Mapping[str, Mapping[str, Any]] | None

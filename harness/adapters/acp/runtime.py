@@ -92,9 +92,17 @@ class AcpRuntime(BridgeRuntime):
         if skills_changed and not self._session_id:
             frame["restartAgent"] = True  # one that was spawned early may have looked for skills already
         self._state.begin_turn(config, digest, options.instructions if mapping else None)
+        self._state.note_attachments(len(options.attachments))
         self._prepare_translation(options)
         self._turn_open = True
         return frame
+
+    @override
+    async def compact_frame(self, instructions: str | None, options: TurnOptions) -> AcpStart:
+        config = self._turn_config([], TurnOptions(model=options.model))
+        if latest := self._state.latest_config:
+            config = config.model_copy(update={"tools": latest.tools})
+        return self._frame(config, TurnOptions(), self._state.mapped_instructions, prepend=False)
 
     @override
     async def continue_turn(self, options: TurnOptions) -> None:
@@ -126,6 +134,8 @@ class AcpRuntime(BridgeRuntime):
         config = self._state.turn_start_config
         if not config:
             raise TurnLostError("The turn cannot be run again, because the state does not hold its prompt")
+        if self._state.had_attachments:
+            raise TurnLostError("The turn cannot be run again, because the state does not hold its attachments")
         config.check(self._identity, self.options.permission_mode)
         if config.tools != [tool.to_wire() for tool in options.tools]:
             raise SessionStateError("A lost turn can be run again only with the host tools that it was started with")
@@ -279,6 +289,8 @@ class AcpRuntime(BridgeRuntime):
         servers = self._settings.mcp_servers
         if servers is not None:
             frame["mcpServers"] = servers if self._bridge_has_real_headers else self._mcp_servers
+        if self.options.ask_about and self._settings.ask_mapping:
+            frame["askMapping"] = {"type": "session-meta", "path": self._settings.ask_mapping.path}
         mapping = self._settings.instruction_mapping
         if mapping is None or mapping.type == "filesystem":
             return frame

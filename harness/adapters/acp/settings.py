@@ -107,6 +107,13 @@ class OutputSchemaMapping(Settings):
     path: KeyPath
 
 
+class AskMapping(Settings):
+    """The names of the tools to ask about go, as a list, under the keys `path` in the session request's `_meta`."""
+
+    type: Literal["session-meta"] = "session-meta"
+    path: KeyPath
+
+
 class SessionMode(Settings):
     """One of the agent's session modes, as the target of a permission mode."""
 
@@ -218,6 +225,7 @@ class AcpSettings(BridgeSettings):
     instruction_mapping: InstructionMapping | None = None
     output_schema_mapping: OutputSchemaMapping | None = None
     permission_mode_mapping: dict[PermissionMode, PermissionTarget | None] | None = None
+    ask_mapping: AskMapping | None = None
 
     builtin_tools: dict[str, BuiltinTool] = Field(default_factory=dict)
     mcp_servers: dict[str, dict[str, JsonValue]] | None = Field(default=None, repr=False)

@@ -125,6 +125,8 @@ class AcpState(WireModel):
     # Upstream has none of these, and drops them.
     mapped_instructions: str | None = None
     """For a restored agent, which starts before any prompt brings them (CX-08)."""
+    had_attachments: bool | None = None
+    """Whether the latest prompt had more than the text in `turn_start_config`."""
     dynamic_tools: Annotated[dict[str, str], _NULL_IS_EMPTY] = Field(default_factory=dict)
     """The readable name of each undeclared call in the unfinished turn."""
     questions: Annotated[dict[str, AskedQuestion], _NULL_IS_EMPTY] = Field(default_factory=dict)
@@ -172,6 +174,10 @@ class AcpState(WireModel):
         self.initial_guidance_applied = True
         self.instructions_fingerprint = instructions_fingerprint
         self.mapped_instructions = mapped_instructions
+
+    def note_attachments(self, count: int) -> None:
+        """Remember whether the new turn has images or files. They are too large to save."""
+        self.had_attachments = True if count else None
 
     def forget_instructions(self) -> None:
         """Note that the next prompt starts a new agent, which has had no instructions."""

@@ -263,8 +263,6 @@ class BridgeRuntime(Runtime):
                 bridge = await self._idle_bridge()
             if options.attachments:
                 self._require("attachments")
-            if self.options.ask_about:
-                self._require("askAbout")
             self._start(bridge, await self.start_frame(prompt, options))
             self._latest_options = replace(options, attachments=()) if options.attachments else options
         except (BridgeError, SandboxError):
@@ -387,6 +385,8 @@ class BridgeRuntime(Runtime):
             raise CapabilityUnsupportedError(message, harness_id=self.harness_id)
 
     def _start(self, bridge: LiveBridge, frame: Mapping[str, Any]) -> None:
+        if self.options.ask_about:
+            self._require("askAbout")
         bridge.start_turn(frame, self._restrictions)
         self._turn_cursor = bridge.channel.cursor
 

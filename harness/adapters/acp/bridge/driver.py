@@ -14,6 +14,8 @@ from typing_extensions import override
 from harness._util.json_values import JsonObject, as_object, present
 from harness.adapters.acp.bridge.agent_process import AgentProcess
 from harness.adapters.acp.bridge.call_ids import CallIds
+from harness.adapters.acp.bridge.compaction import Commands, CompactionOutcome
+from harness.adapters.acp.bridge.content import prompt_blocks
 from harness.adapters.acp.bridge.correlation import Invocation
 from harness.adapters.acp.bridge.driver_state import TRANSITIONS, DriverEvent, DriverState
 from harness.adapters.acp.bridge.failures import explaining_errors, timeout_after_abort
@@ -25,6 +27,7 @@ from harness.adapters.acp.bridge.mcp.server import McpServer
 from harness.adapters.acp.bridge.permissions import CANCELLED
 from harness.adapters.acp.bridge.prompt import Prompt
 from harness.adapters.acp.bridge.session import AgentSession
+from harness.adapters.acp.bridge.steering import Steering
 from harness.adapters.acp.bridge.translator import finish_frame
 from harness.adapters.acp.bridge.update_router import UpdateRouter
 from harness.bridge.server import Driver, Turn
@@ -32,7 +35,7 @@ from harness.errors import BridgeError, CapabilityUnsupportedError, HarnessError
 from harness.protocol.jsonrpc import INTERNAL_ERROR, RpcError, method_not_found
 
 if TYPE_CHECKING:
-    from harness.adapters.acp.bridge.frames import AcpStart, RecoveryMode, TextBlock
+    from harness.adapters.acp.bridge.frames import AcpStart, RecoveryMode
     from harness.protocol.frames import ToolResultCommand
 
 CANCEL_SECONDS = 8  # for an agent to end its prompt after session/cancel
@@ -45,10 +48,13 @@ _FIXED_SETTINGS = ("instructionMapping", "permissionMode", "permissionModeMappin
 class AcpDriver(Driver):
     """Runs each turn as one `session/prompt`, and answers what the agent asks. driver_state.py has its states."""
 
+    extensions = ("attachments", "steering", "compaction", "askAbout")
+
     # Each of these is set on the way into the states that use it.
     _turn: Turn
     _agent: AgentProcess
     _session: AgentSession
+    _commands: Commands
     _prompt: Prompt
     _failure: BaseException
 
@@ -59,6 +65,9 @@ class AcpDriver(Driver):
         # The session that a new agent process must bring back. Agents need not save one that has had no prompt.
         self._id_to_restore: str | None = None
         self._fixed_settings: list[object] = []
+        self._asked_about: list[str] = []  # the tools that the agent was told to ask about as it started
+        self._tools_changed = False
+        self._compaction: CompactionOutcome | None = None
         self._mcp = McpServer(self._call_host_tool)
         self._relay = Relay(self._mcp, on_lost=self._check_relay_later)
         self._updates = UpdateRouter(History(Path(launch.state_dir, "history.ndjson")))
@@ -69,12 +78,22 @@ class AcpDriver(Driver):
     @override
     async def run_turn(self, start: AcpStart, turn: Turn) -> None:
         self._turn = turn
-        blocks = self._guidance.take_from(start["prompt"])
+        attachments = start.get("attachments") or ()
+        texts = self._guidance.take_from(start["prompt"], has_attachments=bool(attachments))
         with suppress(TimeoutError):
             async with timeout_after_abort(turn, 0):
-                await self._prepare(start, turn)
+                await self._have_agent(start)
+                # What is refused is refused first, or the host would save a session that the agent never stores.
+                if "compact" in start:
+                    blocks = await self._compact_blocks(start)
+                else:
+                    blocks = prompt_blocks(texts, attachments, self._session.prompt_capabilities)
+                if not turn.ended:
+                    await self._prepare(start, turn)
         if turn.aborted:
             turn.emit(finish_frame("other", "cancelled"))
+        elif "compact" in start and not turn.ended:
+            await self._run_compaction(start, turn, blocks)
         elif not turn.ended:
             await self._run_prompt(start, turn, blocks)
 
@@ -109,9 +128,19 @@ class AcpDriver(Driver):
         if type(params) is not dict:
             return
         if method == "session/update":
-            self._updates.receive(params)
+            self._receive_update(params)
         elif method == "$/cancel_request":
             self._agent.cancel_serving(params.get("requestId"))
+
+    def _receive_update(self, params: JsonObject) -> None:
+        update = as_object(params.get("update"))
+        if update.get("sessionUpdate") == "available_commands_update":
+            if self._session_id in (None, params.get("sessionId")):
+                self._commands.note(update)
+        if self._compaction:
+            self._compaction.note(update)
+        else:
+            self._updates.receive(params)
 
     def drain(self) -> Awaitable[None]:
         """Finish a batch of the agent's output. The next is read once the host has caught up."""
@@ -168,16 +197,19 @@ class AcpDriver(Driver):
 
     # Before the prompt.
 
-    async def _prepare(self, start: AcpStart, turn: Turn) -> None:
+    async def _have_agent(self, start: AcpStart) -> None:
         if self._state is DriverState.FAILED:
             raise self._failure
         with explaining_errors(self._launch, "session initialization"):
-            tools_changed = self._mcp.offer(start.get("tools") or [])
+            self._tools_changed = self._mcp.offer(start.get("tools") or [])
             self._keep_fixed_settings(start)
             self._check_relay()
+            self._keep_asking(start)
             # A dead agent that cannot be restored is kept, to fail each prompt with the cause of its death.
             if not self._has_agent or (not self._agent.alive and self._agent.restorable):
                 await self._start_agent(start)
+
+    async def _prepare(self, start: AcpStart, turn: Turn) -> None:
         self._announce_session(turn, start.get("recoveryMode"))
         if turn.ended:
             return
@@ -185,7 +217,7 @@ class AcpDriver(Driver):
             with explaining_errors(self._launch, "model selection"):
                 await self._session.set_model(start["model"], start["modelMapping"])
         await self._updates.wait_for_replay()
-        needs_listing = start.get("tools") or (tools_changed and self._mcp.ever_listed)
+        needs_listing = start.get("tools") or (self._tools_changed and self._mcp.ever_listed)
         # Some agents connect to MCP servers only once they have a prompt.
         is_connected = self._state is DriverState.IDLE or self._mcp.ever_listed
         if needs_listing and is_connected and self._mcp.lists_unprompted:
@@ -197,6 +229,15 @@ class AcpDriver(Driver):
             raise BridgeError(f"these cannot change once the session has started: {', '.join(_FIXED_SETTINGS)}")
         self._fixed_settings = settings
 
+    def _keep_asking(self, start: AcpStart) -> None:
+        """An agent learns as it starts what to ask about, so a host with other approval functions needs a new one."""
+        wanted = sorted(start.get("askAbout", ())) if start.get("askMapping") else []
+        if self._has_agent and wanted != self._asked_about:
+            if not self._agent.restorable:
+                raise CapabilityUnsupportedError("The agent cannot be restarted to ask about other built-in tools")
+            self._agent.kill("it must ask about other tools")
+        self._asked_about = wanted
+
     async def _start_agent(self, start: AcpStart) -> None:
         if recovery := start.get("recoveryMode"):
             self._id_to_restore = recovery.get("acpSessionId", self._id_to_restore)
@@ -205,6 +246,7 @@ class AcpDriver(Driver):
         self._guidance.send_again()
         self._agent = AgentProcess(self._launch.spawn(start), self, self._launch.without_secrets)
         self._session = AgentSession(self._agent, self._launch)
+        self._commands = Commands()
         self._advance(DriverEvent.AGENT_SPAWNED)
         try:
             async with self._agent.deadline("session start", self._launch.startup_seconds):
@@ -212,6 +254,7 @@ class AcpDriver(Driver):
                 host_tools = await self._relay.entry(self._launch.host_tool_transport)
                 self._session_id = await self._session.open(start, self._id_to_restore, host_tools, self._updates)
             self._advance(DriverEvent.SESSION_OPENED)
+            self._commands.note_opened()
             with explaining_errors(self._launch, "session initialization"):
                 await self._session.set_permission_mode(start)
             self._advance(DriverEvent.MODE_SET)
@@ -241,9 +284,36 @@ class AcpDriver(Driver):
             turn.debug("info", "acp.lifecycle", "The session was restored in a new process", marker)
             turn.emit(finish_frame("stop", "acp-session-restored"))
 
+    # Compaction.
+
+    async def _compact_blocks(self, start: AcpStart) -> list[JsonObject]:
+        """The prompt of a compaction. With no conversation there is nothing to do, and the turn ends here."""
+        try:
+            text = await self._commands.compact_prompt(start["compact"].get("instructions"))
+        finally:
+            if self._id_to_restore is None:  # the first prompt brings settings that an agent reads as it starts
+                self._agent.kill("it was started only to list its commands")
+        if self._id_to_restore is None:
+            self._turn.emit(finish_frame("stop", "acp-nothing-to-compact"))
+        return [{"type": "text", "text": text}]
+
+    async def _run_compaction(self, start: AcpStart, turn: Turn, blocks: list[JsonObject]) -> None:
+        """To `request` this is no prompt, so the agent gets no permission and no host tool."""
+        outcome = self._compaction = CompactionOutcome()
+        reply = self._session.prompt(start, blocks)
+        turn.on_abort(lambda: self._cancel_prompt(reply))
+        try:
+            with explaining_errors(self._launch, "compaction"):
+                await self._await_reply(reply, turn, needs_listing=False)
+                outcome.check(reply.result())
+        finally:
+            self._compaction = None
+        self._guidance.send_again()  # the summary may have taken its place
+        turn.emit(finish_frame("stop", "acp-compacted"))
+
     # The prompt.
 
-    async def _run_prompt(self, start: AcpStart, turn: Turn, blocks: list[TextBlock]) -> None:
+    async def _run_prompt(self, start: AcpStart, turn: Turn, blocks: list[JsonObject]) -> None:
         turn.emit({"type": "stream-start"})
         blocks = self._guidance.put_before(blocks)
         text = "".join(block.get("text", "") for block in blocks)
@@ -259,17 +329,20 @@ class AcpDriver(Driver):
         )
         self._id_to_restore = self._session_id
         self._advance(DriverEvent.PROMPT_SENT)
+        steering = Steering(self._session, turn, reply, self._launch)
         try:
             self._updates.begin_turn(text, self._prompt.translator, reply)
             with explaining_errors(self._launch, "prompt update stream"):
                 await self._await_reply(reply, turn, needs_listing=bool(start.get("tools")))
                 self._updates.release_held()
+                await steering.finish()
                 await self._prompt.finish()
         except HarnessError:
             self._updates.release_held()
             await self._prompt.close()
             raise
         finally:
+            steering.close()
             self._advance(DriverEvent.PROMPT_ENDED)
             self._call_ids.end_turn()
             self._updates.end_turn()

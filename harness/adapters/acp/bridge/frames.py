@@ -81,6 +81,8 @@ class AcpStart(SharedStart):
     outputSchemaMapping: NotRequired[MetaTarget]
     instructionMapping: NotRequired[MetaTarget | VariableTarget]
     instructions: NotRequired[str]
+    askMapping: NotRequired[MetaTarget]
+    """Where the agent reads its own names of the tools in `askAbout`."""
     mcpServers: NotRequired[dict[str, JsonObject]]
     recoveryMode: NotRequired[RecoveryMode]
     turnStartConfig: NotRequired[JsonObject]

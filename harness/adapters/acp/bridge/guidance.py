@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from harness._util.json_values import JsonObject
+
 if TYPE_CHECKING:
     from harness.adapters.acp.bridge.frames import TextBlock
 
@@ -24,11 +26,11 @@ class Guidance:
         self._block: TextBlock | None = None
         self._is_due = False
 
-    def take_from(self, prompt: str | list[TextBlock]) -> list[TextBlock]:
+    def take_from(self, prompt: str | list[TextBlock], *, has_attachments: bool = False) -> list[TextBlock]:
         """Keep the prompt's guidance, if it has any, and return its other blocks."""
         if isinstance(prompt, str):
             return [{"type": "text", "text": prompt}]
-        if len(prompt) < 2 or not prompt[0].get("text", "").startswith(_TAG):
+        if len(prompt) < (1 if has_attachments else 2) or not prompt[0].get("text", "").startswith(_TAG):
             return prompt
         self._block = prompt[0]
         self._is_due = True
@@ -38,9 +40,9 @@ class Guidance:
         """Give the latest guidance to the next prompt, even if an earlier one had it."""
         self._is_due = True
 
-    def put_before(self, blocks: list[TextBlock]) -> list[TextBlock]:
+    def put_before(self, blocks: list[JsonObject]) -> list[JsonObject]:
         """The blocks of a prompt that is about to be sent, after any guidance that is due."""
         if self._is_due and self._block:
-            blocks = [self._block, *blocks]
+            blocks = [dict(self._block), *blocks]
         self._is_due = False
         return blocks

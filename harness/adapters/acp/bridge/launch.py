@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from harness._util.json_values import JsonObject, as_object, merged, nested
+from harness._util.json_values import JsonObject, as_object, dig, merged, nested
 from harness._util.redaction import Secrets
 from harness.adapters.acp.bridge.ai_gateway import as_variable, resolve_variable, source_values
 from harness.bridge.reaper import Reaper
@@ -168,11 +168,16 @@ class LaunchConfig:
             self._early = None
 
     def session_meta(self, start: AcpStart) -> JsonObject | None:
-        """The `_meta` of the request that opens the session, with the instructions if they are mapped there."""
+        """The `_meta` of the request that opens the session, with what the turn maps there."""
+        meta = self._session_meta
         target = start.get("instructionMapping")
         if target and target["type"] == "session-meta" and start.get("instructions"):
-            return merged(self._session_meta or {}, nested(target["path"], start["instructions"]))
-        return self._session_meta
+            meta = merged(meta or {}, nested(target["path"], start["instructions"]))
+        if asking := start.get("askMapping"):
+            tools = [tool for tool in start.get("builtinTools", ()) if tool["toolName"] in start.get("askAbout", ())]
+            names = [tool.get("nativeName", tool["toolName"]) for tool in tools]
+            meta = merged(meta or {}, nested(asking["path"], [*(dig(meta, *asking["path"]) or ()), *names]))
+        return meta
 
     def _instruction_variable(self, start: AcpStart) -> dict[str, str]:
         """The variable that the instructions are mapped into, with them. Empty if there is none."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from harness._util.json_values import JsonObject, as_object, walk
@@ -36,6 +36,14 @@ def find_builtin(call: ToolCallState, declared: Sequence[DeclaredTool]) -> Decla
     if tool := _only([tool for tool in titled if len(tool["title"]) == longest]):
         return tool
     return _only([tool for tool in declared if _is_shaped_like(call.input, as_object(tool.get("inputSchema")))])
+
+
+def may_be_one_of(call: ToolCallState, names: Collection[str], declared: Sequence[DeclaredTool]) -> bool:
+    """Whether a call is of one of the declared tools `names`, or of no known tool and of the same kind as one."""
+    if builtin := find_builtin(call, declared):
+        return builtin["toolName"] in names
+    uses = [tool.get("toolUseKind", "") for tool in declared if tool["toolName"] in names]
+    return any(call.kind in _KINDS_OF_USE.get(use, ()) for use in uses)
 
 
 def stated_names(fields: JsonObject) -> list[str]:

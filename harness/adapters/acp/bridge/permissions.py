@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from harness._util.json_values import JsonObject, as_object, objects
+from harness.adapters.acp.bridge.naming import may_be_one_of
 from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, READ_KINDS, ToolCallState
 from harness.adapters.acp.bridge.translator import Translator
 from harness.bridge.server import Turn, TurnAborted
@@ -76,6 +77,8 @@ class Permissions:
     def __init__(self, start: AcpStart, turn: Turn, translator: Translator, numbers: Iterator[int]) -> None:
         self._mode = start.get("permissionMode", "allow-all")
         self._agent_decides = bool(start.get("permissionModeMapping"))
+        self._ask_about = start.get("askAbout") or ()
+        self._declared = start.get("builtinTools") or ()
         self._turn = turn
         self._translator = translator
         self._numbers = numbers
@@ -92,12 +95,17 @@ class Permissions:
         call = self._translator.subject_of(asked)
         if self._translator.is_surely_host_tool(call):
             return allow
-        if not self._agent_decides and (self._mode == "allow-all" or call.kind in _ALLOWED_KINDS[self._mode]):
+        if self._runs_unasked(call):
             self._translator.allowed(call)
             return allow
         # The host is asked now, before any later update of the same batch is translated.
         response = self._ask_host(call)
         return self._await_decision(call, call.input, response, allow, _outcome(params, "reject_once"))
+
+    def _runs_unasked(self, call: ToolCallState) -> bool:
+        if self._agent_decides or (self._ask_about and may_be_one_of(call, self._ask_about, self._declared)):
+            return False
+        return self._mode == "allow-all" or call.kind in _ALLOWED_KINDS[self._mode]
 
     def _ask_host(self, call: ToolCallState) -> Awaitable[ApprovalResponseCommand]:
         approval_id = f"acp-permission-{next(self._numbers)}"

@@ -15,10 +15,11 @@ from harness.errors import CapabilityUnsupportedError, ProtocolError, SettingsEr
 from harness.protocol.jsonrpc import RpcError
 
 if TYPE_CHECKING:
-    from harness.adapters.acp.bridge.frames import AcpStart, ModelTarget, TextBlock
+    from harness.adapters.acp.bridge.frames import AcpStart, ModelTarget
 
 PROTOCOL_VERSION = 1
 AUTHENTICATION_REQUIRED = -32000
+STEERING_METHOD = "_session/steering"
 
 
 class AgentSession:
@@ -99,7 +100,7 @@ class AgentSession:
         else:
             await self._configure("session/set_config_option", {"configId": target["path"], "value": model})
 
-    def prompt(self, start: AcpStart, blocks: list[TextBlock]) -> asyncio.Future[Any]:
+    def prompt(self, start: AcpStart, blocks: list[JsonObject]) -> asyncio.Future[Any]:
         """Send `session/prompt` now, and return the future of its reply."""
         params: JsonObject = {"sessionId": self._id, "prompt": blocks}
         schema = as_object(start.get("responseFormat")).get("schema")
@@ -111,6 +112,25 @@ class AgentSession:
         if self._restoration_method() is None:
             self._agent.forbid_restart()
         return reply
+
+    @property
+    def prompt_capabilities(self) -> JsonObject:
+        """Which kinds of content the agent takes in a prompt, besides text."""
+        return as_object(self._capability("promptCapabilities"))
+
+    @property
+    def can_be_steered(self) -> bool:
+        """Whether the agent advertises `STEERING_METHOD`."""
+        return dig(self._initialized, "_meta", "steering", "supported") is True
+
+    def steer(self, text: str) -> asyncio.Future[Any]:
+        """Add a message to the running prompt. If there is none, the agent is to say so, and not start one."""
+        params = {
+            "sessionId": self._id,
+            "prompt": [{"type": "text", "text": text}],
+            "_meta": {"steering": {"idleBehavior": "promptRequired"}},
+        }
+        return self._agent.request(STEERING_METHOD, params)
 
     def cancel(self) -> None:
         """Ask the agent to end its prompt."""

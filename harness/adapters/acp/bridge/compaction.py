@@ -1,0 +1,64 @@
+"""Compaction on request, by the agent's own `compact` command."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from harness._util.json_values import JsonObject, as_object, objects
+from harness.errors import CapabilityUnsupportedError, TurnError
+
+LISTING_SECONDS = 2  # for a session that has just been opened to list its commands
+
+
+class Commands:
+    """The commands that one agent process has listed."""
+
+    def __init__(self) -> None:
+        self._listed: list[JsonObject] = []
+        self._has_listed = asyncio.Event()
+        self._due = 0.0
+
+    def note_opened(self) -> None:
+        """Note that the session is open, so that its list is due."""
+        self._due = asyncio.get_running_loop().time() + LISTING_SECONDS
+
+    def note(self, update: JsonObject) -> None:
+        """Keep the list in an `available_commands_update`."""
+        self._listed = objects(update, "availableCommands")
+        self._has_listed.set()
+
+    async def compact_prompt(self, instructions: str | None) -> str:
+        """The prompt that runs `compact`. Raises `CapabilityUnsupportedError` if the agent has no such command."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(self._due):
+                await self._has_listed.wait()
+        command = next((command for command in self._listed if command.get("name") == "compact"), None)
+        if command is None:
+            raise CapabilityUnsupportedError("The agent cannot compact its conversation: it lists no compact command")
+        if not instructions:
+            return "/compact"
+        if not command.get("input"):
+            raise CapabilityUnsupportedError("The agent's compact command takes no instructions")
+        return f"/compact {instructions}"
+
+
+class CompactionOutcome:
+    """Takes the updates of a compaction in place of a turn, and tells whether it worked."""
+
+    def __init__(self) -> None:
+        self._failure: str | None = None
+
+    def note(self, update: Any) -> None:
+        """Look at one update. Agents report the work as a tool call, and end the prompt as usual if that fails."""
+        fields = as_object(update)
+        if fields.get("status") == "failed":
+            details = [as_object(item, "content").get("text") for item in objects(fields, "content")]
+            self._failure = " ".join(text for text in details if type(text) is str) or "it gave no reason"
+
+    def check(self, reply: Any) -> None:
+        """Raise `TurnError` unless the agent's `reply` to the prompt, and its updates, show success."""
+        stop_reason = as_object(reply).get("stopReason")
+        if self._failure:
+            raise TurnError(f"The agent could not compact its conversation: {self._failure}")
+        if stop_reason != "end_turn":
+            raise TurnError(f"The agent ended the compaction with the stop reason {stop_reason!r}")
