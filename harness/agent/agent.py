@@ -23,8 +23,9 @@ from harness.agent.session import Session, clean_up
 from harness.agent.states import ContinueState, ResumeState, StateJson, read_state
 from harness.agent.telemetry import diagnostics
 from harness.agent.telemetry.callbacks import Callbacks, Telemetry
+from harness.agent.tools.approval import ApprovalFunction, ApprovalLike, ToolApproval, split_approvals
 from harness.agent.tools.tool import Tool, Tools
-from harness.agent.tools.toolbox import ToolApproval, Toolbox, ToolPolicy, refuse_unknown
+from harness.agent.tools.toolbox import Toolbox, ToolPolicy, refuse_unknown
 from harness.agent.turn.driver import SessionResources, TurnDriver
 from harness.agent.turn.planning import (
     Instructions,
@@ -91,7 +92,8 @@ class HarnessAgent(Generic[OutputT]):
         inactive_tools: Tools that may not be used. Give this or `active_tools`, not both.
         permission_mode: Which built-in tools run without approval: `allow-all`, `allow-edits` or `allow-reads`.
         tool_approval: For each host tool that it names: `approved`, `user-approval`, `denied`, or
-            `{"type": "denied", "reason": ...}`.
+            `{"type": "denied", "reason": ...}`. A host or built-in tool may have a function, sync or async, which
+            gets each call and returns one of those. One that raises, or returns anything else, denies.
         output: The shape of `Result.output`: a type, JSON Schema or an `Output`.
         stop_when: One or more functions of a call's steps so far, sync or async. When one returns true, the call ends
             and leaves the turn to `continue_generate`. The turn's last step is never cut off.
@@ -134,7 +136,7 @@ class HarnessAgent(Generic[OutputT]):
         active_tools: Collection[str] | None = None,
         inactive_tools: Collection[str] | None = None,
         permission_mode: PermissionMode = "allow-all",
-        tool_approval: Mapping[str, str | Mapping[str, str] | ToolApproval] | None = None,
+        tool_approval: Mapping[str, ApprovalLike | ApprovalFunction] | None = None,
         output: type[OutputT] | Output[OutputT] | Mapping[str, Any] | None = None,
         stop_when: StopCondition | Sequence[StopCondition] | None = None,
         timeout: float | None = None,
@@ -158,6 +160,7 @@ class HarnessAgent(Generic[OutputT]):
             raise SettingsError("sandbox must be a provider; a running one goes to create_session(sandbox_session=...)")
         if inspect.iscoroutinefunction(on_log):
             raise SettingsError("on_log must be a plain function, not an async one")
+        verdicts, approval_functions = split_approvals(tool_approval)
         with validating("HarnessAgent"):
             settings = _TypedSettings.model_validate(
                 {
@@ -165,7 +168,7 @@ class HarnessAgent(Generic[OutputT]):
                     "permission_mode": permission_mode,
                     "active_tools": active_tools,
                     "inactive_tools": inactive_tools,
-                    "tool_approval": tool_approval or {},
+                    "tool_approval": verdicts,
                     "headers": headers or {},
                     "timeout": timeout,
                     "debug": {"enabled": debug} if isinstance(debug, bool | None) else debug,
@@ -179,7 +182,14 @@ class HarnessAgent(Generic[OutputT]):
         if permission_mode != "allow-all" and harness.builtin_tools and not harness.supports_builtin_approvals:
             message = f"Harness {harness.harness_id!r} cannot ask for approval, so permission_mode must be 'allow-all'"
             raise CapabilityUnsupportedError(message, harness_id=harness.harness_id)
-        policy = ToolPolicy(harness, settings.active_tools, settings.inactive_tools, settings.tool_approval)
+        policy = ToolPolicy(
+            harness,
+            settings.active_tools,
+            settings.inactive_tools,
+            settings.tool_approval,
+            approval_functions,
+            settings.permission_mode,
+        )
         toolbox = Toolbox(policy, tools or ())
         if not prepare_call:  # which may bring more tools
             toolbox.refuse_unknown_names()
@@ -199,7 +209,7 @@ class HarnessAgent(Generic[OutputT]):
         self._settings = settings
         self._provider = provider
         self._config = read_config(sandbox_config)
-        self._builtin_filtering = policy.filtering
+        self._policy = policy
         self._on_log = on_log
         self._planner = Planner(
             takes_attachments=harness.supports_attachments,
@@ -336,7 +346,8 @@ class HarnessAgent(Generic[OutputT]):
             env=env,
             model=self._settings.model,
             permission_mode=self._settings.permission_mode,
-            builtin_filtering=self._builtin_filtering,
+            builtin_filtering=self._policy.filtering,
+            ask_about=self._policy.ask_about,
             headers=self._settings.headers,
             forward_credentials=self._settings.forward_credentials,
             debug=debug,

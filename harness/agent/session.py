@@ -133,7 +133,8 @@ class Session(Generic[OutputT]):
 
         Raises:
             SettingsError: An argument cannot be used.
-            CapabilityUnsupportedError: The prompt holds something other than text.
+            CapabilityUnsupportedError: The prompt holds a URL, or a part that the adapter cannot take.
+            LimitError: The prompt has too many attachments, or they are too large.
             SessionStateError: An approval in the messages matches no request in them. The stream raises this too,
                 when it begins, if the session has ended or has an unfinished turn.
         """
@@ -240,25 +241,39 @@ class Session(Generic[OutputT]):
             text: The message.
 
         Raises:
+            SettingsError: The text is blank.
             SessionStateError: The session has ended, or no turn is running.
-            CapabilityUnsupportedError: The adapter cannot steer.
+            CapabilityUnsupportedError: The agent cannot be steered.
+            TurnError: The agent did not take the message, as when its turn ended first. Send it as the next prompt.
         """
+        if not (isinstance(text, str) and text.strip()):
+            raise SettingsError("The message to steer with must be a string that is not blank")
         self._require_active()
+        if self._turn:
+            await self._turn.wait_connected()
         if self.turn_state != "running":
             raise SessionStateError(f"Only a running turn can be steered, and session {self.id!r} is {self.turn_state}")
         await self._runtime.steer(text)
 
     async def compact(self, custom_instructions: str | None = None) -> None:
-        """Ask the runtime to shorten its conversation. A `compaction` tool call shows in this turn or the next.
+        """Have the agent replace its conversation with a summary, between turns. A new prompt waits for this.
 
         Args:
             custom_instructions: Guidance for the summary, which is passed to the runtime.
 
         Raises:
-            SessionStateError: The session has ended.
-            CapabilityUnsupportedError: The adapter cannot compact.
+            SettingsError: The instructions are not a string.
+            SessionStateError: The session has ended, or has an unfinished turn.
+            CapabilityUnsupportedError: The agent cannot compact, or takes no instructions for it.
+            TurnError: The agent failed to.
         """
+        if not isinstance(custom_instructions, str | None):
+            raise SettingsError("The instructions for a compaction must be a string")
         self._require_active()
+        if not self._unfinished_turn:
+            await self._ownership.acquire()
+        if self._unfinished_turn:  # which may have begun meanwhile
+            raise SessionStateError(f"Session {self.id!r} is {self.turn_state}, and can be compacted only when idle")
         await self._runtime.compact(custom_instructions)
 
     @property

@@ -18,6 +18,8 @@ def scripted_acp(behaviour=None, *, env=None, **settings):
     initialize, session: fields to add to those replies
     errors: {method: JSON-RPC error}
     ignores: methods that get no answer; the agent makes the file `started`, and later `ignoring` with its pid
+    commands: the commands to list
+    steering_outcomes: {message: outcome}, for those that are not to be injected
     banner: text to print at the start
     replays_late: "after the answer", or "by script" to replay nothing unasked
     mcp: "eager" (the default), "lazy", "http-only" or "never"

@@ -15,6 +15,7 @@ CONFIG = json.loads(os.environ.get("SCRIPTED_ACP", "{}"))
 OPTIONS = [{"optionId": kind, "name": kind, "kind": kind} for kind in ("allow_always", "allow_once", "reject_once")]
 received = []
 replies = queue.Queue()
+steered = queue.Queue()
 cancelled = threading.Event()
 writing = threading.Lock()
 
@@ -90,6 +91,7 @@ class Turn:
     def run(self, text):
         if CONFIG.get("mcp") == "lazy" and not self.session.mcp:
             self.session.mcp = Mcp(self.session.server)
+        text = text.removeprefix("/compact ")  # so that its instructions can be a script
         for step, *arguments in json.loads(text) if text.startswith("[") else [["say", text]]:
             getattr(self, step)(*arguments)
         self.end({"stopReason": "cancelled" if cancelled.is_set() else "end_turn"})
@@ -158,6 +160,9 @@ class Turn:
 
     def shell(self, command):
         self.say(subprocess.run(command, shell=True, capture_output=True, text=True).stdout)
+
+    def await_steering(self):
+        self.say(steered.get())
 
     def await_cancel(self):
         cancelled.wait()
@@ -233,15 +238,22 @@ def serve():
             result = CONFIG.get("session", {})
             if CONFIG.get("replays_late") == "after the answer":
                 threading.Timer(0.1, Turn(session, None).replay).start()
+        elif method == "_session/steering":
+            text = params["prompt"][0]["text"]
+            steered.put(text)
+            result = {"outcome": CONFIG.get("steering_outcomes", {}).get(text, "injected")}
         elif method == "session/cancel":
             cancelled.set()
             continue
         elif method == "session/prompt":
             cancelled.clear()
-            session.remember(prompt := params["prompt"][-1]["text"])
+            session.remember(prompt := params["prompt"][-1].get("text", ""))
             threading.Thread(target=Turn(session, message["id"]).run, args=[prompt], daemon=True).start()
             continue
         write(line(id=message["id"], result=result))
+        if method in ("session/new", "session/load", "session/resume") and "commands" in CONFIG:
+            listing = {"sessionUpdate": "available_commands_update", "availableCommands": CONFIG["commands"]}
+            Turn(session, None).update(listing)
 
 
 if __name__ == "__main__":

@@ -1,34 +1,18 @@
 """The tools of a turn: which exist, which are active, and which need approval."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import model_validator
-
-from harness._util.models import Settings, suggestion
+from harness._util.models import suggestion
 from harness.adapter import Adapter, BuiltinTool
 from harness.agent.schemas import Schema
+from harness.agent.tools.approval import ApprovalFunction, ToolApproval
 from harness.agent.tools.questions import ASK_USER_QUESTIONS, Questions
 from harness.agent.tools.tool import Tool, Tools, tools_by_name
 from harness.errors import CapabilityUnsupportedError, SettingsError
-from harness.protocol.settings import BuiltinFiltering
+from harness.protocol.settings import BuiltinFiltering, PermissionMode
 
-
-class ToolApproval(Settings):
-    """What happens when the model calls one host tool. A bare string stands for `type`.
-
-    Attributes:
-        type: `user-approval` pauses the turn, `denied` refuses the call, and the other two run it.
-        reason: What the model is told of a denial.
-    """
-
-    type: Literal["not-applicable", "approved", "user-approval", "denied"]
-    reason: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_status(cls, data: Any) -> Any:
-        return {"type": data} if isinstance(data, str) else data
+_UNASKED_KINDS = {"allow-reads": ("readonly",), "allow-edits": ("readonly", "edit")}
 
 
 def inactive_reason(name: str) -> str:
@@ -41,7 +25,9 @@ class ToolPolicy:
 
     Attributes:
         builtins: The adapter's tools.
-        approvals: The `tool_approval` setting.
+        approvals: The fixed verdicts in `tool_approval`.
+        functions: Its functions.
+        ask_about: The built-ins that have a function, and so must be asked about.
         filtering: Which built-ins the runtime must turn off, or None if none.
     """
 
@@ -51,6 +37,8 @@ class ToolPolicy:
         active: Collection[str] | None,
         inactive: Collection[str] | None,
         approvals: Mapping[str, ToolApproval],
+        functions: Mapping[str, ApprovalFunction],
+        permission_mode: PermissionMode,
     ) -> None:
         if active is not None and inactive is not None:
             raise SettingsError("Give active_tools or inactive_tools, not both")
@@ -62,11 +50,42 @@ class ToolPolicy:
             )
         self.builtins = adapter.builtin_tools
         self.approvals = approvals
+        self.functions = functions
+        self._adapter = adapter
+        self._permission_mode = permission_mode
         self._named_by_adapter = adapter.named_tools
         self._allowed = active
         self._denied = inactive or ()
         self._builtin_schemas: dict[str, Schema] = {}
         self.filtering = self._builtin_filtering(adapter)
+        guarded = [name for name in functions if name in self.builtins and self.is_active(name)]
+        self.ask_about = guarded if adapter.supports_asking_about else []
+
+    def runs_unasked(self, name: str, verdict: ToolApproval) -> bool:
+        """Whether a built-in runs, with nobody asked, when its function gives this verdict."""
+        if verdict.type != "not-applicable":
+            return verdict.type == "approved"
+        if self._permission_mode == "allow-all":
+            return True
+        return self.builtins[name].tool_use_kind in _UNASKED_KINDS[self._permission_mode]
+
+    def check_approval_of_builtin(self, name: str) -> None:
+        """Raise if `tool_approval` names this built-in in a way that would not guard it."""
+        if name in self.approvals or name == ASK_USER_QUESTIONS:
+            raise SettingsError(
+                f"tool_approval is for host tools; permission_mode governs the built-in {name!r}. "
+                "A built-in that the agent runs can have an approval function instead."
+            )
+        if name not in self.ask_about:
+            raise self._cannot_ask(name)
+
+    def _cannot_ask(self, name: str) -> CapabilityUnsupportedError:
+        harness_id = self._adapter.harness_id
+        return CapabilityUnsupportedError(
+            f"tool_approval: {name!r} is no host tool, and harness {harness_id!r} cannot be made to ask about every "
+            "call of its own tools, which an approval function needs. Use permission_mode.",
+            harness_id=harness_id,
+        )
 
     def is_active(self, name: str) -> bool:
         """Whether `active_tools` and `inactive_tools` leave this tool on."""
@@ -86,7 +105,8 @@ class ToolPolicy:
     def refuse_unknown_names(self, host_names: set[str]) -> None:
         """Raise `SettingsError` for a name in the policy that is neither a built-in's nor in `host_names`."""
         known = host_names | self.builtins.keys()
-        guards = {"tool_approval": self.approvals, "active_tools": self._allowed or (), "inactive_tools": self._denied}
+        with_approval = [*self.approvals, *self.functions]
+        guards = {"tool_approval": with_approval, "active_tools": self._allowed or (), "inactive_tools": self._denied}
         for setting, names in guards.items():
             for name, tool in self.builtins.items():
                 if tool.native_name in names and tool.native_name not in known:
@@ -94,6 +114,10 @@ class ToolPolicy:
                         f"{setting}: {tool.native_name!r} is the runtime's name for the built-in {name!r}"
                     )
         refuse_unknown("tool_approval", self.approvals, host_names, "host tool")
+        if self._adapter.has_unlisted_tools and not self._adapter.supports_asking_about:
+            for name in self.functions.keys() - known:
+                raise self._cannot_ask(name)
+        refuse_unknown("tool_approval", self.functions, known)
         refuse_unknown("active_tools", self._allowed or (), known)
         refuse_unknown("inactive_tools", self._denied, known)
         for setting, names in self._named_by_adapter.items():
@@ -160,9 +184,9 @@ class Toolbox:
             raise ValueError(f"Invalid input for tool {name!r}: {error}") from None
 
     def _refuse_approvals_of_builtins(self) -> None:
-        for name in self.policy.approvals:
+        for name in (*self.policy.approvals, *self.policy.functions):
             if name in self.builtins and name not in self.host and self.policy.is_active(name):
-                raise SettingsError(f"tool_approval is for host tools; permission_mode governs the built-in {name!r}")
+                self.policy.check_approval_of_builtin(name)
 
 
 def refuse_unknown(setting: str, names: Collection[str], known: Collection[str], kind: str = "tool") -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from harness._util import codec
 from harness.agent.answers import Answer, ApprovalAnswer, ToolAnswer, denial
-from harness.agent.ids import random_id
+from harness.agent.ids import escape_id, random_id
 from harness.agent.parts import (
     ApprovalRequestPart,
     ApprovalResponsePart,
@@ -20,6 +20,7 @@ from harness.agent.parts import (
 from harness.agent.schemas import Schema
 from harness.agent.serialization import mend_strings, to_json_value
 from harness.agent.states import CompletedResult, ContinueState, PendingApproval, PendingResult, Progress
+from harness.agent.tools.approval import ToolApproval
 from harness.agent.tools.questions import QuestionsOutput
 from harness.agent.tools.tool import Tool
 from harness.agent.tools.toolbox import Toolbox, inactive_reason
@@ -76,6 +77,8 @@ class ToolCalls:
         self._results: dict[str, PendingResult] = {}
         # Those of them that the caller must answer.
         self._for_caller: dict[str, PendingResult] = {}
+        # What an approval function said of the next event, with that event's call id.
+        self._verdict: tuple[str, ToolApproval] | None = None
 
     def use_toolbox(self, toolbox: Toolbox) -> None:
         """Replace the tools, before the first call."""
@@ -177,6 +180,39 @@ class ToolCalls:
         """Note that the caller has been told what is pending, so that `check_answers` wants all of it answered."""
         self._progress.caller_knows = True
 
+    # Approval functions
+
+    def preview(self, event: events.ToolCall | events.ApprovalRequest) -> ToolCallPart | None:
+        """Return a copy of the call as an event would leave it, or None if that is a repeat. Nothing is changed."""
+        call_id = escape_id(event.tool_call_id)
+        known = self._open.get(call_id)
+        if isinstance(event, events.ToolCall):
+            if known or call_id in self._progress.settled:
+                return None
+            call = ToolCallPart(call_id, event.tool_name, None, bool(event.provider_executed), event.dynamic)
+        else:
+            approval_id = escape_id(event.approval_id)
+            if not known or approval_id in self._approvals or approval_id in self._progress.settled:
+                return None
+            call = replace(known)
+        if event.input is not None:
+            call.input, call.error = self._read_input(call.tool_name, event.input, bool(call.provider_executed))
+        if event.provider_metadata:
+            call.provider_metadata = _merge_metadata(call.provider_metadata or {}, event.provider_metadata)
+        return _copy(call)
+
+    def note_verdict(self, call_id: str, verdict: ToolApproval) -> None:
+        """Take a function's verdict on the call of the event that is fed next."""
+        self._verdict = (call_id, verdict)
+
+    def _take_verdict(self, call: ToolCallPart) -> ToolApproval | None:
+        """What `tool_approval` says of a call. A function that has not been asked never counts as a yes."""
+        policy = self._toolbox.policy
+        if call.tool_name not in policy.functions:
+            return policy.approvals.get(call.tool_name)
+        noted, self._verdict = self._verdict, None
+        return noted[1] if noted and noted[0] == call.tool_call_id else ToolApproval(type="user-approval")
+
     # What the runtime says
 
     def on_call(self, event: events.ToolCall) -> None:
@@ -213,7 +249,7 @@ class ToolCalls:
         """Refuse a host call, ask for its approval, run it, or leave it to the caller."""
         name = call.tool_name
         is_question = self._toolbox.is_question(name)
-        policy = None if is_question else self._toolbox.policy.approvals.get(name)
+        policy = None if is_question else self._take_verdict(call)
         if not (is_question or name in self._toolbox.active):
             self._complete(self._expect_result(call, text), CompletedResult(output=denial(inactive_reason(name))))
         elif policy and policy.type == "denied":
@@ -241,12 +277,23 @@ class ToolCalls:
         if event.provider_metadata:
             call.provider_metadata = _merge_metadata(call.provider_metadata or {}, event.provider_metadata)
         policy = self._toolbox.policy
-        if policy.filtering and not policy.is_active(call.tool_name):
-            reason = inactive_reason(call.tool_name)
-            self.effects.append(ApprovalAnswer(approval_id=event.approval_id, approved=False, reason=reason))
+        name = call.tool_name
+        verdict = self._take_verdict(call) if name in policy.ask_about else None
+        if policy.filtering and not policy.is_active(name):
+            self._answer_runtime(event.approval_id, False, inactive_reason(name))
+        elif verdict and verdict.type == "denied":
+            shown = _copy(call)
+            self._emit(ApprovalRequestPart(event.approval_id, shown, is_automatic=True))
+            self._emit(ApprovalResponsePart(event.approval_id, shown, False, verdict.reason, provider_executed=True))
+            self._answer_runtime(event.approval_id, False, verdict.reason)
+        elif verdict and policy.runs_unasked(name, verdict):
+            self._answer_runtime(event.approval_id, True, None)
         else:
             self._request_approval(event.approval_id, call, by_runtime=True)
             self._progress.calls_expected = 0  # the runtime is blocked, so the step's other calls may never come
+
+    def _answer_runtime(self, approval_id: str, approved: bool, reason: str | None) -> None:
+        self.effects.append(ApprovalAnswer(approval_id=approval_id, approved=approved, reason=reason))
 
     def _update_input(self, call: ToolCallPart, text: str | None) -> None:
         """Give a call the input that came after it. What an earlier approval has shown stays as it was."""

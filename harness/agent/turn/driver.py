@@ -19,6 +19,7 @@ from harness.agent.ownership import SessionOwnership
 from harness.agent.states import ContinueState, TurnSettings
 from harness.agent.telemetry.callbacks import Observers
 from harness.agent.turn.calls import Effect, RunTool
+from harness.agent.turn.deciding import Decider
 from harness.agent.turn.lifecycle import TRANSITIONS, TurnPhase, TurnTrigger
 from harness.agent.turn.machine import TurnMachine
 from harness.agent.turn.planning import TurnPlan
@@ -69,12 +70,14 @@ class TurnDriver:
         self._machine = TurnMachine(plan.toolbox, resources.work_dir, saved)
         self._calls = self._machine.calls
         self._tools = ToolRunner(self._calls, resources.sandbox, resources.work_dir, self._on_tool_progress)
+        self._decider = Decider(self._calls)
         self._phase = TurnPhase.ENDED if self._machine.has_ended else TurnPhase.DISCONNECTED
         self._observers = Observers()
         # Received, and not yet fed to the machine. What is here at a pause is kept for the next call (AX-03).
         self._events: deque[Event] = deque()
         # One task at a time waits for the runtime or the tools, in a scope that `interrupt` can end.
         self._wait_lock = asyncio.Lock()
+        self._connecting = asyncio.Lock()
         self._wait_scope: asyncio.Timeout | None = None
         self._failure: _Failure | None = None
         self._is_restored = saved is not None
@@ -178,8 +181,13 @@ class TurnDriver:
             self._machine.answer(answers)
             self._run_effects()
 
+    async def wait_connected(self) -> None:
+        """Wait until the prompt or the continuation that is under way has been sent, or has failed."""
+        async with self._connecting:
+            pass
+
     async def _connect(self, action: _Action) -> None:
-        async with self._wait_lock:
+        async with self._connecting, self._wait_lock:
             if not TRANSITIONS.allows(self._phase, TurnTrigger.CONNECT):
                 return
             self._transition(TurnTrigger.CONNECT)
@@ -204,6 +212,8 @@ class TurnDriver:
             await self._wait_for(self._receive)
         elif type(self._events[0]) in (FinishStep, Finish) and self._tools.is_busy:
             await self._wait_for(self._tools.wait)
+        elif self._decider.holds_back(self._events[0], self.plan.toolbox):
+            await self._wait_for(self._decider.wait)
         else:
             await self._feed_next_event()
 
@@ -343,6 +353,7 @@ class TurnDriver:
     def _stop_work(self, last_part: parts.ErrorPart | parts.AbortPart, abort_runtime: bool) -> None:
         self._machine.end(last_part)
         self._events.clear()
+        self._decider.cancel()
         self._tools.cancel()
         self.interrupt()
         if abort_runtime:
@@ -358,6 +369,7 @@ class TurnDriver:
         self.interrupt()
         async with self._wait_lock:
             self._transition(TurnTrigger.SUSPEND)
+            self._decider.cancel()
             # An adapter may make several events of one frame, and a cursor cannot point between them.
             while self._events and self._events[0].seq <= self.cursor and not self._machine.has_ended:
                 await self._feed_next_event()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
@@ -15,11 +15,11 @@ from harness.adapters.acp.bridge.permissions import CANCELLED, Permissions
 from harness.adapters.acp.bridge.questions import QuestionFilter
 from harness.adapters.acp.bridge.translator import Translator
 from harness.bridge.server import Turn, TurnAborted
-from harness.errors import ProtocolError
+from harness.errors import CapabilityUnsupportedError, ProtocolError
 
 if TYPE_CHECKING:
     from harness.adapters.acp.bridge.frames import AcpStart
-    from harness.protocol.frames import ToolResultCommand
+    from harness.protocol.frames import ToolResultCommand, TurnFrame
 
 HOST_TOOL_SECONDS = 1  # for a call that could be a host tool to give a sign of that
 INPUT_SECONDS = 0.25  # for which a call's input must stand still to be taken for whole
@@ -42,8 +42,10 @@ class Prompt:
         self._turn = turn
         self._reply = reply
         self._questions = QuestionFilter(turn, ids) if takes_questions else None
-        self.translator = Translator(
-            self._questions.emit if self._questions else turn.emit,
+        self._ask_about = start.get("askAbout") or ()
+        self._emit: Callable[[TurnFrame], None] = self._questions.emit if self._questions else turn.emit
+        self.translator: Translator = Translator(
+            self._emit_and_check if self._ask_about else self._emit,
             self._questions.emit if self._questions else turn.emit_extension,
             builtin_tools=start.get("builtinTools") or (),
             host_tools=start.get("tools") or (),
@@ -109,6 +111,16 @@ class Prompt:
         self.translator.close()
         if self._questions:
             await self._questions.flush()
+
+    def _emit_and_check(self, frame: TurnFrame) -> None:
+        """Nothing can make an agent ask. One that has run a guarded tool without asking is stopped there."""
+        self._emit(frame)
+        if frame["type"] != "tool-result" or frame["toolName"] not in self._ask_about or frame.get("isError"):
+            return
+        call = self.translator.calls.get(frame["toolCallId"])
+        if call and not call.answered:
+            message = f"The agent ran {frame['toolName']!r} without asking, so its approval function cannot guard it"
+            self._turn.fail(CapabilityUnsupportedError(message))
 
     def _check_input(self, earlier_changes: int) -> None:
         self._input_timer = None
