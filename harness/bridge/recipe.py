@@ -21,6 +21,7 @@ _SHARED_MODULES = (
     "harness.bridge.websocket",
     "harness.errors",
     "harness.limits",
+    "harness.protocol.attachments",
     "harness.protocol.frames",
 )
 # What every bridge imports, and all that those packages need in turn.
