@@ -134,9 +134,9 @@ class AcpDriver(Driver):
 
     def _receive_update(self, params: JsonObject) -> None:
         update = as_object(params.get("update"))
-        if update.get("sessionUpdate") == "available_commands_update":
-            if self._session_id in (None, params.get("sessionId")):
-                self._commands.note(update)
+        lists_commands = update.get("sessionUpdate") == "available_commands_update"
+        if lists_commands and self._session_id in (None, params.get("sessionId")):
+            self._commands.note(update)
         if self._compaction:
             self._compaction.note(update)
         else:
