@@ -10,7 +10,7 @@ from harness.errors import CapabilityUnsupportedError, TurnError
 LISTING_SECONDS = 2  # for a session that has just been opened to list its commands
 
 
-class Commands:
+class AgentCommands:
     """The commands that one agent process has listed."""
 
     def __init__(self) -> None:

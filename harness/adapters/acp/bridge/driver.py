@@ -14,7 +14,7 @@ from typing_extensions import override
 from harness._util.json_values import JsonObject, as_object, present
 from harness.adapters.acp.bridge.agent_process import AgentProcess
 from harness.adapters.acp.bridge.call_ids import CallIds
-from harness.adapters.acp.bridge.compaction import Commands, CompactionOutcome
+from harness.adapters.acp.bridge.compaction import AgentCommands, CompactionOutcome
 from harness.adapters.acp.bridge.content import prompt_blocks
 from harness.adapters.acp.bridge.correlation import Invocation
 from harness.adapters.acp.bridge.driver_state import TRANSITIONS, DriverEvent, DriverState
@@ -54,7 +54,7 @@ class AcpDriver(Driver):
     _turn: Turn
     _agent: AgentProcess
     _session: AgentSession
-    _commands: Commands
+    _commands: AgentCommands
     _prompt: Prompt
     _failure: BaseException
 
@@ -246,7 +246,7 @@ class AcpDriver(Driver):
         self._guidance.send_again()
         self._agent = AgentProcess(self._launch.spawn(start), self, self._launch.without_secrets)
         self._session = AgentSession(self._agent, self._launch)
-        self._commands = Commands()
+        self._commands = AgentCommands()
         self._advance(DriverEvent.AGENT_SPAWNED)
         try:
             async with self._agent.deadline("session start", self._launch.startup_seconds):
