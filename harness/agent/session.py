@@ -242,7 +242,7 @@ class Session(Generic[OutputT]):
 
         Raises:
             SettingsError: The text is blank.
-            SessionStateError: The session has ended, or no turn is running.
+            SessionStateError: The session has ended, or its turn is neither running nor waiting for an answer.
             CapabilityUnsupportedError: The agent cannot be steered.
             TurnError: The agent did not take the message, as when its turn ended first. Send it as the next prompt.
         """
@@ -251,7 +251,7 @@ class Session(Generic[OutputT]):
         self._require_active()
         if self._turn:
             await self._turn.wait_connected()
-        if self.turn_state != "running":
+        if self.turn_state in ("idle", "suspended"):
             raise SessionStateError(f"Only a running turn can be steered, and session {self.id!r} is {self.turn_state}")
         await self._runtime.steer(text)
 

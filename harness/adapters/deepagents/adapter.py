@@ -115,7 +115,7 @@ class DeepAgents(Adapter):
 def _recipe() -> Recipe:
     package = "harness.adapters.deepagents.bridge"
     locked = Path(__file__).with_name("requirements.txt").read_text("utf-8").splitlines()
-    modules = [package, "harness._util.models", "harness.protocol.attachments"]
+    modules = [package, "harness._util.models"]
     return bridge_recipe(HARNESS_ID, f"{package}.main", modules=modules, requirements=locked)
 
 

@@ -119,7 +119,7 @@ def _count_tokens(chars_per_token: float, messages: Iterable[Any], *, tools: lis
 
 
 def _with_documents_as_images(message: BaseMessage) -> BaseMessage:
-    if message.type == "ai" or not has_media(message):
+    if message.type not in ("human", "tool") or not has_media(message):
         return message
     blocks = [{"type": "image"} if block["type"] == "file" else block for block in message.content_blocks]
     return message.model_copy(update={"content": blocks})

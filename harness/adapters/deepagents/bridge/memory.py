@@ -4,6 +4,7 @@ Deep Agents' own middleware reads them once for a whole conversation, and change
 """
 
 import codecs
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,14 +33,14 @@ def read_memory(names: Sequence[str], work_dir: WorkDir) -> Memory:
     sections = []
     problems = []
     for path in dict.fromkeys(map(work_dir.absolute, names)):
+        if not os.path.exists(path):
+            continue
         if work_dir.leads_away(path):
             # The bridge reads without asking, so a link in a repository could send the model any file.
             problems.append(f"{path} was left out: it is a link to a file that is not the project's")
             continue
         try:
             text, is_whole = _read_start(path)
-        except (FileNotFoundError, NotADirectoryError):
-            continue
         except OSError as error:
             problems.append(f"{path} was left out: {error.strerror}")
             continue

@@ -106,3 +106,23 @@ async def test_abort_ends_the_wait_for_an_approval(rig):
     session.abort()
     assert (await session.generate("Something else.")).text == "Fresh."
     assert os.listdir(session.work_dir) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("subagent", [None, "general-purpose", "critic"])
+async def test_an_approval_function_decides_on_each_command_in_any_agent(rig, subagent):
+    def decide(call):
+        command = call.input["command"]
+        if command == ">raises":
+            raise ValueError("No.")
+        return "approved" if command == ">allowed" else "user-approval"
+
+    steps = [shell(">allowed"), shell(">raises"), shell(">asked"), say("Done.")]
+    if subagent:
+        steps = [call_tool("task", description="Do it.", subagent_type=subagent), *steps, say("Done.")]
+    critic = {"name": "critic", "description": "Finds faults.", "system_prompt": "Be harsh.", "tools": ["bash"]}
+    session = await rig.session(*steps, subagents=[critic], tool_approval={"bash": decide})
+    [approval] = (await session.generate("Go.")).pending_approvals
+    assert (approval.tool_call.input, os.listdir(session.work_dir)) == ({"command": ">asked"}, ["allowed"])
+    assert (await session.continue_generate(approval.approve())).text == "Done."
+    assert sorted(os.listdir(session.work_dir)) == ["allowed", "asked"]

@@ -4,7 +4,7 @@ import pytest
 
 from harness import Tool
 from harness.errors import HarnessError, TurnError
-from mock_sandbox import call_tool, fail, hold, reply, say, think
+from mock_sandbox import call_tool, fail, hold, reply, say, shell, think
 
 pytestmark = pytest.mark.slow
 
@@ -50,6 +50,16 @@ async def test_a_message_comes_before_the_next_call_from_a_tool_a_subagent_and_a
     assert third == f"{second} Report. Three."
     assert fourth == f"{third} Done. Four."
     assert last == f"{fourth} Done again. More."
+
+
+async def test_a_message_is_taken_while_an_approval_is_open(rig, api):
+    settings = api | {"permission_mode": "allow-reads"}
+    session = await rig.session(shell("echo ran"), say("Done."), **settings)
+    [approval] = (await session.generate("Go.")).pending_approvals
+    await session.steer("Use tabs.")
+    session = await rig.open(rig.agent(**settings), session_id=session.id, resume_from=await session.detach())
+    await session.continue_generate(approval.deny("No."))
+    assert said(rig.model.requests[-1]) == "Go. No. Use tabs."
 
 
 async def test_a_structured_answer_is_given_again_after_a_message(rig):
