@@ -9,7 +9,7 @@ from conformance.acp.traffic import Traffic
 from harness._util.redaction import keep_end
 from mock_sandbox.model.request import ModelRequest
 from mock_sandbox.model.side_calls import side_call_answer, side_call_purpose
-from mock_sandbox.model.steps import Answer, Fail, Hold, Reply, Text, UseAction, say
+from mock_sandbox.model.steps import Answer, Drop, Fail, Hold, Reply, Text, UseAction, say
 
 ModelStep = Answer | Callable[[ModelRequest], Answer]
 
@@ -87,6 +87,8 @@ def _describe(answer: Answer) -> object:
             return {"text": "".join(answer.chunks)[:_SHOWN_CHARACTERS]}
         case Hold():
             return {"text, then a pause": answer.text}
+        case Drop():
+            return "the connection is cut"
         case UseAction():
             return {answer.action: dict(answer.values)}
         case _:

@@ -36,7 +36,7 @@ def scenario(
     """Make a function a scenario, named after its module and itself, such as `cancelling/mid-stream`."""
 
     def declare(function: ScenarioFunction[Context]) -> Scenario[Context]:
-        module = function.__module__.rpartition(".")[2]
+        module = function.__module__.rpartition(".")[2].replace("_", "-")
         name = function.__name__.replace("_", "-")
         return Scenario(f"{module}/{name}", function, needs, checks, versions)
 

@@ -7,7 +7,7 @@ from conformance.acp.live.stopping import not_provoked
 from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
 from conformance.acp.scenarios.held_turn import HeldTurn
 from conformance.acp.scenarios.permissions import asking_turn, judge_not_run, refused
-from conformance.acp.scenarios.running_command import RunningCommand
+from conformance.acp.scenarios.running_command import EARLIER_PROMPT, RunningCommand
 from conformance.acp.scenarios.tools import judge_history
 from conformance.acp.traffic import CONVERSATION_UPDATES, TrafficEntry
 from conformance.core.json_text import quote
@@ -105,24 +105,27 @@ async def with_client_tools(context: ScenarioContext) -> None:
 
 
 async def _cancel_command(context: ScenarioContext) -> None:
-    command = await RunningCommand.start(context, earlier_prompt="Keep the dunlin in mind.")
+    command = await RunningCommand.start(context, among_others=True)
     await _judge_progress(context, command.turn)
     await context.listen(3)  # the command may be quicker to start than the agent is to take hold of it
     stop = cancel(context, command.turn)
     await command.judge_stop(stop, ends_turn="cancel.stop-reason", ends_command="cancel.stops-tools")
     later = await _judge_next_turn(context, command.turn.session)
     judge_history(context, "was cancelled", later)
-    if later.model_requests and not later.model_remembers("the dunlin"):
+    if later.model_requests and not later.model_remembers(EARLIER_PROMPT):
         detail = "After a command was cancelled, the model was no longer shown the turn before."
         context.judge("tool.history", False, detail, stop, later.prompt)
 
 
 async def _judge_progress(context: ScenarioContext, turn: ScenarioTurn) -> None:
+    """Judge `tool.in-progress`. The turn's first call is one that has finished."""
+
     def is_marked() -> bool:
-        return any(entry.update.get("status") == "in_progress" for entry in turn.prompt.updates)
+        return any(call.status == "in_progress" for call in turn.calls[1:])
 
     await context.agent.until(is_marked, context.timeouts.grace / 4)
-    if reports := turn.reports:
+    reports = turn.calls[1].reports if len(turn.calls) > 1 else []
+    if reports:
         detail = "The command was running, but its call said otherwise."
         context.judge("tool.in-progress", is_marked(), detail, reports[-1])
 

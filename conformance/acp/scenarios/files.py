@@ -124,6 +124,8 @@ async def _write(context: ScenarioContext, session: ScenarioSession) -> Scenario
         if named.startswith("/"):  # or else path.absolute is broken
             detail = f"The diff is of {quote(named)}, not of {quote(path)}."
             context.judge("tool.diff", _is_same(named, path), detail, entry)
+    else:
+        context.add(Finding("tool.diff", "not-applicable", "The agent shows no diff of a file that it writes."))
     return turn
 
 

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import Self
 
 from conformance.acp.live.context import ScenarioContext
+from conformance.acp.live.model_router import ModelStep
 from conformance.acp.live.stopping import not_provoked
 from conformance.acp.live.turn import ScenarioTurn
-from conformance.acp.scenarios.tools import REFUSED_REMEDY, require_shell
+from conformance.acp.scenarios.tools import REFUSED_REMEDY, require_shell, takes_two_calls
 from conformance.acp.traffic import TrafficEntry
-from mock_sandbox import hold, shell
+from mock_sandbox import hold, reply, shell
 from mock_sandbox.model.steps import Hold
+
+EARLIER_PROMPT = "Keep the dunlin in mind."
 
 # The script and its child keep the pipe `alive` open, so its reader sees them start and end, even if the agent runs
 # them in a sandbox of its own. They end by themselves only when the pipe `gate` is opened.
@@ -29,12 +32,16 @@ class RunningCommand:
     """Some agents let a command run on in the background, and then ask the model again. That request is held too."""
 
     @classmethod
-    async def start(cls, context: ScenarioContext, *, earlier_prompt: str = "") -> Self:
-        """Have the agent run the script in a new session, after any `earlier_prompt`, or else end the scenario."""
+    async def start(cls, context: ScenarioContext, *, among_others: bool = False) -> Self:
+        """Have the agent run the script in a new session, or end the scenario if it does not.
+
+        With `among_others`, the session has had a turn, the turn has a finished call, and another call comes with the
+        script's. A cancel must leave the first two alone, and give the last a result too.
+        """
         require_shell(context)
         session = await context.tool_session()
-        if earlier_prompt:
-            await context.turn(session, text=earlier_prompt)
+        if among_others:
+            await context.turn(session, text=EARLIER_PROMPT)
         sandbox = context.sandbox
         await sandbox.write_text(f"{session.cwd}/slow.sh", _SLOW_SCRIPT)
         await sandbox.run("mkfifo alive gate", working_directory=session.cwd)
@@ -42,8 +49,14 @@ class RunningCommand:
         started = context.in_background(watcher.stdout.__anext__())
         ended = context.in_background(watcher.wait())
         next_answer = hold()
-        turn = context.start(session, shell(f"sh {session.cwd}/slow.sh"), next_answer)
-        await context.reach(turn, lambda: started.done() or len(turn.model_requests) > 1, "running the command")
+        slow = shell(f"sh {session.cwd}/slow.sh")
+        steps: list[ModelStep] = [slow]
+        if among_others:
+            steps = [shell("echo before"), reply(slow, shell("echo after")) if takes_two_calls(context) else slow]
+        turn = context.start(session, *steps, next_answer)
+        await context.reach(
+            turn, lambda: started.done() or len(turn.model_requests) > len(steps), "running the command"
+        )
         if not await context.soon(started.done):
             next_answer.release()
             await context.finish(turn, may_fail=True)

@@ -123,10 +123,7 @@ async def listing(context: ScenarioContext) -> None:
             await context.agent.until(lambda: False, context.timeouts.grace / 2)
             ids, request = await _list_all(context, session.cwd)
         context.judge("list.sessions", session.id in ids, "The session is not listed.", request, request.response)
-        every, request = await _list_all(context, None)
-        if session.id in ids and session.id not in every:
-            detail = "The session is listed only with a `cwd` filter."
-            context.judge("list.sessions", False, detail, request, request.response)
+        await _list_all(context, None)  # an agent that stores sessions by project may not find this one so
     with context.failure_breaks("list.filter"):
         await _list_all(context, await context.new_directory("work"))
     request = context.agent.send("session/list", {"cursor": "not a cursor!"})

@@ -19,6 +19,12 @@ def require_shell(context: ScenarioContext) -> None:
         raise no_tool(context, "runs a command")
 
 
+def takes_two_calls(context: ScenarioContext) -> bool:
+    """Whether the agent lets the model make several calls in one answer."""
+    body = context.sample_request.body
+    return body.get("parallel_tool_calls") is not False and "disable_parallel" not in dumps_text(body)
+
+
 def no_tool(context: ScenarioContext, purpose: str) -> ScenarioStopped:
     """Make the exception for an agent none of whose tools does `purpose`, such as "runs a command"."""
     names = quote([tool.name for tool in context.sample_request.tools], 300)
@@ -143,9 +149,7 @@ async def two_at_once(context: ScenarioContext) -> None:
     require_shell(context)
     session = await context.tool_session()
     both = reply(shell("echo left-$((1 + 1))"), shell("echo right-$((1 + 2))"))
-    if context.sample_request.body.get("parallel_tool_calls") is False or "disable_parallel" in dumps_text(
-        context.sample_request.body
-    ):
+    if not takes_two_calls(context):
         return
     turn = await context.turn(session, both, say("Done."))
     if turn.model_saw("left-2") or turn.model_saw("right-3"):
