@@ -45,11 +45,11 @@ class Session:
         stored = {"cwd": self.cwd, "messages": self.messages, "history": self.history, "keys": self.keys}
         (STORE / self.id).write_text(json.dumps(stored))
 
-    async def send(self, kind, **fields):
+    async def send(self, kind, /, **fields):
         params = {"sessionId": self.id, "update": {"sessionUpdate": kind, **fields}}
         await self.client.session_update(self.id, v2.schema.UpdateSessionNotification.model_validate(params).update)
 
-    async def record(self, kind, **fields):
+    async def record(self, kind, /, **fields):
         self.history.append((kind, fields))
         await self.send(kind, **fields)
 
