@@ -114,6 +114,7 @@ GROUPS = (
         [
             files.read_only_client,
             prompts.acknowledgement,
+            prompts.retry_at_work,
             prompts.failed_work,
             refusals.bad_prompts,
             refusals.bad_cursor,

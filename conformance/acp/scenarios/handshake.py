@@ -5,7 +5,7 @@ from uuid import uuid4
 from conformance.acp.findings import NO_MODEL, NO_MODEL_REMEDY, Finding, passed
 from conformance.acp.live.context import AUTHENTICATION_REQUIRED, SIGN_IN_REMEDY, ScenarioContext
 from conformance.acp.live.scenario import scenario
-from conformance.acp.live.stopping import not_supported
+from conformance.acp.live.stopping import not_provoked, not_supported
 from conformance.acp.rules.logs import refusal_of_method, refusal_of_params
 from conformance.acp.traffic import LOAD, PROMPT, UNSUPPORTED_VERSION
 from conformance.core.json_text import quote
@@ -28,6 +28,9 @@ async def first_turn(context: ScenarioContext) -> None:
     It also records how far the agent gets, which decides whether the other scenarios run.
     """
     context.traits.record_initialized(context.version, context.agent.initialize_result)
+    if context.version == 2 and not context.agent.has("session"):
+        remedy = "If it has sessions, give it `session: {}` in its capabilities."
+        raise not_provoked("The agent does not advertise sessions.", remedy, essential=True)
     session = await context.new_session()
     context.traits.record_session(session)
     turn = await context.turn(session, say(*_ANSWER), text=_QUESTION, may_fail=True)

@@ -7,7 +7,7 @@ from conformance.acp.live.stopping import not_provoked
 from conformance.acp.live.turn import ScenarioTurn
 from conformance.acp.patches import messages
 from conformance.acp.scenarios.held_turn import HeldTurn
-from conformance.acp.traffic import LOAD, PROMPT, USER_TEXT
+from conformance.acp.traffic import LOAD, PROMPT, USER_TEXT, TrafficEntry
 from conformance.core.json_text import quote
 from mock_sandbox import fail
 
@@ -56,6 +56,21 @@ async def retry(context: ScenarioContext) -> None:
         context.judge(id, is_once, "After the retry, the model was shown the message twice.", second.prompt)
 
 
+@scenario("model", "prompt.idempotent", versions=(2,))
+async def retry_at_work(context: ScenarioContext) -> None:
+    """A retry is recognised while the model is still at work on the first try."""
+    answer = hold("Counting. ")
+    reached = context.in_background(answer.reached())
+    first = context.start(await context.new_session(), answer, key="at-work")
+    await context.reach(first, reached.done, "calling the model")
+    prompt = context.agent.send(PROMPT, first.prompt.params)
+    await context.agent.wait_for_response(prompt, 3 * context.timeouts.quiet)  # it may wait for the turn's end
+    answer.release()
+    await context.finish(first)
+    with context.failure_breaks("prompt.idempotent"):
+        await _judge_outcome(context, "prompt.idempotent", first, prompt, calls=1)
+
+
 @scenario("turn", "prompt.idempotent-restart", versions=(2,))
 async def retry_after_restart(context: ScenarioContext) -> None:
     """A restarted agent that still has a message knows its key too."""
@@ -73,10 +88,16 @@ async def retry_after_restart(context: ScenarioContext) -> None:
 
 async def _judge_retry(context: ScenarioContext, id: str, first: ScenarioTurn) -> bool:
     """Send a finished turn's prompt again, judge the outcome, and return whether it was right."""
+    calls = len(first.model_requests)
+    return await _judge_outcome(context, id, first, context.agent.send(PROMPT, first.prompt.params), calls)
+
+
+async def _judge_outcome(
+    context: ScenarioContext, id: str, first: ScenarioTurn, prompt: TrafficEntry, calls: int
+) -> bool:
+    """`prompt` is the retry, and `calls` is how often the first try asks the model."""
     if not first.prompt.message_id:
         raise not_provoked("The result of the prompt has no message id.", FIX_FIRST)
-    calls = len(first.model_requests)
-    prompt = context.agent.send(PROMPT, first.prompt.params)
     await context.finish(ScenarioTurn(first.session, prompt, first.script, context.traffic))
     fault = ""
     if prompt.message_id != first.prompt.message_id:

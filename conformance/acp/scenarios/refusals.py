@@ -8,7 +8,7 @@ from conformance.acp.live.stopping import not_supported
 from conformance.acp.shapes import choices
 from conformance.acp.traffic import PROMPT, RESUME, TrafficEntry
 from conformance.core.json_text import quote
-from harness._util.json_values import JsonObject, dig
+from harness._util.json_values import JsonObject, dig, objects
 from harness.protocol.jsonrpc import INVALID_PARAMS
 
 _SESSION_NOT_FOUND = -32002
@@ -75,7 +75,11 @@ async def bad_options(context: ScenarioContext) -> None:
         changes[f"An unknown value for {quote(option.get('configId'))}"] = option.get("configId", "")
     for what, option_id in changes.items():
         params = session.params | {"configId": option_id, "value": _UNKNOWN}
-        await _judge_refused(context, "config.invalid", what, context.agent.send("session/set_config_option", params))
+        request = context.agent.send("session/set_config_option", params)
+        response = await context.agent.response(request)
+        # An agent may take any name, such as a model's, as one more choice. The value is then not invalid.
+        if not any(_UNKNOWN in choices(option) for option in objects(response.result, "configOptions")):
+            await _judge_refused(context, "config.invalid", what, request)
 
 
 @scenario("session", "mcp.invalid", versions=(2,))

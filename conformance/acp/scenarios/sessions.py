@@ -142,8 +142,8 @@ async def _list_all(context: ScenarioContext, cwd: str | None) -> tuple[list[str
         request = context.agent.send("session/list", params)
         page = await context.agent.result(request)
         ids += [as_string(session, "sessionId") for session in objects(page, "sessions")]
-        cursor = as_string(page, "nextCursor")
-        if not cursor:
+        cursor = page.get("nextCursor")
+        if not isinstance(cursor, str) or (not cursor and context.version == 1):  # in v2, "" is a cursor too
             return ids, request
         params = params | {"cursor": cursor}
     context.judge("list.sessions", False, f"The list of a few sessions goes on past {_MAX_PAGES} pages.", request)

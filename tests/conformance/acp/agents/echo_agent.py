@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""A correct agent with no model, capabilities or concurrency. `--deaf` makes it ask first and ignore a cancel."""
+"""A correct agent for ACP v1 with no model, capabilities or concurrency, unless a flag spoils it.
+
+`--deaf` makes it ask first and ignore a cancel. `--claims-2` makes it name version 2 when asked for just that.
+`--strict` makes it refuse an `initialize` that lacks `clientCapabilities`.
+"""
 
 import json
 import sys
@@ -18,7 +22,10 @@ def update(session, kind, **fields):
 
 def answer(method, params):
     if method == "initialize":
-        return {"result": {"protocolVersion": 1, "agentInfo": {"name": "echo", "version": "1"}}}
+        if "--strict" in sys.argv and "clientCapabilities" not in params:
+            return {"error": {"code": -32602, "message": "No clientCapabilities"}}
+        version = 2 if "--claims-2" in sys.argv and params["protocolVersion"] == 2 else 1
+        return {"result": {"protocolVersion": version, "agentInfo": {"name": "echo", "version": "1"}}}
     if method == "session/new":
         sessions.append(f"s{len(sessions)}")
         update(sessions[-1], "available_commands_update", availableCommands=[])  # before the client knows the id
