@@ -9,7 +9,7 @@ from conformance.acp.patches import messages
 from conformance.acp.scenarios.held_turn import HeldTurn
 from conformance.acp.traffic import LOAD, PROMPT, USER_TEXT, TrafficEntry
 from conformance.core.json_text import quote
-from mock_sandbox import fail
+from mock_sandbox import fail, hold
 
 _QUESTION = "Count the herons."
 

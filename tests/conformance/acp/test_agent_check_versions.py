@@ -7,6 +7,7 @@ import pytest
 from conformance.acp.agent_check import AgentCheck
 from conformance.acp.catalogue import all_checkable, checkable
 from harness.errors import SettingsError
+from tests.conformance.test_plugin import pytest_on
 from tests.support import needs
 from tests.support.check import AGENTS, REFERENCE, check_command, faulty, judge, with_status
 
@@ -132,11 +133,11 @@ async def test_known_failures_are_kept_apart_by_version(tmp_path):
 
 
 @slow
-def test_pytest_skips_the_cases_of_a_version_that_the_agent_does_not_speak(pytester):
-    pytester.makepyfile(f"from conformance import AgentCheck\ntest_acp = AgentCheck([{str(ECHO)!r}], engine='process')")
-    run = pytester.runpytest_subprocess("-rs", "-k", "session.unique-id")
-    run.assert_outcomes(passed=1, skipped=1)
-    assert "The agent does not speak ACP v2" in run.stdout.str()
+def test_pytest_skips_the_cases_of_a_version_that_the_agent_does_not_speak(tmp_path):
+    source = f"from conformance import AgentCheck\ntest_acp = AgentCheck([{str(ECHO)!r}], engine='process')"
+    done = pytest_on(tmp_path, source, "-rs", "-k", "session.unique-id")
+    assert "1 passed, 1 skipped" in done.stdout
+    assert "The agent does not speak ACP v2" in done.stdout
 
 
 @slow
