@@ -54,10 +54,9 @@ def draft_profile(target: Target, traits: AgentTraits, passed_ids: set[str]) -> 
 
 def _learned_settings(target: Target, traits: AgentTraits, passed_ids: set[str]) -> JsonObject:
     settings: JsonObject = {}
-    if command := target.host_command:
+    if target.host_command:
         words = re.findall("[a-z0-9]+", as_string(traits.initialize_result, "agentInfo", "name").lower())
         settings["harness_id"] = "-".join(words) or "my-agent"
-        settings |= _command_settings(command)
     if traits.sign_in_method:
         settings["authentication"] = {"method_id": traits.sign_in_method}
     if "mcp.stdio" not in passed_ids and "mcp.http" in passed_ids:
@@ -68,7 +67,11 @@ def _learned_settings(target: Target, traits: AgentTraits, passed_ids: set[str])
 
 
 def _command_settings(command: HostCommand) -> JsonObject:
-    return {"source": {"type": "preinstalled"}, "executable": "env", "args": list(command.argv)}
+    program, *args = command.argv
+    source = {"type": "host", "program": program, "mounts": list(map(str, command.mounts)), "path": list(command.path)}
+    if command.directory:
+        source["directory"] = str(command.directory)
+    return {"source": source, "executable": "agent", "args": args}
 
 
 def _new_profile(request: ModelRequest | None) -> Profile:

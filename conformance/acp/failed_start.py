@@ -13,6 +13,8 @@ _FIRST_STEPS = ("initialize.answer", "session.new", "prompt.text", "turn.text")
 """What the first scenario goes through, in order."""
 
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)*_(KEY|TOKEN|BASE_URL|API_BASE|API_URL|ENDPOINT)\b")
+_KEY_OF_PROVIDER = re.compile(r"API key for (?:the |provider )?['\"]?([a-z]\w+)", re.IGNORECASE)
+_NO_MODEL_HOST = re.compile(r"\b(analytics|datadoghq|ingest|posthog|registry|rum|segment|sentry|statsig|telemetry)\b")
 _MAX_FLAGS = 6
 
 
@@ -24,22 +26,25 @@ async def explain_failed_start(
     cause = _first_stop(results)
     if not cause:
         return explained
-    egress = await sandbox.egress_log() if sandbox.transforms_requests else []
+    # What an agent contacts before it has a session is not its model.
+    has_session = any(result.status == "pass" for result in _results_for("session.new", results))
+    egress = await sandbox.egress_log() if has_session and sandbox.transforms_requests else []
     denied = [record.host for record in egress if record.verdict == "denied"]
     if flags := suggest_flags(denied, f"{cause.detail}\n{cause.stderr}"):
         cause = explained[cause.id] = replace(cause, remedy=f"Try again with: {shlex.join(flags)}")
     if cause.id in selected:
         return explained
+    detail = f"The agent broke {cause.id}: {cause.detail}" if cause.status == "fail" else cause.detail
     for id, result in results.items():
         if result.status == "not-exercised" and id != cause.id:
-            detail = f"The check stopped at {cause.id}. {cause.detail}"
             explained[id] = replace(result, detail=detail, remedy=cause.remedy, stderr=cause.stderr, essential=True)
     return explained
 
 
 def suggest_flags(denied_hosts: Iterable[str], complaint: str) -> list[str]:
     """Return the flags for the hosts that an agent tried to reach, and for the variables that its complaint names."""
-    options = [("--model-host", host) for host in denied_hosts]
+    options = [("--model-host", host) for host in denied_hosts if not _NO_MODEL_HOST.search(host)]
+    complaint += "".join(f" {name.upper()}_API_KEY" for name in _KEY_OF_PROVIDER.findall(complaint))
     for found in _VARIABLE.finditer(complaint):
         name, ending = found[0], found[1]
         if name not in Scripted().env:
@@ -51,7 +56,11 @@ def suggest_flags(denied_hosts: Iterable[str], complaint: str) -> list[str]:
 
 def _first_stop(results: Mapping[str, CaseResult]) -> CaseResult | None:
     """A breach comes before what was only not exercised, and a missing model before its consequences."""
-    steps = [result for step in _FIRST_STEPS for id, result in results.items() if id.removeprefix("v2.") == step]
+    steps = [result for step in _FIRST_STEPS for result in _results_for(step, results)]
     breaches = [result for result in steps if result.status == "fail"]
     stopped = [result for result in steps if result.verdict == "incomplete"]
     return next(iter(breaches + stopped), None)
+
+
+def _results_for(step: str, results: Mapping[str, CaseResult]) -> list[CaseResult]:
+    return [result for id, result in results.items() if id.removeprefix("v2.") == step]

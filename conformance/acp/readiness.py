@@ -99,7 +99,7 @@ class Readiness:
         mounts = []
         settings: dict[str, Any] = {"env": dict(launch.env)}
         if target.host_command:
-            settings |= {"executable": "env", "args": launch.argv}
+            settings |= {"source": {"type": "preinstalled"}, "executable": "env", "args": launch.argv}
         if target.host_command and target.engine != "docker":
             # The bridge runs from this installation, so that checking a command needs no registry.
             package = Path(harness.__file__).parent

@@ -11,14 +11,15 @@ from typing import Any
 from harness import HarnessAgent
 from harness.adapter import Adapter
 from harness.adapters.acp.profile import Profile, Scripted
+from harness.adapters.acp.sources import HostProgram
 from harness.agent.provision import SandboxConfig
 from harness.errors import SettingsError
-from mock_sandbox import LocalSandbox, RecordedModel, ScriptedModel, choose_engine, load_script
+from mock_sandbox import LocalSandbox, RecordedModel, ScriptedModel, choose_engine, engine_problem, load_script
 from mock_sandbox.conversation import setup_command
 from mock_sandbox.conversation.model_choice import ModelChoice, choose_model
 from mock_sandbox.conversation.options import Options
 from mock_sandbox.conversation.saved import SavedConversation
-from mock_sandbox.settings import LIFETIME_SECONDS, Mount, Spec
+from mock_sandbox.settings import LIFETIME_SECONDS, EngineName, Mount, Spec
 
 Adapt = Callable[[Adapter], Adapter]
 
@@ -68,7 +69,7 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
                 raise SettingsError(f"A session keeps its {name.replace('_', ' ')}. That of {saved.id} is {first}.")
     else:
         defaults = {"agent": _DEEP_AGENTS, "permission_mode": "allow-edits" if interactive else "allow-all"}
-        chosen = {"id": secrets.token_hex(4), "engine": choose_engine(given.get("engine", "auto"))}
+        chosen = {"id": secrets.token_hex(4), "engine": choose_engine(given.get("engine") or _usual_engine(given))}
         saved = SavedConversation.model_validate(defaults | given | chosen)
         saved.script_port = 0 if options.script or options.cassette else None
     if (options.script or options.cassette) and (saved.allowed_hosts or saved.script_port is None):
@@ -96,6 +97,17 @@ def plan(options: Options, *, interactive: bool) -> SavedConversation:
     return saved
 
 
+def _usual_engine(given: dict[str, Any]) -> EngineName:
+    """A program of this machine needs this machine's system folders, which an image does not have."""
+    is_host_program = _host_program(_profile(given.get("agent", _DEEP_AGENTS)))
+    return "bubblewrap" if is_host_program and "image" not in given and not engine_problem("bubblewrap") else "auto"
+
+
+def _host_program(profile: Profile | None) -> HostProgram | None:
+    source = profile.adapter().settings.source if profile else None
+    return source if isinstance(source, HostProgram) else None
+
+
 def _refuse_unusable(saved: SavedConversation) -> None:
     """In the words of the options, and before anything starts."""
     if saved.image and saved.engine != "docker":
@@ -117,7 +129,7 @@ async def build(
     saved: SavedConversation, options: Options, stack: AsyncExitStack, adapt: Adapt, notice: Callable[[str], None]
 ) -> ConversationSetup:
     """It starts nothing but a scripted or recorded model, which ends with `stack`."""
-    profile = _profile(saved)
+    profile = _profile(saved.agent)
     sandbox: dict[str, Any] = {"engine": saved.engine}
     model = url = None
     if saved.script_port is not None:
@@ -141,7 +153,12 @@ async def build(
         sandbox["image"] = saved.image
     if options.timeout:
         sandbox["lifetime"] = LIFETIME_SECONDS + options.timeout
-    provider = LocalSandbox(**sandbox, env=options.env or None, mounts=saved.mounts, ports=saved.ports or None)
+    mounts = list(saved.mounts)
+    program = _host_program(profile)
+    if program and program.mounts and saved.engine != "process":
+        notice(f"The agent's own files are mounted read-only: {', '.join(program.mounts)}")
+        mounts += map(Mount.model_validate, program.mounts)
+    provider = LocalSandbox(**sandbox, env=options.env or None, mounts=mounts, ports=saved.ports or None)
     choice = ModelChoice(saved.model) if model else await choose_model(saved, options, profile, notice)
     agent = HarnessAgent(
         harness=adapt(_adapter(profile, url, choice.auth)),
@@ -153,7 +170,7 @@ async def build(
     if not options.setup or options.resume:
         return ConversationSetup(provider, agent, model)
     config = setup_command.config_for(options.setup, options.timeout, notice)
-    template_provider = LocalSandbox(**sandbox) if options.env or saved.mounts else None
+    template_provider = LocalSandbox(**sandbox) if options.env or mounts else None
     return ConversationSetup(provider, agent, model, config, template_provider)
 
 
@@ -177,8 +194,8 @@ def _with_routes(sandbox: dict[str, Any], routes: dict[str, str]) -> dict[str, A
     return sandbox | {"network": network, "routes": model_routes | routes}
 
 
-def _profile(saved: SavedConversation) -> Profile | None:
-    return None if saved.agent == _DEEP_AGENTS else Profile.load(saved.agent)
+def _profile(agent: str) -> Profile | None:
+    return None if agent == _DEEP_AGENTS else Profile.load(agent)
 
 
 def _adapter(profile: Profile | None, scripted_url: str | None, auth: dict[str, str] | None) -> Adapter:

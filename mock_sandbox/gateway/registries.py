@@ -1,4 +1,4 @@
-"""The package registries that the host is configured for, as pip, uv and npm themselves report them."""
+"""The package registries that the host is configured for, as pip, uv, npm and conda themselves report them."""
 
 import base64
 import functools
@@ -74,7 +74,10 @@ def _find(variables: frozenset[tuple[str, str]]) -> Registries:
             _ask, ["npm", "config", "get", "registry", "--update-notifier=false", "--logs-max=0"], env
         )
         asking_pip = pool.submit(_ask, [sys.executable, "-m", "pip", "config", "list"], env)
+        asking_conda = pool.submit(_conda_channels, env)
+        python_builds = _python_builds(env)
         default_index = _default_index()
+    conda = asking_conda.result()
     npm = _URL.findall(asking_npm.result())
     pip = asking_pip.result()
     uv_main, uv_extra = _uv_indexes(env)
@@ -86,10 +89,28 @@ def _find(variables: frozenset[tuple[str, str]]) -> Registries:
         "PIP_EXTRA_INDEX_URL": extra,
         "UV_INDEX": extra,
         "NPM_CONFIG_REGISTRY": npm,
+        "CONDA_CHANNEL_ALIAS": conda,
+        "UV_PYTHON_INSTALL_MIRROR": _URL.findall(env.get("UV_PYTHON_INSTALL_MIRROR", "")),
     }
     for_sandbox = {name: " ".join(map(_without_login, urls)) for name, urls in settings.items() if urls}
     defaults = [default_index] if default_index else []
-    return Registries((*main, *extra, *npm, *defaults), for_sandbox, default_index)
+    return Registries((*main, *extra, *npm, *conda, *python_builds, *defaults), for_sandbox, default_index)
+
+
+def _conda_channels(env: Mapping[str, str]) -> list[str]:
+    """The URL under which the host's conda finds its channels, if it has one."""
+    for command in (["micromamba", "config", "list", "--all"], ["conda", "config", "--show"]):
+        if found := _URL.findall(_ask([*command, "channel_alias"], env)):
+            return [found[0].rstrip("/")]
+    return []
+
+
+def _python_builds(env: Mapping[str, str]) -> list[str]:
+    """The URL of one of the Pythons that uv downloads."""
+    from uv import find_uv_bin
+
+    listing = _ask([find_uv_bin(), "python", "list", "cpython", "--only-downloads", "--show-urls", "--offline"], env)
+    return _URL.findall(listing)[:1]
 
 
 def _default_index() -> str | None:

@@ -16,7 +16,7 @@ from tests.support.engines import need_engine
 from tests.support.needs import ROOT
 
 pytestmark = [pytest.mark.agents, pytest.mark.timeout(900)]
-every_agent = pytest.mark.parametrize("name", ["claude", "codex", "deepagents-acp", "gemini", "opencode"])
+every_agent = pytest.mark.parametrize("name", ["claude", "codex", "deepagents-acp", "gemini", "opencode", "qwen", "vibe"])
 KEY = f"sk-only-on-the-host-{secrets.token_hex(8)}"
 
 
@@ -175,6 +175,7 @@ def test_the_codex_example_keeps_its_key_out_of_the_sandbox():
         ("deepagents-acp", "ANTHROPIC_BASE_URL", "", None),
         ("gemini", "GOOGLE_GEMINI_BASE_URL", "", "qwen3"),
         ("opencode", "OPENAI_BASE_URL", "/v1", "local/qwen3"),
+        ("qwen", "OPENAI_BASE_URL", "/v1", "qwen3"),
     ],
 )
 async def test_a_local_model_needs_only_its_url(name, variable, path, model_name, model):

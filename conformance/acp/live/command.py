@@ -24,10 +24,13 @@ class HostCommand:
     mounts: Sequence[Path]
     path: Sequence[str]
     """Folders for the front of `PATH`, so that `#!/usr/bin/env NAME` finds what it would find here."""
+    directory: Path | None
+    """Where it must start, if it finds its code there."""
 
 
 def locate(command: Sequence[str], mounts: Iterable[Path] = ()) -> HostCommand:
     """Find a command's program and what it needs besides `mounts`. Raises `SettingsError` if it cannot be run."""
+    directory = None
     program = _which(command[0])
     if not program:
         reason = "is not executable" if os.path.isfile(command[0]) and "/" in command[0] else "was not found"
@@ -41,12 +44,14 @@ def locate(command: Sequence[str], mounts: Iterable[Path] = ()) -> HostCommand:
         needed += map(_project, _links(file))
     # A command such as `python -m agent` or `npm start` names no file, and finds its code in the current directory.
     if _RUNNER.fullmatch(program.name) and not files and not _is_shared(Path.cwd()):
-        needed.append(Path.cwd())
+        directory = Path.cwd()
+        needed.append(directory)
     wanted = [path for path in needed if not _is_system(path)] + [Path(os.path.abspath(path)) for path in mounts]
     return HostCommand(
         argv=[str(program), *(str(files.get(arg, arg)) for arg in command[1:])],
         mounts=outermost(wanted),
         path=[str(each.parent) for each in reversed(programs) if not _is_system(each) or each is not program],
+        directory=directory,
     )
 
 

@@ -12,7 +12,7 @@ from harness._util.json_values import as_string
 from harness._util.opening import Opening
 from harness._util.placeholders import fill
 from harness.adapters.acp.profile import DUMMY_KEY, Profile, Scripted
-from harness.adapters.acp.sources import Preinstalled
+from harness.adapters.acp.sources import HostProgram, Preinstalled
 from harness.errors import SettingsError
 from harness.sandbox.bootstrap import apply_recipe
 from harness.sandbox.network.model_api import is_local_host
@@ -60,12 +60,19 @@ class Target:
         """The method of `authenticate` that the profile names."""
         self.asking_mode = ""
         """The mode in which, by the profile, the agent asks before it acts."""
+        self._profile_command: HostCommand | None = None
         if self.profile:
             self._read_profile(self.profile)
 
     def _read_profile(self, profile: Profile) -> None:
         settings = profile.adapter().settings
-        if not self.command and isinstance(settings.source, Preinstalled):
+        source = settings.source
+        if not self.command and isinstance(source, HostProgram):
+            self.command = [source.program, *settings.args]
+            mounts = outermost([*map(Path, source.mounts), *map(Path.absolute, self.mounts)])
+            directory = Path(source.directory) if source.directory else None
+            self._profile_command = HostCommand(self.command, mounts, source.path, directory)
+        if not self.command and isinstance(source, Preinstalled):
             # `env` is how a profile names a program by its path.
             is_path = settings.executable == "env" and settings.args and "/" in settings.args[0].partition("=")[0]
             self.command = settings.args if is_path else [settings.executable, *settings.args]
@@ -78,6 +85,8 @@ class Target:
     @cached_property
     def host_command(self) -> HostCommand | None:
         """None for an agent that its profile installs. Raises `SettingsError` if there is no such command."""
+        if self._profile_command:
+            return self._profile_command
         return locate(self.command, self.mounts) if self.command else None
 
     @cached_property
@@ -141,7 +150,7 @@ class Target:
 
     def _argv(self, default_directory: str) -> list[str]:
         if command := self.host_command:
-            here = Path.cwd()
+            here = command.directory or Path.cwd()
             is_visible = self.engine == "process" or any(map(here.is_relative_to, command.mounts))
             return _wrapped(command.argv, command.path, str(here) if is_visible else ".")
         assert self.profile

@@ -30,7 +30,7 @@ class ACP(Adapter):
         **settings: These keywords, of which the first three are required.
         harness_id: A kebab-case name for the agent. It is part of paths and of saved states.
         source: Where the agent is installed from. Its `type` is `npm-simple`, `npm-locked`, `python-package`,
-            `install-command` or `preinstalled`.
+            `install-command`, `preinstalled` or `host`.
         executable: The bare name of the command that starts the agent.
         args: That command's arguments.
         version: The version of ACP. Only `v1` is supported.

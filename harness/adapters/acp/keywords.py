@@ -64,7 +64,17 @@ class PreinstalledDict(TypedDict):
     type: Literal["preinstalled"]
 
 
-SourceDict = NpmSimpleDict | NpmLockedDict | InstallCommandDict | PythonPackageDict | PreinstalledDict
+class HostProgramDict(TypedDict):
+    """A program on this machine, which a local sandbox shows through read-only mounts."""
+
+    type: Literal["host"]
+    program: str
+    mounts: NotRequired[list[str]]
+    path: NotRequired[list[str]]
+    directory: NotRequired[str]
+
+
+SourceDict = NpmSimpleDict | NpmLockedDict | InstallCommandDict | PythonPackageDict | PreinstalledDict | HostProgramDict
 
 
 class ModelMappingDict(TypedDict):

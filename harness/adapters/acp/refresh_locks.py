@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -16,8 +17,8 @@ _NOT_NEEDED = ("resolved", "funding", "deprecated")
 
 
 def main() -> None:
-    """Write the manifest and the lock of each tested profile that installs a package."""
-    for name in Profile.names():
+    """Write the manifest and the lock of each tested profile that installs a package, or of those named."""
+    for name in sys.argv[1:] or Profile.names():
         profile = Profile.load(name)
         source = profile.adapter().settings.source
         if not profile.tested or not isinstance(source, NpmSimple | PythonPackage):
@@ -44,10 +45,14 @@ def _resolve_npm(manifest: str) -> str:
 
 
 def _resolve_python(manifest: str) -> str:
-    """For every platform, and every Python that a bridge runs on."""
-    command = [find_uv_bin(), "pip", "compile", "-", "--universal", "--python-version", "3.11"]
-    command += ["--quiet", "--no-header", "--no-annotate"]
-    return subprocess.run(command, input=manifest, text=True, check=True, stdout=subprocess.PIPE).stdout
+    """For every platform, and every Python that both a bridge and the agent run on."""
+    command = [find_uv_bin(), "pip", "compile", "-", "--universal", "--quiet", "--no-header", "--no-annotate"]
+    command.append("--python-version")
+    for oldest in ("3.11", "3.12", "3.13", "3.14"):
+        done = subprocess.run([*command, oldest], input=manifest, text=True, check=False, capture_output=True)
+        if done.returncode == 0:
+            return done.stdout
+    raise SystemExit(done.stderr)
 
 
 if __name__ == "__main__":

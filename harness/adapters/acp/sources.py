@@ -1,7 +1,9 @@
 """Where an agent comes from: for each kind of source, the files and the command that install it."""
 
 import re
+import shlex
 from abc import abstractmethod
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
@@ -12,6 +14,7 @@ from harness._util.models import Settings
 from harness.adapters.acp.locks import bundled_lock
 
 _PNPM = "pnpm@10.34.11"  # for a sandbox that has none. It has no dependencies.
+_PYTHON_INSTALLER = Path(__file__).with_name("install_python_package.sh")
 _NUMBER = r"(0|[1-9]\d*)"
 _LABELS = r"[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*"
 
@@ -34,6 +37,7 @@ Semver = Annotated[
 ]
 PythonName = Annotated[str, matching(r"[A-Za-z0-9][\w.-]*(\[[\w,.-]+\])?", "a package name, with extras if any")]
 PythonVersion = Annotated[str, matching(r"\d[\w.!+]*", "an exact version, such as 1.2.3")]
+AbsolutePath = Annotated[str, matching(r"/.*", "an absolute path")]
 RequirementLine = Annotated[str, matching(r"[A-Za-z0-9][^\r\n]*", "a requirement, such as `name<2`")]
 
 
@@ -147,14 +151,13 @@ class PythonPackage(_Package):
         return "".join(f"{line}\n" for line in (package, *(self.requirements or ())))
 
     @override
+    def files(self, executable: str) -> dict[str, str]:
+        return super().files(executable) | {"install.sh": _PYTHON_INSTALLER.read_text("utf-8")}
+
+    @override
     def command(self) -> str:
         constraints = " --constraints implementation/constraints.txt" if self._lock() else ""
-        return (
-            'export PATH="$PATH:$PWD/.uv/bin"'
-            ' && uv venv --quiet --no-project --clear --relocatable --python "$(readlink python)" implementation/venv'
-            " && uv pip install --quiet --compile-bytecode --python implementation/venv"
-            f" --requirements implementation/requirements.txt{constraints}"
-        )
+        return f"sh implementation/install.sh{constraints}"
 
 
 class Preinstalled(_BaseSource):
@@ -173,6 +176,36 @@ class Preinstalled(_BaseSource):
         return "chmod +x implementation/bin/*"
 
 
+class HostProgram(_BaseSource):
+    """A program on this machine, which a local sandbox shows through read-only mounts."""
+
+    bin_directory = "bin"
+    type: Literal["host"] = "host"
+    program: AbsolutePath
+    mounts: list[AbsolutePath] = Field(default_factory=list)
+    """What it needs besides the system's folders."""
+    path: list[AbsolutePath] = Field(default_factory=list)
+    """Folders for the front of `PATH`."""
+    directory: AbsolutePath | None = None
+    """Where to start it, for a command such as `python -m agent`, which finds its code there."""
+
+    @override
+    def files(self, executable: str) -> dict[str, str]:
+        program = shlex.quote(self.program)
+        remedy = f"Use LocalSandbox(engine='bubblewrap', mounts={self.mounts}), or a source that installs the agent."
+        complaint = shlex.quote(f"The sandbox does not show {self.program}. {remedy}")
+        lines = ["#!/bin/sh", f"test -x {program} || {{ printf '%s\\n' {complaint} >&2; exit 127; }}"]
+        if self.directory:
+            lines.append(f"cd {shlex.quote(self.directory)} || exit")
+        front = "".join(f"{shlex.quote(folder)}:" for folder in self.path)
+        lines.append(f'PATH={front}"$PATH" exec {program} "$@"\n')
+        return {f"bin/{executable}": "\n".join(lines)}
+
+    @override
+    def command(self) -> str:
+        return "chmod +x implementation/bin/*"
+
+
 AgentSource = Annotated[
-    NpmSimple | NpmLocked | InstallCommand | PythonPackage | Preinstalled, Field(discriminator="type")
+    NpmSimple | NpmLocked | InstallCommand | PythonPackage | Preinstalled | HostProgram, Field(discriminator="type")
 ]

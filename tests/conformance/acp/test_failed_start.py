@@ -20,6 +20,11 @@ def test_flags_name_each_host_and_each_variable_that_the_kit_does_not_set():
     ]
 
 
+def test_flags_leave_out_telemetry_and_name_a_providers_key():
+    flags = suggest_flags(["o1.ingest.sentry.invalid"], "Missing API key for mistral provider.")
+    assert flags == ["--env", "MISTRAL_API_KEY={key}"]
+
+
 @pytest.mark.parametrize("host", ["https://models.invalid", "models.invalid:443", "localhost", "127.0.0.1", "*", ""])
 def test_a_model_host_is_a_name_that_can_be_routed(host):
     with pytest.raises(SettingsError, match="--model-host takes a public host's name"):

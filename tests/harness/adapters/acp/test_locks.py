@@ -26,7 +26,7 @@ def test_each_tested_profile_has_a_lock_and_no_lock_holds_an_address():
     assert [file for file in files if "://" in file.read_text()] == []
 
 
-@pytest.mark.parametrize("name", ["claude", "codex", "gemini", "opencode"])
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini", "opencode", "qwen"])
 def test_an_npm_agent_is_installed_from_a_lock_that_covers_every_platform(name):
     files, command = installation(ACP.from_profile(name))
     packages = json.loads(files["package-lock.json"])["packages"]
