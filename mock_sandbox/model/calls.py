@@ -62,8 +62,12 @@ class ToolMapping:
         if tool := _offered(step, request):
             return tool, step.input
         if override := self.overrides.get("mcp"):
-            names = {"server": step.server or SERVER_NAME, "tool": step.name}
-            return OfferedTool(fill(override.name, names), namespace=fill(override.namespace, names)), step.input
+            server = step.server or SERVER_NAME
+            names = {"server": server, "server_identifier": server.replace("-", "_"), "tool": step.name}
+            tool = OfferedTool(fill(override.name, names), namespace=fill(override.namespace, names))
+            if override.input is None:
+                return tool, step.input
+            return tool, fill(override.input, names | {"input": dumps_text(step.input)})
         if tool := _deferred(step, request):
             return tool, step.input
         if step.server is None:

@@ -21,8 +21,9 @@ KEY = f"sk-only-on-the-host-{secrets.token_hex(8)}"
 
 
 @pytest.fixture
-async def model():
-    async with ScriptedModel() as model:
+async def model(request):
+    name = getattr(request.node, "callspec", None) and request.node.callspec.params["name"]
+    async with ScriptedModel(tools=Profile.load(name).scripted.tools if name else {}) as model:
         yield model
 
 

@@ -51,6 +51,8 @@ class AgentEnvironment:
 
         direct = _copied(os.environ, settings.forward_env) | settings.env
         direct |= _copied(credential_source(settings.auth), settings.credential_env or [])
+        if options.model and settings.model_mapping and settings.model_mapping.type == "launch-env":
+            direct[settings.model_mapping.path] = options.model
         secret_names = {*(settings.credential_env or ()), *GATEWAY_KEY_VARIABLES}
         self._plain: dict[str, str] = {}
         self._credentials: dict[str, str] = {}

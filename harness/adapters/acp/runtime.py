@@ -258,8 +258,7 @@ class AcpRuntime(BridgeRuntime):
     def _turn_config(self, prompt: Sequence[str], options: TurnOptions) -> TurnConfig:
         identity = self._identity
         output = options.response_format or {}
-        if options.model and not self._settings.model_mapping:
-            raise self._unsupported("cannot be given a model, as it has no model_mapping")
+        model = self._model_to_set(options.model)
         if output.get("type") == "json" and not self._settings.output_schema_mapping:
             raise self._unsupported("cannot give structured output, as it has no output_schema_mapping")
         if output.get("type") == "json" and output.get("schema") is None:
@@ -274,12 +273,25 @@ class AcpRuntime(BridgeRuntime):
             builtin_tools=identity.builtin_tools,
             permission_mode=self.options.permission_mode,
             permission_mode_mapping=identity.wire.get("permissionModeMapping"),
-            model=options.model or None,
-            model_mapping=identity.wire["modelMapping"] if options.model else None,
+            model=model,
+            model_mapping=identity.wire["modelMapping"] if model else None,
             debug=self.options.debug.to_wire() if self.options.debug else None,
             response_format=options.response_format,
             output_schema_mapping=identity.wire.get("outputSchemaMapping"),
         )
+
+    def _model_to_set(self, model: str | None) -> str | None:
+        """The model that the bridge must choose in the session. There is none if a variable has chosen it."""
+        mapping = self._settings.model_mapping
+        if not model:
+            return None
+        if not mapping:
+            raise self._unsupported("cannot be given a model, as it has no model_mapping")
+        if mapping.type != "launch-env":
+            return model
+        if model != self.options.model:
+            raise self._unsupported(f"reads its model from {mapping.path} as it starts, so a turn cannot choose one")
+        return None
 
     def _frame(self, config: TurnConfig, options: TurnOptions, instructions: str | None, *, prepend: bool) -> AcpStart:
         """The `start` for a turn. With `prepend`, the instructions also go before the prompt."""

@@ -72,9 +72,9 @@ Argument = Annotated[str, matching(r"[^\0]*", "free of NUL characters")]
 
 
 class ModelMapping(Settings):
-    """How the model is chosen. `path` is the config option's id, or the parameter of `session/set_model`."""
+    """How the model is chosen. `path` is the config option's id, `session/set_model`'s parameter, or a variable."""
 
-    type: Literal["session-config-option", "session-model"]
+    type: Literal["session-config-option", "session-model", "launch-env"]
     path: Text
 
 

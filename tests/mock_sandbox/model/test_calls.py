@@ -116,6 +116,12 @@ def test_a_profile_overrides_the_mapping():
     assert call(call_mcp_tool("demo", "lookup", q=1), tools=tools) == ("demo/lookup", {"q": 1})
 
 
+def test_a_profile_can_call_an_mcp_tool_from_code():
+    tools = {"mcp": ToolOverride(name="run", input={"code": "tools.{server_identifier}.{tool}({input})"})}
+    made = call(call_mcp_tool("my-demo", "lookup", q="{tool}"), tools=tools)
+    assert made == ("run", {"code": 'tools.my_demo.lookup({"q":"{tool}"})'})
+
+
 def test_work_dir_makes_relative_paths_absolute():
     made = [call(read_file(path), tool("read", "path"), work_dir="/w")[1] for path in ("a", "/b")]
     assert made == [{"path": "/w/a"}, {"path": "/b"}]

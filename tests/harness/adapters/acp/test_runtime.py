@@ -1,6 +1,7 @@
 """Attach, disk replay, rerun and cold restore. The sandbox is the test's own, so it outlives each session."""
 
 import asyncio
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -186,3 +187,12 @@ async def test_the_stored_sample_of_a_state_still_opens(box):
     await box.sandbox.write_text("agent.py", SOURCE)
     harness = ACP(harness_id="scripted", source={"type": "preinstalled"}, executable="python3", args=["../agent.py"])
     assert (await report(await box.open(agent_for(harness), resume_from=state)))["history"][0] == "remembered"
+
+
+async def test_a_model_can_be_chosen_by_a_variable_but_then_not_for_one_turn():
+    harness = scripted_acp(model_mapping={"type": "launch-env", "path": "MY_MODEL"})
+    choose = {"prepare_call": lambda call: replace(call, model=call.options or call.model)}
+    async with agent_for(harness, model="small", **choose).create_session() as session:
+        assert (await report(session))["env"]["MY_MODEL"] == "small"
+        with pytest.raises(CapabilityUnsupportedError, match="reads its model from MY_MODEL as it starts"):
+            await session.generate(script(), options="large")

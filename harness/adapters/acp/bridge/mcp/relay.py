@@ -40,7 +40,9 @@ class Relay:
             headers = [{"name": "Authorization", "value": f"Bearer {self._credential}"}]
             return {"type": "http", "name": SERVER_NAME, "url": url, "headers": headers}
         env = [{"name": stdio.URL, "value": url}, {"name": stdio.CREDENTIAL, "value": self._credential}]
-        return {"name": SERVER_NAME, "command": sys.executable, "args": ["-I", "-S", stdio.__file__], "env": env}
+        # Mistral Vibe keeps a server's tools on disk, by its command line. With a new last word, it asks for them anew.
+        args = ["-I", "-S", stdio.__file__, os.urandom(4).hex()]
+        return {"name": SERVER_NAME, "command": sys.executable, "args": args, "env": env}
 
     def close(self) -> None:
         """Stop listening. Connections that are open stay so."""
