@@ -16,7 +16,9 @@ from tests.support.engines import need_engine
 from tests.support.needs import ROOT
 
 pytestmark = [pytest.mark.agents, pytest.mark.timeout(900)]
-every_agent = pytest.mark.parametrize("name", ["claude", "codex", "deepagents-acp", "gemini", "opencode", "qwen", "vibe"])
+every_agent = pytest.mark.parametrize(
+    "name", ["claude", "codex", "deepagents-acp", "gemini", "opencode", "qwen", "vibe"]
+)
 KEY = f"sk-only-on-the-host-{secrets.token_hex(8)}"
 
 

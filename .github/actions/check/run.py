@@ -22,7 +22,9 @@ def main() -> int:
     # The report quotes the program under test, whose words must not be taken for workflow commands.
     token = os.urandom(16).hex()
     print(f"::stop-commands::{token}", flush=True)
-    code = subprocess.call([sys.executable, "-P", "-m", "harness", SUBCOMMANDS[role], *reports, *options, "--", *command])
+    code = subprocess.call(
+        [sys.executable, "-P", "-m", "harness", SUBCOMMANDS[role], *reports, *options, "--", *command]
+    )
     print(f"::{token}::")
     with Path(os.environ["GITHUB_OUTPUT"]).open("a") as outputs:
         outputs.write(f"verdict={VERDICTS.get(code, 'incomplete')}\n")

@@ -17,9 +17,14 @@ def test_mirrors_come_from_pip_uv_and_npm_and_the_default_from_uv(tmp_path):
     (tmp_path / "uv.toml").write_text('\ufeff[[index]]\r\nurl = "https://me:hunter2@uv.test/s"\r\ndefault = true\r\n')
     (tmp_path / ".npmrc").write_text("registry=https://npm.test:8443/\n")
     files = {"PIP_CONFIG_FILE": str(tmp_path / "pip.conf"), "UV_CONFIG_FILE": str(tmp_path / "uv.toml")}
+    (tmp_path / ".condarc").write_text("channel_alias: https://conda.test/all/\n")
+    files["UV_PYTHON_INSTALL_MIRROR"] = "https://pythons.test/builds"
     found = find_registries({"PATH": os.environ["PATH"], "HOME": str(tmp_path), **files})
 
-    configured = {("one.test", 81), ("uv.test", 443), ("npm.test", 8443)}
+    configured = {("one.test", 81), ("uv.test", 443), ("npm.test", 8443), ("pythons.test", 443)}
+    if shutil.which("micromamba") or shutil.which("conda"):
+        configured.add(("conda.test", 443))
+        assert found.variables["CONDA_CHANNEL_ALIAS"] == "https://conda.test/all"
     assert configured < found.origins
     [(default_host, _)] = found.origins - configured
     assert found.is_default_index(default_host)

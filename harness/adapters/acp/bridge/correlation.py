@@ -22,7 +22,9 @@ SERVER_NAME = "ai-sdk-harness-tools"
 _SERVER_IDENTIFIER = SERVER_NAME.replace("-", "_")  # as agents spell it whose model calls tools from code
 
 # The server's name as a word of its own, and the punctuation that joins it to a tool's name.
-_SERVER_PREFIX = re.compile(rf"(?:(?<![\w-])|(?<=_))(?:{SERVER_NAME}|{_SERVER_IDENTIFIER})[^A-Za-z0-9-]+?(?=[A-Za-z0-9-])")
+_SERVER_PREFIX = re.compile(
+    rf"(?:(?<![\w-])|(?<=_))(?:{SERVER_NAME}|{_SERVER_IDENTIFIER})[^A-Za-z0-9-]+?(?=[A-Za-z0-9-])"
+)
 _NAME_END = re.compile(r"__|(?![\w-])")
 
 

@@ -18,7 +18,15 @@ def rules(profile, **env):
 def test_bundled_profiles_say_which_are_untested():
     untested = {name for name in Profile.names() if not Profile.load(name).tested}
     assert untested == {"cursor", "grok"}
-    assert set(Profile.names()) - untested == {"claude", "codex", "deepagents-acp", "gemini", "opencode", "qwen", "vibe"}
+    assert set(Profile.names()) - untested == {
+        "claude",
+        "codex",
+        "deepagents-acp",
+        "gemini",
+        "opencode",
+        "qwen",
+        "vibe",
+    }
 
 
 @pytest.mark.parametrize("name", Profile.names())

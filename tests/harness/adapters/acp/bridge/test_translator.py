@@ -171,6 +171,7 @@ def test_a_second_request_under_a_finished_id_is_a_call_of_its_own():
 REPORTS = {
     "name": {"name": JOINED, "rawInput": KEY},
     "meta": {"_meta": {"vendor": {"toolName": JOINED}}, "rawInput": KEY},
+    "vibe": {"_meta": {"tool_name": "mcp_ai_sdk_harness_tools.lookup"}, "rawInput": KEY},
     "codex": {
         "kind": "execute",
         "rawInput": {"server": SERVER, "tool": "lookup", "arguments": KEY},
