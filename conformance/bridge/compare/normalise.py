@@ -100,7 +100,11 @@ class _TurnFrames:
 def _other_traffic(line: Line) -> Iterator[_Found]:
     message = line.msg
     if line.dir == "bridge>host":
-        yield Group(0, "the link"), _without(message, "lastSeq")
+        value = _without(message, "lastSeq")
+        if "extensions" in as_object(message, "capabilities"):
+            # What a bridge can do besides the recorded protocol grows with each release, and no replay uses it.
+            value["capabilities"] = _without(message["capabilities"], "extensions")
+        yield Group(0, "the link"), value
     elif line.is_event("disconnect") and message["by"] == "bridge":
         yield Group(0, "the link"), message
     elif line.is_event("bridge-exit", "files-after", "model-request-closed"):
