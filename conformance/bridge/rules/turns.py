@@ -7,7 +7,7 @@ from conformance.bridge.drivers.bridge_process import Socket
 from conformance.bridge.rules.expectations import RuleBrokenError, expect
 from conformance.bridge.rules.registry import rule
 from conformance.bridge.rules.scripted_bridge import HOST_TOOL, ScriptedBridge, of_type, sequenced
-from harness._util.json_values import JsonObject
+from harness._util.json_values import JsonObject, as_object
 from harness.protocol.order import TERMINAL, check_turn
 
 _DIAGNOSTICS = ("debug-event", "sandbox-log")
@@ -153,6 +153,9 @@ async def _a_user_message_is_refused_between_turns_and_from_another_socket(bridg
 async def _each_user_message_gets_one_response_and_those_left_over_come_after_finish(bridge: ScriptedBridge) -> None:
     host = await bridge.open_socket()
     await bridge.start_turn(host)
+    if "steering" in as_object(host.frames[0], "capabilities").get("extensions", ()):
+        await _expect_responses_during_the_turn(bridge, host)
+        return
     for message_id in ("a", "a", "b"):
         await bridge.send(host, {"type": "user-message", "messageId": message_id, "text": "Steer."})
     await bridge.wait_until_handled(host)
@@ -161,6 +164,21 @@ async def _each_user_message_gets_one_response_and_those_left_over_come_after_fi
     await bridge.wait_until_handled(host)
     refusals = [{"messageId": one, "accepted": False, "seq": end["seq"] + n} for n, one in enumerate("ab", start=1)]
     expect(of_type(host, "user-message-response"), list(map(including, refusals)), "the responses")
+
+
+async def _expect_responses_during_the_turn(bridge: ScriptedBridge, host: Socket) -> None:
+    """A bridge that can be steered leaves none over. It answers a repeat as it did the first, and nothing twice."""
+    for number, message_id in enumerate("aab", start=1):
+        await bridge.send(host, {"type": "user-message", "messageId": message_id, "text": "Steer."})
+        await bridge.wait_for_frame(host, "user-message-response", number=number)
+    await bridge.send(host, {"type": "abort"})
+    await bridge.complete_answer()
+    await bridge.wait_for_frame(host, *TERMINAL)
+    await bridge.wait_until_handled(host)
+    responses = of_type(host, "user-message-response")
+    first = {key: value for key, value in responses[0].items() if key != "seq"} | {"messageId": "a"}
+    expect(responses, [including(first), including(first), including({"messageId": "b"})], "the responses")
+    expect(len({response["seq"] for response in responses if "seq" in response}), 3, "the number of their own `seq`s")
 
 
 @rule("BR-61", "BR-63")
