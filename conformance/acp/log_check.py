@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from typing_extensions import override
+
+from conformance.acp.catalogue import VERSION_NAMES, VERSIONS, all_checkable
 from conformance.acp.findings import Finding
 from conformance.acp.log import read_log
 from conformance.acp.rules import apply_rules
@@ -16,7 +19,8 @@ class LogCheck(RequirementSuite):
     """Checks saved ACP traffic against the specification, as `harness check --log` does.
 
     Assign one to a name that starts with `test` in a test module, and pytest makes each requirement a test. What the
-    log does not show is skipped, unless the log is cut short or is not of ACP v1: that fails.
+    log does not show is skipped, as is a version of ACP that it is not of. A log that is cut short, or that has only
+    the handshake, fails.
 
     Args:
         log: A file with one `{"dir": "client>agent" or "agent>client", "msg": ...}` on each line, or a golden
@@ -27,6 +31,15 @@ class LogCheck(RequirementSuite):
     def __init__(self, log: FilePath, *, known_failures: FilePath | None = None) -> None:
         super().__init__(known_failures)
         self._path = Path(log)
+        self._left_out: set[str] = set()
+
+    @override
+    def ids(self) -> list[str]:
+        return list(all_checkable())
+
+    @override
+    def is_reported(self, id: str) -> bool:
+        return id not in self._left_out
 
     async def judge(self, ids: Sequence[str]) -> Mapping[str, CaseResult]:
         """Read the log, and apply the rules to it.
@@ -43,16 +56,42 @@ class LogCheck(RequirementSuite):
         """
         connections = read_log(self._path)
         self.facts["Log"] = f"{self._path}, {sum(len(traffic.entries) for traffic in connections):,} messages"
-        findings = [finding for traffic in connections for finding in apply_rules(traffic, saved=True)]
-        return results_of(findings, _why_not_exercised(connections[0]))
+        names = " and ".join(VERSION_NAMES[version] for version in _versions(connections))
+        self.title = f"{names} conformance"
+        self.facts["Protocol"] = names
+        results = _agent_results(connections)
+        self._left_out = set(self.ids()) - results.keys()
+        absent = "The log has no such side or version to judge."
+        return {id: CaseResult(id=id, status="not-applicable", detail=absent) for id in self._left_out} | results
 
 
-def _why_not_exercised(traffic: Traffic) -> Finding:
+def _agent_results(connections: Sequence[Traffic]) -> dict[str, CaseResult]:
+    results: dict[str, CaseResult] = {}
+    for version in _versions(connections):
+        # A connection in a version that does not exist shows a fault of the handshake.
+        own = [traffic for traffic in connections if traffic.version == version or traffic.version not in VERSIONS]
+        findings = [finding for traffic in own for finding in apply_rules(traffic, saved=True)]
+        results |= results_of(findings, _why_not_exercised(own), version)
+    return results
+
+
+def _versions(connections: Sequence[Traffic]) -> list[int]:
+    """The protocol versions that the log is of. A handshake alone counts only if there is nothing else."""
+    telling = [traffic for traffic in connections if _goes_past_handshake(traffic)] or connections[:1]
+    return sorted({2 if traffic.version == 2 else 1 for traffic in telling})
+
+
+def _goes_past_handshake(traffic: Traffic) -> bool:
+    return any(entry.method not in ("initialize", "") for entry in traffic.sent_by("agent", "response"))
+
+
+def _why_not_exercised(connections: Sequence[Traffic]) -> Finding:
     remedy = "Check the running agent."
-    if type(traffic.version) is int and traffic.version != 1:
-        detail = f"The log is of protocol version {traffic.version}, not 1."
-    elif not any(traffic.sent_by("agent", "response")):
-        detail = "The agent answers nothing in the log."
+    version = connections[0].version
+    if type(version) is int and not any(traffic.version in VERSIONS for traffic in connections):
+        detail = f"The log is of protocol version {version}, not 1 or 2."
+    elif not any(map(_goes_past_handshake, connections)):
+        detail = "The agent answers nothing in the log, or only the handshake."
     else:
         return Finding("", "not-exercised", "The log does not show this.", remedy=remedy)
     return Finding("", "not-exercised", detail, remedy=remedy, essential=True)

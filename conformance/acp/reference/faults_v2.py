@@ -88,8 +88,8 @@ _IN_BEHAVIOUR = """
 
 OWN_NAMES = [*EDITS, *(f"v2.{name}" for name in _IN_BEHAVIOUR.split())]
 
-ONLY_V1 = ["schema.valid:stop-reason"]
-"""Variants that do not break their requirement in v2."""
+ONLY_V1 = ["schema.valid:stop-reason", "rpc.answers:exit", "rpc.answers:flood"]
+"""Variants that break another requirement in v2."""
 
 
 def with_v2_faults(kind: str, payload: Any) -> Any:

@@ -84,7 +84,9 @@ def replays(traffic: Traffic) -> Iterator[Finding]:
         elif entry.method == PROMPT:
             whole.discard(entry.session)  # an agent may keep or drop a turn that was cut short
         elif entry.session in whole and past[entry.session] and entry.response and not entry.response.error:
-            yield from compare_replay(past[entry.session], entry)
+            last = past[entry.session][-1].prompt.ending
+            if last and last.index < entry.index:  # v2 can replay a session in the middle of a turn
+                yield from compare_replay(past[entry.session], entry)
 
 
 def open_turns(traffic: Traffic) -> Iterator[Finding]:

@@ -159,4 +159,12 @@ def _groups_in(version: int, ids: set[str]) -> list[ScenarioGroup]:
         chosen = [each for each in group.scenarios if takes_all or each.needs == "nothing" or provoked_by(each) & ids]
         if chosen:
             groups.append(replace(group, scenarios=chosen, version=version))
-    return groups
+    return _with_fewer_starts(groups)
+
+
+def _with_fewer_starts(groups: list[ScenarioGroup]) -> list[ScenarioGroup]:
+    """A first group that has only the first turn left takes in the next, if that starts the agent in the same way."""
+    first, *others = groups
+    if len(first.scenarios) > 1 or not others or replace(others[0], scenarios=first.scenarios) != first:
+        return groups
+    return [replace(first, scenarios=[*first.scenarios, *others[0].scenarios]), *others[1:]]

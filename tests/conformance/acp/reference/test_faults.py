@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from conformance.acp.catalogue import checkable
+from conformance.acp.catalogue import all_checkable, checkable, id_in
+from conformance.acp.reference.fault_names import v2_faults
 from conformance.acp.reference.faults import NAMES
 from tests.support.check import faulty, judge, with_status
 
@@ -20,6 +21,12 @@ SHOWN_BY = dict.fromkeys([*FIRST_TURN, "rpc.answers:exit", "rpc.answers:flood", 
     "cancel.stop-reason": "cancel.stops-model",
     "cancel.late-update": "cancel.stops-model",
 }
+SHOWN_BY |= {f"v2.{fault}": id_in(2, id) for fault, id in SHOWN_BY.items()}
+SHOWN_BY |= dict.fromkeys(["v2.command.names", "v2.state.background"], "v2.prompt.text") | {
+    "v2.extension.values": "v2.tool.output",
+    "v2.prompt.inserted": "v2.prompt.key-invalid",
+}
+FAULTS = [*NAMES, *v2_faults()]
 WAITS = 3  # seconds, since some faults show only by a wait running out
 AT_ONCE = 6
 CAUGHT = "test_fault_is_caught_once"
@@ -47,20 +54,21 @@ def outcomes(request):
 
 
 def test_every_requirement_has_a_fault():
-    assert set(map(requirement_of, NAMES)) == set(checkable())
+    assert set(map(requirement_of, FAULTS)) == set(all_checkable())
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("fault", NAMES)
+@pytest.mark.parametrize("fault", FAULTS)
 def test_fault_is_caught_once(fault, outcomes):
     results, id = outcomes[fault], requirement_of(fault)
     assert list(failures := with_status(results, "fail")) == [id], failures or results[id].detail
     assert any(message.marked for message in results[id].messages)
-    assert results[id].verdict == ("pass" if checkable()[id].level == "should" else "fail")
+    assert results[id].verdict == ("pass" if all_checkable()[id].level == "should" else "fail")
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("fault", NAMES)
+@pytest.mark.parametrize("fault", FAULTS)
 async def test_fault_is_reported_once_by_all_scenarios_together(fault):
-    failures = with_status(await judge(faulty(fault), timeout=WAITS), "fail")
+    ids = checkable(all_checkable()[requirement_of(fault)].version)
+    failures = with_status(await judge(faulty(fault), *ids, timeout=WAITS), "fail")
     assert list(failures) == [requirement_of(fault)], failures
