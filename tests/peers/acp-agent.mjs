@@ -226,7 +226,7 @@ const second = v2
     const known = session.keys.find(({ key }) => key === idempotencyKey);
     if (known) return { messageId: known.messageId };
     refuseIf(prompt.some(({ type }) => !["text", "resource_link"].includes(type)), "Unsupported content.");
-    await session.work;
+    refuseIf(session.work, "The session is busy.");
     const messageId = randomUUID();
     if (idempotencyKey) session.keys.push({ key: idempotencyKey, messageId });
     for (const content of prompt) await session.record("user_message_chunk", { messageId, content });

@@ -65,7 +65,8 @@ class Version2Agent(ReferenceAgent):
         while key not in keys and (earlier := self._turns.get(session.saved.id)):
             await asyncio.shield(earlier)
             if session.is_cancelled and key not in keys:
-                raise RpcError(REQUEST_CANCELLED, "The prompt was cancelled while it waited")
+                code = INTERNAL_ERROR if has_fault("v2.prompt.withdrawn") else REQUEST_CANCELLED
+                raise RpcError(code, "The prompt was cancelled while it waited")
         if key in keys:
             return {"messageId": keys[key]}
         message_id = session.insert(params["prompt"], key)

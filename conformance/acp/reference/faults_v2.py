@@ -79,7 +79,7 @@ EDITS: dict[str, tuple[str, Callable[[Any], object]]] = {
 _IN_BEHAVIOUR = """
     initialize.version initialize.unsupported session.not-found
     prompt.acknowledged-early prompt.inserted prompt.message-id prompt.idempotent prompt.idempotent-restart
-    prompt.key-invalid prompt.unknown-content message.unique-id
+    prompt.key-invalid prompt.unknown-content prompt.withdrawn message.unique-id
     state.running state.idle state.requires-action state.running-again
     tool.cancel tool.cancel-withdrawn terminal.cancel terminal.unique-id permission.unknown-outcome
     resume.state resume.unknown-cursor replay.marker replay.message-ids close.idle-first close.silent close.unknown

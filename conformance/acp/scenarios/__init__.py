@@ -69,6 +69,7 @@ GROUPS = (
             mcp.over_sse,
             cancelling.mid_stream,
             cancelling.one_request,
+            prompts.withdrawn,
             refusals.bad_servers,
         ]
     ),

@@ -123,7 +123,7 @@ async def bad_requests(context: ScenarioContext) -> None:
         response = await agent.response(request)
         is_refused = response.error or request.stop_reason == "refusal"
         if context.traits.completes_turns or not is_refused:  # or else it may refuse every session
-            detail = f"{method} succeeded for a made-up session."
+            detail = f"{request.method} succeeded for a made-up session."
             context.judge("session.unknown", is_refused, detail, request, response)
     request = agent.send("session/new", {"mcpServers": []})
     await agent.response(request)

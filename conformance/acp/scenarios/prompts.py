@@ -1,14 +1,15 @@
-"""What ACP v2 adds to a prompt: its acknowledgement, its key, and a stop reason for errors."""
+"""What ACP v2 adds to a prompt: its acknowledgement, its key, its wait behind another, and its failure."""
 
 from conformance.acp.findings import FIX_FIRST
 from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.scenario import scenario
-from conformance.acp.live.stopping import not_provoked
+from conformance.acp.live.stopping import not_provoked, not_supported
 from conformance.acp.live.turn import ScenarioTurn
 from conformance.acp.patches import messages
 from conformance.acp.scenarios.held_turn import HeldTurn
-from conformance.acp.traffic import LOAD, PROMPT, USER_TEXT, TrafficEntry
+from conformance.acp.traffic import LOAD, PROMPT, USER_TEXT, TrafficEntry, text_of
 from conformance.core.json_text import quote
+from harness.protocol.jsonrpc import REQUEST_CANCELLED
 from mock_sandbox import fail, hold
 
 _QUESTION = "Count the herons."
@@ -34,6 +35,40 @@ async def failed_work(context: ScenarioContext) -> None:
     if turn.model_requests and not turn.prompt.response_error:
         detail = f"The model answered with HTTP 400, but the stop reason is {quote(turn.prompt.stop_reason)}."
         context.judge("turn.error-reason", turn.prompt.stop_reason == "error", detail, turn.prompt, turn.end)
+
+
+@scenario("model", "prompt.withdrawn", versions=(2,))
+async def withdrawn(context: ScenarioContext) -> None:
+    """A prompt that waits behind another is dropped by a cancel, and by a close."""
+    await _withdraw(context, closes=False)
+    await _withdraw(context, closes=True)
+
+
+async def _withdraw(context: ScenarioContext, closes: bool) -> None:
+    id = "prompt.withdrawn"
+    agent = context.agent
+    session = await context.new_session()
+    held = HeldTurn(context, session)
+    await held.wait_until_streaming()
+    waiting = context.start(session, text=_QUESTION)
+    await agent.response(agent.send("session/list", {"cwd": session.cwd}))  # by when the prompt has been read
+    await agent.wait_for_response(waiting.prompt, 3 * context.timeouts.quiet)
+    is_echoed = _QUESTION in text_of(context.traffic.entries[waiting.prompt.index :], USER_TEXT)
+    if waiting.prompt.response or is_echoed:
+        held.release()
+        await context.finish(held.turn, may_fail=True)
+        await context.soon(lambda: waiting.is_over)
+        raise not_supported("to hold a prompt back while it works")
+    stop = agent.send("session/close", session.params) if closes else agent.notify("session/cancel", session.params)
+    await held.judge_stop(stop, "close.cancels" if closes else "cancel.stop-reason")
+    with context.failure_breaks(id):
+        response = await agent.response(waiting.prompt)
+    if response.error is None:  # it may have been inserted just then
+        await context.soon(lambda: waiting.is_over)
+    context.judge(id, not waiting.model_requests, f"The waiting prompt ran after {stop.method}.", stop, response)
+    if closes and response.error is not None:
+        detail = f"After session/close, the waiting prompt got the error {quote(response.error)}."
+        context.judge(id, response.error_code == REQUEST_CANCELLED, detail, stop, response)
 
 
 @scenario("turn", "prompt.idempotent", versions=(2,))

@@ -184,8 +184,10 @@ class Agent:
             return {"messageId": session.keys[idempotency_key]}
         if any(block.type not in ("text", "resource_link") for block in prompt):
             raise RequestError.invalid_params({"details": "Unsupported content."})
-        if session.work:
+        if session.work and not session.work.done():
             await asyncio.wait([session.work])
+            if session.state.get("stopReason") == "cancelled":
+                raise RequestError.request_cancelled()
         id = new_id()
         if idempotency_key:
             session.keys[idempotency_key] = id
