@@ -126,6 +126,6 @@ async def cut_short(context: ScenarioContext) -> None:
     cut = reply(say("This answer is cut"), stop="max_tokens")
     turn = await context.turn(await context.new_session(), cut, say(" and goes on."), may_fail=True)
     # An agent may instead ask the model to go on, or report an error.
-    if len(turn.model_requests) == 1 and turn.prompt.stop_reason:
+    if len(turn.model_requests) == 1 and turn.prompt.stop_reason and turn.error is None:
         detail = f"The model ran out of tokens, but the stop reason is {quote(turn.prompt.stop_reason)}."
         context.judge("turn.stop-reason", turn.prompt.stop_reason == "max_tokens", detail, turn.end)

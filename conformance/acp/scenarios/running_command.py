@@ -4,11 +4,13 @@ import asyncio
 from dataclasses import dataclass
 from typing import Self
 
+from conformance.acp.findings import Finding
 from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.model_router import ModelStep
 from conformance.acp.live.stopping import not_provoked
 from conformance.acp.live.turn import ScenarioTurn
 from conformance.acp.scenarios.tools import REFUSED_REMEDY, require_shell, takes_two_calls
+from conformance.acp.shapes import background_work
 from conformance.acp.traffic import TrafficEntry
 from mock_sandbox import hold, reply, shell
 from mock_sandbox.model.steps import Hold
@@ -77,7 +79,11 @@ class RunningCommand:
         if not await context.soon(lambda: turn.is_over):
             self.next_answer.release()
         with context.failure_breaks(ends_turn):
-            await context.end_of(turn)
-        detail = f"The command, or its child, was still running after {stop.method}."
-        context.judge(ends_command, has_stopped, detail, stop)
+            ending = await context.end_of(turn)
+        if not has_stopped and stop.method == "session/cancel" and background_work(ending.update):
+            detail = "The agent lists the command as background work, which a cancel in v2 leaves running."
+            context.add(Finding(ends_command, "not-applicable", detail))
+        else:
+            detail = f"The command, or its child, was still running after {stop.method}."
+            context.judge(ends_command, has_stopped, detail, stop)
         await context.listen(3)
