@@ -79,6 +79,7 @@ def _result(requirement: Requirement, found: Sequence[Finding]) -> CaseResult:
         detail=first.detail,
         remedy=first.remedy,
         essential=first.essential,
+        stderr=first.stderr,
     )
     if first.status != "fail" or not first.traffic:
         return result
@@ -90,7 +91,6 @@ def _result(requirement: Requirement, found: Sequence[Finding]) -> CaseResult:
         result,
         detail="\n".join(shown),
         scenario=first.marked[-1].scenario if first.marked else "",
-        stderr=first.stderr,
         messages=[_message(entry, entry in first.marked) for entry in _around(first.marked, first.traffic.entries)],
     )
 

@@ -28,7 +28,12 @@ _REPORT_OPTIONS = (
 
 def suite_options(command: F) -> F:
     """Add `engine` (None unless given) and the keyword arguments of `run_and_exit` to a command."""
-    for option in reversed((_ENGINE_OPTION, *_REPORT_OPTIONS)):
+    return _ENGINE_OPTION(report_options(command))
+
+
+def report_options(command: F) -> F:
+    """Add the keyword arguments of `run_and_exit` to a command."""
+    for option in reversed(_REPORT_OPTIONS):
         command = option(command)
     return command
 

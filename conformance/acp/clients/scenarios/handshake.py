@@ -1,0 +1,83 @@
+"""The first run, and agents with which a client cannot work."""
+
+from conformance.acp.clients.live.context import ClientContext
+from conformance.acp.clients.live.offers import UNKNOWN_VERSION, AgentOffer
+from conformance.acp.clients.rules.answers import UNKNOWN_METHOD
+from conformance.acp.clients.rules.handshake import calls_of_client
+from conformance.acp.findings import FIX_FIRST, passed
+from conformance.acp.live.scenario import scenario
+from conformance.acp.live.stopping import ScenarioStopped, not_provoked
+
+# In version 2 a client may take the prompt's response for the end, and then wait a little for stragglers.
+_WORK_SECONDS = {1: 0.3, 2: 1.5}
+
+
+@scenario(
+    "nothing",
+    *("client.turn.end", "client.rpc.unknown-method", "client.initialize.first", "client.initialize.version"),
+    *("client.initialize.info", "client.initialize.capabilities", "client.session.known", "client.prompt.not-empty"),
+)
+async def first_turn(context: ClientContext) -> None:
+    """Find out what the client speaks and offers, with an agent that advertises nothing and takes its time."""
+    try:
+        turn = await context.turn()
+    except ScenarioStopped as stop:
+        context.traits.record_failed_start(stop.finding)
+        raise
+    finally:
+        if context.agent:
+            context.traits.record_handshake(context.agent)
+    context.traits.record_turn(stays=False)
+    last = turn.say("Checking the client. ")
+    await context.until(lambda: turn.connection.ended or turn.later("session/close"), _WORK_SECONDS[turn.version])
+    context.check_not_stopped(turn)
+    closing = turn.later("session/close")
+    how = "The client closed the session" if closing else turn.connection.ended
+    end = "the prompt was answered" if turn.version == 1 else "the session was idle"
+    if not context.judge("client.turn.end", not how, f"{how} before {end}.", turn.prompt, closing or last):
+        raise not_provoked("The client left during the turn.", FIX_FIRST)
+    context.traits.record_turn(stays=True)
+    await context.response(turn, turn.request(UNKNOWN_METHOD), context.timeouts.grace)
+    context.add(passed("client.rpc.answers"))
+    context.traits.record_turn(stays=True, answers_unknown=True)
+
+
+@scenario("session", "client.initialize.unsupported")
+async def unknown_version(context: ClientContext) -> None:
+    """The agent picks a version from the future."""
+    hint = f"The agent will claim version {UNKNOWN_VERSION} of ACP, so expect an error."
+    await context.start(AgentOffer(unknown_version=True), hint)
+    agent = context.agent
+    assert agent
+    connection = agent.connection
+
+    def has_gone_on() -> bool:
+        answer = agent.initialize.response if agent.initialize else None
+        return bool(answer and any(entry.index > answer.index for entry in calls_of_client(connection.traffic)))
+
+    await context.until(lambda: connection.ended or has_gone_on(), context.timeouts.grace)
+    answer = agent.initialize.response if agent.initialize else None
+    if not answer:
+        raise not_provoked("The client did not wait for the answer to `initialize`.", FIX_FIRST)
+    if not has_gone_on():  # which a rule reports
+        detail = f"The client stays connected to an agent that picked version {UNKNOWN_VERSION}."
+        context.judge("client.initialize.unsupported", connection.ended, detail, answer)
+
+
+@scenario("session", "client.auth.terminal", "client.auth.method")
+async def terminal_sign_in(context: ClientContext) -> None:
+    """The agent wants a sign-in, and has only a method that the client must run in a terminal."""
+    await context.start(AgentOffer(terminal_sign_in=True), "The agent will ask for a sign-in. Try it; it will fail.")
+    agent = context.agent
+    assert agent
+    connection = agent.connection
+
+    def was_refused() -> bool:
+        return any(entry.response_error for entry in calls_of_client(connection.traffic))
+
+    await context.until(lambda: connection.ended or was_refused(), context.answer_seconds)
+    if not was_refused() and not connection.ended:
+        raise context.stopped("asked for a session", "It must open a session.")
+    # A person needs time to choose a method.
+    await context.until(lambda: connection.ended, context.timeouts.grace * (3 if context.driver.has_person else 1))
+    context.add(passed("client.auth.terminal"))

@@ -1,0 +1,84 @@
+"""What an agent may send during a turn, and a client must take."""
+
+from conformance.acp.clients.live.context import ClientContext, not_offered
+from conformance.acp.clients.live.turn import AgentTurn, new_id
+from conformance.acp.clients.rules.answers import UNKNOWN_METHOD
+from conformance.acp.findings import passed
+from conformance.acp.live.scenario import scenario
+from conformance.acp.traffic import TrafficEntry
+from harness._util.json_values import JsonObject
+
+_PLAN = [{"content": "Check the client", "priority": "high", "status": "in_progress"}]
+
+
+def _text(text: str) -> JsonObject:
+    return {"type": "content", "content": {"type": "text", "text": text}}
+
+
+@scenario("turn", "client.turn.updates", "client.diff.without-patch", "client.tool.cancel")
+async def updates(context: ClientContext) -> None:
+    """Each kind of update that needs no capability."""
+    turn = await context.turn()
+    path = context.new_directory(turn) / "notes.txt"
+    path.write_text("new\n")
+
+    async def judge(what: str, sent: TrafficEntry) -> None:
+        await context.judge_tolerance("client.turn.updates", turn, what, sent)
+
+    turn.say("Thinking.", "agent_thought_chunk")
+    await judge("a thought, and text with é, 😀 and U+2028", turn.say("Text: é 😀 \u2028 "))
+    call = turn.start_tool("Edit notes.txt", "edit", locations=[{"path": str(path), "line": 1}], rawInput={"a": 1})
+    turn.update_tool(call, status="in_progress")
+    await judge("a tool call with a line of 100 kB", turn.update_tool(call, content=[_text("long line\n" * 10_000)]))
+    if turn.version == 1:
+        diff: JsonObject = {"type": "diff", "path": str(path), "oldText": None, "newText": "new\n"}
+        await judge("the diff of a new file", turn.update_tool(call, status="completed", content=[diff]))
+        turn.update("plan", entries=_PLAN)
+    else:
+        turn.update("terminal_update", terminalId=new_id("terminal"), command="true", cwd=str(path.parent))
+        turn.update("plan_update", plan={"type": "items", "planId": "plan", "entries": _PLAN})
+    turn.update("available_commands_update", availableCommands=[{"name": "check", "description": "Check"}])
+    turn.update("session_info_update", title="Client check", _meta={"harness": {"custom": True}})
+    await judge("a plan, commands, a title and usage", turn.update("usage_update", used=1, size=1000))
+    if turn.version == 2:
+        context.add(passed("client.tool.cancel"))  # a call and a terminal have run that cannot be cancelled
+        diff = {"type": "diff", "changes": [{"operation": "add", "path": str(path)}]}
+        sent = turn.update_tool(call, status="completed", content=[diff])
+        await context.judge_tolerance("client.diff.without-patch", turn, "a diff without a `patch`", sent)
+
+
+@scenario(
+    "turn",
+    *("client.extension.unknown-notification", "client.rpc.notification-reply", "client.turn.unknown-values"),
+    *("client.plan.unknown-removal", "client.elicitation.unknown-completion"),
+)
+async def unknown_things(context: ClientContext) -> None:
+    """Notifications, ids and values that the client has never heard of."""
+    turn = await context.turn()
+    if context.traits.answers_unknown:
+        for id in (0, "Request-é"):
+            await context.response(turn, turn.connection.request(UNKNOWN_METHOD, {}, id), context.timeouts.grace)
+    await _unknown_ids(context, turn)
+    if turn.version == 2:
+        turn.update("_harness_update", value=1)
+        turn.start_tool("Something new", "_harness_kind", status="_harness_status", content=[{"type": "_harness"}])
+        sent = turn.update("state_update", state="_harness_state")
+        what = "an update, a tool's kind, status and content, and a state, all with an underscore in front"
+        await context.judge_tolerance("client.turn.unknown-values", turn, what, sent)
+        turn.state("running")
+    sent = turn.connection.notify("_harness/notice", {"sessionId": turn.session})
+    await context.judge_tolerance("client.extension.unknown-notification", turn, "an unknown notification", sent)
+
+
+async def _unknown_ids(context: ClientContext, turn: AgentTurn) -> None:
+    if turn.version == 2 or context.traits.has("plan"):
+        sent = turn.update("plan_removed", planId=new_id("plan"))
+        await context.judge_tolerance("client.plan.unknown-removal", turn, "the removal of an unknown plan", sent)
+    else:
+        context.add(not_offered("client.plan.unknown-removal", "plan"))
+    id = "client.elicitation.unknown-completion"
+    if context.traits.has("elicitation.url"):
+        sent = turn.connection.notify("elicitation/complete", {"elicitationId": new_id("elicitation")})
+        await context.judge_tolerance(id, turn, "the completion of an unknown elicitation", sent)
+    else:
+        context.add(not_offered(id, "elicitation.url"))
