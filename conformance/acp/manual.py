@@ -2,17 +2,19 @@
 
 import sys
 from collections import defaultdict
+from itertools import chain
 
-from conformance.acp.catalogue import Requirement, catalogue, id_in
+from conformance.acp.catalogue import SIDES, Requirement, catalogue, id_in
+from conformance.acp.clients.scenarios import SCENARIOS as CLIENT_SCENARIOS
 from conformance.acp.scenarios import SCENARIOS
 
 _HEAD = """\
 # ACP requirements
 
-<!-- Made by `python -m conformance.acp.manual` from fixtures/acp/requirements*.toml. Edit those files. -->
+<!-- Made by `python -m conformance.acp.manual` from fixtures/acp/*requirements*.toml. Edit those files. -->
 
-What [`harness check`](check.md) asks of an agent. Each id links to the passage of the specification that it
-rests on. Ids are stable: use them with `-k` and in a known-failures file. Those that start with `v2.` are a preview, as
+What [`harness check`](check.md) asks of an agent, and [`harness check-client`](check-client.md) of a client.
+Each id links to the passage of the specification that it rests on. Ids are stable: use them with `-k` and in a known-failures file. Those that start with `v2.` are a preview, as
 ACP v2 is: they follow the schema in `@agentclientprotocol/sdk` 2.14.0, and may change with it.
 
 | Level | Meaning | A breach |
@@ -28,7 +30,7 @@ The last column names the scenarios that provoke a requirement. Where it is empt
 def page() -> str:
     """Return the Markdown of the page."""
     groups: dict[str, list[Requirement]] = defaultdict(list)
-    for requirement in catalogue():
+    for requirement in chain.from_iterable(map(catalogue, SIDES)):
         members = groups[requirement.group]
         if not requirement.unseen:
             members.append(requirement)
@@ -44,7 +46,7 @@ def page() -> str:
 
 def _scenarios(requirement: Requirement) -> str:
     names = []
-    for scenario in SCENARIOS:
+    for scenario in (*SCENARIOS, *CLIENT_SCENARIOS):
         ids = [id_in(requirement.version, name) for name in scenario.checks]
         if requirement.version in scenario.versions and requirement.id in ids:
             names.append(scenario.name)

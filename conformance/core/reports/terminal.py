@@ -126,7 +126,7 @@ def _explain_unexercised(alike: list[CaseResult]) -> Text:
 
 
 def _table(report: Report) -> Table:
-    table = Table("", box=box.SIMPLE_HEAD)
+    table = Table(Column("", no_wrap=True), box=box.SIMPLE_HEAD)
     outcomes = list(report.totals)
     for outcome in outcomes:
         table.add_column(outcome, justify="right")

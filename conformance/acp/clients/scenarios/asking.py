@@ -1,6 +1,7 @@
 """Questions for the client's user, and the user's cancel."""
 
 import asyncio
+import time
 from contextlib import closing
 
 from conformance.acp.clients.live.context import ClientContext, not_offered, refused
@@ -9,9 +10,10 @@ from conformance.acp.findings import Finding, failed, passed
 from conformance.acp.live.scenario import scenario
 from conformance.acp.live.stopping import ScenarioStopped, not_provoked
 from conformance.acp.traffic import TrafficEntry
-from harness._util.json_values import dig
+from harness._util.json_values import JsonObject, dig
 
-_HOLD_SECONDS = 0.5
+_HOLD_SECONDS = 0.4
+_WAIT_FOR_END = "Have it wait for the turn to end."
 _FORM = {
     "type": "object",
     "properties": {
@@ -53,6 +55,32 @@ async def permission(context: ClientContext) -> None:
 @scenario("turn", "client.cancel.permissions", "client.cancel.late-updates")
 async def cancel(context: ClientContext) -> None:
     """The user stops a turn while a request for permission is open."""
+    turn, call, request, cancelled = await _cancelled_turn(context)
+    cancelled_at = time.monotonic()
+    if await _leaves_within(turn, _HOLD_SECONDS):  # and so owes nothing more
+        raise not_provoked("The client left at once after its cancel.", _WAIT_FOR_END)
+    if not await context.answered(turn, request, context.timeouts.grace):
+        detail = "A request that was open at the cancel got no answer."
+        context.add(failed("client.cancel.permissions", detail, request, cancelled))
+    elif request.response and request.response.index < cancelled.index:
+        context.add(_answered_before(request.response))
+    if not await context.is_listening(turn, quickly=True):
+        raise not_provoked("The client stopped listening after its cancel.", _WAIT_FOR_END)
+    sent = turn.update_tool(call, status="failed")
+    is_listening = await context.is_listening(turn, quickly=True) and not await _leaves_within(turn, _HOLD_SECONDS)
+    if not is_listening and not context.driver.has_person:
+        # A client may give a cancelled turn only so long. If the update was the cause, it stays longer without one.
+        seconds = time.monotonic() - cancelled_at
+        await context.finish()
+        again, *_ = await _cancelled_turn(context)
+        if await _leaves_within(again, 2 * seconds + _HOLD_SECONDS):
+            raise not_provoked("The client leaves soon after its cancel, whatever the agent sends.", _WAIT_FOR_END)
+    detail = "The client left, or stopped answering, when a tool call was updated after the cancel."
+    context.judge("client.cancel.late-updates", is_listening, detail, cancelled, sent)
+
+
+async def _cancelled_turn(context: ClientContext) -> tuple[AgentTurn, JsonObject, TrafficEntry, TrafficEntry]:
+    """Ask for permission, and have the turn cancelled. Returns the turn, the tool call, the request and the cancel."""
     turn = await context.turn(hint="Leave the request for permission unanswered.")
     call = turn.start_tool("Delete nothing", "delete", rawInput={})
     request = turn.ask_permission(call)
@@ -61,25 +89,18 @@ async def cancel(context: ClientContext) -> None:
         context.driver.interrupt()
     seconds = context.answer_seconds if context.driver.has_person else context.timeouts.grace
     await context.until(lambda: turn.later("session/cancel") or turn.connection.ended, seconds)
-    cancelled = turn.later("session/cancel")
-    if not cancelled:
-        context.check_not_stopped(turn)
-        raise not_provoked(
-            "The client did not cancel the turn, not even on SIGINT.", "Check it by hand: give no command."
-        )
-    # A client that is on its way out owes nothing more.
-    if await context.until(lambda: turn.connection.ended or turn.later("session/close"), _HOLD_SECONDS):
-        raise not_provoked("The client left at once after its cancel.", "Have it wait for the turn to end.")
-    if not await context.answered(turn, request, context.timeouts.grace):
-        detail = "A request that was open at the cancel got no answer."
-        context.add(failed("client.cancel.permissions", detail, request, cancelled))
-    elif request.response and request.response.index < cancelled.index:
-        context.add(_answered_before(request.response))
-    if not await context.is_listening(turn, quickly=True):
-        raise not_provoked("The client stopped listening after its cancel.", "Have it wait for the turn to end.")
-    sent = turn.update_tool(call, status="failed")
-    detail = "The client left, or stopped answering, when a tool call was updated after the cancel."
-    context.judge("client.cancel.late-updates", await context.is_listening(turn), detail, cancelled, sent)
+    if cancelled := turn.later("session/cancel"):
+        return turn, call, request, cancelled
+    context.check_not_stopped(turn)
+    if context.driver.has_person:
+        raise not_provoked("The client left without a cancel.", "Run the check again, and do that step.")
+    raise not_provoked("The client did not cancel the turn on SIGINT.", "To check it by hand, give no command.")
+
+
+async def _leaves_within(turn: AgentTurn, seconds: float) -> bool:
+    """This goes by the clock, however busy the machine is, as the client's own timers do."""
+    await asyncio.sleep(seconds)
+    return bool(turn.connection.ended or turn.later("session/close"))
 
 
 def _answered_before(response: TrafficEntry) -> Finding:

@@ -9,25 +9,23 @@ from conformance.core.json_text import quote
 
 _EVERYTHING = AgentOffer(everything=True)
 _REOPENING = ("client.load.system-prompt", "client.resume.cwd", "client.list.cursor")
-_UNUSED = {
-    "client.capability.session-settings": "sent no system prompt and no additional directory",
-    "client.capability.mcp": "sent no MCP server that needs a capability",
-    "client.capability.content": "attached nothing to its prompts",
-    "client.session.system-prompt": "sent no system prompt",
-    "client.config.over-modes": "did not set the mode through a config option",
-    "client.load.system-prompt": "did not reopen a session that has a system prompt",
-    "client.resume.cwd": "did not resume a session",
-    "client.list.cursor": "did not ask for a second page of sessions",
-}
+_OPTIONAL = (
+    *("client.capability.session-settings", "client.capability.mcp", "client.capability.content"),
+    *("client.session.system-prompt", "client.config.over-modes", *_REOPENING),
+)
+_UNUSED = Finding(
+    "",
+    "not-exercised",
+    "The client did not use the feature, though an agent offered it.",
+    remedy="If it can, have it attach a file, add an MCP server or a system prompt, set the mode, or reopen a session.",
+)
 
 
-@scenario("session", *_UNUSED, "client.capability.methods")
+@scenario("session", *_OPTIONAL, "client.capability.methods")
 async def all_features(context: ClientContext) -> None:
     """What the client uses here, it had cause to use with the agents that advertised nothing. The rules judge."""
     await context.turn(_EVERYTHING, "First change the mode, and attach a file or an image, if the editor can.")
-    remedy = "If it can, have it do so."
-    for id, what in _UNUSED.items():
-        context.add(Finding(id, "not-exercised", f"The client {what}.", remedy=remedy))
+    context.add_for_each(_OPTIONAL, _UNUSED)
 
 
 @scenario("session", *_REOPENING)

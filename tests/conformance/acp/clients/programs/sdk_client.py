@@ -32,7 +32,7 @@ async def speak_1(process, prompt):
     answer = await agent.initialize(protocol_version=1, client_capabilities=capabilities, client_info=info)
     if answer.protocol_version == 1:
         session = await agent.new_session(cwd=os.getcwd(), mcp_servers=[])
-        await agent.prompt(session_id=session.session_id, prompt=[acp.text_block(prompt)])
+        await agent.prompt(session_id=session.session_id, prompt=[schema.TextContentBlock(type="text", text=prompt)])
 
 
 async def speak_2(process, prompt):
