@@ -14,8 +14,9 @@ _HEAD = """\
 <!-- Made by `python -m conformance.acp.manual` from fixtures/acp/*requirements*.toml. Edit those files. -->
 
 What [`harness check`](check.md) asks of an agent, and [`harness check-client`](check-client.md) of a client.
-Each id links to the passage of the specification that it rests on. Ids are stable: use them with `-k` and in a known-failures file. Those that start with `v2.` are a preview, as
-ACP v2 is: they follow the schema in `@agentclientprotocol/sdk` 2.14.0, and may change with it.
+Each id links to the passage of the specification that it rests on. Ids are stable: use them with `-k` and in a
+known-failures file. Those that start with `v2.` are a preview, as ACP v2 is: they follow the schema in
+`@agentclientprotocol/sdk` 2.14.0, and may change with it.
 
 | Level | Meaning | A breach |
 |---|---|---|

@@ -42,7 +42,9 @@ async def speak_2(process, prompt):
 
     class Version2:
         async def request_permission(self, options, **_):
-            return v2.schema.RequestPermissionResponse(outcome={"outcome": "selected", "optionId": options[0].option_id})
+            return v2.schema.RequestPermissionResponse(
+                outcome={"outcome": "selected", "optionId": options[0].option_id}
+            )
 
         async def session_update(self, update, **_):
             if getattr(update, "state", None) == "idle":
