@@ -58,12 +58,12 @@ async def speak_2(process, prompt):
         await idle.wait()
 
 
-async def main(version, executable):
+async def main(version, executable, prompt):
     process = await asyncio.create_subprocess_exec(executable, stdin=-1, stdout=-1, limit=2**24)
     try:
-        await {"1": speak_1, "2": speak_2}[version](process, input())
+        await {"1": speak_1, "2": speak_2}[version](process, prompt)
     finally:
         process.stdin.close()
 
 
-asyncio.run(main(*sys.argv[1:]))
+asyncio.run(main(*sys.argv[1:], input()))
