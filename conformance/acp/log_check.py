@@ -6,6 +6,7 @@ from pathlib import Path
 from typing_extensions import override
 
 from conformance.acp.catalogue import VERSION_NAMES, VERSIONS, all_checkable
+from conformance.acp.clients.in_logs import client_results, describe_sides, has_our_agent
 from conformance.acp.findings import Finding
 from conformance.acp.log import read_log
 from conformance.acp.rules import apply_rules
@@ -16,7 +17,7 @@ from conformance.core.results import CaseResult
 
 
 class LogCheck(RequirementSuite):
-    """Checks saved ACP traffic against the specification, as `harness check --log` does.
+    """Checks both sides of saved ACP traffic against the specification, as `harness check --log` does.
 
     Assign one to a name that starts with `test` in a test module, and pytest makes each requirement a test. What the
     log does not show is skipped, as is a version of ACP that it is not of. A log that is cut short, or that has only
@@ -35,7 +36,7 @@ class LogCheck(RequirementSuite):
 
     @override
     def ids(self) -> list[str]:
-        return list(all_checkable())
+        return [*all_checkable("agent"), *all_checkable("client")]
 
     @override
     def is_reported(self, id: str) -> bool:
@@ -59,7 +60,9 @@ class LogCheck(RequirementSuite):
         names = " and ".join(VERSION_NAMES[version] for version in _versions(connections))
         self.title = f"{names} conformance"
         self.facts["Protocol"] = names
-        results = _agent_results(connections)
+        results = _agent_results([traffic for traffic in connections if not has_our_agent(traffic)])
+        results |= client_results(connections)
+        self.facts |= describe_sides(connections, results)
         self._left_out = set(self.ids()) - results.keys()
         absent = "The log has no such side or version to judge."
         return {id: CaseResult(id=id, status="not-applicable", detail=absent) for id in self._left_out} | results

@@ -12,6 +12,8 @@ from conformance.core.results import CaseResult, SequenceMessage
 
 _MALFORMED = ("transport.utf8", "rpc.envelope", "schema.valid")
 """A message that breaks one of these is reported under the first that it breaks, and under nothing else."""
+_INDEPENDENT = ("client.initialize.first", "client.path.absolute")
+"""But for these, which no malformed message brings about."""
 
 _MESSAGES_AROUND = 30
 _MAX_DETAILS = 4
@@ -53,7 +55,7 @@ def _unless_explained(finding: Finding, causes: Sequence[str], malformed: dict[T
     cause = finding.id
     if causes:
         cause = causes[0]
-    elif finding.marked:
+    elif finding.marked and not finding.id.endswith(_INDEPENDENT):
         cause = malformed.get(finding.marked[-1], finding.id)
     if cause == finding.id:
         return finding

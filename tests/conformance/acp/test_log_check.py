@@ -30,6 +30,10 @@ BREACHES = {
     "permission.tool-call": "deepagents-(?!mcp|model).*",
     "tool.true-status": "deepagents-shell-deny",
     "rpc.unknown-method": "deepagents-model-switch-and-errors",
+    # These recordings were made to show how the agents take bad requests.
+    "client.schema.valid": ".*-model-switch-and-errors",
+    "client.session.known": ".*-model-switch-and-errors",
+    "client.config.over-modes": "(claude|codex)-model-switch-and-errors",
 }
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from conformance.acp.clients.live.connection import ClientConnection
+from conformance.acp.clients.live.connection import CheckedConnection
 from conformance.acp.clients.live.offers import AgentOffer
 from conformance.acp.clients.live.turn import AgentTurn, new_id
 from conformance.acp.clients.rules.handshake import version_spoken
@@ -24,7 +24,7 @@ class CheckAgent:
 
     def __init__(
         self,
-        connection: ClientConnection,
+        connection: CheckedConnection,
         offer: AgentOffer,
         highest_version: int,
         sessions: dict[str, str],

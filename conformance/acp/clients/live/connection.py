@@ -18,7 +18,7 @@ _MAX_LINES = 5_000
 _MAX_BYTES = 128 * limits.MIB
 
 
-class ClientConnection:
+class CheckedConnection:
     """Speaks JSON-RPC to a client, and drops one that floods it."""
 
     def __init__(self, writer: asyncio.StreamWriter, waiter: Waiter) -> None:

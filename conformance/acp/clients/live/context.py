@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from conformance.acp.clients.live.agent import CheckAgent
-from conformance.acp.clients.live.connection import ClientConnection
+from conformance.acp.clients.live.connection import CheckedConnection
 from conformance.acp.clients.live.drivers import ClientDriver
 from conformance.acp.clients.live.endpoint import AgentEndpoint
 from conformance.acp.clients.live.offers import AgentOffer
@@ -295,7 +295,7 @@ def refused(id: str, response: TrafficEntry) -> Finding:
     return Finding(id, "not-exercised", detail, remedy=remedy)
 
 
-def _misdirected(connection: ClientConnection, request: TrafficEntry) -> bool:
+def _misdirected(connection: CheckedConnection, request: TrafficEntry) -> bool:
     """Whether the client has sent, since `request`, a response that matches no request."""
     later = connection.traffic.entries[request.index :]
     return any(e.kind == "response" and not e.request and e.body.get("id") is not None for e in later)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from conformance.acp.clients.live import relay
 from conformance.acp.clients.live.agent import CheckAgent
-from conformance.acp.clients.live.connection import ClientConnection
+from conformance.acp.clients.live.connection import CheckedConnection
 from conformance.acp.clients.live.offers import AgentOffer
 from conformance.acp.clients.live.turn import AgentTurn
 from conformance.core.waiting import Waiter
@@ -74,7 +74,7 @@ class AgentEndpoint:
         if len(self.agents) >= _MAX_CONNECTIONS:
             writer.close()
             return
-        connection = ClientConnection(writer, self.waiter)
+        connection = CheckedConnection(writer, self.waiter)
         connection.traffic.begin_scenario(self._scenario)
         agent = CheckAgent(connection, self._offer, self._highest_version, self._sessions, self._on_prompt)
         self.agents.append(agent)

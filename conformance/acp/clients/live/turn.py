@@ -3,7 +3,7 @@
 import secrets
 from typing import Any
 
-from conformance.acp.clients.live.connection import ClientConnection
+from conformance.acp.clients.live.connection import CheckedConnection
 from conformance.acp.clients.rules.answers import PERMISSION
 from conformance.acp.traffic import TrafficEntry
 from harness._util.json_values import JsonObject, as_string, objects
@@ -12,7 +12,7 @@ from harness._util.json_values import JsonObject, as_string, objects
 class AgentTurn:
     """What the agent can say and ask in answer to a prompt."""
 
-    def __init__(self, connection: ClientConnection, prompt: TrafficEntry, version: int, cwd: str) -> None:
+    def __init__(self, connection: CheckedConnection, prompt: TrafficEntry, version: int, cwd: str) -> None:
         self.connection = connection
         self.prompt = prompt
         self.version = version

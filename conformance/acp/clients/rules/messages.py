@@ -18,6 +18,7 @@ FLOOD = "flooded the agent"
 """The label of the note that a live connection makes when the client passes a limit."""
 
 _BLOCKS = [{"type": "text", "text": "?"}]
+_MASKED_SERVER = ("ai-sdk-harness-tools", "node")  # golden transcripts leave out where Node was installed
 _KEYS_OF_VERSION_1 = ("clientInfo", "clientCapabilities")
 
 
@@ -97,7 +98,9 @@ def paths(traffic: Traffic, version: int) -> Iterator[Finding]:
         more = entry.params.get("additionalDirectories")
         named = [("`cwd`", entry.params.get("cwd"))]
         named += [("An additional directory", path) for path in more] if isinstance(more, list) else []
-        named += [("The command of an MCP server", each.get("command")) for each in objects(entry.params, "mcpServers")]
+        for server in objects(entry.params, "mcpServers"):
+            if (server.get("name"), server.get("command")) != _MASKED_SERVER:
+                named.append(("The command of an MCP server", server.get("command")))
         for what, path in named:
             if isinstance(path, str):
                 yield judged("client.path.absolute", ABSOLUTE_PATH.match(path), f"{what} is {quote(path)}.", entry)

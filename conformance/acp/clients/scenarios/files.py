@@ -16,7 +16,7 @@ _RANGES = ({"line": 2, "limit": 2}, {"line": 1, "limit": 1}, {"line": 4}, {"limi
 
 @scenario(
     "turn",
-    *("client.fs.read", "client.fs.range", "client.fs.write", "client.fs.create", "client.capability.served"),
+    *("client.fs.read", "client.fs.range", "client.fs.write", "client.fs.create"),
     versions=(1,),
 )
 async def read_and_write(context: ClientContext) -> None:

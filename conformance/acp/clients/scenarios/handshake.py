@@ -4,12 +4,13 @@ from conformance.acp.clients.live.context import ClientContext
 from conformance.acp.clients.live.offers import UNKNOWN_VERSION, AgentOffer
 from conformance.acp.clients.rules.answers import UNKNOWN_METHOD
 from conformance.acp.clients.rules.handshake import calls_of_client
-from conformance.acp.findings import FIX_FIRST, passed
+from conformance.acp.findings import FIX_FIRST, Finding, passed
 from conformance.acp.live.scenario import scenario
 from conformance.acp.live.stopping import ScenarioStopped, not_provoked
 
 # In version 2 a client may take the prompt's response for the end, and then wait a little for stragglers.
 _WORK_SECONDS = {1: 0.3, 2: 1.5}
+_SERVED = ("fs.readTextFile", "fs.writeTextFile", "terminal", "elicitation.form", "elicitation.url")
 
 
 @scenario(
@@ -28,6 +29,9 @@ async def first_turn(context: ClientContext) -> None:
         if context.agent:
             context.traits.record_handshake(context.agent)
     context.traits.record_turn(stays=False)
+    if not any(map(context.traits.has, _SERVED)):
+        detail = "The client advertises no files, terminals or elicitations."
+        context.add(Finding("client.capability.served", "not-applicable", detail))
     last = turn.say("Checking the client. ")
     await context.until(lambda: turn.connection.ended or turn.later("session/close"), _WORK_SECONDS[turn.version])
     context.check_not_stopped(turn)

@@ -54,7 +54,10 @@ def test_the_table_lists_each_client_and_no_breach_by_our_bridge():
     assert set().union(*documented().values()) <= set(all_checkable("client"))
 
 
-@pytest.mark.parametrize("name", CLIENTS)
+# The SDK's models for v2 take seconds to import, once for each scenario.
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.soak) if "v2" in name else name for name in CLIENTS]
+)
 async def test_a_real_client_breaks_what_the_table_says(name):
     command, passes = CLIENTS[name]
     # Asked to step down, the client of v2 would only be started once more.
