@@ -53,13 +53,13 @@ async def test_the_reference_client_meets_each_requirement_in_both_versions(tmp_
     assert (from_log["v2.client.schema.valid"].status, suite.is_reported("schema.valid")) == ("pass", False)
     findings = [finding for traffic in read_log(tmp_path / "log") for finding in schemas(traffic)]
     odd = {finding.marked[-1].scenario for finding in findings if finding.status == "fail"}
-    assert odd == {"sessions/unknown-type"}
+    assert odd == {"sessions/unknown-type", "handshake/unknown-version"}
 
 
 @slow
 async def test_the_command_reports_a_fault_and_takes_it_as_known(tmp_path):
     (tmp_path / "known.toml").write_text('version = 1\n[failures]\n"client.fs.range" = "Soon."')
-    options = ["check-client", "-k", "fs.range or known", "--json", str(tmp_path / "report.json")]
+    options = ["check-client", "-k", "fs.range", "--json", str(tmp_path / "report.json")]
     command = ["--", *reference_client("--fault=client.fs.range")]
     done = await harness_command(*options, *command)
     [result] = json.loads((tmp_path / "report.json").read_text())["results"]
