@@ -41,10 +41,13 @@ async def _decision(context: ClientContext, turn: AgentTurn, request: TrafficEnt
 async def permission(context: ClientContext) -> None:
     """A request for permission, whose options have odd ids."""
     turn = await context.turn(hint="Answer the request for permission, either way.")
-    call = turn.start_tool("Look at the time", "other", rawInput={})
-    response = await _decision(context, turn, turn.ask_permission(call))
+    call = turn.start_tool("Do nothing", "other", rawInput={})
+    request = turn.ask_permission(call)
+    response = await _decision(context, turn, request)
     turn.state("running")
-    turn.update_tool(call, status="completed")
+    chosen = dig(response.result, "outcome", "optionId")
+    allowing = [option["optionId"] for option in request.params["options"] if option["kind"].startswith("allow")]
+    turn.update_tool(call, status="completed" if chosen in allowing else "failed")
     context.add(passed("client.rpc.answers"))
     if response.error is not None:
         raise ScenarioStopped(refused("", response))

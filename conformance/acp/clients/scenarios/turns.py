@@ -37,7 +37,8 @@ async def updates(context: ClientContext) -> None:
     else:
         turn.update("terminal_update", terminalId=new_id("terminal"), command="true", cwd=str(path.parent))
         turn.update("plan_update", plan={"type": "items", "planId": "plan", "entries": _PLAN})
-    turn.update("available_commands_update", availableCommands=[{"name": "check", "description": "Check"}])
+    command = {"name": "check", "description": "Check"} | ({"type": "command"} if turn.version == 2 else {})
+    turn.update("available_commands_update", availableCommands=[command])
     turn.update("session_info_update", title="Client check", _meta={"harness": {"custom": True}})
     await judge("a plan, commands, a title and usage", turn.update("usage_update", used=1, size=1000))
     if turn.version == 2:
