@@ -3,9 +3,11 @@
 import sys
 from collections import defaultdict
 from itertools import chain
+from typing import Any
 
 from conformance.acp.catalogue import SIDES, Requirement, catalogue, id_in
 from conformance.acp.clients.scenarios import SCENARIOS as CLIENT_SCENARIOS
+from conformance.acp.live.scenario import Scenario
 from conformance.acp.scenarios import SCENARIOS
 
 _HEAD = """\
@@ -47,7 +49,8 @@ def page() -> str:
 
 def _scenarios(requirement: Requirement) -> str:
     names = []
-    for scenario in (*SCENARIOS, *CLIENT_SCENARIOS):
+    scenarios: list[Scenario[Any]] = [*SCENARIOS, *CLIENT_SCENARIOS]
+    for scenario in scenarios:
         ids = [id_in(requirement.version, name) for name in scenario.checks]
         if requirement.version in scenario.versions and requirement.id in ids:
             names.append(scenario.name)
