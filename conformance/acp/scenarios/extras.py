@@ -33,8 +33,8 @@ async def plan(context: ScenarioContext) -> None:
     if plans or any(call.status == "completed" for call in turn.calls):
         detail = f"The model wrote its plan twice, and the client got {len(plans)} plan updates."
         context.judge("plan.reported", len(plans) >= len(calls), detail, turn.prompt, turn.end)
-    if len(plans) >= len(calls):
-        statuses_shown = [as_string(step, "status") for step in objects(plans[-1].update, "entries")]
+    if len(plans) >= len(calls) and _plan_in(plans[-1]).get("type") != "markdown":  # which has no statuses
+        statuses_shown = [as_string(step, "status") for step in objects(_plan_in(plans[-1]), "entries")]
         detail = f"The model finished the first step, but the last update has the statuses {quote(statuses_shown)}."
         context.judge("plan.reported", "completed" in statuses_shown, detail, plans[-1])
     for entry in plans:
@@ -47,10 +47,14 @@ def _plan_steps(entry: TrafficEntry) -> list[str]:
     """Return the steps of an update that holds a plan. One in Markdown counts as a single step."""
     if entry.update_kind != ("plan" if entry.version == 1 else "plan_update"):
         return []
-    plan = entry.update if entry.version == 1 else as_object(entry.update, "plan")
+    plan = _plan_in(entry)
     if plan.get("type") == "markdown":
         return [as_string(plan, "content")]
     return [as_string(step, "content") for step in objects(plan, "entries")]
+
+
+def _plan_in(entry: TrafficEntry) -> JsonObject:
+    return entry.update if entry.version == 1 else as_object(entry.update, "plan")
 
 
 def _plan_tool(context: ScenarioContext) -> tuple[OfferedTool, str]:
