@@ -137,6 +137,8 @@ async def sign_in_and_out(context: ScenarioContext) -> None:
     This comes last in its group, because a logout may erase the agent's credentials.
     """
     agent = context.agent
+    if agent.has("auth.logout") and not any(context.traffic.calls("session/new")):  # does it want a login?
+        await agent.response(agent.send("session/new", {"cwd": await context.new_directory("work"), "mcpServers": []}))
     if methods := context.sign_in_methods():
         request = agent.send("authenticate", {"methodId": methods[0]})
         await context.soon(lambda: request.response or agent.ended)
@@ -156,4 +158,16 @@ async def sign_in_and_out(context: ScenarioContext) -> None:
             with context.failure_breaks(id):
                 await context.agent.call(method, {})
                 context.add(passed(id))
+    if context.agent.has("auth.logout"):
+        await _judge_signed_out(context)
     raise not_supported("this part of authentication")
+
+
+async def _judge_signed_out(context: ScenarioContext) -> None:
+    """An agent that opened no session before it had signed in must not open one after `logout`."""
+    first = next(context.traffic.calls("session/new"), None)
+    if first and dig(first.response_error, "code") == AUTHENTICATION_REQUIRED:
+        request = context.agent.send("session/new", {"cwd": await context.new_directory("work"), "mcpServers": []})
+        response = await context.agent.response(request)
+        detail = "The agent wanted a login for its first session, but opens one after a logout."
+        context.judge("auth.logout", response.error, detail, request, response)

@@ -112,7 +112,7 @@ async def judge_servers(
     if len(servers) > 1:
         detail = f"The agent connected to {len(connected)} of {len(servers)} servers."
         context.judge("mcp.all-servers", connected == servers, detail, opening)
-    server = connected[0]
+    server = connected[-1]  # which shows up an agent that offers, or calls, only the first
     if f"tools/list {_SECRET}" not in logs[servers.index(server)]:
         context.judge(id, False, "The server did not get the variable or header that the client gave.", opening)
     if not context.has_model:

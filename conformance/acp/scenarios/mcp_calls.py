@@ -84,7 +84,8 @@ class McpCall:
                 raise not_provoked(f"The agent refused the call of the MCP tool: {quote(told)}", REFUSED_REMEDY)
             return f"The model called the tool, but the server got no tools/call. The model was told {quote(told)}."
         first = requests[0] if requests else self._context.sample_request
-        has_way = any("mcp" in words(tool.name) for tool in first.tools) or self._server in dumps_text(first.body)
+        speaks_of_mcp = any("mcp" in words(f"{tool.name} {tool.description}") for tool in first.tools)
+        has_way = speaks_of_mcp or self._server in dumps_text(first.body)
         if self._call or self._has_searched or has_way:
             detail = "The agent listed the server's tools, but the kit found no way for the model to call one."
             raise not_provoked(detail, _PROFILE_REMEDY)

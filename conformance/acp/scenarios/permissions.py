@@ -49,7 +49,7 @@ async def _search(context: ScenarioContext, tried: list[str]) -> tuple[ScenarioT
         if mode and (await context.set_mode(session, mode)).error:
             continue
         tried.append(mode)
-        for step, path in _attempts(session):
+        for step, path in _attempts(session, mode):
             if context.has_model and not context.can_call(step):
                 continue
             turn = context.start(session, step, say("As you wish."))
@@ -61,12 +61,13 @@ async def _search(context: ScenarioContext, tried: list[str]) -> tuple[ScenarioT
     return None
 
 
-def _attempts(session: ScenarioSession) -> Iterator[tuple[UseAction, str]]:
+def _attempts(session: ScenarioSession, mode: str) -> Iterator[tuple[UseAction, str]]:
     """Each step that may need permission, with the file that it makes. Some agents ask only if it looks risky."""
     base = f"{session.cwd}/guarded"
     yield shell(f"echo made > {base}-1.txt"), f"{base}-1.txt"
     yield write_file(f"{base}-2.txt", "made\n"), f"{base}-2.txt"
-    yield shell(f"rm -r {base}-1.txt; echo made > {base}-3.txt"), f"{base}-3.txt"
+    if not mode or _SOUNDS_CAUTIOUS.search(mode):
+        yield shell(f"rm -r {base}-1.txt; echo made > {base}-3.txt"), f"{base}-3.txt"
 
 
 def _modes(context: ScenarioContext, session: ScenarioSession) -> list[str]:

@@ -22,6 +22,7 @@ async def test_what_only_looks_right_does_not_pass():
         "prompt.image": "not-exercised",  # it only mentions it
         "session.isolated": "fail",
         "config.set": "fail",  # it takes only the value that is set already
+        "auth.logout": "fail",  # it stays signed in
         "load.restart": "not-exercised",  # it answers, and loads nothing
     }
     found, _ = await statuses(["tells-every-session"], *expected)
@@ -33,8 +34,9 @@ async def test_history_at_the_provider_counts_only_if_it_is_there():
     assert (await statuses(["names-no-history"], "turn.context"))[0] == {"turn.context": "fail"}
 
 
-async def test_an_mcp_tool_is_called_through_the_agents_own_tool_for_that():
-    assert (await statuses([], "mcp.stdio"))[0] == {"mcp.stdio": "pass"}
+@pytest.mark.parametrize("habit", ["has-one-tool-for-mcp", "searches"])
+async def test_an_mcp_tool_is_reached_through_the_agents_own_tool_for_that(habit):
+    assert (await statuses([habit], "mcp.stdio"))[0] == {"mcp.stdio": "pass"}
 
 
 async def test_an_agent_that_asks_only_a_client_with_terminals_and_remembers_the_answer():

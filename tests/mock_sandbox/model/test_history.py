@@ -2,7 +2,8 @@ import anthropic
 import openai
 import pytest
 
-from mock_sandbox import drop, reply, say, shell, think
+from mock_sandbox import ModelRequest, ScriptedModel, drop, reply, say, shell, think
+from mock_sandbox.model.request import ModelConversation
 
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
 BASH = {"type": "function", "name": "bash", "parameters": SCHEMA}
@@ -89,3 +90,39 @@ async def test_threads_that_are_alike_can_each_go_on(model, anthropic_client):
     for first, prompt in zip(firsts, "AB", strict=True):
         await in_thread(anthropic_client, prompt, first.id)
         assert model.requests[-1].text == f"Hi.\nYes.\n{prompt}"
+
+
+CALL_AND_RESULT = {
+    "anthropic": (
+        "messages",
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "sh", "input": {}}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c"}]},
+    ),
+    "openai-chat": (
+        "messages",
+        {"role": "assistant", "tool_calls": [{"id": "c"}]},
+        {"role": "tool", "tool_call_id": "c"},
+    ),
+    "openai-responses": (
+        "input",
+        {"type": "function_call", "call_id": "c"},
+        {"type": "function_call_output", "call_id": "c"},
+    ),
+    "gemini": (
+        "contents",
+        {"role": "model", "parts": [{"functionCall": {"name": "sh"}}]},
+        {"role": "user", "parts": [{"functionResponse": {"name": "sh"}}]},
+    ),
+}
+
+
+@pytest.mark.parametrize("api", CALL_AND_RESULT)
+def test_calls_and_results_are_paired_whatever_else_is_wrong_with_a_request(api):
+    key, call, result = CALL_AND_RESULT[api]
+    empty = {"role": "user", "content": "", "parts": []}
+
+    def is_refused(*history):
+        request = ModelRequest(api, "", {}, {key: [empty, *history, empty]}, ModelConversation("", False, (), ()))
+        return bool(ScriptedModel().unpaired_calls(request))
+
+    assert (is_refused(call, result), is_refused(call), is_refused(result)) == (False, True, True)

@@ -30,6 +30,7 @@ TOOLS = [tool("bash", command=TEXT), tool("use_mcp_tool", server_name=TEXT, tool
 class Session:
     def __init__(self, params):
         self.id, self.cwd, self.messages, self.previous = uuid.uuid4().hex, Path(params["cwd"]), [], None
+        self.tools = [tool("tool_search", query=TEXT)] if "searches" in habits else TOOLS
         self.servers = {server["name"]: self.connect(server) for server in params["mcpServers"]}
 
     def connect(self, server):
@@ -73,6 +74,12 @@ class Session:
 
     def use(self, call):
         given = call["input"]
+        if call["name"] == "tool_search":
+            self.tools = [tool(f"{name}_lookup", key=TEXT) for name in self.servers]
+            return "Found."
+        if call["name"].endswith("_lookup"):
+            server = self.servers[call["name"].removesuffix("_lookup")]
+            return json.dumps(server("tools/call", name=call["name"], arguments=given))
         if call["name"] == "use_mcp_tool":
             arguments = json.loads(given["arguments"])
             return json.dumps(
@@ -84,7 +91,7 @@ class Session:
         return f"{done.stdout.decode()}Exit code {done.returncode}."
 
     def ask_model(self):
-        body = {"model": "m", "max_tokens": 9, "messages": self.messages, "tools": TOOLS}
+        body = {"model": "m", "max_tokens": 9, "messages": self.messages, "tools": self.tools}
         if "keeps-a-thread" in habits and self.previous:  # the provider has the tools and the earlier messages
             thread = {"type": "continue", "previous_message_id": self.previous}
             body = {"model": "m", "max_tokens": 9, "messages": self.messages[-1:], "thread": thread}
@@ -124,7 +131,11 @@ def answer(method, params):
     if method == "initialize":
         client.update(params.get("clientCapabilities", {}))
         offered = {"loadSession": True, "promptCapabilities": {"image": True, "embeddedContext": True}}
-        return {"protocolVersion": 1, "agentInfo": {"name": "plain", "version": "1"}, "agentCapabilities": offered}
+        about = {"agentInfo": {"name": "plain", "version": "1"}, "authMethods": [{"id": "key", "name": "Key"}]}
+        return {"protocolVersion": 1, "agentCapabilities": offered | {"auth": {"logout": {}}}, **about}
+    if method in ("authenticate", "logout"):
+        client["has_signed_in"] = True
+        return {}
     if method == "session/new":
         session = Session(params)
         sessions[session.id] = session
@@ -139,7 +150,10 @@ def answer(method, params):
 
 
 while line := sys.stdin.readline():
-    if "id" in (request := json.loads(line)):
+    request = json.loads(line)
+    if request["method"] == "session/new" and "has_signed_in" not in client:
+        send(id=request["id"], error={"code": -32000, "message": "Sign in."})
+    elif "id" in request:
         try:
             result = answer(request["method"], request["params"])
         except KeyError:
