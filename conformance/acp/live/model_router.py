@@ -47,8 +47,11 @@ class TurnScript:
 
     def is_housekeeping(self, request: ModelRequest) -> bool:
         """Whether a request lacks the agent's tools and is not otherwise part of its conversation."""
-        if request.tools or not self.sample or not self.sample.tools:
+        if not self.sample or not self.sample.tools:
             return False
+        if request.tools:  # a helper, such as one that keeps notes, has fewer tools and instructions of its own
+            is_helper = len(request.tools) < len(self.sample.tools) and request.system != self.sample.system
+            return is_helper and bool(self.requests) and not self._is_last(request)
         # A provider that keeps the history may keep the tools, and the system prompt, too.
         if request.body.get("previous_response_id"):
             return False
@@ -116,7 +119,7 @@ class ModelRouter:
             latest = next(reversed(self._scripts.values()), None)
             return latest.answer_side_call(request, "of no known turn") if latest else side_call_answer(request)
         if purpose or script.is_housekeeping(request):
-            return script.answer_side_call(request, purpose or "no tools")
+            return script.answer_side_call(request, purpose or ("other tools" if request.tools else "no tools"))
         return script.answer(request)
 
     def _script_for(self, request: ModelRequest) -> TurnScript | None:

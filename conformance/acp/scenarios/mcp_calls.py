@@ -63,15 +63,17 @@ class McpCall:
             self._call = direct
             self._is_offered = any(tool.name.endswith(self._tool) for tool in request.tools)
             return direct
-        values = {"server": self._server, "tool": self._tool, "input": _INPUT, "query": self._tool}
-        for tool in filter(_is_about_tools, request.tools):
-            if _argument(tool, "tool") and _argument(tool, "input"):
-                self._call = _call_with(tool, values)
-                return self._call
         for tool in filter(_is_about_tools, request.tools):
             if _argument(tool, "query") and not self._has_searched:
                 self._has_searched = True
                 return _call_with(tool, {"query": self._tool})
+        for tool in filter(_is_about_tools, request.tools):
+            if _argument(tool, "tool") and _argument(tool, "input"):
+                # A tool that takes no server wants the name that the agent gave, prefix and all.
+                shown = [] if _argument(tool, "server") else re.findall(rf"[\w.:-]*{self._tool}", request.text)
+                name = max(shown, key=len, default=self._tool)
+                self._call = _call_with(tool, {"server": self._server, "tool": name, "input": _INPUT})
+                return self._call
         return say("I have no such tool.")
 
     def _why_not_called(self, turn: ScenarioTurn) -> str:

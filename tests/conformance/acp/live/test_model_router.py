@@ -8,6 +8,7 @@ from mock_sandbox import ModelRequest, say
 from mock_sandbox.model.apis.openai_responses import OpenAIResponses
 
 STEP = say("The step.")
+SH, READ = ({"type": "function", "name": name} for name in ("sh", "read"))
 
 
 def request(*said, **more):
@@ -17,7 +18,7 @@ def request(*said, **more):
 
 def route(asked):
     router, traffic = ModelRouter(), Traffic()
-    sample = request("Hi", instructions="You code.", tools=[{"type": "function", "name": "sh"}])
+    sample = request("Hi", instructions="You code.", tools=[SH, READ])
     router.add_script([STEP], traffic, sample)
     router.add_script([STEP], traffic, sample)
     return router.answer(asked), [entry.method for entry in traffic.entries]
@@ -43,3 +44,12 @@ def test_a_request_that_leaves_out_the_tools_may_still_be_the_conversation(asked
 def test_a_side_call_takes_no_step_and_shows_in_the_traffic(asked, purpose):
     answer, notes = route(asked)
     assert (answer == STEP, notes) == (False, [f"side call ({purpose})", "reply to the side call"])
+
+
+def test_a_helper_with_fewer_tools_takes_no_step_but_a_reminder_to_go_on_does():
+    router, first = ModelRouter(), request("(turn 1) Go.", instructions="You code.", tools=[SH, READ])
+    script = router.add_script([say("First."), STEP], Traffic(), first)
+    router.answer(first)
+    router.answer(request("(turn 1) Go.", "Save what you learned.", instructions="You keep notes.", tools=[READ]))
+    assert script.requests == [first]
+    assert router.answer(request("(turn 1) Go.", "Go on.", instructions="You code now.", tools=[SH, READ])) == STEP
