@@ -11,7 +11,7 @@ from conformance.acp.live.turn import ScenarioTurn
 from conformance.acp.scenarios.cancelling import cancel
 from conformance.acp.traffic import TrafficEntry
 from conformance.core.json_text import quote
-from harness._util.json_values import as_object, as_string, dig, objects
+from harness._util.json_values import JsonObject, as_object, as_string, dig, objects
 from mock_sandbox import call_tool, say
 from mock_sandbox.model.schemas import example
 from mock_sandbox.model.tools import OfferedTool, words
