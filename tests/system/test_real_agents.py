@@ -1,6 +1,7 @@
 """Each real agent, installed by its profile, in Docker with no network but the route to a scripted model."""
 
 import asyncio
+import json
 import secrets
 import subprocess
 import sys
@@ -10,8 +11,8 @@ import pytest
 from harness import HarnessAgent
 from harness.adapters import ACP
 from harness.adapters.acp.profile import DUMMY_KEY, Profile
-from harness.errors import CapabilityUnsupportedError, TurnAbortedError
-from mock_sandbox import LocalSandbox, ScriptedModel, call_tool, edit_file, hold, say, shell, write_file
+from harness.errors import CapabilityUnsupportedError, TurnAbortedError, TurnError
+from mock_sandbox import LocalSandbox, ScriptedModel, call_tool, edit_file, fail, hold, say, shell, write_file
 from tests.support.engines import need_engine
 from tests.support.needs import ROOT
 
@@ -191,3 +192,74 @@ async def test_a_local_model_needs_only_its_url(name, variable, path, model_name
         result = await turn(session, model, "Hello.", say("Local."))
     assert result.text.splitlines()[-1] == "Local."  # Codex first warns of a model that it does not know
     assert model.requests[-1].model == ("qwen3" if model_name else "claude-sonnet-4-5")
+
+
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+async def test_the_whole_conversation(name, model):
+    guards = {"lookup": lambda call: "approved" if call.input["order"] == 7 else "denied"}
+    if name == "claude":  # Codex cannot be made to ask about every command
+        guards["bash"] = lambda call: "approved" if call.input["command"] == "echo $((6 * 7))x" else "user-approval"
+        guards["write"] = lambda call: "denied"
+    async with agent_for(name, model, tools=[lookup], tool_approval=guards).create_session() as session:
+        model.work_dir = session.work_dir
+        await attachments_reach_the_model(session, model)
+        await steering_reaches_the_model_in_the_same_turn(session, model)
+        await functions_decide_on_a_host_tool(session, model)
+        if name == "claude":
+            await functions_decide_on_built_ins_under_allow_all(session, model)
+        await a_summary_replaces_the_conversation(session, model)
+
+
+async def attachments_reach_the_model(session, model):
+    content = [
+        {"type": "text", "text": "What is wrong here?"},
+        {"type": "image", "image": PNG, "mediaType": "image/png"},
+        {"type": "file", "data": b"The password is quince.", "mediaType": "text/plain", "filename": "notes.txt"},
+    ]
+    await turn(session, model, [{"role": "user", "content": content}], say("A red dot."))
+    request = model.requests[-1]
+    assert PNG in json.dumps(request.body)
+    assert all(text in request.text for text in ("What is wrong here?", "notes.txt", "The password is quince."))
+
+
+async def steering_reaches_the_model_in_the_same_turn(session, model):
+    running = asyncio.create_task(turn(session, model, "Indent.", held := hold("Spaces."), say("Tabs, then.")))
+    await held.reached()
+    await session.steer("Use tabs.")
+    held.release()
+    assert (await running).text.endswith("Tabs, then.")
+    assert "Use tabs." in model.requests[-1].prompt
+
+
+async def functions_decide_on_a_host_tool(session, model):
+    await turn(session, model, "Find.", call_tool("lookup", order=7), call_tool("lookup", order=8), say("Found."))
+    allowed, denied = model.requests[-1].tool_results[-2:]
+    assert ("Order 7" in allowed.text, "execution-denied" in denied.text) == (True, True)
+
+
+async def functions_decide_on_built_ins_under_allow_all(session, model):
+    # Claude Code runs `ls` unasked in every mode, unless it has a rule.
+    steps = shell("echo $((6 * 7))x"), shell("ls"), write_file("no.txt", "x"), say("Done.")
+    paused = await turn(session, model, "Look.", *steps)
+    [request] = paused.pending_approvals
+    assert (request.input["command"], model.requests[-1].tool_results[-1].text) == ("ls", "42x")
+    result = await session.continue_generate(request.approve())
+    assert (result.finished, await read(session, "no.txt")) == (True, None)
+
+
+async def a_summary_replaces_the_conversation(session, model):
+    model.steps.clear()
+    model.add(fail(400, "No summary today."))
+    with pytest.raises(TurnError, match="No summary today"):
+        await session.compact()
+    model.add(say("<summary>They spoke of fruit.</summary>"))
+    await session.compact()
+    assert "A red dot." in model.requests[-1].text
+    model.add(say("Fruit."))
+    result = await session.generate("What was it?")
+    assert (result.text, result.tool_calls) == ("Fruit.", [])
+    assert "They spoke of fruit." in model.requests[-1].text
+    assert "A red dot." not in model.requests[-1].text

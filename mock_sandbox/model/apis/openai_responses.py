@@ -43,6 +43,8 @@ class OpenAIResponses(Api):
                 messages.append(openai_message(item))
             elif item_type(item).endswith("_call_output"):
                 messages.append(Message("tool", text_of(item.get("output")), item.get("call_id")))
+            elif item_type(item) == "compaction":
+                messages.append(Message("assistant", str(item.get("encrypted_content"))))
         # Input items can bring tools too: `additional_tools`, and the results of a tool search.
         tools: list[OfferedTool] = []
         for holder in (body, *items):
@@ -90,6 +92,10 @@ class OpenAIResponses(Api):
     @override
     def end(self) -> Events:
         yield from self._close()
+        if any(item_type(item) == "compaction_trigger" for item in input_items(self.request.body)):
+            # The real summary is encrypted. This one is the step's text, so that the journal can show it.
+            yield from self._start({"type": "compaction", "encrypted_content": "".join(self._chunks)})
+            yield self._finish_item({})
         response = self.whole()
         yield self._event(response["status"], response=response)
 

@@ -5,9 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 from harness._util.json_values import JsonObject, as_object, objects
-from harness.errors import CapabilityUnsupportedError, TurnError
+from harness.errors import BridgeError, CapabilityUnsupportedError
 
 LISTING_SECONDS = 2  # for a session that has just been opened to list its commands
+REASON_CHARACTERS = 1000
+
+_REPORTS = ("tool_call", "tool_call_update", "compaction_update")
 
 
 class AgentCommands:
@@ -43,22 +46,27 @@ class AgentCommands:
 
 
 class CompactionOutcome:
-    """Takes the updates of a compaction in place of a turn, and tells whether it worked."""
+    """Takes the updates of a compaction in place of a turn, and tells whether it worked.
+
+    Agents report the work as a tool call. If it fails they end the prompt as usual, and Codex leaves the call open.
+    """
 
     def __init__(self) -> None:
-        self._failure: str | None = None
+        self._status = "completed"
+        self._said = ""
 
-    def note(self, update: Any) -> None:
-        """Look at one update. Agents report the work as a tool call, and end the prompt as usual if that fails."""
-        fields = as_object(update)
-        if fields.get("status") == "failed":
-            details = [as_object(item, "content").get("text") for item in objects(fields, "content")]
-            self._failure = " ".join(text for text in details if type(text) is str) or "it gave no reason"
+    def note(self, update: JsonObject) -> None:
+        """Look at one update."""
+        if update.get("sessionUpdate") in _REPORTS and type(update.get("status")) is str:
+            self._status = update["status"]
+        blocks = [as_object(update, "content"), *(as_object(item, "content") for item in objects(update, "content"))]
+        said = "".join(block["text"] for block in blocks if type(block.get("text")) is str)
+        self._said = (self._said + said)[-REASON_CHARACTERS:]
 
     def check(self, reply: Any) -> None:
-        """Raise `TurnError` unless the agent's `reply` to the prompt, and its updates, show success."""
+        """Raise `BridgeError` unless the agent's `reply` to the prompt, and its updates, show success."""
         stop_reason = as_object(reply).get("stopReason")
-        if self._failure:
-            raise TurnError(f"The agent could not compact its conversation: {self._failure}")
         if stop_reason != "end_turn":
-            raise TurnError(f"The agent ended the compaction with the stop reason {stop_reason!r}")
+            raise BridgeError(f"the agent ended it with the stop reason {stop_reason!r}")
+        if self._status != "completed":
+            raise BridgeError(self._said.strip() or "the agent gave no reason")

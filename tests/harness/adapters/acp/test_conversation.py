@@ -81,9 +81,10 @@ async def steering_is_taken_or_refused(session):
 
 
 async def compaction_leaves_nothing_for_the_next_turn(session):
-    with pytest.raises(TurnError, match="could not compact its conversation: Too short"):
-        text = {"type": "content", "content": {"type": "text", "text": "Too short"}}
-        await session.compact(script(tool_call("c", status="failed", content=[text])))
+    text = {"type": "content", "content": {"type": "text", "text": "Too short"}}
+    for failure in ([tool_call("c", status="failed", content=[text])], [tool_call("c"), ["say", "Too short"]]):
+        with pytest.raises(TurnError, match="ACP compaction failed: Too short"):
+            await session.compact(script(*failure))
     noise = script(["say", "Compacting"], ["update", {"sessionUpdate": "plan", "entries": []}], ["sleep", 0.05])
     compacting = asyncio.create_task(session.compact(noise))
     await asyncio.sleep(0)
