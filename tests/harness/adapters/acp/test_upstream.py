@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+from harness import CapabilityUnsupportedError
 from harness.adapters import ACP
 from tests.support import needs
 from tests.support.acp import SOURCE, agent_for, report, script, scripted_acp, tool_call
@@ -68,7 +69,13 @@ async def test_our_host_drives_upstreams_bridge():
     session = await agent.create_session()
     try:
         paused = await session.generate(script(("permission", call), ("host_tool", "lookup", {"key": "k"})))
+        with pytest.raises(CapabilityUnsupportedError, match="bridge cannot steer"):
+            await session.steer("It would never be read.")
         result = await session.continue_generate(paused.pending_approvals[0].approve())
+        with pytest.raises(CapabilityUnsupportedError, match="bridge cannot take images or files"):
+            await session.generate([{"role": "user", "content": [{"type": "file", "data": b"words"}]}])
+        with pytest.raises(CapabilityUnsupportedError, match="bridge cannot compact"):
+            await session.compact()
     finally:
         state = await session.stop()
     async with agent.create_session(session_id=session.id, resume_from=state) as session:

@@ -80,6 +80,13 @@ async def test_tool_results_reach_the_journal(model, client):
     assert [(r.tool_results[0].call_id, r.tool_results[0].text) for r in model.requests] == [("c", "7")] * 2
 
 
+async def test_a_compaction_holds_the_steps_text_and_shows_in_the_journal(model, client):
+    model.add(say("So ", "far."), say("ok"))
+    response = await client.responses.create(model="m", input=[{"type": "compaction_trigger"}])
+    await client.responses.create(model="m", input=[response.output[-1].to_dict()])
+    assert (response.output[-1].type, model.requests[-1].text) == ("compaction", "So far.")
+
+
 async def test_failure_has_the_apis_shape(model, respond):
     model.add(fail(401, "Who?"))
     with pytest.raises(openai.AuthenticationError) as caught:
