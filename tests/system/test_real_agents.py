@@ -252,7 +252,7 @@ async def functions_decide_on_built_ins_under_allow_all(session, model):
 
 async def a_summary_replaces_the_conversation(session, model):
     model.steps.clear()
-    model.add(fail(400, "No summary today."))
+    model.otherwise = lambda request: fail(400, "No summary today.")  # Claude Code tries again
     with pytest.raises(TurnError, match="No summary today"):
         await session.compact()
     model.add(say("<summary>They spoke of fruit.</summary>"))
