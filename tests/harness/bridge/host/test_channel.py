@@ -105,6 +105,17 @@ async def test_an_oversized_result_is_refused_and_the_turn_goes_on(rig):
     assert [len(e.result) for e in await runtime.until("finish") if e.type == "tool-result"] == [10_000_000]
 
 
+async def test_a_user_message_that_is_left_at_the_end_of_the_turn_is_refused(rig):
+    runtime = await rig.open()
+    await runtime.play(["tool", "c1"])
+    await runtime.until("tool-call")
+    sending = asyncio.create_task(runtime.send_user_message("yes"))
+    await asyncio.sleep(0)
+    runtime.submit_tool_result("c1", "done")
+    with pytest.raises(TurnError, match="The turn ended before the message was taken"):
+        await sending
+
+
 async def test_user_messages_are_accepted_or_refused(rig):
     runtime = await rig.open()
     with pytest.raises(TurnError, match="No turn is running"):
