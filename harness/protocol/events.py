@@ -216,6 +216,14 @@ class Raw(Event):
     """Ours: this is about a session other than the one that has the turn."""
 
 
+class HostNote(Event):
+    """Ours: something that a host did in the turn. Notes are numbered from 0, which opens the turn and has its `id`."""
+
+    type: Literal["host-note"] = "host-note"
+    number: int
+    note: dict[str, Any]
+
+
 # Control and diagnostic frames. They never reach a consumer.
 
 
@@ -226,6 +234,19 @@ class Hello(Event):
     state: str | None = None
     last_seq: int | None = None
     capabilities: dict[str, Any] | None = None
+
+
+class BridgeStatus(Event):
+    """Ours: which turn the log holds, how far it and its notes go, and whether a host is subscribed to it."""
+
+    type: Literal["bridge-status"] = "bridge-status"
+    request: int
+    state: str
+    last_seq: int
+    attended: bool
+    turn_id: str | None = None
+    last_note: int
+    last_note_seq: int
 
 
 class BridgeStop(Event):
@@ -339,7 +360,9 @@ _WireEvent = (
     | Compaction
     | Error
     | Raw
+    | HostNote
     | Hello
+    | BridgeStatus
     | BridgeStop
     | BridgeThread
     | UserMessageResponse

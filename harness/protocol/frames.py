@@ -246,7 +246,7 @@ TurnFrame = (
 # What the shared server sends by itself.
 
 
-BridgeExtension = Literal["attachments", "steering", "compaction", "askAbout", "subagents", "memory"]
+BridgeExtension = Literal["attachments", "steering", "compaction", "askAbout", "subagents", "memory", "notes"]
 """What a bridge can do beyond upstream's. Its hello lists them in `capabilities.extensions`."""
 
 
@@ -257,6 +257,27 @@ class HelloFrame(_Numbered):
     state: NotRequired[str]
     lastSeq: NotRequired[int]
     capabilities: NotRequired[JsonObject]
+
+
+class HostNoteFrame(_Numbered):
+    """Ours: something that a host did in the turn. It is sent as a command, and comes back as an event (BX-12)."""
+
+    type: Literal["host-note"]
+    number: int
+    note: JsonObject
+
+
+class BridgeStatusFrame(_Numbered):
+    """Ours: answers `status` and `follow`, and tells a follower that the turn's host has gone (BX-13)."""
+
+    type: Literal["bridge-status"]
+    request: int
+    state: str
+    lastSeq: int
+    attended: bool
+    turnId: NotRequired[str]
+    lastNote: int
+    lastNoteSeq: int
 
 
 class BridgeStopFrame(_Numbered):
@@ -295,7 +316,16 @@ class DebugEventFrame(_Numbered):
     error: NotRequired[ErrorDict]
 
 
-BridgeFrame = TurnFrame | HelloFrame | BridgeStopFrame | UserMessageResponseFrame | SandboxLogFrame | DebugEventFrame
+BridgeFrame = (
+    TurnFrame
+    | HelloFrame
+    | HostNoteFrame
+    | BridgeStatusFrame
+    | BridgeStopFrame
+    | UserMessageResponseFrame
+    | SandboxLogFrame
+    | DebugEventFrame
+)
 """Every frame of the shared protocol that a bridge sends, told apart by `type`."""
 
 # What the host sends.
@@ -353,6 +383,8 @@ class SharedStart(TypedDict):
     # These three are sent only to a bridge whose hello lists the matching `BridgeExtension`.
     attachments: NotRequired[list[AttachmentDict]]
     compact: NotRequired[CompactDict]
+    turnNote: NotRequired[JsonObject]
+    """Ours: the turn's note number 0, which has its `id`. The bridge logs it first, and a driver never sees it."""
     askAbout: NotRequired[list[str]]
     """The built-in tools whose every call needs an approval, whatever `permissionMode` is."""
 
@@ -403,6 +435,21 @@ class ResumeCommand(TypedDict):
     lastSeenEventId: int
 
 
+class StatusCommand(TypedDict):
+    """Ours: asks for a `bridge-status` with this `request` number."""
+
+    type: Literal["status"]
+    request: int
+
+
+class FollowCommand(TypedDict):
+    """Ours: as `resume`, but only for the turn `turnId`, and without taking it from its subscriber."""
+
+    type: Literal["follow"]
+    turnId: str
+    lastSeenEventId: int
+
+
 class ShutdownCommand(TypedDict):
     """Ends the bridge: `stop` saves the conversation and `destroy` discards it."""
 
@@ -416,6 +463,9 @@ Command = (
     | UserMessageCommand
     | AbortCommand
     | ResumeCommand
+    | HostNoteFrame
+    | StatusCommand
+    | FollowCommand
     | ShutdownCommand
 )
 """Every command of the shared protocol, told apart by `type`."""

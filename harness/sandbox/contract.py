@@ -267,6 +267,9 @@ class NetworkSandbox(Sandbox):
     async def detach(self) -> None:
         """Let go of this handle and leave the sandbox running, even after this program ends."""
 
+    async def keep_running(self) -> None:
+        """Go on holding the sandbox, and let it run on if this program ends. By default a sandbox does so anyway."""
+
     async def hold(self) -> None:
         """Become the holder, in place of any other. The settings that the resume was given then apply."""
 

@@ -68,6 +68,7 @@ class NetworkSandbox(Sandbox[NetworkT]):
     stop = blocking(contract.NetworkSandbox.stop)
     destroy = blocking(contract.NetworkSandbox.destroy)
     detach = blocking(contract.NetworkSandbox.detach)
+    keep_running = blocking(contract.NetworkSandbox.keep_running)
     hold = blocking(contract.NetworkSandbox.hold)
     was_taken_over = blocking(contract.NetworkSandbox.was_taken_over)
     release = blocking(contract.NetworkSandbox.release)

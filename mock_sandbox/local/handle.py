@@ -123,6 +123,16 @@ class LocalHandle(NetworkSandbox):
         self._asked_to_keep = True
 
     @override
+    async def keep_running(self) -> None:
+        """Let the sandbox run on when its holder's program ends, until it is stopped or its lifetime ends.
+
+        Raises:
+            SandboxError: This handle does not hold the sandbox.
+        """
+        await self._call(requests.KEEP_RUNNING, NoFields())
+        self._record.kept = True
+
+    @override
     async def leave(self) -> None:
         """Do what the end of an `async with` block does.
 

@@ -24,7 +24,7 @@ _FOR_THE_GUEST = frozenset({RUN.name, SIGNAL.name, READ.name, WRITE.name})
 
 
 class ClientConnection:
-    """It is attached to at most one sandbox. If it closes while it holds that sandbox, the sandbox ends."""
+    """It is attached to at most one sandbox. If it closes while it holds that, the sandbox ends by default."""
 
     def __init__(self, sandboxes: SandboxTable, on_leave: Callable[[str | None], None]) -> None:
         self.link = Link("The caller", self._handle, dialled=False)
@@ -51,6 +51,7 @@ class ClientConnection:
                 requests.EGRESS_LOG.served_by(self._egress_log),
                 requests.CLAIM.served_by(self._claim),
                 requests.KEEP.served_by(self._keep),
+                requests.KEEP_RUNNING.served_by(self._keep_running),
                 requests.SET_LIFETIME.served_by(self._set_lifetime),
                 requests.SET_PORTS.served_by(self._set_ports),
                 requests.UPDATE_GATEWAY.served_by(self._update_gateway),
@@ -74,7 +75,8 @@ class ClientConnection:
             await self._end_loan()
             if sandbox.holding.is_with(self.link):
                 sandbox.holding.let_go()
-                await sandbox.end_without_holder()
+                if not sandbox.holding.outlives_holder:
+                    await sandbox.end_without_holder()
 
     @property
     def _sandbox(self) -> SupervisedSandbox:
@@ -202,6 +204,11 @@ class ClientConnection:
         sandbox.keep()
         sandbox.save()
         return {}
+
+    async def _keep_running(self, channel: LinkChannel, request: NoFields) -> NoFields:
+        sandbox = self._held_sandbox()
+        sandbox.holding.outlive_holder(sandbox.running)
+        return await self._keep(channel, request)
 
     async def _set_lifetime(self, channel: LinkChannel, request: requests.SetLifetimeRequest) -> NoFields:
         sandbox = self._held_sandbox()

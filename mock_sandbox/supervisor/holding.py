@@ -36,6 +36,7 @@ class Holding:
         self._holder: Holder | None = None
         self._borrowers: set[Link] = set()
         self._term = term
+        self._outlives_holder = False
 
     @property
     def term(self) -> int:
@@ -51,6 +52,15 @@ class Holding:
     def is_lent(self) -> bool:
         """Whether the sandbox runs only for borrowers."""
         return bool(self._borrowers)
+
+    @property
+    def outlives_holder(self) -> bool:
+        """Whether the sandbox goes on running when its holder's connection closes."""
+        return self._outlives_holder
+
+    def outlive_holder(self, outlives: bool) -> None:
+        """Set `outlives_holder`, for this holder and those that follow."""
+        self._outlives_holder = outlives
 
     def is_with(self, link: Link) -> bool:
         """Whether that connection is the holder, even if it has closed."""

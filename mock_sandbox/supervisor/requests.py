@@ -194,6 +194,7 @@ EGRESS_LOG = Operation[NoFields, EgressLogAnswer]("egress_log")
 # Only the sandbox's holder may ask these.
 CLAIM = Operation[ClaimRequest, SandboxDescription]("claim")
 KEEP = Operation[NoFields, NoFields]("keep")
+KEEP_RUNNING = Operation[NoFields, NoFields]("keep_running")
 SET_LIFETIME = Operation[SetLifetimeRequest, NoFields]("set_lifetime")
 SET_PORTS = Operation[SetPortsRequest, NoFields]("set_ports")
 UPDATE_GATEWAY = Operation[UpdateGatewayRequest, NoFields]("update_gateway")

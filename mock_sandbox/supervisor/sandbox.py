@@ -277,6 +277,7 @@ class SupervisedSandbox:
     async def _watch(self, link: Link, started: StartedGuest) -> None:
         """Wait for the link's end, whatever its cause, and then close the ports and end the guest."""
         reason = self.record.ended_because = await link.lost
+        self.holding.outlive_holder(False)
         self._ports.keep_only(())
         for task in link.tasks:
             task.cancel()

@@ -26,7 +26,7 @@ from harness.bridge.server.turn import Turn, TurnAborted, error_value
 from harness.errors import BridgeError, HarnessError, ProtocolError
 
 if TYPE_CHECKING:
-    from harness.protocol.frames import StartCommand, UserMessageCommand
+    from harness.protocol.frames import Command, StartCommand, UserMessageCommand
 
 ABORT_SECONDS = 10
 HOOK_SECONDS = 5
@@ -111,12 +111,14 @@ class _BridgeServer:
         self._handles.opened(connection, self._connections)
         self._connections.add(connection)
         self._reset_idle_timer()
+        # Only a host that names its handle is one of ours.
+        extensions = [*self._driver.extensions, "notes"] if connection.handle else [*self._driver.extensions]
         connection.reply(
             {
                 "type": "bridge-hello",
                 "state": self._state,
                 "lastSeq": self._publisher.last_seq,
-                "capabilities": {"experimental_userMessageResponses": True, "extensions": [*self._driver.extensions]},
+                "capabilities": {"experimental_userMessageResponses": True, "extensions": extensions},
             }
         )
 
@@ -125,7 +127,11 @@ class _BridgeServer:
 
     def lost(self, connection: HostConnection) -> None:
         self._connections.discard(connection)
+        self._publisher.followers.remove(connection)
         self._publisher.flush()
+        if connection is self._publisher.subscriber:
+            for follower in self._publisher.followers.connections:
+                self._send_status(follower, 0)
         self._reset_idle_timer()
 
     def received(self, connection: HostConnection, data: bytes) -> None:
@@ -136,16 +142,32 @@ class _BridgeServer:
         except ProtocolError as error:
             connection.reply({"type": "error", "error": str(error)})
             return
-        if not self._handles.admit(connection, command["type"]):
+        if command["type"] == "status":
+            self._send_status(connection, command["request"])
+        elif command["type"] == "follow":
+            self._send_status(connection, 0)
+            self._publisher.follow(connection, command["turnId"], command["lastSeenEventId"])
+        elif self._handles.admit(connection, command["type"]):
+            self._obey(connection, command, len(data))
+        else:
             connection.close_as_taken_over()
-            return
+
+    def _send_status(self, connection: HostConnection, request: int) -> None:
+        self._publisher.flush()
+        if connection is not self._publisher.subscriber:
+            self._files.flush()  # it may read them next
+        connection.reply(self._publisher.status(request, self._state))
+
+    def _obey(self, connection: HostConnection, command: Command, size: int) -> None:
         match command["type"]:
             case "start":
                 self._start(connection, command)
             case "tool-result" if self._turn:
-                self._turn.deliver_result(command, len(data))
+                self._turn.deliver_result(command, size)
             case "tool-approval-response" if self._turn:
                 self._turn.deliver_approval(command)
+            case "host-note" if self._turn and self._publisher.takes_note(connection, command["number"]):
+                self._turn.emit_extension({"type": "host-note", "number": command["number"], "note": command["note"]})
             case "user-message":
                 self._steer(connection, command)
             case "abort" if self._turn and not self._turn.ended:
@@ -171,7 +193,7 @@ class _BridgeServer:
         if previous and previous.done():
             previous = None
         if not previous:
-            self._publisher.restart(connection)
+            self._publisher.restart(connection, start.pop("turnNote", None))
         self._task = self._loop.create_task(self._run_turn(connection, start, turn, previous))
 
     async def _run_turn(
@@ -180,7 +202,7 @@ class _BridgeServer:
         if previous:
             await asyncio.wait([previous], timeout=ABORT_SECONDS + 1)
             previous.cancel()
-            self._publisher.restart(connection)
+            self._publisher.restart(connection, start.pop("turnNote", None))
         task = asyncio.current_task()
         assert task
 

@@ -23,6 +23,7 @@ _SHAPES: dict[str, tuple[_Fields, _Fields]] = {
             "builtinToolFiltering": (dict,),
             "responseFormat": (dict,),
             "debug": (dict,),
+            "turnNote": (dict,),
             "attachments": (list,),
             "compact": (dict,),
             "askAbout": (list,),
@@ -32,6 +33,9 @@ _SHAPES: dict[str, tuple[_Fields, _Fields]] = {
     "tool-approval-response": ({"approvalId": (str,), "approved": (bool,)}, {"reason": (str,)}),
     "user-message": ({"text": (str,)}, {"messageId": (str,)}),
     "resume": ({"lastSeenEventId": (int,)}, {}),
+    "host-note": ({"number": (int,), "note": (dict,)}, {}),
+    "status": ({"request": (int,)}, {}),
+    "follow": ({"turnId": (str,), "lastSeenEventId": (int,)}, {}),
 }
 _PERMISSION_MODES = (None, "allow-reads", "allow-edits", "allow-all")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import hmac
 import socket
+import sys
 from typing import TYPE_CHECKING, Protocol
 from urllib.parse import parse_qs
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from harness.protocol.frames import BridgeFrame
 
 HANDSHAKE_SECONDS = 30
+KEEPALIVE_SECONDS = 5
 
 
 class ConnectionListener(Protocol):
@@ -67,7 +69,11 @@ class HostConnection(WebSocket):
         """Give the peer `HANDSHAKE_SECONDS` to send its token."""
         super().connection_made(transport)
         # A lagging host answers no pings, so the kernel is left to notice one that has vanished.
-        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        accepted = transport.get_extra_info("socket")
+        accepted.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if sys.platform == "linux":  # where that would take two hours
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, KEEPALIVE_SECONDS)
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, KEEPALIVE_SECONDS)
         self.drop_after(HANDSHAKE_SECONDS)
 
     def on_handshake(self, message: Request | Response) -> None:

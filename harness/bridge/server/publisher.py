@@ -6,14 +6,16 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from harness.bridge.server.connection import HostConnection
-from harness.bridge.server.event_log import EventLog
+from harness.bridge.server.event_log import NOTE_PREFIX, EventLog
+from harness.bridge.server.followers import Followers
 
 if TYPE_CHECKING:
-    from harness.protocol.frames import BridgeFrame
+    from harness._util.json_values import JsonObject
+    from harness.protocol.frames import BridgeFrame, BridgeStatusFrame
 
 BATCH_BYTES = 32 * 1024
-# The frames that open a turn show nothing. They are logged at once, but wait this long to share a write with the next.
-OPENING_TYPES = frozenset({"bridge-thread", "stream-start"})
+# Notes and the frames that open a turn are logged at once, but wait this long to share a write with the next.
+OPENING_TYPES = frozenset({"bridge-thread", "stream-start", "host-note"})
 OPENING_SECONDS = 0.002
 
 
@@ -22,6 +24,7 @@ class Publisher:
 
     def __init__(self, log: EventLog) -> None:
         self.subscriber: HostConnection | None = None
+        self.followers = Followers(log)
         self._log = log
         self._sent = log.last_seq
         self._loop = asyncio.get_running_loop()
@@ -43,6 +46,8 @@ class Publisher:
         self._unflushed_bytes += self._log.append(frame)
         if frame["type"] not in OPENING_TYPES:
             self._content_seq = self._log.last_seq
+        elif frame["type"] == "host-note":
+            self._log.mark_note(frame)
         if self._unflushed_bytes > BATCH_BYTES:
             self.flush()
 
@@ -54,11 +59,38 @@ class Publisher:
         self._sent = after
         self.flush()
 
-    def restart(self, connection: HostConnection) -> None:
-        """Empty the log for a new turn, whose frames go to `connection`."""
+    def restart(self, connection: HostConnection, note: JsonObject | None = None) -> None:
+        """Empty the log for a new turn, whose frames go to `connection`. `note` is its first, if it has notes."""
         self.flush()
-        self._log.clear()
+        self._log.clear(next_has_notes=note is not None, was_copied=self.followers.keep_turn())
         self.subscribe(connection, self._log.last_seq)
+        if note is not None:
+            self.emit({"type": "host-note", "number": 0, "note": note})
+
+    def takes_note(self, connection: HostConnection, number: int) -> bool:
+        """Whether a note is from the turn's subscriber, and is not a repeat."""
+        return connection is self.subscriber and self._log.turn_id is not None and number > self._log.last_note
+
+    def follow(self, connection: HostConnection, turn_id: str, after: int) -> None:
+        """Send the frames that follow `after` to `connection` too, if the log holds that turn."""
+        if turn_id == self._log.turn_id:
+            self.followers.add(connection, after)
+            self.flush()
+
+    def status(self, request: int, state: str) -> BridgeStatusFrame:
+        """Describe the log. `state` is the bridge's."""
+        status: BridgeStatusFrame = {
+            "type": "bridge-status",
+            "request": request,
+            "state": state,
+            "lastSeq": self._log.last_seq,
+            "attended": bool(self.subscriber and self.subscriber.is_open),
+            "lastNote": self._log.last_note,
+            "lastNoteSeq": self._log.last_note_seq,
+        }
+        if self._log.turn_id:
+            status["turnId"] = self._log.turn_id
+        return status
 
     def flush(self) -> None:
         """Save the queued frames, and send them until the subscriber's socket is congested."""
@@ -69,7 +101,10 @@ class Publisher:
         subscriber = self.subscriber
         while subscriber and subscriber.is_open and not subscriber.congested and self._sent < self._log.last_seq:
             lines, self._sent = self._log.read(self._sent)
+            if subscriber.handle is None and self._log.turn_id:  # upstream's host would fail on a note
+                lines = [line for line in lines if not line.startswith(NOTE_PREFIX)]
             subscriber.send(lines)
+        self.followers.flush()
         self._log.trim(self._sent)
         if self._log.full or (subscriber and subscriber.congested):
             self._has_room.clear()
