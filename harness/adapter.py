@@ -12,6 +12,7 @@ from harness.protocol.settings import Attachment, BuiltinFiltering, DebugSetting
 from harness.sandbox.bootstrap import Recipe
 from harness.sandbox.contract import Sandbox
 from harness.sandbox.skills import Skill
+from harness.turn_log import TurnLog
 
 LifecycleData = JsonObject
 
@@ -45,6 +46,7 @@ class StartOptions:
         saved: The `data` of the state that is being resumed, or None for a new session.
         origin_unknown: Whether that state names no incarnation, so that it may be from an earlier sandbox of this id.
         continuing: Whether `saved` was taken during a turn, so that `continue_turn` comes next.
+        adopts_later_turn: Whether a turn that is later than `saved` is to become `Runtime.log.adopted`.
         rerun: Whether a turn that was lost with its bridge may be run again.
         env: The session's own variables, for the agent's commands. They must not be saved.
         model: The agent's model. A turn may name another.
@@ -63,6 +65,7 @@ class StartOptions:
     saved: LifecycleData | None = field(default=None, repr=False)
     origin_unknown: bool = False
     continuing: bool = False
+    adopts_later_turn: bool = False
     rerun: bool = False
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     model: str | None = None
@@ -109,6 +112,11 @@ class Runtime(ABC):
     def taken_over(self) -> bool:
         """Whether the runtime has turned out to serve another handle. `stop` and `destroy` then leave it running."""
         return False
+
+    @property
+    def log(self) -> TurnLog | None:
+        """The log of its latest turn, which watching needs. By default there is none."""
+        return None
 
     @abstractmethod
     async def start_turn(self, prompt: Sequence[str], options: TurnOptions) -> None:
@@ -190,6 +198,17 @@ class Runtime(ABC):
             CapabilityUnsupportedError: Unless a subclass overrides this.
         """
         raise CapabilityUnsupportedError("This adapter cannot compact its conversation")
+
+    def checkpoint(self, cursor: int | None = None) -> LifecycleData:
+        """Return what `detach` would, and go on.
+
+        Args:
+            cursor: As for `detach`.
+
+        Raises:
+            CapabilityUnsupportedError: Unless a subclass overrides this.
+        """
+        raise CapabilityUnsupportedError("This adapter cannot save a session that goes on")
 
     @abstractmethod
     async def detach(self, cursor: int | None = None) -> LifecycleData:

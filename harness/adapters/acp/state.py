@@ -25,6 +25,8 @@ from harness.protocol.settings import PermissionMode
 T = TypeVar("T")
 # A part of `start` that is saved as it was sent. It need only be an object, so that keys we do not know survive.
 _AsSent = Annotated[T, GetPydanticSchema(lambda source, handler: handler(JsonObject))]
+# What a new turn changes, and a state from before it therefore lacks.
+_TURN_FIELDS = {"acp_session_id", "turn_start_config", "instructions_fingerprint", "mapped_instructions", "had_attachments"}
 _NULL_IS_EMPTY = BeforeValidator(lambda value: {} if value is None else value)
 
 
@@ -178,6 +180,19 @@ class AcpState(WireModel):
     def note_attachments(self, count: int) -> None:
         """Remember whether the new turn has images or files. They are too large to save."""
         self.had_attachments = True if count else None
+
+    def turn_data(self) -> JsonObject:
+        """What `adopt_turn` needs of the latest turn."""
+        return self.model_dump(include=_TURN_FIELDS, exclude_none=True)
+
+    def adopt_turn(self, data: JsonObject) -> None:
+        """Remember a turn that another host began. Raises `SessionStateError` if `data` is faulty."""
+        with validating("The log of the latest turn", SessionStateError):
+            later = AcpState.model_validate(data | {"implementationIdentity": self.implementation_identity})
+        self.acp_session_id = later.acp_session_id or self.acp_session_id
+        if later.turn_start_config and later.instructions_fingerprint:
+            self.begin_turn(later.turn_start_config, later.instructions_fingerprint, later.mapped_instructions)
+        self.had_attachments = later.had_attachments
 
     def forget_instructions(self) -> None:
         """Note that the next prompt starts a new agent, which has had no instructions."""

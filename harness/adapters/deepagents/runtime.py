@@ -10,12 +10,14 @@ from uuid import uuid4
 from pydantic import Field
 from typing_extensions import override
 
+from harness._util.json_values import JsonObject
 from harness._util.models import WireModel, validating
 from harness.adapter import LifecycleData, StartOptions, TurnOptions
 from harness.adapters.deepagents.auth import admit_model_credentials, preload_variable
 from harness.adapters.deepagents.bridge.checkpoint_file import FILE_NAME
 from harness.adapters.deepagents.bridge.frames import DeepAgentsStart, SubagentSpec
 from harness.adapters.deepagents.settings import DeepAgentsSettings
+from harness.bridge.host.log_reader import Translator
 from harness.bridge.host.runtime import BridgeRuntime
 from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError, TurnLostError
 from harness.protocol.events import ApprovalRequest, Event
@@ -23,6 +25,7 @@ from harness.sandbox.credentials import GATEWAY_KEY_VARIABLES
 from harness.sandbox.mcp_credentials import without_secret_headers
 from harness.sandbox.skills import Skill, sync_skills
 from harness.sandbox.variables import refuse_reserved
+from harness.turn_log import LoggedTurn
 
 HARNESS_ID = "deepagents"
 # The bridge takes these for its model.
@@ -136,6 +139,20 @@ class DeepAgentsRuntime(BridgeRuntime):
     @override
     def lifecycle_data(self) -> LifecycleData:
         return self._data.to_wire()
+
+    @override
+    def turn_data(self) -> JsonObject:
+        return self._data.model_dump(include={"last_turn"}, exclude_none=True)
+
+    @override
+    def adopt_turn_data(self, data: JsonObject) -> None:
+        with validating("The log of the latest turn", SessionStateError):
+            self._data.last_turn = _DeepAgentsData.model_validate(data).last_turn
+        self._data.held_answers = None
+
+    @override
+    def log_translator(self, turn: LoggedTurn) -> Translator:
+        return list
 
     @override
     def submit_approval(self, approval_id: str, approved: bool, reason: str | None = None) -> None:

@@ -10,6 +10,7 @@ from harness._util import codec
 from harness.bridge.host.channel_state import DISCARDING, IN_TURN, TRANSITIONS, ChannelEvent, ChannelState
 from harness.bridge.host.dialler import BridgeDialler
 from harness.bridge.host.inbox import Inbox
+from harness.bridge.host.log_start import LogStart
 from harness.errors import (
     BridgeError,
     CapabilityUnsupportedError,
@@ -19,6 +20,7 @@ from harness.errors import (
     TurnError,
 )
 from harness.protocol.events import (
+    BridgeStatus,
     BridgeStop,
     BridgeThread,
     DebugEvent,
@@ -26,15 +28,18 @@ from harness.protocol.events import (
     Event,
     Finish,
     Hello,
+    HostNote,
     SandboxLog,
     ToolResult,
     UserMessageResponse,
 )
-from harness.protocol.frames import AbortCommand, ApprovalResponseCommand, ToolResultCommand
+from harness.protocol.frames import AbortCommand, ApprovalResponseCommand, HostNoteFrame, ToolResultCommand
 from harness.terminal import printable
 
-TurnCommand = ToolResultCommand | ApprovalResponseCommand | AbortCommand
+TurnCommand = ToolResultCommand | ApprovalResponseCommand | AbortCommand | HostNoteFrame
 Shutdown = Literal["stop", "destroy"]
+
+NOTE_SECONDS = 0.002  # how long a note waits to share a write with the next command
 
 _ABORT: AbortCommand = {"type": "abort"}
 
@@ -79,6 +84,12 @@ class Channel:
         self._unconfirmed: dict[tuple[str, str], bytes] = {}
         self._user_messages: dict[str, _SentMessage] = {}
         self._shutdown: bytes | None = None
+        self._unsent_notes: list[bytes] = []
+        self._first_note: HostNote | None = None
+        self._awaits_first_note = False
+        self._status_request = 0
+        self._status_waiters = 0
+        self._status: BridgeStatus | None = None
         # The bridge's latest answer of each kind to `stop`.
         self._stop_confirmation: BridgeStop | None = None
         self._last_error: Error | None = None
@@ -97,6 +108,16 @@ class Channel:
     def cursor(self) -> int:
         """The number of the last event that has arrived, whether or not it has been read."""
         return self._inbox.cursor
+
+    @property
+    def dialler(self) -> BridgeDialler:
+        """What makes its connections."""
+        return self._dialler
+
+    @property
+    def log_start(self) -> LogStart | None:
+        """The latest first note of a turn that has arrived."""
+        return LogStart.of(self._first_note) if self._first_note else None
 
     async def open(self, seconds: float) -> Hello:
         """Connect, with one try. Raises as `BridgeDialler.connect` does."""
@@ -119,15 +140,37 @@ class Channel:
             self._inbox.allow_gap()  # the bridge may have numbered more since its hello
         self._advance(ChannelEvent.TURN_OPENED)
         self._start = _SentStart(data, self.cursor)
+        self._awaits_first_note = "turnNote" in frame
         self._drop_unread()
         self._connection.send([data])
 
     def send(self, command: TurnCommand) -> None:
-        """Send an answer or `abort`, if a turn is open. It is repeated after a reconnect, which BR-40 makes safe."""
+        """Send an answer, a note or `abort`, if a turn is open. It is repeated after a reconnect (BR-40, BX-12)."""
         data = self._encode(command)
-        if self._state in IN_TURN:
-            self._unconfirmed[_key_of(command)] = data
-            self._connection.send([data])
+        if self._state not in IN_TURN:
+            return
+        self._unconfirmed[_key_of(command)] = data
+        if command["type"] != "host-note":
+            self._send_after_notes(data)
+            return
+        if not self._unsent_notes:
+            asyncio.get_running_loop().call_later(NOTE_SECONDS, self._send_after_notes)
+        self._unsent_notes.append(data)
+
+    async def status(self) -> BridgeStatus:
+        """Ask how far the bridge's log goes, once it has all that was sent before."""
+        self._status_waiters += 1
+        try:
+            self._connection.transport.resume_reading()
+            await self._until(lambda: not self._awaits_first_note)
+            self._status_request += 1
+            request = self._status_request
+            self._send_after_notes(self._status_command())
+            await self._until(lambda: self._status is not None and self._status.request >= request)
+        finally:
+            self._status_waiters -= 1
+        assert self._status
+        return self._status
 
     async def steer(self, text: str) -> None:
         """Send a user message, and wait for the agent to take it. Raises `TurnError` if it is refused."""
@@ -179,6 +222,7 @@ class Channel:
 
     async def wait_until_sent(self) -> None:
         """Wait until the commands given so far have been written to an open socket."""
+        self._send_after_notes()
         if self._start or self._unconfirmed:
             await self._until(lambda: self._connection.is_open)
 
@@ -192,7 +236,7 @@ class Channel:
         try:
             self._shutdown = self._encode({"type": command})
             self._advance(ChannelEvent.SHUTDOWN_SENT)
-            self._connection.send([self._shutdown])
+            self._send_after_notes(self._shutdown)
             hung_up, _ = await asyncio.wait([self._reconnecting], timeout=seconds)
         finally:
             await self.close()
@@ -246,6 +290,13 @@ class Channel:
             raise LimitError(f"A {frame['type']} frame of {len(data)} bytes is over the limit of {limits.FRAME_BYTES}")
         return data
 
+    def _send_after_notes(self, *commands: bytes) -> None:
+        notes, self._unsent_notes = self._unsent_notes, []
+        self._connection.send([*notes, *commands])
+
+    def _status_command(self) -> bytes:
+        return codec.dumps({"type": "status", "request": self._status_request})
+
     def _resume_command(self) -> bytes:
         return codec.dumps({"type": "resume", "lastSeenEventId": self.cursor})
 
@@ -261,7 +312,7 @@ class Channel:
         self._inbox.put(messages)
         if is_discarding:
             self._inbox.clear()
-        elif self._inbox.full and not self._user_messages:  # whoever waits for a response may be the only reader
+        elif self._inbox.full and not (self._user_messages or self._status_waiters):  # who waits may be the only reader
             self._connection.transport.pause_reading()
 
     def _observe(self, event: Event) -> None:
@@ -272,6 +323,11 @@ class Channel:
             self._observe_error(event)
         elif type(event) is ToolResult:
             self._unconfirmed.pop(("tool-result", event.tool_call_id), None)
+        elif type(event) is HostNote:
+            self._observe_note(event)
+        elif type(event) is BridgeStatus:
+            self._status = event
+            self._progress.set()
         elif type(event) is SandboxLog or type(event) is DebugEvent:
             self._report(event)
         elif type(event) is BridgeThread:
@@ -280,6 +336,13 @@ class Channel:
             self._stop_confirmation = event
         elif type(event) is UserMessageResponse:
             self._observe_response(event)
+
+    def _observe_note(self, note: HostNote) -> None:
+        self._unconfirmed.pop(("host-note", str(note.number)), None)
+        if not note.number:
+            self._first_note = note
+            self._awaits_first_note = False
+            self._progress.set()
 
     def _observe_error(self, error: Error) -> None:
         if error.seq or not self._turn_has_begun:
@@ -300,7 +363,9 @@ class Channel:
         self._advance(ChannelEvent.TURN_ENDED)
         self._last_error = error
         self._start = None
+        self._awaits_first_note = False
         self._unconfirmed.clear()
+        self._unsent_notes = []
         self._progress.set()
 
     # Reconnecting.
@@ -332,6 +397,8 @@ class Channel:
             commands.append(self._start.data)
         commands.extend(self._unconfirmed.values())
         commands.extend(message.data for message in self._user_messages.values())
+        if self._status_waiters:
+            commands.append(self._status_command())
         return commands
 
 
@@ -341,4 +408,6 @@ def _key_of(command: TurnCommand) -> tuple[str, str]:
         return command["type"], command["toolCallId"]
     if command["type"] == "tool-approval-response":
         return command["type"], command["approvalId"]
+    if command["type"] == "host-note":
+        return command["type"], str(command["number"])
     return command["type"], ""

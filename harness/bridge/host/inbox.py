@@ -7,6 +7,7 @@ from collections.abc import Callable
 from harness import limits
 from harness.errors import HarnessError, ProtocolError
 from harness.protocol.events import (
+    BridgeStatus,
     BridgeStop,
     DebugEvent,
     Delta,
@@ -17,7 +18,7 @@ from harness.protocol.events import (
     parse_event,
 )
 
-_CONTROL = (Hello, BridgeStop, UserMessageResponse, SandboxLog, DebugEvent)
+_CONTROL = (Hello, BridgeStatus, BridgeStop, UserMessageResponse, SandboxLog, DebugEvent)
 BUFFER_BYTES = limits.MIB // 4
 
 
@@ -40,6 +41,11 @@ class Inbox:
     def full(self) -> bool:
         """Whether so much is unread that the socket should not be read further."""
         return self._bytes > BUFFER_BYTES
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing is queued."""
+        return not self._batches
 
     def move_to(self, cursor: int) -> None:
         """Expect the event after the one numbered `cursor` next."""

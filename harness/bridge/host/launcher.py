@@ -129,12 +129,13 @@ class BridgeLauncher:
         self._hidden.add([coordinates.token])
         term = self._network.term if self._network else 0
         dialler = BridgeDialler(endpoint, coordinates.token, term, self._settings.reconnect, process.explain_exit)
-        channel = Channel(dialler, self._options.report, self._note_thread)
+        channel = Channel(dialler, self._options.report, self.note_thread)
         hello = await channel.open(seconds)
         coordinates = coordinates.model_copy(update={"sandbox_id": self.sandbox_id})
         return LiveBridge(channel, hello, coordinates, process)
 
-    def _note_thread(self, thread_id: str) -> None:
+    def note_thread(self, thread_id: str) -> None:
+        """Remember the agent's id for the conversation."""
         self.thread_id = thread_id
 
     async def _endpoint(self, port: int) -> PortEndpoint:

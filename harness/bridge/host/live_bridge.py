@@ -11,7 +11,7 @@ from harness.bridge.host.process import BridgeProcess
 from harness.bridge.host.restrictions import ToolRestrictions
 from harness.bridge.host.saved_state import Coordinates
 from harness.errors import BridgeError, HarnessError, SessionStateError
-from harness.protocol.events import Hello
+from harness.protocol.events import BridgeStatus, Hello
 
 ABORT_SECONDS = 15
 EXIT_SECONDS = 5
@@ -23,7 +23,8 @@ class LiveBridge:
 
     Attributes:
         channel: Takes its commands and gives its events.
-        hello: What the bridge said on the first connection.
+        hello: What the bridge said on the first connection, or in its latest status.
+        takes_notes: Whether it logs the host's notes, and can be followed.
         restrictions: Those that its latest turn was started with, if they are known.
         needs_restoring: Whether it has yet to be given the session's conversation.
     """
@@ -33,6 +34,8 @@ class LiveBridge:
     ) -> None:
         self.channel = channel
         self.hello = hello
+        extensions = (hello.capabilities or {}).get("extensions")
+        self.takes_notes = isinstance(extensions, list) and "notes" in extensions
         self.restrictions = coordinates.guards
         self.needs_restoring = bool(coordinates.unrestored)
         self._coordinates = coordinates
@@ -51,6 +54,16 @@ class LiveBridge:
             "unrestored": self.needs_restoring or None,
         }
         return self._coordinates.model_copy(update=current)
+
+    async def status(self) -> BridgeStatus:
+        """Ask a bridge that takes notes how far its log goes. Raises the channel's failure."""
+        status = await self.channel.status()
+        self.hello = self.hello.model_copy(update={"state": status.state, "last_seq": status.last_seq})
+        return status
+
+    def forget_restrictions(self) -> None:
+        """Remember that its latest turn is not the one whose restrictions were saved."""
+        self.restrictions = None
 
     def note_restored(self) -> None:
         """Remember that the bridge holds the conversation."""

@@ -68,7 +68,7 @@ class BridgeManager:
         self._saved_coordinates = saved.bridge
         await self._attach_to_saved()
 
-    async def set_up(self) -> None:
+    async def set_up(self, *, in_turn: bool) -> None:
         """Admit the credentials and have a bridge ready, unless the session is another handle's or is in a turn."""
         if self._has_history and not self._ownership.is_holder:
             return
@@ -76,7 +76,7 @@ class BridgeManager:
             await self._hooks.admit_credentials()
             if self._has_history and not self.bridge and await self._launcher.running_bridges():
                 self._ownership.note_other_bridge()
-            elif not self._options.continuing:
+            elif not in_turn:
                 await self.ready_bridge()
         except (BridgeError, SandboxError, SessionStateError):
             # A handle that loses the sandbox while it opens is like one that never had it.

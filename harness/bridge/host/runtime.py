@@ -12,7 +12,7 @@ from typing import Any, Self, cast
 
 from typing_extensions import override
 
-from harness._util.json_values import present
+from harness._util.json_values import JsonObject, present
 from harness._util.models import validating
 from harness._util.redaction import Secrets
 from harness.adapter import LifecycleData, Runtime, StartOptions, TurnOptions
@@ -20,6 +20,7 @@ from harness.bridge.host.channel import Channel, TurnCommand
 from harness.bridge.host.event_filter import EventFilter
 from harness.bridge.host.launcher import BridgeLauncher
 from harness.bridge.host.live_bridge import LiveBridge
+from harness.bridge.host.log_reader import Translator
 from harness.bridge.host.manager import BridgeManager
 from harness.bridge.host.ownership import Ownership
 from harness.bridge.host.recovery import RecoveryMethod, TurnRecovery
@@ -27,10 +28,12 @@ from harness.bridge.host.restrictions import ToolRestrictions
 from harness.bridge.host.saved_state import SavedBridgeState
 from harness.bridge.host.settings import BridgeSettings
 from harness.bridge.host.state_directory import StateDirectory
+from harness.bridge.host.turn_log import BridgeTurnLog
 from harness.errors import BridgeError, CapabilityUnsupportedError, SandboxError, SessionStateError, TurnLostError
 from harness.protocol.events import Error, Event, Finish
 from harness.protocol.frames import ApprovalResponseCommand, BridgeExtension, SharedStart, ToolResultCommand
 from harness.sandbox.mcp_credentials import AdmittedServers, Placeholders, Servers, admit_mcp_servers
+from harness.turn_log import LoggedTurn, TurnLog
 
 _EXTENSION_USES: dict[BridgeExtension, str] = {
     "attachments": "take images or files",
@@ -69,14 +72,15 @@ class BridgeRuntime(Runtime):
         self._ownership = Ownership(options)
         self._launcher = BridgeLauncher(harness_id, settings, self.options, files, self.secrets)
         self._manager = BridgeManager(self, options, self._launcher, files, self._ownership)
-        self._turn_recovery = TurnRecovery(self._manager, files, self._ownership)
         self._restrictions = ToolRestrictions(
             permission_mode=options.permission_mode,
             builtin_tool_filtering=options.builtin_filtering,
             ask_about=list(options.ask_about) or None,
         )
-        # The number of the last event before those that this object has been given of the current turn.
-        self._turn_cursor = 0
+        self._turn_recovery = TurnRecovery(self._manager, files, self._ownership, self._restrictions)
+        self._log = BridgeTurnLog(
+            self, options, self._manager, self._turn_recovery, files, self._event_filter, self._launcher.note_thread
+        )
         self._mcp_placeholders: Placeholders | None = None
         self._latest_options = TurnOptions(model=options.model)
         self._compacting = asyncio.Lock()
@@ -151,6 +155,17 @@ class BridgeRuntime(Runtime):
         """
         return events
 
+    def log_translator(self, turn: LoggedTurn) -> Translator:
+        """Return what does the job of `translate` for one watcher of `turn`. It must send and change nothing."""
+        return self.translate
+
+    def turn_data(self) -> JsonObject:
+        """What `start_frame` has changed of `lifecycle_data`. It is logged in the sandbox, so it may hold no secret."""
+        return {}
+
+    def adopt_turn_data(self, data: JsonObject) -> None:
+        """Take up the `turn_data` of a turn that is later than the saved state. `data` comes from the sandbox."""
+
     # What an adapter may call.
 
     @property
@@ -177,13 +192,14 @@ class BridgeRuntime(Runtime):
         """
         with validating(f"The saved {self.harness_id} state", SessionStateError):
             saved = SavedBridgeState.model_validate(self.options.saved or {})
-        self._turn_cursor = saved.cursor
         self._mcp_placeholders = saved.mcp_placeholders
         await self._manager.attach(saved)
         try:
-            if self.options.continuing:
-                await self._turn_recovery.refuse_looser_turn(self._restrictions)
-            await self._manager.set_up()
+            await self._log.open(saved)
+            in_turn = self.options.continuing or self._log.adopted is not None
+            if in_turn:
+                await self._turn_recovery.refuse_looser_turn()
+            await self._manager.set_up(in_turn=in_turn)
         except BaseException:
             await self._manager.undo_opening()
             raise
@@ -256,6 +272,11 @@ class BridgeRuntime(Runtime):
         bridge = self._manager.bridge
         return self._ownership.is_displaced or (bridge is not None and bridge.taken_over)
 
+    @property
+    @override
+    def log(self) -> TurnLog:
+        return self._log
+
     @override
     async def start_turn(self, prompt: Sequence[str], options: TurnOptions) -> None:
         try:
@@ -263,7 +284,7 @@ class BridgeRuntime(Runtime):
                 bridge = await self._idle_bridge()
             if options.attachments:
                 self._require("attachments")
-            self._start(bridge, await self.start_frame(prompt, options))
+            self._start(bridge, await self.start_frame(prompt, options), options)
             self._latest_options = replace(options, attachments=()) if options.attachments else options
         except (BridgeError, SandboxError):
             await self._ownership.require()  # a takeover is the better explanation
@@ -273,9 +294,9 @@ class BridgeRuntime(Runtime):
     async def continue_turn(self, options: TurnOptions) -> None:
         try:
             await self._manager.claim()
-            if method := await self._turn_recovery.find(self._turn_cursor):
+            if method := await self._turn_recovery.find(self._log.cursor, self._log.turn_id):
                 self.recovery = method
-                self._channel.resume(self._turn_cursor)
+                self._channel.resume(self._log.cursor)
             else:
                 await self._rerun(options)
         except (BridgeError, SandboxError):
@@ -342,22 +363,27 @@ class BridgeRuntime(Runtime):
                 raise
 
     @override
-    async def detach(self, cursor: int | None = None) -> LifecycleData:
+    def checkpoint(self, cursor: int | None = None) -> LifecycleData:
         data = self._data_to_save()
         bridge = self._manager.bridge
         if not bridge:
-            return data | {"stoppedAtEventId": self._turn_cursor}
-        await bridge.detach()
+            return data | {"stoppedAtEventId": self._log.cursor}
         if cursor == 0:  # the consumer has read nothing of the turn
-            cursor = self._turn_cursor
+            cursor = self._log.cursor
         return data | {"bridge": bridge.coordinates(cursor).to_wire()}
+
+    @override
+    async def detach(self, cursor: int | None = None) -> LifecycleData:
+        if self._manager.bridge:
+            await self._manager.bridge.detach()
+        return self.checkpoint(cursor)
 
     @override
     async def stop(self, cursor: int | None = None) -> LifecycleData:
         await self._manager.end("stop")
         data = self._data_to_save()
         if cursor is not None:
-            data["stoppedAtEventId"] = cursor or self._turn_cursor
+            data["stoppedAtEventId"] = cursor or self._log.cursor
         return data
 
     @override
@@ -384,11 +410,11 @@ class BridgeRuntime(Runtime):
             message = f"This session's {self.harness_id} bridge cannot {_EXTENSION_USES[extension]}"
             raise CapabilityUnsupportedError(message, harness_id=self.harness_id)
 
-    def _start(self, bridge: LiveBridge, frame: Mapping[str, Any]) -> None:
+    def _start(self, bridge: LiveBridge, frame: Mapping[str, Any], options: TurnOptions) -> None:
         if self.options.ask_about:
             self._require("askAbout")
-        bridge.start_turn(frame, self._restrictions)
-        self._turn_cursor = bridge.channel.cursor
+        note = self._log.begin(options)
+        bridge.start_turn({**frame, "turnNote": note} if note else frame, self._restrictions)
 
     async def _rerun(self, options: TurnOptions) -> None:
         if not self.options.rerun:
@@ -398,7 +424,7 @@ class BridgeRuntime(Runtime):
             )
         frame = await self.rerun_frame(options)
         bridge = self._manager.bridge or await self._manager.launch()
-        self._start(bridge, frame)
+        self._start(bridge, frame, options)
         bridge.note_restored()
         self.recovery = "lossy-rerun"
 
@@ -412,6 +438,8 @@ class BridgeRuntime(Runtime):
         shared: LifecycleData = {}
         if self._manager.conversation:
             shared["conversation"] = self._manager.conversation
+        if self._log.turn_id:
+            shared["turnId"] = self._log.turn_id
         if self._mcp_placeholders:
             shared["mcpPlaceholders"] = self._mcp_placeholders
         return shared | self.lifecycle_data()

@@ -26,6 +26,8 @@ class SavedBridgeState(WireModel):
 
     bridge: Coordinates | None = None
     stopped_at_event_id: int = 0
+    turn_id: str | None = None
+    """The latest turn that the session knew of."""
     conversation: str | None = None
     """Tells this session from a later one that takes its id in the same sandbox."""
     mcp_placeholders: Placeholders | None = Field(default=None, repr=False)

@@ -3,12 +3,22 @@
 import hashlib
 import secrets
 import shlex
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from collections.abc import Mapping
 
+from harness import limits
 from harness._util import codec
 from harness._util.json_values import JsonObject
+from harness.bridge.host.log_start import LogStart
 from harness.bridge.host.process import parse_object
+from harness.errors import ProtocolError
+from harness.protocol.events import parse_event
 from harness.sandbox.contract import Sandbox
+
+# The bridge sets a turn's log aside under the second name if the next turn has no notes.
+_LOG_NAMES = ("event-log.ndjson", "last-turn.ndjson")
+_FIRST_LINES = r"""cd {path} && for name in {names}; do printf '%s\n' "$(head -n 1 $name)"; done"""
 
 
 class StateDirectory:
@@ -55,6 +65,27 @@ class StateDirectory:
         """The `start` command of the latest turn, without its secrets."""
         return parse_object(await self._sandbox.read_bytes(f"{self.path}/start-config.json"))
 
+    async def log_start(self) -> LogStart | None:
+        """The first event of the latest turn that has notes."""
+        found = await self._find_log()
+        return found[1] if found else None
+
+    async def lines_of(self, turn_id: str) -> AsyncIterator[list[bytes]] | None:
+        """The whole lines of a turn's log, in batches, or None if a later turn has taken its place."""
+        found = await self._find_log()
+        if not found or found[1].turn.id != turn_id:
+            return None
+        pieces = await self._sandbox.read_stream(f"{self.path}/{found[0]}")
+        return _whole_lines(pieces) if pieces else None
+
+    async def _find_log(self) -> tuple[str, LogStart] | None:
+        found = await self._sandbox.run(_FIRST_LINES.format(path=shlex.quote(self.path), names=" ".join(_LOG_NAMES)))
+        for name, line in zip(_LOG_NAMES, found.stdout.split("\n"), strict=False):
+            with suppress(ProtocolError):
+                if line and (start := LogStart.of(parse_event(line.encode()))):
+                    return name, start
+        return None
+
     async def first_logged_seq(self) -> int:
         """The `seq` of the first event in the log, which holds only the latest turn, or 0."""
         found = await self._sandbox.run(f"head -n 1 {self._quoted_log}")
@@ -74,3 +105,16 @@ class StateDirectory:
 
 def _digest(salt: str, env: Mapping[str, str]) -> str:
     return hashlib.sha256(ascii([salt, sorted(env.items())]).encode()).hexdigest()
+
+
+async def _whole_lines(pieces: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
+    """A last line that was torn is left out (BX-08)."""
+    rest = bytearray()
+    async for piece in pieces:
+        rest += piece
+        if b"\n" in piece:
+            *lines, last = bytes(rest).split(b"\n")
+            rest = bytearray(last)
+            yield lines
+        elif len(rest) > limits.FRAME_BYTES:
+            return

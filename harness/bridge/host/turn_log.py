@@ -1,0 +1,159 @@
+"""The log of a bridge's latest turn, as one handle uses it (BX-12, BX-13)."""
+
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+from typing_extensions import override
+
+from harness._util.json_values import JsonObject, present
+from harness.adapter import StartOptions, TurnOptions
+from harness.bridge.host.event_filter import EventFilter
+from harness.bridge.host.log_reader import BridgeLogReader, Translator
+from harness.bridge.host.manager import BridgeManager
+from harness.bridge.host.recovery import TurnRecovery
+from harness.bridge.host.saved_state import SavedBridgeState
+from harness.bridge.host.log_start import LogStart
+from harness.bridge.host.state_directory import StateDirectory
+from harness.errors import BridgeError, CapabilityUnsupportedError, SessionStateError
+from harness.protocol.events import BridgeStatus, Event
+from harness.turn_log import LoggedTurn, LogReader, TurnLog
+
+
+class LogHooks(Protocol):
+    """The adapter's part in logging and adopting a turn. `BridgeRuntime` says more of each."""
+
+    def turn_data(self) -> JsonObject:
+        """What to log with a new turn."""
+
+    def adopt_turn_data(self, data: JsonObject) -> None:
+        """Take that up."""
+
+    def log_translator(self, turn: LoggedTurn) -> Translator:
+        """A `translate` for one reader."""
+
+
+class BridgeTurnLog(TurnLog):
+    """Knows which turn its handle is at, and finds a later one.
+
+    Attributes:
+        cursor: The number of the last event before those that the handle has been given of that turn.
+    """
+
+    def __init__(
+        self,
+        hooks: LogHooks,
+        options: StartOptions,
+        manager: BridgeManager,
+        recovery: TurnRecovery,
+        files: StateDirectory,
+        event_filter: EventFilter,
+        on_thread: Callable[[str], None],
+    ) -> None:
+        self.turn_id = None
+        self.adopted = None
+        self.cursor = 0
+        self._hooks = hooks
+        self._options = options
+        self._manager = manager
+        self._recovery = recovery
+        self._files = files
+        self._event_filter = event_filter
+        self._on_thread = on_thread
+        self._expects_resumes = options.saved is not None
+
+    async def open(self, saved: SavedBridgeState) -> None:
+        """Take the place that a state has, or else adopt a later turn, if the session may."""
+        self.turn_id = saved.turn_id
+        self.cursor = saved.cursor
+        if not self._options.adopts_later_turn:
+            return
+        status = await self._status_if_any()
+        if status and status.turn_id and status.turn_id == saved.turn_id:
+            return
+        start = await self._files.log_start()
+        if not start or start.turn.id == saved.turn_id:
+            return
+        # A state that the AI SDK saved names no turn, so its cursor decides.
+        if saved.turn_id or start.seq > saved.cursor + 1 or not saved.bridge:
+            self._adopt(start)
+
+    def begin(self, options: TurnOptions) -> JsonObject | None:
+        """Note that a turn is about to be sent. Return its first note, if the bridge takes notes."""
+        bridge = self._manager.bridge
+        assert bridge
+        self.cursor = bridge.channel.cursor
+        self.adopted = None
+        self.turn_id = secrets.token_hex(8) if bridge.takes_notes else None
+        if not self.turn_id:
+            return None
+        names = [tool.name for tool in options.tools]
+        note: JsonObject = {"id": self.turn_id, "rawEvents": options.raw_events, "toolNames": names}
+        if self._expects_resumes:
+            note["data"] = self._hooks.turn_data()
+            note["settings"] = present(
+                model=options.model,
+                instructions=options.instructions,
+                skills=[skill.to_wire() for skill in options.skills],
+                tools=[tool.to_wire() for tool in options.tools],
+            )
+        return note
+
+    @override
+    def expect_resumes(self) -> None:
+        self._expects_resumes = True
+
+    @override
+    def add_note(self, number: int, note: JsonObject) -> None:
+        bridge = self._manager.bridge
+        if bridge and bridge.takes_notes and not bridge.channel.failure:
+            bridge.channel.send({"type": "host-note", "number": number, "note": note})
+
+    @override
+    async def status(self) -> BridgeStatus | None:
+        bridge = self._manager.bridge
+        return await bridge.status() if bridge and bridge.takes_notes else None
+
+    @override
+    async def read(self) -> LogReader | None:
+        bridge = self._manager.bridge
+        if bridge and not bridge.takes_notes:
+            raise CapabilityUnsupportedError("This session's bridge keeps no log that can be watched")
+        status = await self._status_if_any()
+        start = bridge.channel.log_start if bridge else None
+        if not (start and status and status.turn_id == start.turn.id):
+            start = await self._files.log_start()
+        if not start:
+            return None
+        translate = self._hooks.log_translator(start.turn)
+
+        def for_consumer(events: list[Event]) -> list[Event]:
+            return self._event_filter.for_consumer(translate(events))
+
+        def on_thread(thread_id: str) -> None:
+            if self.adopted or start.turn.id == self.turn_id:
+                self._on_thread(thread_id)
+
+        return BridgeLogReader(start, bridge.channel.dialler if bridge else None, self._files, for_consumer, on_thread)
+
+    @override
+    async def adopt(self, reader: LogReader) -> None:
+        assert isinstance(reader, BridgeLogReader)
+        self._adopt(reader.start)
+        await self._status_if_any()
+        await self._recovery.refuse_looser_turn()
+
+    def _adopt(self, start: LogStart) -> None:
+        if start.turn.data is not None:
+            self._hooks.adopt_turn_data(start.turn.data)
+        self.adopted = start.turn
+        self.turn_id = start.turn.id
+        self.cursor = start.seq - 1
+        if self._manager.bridge:
+            self._manager.bridge.forget_restrictions()
+
+    async def _status_if_any(self) -> BridgeStatus | None:
+        with suppress(BridgeError, SessionStateError):
+            return await self.status()
+        return None
