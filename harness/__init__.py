@@ -62,6 +62,7 @@ if TYPE_CHECKING:
     from harness.agent.ui import UI_MESSAGE_STREAM_HEADERS as UI_MESSAGE_STREAM_HEADERS
     from harness.agent.ui import from_ui_messages as from_ui_messages
     from harness.agent.usage import Usage as Usage
+    from harness.agent.watch import Watch as Watch
     from harness.errors import BootstrapError as BootstrapError
     from harness.errors import BridgeError as BridgeError
     from harness.errors import CapabilityUnsupportedError as CapabilityUnsupportedError
@@ -134,6 +135,7 @@ else:
             ".agent.session": ["Session"],
             ".agent.states": ["ContinueState", "ResumeState"],
             ".agent.stream": ["Stream"],
+            ".agent.watch": ["Watch"],
             ".agent.tools.tool": ["Tool", "ToolContext"],
             ".agent.ui": ["UI_MESSAGE_STREAM_HEADERS", "from_ui_messages"],
             ".agent.usage": ["Usage"],

@@ -62,10 +62,12 @@ class TurnLog(ABC):
 
     Attributes:
         turn_id: The latest turn that this runtime has begun or adopted, or that its saved state knew.
+        cursor: The number of the last event before those that this runtime gives of that turn.
         adopted: A turn that the saved state did not know, and that `Runtime.continue_turn` takes up from its start.
     """
 
     turn_id: str | None
+    cursor: int
     adopted: LoggedTurn | None
 
     @abstractmethod

@@ -13,6 +13,7 @@ from harness._util.blocking import Blocking, as_async
 from harness._util.models import Settings, validating
 from harness._util.opening import Opening
 from harness.adapter import Adapter, BuiltinTool, StartOptions, TurnOptions
+from harness.agent.following import Following
 from harness.agent.ids import random_id
 from harness.agent.output import Output, OutputT
 from harness.agent.ownership import SessionOwnership
@@ -26,7 +27,7 @@ from harness.agent.telemetry.callbacks import Callbacks, Telemetry
 from harness.agent.tools.approval import ApprovalFunction, ApprovalLike, ToolApproval, split_approvals
 from harness.agent.tools.tool import Tool, Tools
 from harness.agent.tools.toolbox import Toolbox, ToolPolicy, refuse_unknown
-from harness.agent.turn.driver import SessionResources, TurnDriver
+from harness.agent.turn.driver import SessionResources
 from harness.agent.turn.planning import (
     Instructions,
     Planner,
@@ -36,6 +37,7 @@ from harness.agent.turn.planning import (
     read_instructions,
     read_skills,
 )
+from harness.agent.turns import SessionTurns
 from harness.errors import CapabilityUnsupportedError, SessionStateError, SettingsError
 from harness.protocol.settings import DebugSettings, PermissionMode
 from harness.sandbox.contract import NetworkSandbox, Sandbox, SandboxProvider
@@ -240,7 +242,8 @@ class HarnessAgent(Generic[OutputT]):
         Args:
             session_id: Names the session and the sandbox that is made for it: 1 to 128 letters, digits, `.`, `_` or
                 `-`, not starting with `.`. It is random by default, and required for a resume.
-            resume_from: What `detach` or `stop` returned, as the object, its JSON text or a dict.
+            resume_from: What `checkpoint`, `detach` or `stop` returned, as the object, its JSON text or a dict.
+                If the session has had a later turn, that becomes the unfinished one.
             continue_from: What `suspend_turn` returned, in the same forms. Give this or `resume_from`, not both.
             sandbox_session: A running sandbox of your own, which the agent never stops or deletes.
             tools_context: The context for the tools of a saved, unfinished turn, in place of the agent's.
@@ -264,27 +267,37 @@ class HarnessAgent(Generic[OutputT]):
             state, unfinished = self._read_states(resume_from, continue_from)
             chosen_id = _choose_id(session_id, resuming=state is not None)
             variables = checked_variables(env)
-            if tools_context is not None and not unfinished:
+            if tools_context is not None and not (unfinished or (state and state.durable)):
                 raise SettingsError("create_session takes tools_context only with an unfinished turn to continue")
             plan = self._planner.plan_saved_turn(unfinished, tools_context) if unfinished else None
-            if sandbox_session:
-                sandbox = sandbox_session
+
+            async def open_in(sandbox: Sandbox) -> Session[OutputT]:
+                manages = not sandbox_session
                 resources = await self._start_runtime(
-                    sandbox, chosen_id, state, rerun, variables, manages_sandbox=False
+                    sandbox, chosen_id, state, rerun, variables, manages_sandbox=manages, adopts=resume_from is not None
                 )
-            else:
-                sandbox = await self._obtain_sandbox(chosen_id, state)
-                try:
-                    resources = await self._start_runtime(
-                        sandbox, chosen_id, state, rerun, variables, manages_sandbox=True
-                    )
-                except BaseException:
-                    await uninterrupted(clean_up(chosen_id, partial(_undo_obtaining, sandbox, state)))
-                    raise
-            turn = TurnDriver(resources, plan, unfinished, rerun=rerun) if plan else None
-            return Session(
-                resources, self._planner, sandbox, manages_sandbox=not sandbox_session, is_resume=bool(state), turn=turn
-            )
+                turns = SessionTurns(resources, self._planner)
+                following = Following(resources, self._planner, turns, rerun=rerun, tools_context=tools_context)
+                if state:
+                    await following.resume(unfinished, plan, durable=bool(state.durable))
+                return Session(
+                    resources,
+                    self._planner,
+                    sandbox,
+                    manages_sandbox=manages,
+                    is_resume=bool(state),
+                    turns=turns,
+                    following=following,
+                )
+
+            if sandbox_session:
+                return await open_in(sandbox_session)
+            obtained = await self._obtain_sandbox(chosen_id, state)
+            try:
+                return await open_in(obtained)
+            except BaseException:
+                await uninterrupted(clean_up(chosen_id, partial(_undo_obtaining, obtained, state)))
+                raise
 
         return Opening(open_session, Session.leave)
 
@@ -328,6 +341,7 @@ class HarnessAgent(Generic[OutputT]):
         env: Mapping[str, str],
         *,
         manages_sandbox: bool,
+        adopts: bool,
     ) -> SessionResources:
         incarnation = sandbox.incarnation if isinstance(sandbox, NetworkSandbox) else None
         if state:
@@ -342,6 +356,7 @@ class HarnessAgent(Generic[OutputT]):
             saved=state.data if state else None,
             origin_unknown=bool(state and incarnation and not state.sandbox_incarnation),
             continuing=_has_live_turn(state),
+            adopts_later_turn=adopts,
             rerun=rerun,
             env=env,
             model=self._settings.model,

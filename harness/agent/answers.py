@@ -44,6 +44,11 @@ Answer = ApprovalAnswer | ToolAnswer
 AnswerLike = Answer | Mapping[str, Any]
 
 
+def answered_id(answer: Answer) -> str:
+    """The id of the request or the call that an answer is for."""
+    return answer.approval_id if isinstance(answer, ApprovalAnswer) else answer.tool_call_id
+
+
 def denial(reason: str | None) -> dict[str, str]:
     """The output of a tool that was not allowed to run."""
     if reason is None:

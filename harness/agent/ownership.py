@@ -14,7 +14,13 @@ from harness.sandbox.contract import NetworkSandbox, Sandbox
 
 
 class SessionOwnership:
-    """One session's ownership. The provider knows who holds the sandbox, and the runtime knows whom it serves."""
+    """One session's ownership. The provider knows who holds the sandbox, and the runtime knows whom it serves.
+
+    Attributes:
+        has_run_turn: Whether the session has prompted or continued.
+        has_state: Whether a state of it exists, from which another session may come.
+        is_durable: Whether it has had a checkpoint, so that its sandbox is to outlive the program.
+    """
 
     def __init__(
         self, session_id: str, sandbox: Sandbox, runtime: Runtime, *, manages_sandbox: bool, is_resume: bool
@@ -26,6 +32,34 @@ class SessionOwnership:
         # A new session has no rival to take over from.
         self._has_acquired = not is_resume
         self._answer_was_refused = False
+        self._keeps_running = False
+        self.has_run_turn = False
+        self.has_state = is_resume
+        self.is_durable = False
+
+    @property
+    def holds_sandbox(self) -> bool:
+        """Whether the provider had no other live holder when it was last heard from."""
+        return isinstance(self._sandbox, NetworkSandbox) and self._sandbox.is_holder
+
+    async def make_durable(self) -> None:
+        """Let the sandbox outlive this program: now if this session holds it, and else when it comes to."""
+        self.has_state = True
+        if self._runtime.log:
+            self._runtime.log.expect_resumes()
+        await self._keep_running()
+        self.is_durable = True
+
+    def refuse_answer(self, id: str) -> SessionStateError:
+        """Return the error for an answer that comes too late. A session that has run no turn then ends nothing."""
+        self._answer_was_refused = not self.has_run_turn
+        return _answered_before(id)
+
+    async def _keep_running(self) -> None:
+        sandbox = self._sandbox
+        if not self._keeps_running and isinstance(sandbox, NetworkSandbox) and not await sandbox.was_taken_over():
+            await sandbox.keep_running()
+            self._keeps_running = True
 
     async def acquire(self, answered_ids: Iterable[str] = (), run_id: str | None = None) -> None:
         """Become the owner, before a prompt or a continuation. A session does so once, and never takes over again.
@@ -39,7 +73,9 @@ class SessionOwnership:
             raise
         if not self._has_acquired and isinstance(self._sandbox, NetworkSandbox):
             await self._sandbox.hold()
-        self._has_acquired = True
+        if self.is_durable:
+            await self._keep_running()
+        self._has_acquired = self.has_run_turn = True
         self._answer_was_refused = False
 
     async def is_lost(self) -> bool:
@@ -70,7 +106,11 @@ class SessionOwnership:
             claim = shlex.quote(f"{directory}/{name}")
             done = await self._sandbox.run(f"mkdir -p {shlex.quote(directory)}; mkdir {claim} || ! test -d {claim}")
             if done.exit_code:
-                raise SessionStateError(
-                    f"The request {id!r} was answered before, from this same state, and that answer stands. "
-                    "Resume from a later state, or with rerun=True to answer it again."
-                )
+                raise _answered_before(id)
+
+
+def _answered_before(id: str) -> SessionStateError:
+    return SessionStateError(
+        f"The request {id!r} was answered before, or is no longer open, and that stands. "
+        "Resume from a later state, or with rerun=True to answer it again."
+    )

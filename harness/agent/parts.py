@@ -476,6 +476,11 @@ Part = (
 )
 
 
+def text_of(part: Part) -> tuple[str, ...]:
+    """The text of a `text-delta` part, and nothing for any other."""
+    return (part.text,) if isinstance(part, DeltaPart) and part.type == "text-delta" else ()
+
+
 def join_text(content: list[Content], kind: Literal["text", "reasoning"]) -> str:
     """Join the text parts of one kind."""
     return "".join([part.text for part in content if isinstance(part, TextPart) and part.type == kind])

@@ -3,28 +3,33 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Generic, Literal, Unpack
 
 from harness._util.asyncs import uninterrupted
+from harness.adapter import LifecycleData
 from harness.agent.answers import Answer, AnswerLike, read_answers
+from harness.agent.following import Following
 from harness.agent.messages import Prompt, answers_in
 from harness.agent.output import OutputT
-from harness.agent.parts import ApprovalRequestPart, ToolCallPart
+from harness.agent.parts import AbortPart, ApprovalRequestPart, FinishPart, ToolCallPart
 from harness.agent.results import Result
 from harness.agent.states import ContinueState, ResumeState
 from harness.agent.stream import StartedCall, Stream
 from harness.agent.turn.driver import SessionResources, TurnDriver
-from harness.agent.turn.planning import CallOptions, CallPlan, Planner, TurnPlan
-from harness.agent.turn.reader import TurnReader
-from harness.errors import SessionStateError, SettingsError, TurnAbortedError
+from harness.agent.turn.planning import CallOptions, CallPlan, Planner
+from harness.agent.turns import SessionTurns
+from harness.agent.turns import TurnState as TurnState
+from harness.agent.watch import Watch
+from harness.errors import HarnessError, SessionStateError, SettingsError, TurnAbortedError
 from harness.sandbox.contract import NetworkSandbox, Sandbox
 
 TOOL_SECONDS = 5.0  # how long saving waits for running host tools, by default
+_DESTROYED = "its session was destroyed"
 
 Status = Literal["active", "detached", "stopped", "destroyed"]
-TurnState = Literal["idle", "running", "awaiting-approval", "awaiting-tool-result", "suspended"]
 _SandboxEnding = Callable[[NetworkSandbox], Awaitable[None]]
 
 logger = logging.getLogger("harness.agent")
@@ -56,7 +61,8 @@ class Session(Generic[OutputT]):
         *,
         manages_sandbox: bool,
         is_resume: bool,
-        turn: TurnDriver | None,
+        turns: SessionTurns,
+        following: Following,
     ) -> None:
         self.id = resources.session_id
         self.work_dir = resources.work_dir
@@ -69,9 +75,8 @@ class Session(Generic[OutputT]):
         self._ownership = resources.ownership
         self._planner = planner
         self._managed_sandbox = sandbox if manages_sandbox and isinstance(sandbox, NetworkSandbox) else None
-        # The latest turn, and the reader of its latest call. Either may be over.
-        self._turn = turn
-        self._reader: TurnReader | None = None
+        self._turns = turns
+        self._following = following
         self._loop = asyncio.get_running_loop()
 
     def __repr__(self) -> str:
@@ -83,32 +88,21 @@ class Session(Generic[OutputT]):
 
         A new prompt needs `idle`. The last three need `continue_generate`, `continue_stream` or `abort`.
         """
-        turn = self._unfinished_turn
-        if turn is None:
-            return "idle"
-        if reader := self._active_reader:
-            stopped_at_a_request = reader.is_unattended and turn.needs_answers
-            if not stopped_at_a_request:
-                return "running"
-        if turn.pending_approvals():
-            return "awaiting-approval"
-        return "awaiting-tool-result" if turn.needs_answers else "suspended"
+        return self._turns.state
 
     def has_unfinished_turn(self) -> bool:
         """Return whether a turn is running, paused or suspended, so that `turn_state` is not `idle`."""
-        return self._unfinished_turn is not None
+        return self._turns.unfinished is not None
 
     @property
     def pending_approvals(self) -> list[ApprovalRequestPart]:
         """The approval requests that the unfinished turn waits for."""
-        turn = self._unfinished_turn
-        return turn.pending_approvals() if turn else []
+        return self._turns.pending_approvals()
 
     @property
     def pending_tool_calls(self) -> list[ToolCallPart]:
         """The tool calls whose results the unfinished turn wants from you."""
-        turn = self._unfinished_turn
-        return turn.pending_calls() if turn else []
+        return self._turns.pending_calls()
 
     # Turns
 
@@ -231,8 +225,8 @@ class Session(Generic[OutputT]):
         Args:
             reason: Shown in the stream's `abort` part, and in the `TurnAbortedError` that a waiting call raises.
         """
-        if self._turn and self.status == "active":
-            self._turn.abort(TurnAbortedError(reason))
+        if self._turns.driver and self.status == "active":
+            self._turns.driver.abort(TurnAbortedError(reason))
 
     async def steer(self, text: str) -> None:
         """Add a user message to the running turn, and return when the runtime has accepted it.
@@ -249,8 +243,8 @@ class Session(Generic[OutputT]):
         if not (isinstance(text, str) and text.strip()):
             raise SettingsError("The message to steer with must be a string that is not blank")
         self._require_active()
-        if self._turn:
-            await self._turn.wait_connected()
+        if self._turns.driver:
+            await self._turns.driver.wait_connected()
         if self.turn_state in ("idle", "suspended"):
             raise SessionStateError(f"Only a running turn can be steered, and session {self.id!r} is {self.turn_state}")
         await self._runtime.steer(text)
@@ -270,21 +264,11 @@ class Session(Generic[OutputT]):
         if not isinstance(custom_instructions, str | None):
             raise SettingsError("The instructions for a compaction must be a string")
         self._require_active()
-        if not self._unfinished_turn:
+        if not self._turns.unfinished:
             await self._ownership.acquire()
-        if self._unfinished_turn:  # which may have begun meanwhile
+        if self._turns.unfinished:  # which may have begun meanwhile
             raise SessionStateError(f"Session {self.id!r} is {self.turn_state}, and can be compacted only when idle")
         await self._runtime.compact(custom_instructions)
-
-    @property
-    def _unfinished_turn(self) -> TurnDriver | None:
-        return self._turn if self._turn and not self._turn.is_closed else None
-
-    @property
-    def _active_reader(self) -> TurnReader | None:
-        if self._unfinished_turn and self._reader and self._reader.outcome is None:
-            return self._reader
-        return None
 
     def _require_active(self) -> None:
         if self.status != "active":
@@ -296,44 +280,111 @@ class Session(Generic[OutputT]):
             )
 
     def _start_turn(self, prompt: Prompt, options: object, plan: CallPlan) -> StartedCall:
-        """This is not async, so that no other call can come between the checks and the new turn."""
         self._require_active()
-        reader = self._active_reader
-        if reader and reader.is_unattended:
-            self.abort("its stream was left for a new prompt")
-        if self._unfinished_turn:
-            remedy = "wait for it" if reader else "continue it"
-            raise SessionStateError(f"Session {self.id!r} has a turn that is {self.turn_state}; {remedy} or abort it")
-        previous = self._turn
-
-        async def make_plan() -> TurnPlan:
-            if previous:
-                await previous.wait_closed()
-            return await self._planner.plan_new_turn(prompt, options)
-
-        self._turn = TurnDriver(self._resources, self._planner.base)
-        self._reader = TurnReader(self._turn, plan)
-        starting = self._turn.start(make_plan, plan.observers)
-        return self._reader, self._reader.open(starting, continuing=False)
+        return self._turns.start_turn(prompt, options, plan)
 
     def _continue_turn(self, answers: Sequence[Answer], plan: CallPlan) -> StartedCall:
         self._require_active()
-        turn = self._unfinished_turn
-        if turn is None:
-            raise SessionStateError(f"Session {self.id!r} has no unfinished turn to continue")
-        reader = self._active_reader
-        if reader and not reader.is_unattended:
-            raise SessionStateError(f"Session {self.id!r} has a turn that is running; wait for it or abort it")
-        checked = turn.check_answers(answers)
-        end_callbacks = reader.end_early() if reader else None
+        return self._turns.continue_turn(answers, plan)
 
-        async def resume() -> None:
-            if end_callbacks:
-                await end_callbacks
-            await turn.resume(checked, plan.observers)
+    # Turns that outlive a request
 
-        self._reader = TurnReader(turn, plan)
-        return self._reader, self._reader.open(resume(), continuing=True)
+    async def start(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        messages: Prompt | None = None,
+        answers: Iterable[AnswerLike] = (),
+        options: object = None,
+        **call: Unpack[CallOptions],
+    ) -> None:
+        """Run a turn with no reader, until it ends or waits for answers. Return once the runtime has it.
+
+        Host tools run in this process, for as long as the session is open. Read the turn with `watch`, which also gives
+        its error. With no prompt, this takes the unfinished turn further. Cancelling this leaves the turn running.
+
+        Args:
+            prompt: A string or a list of messages, as for `stream`.
+            messages: Another name for `prompt`.
+            answers: In place of a prompt, the answers for a turn that waits, as for `continue_stream`.
+            options: Passed to the agent's `prepare_call`, after a check against its `call_options_schema`.
+            **call: `timeout` and callbacks, as for `stream`. The agent's `stop_when` does not apply.
+
+        Raises:
+            SettingsError: An argument cannot be used.
+            SessionStateError: As for `generate`, or for `continue_generate`.
+            TurnLostError: The latest turn has died with its bridge. The session then takes a new prompt.
+            HarnessError: Another subclass, if the turn cannot begin.
+        """
+        all_answers = read_answers([answers])
+        given = messages if prompt is None else prompt
+        if sum([prompt is not None, messages is not None, bool(all_answers)]) > 1:
+            raise SettingsError("Give only one of a prompt, messages and answers")
+        self._require_active()
+        plan = self._turns.background_plan(self._planner.plan_call(call))
+        all_answers = all_answers if given is None else answers_in(given)
+        reader = self._turns.active_reader
+        if given is not None and not all_answers:
+            self._planner.check_prompt(given)
+            started = self._turns.start_turn(given, self._planner.check_options(options), plan)
+        elif reader and reader.is_in_background and not all_answers:
+            return  # a watcher has taken it up
+        else:
+            started = self._turns.continue_turn(all_answers, plan)
+        has_begun = self._turns.run_in_background(started)
+        await has_begun()
+
+    def watch(self, *, through_pauses: bool = False, after_pause: bool = False) -> Watch:
+        """Read the latest turn from its start, and then live, whichever process runs it. Any number may read at once.
+
+        If no process runs the turn, this session takes it up, as `start` would. With no turn there are no parts.
+
+        Args:
+            through_pauses: Wait for answers too. By default a turn that waits for them ends the watch with `finish`.
+            after_pause: Begin where the turn last went on with answers, for a client that has all before that.
+
+        Raises:
+            SessionStateError: The session has ended.
+            CapabilityUnsupportedError: Raised when it is read, if the runtime keeps no log.
+        """
+        self._require_active()
+        return Watch(self._following, through_pauses=through_pauses, after_pause=after_pause)
+
+    async def checkpoint(self) -> ResumeState:
+        """Return a state, and go on. From now on the sandbox and its turn outlive this program, for its lifetime.
+
+        The end of an `async with` block then detaches this session, and those that are resumed from its states.
+
+        Returns:
+            The state to pass to `create_session` as `resume_from`, at any later time. Store it as a secret.
+
+        Raises:
+            SessionStateError: The session has ended.
+            CapabilityUnsupportedError: The adapter cannot save a session that goes on.
+            SandboxError: The sandbox is not running.
+        """
+        self._require_active()
+        await self._ownership.make_durable()
+        while (turn := self._turns.unfinished) and not turn.is_settled:
+            await turn.wait_connected()
+            await turn.finish_frame()
+        self._require_active()
+        begun = turn if turn and turn.has_begun else None
+        state = self._state(self._runtime.checkpoint(begun.cursor if begun else None), begun).model_copy(deep=True)
+        if begun and self._runtime.log:
+            with suppress(HarnessError):  # the turn fails with it
+                await self._runtime.log.status()  # the log must have the notes that the state counts
+        return state
+
+    def _state(self, data: LifecycleData, unfinished: TurnDriver | None) -> ResumeState:
+        incarnation = self.sandbox.incarnation if isinstance(self.sandbox, NetworkSandbox) else None
+        return ResumeState(
+            harness_id=self._resources.harness_id,
+            data=data,
+            sandbox_incarnation=incarnation,
+            durable=self._ownership.is_durable or None,
+            continue_from=unfinished.to_state(data, incarnation) if unfinished else None,
+        )
 
     # Ending the session
 
@@ -382,7 +433,7 @@ class Session(Generic[OutputT]):
             HarnessError: The runtime gave no state. The sandbox is then stopped, with its files.
         """
         self._require_active()
-        if not self._unfinished_turn:
+        if not self._turns.unfinished:
             raise SessionStateError(f"Session {self.id!r} has no unfinished turn to suspend")
         state = await self._save("detached", tool_timeout)
         assert state.continue_from is not None
@@ -396,24 +447,30 @@ class Session(Generic[OutputT]):
         await self._discard(lambda sandbox: sandbox.destroy())
 
     async def leave(self) -> None:
-        """Do what the end of an `async with` block does: `destroy`, but keep a sandbox that was stopped or detached."""
+        """Do what the end of an `async with` block does: `destroy`, but keep a sandbox that was stopped or detached.
+
+        After a `checkpoint`, it is `detach`.
+        """
+        if self._ownership.is_durable and self.status == "active":
+            await self.detach()
         await self._discard(lambda sandbox: sandbox.leave())
 
     async def _save(self, status: Literal["detached", "stopped"], tool_timeout: float | None) -> ResumeState:
         self._require_active()
         self.status = status
-        unfinished = self._unfinished_turn
-        reader = self._active_reader
+        unfinished = self._turns.unfinished
+        reader = self._turns.active_reader
         end_callbacks = reader.end_early() if reader else None
 
         async def save() -> ResumeState:
             try:
                 if unfinished:
                     await unfinished.suspend(tool_timeout)
-                elif self._turn:
-                    await self._turn.wait_closed()
+                elif self._turns.driver:
+                    await self._turns.driver.wait_closed()
                 if end_callbacks:
                     await end_callbacks
+                await self._following.close(FinishPart("other"))
                 stops = status == "stopped" and not await self._ownership.is_lost()
                 end_runtime = self._runtime.stop if stops else self._runtime.detach
                 data = await end_runtime(unfinished.cursor if unfinished else None)
@@ -421,13 +478,7 @@ class Session(Generic[OutputT]):
                 # With no state to come back to, nothing is left running. The files stay.
                 await self._end_sandbox(lambda sandbox: sandbox.stop())
                 raise
-            incarnation = self.sandbox.incarnation if isinstance(self.sandbox, NetworkSandbox) else None
-            self.saved_state = ResumeState(
-                harness_id=self._resources.harness_id,
-                data=data,
-                sandbox_incarnation=incarnation,
-                continue_from=unfinished.to_state(data, incarnation) if unfinished else None,
-            )
+            self.saved_state = self._state(data, unfinished)
             await self._end_sandbox(lambda sandbox: sandbox.stop() if stops else sandbox.detach())
             return self.saved_state
 
@@ -437,12 +488,13 @@ class Session(Generic[OutputT]):
         if self.status != "active":
             return
         self.status = "destroyed"
-        if self._turn:
-            self._turn.abort(TurnAbortedError("its session was destroyed"), abort_runtime=False)
+        if self._turns.driver:
+            self._turns.driver.abort(TurnAbortedError(_DESTROYED), abort_runtime=False)
 
         async def discard() -> None:
-            if self._turn:
-                await clean_up(self.id, self._turn.wait_closed)
+            if self._turns.driver:
+                await clean_up(self.id, self._turns.driver.wait_closed)
+            await clean_up(self.id, partial(self._following.close, AbortPart(_DESTROYED)))
             await clean_up(self.id, self._destroy_runtime)
             await self._end_sandbox(ending)
 

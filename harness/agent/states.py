@@ -121,6 +121,14 @@ class Progress(WireDataclass):
     raw_events: bool = False
     run_id: str | None = None
     """Tells this run of a turn from others, in which the runtime may use the same ids."""
+    turn_id: str | None = None
+    """The id that the turn has in the runtime's log."""
+    last_note: int = 0
+    """The number of the last note that the host made or replayed."""
+    undecided: dict[str, JsonObject] = field(default_factory=dict)
+    """The host calls and approval requests that a replay has passed, and that no host has acted on."""
+    is_adopted: bool = False
+    """Whether the turn was found in the log, by a session whose state was from before it."""
 
     @field_serializer("parts", "settled", mode="wrap")
     def _as_list(self, items: object, serialize: SerializerFunctionWrapHandler) -> list[Any]:
@@ -140,6 +148,7 @@ class _State(_SavedState):
     specification_version: Literal["harness-v1"] = "harness-v1"
     data: JsonObject
     sandbox_incarnation: str | None = None
+    durable: bool | None = None
 
     def __repr_args__(self) -> list[tuple[str, str]]:
         return [("harness_id", self.harness_id)]
@@ -156,6 +165,7 @@ class ContinueState(_State):
         specification_version: `harness-v1`.
         data: What the adapter needs to find its runtime again.
         sandbox_incarnation: Which of the sandboxes that have had the session's id it belongs to. The AI SDK ignores it.
+        durable: Whether its session has had a `checkpoint`. The AI SDK ignores it.
         pending_tool_approvals: The approval requests that wait for an answer.
         pending_tool_results: The host tool calls that the runtime has not reported as done.
         turn_settings: The settings that the turn began with.
@@ -170,7 +180,7 @@ class ContinueState(_State):
 
 
 class ResumeState(_State):
-    """A saved session, from `Session.detach` or `Session.stop`. Pass it to `create_session` as `resume_from`.
+    """A saved session, from `Session.checkpoint`, `detach` or `stop`. Pass it to `create_session` as `resume_from`.
 
     `model_dump_json()` gives the text to store. It may hold the bridge's token, so keep it as a secret.
 
@@ -180,6 +190,7 @@ class ResumeState(_State):
         specification_version: `harness-v1`.
         data: What the adapter needs to find its runtime again.
         sandbox_incarnation: Which of the sandboxes that have had the session's id it belongs to. The AI SDK ignores it.
+        durable: Whether its session has had a `checkpoint`. The AI SDK ignores it.
         continue_from: The unfinished turn, if there was one.
     """
 

@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from harness._util.json_values import JsonObject
 from harness.agent.output import Elements, Output, OutputT, PartialOutputs
-from harness.agent.parts import AbortPart, DeltaPart, ErrorPart, Part
+from harness.agent.parts import AbortPart, ErrorPart, Part, text_of
 from harness.agent.results import Result
 from harness.agent.turn.reader import TurnReader
 from harness.agent.ui import UIChunks, to_server_sent_events
@@ -184,7 +184,7 @@ class Stream(Generic[OutputT]):
     @property
     def text_stream(self) -> AsyncIterator[str]:
         """The text of each `text-delta` part. Iterating raises the turn's error, if it fails."""
-        return _ConvertingIterator(self._call, _text_of)
+        return _ConvertingIterator(self._call, text_of)
 
     @property
     def partial_output_stream(self) -> AsyncIterator[Any]:
@@ -244,7 +244,3 @@ class Stream(Generic[OutputT]):
         """
         chunks = UIChunks(message_id, send_reasoning, on_error)
         return _ConvertingIterator(self._call, to_server_sent_events(chunks), raises=False)
-
-
-def _text_of(part: Part) -> tuple[str, ...]:
-    return (part.text,) if isinstance(part, DeltaPart) and part.type == "text-delta" else ()

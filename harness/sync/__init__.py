@@ -4,6 +4,7 @@ from harness.sync.agent import HarnessAgent, SandboxConfig, Session, ToolContext
 from harness.sync.project import ProjectSource
 from harness.sync.sandbox import NetworkSandbox, Process, Sandbox
 from harness.sync.stream import Stream
+from harness.sync.watch import Watch
 
 __all__ = [
     "HarnessAgent",
@@ -15,5 +16,6 @@ __all__ = [
     "Session",
     "Stream",
     "ToolContext",
+    "Watch",
     "run",
 ]

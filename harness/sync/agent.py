@@ -17,6 +17,7 @@ from harness.agent.tools import tool
 from harness.agent.tools.tool import ContextT
 from harness.sync.sandbox import Sandbox
 from harness.sync.stream import Stream
+from harness.sync.watch import Watch
 
 T = TypeVar("T")
 
@@ -42,6 +43,8 @@ class Session(Blocking[session.Session[OutputT]], Generic[OutputT]):
     abort = forwarded(session.Session.abort)
     steer = blocking(session.Session.steer)
     compact = blocking(session.Session.compact)
+    start = blocking(session.Session.start)
+    checkpoint = blocking(session.Session.checkpoint)
     detach = blocking(session.Session.detach)
     stop = blocking(session.Session.stop)
     suspend_turn = blocking(session.Session.suspend_turn)
@@ -61,6 +64,10 @@ class Session(Blocking[session.Session[OutputT]], Generic[OutputT]):
     @like(session.Session.continue_stream)
     def continue_stream(self, *args: Any, **kwargs: Any) -> Stream[OutputT]:
         return cast("Stream[OutputT]", self._call("continue_stream", *args, **kwargs))
+
+    @like(session.Session.watch)
+    def watch(self, *args: Any, **kwargs: Any) -> Watch:
+        return cast(Watch, self._call("watch", *args, **kwargs))
 
     @like(session.Session.generate)
     def generate(self, *args: Any, **kwargs: Any) -> Result[OutputT]:

@@ -6,24 +6,27 @@ from typing import Any
 
 from typing_extensions import override
 
-from harness._util.json_values import as_object
+from harness._util.json_values import JsonObject, as_object
 from harness.adapter import LifecycleData, StartOptions, TurnOptions
 from harness.adapters.acp.bridge.frames import AcpStart, TextBlock
 from harness.adapters.acp.bridge.guidance import guidance_block
 from harness.adapters.acp.environment import AgentEnvironment
 from harness.adapters.acp.home import AgentHome
 from harness.adapters.acp.identity import Identity, fingerprint
+from harness.adapters.acp.log_translator import LogTranslator
 from harness.adapters.acp.presenter import Presenter
 from harness.adapters.acp.questions import QuestionHandler
 from harness.adapters.acp.settings import KEBAB_CASE, AcpSettings
 from harness.adapters.acp.state import AcpState, TurnConfig
 from harness.adapters.acp.updates import typed_event
+from harness.bridge.host.log_reader import Translator
 from harness.bridge.host.process import parse_object
 from harness.bridge.host.runtime import BridgeRuntime
 from harness.errors import CapabilityUnsupportedError, SessionStateError, TurnLostError
 from harness.protocol.events import Delta, Error, Event, Extension, Finish, Raw, ToolCall, ToolResult
 from harness.sandbox.mcp_credentials import without_secret_headers
 from harness.sandbox.skills import Skill, sync_skills
+from harness.turn_log import LoggedTurn
 
 _RECOVERY_REASONS = {"disk-replay": "completed coherent event log", "lossy-rerun": "event log not replayable"}
 _LATEST_THREAD = """
@@ -159,6 +162,19 @@ class AcpRuntime(BridgeRuntime):
         if self.recovery in _RECOVERY_REASONS:
             current["recovery"] = {"mode": self.recovery, "reason": _RECOVERY_REASONS[self.recovery]}
         return state.model_copy(update=current).to_wire()
+
+    @override
+    def turn_data(self) -> JsonObject:
+        return self._state.model_copy(update={"acp_session_id": self._session_id}).turn_data()
+
+    @override
+    def adopt_turn_data(self, data: JsonObject) -> None:
+        self._state.adopt_turn(data)
+        self._turn_open = True
+
+    @override
+    def log_translator(self, turn: LoggedTurn) -> Translator:
+        return LogTranslator(self._settings, turn)
 
     @override
     async def stop(self, cursor: int | None = None) -> LifecycleData:

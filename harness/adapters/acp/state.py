@@ -26,7 +26,13 @@ T = TypeVar("T")
 # A part of `start` that is saved as it was sent. It need only be an object, so that keys we do not know survive.
 _AsSent = Annotated[T, GetPydanticSchema(lambda source, handler: handler(JsonObject))]
 # What a new turn changes, and a state from before it therefore lacks.
-_TURN_FIELDS = {"acp_session_id", "turn_start_config", "instructions_fingerprint", "mapped_instructions", "had_attachments"}
+_TURN_FIELDS = {
+    "acp_session_id",
+    "turn_start_config",
+    "instructions_fingerprint",
+    "mapped_instructions",
+    "had_attachments",
+}
 _NULL_IS_EMPTY = BeforeValidator(lambda value: {} if value is None else value)
 
 

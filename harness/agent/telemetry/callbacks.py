@@ -127,6 +127,14 @@ class Observers:
     def __bool__(self) -> bool:
         return bool(self._callbacks or self._telemetry)
 
+    @property
+    def wants_steps(self) -> bool:
+        """Whether any of them is given a step, a step's number or the result."""
+        names = {name for callbacks in self._callbacks for name in callbacks}
+        return bool(self._telemetry) or any(
+            "step" in name or "model_call" in name or name == "on_end" for name in names
+        )
+
     async def start(self, call: CallInfo) -> None:
         """Get a listener from each telemetry, and call `on_start`."""
         self._listeners = [each.listen(call) for each in self._telemetry]

@@ -273,9 +273,7 @@ class ToolCalls:
         call = self._open.get(event.tool_call_id)
         if call is None:
             raise ProtocolError(f"Approval {event.approval_id!r} is for the unknown tool call {event.tool_call_id!r}")
-        self._update_input(call, event.input)
-        if event.provider_metadata:
-            call.provider_metadata = _merge_metadata(call.provider_metadata or {}, event.provider_metadata)
+        self._take_request_details(call, event)
         policy = self._toolbox.policy
         name = call.tool_name
         verdict = self._take_verdict(call) if name in policy.ask_about else None
@@ -294,6 +292,11 @@ class ToolCalls:
 
     def _answer_runtime(self, approval_id: str, approved: bool, reason: str | None) -> None:
         self.effects.append(ApprovalAnswer(approval_id=approval_id, approved=approved, reason=reason))
+
+    def _take_request_details(self, call: ToolCallPart, event: events.ApprovalRequest) -> None:
+        self._update_input(call, event.input)
+        if event.provider_metadata:
+            call.provider_metadata = _merge_metadata(call.provider_metadata or {}, event.provider_metadata)
 
     def _update_input(self, call: ToolCallPart, text: str | None) -> None:
         """Give a call the input that came after it. What an earlier approval has shown stays as it was."""

@@ -8,24 +8,28 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from harness._util.json_values import JsonObject
 from harness.adapter import LifecycleData, Runtime
 from harness.agent import parts
-from harness.agent.answers import Answer, ApprovalAnswer
+from harness.agent.answers import Answer, ApprovalAnswer, answered_id
 from harness.agent.ids import escape_id, unescape_id
 from harness.agent.ownership import SessionOwnership
 from harness.agent.states import ContinueState, TurnSettings
 from harness.agent.telemetry.callbacks import Observers
-from harness.agent.turn.calls import Effect, RunTool
+from harness.agent.turn import notes
+from harness.agent.turn.calls import Effect, RunTool, SubmitResult
 from harness.agent.turn.deciding import Decider
 from harness.agent.turn.lifecycle import TRANSITIONS, TurnPhase, TurnTrigger
 from harness.agent.turn.machine import TurnMachine
+from harness.agent.turn.note_writer import NoteWriter
 from harness.agent.turn.planning import TurnPlan
 from harness.agent.turn.tool_runner import ToolRunner
-from harness.errors import ProtocolError, TurnAbortedError
-from harness.protocol.events import ContextUsage, Delta, Error, Event, Finish, FinishStep, Raw, ToolResult
+from harness.errors import HarnessError, ProtocolError, TurnAbortedError
+from harness.protocol.events import ContextUsage, Delta, Error, Event, Finish, FinishStep, HostNote, Raw, ToolResult
 from harness.sandbox.contract import Sandbox
 
 FAILURE_SECONDS = 1  # how long a failed turn waits for its host tools before it cancels them
@@ -56,7 +60,12 @@ class _Failure(NamedTuple):
 
 
 class TurnDriver:
-    """Runs one turn: a new one, or the one in `saved`."""
+    """Runs one turn: a new one, or the one in `saved`.
+
+    Attributes:
+        turn_id: The turn's id in the runtime's log, if it has one.
+        own_last_part: The last part, if this driver failed or aborted the turn.
+    """
 
     def __init__(
         self, resources: SessionResources, plan: TurnPlan, saved: ContinueState | None = None, *, rerun: bool = False
@@ -65,10 +74,14 @@ class TurnDriver:
         self.harness_id = resources.harness_id
         self.plan = plan
         self.abort_error: TurnAbortedError | None = None
+        self.own_last_part: parts.ErrorPart | parts.AbortPart | None = None
         self._runtime = resources.runtime
+        self._log = resources.runtime.log
+        self.turn_id = self._log.turn_id if self._log and saved else None
         self._ownership = resources.ownership
         self._machine = TurnMachine(plan.toolbox, resources.work_dir, saved)
         self._calls = self._machine.calls
+        self._notes = NoteWriter(self._log, self._machine)
         self._tools = ToolRunner(self._calls, resources.sandbox, resources.work_dir, self._on_tool_progress)
         self._decider = Decider(self._calls)
         self._phase = TurnPhase.ENDED if self._machine.has_ended else TurnPhase.DISCONNECTED
@@ -81,6 +94,10 @@ class TurnDriver:
         self._wait_scope: asyncio.Timeout | None = None
         self._failure: _Failure | None = None
         self._is_restored = saved is not None
+        self._is_rerun = rerun
+        self._is_in_charge = asyncio.Event()  # clear while the machine replays
+        # An event that a replay left undecided, and that is first in `_events` again.
+        self._undecided_event: Event | None = None
         # Calls whose results are in the replay of a restored turn. Their tools are not run again.
         self._replayed_results: set[str] = set()
         # Requests from the saved state, which another session from that state may answer too.
@@ -94,6 +111,37 @@ class TurnDriver:
     def is_closed(self) -> bool:
         """Whether the session is free for another prompt."""
         return self._phase is TurnPhase.CLOSED
+
+    @property
+    def is_disconnected(self) -> bool:
+        """Whether the turn was restored, and has not been continued."""
+        return self._is_restored and self._phase in (TurnPhase.DISCONNECTED, TurnPhase.CONNECTING)
+
+    @property
+    def is_replaying(self) -> bool:
+        """Whether it has yet to read what other hosts did in the turn."""
+        return self._calls.is_replaying
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the runtime has been given the turn, by this driver or an earlier one."""
+        return self._is_restored or self._phase not in (TurnPhase.DISCONNECTED, TurnPhase.CONNECTING)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it can be saved as it is: it is not connecting, and has fed no frame in part."""
+        return not (self._connecting.locked() or self._is_in_frame)
+
+    @property
+    def _is_in_frame(self) -> bool:
+        if not self._events or self._events[0] is self._undecided_event:
+            return False
+        return self._events[0].seq <= self.cursor and not self._machine.has_ended
+
+    @property
+    def has_ended_here(self) -> bool:
+        """Whether there is an `own_last_part`."""
+        return self.own_last_part is not None
 
     @property
     def needs_answers(self) -> bool:
@@ -110,7 +158,7 @@ class TurnDriver:
         """Whether the next event has arrived, and shows that the step which just ended was not the last."""
         if self._machine.should_pause or not self._events:
             return False
-        return type(self._events[0]) not in (Finish, Raw, ContextUsage)
+        return type(self._events[0]) not in (Finish, Raw, ContextUsage, HostNote)
 
     @property
     def can_take_deltas(self) -> bool:
@@ -156,6 +204,7 @@ class TurnDriver:
             self._machine.configure(plan.toolbox, raw_events=plan.options.raw_events)
             await self._ownership.acquire()
             await self._runtime.start_turn(plan.prompt, plan.options)
+            self.turn_id = self._log.turn_id if self._log else None
 
         self._observers = observers
         await self._connect(send_prompt)
@@ -164,20 +213,34 @@ class TurnDriver:
         """Return the answers as `resume` takes them. Raises, with nothing changed, if they will not do."""
         return self._calls.check_answers(answers)
 
-    async def resume(self, answers: Sequence[Answer], observers: Observers) -> None:
-        """Reconnect if need be, and send the answers. They are dropped if the turn has ended or been suspended."""
-        claims = self._unclaimed_ids & {_answered_id(answer) for answer in answers}
+    async def resume(self, answers: Sequence[Answer], observers: Observers, logged_ids: set[str]) -> None:
+        """Reconnect if need be, and send the answers. They are dropped if the turn has ended or been suspended.
+
+        `logged_ids` are the requests that wait at the log's end, which a driver that has read less does not know.
+        """
+        if self._ownership.is_durable and not self._is_rerun:  # another session may have found them in the log
+            self._unclaimed_ids |= self._calls.claimable_ids()
+        if not self._is_rerun:
+            self._unclaimed_ids |= logged_ids
+        claims = self._unclaimed_ids & {answered_id(answer) for answer in answers}
         self._unclaimed_ids -= claims
 
         async def claim_and_continue() -> None:
             await self._ownership.acquire(sorted(claims), self._machine.run_id)
             if self._phase is TurnPhase.CONNECTING:
                 await self._runtime.continue_turn(self.plan.options)
+                self.turn_id = self._log.turn_id if self._log else None
+                await self._notes.find_others()
 
         self._observers = observers
         if claims or self._phase is not TurnPhase.RUNNING:
             await self._connect(claim_and_continue)
-        if self._phase is TurnPhase.RUNNING:
+        if self._phase is not TurnPhase.RUNNING:
+            return
+        if self.is_replaying:
+            self._is_in_charge.clear()
+            self._notes.add_answers(answers)
+        else:
             self._machine.answer(answers)
             self._run_effects()
 
@@ -185,6 +248,13 @@ class TurnDriver:
         """Wait until the prompt or the continuation that is under way has been sent, or has failed."""
         async with self._connecting:
             pass
+
+    async def wait_logged(self) -> None:
+        """Wait until the runtime has the prompt or the answers. A reader must be at work."""
+        await self._is_in_charge.wait()
+        with suppress(HarnessError):  # the reader gets it too
+            if self._log:
+                await self._log.status()
 
     async def _connect(self, action: _Action) -> None:
         async with self._connecting, self._wait_lock:
@@ -208,11 +278,15 @@ class TurnDriver:
                 await self._wait_for(self._tools.wait)
             else:
                 self._machine.pause()
+                self._run_effects()
+        elif self._calls.has_undecided and not (self.is_replaying or self._undecided_event):
+            self._undecided_event = self._calls.next_undecided()
+            self._events.appendleft(self._undecided_event)
         elif not self._events:
             await self._wait_for(self._receive)
         elif type(self._events[0]) in (FinishStep, Finish) and self._tools.is_busy:
             await self._wait_for(self._tools.wait)
-        elif self._decider.holds_back(self._events[0], self.plan.toolbox):
+        elif not self.is_replaying and self._decider.holds_back(self._events[0], self.plan.toolbox):
             await self._wait_for(self._decider.wait)
         else:
             await self._feed_next_event()
@@ -239,6 +313,12 @@ class TurnDriver:
     def mark_pause_reported(self) -> None:
         """Note that the caller has been told what is pending. From then on a continuation must answer all of it."""
         self._calls.mark_reported()
+        self._calls.add_note(notes.Paused(kind="waiting"))
+        self._run_effects()
+
+    def forget_long_step(self) -> None:
+        """Bound what is kept of the open step, as no result will be made of it."""
+        self._machine.forget_long_step()
 
     def interrupt(self) -> None:
         """Make a waiting `advance` return."""
@@ -280,12 +360,13 @@ class TurnDriver:
 
     async def _feed_next_event(self) -> None:
         event = self._events.popleft()
+        self._undecided_event = None
         try:
             self._machine.feed(event)
         except Exception as error:
             await self.fail(error, abort_runtime=not isinstance(event, Error))
         else:
-            if type(event) is Finish:
+            if self._machine.has_ended:
                 self._transition(TurnTrigger.LAST_PART_MADE)
         self._run_effects()
 
@@ -299,9 +380,14 @@ class TurnDriver:
             self.interrupt()
 
     def _run_effects(self) -> None:
-        if not self._calls.effects or self._phase not in _CONNECTED:
+        if self.is_replaying or self._phase not in _CONNECTED:
+            return
+        self._is_in_charge.set()
+        if not (self._calls.effects or self._calls.new_notes):
             return
         try:
+            for note in self._calls.take_notes():
+                self._notes.add(note)
             for effect in self._calls.take_effects():
                 self._run_effect(effect)
         except Exception as error:
@@ -310,14 +396,29 @@ class TurnDriver:
     def _run_effect(self, effect: Effect) -> None:
         if isinstance(effect, RunTool):
             if effect.call.tool_call_id not in self._replayed_results:
-                self._tools.start(effect, self.plan.tools_context, self._observers)
+                self._start_tool(effect)
         elif isinstance(effect, ApprovalAnswer):
             self._runtime.submit_approval(unescape_id(effect.approval_id), effect.approved, effect.reason)
-        elif self._phase is not TurnPhase.SUSPENDING:  # there the result is saved, and submitted on resume
-            result = effect.result
-            self._runtime.submit_tool_result(
-                unescape_id(effect.tool_call_id), result.output, is_error=bool(result.is_error), part=result.tool_result
-            )
+            self._notes.add(notes.Decided(approval_id=effect.approval_id))
+        elif self._phase is TurnPhase.SUSPENDING:  # the result is saved, and submitted on resume
+            self._notes.add_result(effect.tool_call_id, effect.result, whole=True)
+        else:
+            self._submit(effect)
+
+    def _start_tool(self, run: RunTool) -> None:
+        number = self._notes.add(notes.Handled(kind="running", tool_call_id=run.call.tool_call_id))
+        # Where a state exists, another host may take the turn up, and must find in the log that the tool has run.
+        may_run = partial(self._notes.confirm, number) if self._log and self._ownership.has_state else None
+        self._tools.start(run, self.plan.tools_context, self._observers, may_run)
+
+    def _submit(self, effect: SubmitResult) -> None:
+        call_id, result = effect.tool_call_id, effect.result
+        is_noted = self._notes.add_result(call_id, result)
+        self._runtime.submit_tool_result(
+            unescape_id(call_id), result.output, is_error=bool(result.is_error), part=result.tool_result
+        )
+        if not is_noted:
+            self._notes.add_sent_result(call_id, result)
 
     # Ending
 
@@ -330,6 +431,12 @@ class TurnDriver:
         if not self._machine.has_ended:
             self.abort_error = error
             self._stop_work(parts.AbortPart(error.reason), abort_runtime)
+
+    def drop(self) -> None:
+        """Close a turn that is over, and tell nobody."""
+        if TRANSITIONS.allows(self._phase, TurnTrigger.ABORT):
+            self._transition(TurnTrigger.ABORT)
+            self._tools.cancel()
 
     async def fail(self, error: Exception, *, abort_runtime: bool = True) -> None:
         """End the turn with an error, after a moment in which its host tools may finish."""
@@ -351,6 +458,7 @@ class TurnDriver:
             self._stop_work(parts.ErrorPart(failure.error), failure.abort_runtime)
 
     def _stop_work(self, last_part: parts.ErrorPart | parts.AbortPart, abort_runtime: bool) -> None:
+        self.own_last_part = last_part
         self._machine.end(last_part)
         self._events.clear()
         self._decider.cancel()
@@ -358,6 +466,8 @@ class TurnDriver:
         self.interrupt()
         if abort_runtime:
             try:
+                if self.turn_id:
+                    self._notes.add_end(last_part)
                 self._runtime.abort()
             except Exception:
                 logger.warning("Could not tell the runtime to abort its turn", exc_info=True)
@@ -370,15 +480,18 @@ class TurnDriver:
         async with self._wait_lock:
             self._transition(TurnTrigger.SUSPEND)
             self._decider.cancel()
-            # An adapter may make several events of one frame, and a cursor cannot point between them.
-            while self._events and self._events[0].seq <= self.cursor and not self._machine.has_ended:
-                await self._feed_next_event()
+            await self.finish_frame()
             await self._tools.wait(tool_timeout)
             if self._failure:
                 # `fail` is still waiting for the tools. The cursor is past its cause, so the error must be saved.
                 self._end_with(self._failure)
             self._transition(TurnTrigger.SUSPEND_DONE)
         self._tools.leave_running(self.session_id)
+
+    async def finish_frame(self) -> None:
+        """Feed the rest of a frame. An adapter may make several events of one, and a cursor cannot point between."""
+        while self._is_in_frame:
+            await self._feed_next_event()
 
     def to_state(self, data: LifecycleData, sandbox_incarnation: str | None) -> ContinueState:
         """Describe the turn, with the runtime's `data`, so that another driver can continue it."""
@@ -387,6 +500,7 @@ class TurnDriver:
             harness_id=self.harness_id,
             data=data,
             sandbox_incarnation=sandbox_incarnation,
+            durable=self._ownership.is_durable or None,
             pending_tool_approvals=self._calls.approvals_to_save(),
             pending_tool_results=self._calls.results_to_save(),
             turn_settings=TurnSettings(
@@ -400,7 +514,5 @@ class TurnDriver:
 
     def _transition(self, trigger: TurnTrigger) -> None:
         self._phase = TRANSITIONS.next_state(self._phase, trigger)
-
-
-def _answered_id(answer: Answer) -> str:
-    return answer.approval_id if isinstance(answer, ApprovalAnswer) else answer.tool_call_id
+        if self._phase not in (TurnPhase.RUNNING, TurnPhase.CLAIMING):
+            self._is_in_charge.set()

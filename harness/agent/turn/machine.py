@@ -17,12 +17,15 @@ from harness.agent.ids import escape_id, random_id
 from harness.agent.serialization import mend_strings
 from harness.agent.states import ContinueState, Progress
 from harness.agent.tools.toolbox import Toolbox
-from harness.agent.turn.calls import ToolCalls
+from harness.agent.turn import notes
+from harness.agent.turn.noted_calls import NotedCalls
 from harness.agent.turn.paths import shorten_path
 from harness.agent.usage import Usage
 from harness.protocol import events
 
 _MAX_READY_PARTS = 10_000
+_MAX_UNREAD_TEXT_BYTES = 256 * 1024
+_MAX_UNREAD_CONTENT = 100
 _REPLACEMENT = "\ufffd"
 # The errors that keep their type in a saved state, as a caller may recover from them. Others become a `TurnError`.
 _SAVED_ERRORS: dict[str | None, type[Exception]] = {
@@ -49,7 +52,10 @@ class TurnMachine:
         self._text_run_type: Literal["text", "reasoning"] = "text"
         self.ready_parts = self._progress.parts
         self.cursor = 0
-        self.calls = ToolCalls(toolbox, work_dir, self._progress, self._emit)
+        # The number of the last note to replay, and the highest number that the log has or will have.
+        self._replay_end: int | None = None
+        self._top_note = 0
+        self.calls = NotedCalls(toolbox, work_dir, self._progress, self._emit)
         if saved:
             self.calls.restore(saved)
             self._restore_error_type()
@@ -57,6 +63,8 @@ class TurnMachine:
     @property
     def should_pause(self) -> bool:
         """Whether the caller must answer, and the step's other calls have all come (BR-53)."""
+        if self.calls.is_replaying or self.calls.has_undecided:
+            return False
         return self.calls.needs_answers and self._progress.calls_seen >= self._progress.calls_expected
 
     @property
@@ -85,6 +93,11 @@ class TurnMachine:
         return self._progress.run_id
 
     @property
+    def turn_id(self) -> str | None:
+        """The turn's id in the runtime's log, once its first note has been fed."""
+        return self._progress.turn_id
+
+    @property
     def output_text(self) -> str:
         """The text that `take_step_content` kept."""
         return self._progress.output_text
@@ -103,6 +116,42 @@ class TurnMachine:
         """Return the progress to save, to whose parts a host tool that is still running cannot add."""
         self._end_text_run()
         return replace(self._progress, parts=self.ready_parts.copy())
+
+    # Notes
+
+    def replay_notes(self, last: int, *, is_ahead: bool) -> None:
+        """Decide nothing until the note numbered `last`, if that is yet to be received and was not made here."""
+        self._top_note = last
+        if is_ahead and last > self._progress.last_note:
+            self._replay_end = last
+            self.calls.begin_replay()
+
+    def number_note(self) -> int:
+        """Return the number for a new note. One that is made during a replay is replayed too, when it comes back."""
+        self._top_note = max(self._top_note, self._progress.last_note) + 1
+        if self.calls.is_replaying:
+            self._replay_end = self._top_note
+        else:
+            self._progress.last_note = self._top_note
+        return self._top_note
+
+    def _feed_note(self, event: events.HostNote) -> None:
+        progress = self._progress
+        if not event.number:
+            progress.run_id = progress.turn_id = codec.mend(str(event.note.get("id")))
+        if not self.calls.is_replaying or event.number <= progress.last_note:
+            return
+        progress.last_note = event.number
+        note = notes.read_note(mend_strings(event.note))
+        if isinstance(note, notes.Ended):
+            self.end(_last_part_of(note))
+        elif note.kind == "step-closed" and self.calls.needs_answers:
+            self._close_waiting_step()
+        else:
+            self.calls.apply(note)
+        if self._replay_end and event.number >= self._replay_end:
+            self._replay_end = None
+            self.calls.end_replay()
 
     # Taking parts
 
@@ -144,6 +193,12 @@ class TurnMachine:
         if keep_text:
             self._progress.output_text = parts.join_text(content, "text")
         return content
+
+    def forget_long_step(self) -> None:
+        """Drop what has been gathered of the open step if that is much, as no result will be made of it."""
+        if len(self._text_run) > _MAX_UNREAD_TEXT_BYTES or len(self._progress.content) > _MAX_UNREAD_CONTENT:
+            self._text_run.clear()
+            self._progress.content.clear()
 
     def drop_excess_preliminary_result(self) -> None:
         """Bound what a generator tool adds while nobody reads. A later value takes the place of a dropped one."""
@@ -188,9 +243,9 @@ class TurnMachine:
                 self._finish(event)
             case events.StreamStart():
                 # Something is open only if this is a rerun, which an earlier session may have begun.
-                self._end_blocks()
+                self.end_blocks()
                 self.calls.start_over()
-                progress.run_id = random_id()
+                progress.run_id = progress.turn_id or random_id()
                 progress.model_id = event.model_id
                 progress.warnings += mend_strings(event.warnings or [])
             case events.ToolCall():
@@ -225,11 +280,18 @@ class TurnMachine:
                 self.ready_parts.append(parts.UpdatePart(codec.mend(event.kind), mend_strings(event.fields)))
             case events.Raw() if progress.raw_events:
                 self.ready_parts.append(parts.RawPart(mend_strings(event.raw_value)))
+            case events.HostNote():
+                self._feed_note(event)
             case events.Error():
                 raise event.to_exception()
 
     def pause(self) -> None:
         """Close the step that waits for the caller. What the runtime sends later makes a step of its own (AX-04)."""
+        if self._progress.step_open:
+            self.calls.add_note(notes.Paused(kind="step-closed"))
+            self._close_waiting_step()
+
+    def _close_waiting_step(self) -> None:
         if self._progress.step_open:
             self._end_step(parts.FinishStepPart("tool-calls"))
 
@@ -237,11 +299,13 @@ class TurnMachine:
         """Apply the caller's answers, which `ToolCalls.check_answers` has passed."""
         if answers and self.should_pause:
             self.pause()  # the answers came before the pause was read, and the stream is the same either way
+        if answers:
+            self.calls.add_note(notes.Paused(kind="continued"))
         self.calls.answer(answers)
 
     def end(self, last_part: parts.FinishPart | parts.ErrorPart | parts.AbortPart) -> None:
         """Close the open blocks, add the last part, and forget what was pending."""
-        self._end_blocks()
+        self.end_blocks()
         self.ready_parts.append(last_part)
         self._progress.ended = True
         if isinstance(last_part, parts.ErrorPart):
@@ -258,7 +322,7 @@ class TurnMachine:
         if self._progress.needs_finish_step:
             raise errors.ProtocolError("The runtime sent finish without a finish-step for its last step (BR-52)")
         self.calls.end_step()
-        self._end_blocks()
+        self.end_blocks()
         reason = event.finish_reason
         if self._progress.step_open:
             self._end_step(parts.FinishStepPart(reason.unified, reason.raw))
@@ -286,7 +350,8 @@ class TurnMachine:
         self._emit(part)
         self._progress.step_open = False
 
-    def _end_blocks(self) -> None:
+    def end_blocks(self) -> None:
+        """End the blocks of text and reasoning that are open."""
         for block_id, kind in list(self._progress.blocks.items()):
             self._end_block(block_id, kind == "text", None)
 
@@ -331,8 +396,11 @@ class TurnMachine:
     ) -> None:
         """Show something that the runtime did on its own as a tool call with its result."""
         self._progress.needs_finish_step = True
+        turn_id = self._progress.turn_id
+        # Whoever reads the log must come to the same id.
+        suffix = f"{turn_id}{event.seq}" if turn_id and event.seq else random_id()
         fields: dict[str, Any] = {
-            "tool_call_id": f"harness-{event.type}-{random_id()}",
+            "tool_call_id": f"harness-{event.type}-{suffix}",
             "tool_name": tool_name,
             "input": input,
             "provider_executed": True,
@@ -341,6 +409,12 @@ class TurnMachine:
         }
         self._emit(parts.ToolCallPart(**fields))
         self._emit(parts.ToolResultPart(**fields, output=output))
+
+
+def _last_part_of(note: notes.Ended) -> parts.ErrorPart | parts.AbortPart:
+    if note.error_name is None:
+        return parts.AbortPart(note.reason)
+    return parts.ErrorPart(errors.TurnError(f"The turn failed with {note.error_name!r} in the process that ran it"))
 
 
 def _initial_progress(saved: ContinueState | None) -> Progress:

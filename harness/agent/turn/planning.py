@@ -84,6 +84,7 @@ class CallPlan:
     stop_when: Sequence[StopCondition]
     output: Output[Any] | None
     timeout: float | None
+    in_background: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

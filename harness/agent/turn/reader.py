@@ -25,6 +25,7 @@ class TurnReader:
     Attributes:
         outcome: The call's result or error, or None while it goes on.
         is_unattended: Whether every iterator over the call's stream has been dropped.
+        is_in_background: Whether the call has no stream. Cancelling its task then leaves the turn running.
     """
 
     def __init__(self, turn: TurnDriver, plan: CallPlan) -> None:
@@ -33,7 +34,9 @@ class TurnReader:
         self._turn = turn
         self._plan = plan
         self._observers = plan.observers
-        self._collector = StepCollector(turn, plan.output)
+        self.is_in_background = plan.in_background
+        self._keeps_steps = not plan.in_background or plan.observers.wants_steps
+        self._collector = StepCollector(turn, plan.output, keeps_all=self._keeps_steps)
         # The parts that belong to this call and not to the turn: its `start`, and an early `finish`.
         self._framing_parts: deque[parts.Part] = deque([parts.StartPart()])
         # The type of the last part, if that was a delta which more of its type may follow with no checks in between.
@@ -53,7 +56,7 @@ class TurnReader:
             if self.outcome is None:
                 await self._observers.start(self._call_info(continuing))
         except asyncio.CancelledError:
-            await self.abort("the call was cancelled")
+            await self._on_cancel()
             raise
 
     def take_delta(self) -> parts.DeltaPart | None:
@@ -78,9 +81,17 @@ class TurnReader:
                 else:
                     await turn.advance()
         except asyncio.CancelledError:
-            await self.abort("the call was cancelled")
+            await self._on_cancel()
             raise
         return self._framing_parts.popleft()
+
+    async def read_in_background(self) -> None:
+        """Take all the parts, and keep no more of them than the callbacks need."""
+        while self.outcome is None:
+            if self.take_delta() is None:
+                if not self._keeps_steps:
+                    self._turn.forget_long_step()
+                await self.take()
 
     def end_early(self) -> Awaitable[None]:
         """End this call now, and leave the turn unfinished. Awaiting what is returned calls `on_end`."""
@@ -108,6 +119,10 @@ class TurnReader:
         if self.outcome is None and not self._loop.is_closed():
             self.is_unattended = True
             self._loop.call_soon_threadsafe(self._start_unread_timer)
+
+    async def _on_cancel(self) -> None:
+        if not self.is_in_background:  # there it means that the program is ending
+            await self.abort("the call was cancelled")
 
     def _start_unread_timer(self) -> None:
         if not self.is_unattended or self.outcome is not None or self._turn.is_closed:

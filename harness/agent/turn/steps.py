@@ -14,7 +14,8 @@ from harness.agent.usage import Usage
 class StepCollector:
     """The steps that end during one call. The turn keeps an open step's content, so a later call gets it whole."""
 
-    def __init__(self, turn: TurnDriver, output: Output[Any] | None) -> None:
+    def __init__(self, turn: TurnDriver, output: Output[Any] | None, *, keeps_all: bool = True) -> None:
+        self._keeps_all = keeps_all
         self.steps: list[Step] = []
         self._turn = turn
         self._output = output
@@ -39,6 +40,8 @@ class StepCollector:
             provider=f"harness:{self._turn.harness_id}",
             model_id=self._turn.model_id,
         )
+        if not self._keeps_all:
+            self.steps.clear()
         self.steps.append(step)
         self._step_warnings = []
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any
 
 from harness._util import codec
@@ -15,6 +15,8 @@ from harness.agent.turn.calls import RunTool, ToolCalls, outcome_part
 from harness.sandbox.contract import Sandbox
 
 CANCEL_SECONDS = 5
+
+_Gate = Callable[[], Awaitable[bool]] | None
 
 logger = logging.getLogger("harness.agent")
 
@@ -42,9 +44,9 @@ class ToolRunner:
         """Whether a tool is running."""
         return bool(self._running)
 
-    def start(self, run: RunTool, tools_context: Mapping[str, Any], observers: Observers) -> None:
-        """Run a tool in a new task. If it raises, the error becomes its result."""
-        self._launch(run.call.tool_call_id, self._execute(run, tools_context, observers))
+    def start(self, run: RunTool, tools_context: Mapping[str, Any], observers: Observers, may_run: _Gate) -> None:
+        """Run a tool in a new task, unless `may_run` says no. If it raises, the error becomes its result."""
+        self._launch(run.call.tool_call_id, self._execute(run, tools_context, observers, may_run))
 
     async def wait(self, seconds: float | None = None) -> None:
         """Wait for the tools that are running now, for at most `seconds`."""
@@ -98,7 +100,13 @@ class ToolRunner:
         task.add_done_callback(forget)
         self._running[call_id] = task
 
-    async def _execute(self, run: RunTool, tools_context: Mapping[str, Any], observers: Observers) -> CompletedResult:
+    async def _execute(
+        self, run: RunTool, tools_context: Mapping[str, Any], observers: Observers, may_run: _Gate
+    ) -> CompletedResult:
+        if may_run and not await may_run():
+            return CompletedResult(
+                output={"error": "The tool was not run, as its turn was interrupted."}, is_error=True
+            )
         tool = run.tool
         call = run.call
 

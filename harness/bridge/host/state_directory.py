@@ -3,9 +3,8 @@
 import hashlib
 import secrets
 import shlex
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
-from collections.abc import Mapping
 
 from harness import limits
 from harness._util import codec

@@ -11,10 +11,10 @@ from harness._util.json_values import JsonObject, present
 from harness.adapter import StartOptions, TurnOptions
 from harness.bridge.host.event_filter import EventFilter
 from harness.bridge.host.log_reader import BridgeLogReader, Translator
+from harness.bridge.host.log_start import LogStart
 from harness.bridge.host.manager import BridgeManager
 from harness.bridge.host.recovery import TurnRecovery
 from harness.bridge.host.saved_state import SavedBridgeState
-from harness.bridge.host.log_start import LogStart
 from harness.bridge.host.state_directory import StateDirectory
 from harness.errors import BridgeError, CapabilityUnsupportedError, SessionStateError
 from harness.protocol.events import BridgeStatus, Event
@@ -35,11 +35,7 @@ class LogHooks(Protocol):
 
 
 class BridgeTurnLog(TurnLog):
-    """Knows which turn its handle is at, and finds a later one.
-
-    Attributes:
-        cursor: The number of the last event before those that the handle has been given of that turn.
-    """
+    """Knows which turn its handle is at, and finds a later one."""
 
     def __init__(
         self,

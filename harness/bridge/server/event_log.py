@@ -37,6 +37,7 @@ class EventLog:
         last_note_seq: The `seq` of that note, or 0.
     """
 
+    turn_id: str | None
     _disk_failed: bool
     _tail: list[bytes]
     _tail_bytes: int
@@ -186,7 +187,7 @@ class EventLog:
         # Each page is the seq before its first frame, and its offset in the file.
         self._pages = [(self.last_seq, 0)]
         self._disk_failed = False
-        self.turn_id: str | None = None
+        self.turn_id = None
         self.last_note = self.last_note_seq = 0
 
     def _mark_saved(self, count: int, size: int) -> None:

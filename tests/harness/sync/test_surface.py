@@ -16,6 +16,7 @@ PAIRS = [
     (harness.HarnessAgent, sync.HarnessAgent),
     (harness.Session, sync.Session),
     (harness.Stream, sync.Stream),
+    (harness.Watch, sync.Watch),
     (harness.Sandbox, sync.Sandbox),
     (harness.NetworkSandbox, sync.NetworkSandbox),
     (harness.ProjectSource, sync.ProjectSource),
