@@ -46,6 +46,7 @@ class StartOptions:
         saved: The `data` of the state that is being resumed, or None for a new session.
         origin_unknown: Whether that state names no incarnation, so that it may be from an earlier sandbox of this id.
         continuing: Whether `saved` was taken during a turn, so that `continue_turn` comes next.
+        keeps_notes: Whether the consumer uses `Runtime.log`, and so takes `HostNote` events.
         adopts_later_turn: Whether a turn that is later than `saved` is to become `Runtime.log.adopted`.
         rerun: Whether a turn that was lost with its bridge may be run again.
         env: The session's own variables, for the agent's commands. They must not be saved.
@@ -65,6 +66,7 @@ class StartOptions:
     saved: LifecycleData | None = field(default=None, repr=False)
     origin_unknown: bool = False
     continuing: bool = False
+    keeps_notes: bool = False
     adopts_later_turn: bool = False
     rerun: bool = False
     env: Mapping[str, str] = field(default_factory=dict, repr=False)

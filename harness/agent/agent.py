@@ -356,6 +356,7 @@ class HarnessAgent(Generic[OutputT]):
             saved=state.data if state else None,
             origin_unknown=bool(state and incarnation and not state.sandbox_incarnation),
             continuing=_has_live_turn(state),
+            keeps_notes=True,
             adopts_later_turn=adopts,
             rerun=rerun,
             env=env,

@@ -71,8 +71,9 @@ class BridgeTurnLog(TurnLog):
         start = await self._files.log_start()
         if not start or start.turn.id == saved.turn_id:
             return
-        # A state that the AI SDK saved names no turn, so its cursor decides.
-        if saved.turn_id or start.seq > saved.cursor + 1 or not saved.bridge:
+        # The AI SDK saves no turn's id, so for its unfinished turn the cursor decides.
+        is_saved_turn = self._options.continuing and not saved.turn_id and start.seq <= saved.cursor + 1
+        if not is_saved_turn:
             self._adopt(start)
 
     def begin(self, options: TurnOptions) -> JsonObject | None:
@@ -81,7 +82,7 @@ class BridgeTurnLog(TurnLog):
         assert bridge
         self.cursor = bridge.channel.cursor
         self.adopted = None
-        self.turn_id = secrets.token_hex(8) if bridge.takes_notes else None
+        self.turn_id = secrets.token_hex(8) if self._options.keeps_notes and bridge.takes_notes else None
         if not self.turn_id:
             return None
         names = [tool.name for tool in options.tools]
