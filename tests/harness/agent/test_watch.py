@@ -128,8 +128,8 @@ async def test_a_second_session_watches_without_taking_over_and_answers_once(nam
         result = await second.continue_generate(request.approve())
         assert ("".join(step.text for step in result.steps), ran) == ('"done"allow_once', [1])
         assert await watching == await parts_of(second.watch())
-        with pytest.raises(SessionStateError, match="answered before"):
-            await first.start(answers=[request.deny()])
+        with pytest.raises(SessionStateError, match="taken over"):
+            await first.start("mine again")
     await first.destroy()
     async with agent.create_session(session_id=name, resume_from=state) as third:
         with pytest.raises(SessionStateError, match="answered before"):
