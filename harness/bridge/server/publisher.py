@@ -101,7 +101,7 @@ class Publisher:
         subscriber = self.subscriber
         while subscriber and subscriber.is_open and not subscriber.congested and self._sent < self._log.last_seq:
             lines, self._sent = self._log.read(self._sent)
-            if subscriber.handle is None and self._log.turn_id:  # upstream's host would fail on a note
+            if self._log.turn_id and subscriber.handle is None:  # upstream's host would fail on a note
                 lines = [line for line in lines if not line.startswith(NOTE_PREFIX)]
             subscriber.send(lines)
         self.followers.flush()
