@@ -59,6 +59,29 @@ class Measures:
             assert count == self.size, f"{count} deltas arrived"
             return 1000 * self.size / (now() - started)
 
+    async def watch(self, readers: int = 1) -> float:
+        """Deltas in a second, over all the readers of one started turn."""
+
+        async def read() -> None:
+            count = 0
+            async for part in session.watch():
+                count += part.type == "text-delta"
+            assert count == self.size, f"{count} deltas arrived"
+
+        async def start_and_read() -> None:
+            await session.start(f"stream {self.size}")
+            await asyncio.gather(*(read() for _ in range(readers)))
+
+        async with self.warm() as session:
+            return 1000 * self.size * readers / await time_of(start_and_read())
+
+    async def watch_20(self) -> float:
+        return await self.watch(20)
+
+    async def watch_memory(self) -> float:
+        await self.watch()
+        return peak_megabytes("self")
+
     async def turn(self) -> float:
         async with self.warm() as session:
             return await median_time(lambda: session.generate("stream 1"), self.size)

@@ -97,6 +97,8 @@ class Following:
 
     def _restore_adopted(self, turn: LoggedTurn, follower: TurnFollower | None, outdated: ContinueState | None) -> None:
         state = self._state_before(turn)
+        if follower and follower.last_part and not self._rerun:
+            state.turn_settings = None  # a turn that is over needs none of its tools
         plan = self._planner.plan_saved_turn(state, self._tools_context)
         ids = set()
         if outdated:
@@ -169,7 +171,7 @@ class Following:
         if follower.reached_end or follower.is_lost:
             await self._turns.wait_for_background()
             may_run_again = follower.is_lost and self._rerun
-            if driver is self._turns.driver and not (self._turns.active_reader or may_run_again):
+            if driver is self._turns.driver and not may_run_again:
                 self._turns.drop_ended_turn()
         # The log has no error's type, and nothing at all of a bridge that died.
         own = driver.own_last_part
@@ -187,8 +189,8 @@ class Following:
 
     async def _attend(self, follower: TurnFollower) -> None:
         ownership = self._resources.ownership
-        if not ownership.holds_sandbox or ownership.has_run_turn:
-            await asyncio.sleep(GRACE_SECONDS)
+        host_may_return = not ownership.holds_sandbox or ownership.has_run_turn
+        await asyncio.sleep(GRACE_SECONDS if host_may_return else POLL_SECONDS)
         await follower.catch_up()
         if follower.is_attended or follower.last_part or follower.is_paused or self._turns.active_reader:
             return
@@ -205,7 +207,10 @@ class Following:
             if follower.calls.needs_host and not is_ours:
                 raise SessionStateError("The process that took this session over has gone; resume the session again")
             return
-        if not self._driver_of(follower.turn_id):
+        driver = self._driver_of(follower.turn_id)
+        if driver and driver.own_last_part:  # it was aborted here, or could not be taken up
+            follower.end(driver.own_last_part)
+        elif not driver:
             turns.drop_resumed_turn()
             await self._log.adopt(follower.log_reader)
             if turns.unfinished or self._is_closed:

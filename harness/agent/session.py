@@ -247,6 +247,8 @@ class Session(Generic[OutputT]):
             await self._turns.driver.wait_connected()
         if self.turn_state in ("idle", "suspended"):
             raise SessionStateError(f"Only a running turn can be steered, and session {self.id!r} is {self.turn_state}")
+        if self._turns.driver and self._turns.driver.is_disconnected:
+            raise SessionStateError(f"Session {self.id!r} has resumed a turn; continue that before you steer it")
         await self._runtime.steer(text)
 
     async def compact(self, custom_instructions: str | None = None) -> None:

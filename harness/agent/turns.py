@@ -106,9 +106,10 @@ class SessionTurns:
             self.driver.drop()
 
     def drop_ended_turn(self) -> None:
-        """Forget a turn that is over, if no call is reading it."""
-        if self.driver:
-            self.driver.drop()
+        """Forget a turn that the log shows to be over, unless a call has yet to read the rest of it."""
+        turn = self.driver
+        if turn and not self.active_reader and (turn.is_disconnected or turn.needs_answers):
+            turn.drop()
 
     # Calls. They are not async, so that no other call can come between the checks and the change.
 
@@ -149,7 +150,8 @@ class SessionTurns:
         ahead = self._ahead
         claims: set[str] = set()
         if ahead:
-            self._refuse_outdated(answers, ahead)
+            if not turn.is_rerun:
+                self._refuse_outdated(answers, ahead)
             claims = ahead.calls.pending_ids()
             checked = ahead.calls.check_answers(answers)
         else:

@@ -263,3 +263,44 @@ async def a_summary_replaces_the_conversation(session, model):
     assert (result.text, result.tool_calls) == ("Fruit.", [])
     assert "They spoke of fruit." in model.requests[-1].text
     assert "A red dot." not in model.requests[-1].text
+
+
+KILLED_IN_MID_TURN = """
+import asyncio, os, sys, types
+from tests.system.test_real_agents import agent_for, lookup
+
+async def main(name, url, id):
+    session = await agent_for(name, types.SimpleNamespace(url=url), tools=[lookup]).create_session(session_id=id)
+    print((await session.checkpoint()).model_dump_json(), flush=True)
+    await session.start("Where is order 7?")
+    async for part in session.watch():
+        if part.type == "tool-call":
+            os.kill(os.getpid(), 9)
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+async def test_a_turn_outlives_its_program(name, model):
+    id = f"durable-{secrets.token_hex(4)}"
+    wait = "until [ -e /tmp/gate ]; do sleep 0.1; done; echo went-on"
+    model.add(shell(wait), call_tool("lookup", order=7), say("In Tromsø."))
+    program = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", KILLED_IN_MID_TURN, name, model.url, id, stdout=subprocess.PIPE, cwd=ROOT
+    )
+    state, _ = await program.communicate()
+    assert program.returncode == -9
+    session = await agent_for(name, model, tools=[lookup]).create_session(session_id=id, resume_from=state)
+    try:
+        assert session.has_unfinished_turn()
+        await session.sandbox.write_text("/tmp/gate", "")
+        parts = [part async for part in session.watch()]
+        assert "".join(part.text for part in parts if part.type == "text-delta").endswith("In Tromsø.")
+        assert [part.tool_name for part in parts if part.type == "tool-result"].count("lookup") == 1
+        results = [result.text for request in model.requests for result in request.tool_results]
+        assert any("went-on" in text for text in results)
+        assert any("Order 7 is in" in text for text in results)
+        assert not model.errors
+    finally:
+        await session.destroy()

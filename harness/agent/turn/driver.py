@@ -64,6 +64,7 @@ class TurnDriver:
 
     Attributes:
         turn_id: The turn's id in the runtime's log, if it has one.
+        is_rerun: Whether it may run a lost turn again, and repeat an answer.
         own_last_part: The last part, if this driver failed or aborted the turn.
     """
 
@@ -94,7 +95,7 @@ class TurnDriver:
         self._wait_scope: asyncio.Timeout | None = None
         self._failure: _Failure | None = None
         self._is_restored = saved is not None
-        self._is_rerun = rerun
+        self.is_rerun = rerun
         self._is_in_charge = asyncio.Event()  # clear while the machine replays
         # An event that a replay left undecided, and that is first in `_events` again.
         self._undecided_event: Event | None = None
@@ -218,9 +219,9 @@ class TurnDriver:
 
         `logged_ids` are the requests that wait at the log's end, which a driver that has read less does not know.
         """
-        if self._ownership.is_durable and not self._is_rerun:  # another session may have found them in the log
+        if self._ownership.is_durable and not self.is_rerun:  # another session may have found them in the log
             self._unclaimed_ids |= self._calls.claimable_ids()
-        if not self._is_rerun:
+        if not self.is_rerun:
             self._unclaimed_ids |= logged_ids
         claims = self._unclaimed_ids & {answered_id(answer) for answer in answers}
         self._unclaimed_ids -= claims

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from harness import SandboxConfig
-from harness.errors import HarnessError
+from harness.errors import HarnessError, TurnLostError
 from tests.support.engines import eventually
 from tests.system.faults import scripted_turn
 from tests.system.faults.matrix import ENDS_THE_SANDBOX, TIMEOUT, Cell
@@ -249,6 +249,9 @@ async def run(cell, gate, options, successor):
         host._due = None
         if successor:
             await host.resume(successor)
+            assert host.session.has_unfinished_turn(), "the turn that the kill cut was hidden"
+            with suppress(TurnLostError):
+                await host.session.watch().wait()
         else:
             host.session = await call("create", host._open())
     await host.end()
