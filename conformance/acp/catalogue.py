@@ -127,7 +127,8 @@ def _tables(version: int, side: Side) -> dict[str, JsonObject]:
             tables[name] = fields | {"link": link}
     for name, fields in _by_name(changes).items():
         inherited = tables.pop(fields["was"]) if "was" in fields else tables.get(name, {})
-        tables[name] = inherited | fields
+        causes = [*inherited.get("after", ()), *fields.get("after", ())]
+        tables[name] = inherited | fields | {"after": causes}
     topics = [topic for group in _GROUPS.values() for topic in group]
     return dict(sorted(tables.items(), key=lambda item: topics.index(item[0].partition(".")[0])))
 
