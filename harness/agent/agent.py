@@ -19,8 +19,9 @@ from harness.agent.output import Output, OutputT
 from harness.agent.ownership import SessionOwnership
 from harness.agent.provision import Provisioner, SandboxConfigLike, read_config, restricted
 from harness.agent.results import StopCondition
+from harness.agent.saving import clean_up
 from harness.agent.schemas import Schema
-from harness.agent.session import Session, clean_up
+from harness.agent.session import Session
 from harness.agent.states import ContinueState, ResumeState, StateJson, read_state
 from harness.agent.telemetry import diagnostics
 from harness.agent.telemetry.callbacks import Callbacks, Telemetry

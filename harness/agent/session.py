@@ -1,38 +1,31 @@
 """A session: one sandbox, one runtime and one conversation."""
 
 import asyncio
-import logging
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Generic, Literal, Unpack
 
-from harness._util.asyncs import uninterrupted
-from harness.adapter import LifecycleData
 from harness.agent.answers import Answer, AnswerLike, read_answers
 from harness.agent.following import Following
 from harness.agent.messages import Prompt, answers_in
 from harness.agent.output import OutputT
-from harness.agent.parts import AbortPart, ApprovalRequestPart, FinishPart, ToolCallPart
+from harness.agent.parts import ApprovalRequestPart, ToolCallPart
 from harness.agent.results import Result
+from harness.agent.saving import SandboxEnding, SessionSaver
 from harness.agent.states import ContinueState, ResumeState
 from harness.agent.stream import StartedCall, Stream
-from harness.agent.turn.driver import SessionResources, TurnDriver
+from harness.agent.turn.driver import SessionResources
 from harness.agent.turn.planning import CallOptions, CallPlan, Planner
 from harness.agent.turns import SessionTurns
 from harness.agent.turns import TurnState as TurnState
 from harness.agent.watch import Watch
-from harness.errors import HarnessError, SessionStateError, SettingsError, TurnAbortedError
-from harness.sandbox.contract import NetworkSandbox, Sandbox
+from harness.errors import SessionStateError, SettingsError, TurnAbortedError
+from harness.sandbox.contract import Sandbox
 
 TOOL_SECONDS = 5.0  # how long saving waits for running host tools, by default
-_DESTROYED = "its session was destroyed"
 
 Status = Literal["active", "detached", "stopped", "destroyed"]
-_SandboxEnding = Callable[[NetworkSandbox], Awaitable[None]]
-
-logger = logging.getLogger("harness.agent")
 
 
 class Session(Generic[OutputT]):
@@ -50,7 +43,6 @@ class Session(Generic[OutputT]):
         sandbox: The sandbox that it runs in.
         is_resume: Whether it was made from a saved state.
         status: `active` until it is ended, and then `detached`, `stopped` or `destroyed`.
-        saved_state: What `detach`, `stop` or `suspend_turn` saved. It is here even if that call was cancelled.
     """
 
     def __init__(
@@ -69,18 +61,21 @@ class Session(Generic[OutputT]):
         self.sandbox = sandbox
         self.is_resume = is_resume
         self.status: Status = "active"
-        self.saved_state: ResumeState | None = None
-        self._resources = resources
         self._runtime = resources.runtime
         self._ownership = resources.ownership
         self._planner = planner
-        self._managed_sandbox = sandbox if manages_sandbox and isinstance(sandbox, NetworkSandbox) else None
+        self._saver = SessionSaver(resources, turns, following, sandbox, manages_sandbox=manages_sandbox)
         self._turns = turns
         self._following = following
         self._loop = asyncio.get_running_loop()
 
     def __repr__(self) -> str:
         return f"Session(id={self.id!r}, status={self.status!r}, turn_state={self.turn_state!r})"
+
+    @property
+    def saved_state(self) -> ResumeState | None:
+        """What `detach`, `stop` or `suspend_turn` saved. It is here even if that call was cancelled."""
+        return self._saver.saved_state
 
     @property
     def turn_state(self) -> TurnState:
@@ -366,27 +361,7 @@ class Session(Generic[OutputT]):
             SandboxError: The sandbox is not running.
         """
         self._require_active()
-        await self._ownership.make_durable()
-        while (turn := self._turns.unfinished) and not turn.is_settled:
-            await turn.wait_connected()
-            await turn.finish_frame()
-        self._require_active()
-        begun = turn if turn and turn.has_begun else None
-        state = self._state(self._runtime.checkpoint(begun.cursor if begun else None), begun).model_copy(deep=True)
-        if begun and self._runtime.log:
-            with suppress(HarnessError):  # the turn fails with it
-                await self._runtime.log.status()  # the log must have the notes that the state counts
-        return state
-
-    def _state(self, data: LifecycleData, unfinished: TurnDriver | None) -> ResumeState:
-        incarnation = self.sandbox.incarnation if isinstance(self.sandbox, NetworkSandbox) else None
-        return ResumeState(
-            harness_id=self._resources.harness_id,
-            data=data,
-            sandbox_incarnation=incarnation,
-            durable=self._ownership.is_durable or None,
-            continue_from=unfinished.to_state(data, incarnation) if unfinished else None,
-        )
+        return await self._saver.checkpoint()
 
     # Ending the session
 
@@ -460,65 +435,12 @@ class Session(Generic[OutputT]):
     async def _save(self, status: Literal["detached", "stopped"], tool_timeout: float | None) -> ResumeState:
         self._require_active()
         self.status = status
-        unfinished = self._turns.unfinished
-        reader = self._turns.active_reader
-        end_callbacks = reader.end_early() if reader else None
+        return await self._saver.save(stop=status == "stopped", tool_timeout=tool_timeout)
 
-        async def save() -> ResumeState:
-            try:
-                if unfinished:
-                    await unfinished.suspend(tool_timeout)
-                elif self._turns.driver:
-                    await self._turns.driver.wait_closed()
-                if end_callbacks:
-                    await end_callbacks
-                await self._following.close(FinishPart("other"))
-                stops = status == "stopped" and not await self._ownership.is_lost()
-                end_runtime = self._runtime.stop if stops else self._runtime.detach
-                data = await end_runtime(unfinished.cursor if unfinished else None)
-            except BaseException:
-                # With no state to come back to, nothing is left running. The files stay.
-                await self._end_sandbox(lambda sandbox: sandbox.stop())
-                raise
-            self.saved_state = self._state(data, unfinished)
-            await self._end_sandbox(lambda sandbox: sandbox.stop() if stops else sandbox.detach())
-            return self.saved_state
-
-        return await uninterrupted(save())
-
-    async def _discard(self, ending: _SandboxEnding) -> None:
-        if self.status != "active":
-            return
-        self.status = "destroyed"
-        if self._turns.driver:
-            self._turns.driver.abort(TurnAbortedError(_DESTROYED), abort_runtime=False)
-
-        async def discard() -> None:
-            if self._turns.driver:
-                await clean_up(self.id, self._turns.driver.wait_closed)
-            await clean_up(self.id, partial(self._following.close, AbortPart(_DESTROYED)))
-            await clean_up(self.id, self._destroy_runtime)
-            await self._end_sandbox(ending)
-
-        await uninterrupted(discard())
-
-    async def _destroy_runtime(self) -> None:
-        if await self._ownership.is_lost():
-            await self._runtime.detach()
-        else:
-            await self._runtime.destroy()
-
-    async def _end_sandbox(self, ending: _SandboxEnding) -> None:
-        """Apply `ending` if the sandbox is this session's to end. A failure is logged."""
-
-        async def end(sandbox: NetworkSandbox) -> None:
-            if await self._ownership.is_lost():
-                await self._ownership.disconnect(sandbox)
-            else:
-                await ending(sandbox)
-
-        if self._managed_sandbox:
-            await clean_up(self.id, partial(end, self._managed_sandbox))
+    async def _discard(self, ending: SandboxEnding) -> None:
+        if self.status == "active":
+            self.status = "destroyed"
+            await self._saver.discard(ending)
 
 
 async def _read_result(stream: Stream[OutputT]) -> Result[OutputT]:
@@ -528,11 +450,3 @@ async def _read_result(stream: Stream[OutputT]) -> Result[OutputT]:
     if last and last.finish_reason != result.finish_reason:
         return replace(result, finish_reason=last.finish_reason, raw_finish_reason=last.raw_finish_reason)
     return result
-
-
-async def clean_up(session_id: str, step: Callable[[], Awaitable[None]]) -> None:
-    """Take one step of a clean-up, and log its failure so that the next steps still run (AX-11)."""
-    try:
-        await step()
-    except Exception as error:
-        logger.warning("Cleaning up session %r failed: %s", session_id, error)

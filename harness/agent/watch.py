@@ -31,7 +31,7 @@ class WatchedSession(Protocol):
         """The last part of a turn that has ended, once the session is ready for the next."""
 
 
-class _Position:
+class _WatchPosition:
     """How far one watcher has read. Cancelling a wait loses nothing."""
 
     def __init__(self, session: WatchedSession, through_pauses: bool, after_pause: bool) -> None:
@@ -98,7 +98,9 @@ class _Position:
 class WatchIterator(AsyncIterator[T]):
     """Gives the items that a converter makes of each part. The converter is made once the turn is known."""
 
-    def __init__(self, position: _Position, make_converter: Callable[[], _Convert[T]], *, raises: bool = False) -> None:
+    def __init__(
+        self, position: _WatchPosition, make_converter: Callable[[], _Convert[T]], *, raises: bool = False
+    ) -> None:
         self._position = position
         self._make_converter = make_converter
         self._convert: _Convert[T] | None = None
@@ -132,7 +134,7 @@ class Watch:
     """
 
     def __init__(self, session: WatchedSession, *, through_pauses: bool, after_pause: bool) -> None:
-        self._position = _Position(session, through_pauses, after_pause)
+        self._position = _WatchPosition(session, through_pauses, after_pause)
 
     def __aiter__(self) -> AsyncIterator[parts.Part]:
         return WatchIterator(self._position, lambda: _itself)

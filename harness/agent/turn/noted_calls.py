@@ -75,10 +75,10 @@ class NotedCalls(ToolCalls):
             if pending.completed_result and call_id not in resent:
                 self.effects.append(SubmitResult(call_id, pending.completed_result))
 
-    def expect_answer(self, answer: ApprovalAnswer) -> notes.Answered:
+    def expect_answer(self, answer: ApprovalAnswer) -> notes.Responded:
         """Return the note for an answer that is given during a replay. The answer is applied when that comes back."""
         self._own_answers[answer.approval_id] = answer
-        return notes.Answered(approval_id=answer.approval_id, **_verdict_of(answer))
+        return notes.Responded(approval_id=answer.approval_id, **_verdict_of(answer))
 
     def next_undecided(self) -> events.Event:
         """Return the oldest undecided event, to be fed again."""
@@ -166,7 +166,7 @@ class NotedCalls(ToolCalls):
                 )
             )
         elif type(part) is ApprovalResponsePart:
-            self.new_notes.append(notes.Answered(approval_id=part.approval_id, **_verdict_of(part)))
+            self.new_notes.append(notes.Responded(approval_id=part.approval_id, **_verdict_of(part)))
 
     # Replaying
 
@@ -177,7 +177,7 @@ class NotedCalls(ToolCalls):
             match note:
                 case notes.Asked():
                     self._apply_request(note)
-                case notes.Answered():
+                case notes.Responded():
                     self._apply_answer(note)
                 case notes.Decided():
                     self._undecided.pop(_request_key(note.approval_id), None)
@@ -220,7 +220,7 @@ class NotedCalls(ToolCalls):
             self._undecided.pop(note.tool_call_id, None)
         self._request_approval(note.approval_id, call, by_runtime=bool(frame or call.provider_executed))
 
-    def _apply_answer(self, note: notes.Answered) -> None:
+    def _apply_answer(self, note: notes.Responded) -> None:
         approval = self._approvals.pop(note.approval_id, None)
         if not approval:
             return
@@ -242,5 +242,5 @@ def _request_key(approval_id: str) -> str:
     return f"approval {approval_id}"
 
 
-def _verdict_of(answer: ApprovalAnswer | ApprovalResponsePart | notes.Answered) -> dict[str, Any]:
+def _verdict_of(answer: ApprovalAnswer | ApprovalResponsePart | notes.Responded) -> dict[str, Any]:
     return {"approved": answer.approved, "reason": answer.reason}

@@ -22,7 +22,7 @@ class Asked(WireModel):
     is_automatic: bool | None = None
 
 
-class Answered(WireModel):
+class Responded(WireModel):
     """The host has shown the answer to an approval request."""
 
     kind: Literal["answered"] = "answered"
@@ -75,7 +75,7 @@ class Ended(WireModel):
     error_name: str | None = None
 
 
-TurnNote = Asked | Answered | Decided | Handled | Yielded | Completed | Paused | Ended
+TurnNote = Asked | Responded | Decided | Handled | Yielded | Completed | Paused | Ended
 _READER: TypeAdapter[TurnNote] = TypeAdapter(
     Annotated[TurnNote, Field(discriminator="kind")], config={"defer_build": True}
 )

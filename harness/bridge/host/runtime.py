@@ -435,11 +435,9 @@ class BridgeRuntime(Runtime):
             bridge.channel.send(command)
 
     def _data_to_save(self) -> LifecycleData:
-        shared: LifecycleData = {}
+        shared = self._log.ids_to_save()
         if self._manager.conversation:
             shared["conversation"] = self._manager.conversation
-        if self._log.turn_id:
-            shared["turnId"] = self._log.turn_id
         if self._mcp_placeholders:
             shared["mcpPlaceholders"] = self._mcp_placeholders
         return shared | self.lifecycle_data()

@@ -28,6 +28,8 @@ class SavedBridgeState(WireModel):
     stopped_at_event_id: int = 0
     turn_id: str | None = None
     """The latest turn that the session knew of."""
+    logged_turn_id: str | None = None
+    """The turn before that one, if the later may never have reached the log."""
     conversation: str | None = None
     """Tells this session from a later one that takes its id in the same sandbox."""
     mcp_placeholders: Placeholders | None = Field(default=None, repr=False)

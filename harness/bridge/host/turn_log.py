@@ -9,6 +9,7 @@ from typing_extensions import override
 
 from harness._util.json_values import JsonObject, present
 from harness.adapter import StartOptions, TurnOptions
+from harness.bridge.host.channel import Channel
 from harness.bridge.host.event_filter import EventFilter
 from harness.bridge.host.log_reader import BridgeLogReader, Translator
 from harness.bridge.host.log_start import LogStart
@@ -58,10 +59,22 @@ class BridgeTurnLog(TurnLog):
         self._event_filter = event_filter
         self._on_thread = on_thread
         self._expects_resumes = options.saved is not None
+        self._earlier_turn_id: str | None = None
+        self._started_on: Channel | None = None
+
+    def ids_to_save(self) -> JsonObject:
+        """The fields of `SavedBridgeState` that say which turns are no news to this handle."""
+        return present(turnId=self.turn_id, loggedTurnId=self._logged_turn_id())
+
+    def _logged_turn_id(self) -> str | None:
+        """The turn that the log may still hold, if it has not been seen to have this handle's own."""
+        start = self._started_on.log_start if self._started_on else None
+        return None if start and start.turn.id == self.turn_id else self._earlier_turn_id
 
     async def open(self, saved: SavedBridgeState) -> None:
         """Take the place that a state has, or else adopt a later turn, if the session may."""
         self.turn_id = saved.turn_id
+        self._earlier_turn_id = saved.logged_turn_id
         self.cursor = saved.cursor
         if not self._options.adopts_later_turn:
             return
@@ -69,7 +82,7 @@ class BridgeTurnLog(TurnLog):
         if status and status.turn_id and status.turn_id == saved.turn_id:
             return
         start = await self._files.log_start()
-        if not start or start.turn.id == saved.turn_id:
+        if not start or start.turn.id in (saved.turn_id, saved.logged_turn_id):
             return
         # The AI SDK saves no turn's id, so for its unfinished turn the cursor decides.
         is_saved_turn = self._options.continuing and not saved.turn_id and start.seq <= saved.cursor + 1
@@ -82,6 +95,8 @@ class BridgeTurnLog(TurnLog):
         assert bridge
         self.cursor = bridge.channel.cursor
         self.adopted = None
+        self._earlier_turn_id = self._logged_turn_id() or self.turn_id
+        self._started_on = bridge.channel
         self.turn_id = secrets.token_hex(8) if self._options.keeps_notes and bridge.takes_notes else None
         if not self.turn_id:
             return None
@@ -145,6 +160,7 @@ class BridgeTurnLog(TurnLog):
         if start.turn.data is not None:
             self._hooks.adopt_turn_data(start.turn.data)
         self.adopted = start.turn
+        self._earlier_turn_id = None
         self.turn_id = start.turn.id
         self.cursor = start.seq - 1
         if self._manager.bridge:

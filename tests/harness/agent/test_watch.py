@@ -204,3 +204,34 @@ def test_synchronous_code_starts_watches_and_checkpoints():
     session = agent.create_session(session_id=session.id, resume_from=state)
     assert list(session.watch()) == parts
     session.destroy()
+
+
+async def test_a_lost_turn_that_the_state_never_knew_can_be_run_again(name, tmp_path):  # noqa: F811
+    agent = agent_for()
+    session = await agent.create_session(session_id=name)
+    state = await session.checkpoint()
+    await session.start(script(("say", "a"), ("await_file", str(tmp_path / "gate")), ("say", "b")))
+    await read_until(session.watch(), "a")
+    await session.stop()
+    (tmp_path / "gate").touch()
+    session = await agent.create_session(session_id=name, resume_from=state, rerun=True)
+    await session.start()
+    assert text_of(await parts_of(session.watch())) == "ab"
+    assert len((await report(session))["history"]) == 3
+    await session.destroy()
+
+
+async def test_an_approval_function_is_asked_once_by_the_process_that_drives_the_turn(name, tmp_path):  # noqa: F811
+    asked, gate = [], tmp_path / "gate"
+    agent = agent_for(tools={"pay": lambda: 1}, tool_approval={"pay": lambda call: asked.append(1) or "denied"})
+    async with agent.create_session(session_id=name) as session:
+        state = await session.checkpoint()
+        await session.start(script(("await_file", str(gate)), ("host_tool", "pay", {})))
+    gate.touch()
+    async with agent.create_session(session_id=name, resume_from=state) as session:
+        await eventually(lambda: session._following._latest.calls.needs_host)
+        parts = await parts_of(session.watch())
+        assert [part.is_automatic for part in parts if part.type == "tool-approval-request"] == [True]
+        assert [part.type for part in parts].count("tool-call") == 1
+    async with agent.create_session(session_id=name, resume_from=state) as session:
+        assert (await parts_of(session.continue_stream()), asked) == (parts, [1])
