@@ -63,6 +63,10 @@ if TYPE_CHECKING:
     from harness.agent.ui import from_ui_messages as from_ui_messages
     from harness.agent.usage import Usage as Usage
     from harness.agent.watch import Watch as Watch
+    from harness.chat.service import ChatService as ChatService
+    from harness.chat.statuses import http_error as http_error
+    from harness.chat.store import ChatStore as ChatStore
+    from harness.chat.store import SqliteChatStore as SqliteChatStore
     from harness.errors import BootstrapError as BootstrapError
     from harness.errors import BridgeError as BridgeError
     from harness.errors import CapabilityUnsupportedError as CapabilityUnsupportedError
@@ -139,6 +143,9 @@ else:
             ".agent.tools.tool": ["Tool", "ToolContext"],
             ".agent.ui": ["UI_MESSAGE_STREAM_HEADERS", "from_ui_messages"],
             ".agent.usage": ["Usage"],
+            ".chat.service": ["ChatService"],
+            ".chat.statuses": ["http_error"],
+            ".chat.store": ["ChatStore", "SqliteChatStore"],
             ".errors": [
                 "BootstrapError",
                 "BridgeError",

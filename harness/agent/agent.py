@@ -117,6 +117,7 @@ class HarnessAgent(Generic[OutputT]):
     Attributes:
         id: As given.
         harness: As given.
+        sandbox: The provider, as an async one, or None.
         tools: The built-in tools and the host tools by name, active or not.
 
     Raises:
@@ -210,7 +211,7 @@ class HarnessAgent(Generic[OutputT]):
         self.harness = harness
         self.tools: Mapping[str, Tool | BuiltinTool] = toolbox.all_tools
         self._settings = settings
-        self._provider = provider
+        self.sandbox = provider
         self._config = read_config(sandbox_config)
         self._policy = policy
         self._on_log = on_log
@@ -323,15 +324,15 @@ class HarnessAgent(Generic[OutputT]):
         return None, None
 
     async def _obtain_sandbox(self, session_id: str, state: ResumeState | ContinueState | None) -> NetworkSandbox:
-        if self._provider is None:
+        if self.sandbox is None:
             raise SettingsError(
                 "There is no sandbox: pass sandbox= to HarnessAgent or sandbox_session= to create_session"
             )
         if state:
             if state.sandbox_incarnation:  # first, as a resume would start the sandbox and change its settings
-                _refuse_other_sandbox(state, await self._provider.incarnation_of(session_id))
-            return await self._provider.resume_session(session_id)
-        return await self._provisioner.create(self._provider, session_id)
+                _refuse_other_sandbox(state, await self.sandbox.incarnation_of(session_id))
+            return await self.sandbox.resume_session(session_id)
+        return await self._provisioner.create(self.sandbox, session_id)
 
     async def _start_runtime(
         self,

@@ -1,17 +1,11 @@
 """UI messages, against the AI SDK's own client behind `useChat`."""
 
-import asyncio
-import runpy
-import sys
-from contextlib import AsyncExitStack
-
 import pytest
+from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from harness import SettingsError, Tool, from_ui_messages
+from harness import UI_MESSAGE_STREAM_HEADERS, SettingsError, Tool, from_ui_messages
 from harness.protocol.events import File, Plan
-from tests.support import needs
-from tests.support.engines import need_isolating_engine
 from tests.support.node_scripts import run_node
 from tests.support.scripted import (
     agent_for,
@@ -23,7 +17,15 @@ from tests.support.scripted import (
     text,
 )
 
-EXAMPLE = needs.ROOT / "examples" / "ui_server.py"
+
+def chat_app(session):
+    async def chat(request):
+        stream = session.stream(from_ui_messages((await request.json())["messages"]))
+        return web.Response(body=stream.to_ui_message_sse(), headers=UI_MESSAGE_STREAM_HEADERS)
+
+    app = web.Application()
+    app.router.add_post("/api/chat", chat)
+    return app
 
 
 def shapes(message):
@@ -50,7 +52,7 @@ async def test_the_chat_client_reads_every_kind_of_part_and_answers_pauses(tmp_p
         *reply("done"),
     ]
     agent = agent_for(tmp_path, everything, [{"type": "error", "error": "/secret/path"}], tools=[Tool(name="pick")])
-    async with AsyncExitStack() as stack, TestServer(runpy.run_path(EXAMPLE)["chat_app"](agent, stack)) as server:
+    async with agent.create_session() as session, TestServer(chat_app(session)) as server:
         chat = await run_node("use-chat.mjs", str(server.make_url("/api/chat")), verdict, "first", "second")
     gated_call = ("output-available", "ran") if verdict == "approve" else ("output-denied", None)
     assert [shape for shape in shapes(chat["messages"][1]) if shape[0] != "step-start"] == [
@@ -74,20 +76,3 @@ async def test_the_chat_client_reads_every_kind_of_part_and_answers_pauses(tmp_p
 def test_a_malformed_chat_request_is_refused(messages):
     with pytest.raises(SettingsError, match="The last UI message"):
         from_ui_messages(messages)
-
-
-async def test_the_example_server_works_with_the_chat_client():
-    needs.node()
-    need_isolating_engine()
-    server = await asyncio.create_subprocess_exec(sys.executable, EXAMPLE, "0", stdout=-1)
-    try:
-        url = (await server.stdout.readline()).decode().strip()
-        chat = await run_node("use-chat.mjs", url, "approve", "A table for two, please.")
-    finally:
-        server.terminate()
-        await server.communicate()
-    assert [shape for shape in shapes(chat["messages"][1]) if shape[0] != "step-start"] == [
-        ("tool-book_table", "output-available", "Booked for 2."),
-        ("text", "done", "Your table is booked."),
-    ]
-    assert (chat["errors"], server.returncode) == ([], 0)

@@ -20,6 +20,7 @@ PAIRS = [
     (harness.Sandbox, sync.Sandbox),
     (harness.NetworkSandbox, sync.NetworkSandbox),
     (harness.ProjectSource, sync.ProjectSource),
+    (harness.ChatService, sync.ChatService),
     (Process, sync.Process),
     (LocalSandbox, local_sync.LocalSandbox),
     (LocalSession, local_sync.LocalSession),

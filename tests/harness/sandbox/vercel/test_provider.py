@@ -11,6 +11,7 @@ import pytest
 from harness import (
     CapabilityUnsupportedError,
     HarnessAgent,
+    ProjectSource,
     SandboxAuthenticationError,
     SandboxError,
     SettingsError,
@@ -55,12 +56,15 @@ async def test_a_model_on_this_machine_is_refused_unless_its_url_may_enter_as_it
 
 
 @on_engines("docker")
-async def test_an_agent_runs_on_it_stops_and_resumes(provider):
-    agent = HarnessAgent(harness=scripted_acp(), sandbox=provider)
-    session = await agent.create_session()
-    assert (await session.generate(script(("shell", "id -un")))).text == "ubuntu\n"
+async def test_an_agent_runs_on_it_stops_and_resumes(provider, tmp_path):
+    (tmp_path / "a").write_text("old\n")
+    project = ProjectSource(tmp_path)
+    agent = HarnessAgent(harness=scripted_acp(), sandbox=provider, sandbox_config={"on_session": project.copy_to})
+    session = await agent.create_session(env={"WORD": "new"})
+    assert (await session.generate(script(("shell", "id -un; echo $WORD >>a")))).text == "ubuntu\n"
     async with agent.create_session(session_id=session.id, resume_from=await session.stop()) as again:
         assert "id -un" in (await report(again))["history"][0]
+        assert (await project.patch_from(again.sandbox, again.work_dir)).text.endswith(" old\n+new\n")
 
 
 async def key_seen(box, path="/v1/x"):
