@@ -60,7 +60,7 @@ async def read(session, name):
 async def test_a_whole_session_with_a_brokered_key(name, model):
     has_mcp = name != "deepagents-acp"
     agent = agent_for(name, model, permission_mode="allow-reads", tools=[lookup] if has_mcp else [])
-    session = await agent.create_session()
+    session = await agent.create_session(env={"SESSION_TOKEN": "x"})
     try:
         await text_is_streamed(session, model)
         await an_approved_command_runs(session, model)
@@ -83,7 +83,7 @@ async def text_is_streamed(session, model):
 
 
 async def an_approved_command_runs(session, model):
-    paused = await turn(session, model, "Write.", shell("echo $((6 * 7))x | tee yes.txt"), say("Written."))
+    paused = await turn(session, model, "Write.", shell("echo $((6 * 7))$SESSION_TOKEN | tee yes.txt"), say("Written."))
     [request] = paused.pending_approvals
     assert await read(session, "yes.txt") is None
     result = await session.continue_generate(request.approve())
