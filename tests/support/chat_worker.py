@@ -1,4 +1,4 @@
-"""One worker of the example service, with a test's agent: `python chat_worker.py FOLDER SOCKET`."""
+"""One worker of the example service, with a test's agent: `python -P chat_worker.py FOLDER SOCKET`."""
 
 import json
 import runpy

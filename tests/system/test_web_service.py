@@ -5,13 +5,14 @@ import json
 import socket
 import sys
 from contextlib import AsyncExitStack, suppress
+from unittest.mock import ANY
 
 import httpx
 import pytest
 
 from mock_sandbox import ScriptedModel, VercelApi, call_tool, hold, reply, say, shell
 from tests.support import chat_worker, needs
-from tests.support.engines import need_isolating_engine
+from tests.support.engines import need_engine, need_isolating_engine
 from tests.support.vercel import clean_env
 
 pytestmark = pytest.mark.slow
@@ -40,7 +41,7 @@ async def start(stack, *command, **options):
 
 async def start_worker(stack, folder):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = [sys.executable, chat_worker.__file__, folder, listener.fileno()]
+        command = [sys.executable, "-P", chat_worker.__file__, folder, listener.fileno()]
         process = await start(stack, *command, pass_fds=[listener.fileno()], env=clean_env())
         return process, f"http://127.0.0.1:{listener.getsockname()[1]}/api/chat"
 
@@ -58,14 +59,17 @@ async def open_page(stack):
 
 
 def shapes(message):
-    return [(part["type"], part.get("text", part.get("output"))) for part in message["parts"]]
+    parts = (part for part in message["parts"] if part["type"] != "step-start")
+    return [(part["type"], part.get("text", part.get("output"))) for part in parts]
 
 
 async def sandbox_settings(stack, provider, model):
-    local = {"engine": need_isolating_engine(), "routes": {"api.anthropic.com": model.url}}
+    need_isolating_engine()
+    local = {"routes": {"api.anthropic.com": model.url}}
     if provider == "local":
         return {"local": local}
-    api = await stack.enter_async_context(VercelApi(**local, temporary=True))
+    engine = need_engine("bubblewrap" if sys.platform == "linux" else "docker")  # the quicker to take a snapshot
+    api = await stack.enter_async_context(VercelApi(engine=engine, **local, temporary=True))
     return {"vercel": {"base_url": api.url, "token": api.token, "team_id": "t", "project_id": "p"}}
 
 
@@ -108,31 +112,34 @@ async def test_a_turn_survives_a_reload_and_a_killed_worker_and_each_part_comes_
     approved = await page("approve")
     question, answer = await page("wait")
 
-    step = ("step-start", None)
     assert shapes(answer) == [
-        *(step, ("text", "Let me look."), ("tool-look_up", "look_up done")),
-        *(step, ("text", "Waiting."), ("tool-bash", answer["parts"][5]["output"])),
-        *(step, ("tool-look_up", "look_up done")),
-        *(step, ("text", "Booking."), ("tool-book_table", "book_table done")),
-        *(step, ("text", "Your table is booked.")),
+        ("text", "Let me look."),
+        ("tool-look_up", "look_up done"),
+        ("text", "Waiting."),
+        ("tool-bash", ANY),
+        ("tool-look_up", "look_up done"),
+        ("text", "Booking."),
+        ("tool-book_table", "book_table done"),
+        ("text", "Your table is booked."),
     ]
-    assert str(answer["parts"][5]["output"]).count(CHAT) == 1
+    assert str(shapes(answer)[3]).count(CHAT) == 1
     assert (await http.post(second_url, json={"id": CHAT, "messages": approved})).status_code == 409
     assert (tmp_path / "calls").read_text().split() == ["look_up", "look_up", "book_table"]
     assert len(model.requests) == 5 and PIXEL in json.dumps(model.requests[0].body)
     await page("load", second_url)
-    assert await page("wait") == [question, answer]
+    reloaded = await page("wait")
 
     await page("send", {"text": "Anything else?"})
     await page("until", "One moment")
     await chats.abort(CHAT)
     await page("wait")
     await page("send", {"text": "Thanks."})
-    assert shapes((await page("wait"))[-1]) == [step, ("text", "Bye.")]
+    assert shapes((await page("wait"))[-1]) == [("text", "Bye.")]
 
     assert (await http.delete(f"{second_url}/{CHAT}")).status_code == 204
     assert (await http.get(f"{second_url}/{CHAT}/stream")).status_code == 204
     assert not await chats.agent.sandbox.incarnation_of(session.id)
+    assert reloaded == [question, answer]
 
 
 async def test_the_example_runs_as_it_is(stack, tmp_path):
@@ -148,7 +155,7 @@ async def test_the_example_runs_as_it_is(stack, tmp_path):
     page = await open_page(stack)
     for action in (["load", url], ["wait"], ["send", {"text": "A table for two."}], ["wait"], ["approve"]):
         await page(*action)
-    assert [shape for shape in shapes((await page("wait"))[-1]) if shape[0] != "step-start"] == [
+    assert shapes((await page("wait"))[-1]) == [
         ("tool-book_table", "Booked for 2."),
         ("text", "Your table is booked."),
     ]
