@@ -218,7 +218,7 @@ class EditorDriver:
 
     def interrupt(self) -> None:
         """Ask the person to stop the turn."""
-        self._tell("        Now stop the turn, with the editor's stop button or key.")
+        self._tell("        Now stop the turn, with the editor's stop button or key. If it cannot, press Enter.")
 
     async def stop(self) -> None:
         """Nothing: the editor stays open for the next step."""

@@ -14,12 +14,11 @@ from conformance.acp.clients.reference.serving import ReferenceServer, crash_if
 
 _INFO = {"name": "reference-client", "version": "1"}
 _ELICITATION: Message = {"form": {}, "url": {}}
-_CAPABILITIES_1 = {
+_CAPABILITIES_1: Message = {
     "fs": {"readTextFile": True, "writeTextFile": True},
     "terminal": True,
     "plan": {},
     "session": {"configOptions": {}},
-    "elicitation": _ELICITATION,
 }
 # Where each version has a capability. An empty path is one that all agents have.
 _PATHS = {
@@ -80,10 +79,16 @@ class ReferenceClient:
 
     def _initialize(self, versions: Collection[int]) -> None:
         self.version = max(versions)
-        params: Message = {"protocolVersion": 2, "info": _INFO, "capabilities": {"elicitation": _ELICITATION}}
+        auth = {} if has_fault("auth.unasked-terminal") else {"terminal": True if self.version == 1 else {}}
+        capabilities = {"elicitation": _ELICITATION, "auth": auth}
+        params: Message = {"protocolVersion": 2, "info": _INFO, "capabilities": capabilities}
         if self.version == 1:
             asked = 0 if has_fault("initialize.version") else 1
-            params = {"protocolVersion": asked, "clientInfo": _INFO, "clientCapabilities": _CAPABILITIES_1}
+            params = {
+                "protocolVersion": asked,
+                "clientInfo": _INFO,
+                "clientCapabilities": _CAPABILITIES_1 | capabilities,
+            }
         if has_fault("initialize.info"):
             del params["clientInfo" if self.version == 1 else "info"]
         if has_fault("initialize.capabilities"):
@@ -116,7 +121,8 @@ class ReferenceClient:
     def _sign_in(self) -> None:
         key, method = ("id", "authenticate") if self.version == 1 else ("methodId", "auth/login")
         methods = self._offer.get("authMethods", ())
-        ids = [each[key] for each in methods if each.get("type") != "terminal" or has_fault("auth.terminal")]
+        takes_any = has_fault("auth.terminal") or has_fault("auth.unasked-terminal")
+        ids = [each[key] for each in methods if each.get("type") != "terminal" or takes_any]
         if has_fault("auth.method"):
             ids = ["api-key"]
         if ids:
@@ -206,7 +212,7 @@ class ReferenceClient:
         if self.version == 2 and has_fault("turn.end"):
             sys.exit()
         if self.version == 2 and not has_fault("turn.end:closes"):
-            self._server.idle.wait()
+            self._server.idle.wait(2.8 if has_fault("turn.end:soon") else None)
 
     def _close(self, session: str) -> None:
         try:

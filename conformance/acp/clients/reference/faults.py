@@ -6,7 +6,7 @@ _SHARED = """
     extension.prefix extension.unknown-notification extension.trace-keys path.absolute path.absolute:mcp
     initialize.first initialize.unsupported initialize.unsupported:stays initialize.info
     capability.methods capability.session-settings capability.mcp capability.content capability.served
-    auth.method auth.terminal session.known session.system-prompt list.cursor list.cursor:no-end
+    auth.method auth.terminal auth.unasked-terminal session.known session.system-prompt list.cursor list.cursor:no-end
     turn.end turn.updates plan.unknown-removal elicitation.unknown-completion elicitation.form elicitation.url
     permission.served permission.option cancel.permissions cancel.permissions:silent cancel.late-updates
     config.unknown-category config.unknown-type
@@ -19,7 +19,7 @@ _ONLY_1 = """
     terminal.kill terminal.kill:forgets terminal.release terminal.release:remembers
 """
 _ONLY_2 = """
-    resume.system-prompt resume.cwd close.not-found prompt.not-empty prompt.retry-key turn.end:closes
+    resume.system-prompt resume.cwd close.not-found prompt.not-empty prompt.retry-key turn.end:closes turn.end:soon
     turn.unknown-values tool.cancel diff.without-patch
 """
 

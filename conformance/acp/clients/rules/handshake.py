@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from conformance.acp.findings import Finding, failed, judged, passed
+from conformance.acp.shapes import advertised
 from conformance.acp.traffic import Traffic, TrafficEntry
 from conformance.core.json_text import quote
 from harness._util.json_values import JsonObject, as_object, as_string, objects
@@ -115,6 +116,13 @@ def unsupported_version(traffic: Traffic, version: int) -> Iterator[Finding]:
             return
 
 
+def terminal_requirement(client_capabilities: JsonObject) -> str:
+    """The id under which passing on a terminal method falls. If it was not asked for, the agent erred first."""
+    return (
+        "client.auth.terminal" if advertised(client_capabilities, "auth.terminal") else "client.auth.unasked-terminal"
+    )
+
+
 def signing_in(traffic: Traffic, version: int) -> Iterator[Finding]:
     """`auth.method`, `auth.terminal`: the client signs in only with a listed method that the agent handles itself."""
     key = "id" if version == 1 else "methodId"
@@ -125,7 +133,7 @@ def signing_in(traffic: Traffic, version: int) -> Iterator[Finding]:
             yield judged("client.auth.method", id in methods, f"The agent did not list the method {quote(id)}.", entry)
             if as_string(methods.get(id), "type") == "terminal":
                 detail = f"{entry.method} names {quote(id)}, which is of the type `terminal`."
-                yield failed("client.auth.terminal", detail, entry)
+                yield failed(terminal_requirement(entry.client_capabilities), detail, entry)
         elif entry.method == "auth/logout" and version == 2:
             yield judged(
                 "client.auth.method", methods, "The client signed out of an agent that lists no method.", entry

@@ -18,6 +18,7 @@ FIRST = handshake.first_turn
 
 # Those of a group share a home. In an editor the groups follow each other, so those that need a restart come last.
 GROUPS: Sequence[Sequence[Scenario[ClientContext]]] = (
+    [handshake.long_turn],
     [turns.updates],
     [turns.unknown_things],
     [asking.permission],

@@ -1,7 +1,10 @@
 """The first run, and agents with which a client cannot work."""
 
-from conformance.acp.clients.live.context import ClientContext
+import time
+
+from conformance.acp.clients.live.context import ClientContext, not_offered
 from conformance.acp.clients.live.offers import UNKNOWN_VERSION, AgentOffer
+from conformance.acp.clients.live.turn import AgentTurn
 from conformance.acp.clients.rules.answers import UNKNOWN_METHOD
 from conformance.acp.clients.rules.handshake import calls_of_client
 from conformance.acp.findings import FIX_FIRST, Finding, passed
@@ -9,7 +12,9 @@ from conformance.acp.live.scenario import scenario
 from conformance.acp.live.stopping import ScenarioStopped, not_provoked
 
 # In version 2 a client may take the prompt's response for the end, and then wait a little for stragglers.
-_WORK_SECONDS = {1: 0.3, 2: 1.5}
+_WORK_SECONDS = {1: 0.2, 2: 1.0}
+_LONG_WORK_SECONDS = 3.0
+_TERMINAL_METHODS = ("client.auth.terminal", "client.auth.unasked-terminal")
 _SERVED = ("fs.readTextFile", "fs.writeTextFile", "terminal", "elicitation.form", "elicitation.url")
 
 
@@ -32,18 +37,31 @@ async def first_turn(context: ClientContext) -> None:
     if not any(map(context.traits.has, _SERVED)):
         detail = "The client advertises no files, terminals or elicitations."
         context.add(Finding("client.capability.served", "not-applicable", detail))
+    await _work(context, turn, _WORK_SECONDS[turn.version])
+    context.traits.record_turn(stays=True)
+    await context.response(turn, turn.request(UNKNOWN_METHOD), context.timeouts.grace)
+    context.add(passed("client.rpc.answers"))
+    context.traits.record_turn(stays=True, answers_unknown=True)
+
+
+@scenario("turn", "client.turn.end", versions=(2,))
+async def long_turn(context: ClientContext) -> None:
+    """The agent is silent for a long time after it has acknowledged the prompt."""
+    await _work(context, await context.turn(), _LONG_WORK_SECONDS)
+
+
+async def _work(context: ClientContext, turn: AgentTurn, seconds: float) -> None:
+    """Keep a turn open, and judge that the client stays. The time is the clock's, as that of a client's timer is."""
     last = turn.say("Checking the client. ")
-    await context.until(lambda: turn.connection.ended or turn.later("session/close"), _WORK_SECONDS[turn.version])
+    until = time.monotonic() + seconds
+    await context.until(lambda: time.monotonic() > until or turn.connection.ended, seconds)
+    await context.until(lambda: turn.connection.ended, 2 * context.timeouts.quiet)  # a busy machine slows its leaving
     context.check_not_stopped(turn)
     closing = turn.later("session/close")
     how = "The client closed the session" if closing else turn.connection.ended
     end = "the prompt was answered" if turn.version == 1 else "the session was idle"
     if not context.judge("client.turn.end", not how, f"{how} before {end}.", turn.prompt, closing or last):
         raise not_provoked("The client left during the turn.", FIX_FIRST)
-    context.traits.record_turn(stays=True)
-    await context.response(turn, turn.request(UNKNOWN_METHOD), context.timeouts.grace)
-    context.add(passed("client.rpc.answers"))
-    context.traits.record_turn(stays=True, answers_unknown=True)
 
 
 @scenario("session", "client.initialize.unsupported")
@@ -68,7 +86,7 @@ async def unknown_version(context: ClientContext) -> None:
         context.judge("client.initialize.unsupported", connection.ended, detail, answer)
 
 
-@scenario("session", "client.auth.terminal", "client.auth.method")
+@scenario("session", *_TERMINAL_METHODS, "client.auth.method")
 async def terminal_sign_in(context: ClientContext) -> None:
     """The agent wants a sign-in, and has only a method that the client must run in a terminal."""
     await context.start(AgentOffer(terminal_sign_in=True), "The agent will ask for a sign-in. Try it; it will fail.")
@@ -84,4 +102,8 @@ async def terminal_sign_in(context: ClientContext) -> None:
         raise context.stopped("asked for a session", "It must open a session.")
     # A person needs time to choose a method.
     await context.until(lambda: connection.ended, context.timeouts.grace * (3 if context.driver.has_person else 1))
-    context.add(passed("client.auth.terminal"))
+    asked, unasked = _TERMINAL_METHODS
+    if context.traits.has("auth.terminal"):
+        context.add(passed(asked), Finding(unasked, "not-applicable", "The client advertises `auth.terminal`."))
+    else:
+        context.add(passed(unasked), not_offered(asked, "auth.terminal"))

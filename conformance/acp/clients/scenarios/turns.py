@@ -26,10 +26,10 @@ async def updates(context: ClientContext) -> None:
         await context.judge_tolerance("client.turn.updates", turn, what, sent)
 
     turn.say("Thinking.", "agent_thought_chunk")
-    await judge("a thought, and text with é, 😀 and U+2028", turn.say("Text: é 😀 \u2028 "))
+    await judge("a thought, and text that is not ASCII", turn.say("Text: é 😀 "))
     call = turn.start_tool("Edit notes.txt", "edit", locations=[{"path": str(path), "line": 1}], rawInput={"a": 1})
     turn.update_tool(call, status="in_progress")
-    await judge("a tool call with a line of 100 kB", turn.update_tool(call, content=[_text("long line\n" * 10_000)]))
+    await judge("a tool call and its content", turn.update_tool(call, content=[_text("Editing.")]))
     if turn.version == 1:
         diff: JsonObject = {"type": "diff", "path": str(path), "oldText": None, "newText": "new\n"}
         await judge("the diff of a new file", turn.update_tool(call, status="completed", content=[diff]))

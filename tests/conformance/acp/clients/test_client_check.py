@@ -1,5 +1,6 @@
 """`harness check-client`, as its users run it."""
 
+import asyncio
 import json
 import os
 import re
@@ -13,6 +14,7 @@ import pytest
 
 from conformance import ClientCheck, LogCheck
 from conformance.acp.catalogue import all_checkable
+from conformance.acp.clients.check import EditorCheck
 from conformance.acp.log import read_log
 from conformance.acp.rules.messages import schemas
 from conformance.core.results import Report
@@ -43,7 +45,10 @@ def changed(statements):
 @slow
 async def test_the_reference_client_meets_each_requirement_in_both_versions(tmp_path):
     results = await judge_client(reference_client(), save_log=tmp_path / "log")
-    assert {id: result.detail for id, result in results.items() if result.status != "pass"} == {}
+    others = {id: result.status for id, result in results.items() if result.status != "pass"}
+    assert others == dict.fromkeys(
+        ["client.auth.unasked-terminal", "v2.client.auth.unasked-terminal"], "not-applicable"
+    )
     assert results.keys() == all_checkable("client").keys()
 
     # The saved log blames nobody, and our agent's messages are valid but for those that are odd on purpose.
@@ -145,6 +150,32 @@ serving.ReferenceServer.cancel = lambda *args: (cancel(*args), threading.Timer(0
 """
     results = await judge_client(changed(timer), "client.cancel.late-updates")
     assert with_status(results, "fail") == {}
+
+
+@slow
+async def test_an_editor_is_checked_through_each_restart_of_the_agent(tmp_path):
+    told = asyncio.Queue()
+    suite = EditorCheck(told.put_nowait)
+    ids = ["client.load.system-prompt", "client.config.unknown-type", "client.initialize.unsupported"]
+
+    async def follow_the_steps():
+        agent, project = re.findall(r"/\S+/(?:agent|project)", await told.get())
+        while await told.get():
+            command = [*CLIENT, "--fault=client.initialize.unsupported:stays", agent, "Hello"]
+            editors.append(await asyncio.create_subprocess_exec(*command, cwd=project, env={"HOME": str(tmp_path)}))
+
+    editors = []
+    person = asyncio.create_task(follow_the_steps())
+    try:
+        results = await suite.judge(ids)
+    finally:
+        person.cancel()
+        for editor in editors:
+            if editor.returncode is None:
+                editor.kill()
+            await editor.wait()
+    assert [results[id].status for id in ids] == ["pass", "pass", "fail"]
+    assert list(with_status(results, "fail")) == ["client.initialize.unsupported"]
 
 
 @slow

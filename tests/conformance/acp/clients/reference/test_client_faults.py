@@ -21,7 +21,7 @@ SHOWN_BY = {
 }
 # What is read from the same messages by the same code in both versions is tried in v2 only by the soak tests.
 ALIKE = ("transport.", "rpc.", "extension.", "path.", "list.", "elicitation.", "cancel.", "config.", "session.")
-ALIKE += ("schema.custom", "permission.", "plan.", "initialize.first", "initialize.unsupported:", "auth.method")
+ALIKE += ("schema.custom", "permission.", "plan.", "initialize.first", "initialize.unsupported:", "auth.")
 QUICK = [name for name in NAMES if not name.removeprefix("v2.client.").startswith(ALIKE)]
 WAITS = 5  # seconds, since some faults show only by a wait running out
 AT_ONCE = 8
