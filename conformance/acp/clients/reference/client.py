@@ -79,7 +79,7 @@ class ReferenceClient:
 
     def _initialize(self, versions: Collection[int]) -> None:
         self.version = max(versions)
-        auth = {} if has_fault("auth.unasked-terminal") else {"terminal": True if self.version == 1 else {}}
+        auth: Message = {} if has_fault("auth.unasked-terminal") else {"terminal": True if self.version == 1 else {}}
         capabilities = {"elicitation": _ELICITATION, "auth": auth}
         params: Message = {"protocolVersion": 2, "info": _INFO, "capabilities": capabilities}
         if self.version == 1:

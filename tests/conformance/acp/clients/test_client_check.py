@@ -160,7 +160,9 @@ async def test_an_editor_is_checked_through_each_restart_of_the_agent(tmp_path):
 
     async def follow_the_steps():
         agent, project = re.findall(r"/\S+/(?:agent|project)", await told.get())
-        while await told.get():
+        while step := await told.get():
+            if "Go back" not in step:
+                (tmp_path / ".reference-client-session").unlink(missing_ok=True)
             command = [*CLIENT, "--fault=client.initialize.unsupported:stays", agent, "Hello"]
             editors.append(await asyncio.create_subprocess_exec(*command, cwd=project, env={"HOME": str(tmp_path)}))
 
