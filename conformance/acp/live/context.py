@@ -259,9 +259,9 @@ class ScenarioContext:
         self.client.add_session(state["sessionId"], cwd)
         return ScenarioSession(state["sessionId"], cwd, state)
 
-    async def tool_session(self) -> ScenarioSession:
+    async def tool_session(self, **settings: Any) -> ScenarioSession:
         """Open a session for using tools: in the mode in which the agent asks first, if the profile names one."""
-        session = await self.new_session()
+        session = await self.new_session(**settings)
         if self._target.asking_mode:
             await self.set_mode(session, self._target.asking_mode)
         return session

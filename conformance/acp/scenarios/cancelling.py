@@ -5,6 +5,7 @@ from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.scenario import scenario
 from conformance.acp.live.stopping import not_provoked
 from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
+from conformance.acp.rules.tools import ObservedCall
 from conformance.acp.scenarios.held_turn import HeldTurn
 from conformance.acp.scenarios.permissions import asking_turn, judge_not_run, refused
 from conformance.acp.scenarios.running_command import EARLIER_PROMPT, RunningCommand
@@ -120,14 +121,16 @@ async def _cancel_command(context: ScenarioContext) -> None:
 async def _judge_progress(context: ScenarioContext, turn: ScenarioTurn) -> None:
     """Judge `tool.in-progress`. The turn's first call is one that has finished."""
 
+    def later_calls() -> list[ObservedCall]:
+        return [call for call in turn.calls if call.reports][1:]
+
     def is_marked() -> bool:
-        return any(call.status == "in_progress" for call in turn.calls[1:])
+        return any(call.status == "in_progress" for call in later_calls())
 
     await context.agent.until(is_marked, context.timeouts.grace / 4)
-    reports = turn.calls[1].reports if len(turn.calls) > 1 else []
-    if reports:
+    if calls := later_calls():
         detail = "The command was running, but its call said otherwise."
-        context.judge("tool.in-progress", is_marked(), detail, reports[-1])
+        context.judge("tool.in-progress", is_marked(), detail, calls[0].reports[-1])
 
 
 @scenario("model", "cancel.request", versions=(1,))

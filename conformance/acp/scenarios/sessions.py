@@ -176,7 +176,7 @@ async def more_directories(context: ScenarioContext) -> None:
     id = "session.additional-directories"
     context.require("sessionCapabilities.additionalDirectories")
     extra = await context.new_directory("work")
-    session = await context.new_session(requirement=id, additionalDirectories=[extra])
+    session = await context.tool_session(requirement=id, additionalDirectories=[extra])
     if not context.has_model:
         raise not_provoked(NO_MODEL, NO_MODEL_REMEDY)
     await context.sandbox.write_text(f"{session.cwd}/base.txt", "in-the-base")
