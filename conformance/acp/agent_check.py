@@ -81,6 +81,7 @@ class AgentCheck(RequirementSuite):
             raise SettingsError(f"The protocol must be 1 or 2, and not {protocol!r}.")
         self._versions = [protocol] if protocol else list(VERSIONS)
         self._left_out: set[str] = set()
+        self.title = "ACP conformance"  # until the versions are known
         argv = shlex.split(command) if isinstance(command, str) else [str(part) for part in command]
         loaded = None if profile is None else Profile.load(profile)
         self._target = Target(argv, loaded, env or {}, [Path(path) for path in mounts], engine, model_hosts)
