@@ -11,7 +11,8 @@ from pathlib import Path
 
 import acp
 from acp import schema
-from openai_chat import STRING, ask_model, function
+
+from tests.conformance.acp.agents.openai_chat import STRING, ask_model, function
 
 EXEC = function("execProgram", "Run a program.", argv={"type": "array", "items": STRING}, reason=STRING)
 VIEW = function("viewDocument", "Show a file.", filename=STRING)

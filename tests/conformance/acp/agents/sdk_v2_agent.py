@@ -16,7 +16,8 @@ from pathlib import Path
 
 from acp import RequestError
 from acp.experimental import AgentProtocolRouter, v2
-from openai_chat import STRING, ask_model, function
+
+from tests.conformance.acp.agents.openai_chat import STRING, ask_model, function
 
 TOOLS = [function("shell", "Run a shell command.", command=STRING)]
 CHOICES = [
@@ -200,7 +201,7 @@ class Agent:
 
 
 def version_1(client):
-    import sdk_agent
+    from tests.conformance.acp.agents import sdk_agent
 
     agent = sdk_agent.Agent()
     agent.on_connect(client)
