@@ -299,7 +299,7 @@ async def test_a_turn_outlives_its_program(name, model):
         assert "".join(part.text for part in parts if part.type == "text-delta").endswith("In Tromsø.")
         assert [part.tool_name for part in parts if part.type == "tool-result"].count("lookup") == 1
         results = [result.text for request in model.requests for result in request.tool_results]
-        assert any("went-on" in text for text in results)
+        assert any("went-on" in text for text in results), results
         assert any("Order 7 is in" in text for text in results)
         assert not model.errors
     finally:

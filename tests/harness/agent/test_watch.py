@@ -41,6 +41,7 @@ async def test_watchers_get_what_a_stream_gets_and_one_that_leaves_or_lags_harms
         early, slow, leaving = session.watch(), session.watch(), asyncio.create_task(parts_of(session.watch()))
         first, first_of_slow = await read_until(early, "a"), await anext(slow)
         leaving.cancel()
+        session._following._latest.log_reader._connection.transport.abort()  # a dropped socket loses nothing
         gate.touch()
         whole = first + await parts_of(early)
         assert (text_of(whole), session.turn_state) == ("a2" + "b" * 5000, "idle")
