@@ -273,9 +273,8 @@ async def main(name, url, id):
     session = await agent_for(name, types.SimpleNamespace(url=url), tools=[lookup]).create_session(session_id=id)
     print((await session.checkpoint()).model_dump_json(), flush=True)
     await session.start("Where is order 7?")
-    async for part in session.watch():
-        if part.type == "tool-call":
-            os.kill(os.getpid(), 9)
+    await session.sandbox.run("until [ -e /tmp/begun ]; do sleep 0.1; done")
+    os.kill(os.getpid(), 9)
 
 asyncio.run(main(*sys.argv[1:]))
 """
@@ -284,7 +283,7 @@ asyncio.run(main(*sys.argv[1:]))
 @pytest.mark.parametrize("name", ["claude", "codex"])
 async def test_a_turn_outlives_its_program(name, model):
     id = f"durable-{secrets.token_hex(4)}"
-    wait = "until [ -e /tmp/gate ]; do sleep 0.1; done; echo went-on"
+    wait = "touch /tmp/begun; until [ -e /tmp/gate ]; do sleep 0.1; done; echo went-on"
     model.add(shell(wait), call_tool("lookup", order=7), say("In Tromsø."))
     program = await asyncio.create_subprocess_exec(
         sys.executable, "-c", KILLED_IN_MID_TURN, name, model.url, id, stdout=subprocess.PIPE, cwd=ROOT
