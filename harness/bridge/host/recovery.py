@@ -57,6 +57,9 @@ class TurnRecovery:
             return "disk-replay" if is_same_turn and await self._replay_from_disk(cursor) else None
         has_newer_events = (bridge.hello.last_seq or 0) > cursor
         if has_newer_events and await self._files.first_logged_seq() > cursor + 1:
+            start = await self._files.log_start()
+            if start and start.turn.id == turn_id:  # only a turn that no consumer sees has come since
+                raise TurnLostError("The turn is over, and was compacted since. Only `watch` can still replay it.")
             raise self._replaced()
         if has_newer_events or bridge.hello.state == "running":
             return "attach"
