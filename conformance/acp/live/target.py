@@ -23,6 +23,7 @@ from mock_sandbox.settings import EngineName
 # Plain HTTP, like the loopback address that it stands for, so that an agent needs no TLS to follow a variable.
 _MODEL_HOST = "scripted-model.test"
 _DIRECTORY = "/harness-check"  # a project may well lie in /workspace, the usual one
+_MEMORY_MB = 8192  # eight copies of an agent run at once, and one that is killed would be blamed for it
 _NO_BROWSER = {"BROWSER": "true", "NO_BROWSER": "1"}  # `authenticate` may try to open one
 
 
@@ -120,7 +121,12 @@ class Target:
         mounts = outermost([*self.read_only, *more_mounts])
         directory = _DIRECTORY if self.command else None
         return LocalSandbox(
-            engine=self.engine, network="routes-only", routes=routes, mounts=mounts, working_directory=directory
+            engine=self.engine,
+            network="routes-only",
+            memory_mb=_MEMORY_MB if self.engine == "docker" else None,
+            routes=routes,
+            mounts=mounts,
+            working_directory=directory,
         )
 
     def open_sandbox(self, model_url: str) -> Opening[LocalSession]:
