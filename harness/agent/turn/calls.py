@@ -1,6 +1,5 @@
 """The tool calls of a turn, from call through approval to result. No I/O: what must be done is listed as effects."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,24 +7,16 @@ from typing import Any
 from harness._util import codec
 from harness.agent.answers import Answer, ApprovalAnswer, ToolAnswer, denial
 from harness.agent.ids import escape_id, random_id
-from harness.agent.parts import (
-    ApprovalRequestPart,
-    ApprovalResponsePart,
-    Part,
-    ToolCallPart,
-    ToolErrorPart,
-    ToolOutcome,
-    ToolResultPart,
-)
-from harness.agent.schemas import Schema
-from harness.agent.serialization import mend_strings, to_json_value
+from harness.agent.parts import ApprovalRequestPart, ApprovalResponsePart, Part, ToolCallPart
+from harness.agent.serialization import mend_strings
 from harness.agent.states import CompletedResult, ContinueState, PendingApproval, PendingResult, Progress
 from harness.agent.tools.approval import ToolApproval
-from harness.agent.tools.questions import QuestionsOutput
 from harness.agent.tools.tool import Tool
 from harness.agent.tools.toolbox import Toolbox, inactive_reason
+from harness.agent.turn.answer_check import AnswerCheck
+from harness.agent.turn.call_parts import copy_call, merge_metadata, outcome_part, parse_input
 from harness.agent.turn.paths import shorten_arguments
-from harness.errors import LimitError, ProtocolError, SessionStateError, SettingsError
+from harness.errors import ProtocolError
 from harness.protocol import events
 
 
@@ -147,16 +138,10 @@ class ToolCalls:
 
     def _read_input(self, name: str, text: str, by_runtime: bool) -> tuple[Any, str | None]:
         """Return a call's input and None, or else its text and why that cannot be read."""
-        try:
-            value = mend_strings(codec.loads(text.strip() or "{}"))
-            if by_runtime and text.strip():
-                # Which of two values for a key the runtime takes is not known, so both must be seen.
-                json.loads(text.strip(), object_pairs_hook=_refuse_repeated_keys)
-        except (ValueError, LimitError) as error:
-            return codec.mend(text), f"The tool's input is not JSON: {error}"
-        if by_runtime and name in self._toolbox.builtins:
+        value, error = parse_input(text, by_runtime=by_runtime)
+        if by_runtime and not error and name in self._toolbox.builtins:
             value = shorten_arguments(value, self._work_dir)
-        return value, None
+        return value, error
 
     # What waits for the caller
 
@@ -168,13 +153,13 @@ class ToolCalls:
     def pending_approvals(self) -> list[ApprovalRequestPart]:
         """Return copies of the approval requests that wait for the caller."""
         return [
-            ApprovalRequestPart(approval_id, _copy(self._open[approval.tool_call_id]))
+            ApprovalRequestPart(approval_id, copy_call(self._open[approval.tool_call_id]))
             for approval_id, approval in self._approvals.items()
         ]
 
     def pending_calls(self) -> list[ToolCallPart]:
         """Return copies of the tool calls that wait for the caller."""
-        return [_copy(self._open[call_id]) for call_id in self._for_caller]
+        return [copy_call(self._open[call_id]) for call_id in self._for_caller]
 
     def mark_reported(self) -> None:
         """Note that the caller has been told what is pending, so that `check_answers` wants all of it answered."""
@@ -198,8 +183,8 @@ class ToolCalls:
         if event.input is not None:
             call.input, call.error = self._read_input(call.tool_name, event.input, bool(call.provider_executed))
         if event.provider_metadata:
-            call.provider_metadata = _merge_metadata(call.provider_metadata or {}, event.provider_metadata)
-        return _copy(call)
+            call.provider_metadata = merge_metadata(call.provider_metadata or {}, event.provider_metadata)
+        return copy_call(call)
 
     def note_verdict(self, call_id: str, verdict: ToolApproval) -> None:
         """Take a function's verdict on the call of the event that is fed next."""
@@ -239,7 +224,7 @@ class ToolCalls:
         call = ToolCallPart(call_id, name, value, event.provider_executed, event.dynamic, event.provider_metadata)
         if error:
             call = replace(call, dynamic=True, invalid=True, error=error)
-        self._open[call_id] = _copy(call)
+        self._open[call_id] = copy_call(call)
         self._events[call_id] = event
         self._emit(call)
         if not by_runtime:
@@ -280,7 +265,7 @@ class ToolCalls:
         if policy.filtering and not policy.is_active(name):
             self._answer_runtime(event.approval_id, False, inactive_reason(name))
         elif verdict and verdict.type == "denied":
-            shown = _copy(call)
+            shown = copy_call(call)
             self._emit(ApprovalRequestPart(event.approval_id, shown, is_automatic=True))
             self._emit(ApprovalResponsePart(event.approval_id, shown, False, verdict.reason, provider_executed=True))
             self._answer_runtime(event.approval_id, False, verdict.reason)
@@ -296,7 +281,7 @@ class ToolCalls:
     def _take_request_details(self, call: ToolCallPart, event: events.ApprovalRequest) -> None:
         self._update_input(call, event.input)
         if event.provider_metadata:
-            call.provider_metadata = _merge_metadata(call.provider_metadata or {}, event.provider_metadata)
+            call.provider_metadata = merge_metadata(call.provider_metadata or {}, event.provider_metadata)
 
     def _update_input(self, call: ToolCallPart, text: str | None) -> None:
         """Give a call the input that came after it. What an earlier approval has shown stays as it was."""
@@ -320,7 +305,7 @@ class ToolCalls:
             provider_executed=by_runtime,
             native_name=event.native_name if event else None,
         )
-        self._emit(ApprovalRequestPart(approval_id, _copy(call)))
+        self._emit(ApprovalRequestPart(approval_id, copy_call(call)))
 
     def on_result(self, event: events.ToolResult) -> None:
         """Show a result, unless the host has shown it already. A final one closes its call."""
@@ -374,48 +359,8 @@ class ToolCalls:
 
     def check_answers(self, answers: Sequence[Answer]) -> list[Answer]:
         """Return the answers as they will be sent. Raises, with nothing changed, if the turn cannot go on with them."""
-        verdicts = [answer for answer in answers if isinstance(answer, ApprovalAnswer)]
-        _refuse_contradictions(verdicts)
-        approval_ids = {verdict.approval_id for verdict in verdicts}
-        call_ids = {answer.tool_call_id for answer in answers if isinstance(answer, ToolAnswer)}
-        missing = self._describe_unanswered(approval_ids, call_ids)
-        unknown = sorted((approval_ids - self._approvals.keys()) | (call_ids - self._open.keys()))
-        # A caller who has not been told what is pending may continue without answers, and is told then.
-        if missing and (self._progress.caller_knows or unknown):
-            message = f"The turn cannot go on without {' and '.join(missing)}"
-            if unknown:
-                message += f". Nothing pending matches {', '.join(map(repr, unknown))}"
-            raise SessionStateError(message)
-        return [self._sendable(answer) if isinstance(answer, ToolAnswer) else answer for answer in answers]
-
-    def _describe_unanswered(self, approval_ids: set[str], call_ids: set[str]) -> list[str]:
-        missing = []
-        for approval_id, approval in self._approvals.items():
-            if approval_id not in approval_ids:
-                missing.append(f"approval {approval_id!r} ({approval.tool_name})")
-        for call_id, pending in self._for_caller.items():
-            if call_id not in call_ids:
-                missing.append(f"the result of call {call_id!r} ({pending.tool_name})")
-        return missing
-
-    def _sendable(self, answer: ToolAnswer) -> ToolAnswer:
-        call = self._open.get(answer.tool_call_id)
-        output = answer.output
-        try:
-            if call and self._toolbox.is_question(call.tool_name) and not answer.is_error:
-                output = Schema(QuestionsOutput, "answers").validate(output).to_wire()
-            output = to_json_value(output)
-        except (ValueError, LimitError) as error:
-            raise SettingsError(f"The result of call {answer.tool_call_id!r} cannot be sent: {error}") from None
-        part = answer.part
-        if not part:
-            part = {
-                "type": "tool-result",
-                "toolCallId": answer.tool_call_id,
-                "toolName": call.tool_name if call else "",
-                "output": {"type": "error-json" if answer.is_error else "json", "value": output},
-            }
-        return answer.model_copy(update={"output": output, "part": part})
+        check = AnswerCheck(self._toolbox, self._open, self._approvals, self._for_caller)
+        return check.checked(answers, caller_knows=self._progress.caller_knows)
 
     def answer(self, answers: Sequence[Answer]) -> None:
         """Apply checked answers, approvals first. One that matches nothing pending is ignored."""
@@ -432,7 +377,7 @@ class ToolCalls:
                 self._complete(self._for_caller.pop(answer.tool_call_id), result)
 
     def _apply_approval(self, approval: PendingApproval, answer: ApprovalAnswer) -> None:
-        call = _copy(self._open[approval.tool_call_id])
+        call = copy_call(self._open[approval.tool_call_id])
         self._progress.settled.add(approval.approval_id)
         self._emit(
             ApprovalResponsePart(answer.approval_id, call, answer.approved, answer.reason, approval.provider_executed)
@@ -463,54 +408,10 @@ class ToolCalls:
     def _run_or_ask(self, pending: PendingResult, validated_input: object = None) -> None:
         tool = self._toolbox.active.get(pending.tool_name)
         if tool and tool.execute:
-            self.effects.append(RunTool(tool, _copy(self._open[pending.tool_call_id]), validated_input))
+            self.effects.append(RunTool(tool, copy_call(self._open[pending.tool_call_id]), validated_input))
         else:
             self._for_caller[pending.tool_call_id] = pending
 
     def _complete(self, pending: PendingResult, result: CompletedResult) -> None:
         pending.completed_result = result
         self.effects.append(SubmitResult(pending.tool_call_id, result))
-
-
-def outcome_part(
-    call: ToolCallPart,
-    value: Any,
-    failed: bool,
-    metadata: events.Metadata | None = None,
-    preliminary: bool | None = None,
-) -> ToolOutcome:
-    """Make a call's `tool-error` or `tool-result` part, with copies of the input and of `value`."""
-    fields = (call.tool_call_id, call.tool_name, mend_strings(call.input), call.provider_executed, call.dynamic)
-    if failed:
-        return ToolErrorPart(*fields, provider_metadata=metadata, error=mend_strings(value))
-    return ToolResultPart(*fields, provider_metadata=metadata, output=mend_strings(value), preliminary=preliminary)
-
-
-def _refuse_contradictions(verdicts: Sequence[ApprovalAnswer]) -> None:
-    denied = {verdict.approval_id for verdict in verdicts if not verdict.approved}
-    for verdict in verdicts:
-        if verdict.approved and verdict.approval_id in denied:
-            raise SettingsError(f"The approval {verdict.approval_id!r} is both approved and denied")
-
-
-def _copy(call: ToolCallPart) -> ToolCallPart:
-    """Copy a call deeply. Each host call needs this twice before it runs, and `replace` is several times slower."""
-    return ToolCallPart(
-        call.tool_call_id,
-        call.tool_name,
-        mend_strings(call.input),
-        call.provider_executed,
-        call.dynamic,
-        mend_strings(call.provider_metadata),
-        call.invalid,
-        call.error,
-    )
-
-
-def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> None:
-    if len(dict(pairs)) < len(pairs):
-        raise ValueError("an object has the same key twice")
-
-
-def _merge_metadata(old: events.Metadata, new: events.Metadata) -> events.Metadata:
-    return old | {provider: old.get(provider, {}) | fields for provider, fields in new.items()}

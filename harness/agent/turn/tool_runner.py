@@ -11,7 +11,8 @@ from harness.agent.serialization import to_json_value
 from harness.agent.states import CompletedResult
 from harness.agent.telemetry.callbacks import Observers
 from harness.agent.tools.tool import Tool, ToolContext
-from harness.agent.turn.calls import RunTool, ToolCalls, outcome_part
+from harness.agent.turn.call_parts import outcome_part
+from harness.agent.turn.calls import RunTool, ToolCalls
 from harness.sandbox.contract import Sandbox
 
 CANCEL_SECONDS = 5
