@@ -102,6 +102,8 @@ class TurnError(HarnessError):
 class TurnLostError(TurnError):
     """A saved turn has died with its bridge. Resume with `rerun=True` to run it again, or send a new prompt."""
 
+    wire_name = "AI_HarnessTurnLostError"
+
 
 class TurnAbortedError(TurnError):
     """The turn was given up: by `abort`, by cancelling its call, or by leaving its stream.

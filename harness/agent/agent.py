@@ -26,7 +26,7 @@ from harness.agent.states import ContinueState, ResumeState, StateJson, read_sta
 from harness.agent.telemetry import diagnostics
 from harness.agent.telemetry.callbacks import Callbacks, Telemetry
 from harness.agent.tools.approval import ApprovalFunction, ApprovalLike, ToolApproval, split_approvals
-from harness.agent.tools.tool import Tool, Tools
+from harness.agent.tools.tool import Tool, Tools, tools_by_name
 from harness.agent.tools.toolbox import Toolbox, ToolPolicy, refuse_unknown
 from harness.agent.turn.driver import SessionResources
 from harness.agent.turn.planning import (
@@ -94,9 +94,9 @@ class HarnessAgent(Generic[OutputT]):
         active_tools: The only tools, built-in or host, that may be used.
         inactive_tools: Tools that may not be used. Give this or `active_tools`, not both.
         permission_mode: Which built-in tools run without approval: `allow-all`, `allow-edits` or `allow-reads`.
-        tool_approval: For each host tool that it names: `approved`, `user-approval`, `denied`, or
-            `{"type": "denied", "reason": ...}`. A host or built-in tool may have a function, sync or async, which
-            gets each call and returns one of those. One that raises, or returns anything else, denies.
+        tool_approval: For each host or built-in tool that it names: `approved`, `user-approval`, `denied`, or
+            `{"type": "denied", "reason": ...}`. Or a function, sync or async, which gets each call and
+            returns one of those. One that raises, or returns anything else, denies.
         output: The shape of `Result.output`: a type, JSON Schema or an `Output`.
         stop_when: One or more functions of a call's steps so far, sync or async. When one returns true, the call ends
             and leaves the turn to `continue_generate`. The turn's last step is never cut off.
@@ -186,6 +186,7 @@ class HarnessAgent(Generic[OutputT]):
         if permission_mode != "allow-all" and harness.builtin_tools and not harness.supports_builtin_approvals:
             message = f"Harness {harness.harness_id!r} cannot ask for approval, so permission_mode must be 'allow-all'"
             raise CapabilityUnsupportedError(message, harness_id=harness.harness_id)
+        host_tools = tools_by_name(tools or ())
         policy = ToolPolicy(
             harness,
             settings.active_tools,
@@ -193,8 +194,9 @@ class HarnessAgent(Generic[OutputT]):
             settings.tool_approval,
             approval_functions,
             settings.permission_mode,
+            host_tools,
         )
-        toolbox = Toolbox(policy, tools or ())
+        toolbox = Toolbox(policy, host_tools)
         if not prepare_call:  # which may bring more tools
             toolbox.refuse_unknown_names()
         if output is not None and not isinstance(output, Output):

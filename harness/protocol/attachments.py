@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from harness.protocol.frames import AttachmentDict
 
 _BINARY_KINDS = ("image/", "audio/", "video/", "application/pdf")
+# What browsers call `.ts`, `.mts` and `.mod` files.
+_ALSO_SOURCE_CODE = ("video/mp2t", "video/vnd.dlna.mpeg-tts", "video/mpeg", "audio/x-mod")
 
 
 def in_order(texts: Sequence[str], attachments: Sequence[AttachmentDict]) -> list[str | AttachmentDict]:
@@ -35,7 +37,8 @@ def text_of(attachment: AttachmentDict) -> str | None:
     The content decides, since browsers give source files all kinds of media types.
     """
     media_type = attachment["mediaType"]
-    if media_type.startswith(_BINARY_KINDS) and not media_type.endswith("+xml"):
+    may_be_text = media_type.endswith("+xml") or media_type in _ALSO_SOURCE_CODE
+    if media_type.startswith(_BINARY_KINDS) and not may_be_text:
         return None
     try:
         text = base64.b64decode(attachment["data"]).decode("utf-8-sig")

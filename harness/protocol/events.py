@@ -7,7 +7,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from harness._util import codec
 from harness._util.models import WireModel, describe
-from harness.errors import CapabilityUnsupportedError, HarnessError, LimitError, ProtocolError, TurnError
+from harness.errors import CapabilityUnsupportedError, HarnessError, LimitError, ProtocolError, TurnError, TurnLostError
 from harness.protocol.frames import BlockEdgeType, DeltaType, Level
 from harness.protocol.frames import Metadata as Metadata
 from harness.protocol.frames import UnifiedReason as UnifiedReason
@@ -131,6 +131,8 @@ class ApprovalRequest(Event):
     tool_call_id: str
     input: str | None = None
     """Ours: the call's input, if it has changed since `tool-call`."""
+    mode_asks: bool | None = None
+    """Ours: the permission mode would ask about this call even if its tool were not in `askAbout`."""
     provider_metadata: Metadata | None = None
 
 
@@ -194,7 +196,7 @@ class Error(Event):
     error: Any
 
     def to_exception(self) -> HarnessError:
-        """A `CapabilityUnsupportedError` if the error has that name, or else a `TurnError` with it as `details`."""
+        """A `CapabilityUnsupportedError` or `TurnLostError` by that name, or else a `TurnError` with `details`."""
         fields = self.error if isinstance(self.error, dict) else {"message": self.error}
         message = fields.get("message")
         # Its traceback may be printed, and `details` keeps the message as it came.
@@ -202,6 +204,8 @@ class Error(Event):
         text = printable(text)
         if fields.get("name") == CapabilityUnsupportedError.wire_name:
             return CapabilityUnsupportedError(text)
+        if fields.get("name") == TurnLostError.wire_name:
+            return TurnLostError(text)
         return TurnError(text, details=self.error)
 
 

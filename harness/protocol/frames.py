@@ -143,6 +143,7 @@ class ApprovalRequestFrame(_Numbered):
     approvalId: str
     toolCallId: str
     input: NotRequired[str]
+    modeAsks: NotRequired[bool]
     providerMetadata: NotRequired[Metadata]
 
 

@@ -122,13 +122,14 @@ class Turn:
     def await_answer(self):
         self.say(replies.get()["result"]["outcome"]["optionId"])
 
-    def permission(self, call, options=OPTIONS):
-        """Ask for permission, finish the call, and say the option chosen, or `cancelled`."""
-        params = {"sessionId": self.session.id, "toolCall": call, "options": options}
+    def permission(self, call, options=None, then=None):
+        """Ask for permission, finish the call with the fields `then`, and say the option chosen, or `cancelled`."""
+        params = {"sessionId": self.session.id, "toolCall": call, "options": OPTIONS if options is None else options}
         write(line(id="asked", method="session/request_permission", params=params))
         chosen = replies.get()["result"]["outcome"].get("optionId", "cancelled")
         status = "completed" if chosen == "allow_once" else "failed"
-        self.update({"sessionUpdate": "tool_call_update", "toolCallId": call["toolCallId"], "status": status})
+        ending = {"sessionUpdate": "tool_call_update", "toolCallId": call["toolCallId"], "status": status}
+        self.update(ending | (then or {}))
         self.say(chosen)
 
     def host_tool(self, name, arguments, times=1):

@@ -27,7 +27,7 @@ class ToolPolicy:
         builtins: The adapter's tools.
         approvals: The fixed verdicts in `tool_approval`.
         functions: Its functions.
-        ask_about: The built-ins that have a function, and so must be asked about.
+        ask_about: The built-ins that `tool_approval` guards, which must be asked about.
         filtering: Which built-ins the runtime must turn off, or None if none.
     """
 
@@ -39,6 +39,7 @@ class ToolPolicy:
         approvals: Mapping[str, ToolApproval],
         functions: Mapping[str, ApprovalFunction],
         permission_mode: PermissionMode,
+        host_names: Collection[str],
     ) -> None:
         if active is not None and inactive is not None:
             raise SettingsError("Give active_tools or inactive_tools, not both")
@@ -58,26 +59,33 @@ class ToolPolicy:
         self._denied = inactive or ()
         self._builtin_schemas: dict[str, Schema] = {}
         self.filtering = self._builtin_filtering(adapter)
-        guarded = [name for name in functions if name in self.builtins and self.is_active(name)]
+        # A fixed verdict on the name of one of the agent's host tools is about that tool alone.
+        named = [*functions, *(name for name in approvals if name not in host_names)]
+        guarded = [name for name in named if name in self.builtins and self.is_active(name)]
         self.ask_about = guarded if adapter.supports_asking_about else []
 
-    def runs_unasked(self, name: str, verdict: ToolApproval) -> bool:
-        """Whether a built-in runs, with nobody asked, when its function gives this verdict."""
+    def runs_unasked(self, name: str, verdict: ToolApproval, *, mode_asks: bool) -> bool:
+        """Whether this verdict lets a built-in run. `mode_asks` is the runtime's word that the mode alone would ask."""
         if verdict.type != "not-applicable":
             return verdict.type == "approved"
+        if mode_asks:
+            return False
         if self._permission_mode == "allow-all":
             return True
         return self.builtins[name].tool_use_kind in _UNASKED_KINDS[self._permission_mode]
 
     def check_approval_of_builtin(self, name: str) -> None:
         """Raise if `tool_approval` names this built-in in a way that would not guard it."""
-        if name in self.approvals or name == ASK_USER_QUESTIONS:
-            raise SettingsError(
-                f"tool_approval is for host tools; permission_mode governs the built-in {name!r}. "
-                "A built-in that the agent runs can have an approval function instead."
-            )
-        if name not in self.ask_about:
+        if name == ASK_USER_QUESTIONS:
+            raise SettingsError(f"tool_approval is for host tools and those that the agent runs, not for {name!r}")
+        if name in self.ask_about:
+            return
+        if name in self.functions:
             raise self._cannot_ask(name)
+        cause = "is about the host tool of that name, which this turn lacks"
+        if not self._adapter.supports_asking_about:
+            cause = f"cannot be applied, as harness {self._adapter.harness_id!r} cannot be made to ask about every call"
+        raise SettingsError(f"tool_approval[{name!r}] {cause}; permission_mode governs the built-in {name!r}")
 
     def _cannot_ask(self, name: str) -> CapabilityUnsupportedError:
         harness_id = self._adapter.harness_id
@@ -113,11 +121,11 @@ class ToolPolicy:
                     raise SettingsError(
                         f"{setting}: {tool.native_name!r} is the runtime's name for the built-in {name!r}"
                     )
-        refuse_unknown("tool_approval", self.approvals, host_names, "host tool")
-        if self._adapter.has_unlisted_tools and not self._adapter.supports_asking_about:
-            for name in self.functions.keys() - known:
-                raise self._cannot_ask(name)
-        refuse_unknown("tool_approval", self.functions, known)
+        if not self._adapter.supports_asking_about:
+            refuse_unknown("tool_approval", self.approvals, host_names, "host tool")
+            if self._adapter.has_unlisted_tools and (unknown := self.functions.keys() - known):
+                raise self._cannot_ask(min(unknown))
+        refuse_unknown("tool_approval", with_approval, known)
         refuse_unknown("active_tools", self._allowed or (), known)
         refuse_unknown("inactive_tools", self._denied, known)
         for setting, names in self._named_by_adapter.items():

@@ -269,7 +269,7 @@ class ToolCalls:
             self._emit(ApprovalRequestPart(event.approval_id, shown, is_automatic=True))
             self._emit(ApprovalResponsePart(event.approval_id, shown, False, verdict.reason, provider_executed=True))
             self._answer_runtime(event.approval_id, False, verdict.reason)
-        elif verdict and policy.runs_unasked(name, verdict):
+        elif verdict and policy.runs_unasked(name, verdict, mode_asks=bool(event.mode_asks)):
             self._answer_runtime(event.approval_id, True, None)
         else:
             self._request_approval(event.approval_id, call, by_runtime=True)
@@ -382,15 +382,15 @@ class ToolCalls:
         self._emit(
             ApprovalResponsePart(answer.approval_id, call, answer.approved, answer.reason, approval.provider_executed)
         )
+        policy = self._toolbox.policy.approvals.get(call.tool_name)
+        if policy and policy.type == "denied":  # the agent that resumed the turn is stricter than the one that asked
+            answer = ApprovalAnswer(approval_id=answer.approval_id, approved=False, reason=policy.reason)
         if approval.kind == "builtin":
             self.effects.append(answer)
             return
         self._progress.settled.add(call.tool_call_id)
         pending = self._expect_result(call, approval.input)
-        policy = self._toolbox.policy.approvals.get(call.tool_name)
-        if policy and policy.type == "denied":  # the agent that resumed the turn is stricter than the one that asked
-            self._complete(pending, CompletedResult(output=denial(policy.reason)))
-        elif answer.approved:
+        if answer.approved:
             self._run_or_ask(pending)
         else:
             self._complete(pending, CompletedResult(output=denial(answer.reason)))

@@ -145,6 +145,7 @@ class AcpDriver(Driver):
     def drain(self) -> Awaitable[None]:
         """Finish a batch of the agent's output. The next is read once the host has caught up."""
         if self._state is DriverState.PROMPTING:
+            self._prompt.check_running_calls()
             self._prompt.watch_held_calls()
         return self._turn.drain()
 
@@ -326,6 +327,7 @@ class AcpDriver(Driver):
             takes_questions=self._launch.question_method is not None,
             ids=self._call_ids,
             approval_numbers=self._approval_numbers,
+            work_dir=self._launch.work_dir,
         )
         self._id_to_restore = self._session_id
         self._advance(DriverEvent.PROMPT_SENT)

@@ -39,11 +39,11 @@ def find_builtin(call: ToolCallState, declared: Sequence[DeclaredTool]) -> Decla
 
 
 def may_be_one_of(call: ToolCallState, names: Collection[str], declared: Sequence[DeclaredTool]) -> bool:
-    """Whether a call is of one of the declared tools `names`, or of no known tool and of the same kind as one."""
+    """Whether a call is of one of the declared tools `names`, or of no known tool and not of another kind."""
     if builtin := find_builtin(call, declared):
         return builtin["toolName"] in names
     uses = [tool.get("toolUseKind", "") for tool in declared if tool["toolName"] in names]
-    return any(call.kind in _KINDS_OF_USE.get(use, ()) for use in uses)
+    return call.kind is None or any(call.kind in _KINDS_OF_USE.get(use, ()) for use in uses)
 
 
 def stated_names(fields: JsonObject) -> list[str]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Awaitable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from harness._util import codec
 from harness._util.json_values import JsonObject, as_object, objects
 from harness.adapters.acp.bridge.naming import may_be_one_of
 from harness.adapters.acp.bridge.tool_call import EDIT_KINDS, READ_KINDS, ToolCallState
@@ -74,7 +76,9 @@ def _missing(what: str, wanted: str, offered: list[Any]) -> str | None:
 class Permissions:
     """Answers one turn's `session/request_permission`. An `*_always` option is never chosen."""
 
-    def __init__(self, start: AcpStart, turn: Turn, translator: Translator, numbers: Iterator[int]) -> None:
+    def __init__(
+        self, start: AcpStart, turn: Turn, translator: Translator, numbers: Iterator[int], work_dir: str
+    ) -> None:
         self._mode = start.get("permissionMode", "allow-all")
         self._agent_decides = bool(start.get("permissionModeMapping"))
         self._ask_about = start.get("askAbout") or ()
@@ -82,6 +86,7 @@ class Permissions:
         self._turn = turn
         self._translator = translator
         self._numbers = numbers
+        self._work_dir = work_dir
 
     def answer(self, params: JsonObject) -> JsonObject | Awaitable[JsonObject]:
         """The outcome, or an awaitable of it if the host must be asked. Raises `RpcError` if no call is named."""
@@ -110,8 +115,20 @@ class Permissions:
     def _ask_host(self, call: ToolCallState) -> Awaitable[ApprovalResponseCommand]:
         approval_id = f"acp-permission-{next(self._numbers)}"
         response = self._turn.approval(approval_id)
-        self._translator.ask_approval(call, approval_id)
+        self._translator.ask_approval(call, approval_id, mode_asks=self._own_mode_may_ask(call))
         return response
+
+    def _own_mode_may_ask(self, call: ToolCallState) -> bool:
+        """An agent does not say why it asks. Its modes trust only the work directory, less dot files such as `.git`."""
+        if not (self._ask_about and self._agent_decides) or self._mode == "allow-all":
+            return False
+        root = os.path.realpath(self._work_dir)
+        for location in objects(call.fields, "locations"):
+            path = os.path.join(root, os.path.expanduser(codec.mend(str(location.get("path"))).replace("\0", "")))
+            parts = os.path.relpath(os.path.realpath(path), root).split("/")
+            if parts[0] == ".." or (call.kind not in READ_KINDS and any(part.startswith(".") for part in parts)):
+                return True
+        return False
 
     async def _await_decision(
         self,
@@ -130,6 +147,8 @@ class Permissions:
         except TurnAborted:
             return CANCELLED
         call.note_answer(approved=approved)
+        if approved:
+            call.note_approved_input()
         return allow if approved else reject
 
 

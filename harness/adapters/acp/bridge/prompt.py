@@ -13,9 +13,11 @@ from harness.adapters.acp.bridge.call_ids import CallIds
 from harness.adapters.acp.bridge.correlation import Invocation
 from harness.adapters.acp.bridge.permissions import CANCELLED, Permissions
 from harness.adapters.acp.bridge.questions import QuestionFilter
+from harness.adapters.acp.bridge.tool_call import ToolCallState
 from harness.adapters.acp.bridge.translator import Translator
+from harness.adapters.acp.bridge.unasked import AskingCheck
 from harness.bridge.server import Turn, TurnAborted
-from harness.errors import CapabilityUnsupportedError, ProtocolError
+from harness.errors import ProtocolError
 
 if TYPE_CHECKING:
     from harness.adapters.acp.bridge.frames import AcpStart
@@ -38,11 +40,13 @@ class Prompt:
         takes_questions: bool,
         ids: CallIds,
         approval_numbers: Iterator[int],
+        work_dir: str,
     ) -> None:
         self._turn = turn
         self._reply = reply
         self._questions = QuestionFilter(turn, ids) if takes_questions else None
         self._ask_about = start.get("askAbout") or ()
+        self._asking = AskingCheck(start)
         self._emit: Callable[[TurnFrame], None] = self._questions.emit if self._questions else turn.emit
         self.translator: Translator = Translator(
             self._emit_and_check if self._ask_about else self._emit,
@@ -52,7 +56,7 @@ class Prompt:
             wants_raw=turn.wants_raw,
             ids=ids,
         )
-        self._permissions = Permissions(start, turn, self.translator, approval_numbers)
+        self._permissions = Permissions(start, turn, self.translator, approval_numbers, work_dir)
         self._host_tool_timer: asyncio.TimerHandle | None = None
         self._input_timer: asyncio.TimerHandle | None = None
         self._unchanged_seconds = 0.0
@@ -61,6 +65,12 @@ class Prompt:
     def is_answered(self) -> bool:
         """Whether the agent has replied to the prompt, or never will."""
         return self._reply.done()
+
+    def check_running_calls(self) -> None:
+        """End the turn if a guarded command that nobody approved has begun to print."""
+        if self._ask_about:
+            for call in list(self.translator.calls.values()):
+                self._stop_if_unasked(call)
 
     def watch_held_calls(self) -> None:
         """Start the timers that release the calls which the translator holds, so that a slow one shows as it runs."""
@@ -113,14 +123,14 @@ class Prompt:
             await self._questions.flush()
 
     def _emit_and_check(self, frame: TurnFrame) -> None:
-        """Nothing can make an agent ask. One that has run a guarded tool without asking is stopped there."""
         self._emit(frame)
-        if frame["type"] != "tool-result" or frame["toolName"] not in self._ask_about or frame.get("isError"):
-            return
-        call = self.translator.calls.get(frame["toolCallId"])
-        if call and not call.answered:
-            message = f"The agent ran {frame['toolName']!r} without asking, so its approval function cannot guard it"
-            self._turn.fail(CapabilityUnsupportedError(message))
+        if frame["type"] == "tool-result" and (call := self.translator.calls.get(frame["toolCallId"])):
+            self._stop_if_unasked(call, has_good_result=not frame.get("isError"))
+
+    def _stop_if_unasked(self, call: ToolCallState, *, has_good_result: bool = False) -> None:
+        breach = self._asking.breach(call, has_good_result=has_good_result)
+        if breach and not self._turn.aborted:  # an agent fails the calls that a cancel has kept from running
+            self._turn.fail(breach)
 
     def _check_input(self, earlier_changes: int) -> None:
         self._input_timer = None

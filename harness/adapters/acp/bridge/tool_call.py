@@ -34,6 +34,8 @@ class ToolCallState:
         self.answered = False
         """Whether a permission request for it has had its answer."""
         self.refused = False
+        self.approval: JsonObject | None = None
+        """The `rawInput` that the host has approved, under that key."""
         self._shown_input: Any = None
         self._diffs: dict[str, list[JsonObject]] = {}  # the latest ones of each path
         self._terminal_output: list[str] = []
@@ -64,6 +66,11 @@ class ToolCallState:
         """Whether the agent has reported it as completed."""
         return self.fields.get("status") == "completed"
 
+    @property
+    def has_printed(self) -> bool:
+        """Whether its terminal has had output or an exit."""
+        return bool(self._terminal_output or self._terminal_exit)
+
     def merge(self, update: JsonObject) -> None:
         """Take over each field that is present and of the right type."""
         self.note_announcement(update)
@@ -91,6 +98,10 @@ class ToolCallState:
         """Remember how a permission request for the call was answered."""
         self.answered = True
         self.refused = not approved
+
+    def note_approved_input(self) -> None:
+        """Remember that the host has approved the current input."""
+        self.approval = {"rawInput": self.input}
 
     def note_input_shown(self) -> bool:
         """Remember that the host is given the current input, and say whether it had another."""
@@ -144,7 +155,7 @@ class ToolCallState:
         return details
 
     def _terminal(self) -> JsonObject:
-        if not (self._terminal_output or self._terminal_exit):
+        if not self.has_printed:
             return {}
         return {"output": "".join(self._terminal_output)} | self._terminal_exit
 

@@ -146,7 +146,7 @@ class Translator:
         if call.input:
             self._advance(call)
 
-    def ask_approval(self, call: ToolCallState, approval_id: str) -> None:
+    def ask_approval(self, call: ToolCallState, approval_id: str, *, mode_asks: bool = False) -> None:
         """Show the call if it is held, and ask the host whether it may run."""
         self._show(call)
         frame: ApprovalRequestFrame = {
@@ -154,6 +154,8 @@ class Translator:
             "approvalId": approval_id,
             "toolCallId": call.id,
         }
+        if mode_asks:
+            frame["modeAsks"] = True
         _add_latest_details(frame, call)
         self._emit(frame)
 

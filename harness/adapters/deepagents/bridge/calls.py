@@ -145,7 +145,9 @@ class CallDispatcher:
     async def _ask(self, call: PendingCall) -> None:
         self._report(call, for_approval=True)
         answer = self._turn.approval(call.wire_id)
-        self._frames.approval_request(call.wire_id)
+        is_asked_about = self._policy.is_asked_about(call.name, call.role)
+        mode_asks = is_asked_about and self._policy.mode_asks(call.name, call.target, call.role)
+        self._frames.approval_request(call.wire_id, mode_asks=mode_asks)
         response: ApprovalResponseCommand = await answer
         call.approved = response["approved"]
         if call.approved:

@@ -9,6 +9,7 @@ from harness._util.json_values import JsonObject
 from harness.adapters.deepagents.bridge.model.listener import BlockKind, ReplySummary
 from harness.adapters.deepagents.bridge.model.usage import Tokens, wire_usage
 from harness.protocol.frames import (
+    ApprovalRequestFrame,
     BlockEdgeType,
     DeltaType,
     FinishFrame,
@@ -91,9 +92,12 @@ class FrameWriter:
             frame["dynamic"] = True
         self._emit(frame)
 
-    def approval_request(self, call_id: str) -> None:
+    def approval_request(self, call_id: str, *, mode_asks: bool) -> None:
         """Ask whether a reported call may run. The approval has the id of the call."""
-        self._emit({"type": "tool-approval-request", "approvalId": call_id, "toolCallId": call_id})
+        frame: ApprovalRequestFrame = {"type": "tool-approval-request", "approvalId": call_id, "toolCallId": call_id}
+        if mode_asks:
+            frame["modeAsks"] = True
+        self._emit(frame)
 
     def result(self, call_id: str, result: Any, *, is_error: bool, metadata: Metadata | None = None) -> None:
         """Report a call's result. Does nothing unless the call was reported and has no result yet."""

@@ -33,7 +33,7 @@ from harness.adapters.deepagents.bridge.tools.backend import build_backend
 from harness.adapters.deepagents.bridge.tools.paths import WorkDir
 from harness.bridge.reaper import Reaper
 from harness.bridge.server import Turn
-from harness.errors import TurnError
+from harness.errors import TurnError, TurnLostError
 
 DEFAULT_MODEL = "claude-sonnet-4-6"
 _THREAD_ID = "bridge-session"
@@ -72,6 +72,8 @@ class AgentGraph:
                 left_over = self._steering.waiting
                 with self._steering.accepting(turn.user_messages):
                     await self._run_turn(start, turn, left_over)
+        except TurnLostError:
+            raise
         except TurnError as error:
             raise self._without_credentials(error) from None
         except sqlite3.Error as error:
@@ -101,7 +103,7 @@ class AgentGraph:
         try:
             resuming = start.get("rerun") and await self._resume_saved_turn(turn_id, run)
             if start.get("attachmentsLost") and not resuming:
-                raise TurnError("The turn cannot be run again, because its attachments were lost with the bridge")
+                raise TurnLostError("The turn cannot be run again, because its attachments were lost with the bridge")
             await self._invoke(None if resuming else update, run.recursion_limit)
         except ContextOverflowError as error:
             await self._remove_prompt_if_unanswered(turn_id)

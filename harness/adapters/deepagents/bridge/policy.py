@@ -54,12 +54,17 @@ class BuiltinToolPolicy:
 
     def needs_approval(self, name: str, target: PurePath | None, role: AgentRole = MAIN_AGENT) -> bool:
         """Whether the host must approve a call. `target` is the file that the call changes, if it changes one."""
-        origin = self.origin(name, role)
-        if origin is ToolOrigin.BUILTIN and BY_NATIVE_NAME[name].name in self._asked_about:
-            return True
+        return self.is_asked_about(name, role) or self.mode_asks(name, target, role)
+
+    def is_asked_about(self, name: str, role: AgentRole) -> bool:
+        """Whether the host wants to be asked about every call to `name`."""
+        return self.origin(name, role) is ToolOrigin.BUILTIN and BY_NATIVE_NAME[name].name in self._asked_about
+
+    def mode_asks(self, name: str, target: PurePath | None, role: AgentRole) -> bool:
+        """Whether the permission mode alone would have a call approved."""
         if not self._gated_kinds:
             return False
-        match origin:
+        match self.origin(name, role):
             case ToolOrigin.BUILTIN if target:
                 return "edit" in self._gated_kinds or not self._is_plain_edit(target)
             case ToolOrigin.BUILTIN:

@@ -148,3 +148,40 @@ async def test_a_built_in_with_a_function_is_asked_about_under_allow_all_or_the_
     with pytest.raises(CapabilityUnsupportedError, match="ran 'bash' without asking"):
         await session.generate(script(*unasked, ["await_cancel"]))
     assert (await session.generate("Still here.")).text == "Still here."
+
+
+async def test_an_agent_that_cannot_be_told_to_ask_is_stopped_at_the_first_sign_of_an_unapproved_command(box):
+    session = await box.open(agent_for(scripted_acp(builtin_tools=BASH), tool_approval={"bash": "approved"}))
+    run = tool_call("t", name="Bash", rawInput={"command": "ls"})
+    printing = tool_update("t", _meta={"terminal_output": {"data": "a.txt"}})
+    nameless = tool_call("t", kind="execute", rawInput={"cmd": "ls"}, status="completed")
+    for steps in ([run, tool_update("t", status="failed")], [run, printing], [nameless]):
+        with pytest.raises(CapabilityUnsupportedError, match="ran 'bash' without asking"):
+            await session.generate(script(*steps, ["await_cancel"]))
+    for first in ({"command": "pytest"}, {}):
+        asking = ["permission", command("t", rawInput=first), None, {"rawInput": {"command": "pytest; rm x"}}]
+        with pytest.raises(CapabilityUnsupportedError, match="other input than it asked about"):
+            await session.generate(script(asking, ["await_cancel"]))
+    vague = ["permission", {"toolCallId": "v", "title": "rm x"}]
+    paused = await session.generate(script(["permission", command("ls")], vague))
+    assert (paused.text, [request.tool_call_id for request in paused.pending_approvals]) == ("allow_once", ["v"])
+
+
+async def test_not_applicable_does_not_widen_an_agents_own_mode(box):
+    mode = {"type": "session-mode", "mode_id": "edits"}
+    harness = scripted_acp(
+        {"session": {"modes": {"currentModeId": "edits", "availableModes": [{"id": "edits", "name": "Edits"}]}}},
+        builtin_tools={"write": {"native_name": "Write", "tool_use_kind": "edit"}},
+        ask_mapping={"path": ["ask"]},
+        permission_mode_mapping={"allow-reads": None, "allow-edits": mode, "allow-all": None},
+    )
+    guard = {"write": lambda call: "not-applicable"}
+    session = await box.open(agent_for(harness, permission_mode="allow-edits", tool_approval=guard))
+    paths = ("a.txt", "../b.txt", ".git/config")
+    writes = [command(path, name="Write", kind="edit", locations=[{"path": path}]) for path in paths]
+    result = await session.generate(script(*[["permission", write] for write in writes]))
+    for path in paths[1:]:
+        [request] = result.pending_approvals
+        assert request.input == {"command": path}
+        result = await session.continue_generate(request.deny())
+    assert result.finished

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import Tool
-from harness.errors import BridgeError, SessionStateError, TurnError, TurnLostError
+from harness.errors import BridgeError, SessionStateError, TurnLostError
 from mock_sandbox import call_tool, hold, reply, say, shell, think
 from tests.support.needs import ROOT
 from tests.support.scripted import comparable
@@ -162,7 +162,7 @@ async def test_a_rerun_has_the_attachments_and_steering_of_its_turn_or_fails(rig
         picture, text = rig.model.requests[-1].body["messages"][0]["content"]
         assert (picture["source"]["data"], text["text"]) == (image["image"], "Use tabs.")
     else:
-        with pytest.raises(TurnError, match="attachments were lost"):
+        with pytest.raises(TurnLostError, match="attachments were lost"):
             await resumed.continue_generate()
 
 

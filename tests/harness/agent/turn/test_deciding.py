@@ -68,14 +68,26 @@ async def test_a_function_that_raises_or_returns_something_else_denies(tmp_path,
         ("not-applicable", "allow-edits", []),
     ],
 )
-async def test_a_built_ins_function_outranks_the_permission_mode(tmp_path, verdict, mode, answers):
+@pytest.mark.parametrize("is_fixed", [False, True])
+async def test_a_built_ins_verdict_outranks_the_permission_mode(tmp_path, verdict, mode, answers, is_fixed):
     harness = Asking([*gated("a"), *reply("ok")])
-    agent = agent_for(tmp_path, harness=harness, permission_mode=mode, tool_approval={"bash": lambda call: verdict})
+    guard = {"bash": verdict if is_fixed else lambda call: verdict}
+    agent = agent_for(tmp_path, harness=harness, permission_mode=mode, tool_approval=guard)
     async with agent.create_session() as session:
         result = await session.generate("go")
         assert harness.starts[0].ask_about == ["bash"]
         assert [answer[2] for answer in harness.bridge.commands if answer[0] == "approval"] == answers
         assert len(result.pending_approvals) == 1 - len(answers)
+
+
+async def test_a_built_in_that_the_resuming_agent_denies_cannot_be_approved(tmp_path):
+    harness = Asking([*gated("a"), *reply("ok")])
+    session = await agent_for(tmp_path, harness=harness, tool_approval={"bash": "user-approval"}).create_session()
+    [request] = (await session.generate("go")).pending_approvals
+    saved = {"session_id": session.id, "resume_from": await session.detach(), "sandbox_session": session.sandbox}
+    async with HarnessAgent(harness=harness, tool_approval={"bash": "denied"}).create_session(**saved) as session:
+        await session.continue_generate(request.approve())
+        assert [answer[2] for answer in harness.bridge.commands if answer[0] == "approval"] == [False]
 
 
 async def test_a_slow_function_is_cancelled_by_a_save_or_an_abort_and_asked_again_on_resume(tmp_path):

@@ -126,3 +126,13 @@ async def test_an_approval_function_decides_on_each_command_in_any_agent(rig, su
     assert (approval.tool_call.input, os.listdir(session.work_dir)) == ({"command": ">asked"}, ["allowed"])
     assert (await session.continue_generate(approval.approve())).text == "Done."
     assert sorted(os.listdir(session.work_dir)) == ["allowed", "asked"]
+
+
+@pytest.mark.slow
+async def test_fixed_verdicts_bind_built_ins_and_not_applicable_is_no_looser_than_the_mode(rig):
+    guards = {"bash": {"type": "denied", "reason": "No shell."}, "write": lambda call: "not-applicable"}
+    steps = shell(">ran"), write_file("a.txt", "a"), write_file(".git/config", "b"), say("Done.")
+    session = await rig.session(*steps, permission_mode="allow-edits", tool_approval=guards)
+    [approval] = (await session.generate("Go.")).pending_approvals
+    assert (approval.input["file_path"], os.listdir(session.work_dir)) == (".git/config", ["a.txt"])
+    assert rig.model.requests[1].tool_results[-1].text == "No shell."
