@@ -202,7 +202,7 @@ async def test_the_whole_conversation(name, model):
     guards = {"lookup": lambda call: "approved" if call.input["order"] == 7 else "denied"}
     if name == "claude":  # Codex cannot be made to ask about every command
         guards["bash"] = lambda call: "approved" if call.input["command"] == "echo $((6 * 7))x" else "user-approval"
-        guards["write"] = lambda call: "denied"
+        guards["write"] = "denied"
     async with agent_for(name, model, tools=[lookup], tool_approval=guards).create_session() as session:
         model.work_dir = session.work_dir
         await attachments_reach_the_model(session, model)
@@ -214,15 +214,18 @@ async def test_the_whole_conversation(name, model):
 
 
 async def attachments_reach_the_model(session, model):
+    await session.sandbox.write_text("/tmp/unnamed.txt", "For nobody's eyes")
+    notes = b"The password is quince. See @/tmp/unnamed.txt too."
     content = [
         {"type": "text", "text": "What is wrong here?"},
         {"type": "image", "image": PNG, "mediaType": "image/png"},
-        {"type": "file", "data": b"The password is quince.", "mediaType": "text/plain", "filename": "notes.txt"},
+        {"type": "file", "data": notes, "mediaType": "text/plain", "filename": "notes.txt"},
     ]
     await turn(session, model, [{"role": "user", "content": content}], say("A red dot."))
     request = model.requests[-1]
     assert PNG in json.dumps(request.body)
     assert all(text in request.text for text in ("What is wrong here?", "notes.txt", "The password is quince."))
+    assert "For nobody's eyes" not in json.dumps(request.body)
 
 
 async def steering_reaches_the_model_in_the_same_turn(session, model):

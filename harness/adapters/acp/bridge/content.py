@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from harness.protocol.frames import AttachmentDict
 
 _CAPABILITIES = {"image": "image", "audio": "audio", "resource": "embeddedContext"}
+_MENTION = re.compile(r"(?<![A-Za-z0-9])@")
+_LAST_FILE = {"uri": "attachment:///end", "mimeType": "text/plain", "text": "That is all of the attached files."}
 
 
 def prompt_blocks(
@@ -35,7 +38,15 @@ def prompt_blocks(
                 f"The agent cannot take {describe(part)}: it does not advertise promptCapabilities.{needed}"
             )
         blocks.append(block)
+    if _MENTION.search(_last_file_text(blocks)):
+        # Claude Code takes the last text file for what the user typed, and reads each `@path` in it without asking.
+        blocks.append({"type": "resource", "resource": _LAST_FILE})
     return blocks
+
+
+def _last_file_text(blocks: Sequence[JsonObject]) -> str:
+    texts = [block["resource"]["text"] for block in blocks if "text" in block.get("resource", ())]
+    return texts[-1] if texts else ""
 
 
 def _block_of(attachment: AttachmentDict, number: int) -> JsonObject:
