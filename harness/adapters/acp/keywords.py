@@ -71,7 +71,7 @@ class HostProgramDict(TypedDict):
     program: str
     mounts: NotRequired[list[str]]
     path: NotRequired[list[str]]
-    directory: NotRequired[str]
+    directory: NotRequired[str | None]
 
 
 SourceDict = NpmSimpleDict | NpmLockedDict | InstallCommandDict | PythonPackageDict | PreinstalledDict | HostProgramDict

@@ -29,7 +29,8 @@ async def test_the_reference_agent_passes_everything_with_no_set_up(tmp_path):
     assert drafted["agent"]["model_mapping"] == {"type": "session-config-option", "path": "model"}
     assert [credential["variable"] for credential in drafted["credentials"]] == ["ANTHROPIC_API_KEY"]
     done, report = await check_command(tmp_path, "--profile", profile, "-k", "tool.effect")
-    assert (done.exit_code, [result["status"] for result in report["results"].values()]) == (0, ["pass"])
+    statuses = {id: result["status"] for id, result in report["results"].items()}
+    assert (done.exit_code, statuses) == (0, {"tool.effect": "pass", "v2.tool.effect": "pass"})
 
 
 async def test_an_agent_on_the_official_sdk():
