@@ -186,7 +186,7 @@ class _BridgeServer:
                 self._set_state("waiting")
 
         # Commands that follow `start` belong to the new turn, even while the old one winds down.
-        turn = Turn(start, self._publisher, self._diagnostics, on_end)
+        turn = Turn(start, self._publisher, self._diagnostics, on_end, knows_extensions=connection.handle is not None)
         self._turn = turn
         self._set_state("running")
         previous = self._task

@@ -51,15 +51,23 @@ class Turn:
 
     Attributes:
         wants_raw: False if the host has no use for the `raw` events that merely repeat what the agent said.
+        knows_extensions: Whether the host is one of ours, which knows what we add to upstream's protocol.
         aborted: Whether the adapter should stop work, because the host asked for that or the turn failed.
         ended: Whether the turn is over, so that further events are dropped.
         user_messages: The messages with which the host steers the turn. Those left unanswered at its end are refused.
     """
 
     def __init__(
-        self, start: StartCommand, publisher: Publisher, diagnostics: Diagnostics, on_end: Callable[[], None]
+        self,
+        start: StartCommand,
+        publisher: Publisher,
+        diagnostics: Diagnostics,
+        on_end: Callable[[], None],
+        *,
+        knows_extensions: bool,
     ) -> None:
         self.wants_raw: bool = start.get("rawEvents") is not False
+        self.knows_extensions = knows_extensions
         self.aborted = False
         self.ended = False
         self.user_messages = UserMessages(publisher.emit)

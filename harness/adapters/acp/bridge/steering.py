@@ -34,6 +34,8 @@ class Steering:
         self._task.cancel()
 
     async def _send_all(self) -> None:
+        if not (self._session.can_be_steered or self._turn.knows_extensions):
+            return  # upstream's host expects the refusal at the end of the turn (BR-59)
         while not self._reply.done():
             message_id, text = await self._turn.user_messages.next()
             async with self._sending:
