@@ -125,7 +125,7 @@ class ChatService:
         """Delete the chat `chat_id` with its sandbox, if there is one.
 
         Raises:
-            HarnessError: The sandbox cannot be reached. The chat is then kept.
+            HarnessError: The sandbox cannot be reached, or another request has taken it over. The chat is then kept.
         """
         record = await self._records.find(chat_id)
         if record and self.agent.sandbox:
@@ -208,3 +208,5 @@ async def _destroy(provider: SandboxProvider, session_id: str) -> None:
         await sandbox.hold()
     finally:
         await sandbox.destroy()
+    if await provider.incarnation_of(session_id):
+        raise SessionStateError("Another request took the chat over while it was being deleted. Delete it again.")

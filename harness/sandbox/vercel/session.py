@@ -231,7 +231,12 @@ class VercelSession(NetworkSandbox):
         return None
 
     def _has_latest_term(self, sandbox: sdk.Sandbox) -> bool:
-        return (tags.incarnation(sandbox), tags.HolderTag.of(sandbox)) == (self.incarnation, self._holder_tag)
+        if tags.incarnation(sandbox) != self.incarnation or not self._holder_tag:
+            return False
+        stored = tags.HolderTag.of(sandbox)
+        # Tags cannot be swapped atomically, so an earlier holder that is letting go may overwrite this handle's.
+        was_overwritten = stored.term < self._holder_tag.term and not self._ended
+        return stored == self._holder_tag or was_overwritten
 
     async def _require_hold(self) -> None:
         self._running()

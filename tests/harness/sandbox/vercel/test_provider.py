@@ -182,6 +182,26 @@ async def test_only_the_holder_changes_or_ends_a_sandbox(provider):
     assert await provider.incarnation_of(first.id) is None
 
 
+async def test_an_earlier_holder_that_lets_go_late_does_not_displace_the_next(provider, client):
+    first = await provider.create_session()
+    name = f"ai-sdk-harness-session-{first.id}"
+    await first.detach()
+    late_write = (await client.get_sandbox(name=name)).tags
+    second = await provider.resume_session(first.id)
+    await (await client.get_sandbox(name=name)).update(tags=late_write)
+    await second.destroy()
+    assert await provider.incarnation_of(first.id) is None
+
+
+async def test_a_handle_that_gave_the_sandbox_back_cannot_end_it(provider):
+    async with provider.create_session() as first:
+        second = await provider.resume_session(first.id)
+        await second.hold()
+        await second.release()
+        await second.destroy()
+        assert (await first.run("echo alive")).stdout == "alive\n"
+
+
 async def test_what_a_resume_is_given_applies_or_is_refused(api):
     box = await provider_for(api, env={"A": "old", "B": "old"}).create_session()
     await box.add_request_transformations([swap("api.example.test")])
