@@ -12,7 +12,7 @@ from typing import Any
 from harness._util.asyncs import uninterrupted
 from harness.agent.answers import Answer
 from harness.agent.parts import ApprovalRequestPart, Part
-from harness.errors import HarnessError, SettingsError, TurnAbortedError, TurnTimeoutError
+from harness.errors import HarnessError, SettingsError, TurnAbortedError, TurnLostError, TurnTimeoutError
 from harness.sandbox.project import Project, TransferReport
 from mock_sandbox import CassetteError, LocalSandbox, RecordedModel, ScriptedModel
 from mock_sandbox.conversation.changes import show_diff, show_outcomes, show_passed_over
@@ -148,7 +148,11 @@ class Conversation:
     async def _stream_turn(self, prompt: str) -> None:
         """The time that the user takes over an approval does not count towards `--timeout`."""
         seconds = self._options.timeout
-        stream = self._held.session.stream(prompt, timeout=seconds)
+        try:
+            stream = await self._held.session.stream(prompt, timeout=seconds)
+        except TurnLostError:  # which is raised once, for the turn of a command that was killed
+            self.view.notice("The last turn was cut off. The conversation goes on from where the agent had saved it.")
+            stream = await self._held.session.stream(prompt, timeout=seconds)
         while True:
             started = time.monotonic()
             async for part in stream:

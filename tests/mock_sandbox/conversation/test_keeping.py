@@ -71,6 +71,22 @@ def test_signals_in_a_row_leave_a_session_that_goes_on(script, project, kept, nu
     assert "no saved conversation" not in done.stderr
 
 
+def test_a_turn_that_died_with_its_command_and_its_bridge_does_not_cost_the_next(script, project, kept, tmp_path):
+    steps = script(f'shell = "until test -e {tmp_path}/go; do sleep 0.05; done; kill -9 $PPID; touch {tmp_path}/dead"')
+    with start("run", "--dir", project, *steps, "Go") as process:
+        read_until(process, "tool-call")
+        process.send_signal(signal.SIGSTOP)
+        (tmp_path / "go").touch()
+        asyncio.run(eventually((tmp_path / "dead").exists))
+        process.kill()
+    [id] = kept()
+    asyncio.run(eventually(lambda: not is_running(SandboxRecord.find(id))))
+
+    done = harness("run", "--resume", id, *script('say = "Back"'), "Go on")
+    assert (done.returncode, done.stdout.strip()) == (0, "Back"), done.stderr
+    assert "The last turn was cut off" in done.stderr
+
+
 def test_a_second_resume_is_refused_and_harms_nothing(script, project, kept, tmp_path):
     steps = script(f'shell = "until test -e {tmp_path}/go; do sleep 0.05; done; echo two >> a.txt"', 'say = "Ok"')
     with start("run", "--dir", project, "--apply", *steps, "Go") as first:
