@@ -75,6 +75,10 @@ class TurnLog(ABC):
         """Say that a state exists, so that each turn from now on logs what is needed to adopt it."""
 
     @abstractmethod
+    def leave_turn(self) -> None:
+        """Say that the turn may go on without this session, so that a state from now on does not count it as seen."""
+
+    @abstractmethod
     def add_note(self, number: int, note: JsonObject) -> None:
         """Add `note` to the running turn's log, without waiting. Its `number` must be above all that are there."""
 

@@ -192,12 +192,19 @@ class Following:
         host_may_return = not ownership.holds_sandbox or ownership.has_run_turn
         await asyncio.sleep(GRACE_SECONDS if host_may_return else POLL_SECONDS)
         await follower.catch_up()
-        if follower.is_attended or follower.last_part or follower.is_paused or self._turns.active_reader:
+        if not self._is_orphan(follower):
             return
         try:
-            await self._take_up(follower)
+            # All its watchers come here at once, and a second to take over would cut off the first's host tools.
+            may_take = ownership.has_run_turn or await ownership.claims.take_up(follower.turn_id, follower.last_note)
+            await follower.catch_up()
+            if may_take and self._is_orphan(follower):
+                await self._take_up(follower)
         except HarnessError as error:
             follower.end(parts.ErrorPart(error))
+
+    def _is_orphan(self, follower: TurnFollower) -> bool:
+        return not (follower.is_attended or follower.last_part or follower.is_paused or self._turns.active_reader)
 
     async def _take_up(self, follower: TurnFollower) -> None:
         assert self._log

@@ -3,20 +3,101 @@
 The last one to prompt or continue does. Only the owner may stop or delete anything; the others only disconnect.
 """
 
+import asyncio
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from harness.adapter import Runtime
-from harness.errors import SandboxError, SessionStateError
+from harness.errors import HarnessError, SandboxError, SessionStateError
+from harness.protocol.events import BridgeStatus
 from harness.sandbox.bootstrap import identity_of
 from harness.sandbox.contract import NetworkSandbox, Sandbox
+from harness.turn_log import TurnLog
+
+LAPSE_SECONDS = 5
+POLL_SECONDS = 0.1
+
+# A claim that has lapsed is followed by one with a longer name. A full disk refuses nobody.
+_CLAIM = """
+mkdir -p {directory}; claim={directory}/{name}
+until mkdir "$claim" || ! test -d "$claim"; do
+    age=$(($(date +%s) - $(date -r "$claim" +%s || echo 0)))
+    {may_lapse} && [ "${{age#-}}" -ge {seconds} ] || exit 1
+    claim="$claim+"
+done
+"""
+
+_Witness = Callable[[BridgeStatus | None], bool]
+
+
+class Claims:
+    """Lets one of several sessions act when all want the same. Each method says whether this one has won.
+
+    The sandbox is all that two hosts share, and only one `mkdir` there can win. The winner may die before it acts, so a
+    claim lapses if the log shows nothing of it. If it was only slow, the notes still keep a tool from running twice.
+    """
+
+    def __init__(self, session_id: str, sandbox: Sandbox, log: TurnLog | None) -> None:
+        self._directory = shlex.quote(f".agent-runs/{session_id}/answered")
+        self._sandbox = sandbox
+        self._log = log
+
+    async def answer(self, id: str, run_id: str | None, last_note: int) -> bool:
+        """Claim an approval or a call that was still open after the note `last_note`. Without a log, none lapses."""
+        key = [run_id, id] if run_id else [id]
+        return await self._win(key, lambda status: not status or self._has_moved_on(status, last_note))
+
+    async def take_up(self, turn_id: str, last_note: int) -> bool:
+        """Claim a turn that has had no host since the note `last_note`."""
+
+        def is_taken(status: BridgeStatus | None) -> bool:
+            return bool(status and (status.attended or status.state != "running" or status.last_note > last_note))
+
+        return await self._win(["take up", turn_id, str(last_note)], is_taken)
+
+    async def prompt(self) -> bool:
+        """Claim the next turn, unless one is running that this session does not know."""
+        before = await self._status()
+        if not (before and self._log):
+            return True
+        if before.state == "running" and before.turn_id != self._log.turn_id:
+            return False
+        key = ["prompt after", before.turn_id or self._log.turn_id]
+        return await self._win(key, lambda status: bool(status and status.turn_id != before.turn_id))
+
+    def _has_moved_on(self, status: BridgeStatus, last_note: int) -> bool:
+        assert self._log
+        is_same_turn = status.turn_id is not None and status.turn_id == self._log.turn_id
+        return not is_same_turn or status.state != "running" or status.last_note > last_note
+
+    async def _win(self, key: Sequence[str | None], has_acted: _Witness) -> bool:
+        name = identity_of(key)
+        if await self._try(name, may_lapse=False):
+            return True
+        while not has_acted(await self._status()):
+            if await self._try(name, may_lapse=True):
+                return True
+            await asyncio.sleep(POLL_SECONDS)
+        return False
+
+    async def _try(self, name: str, *, may_lapse: bool) -> bool:
+        script = _CLAIM.format(
+            directory=self._directory, name=name, may_lapse=str(may_lapse).lower(), seconds=LAPSE_SECONDS
+        )
+        return not (await self._sandbox.run(script)).exit_code
+
+    async def _status(self) -> BridgeStatus | None:
+        with suppress(HarnessError):
+            return await self._log.status() if self._log else None
+        return None
 
 
 class SessionOwnership:
     """One session's ownership. The provider knows who holds the sandbox, and the runtime knows whom it serves.
 
     Attributes:
+        claims: Decide between sessions that act at once.
         has_run_turn: Whether the session has prompted or continued.
         has_state: Whether a state of it exists, from which another session may come.
         is_durable: Whether it has had a checkpoint, so that its sandbox is to outlive the program.
@@ -31,8 +112,9 @@ class SessionOwnership:
         self._manages_sandbox = manages_sandbox
         # A new session has no rival to take over from.
         self._has_acquired = not is_resume
-        self._answer_was_refused = False
+        self._was_refused = False
         self._keeps_running = False
+        self.claims = Claims(session_id, sandbox, runtime.log)
         self.has_run_turn = False
         self.has_state = is_resume
         self.is_durable = False
@@ -52,7 +134,7 @@ class SessionOwnership:
 
     def refuse_answer(self, id: str) -> SessionStateError:
         """Return the error for an answer that comes too late. A session that has run no turn then ends nothing."""
-        self._answer_was_refused = not self.has_run_turn
+        self._was_refused = not self.has_run_turn
         return _answered_before(id)
 
     async def _keep_running(self) -> None:
@@ -61,26 +143,34 @@ class SessionOwnership:
             await sandbox.keep_running()
             self._keeps_running = True
 
-    async def acquire(self, answered_ids: Iterable[str] = (), run_id: str | None = None) -> None:
-        """Become the owner, before a prompt or a continuation. A session does so once, and never takes over again.
+    async def claim_answers(self, ids: Iterable[str], run_id: str | None, last_note: int) -> None:
+        """Raises `SessionStateError` if another session has answered one of `ids`, however often a state is resumed."""
+        for id in ids:
+            if not await self.claims.answer(id, run_id, last_note):
+                self._was_refused = True
+                raise _answered_before(id)
 
-        Raises `SessionStateError`, and takes nothing over, if another session has answered one of `answered_ids`.
-        """
-        try:
-            await self._claim_answers(answered_ids, run_id)
-        except SessionStateError:
-            self._answer_was_refused = True
-            raise
+    async def claim_prompt(self) -> None:
+        """Raises `SessionStateError` if taking a durable session over would cut off a turn that another has begun."""
+        if self.is_durable and not self._has_acquired and not await self.claims.prompt():
+            self._was_refused = True
+            raise SessionStateError(
+                f"Session {self._session_id!r} has a turn that is running, which began after this resume. "
+                "Resume it again to watch or abort that."
+            )
+
+    async def acquire(self) -> None:
+        """Become the owner, before a prompt or a continuation. A session does so once, and never takes over again."""
         if not self._has_acquired and isinstance(self._sandbox, NetworkSandbox):
             await self._sandbox.hold()
         if self.is_durable:
             await self._keep_running()
         self._has_acquired = self.has_run_turn = True
-        self._answer_was_refused = False
+        self._was_refused = False
 
     async def is_lost(self) -> bool:
         """Whether another session is the owner, so that this one must end nothing."""
-        if self._answer_was_refused or self._runtime.taken_over:
+        if self._was_refused or self._runtime.taken_over:
             return True
         # The caller's own sandbox may have been taken over for another conversation, so there the runtime decides.
         if self._manages_sandbox and isinstance(self._sandbox, NetworkSandbox):
@@ -94,19 +184,6 @@ class SessionOwnership:
             await sandbox.detach()
         else:
             await sandbox.release()
-
-    async def _claim_answers(self, ids: Iterable[str], run_id: str | None) -> None:
-        """Make an approval or a call good for one answer, however often its state is resumed.
-
-        The sandbox is all that two hosts share, and only one `mkdir` there can win. A full disk refuses nobody.
-        """
-        directory = f".agent-runs/{self._session_id}/answered"
-        for id in ids:
-            name = identity_of([run_id, id] if run_id else [id])
-            claim = shlex.quote(f"{directory}/{name}")
-            done = await self._sandbox.run(f"mkdir -p {shlex.quote(directory)}; mkdir {claim} || ! test -d {claim}")
-            if done.exit_code:
-                raise _answered_before(id)
 
 
 def _answered_before(id: str) -> SessionStateError:

@@ -14,7 +14,7 @@ from harness.agent.answers import Answer, answered_id
 from harness.agent.messages import Prompt
 from harness.agent.parts import ApprovalRequestPart, ToolCallPart
 from harness.agent.stream import StartedCall
-from harness.agent.turn.driver import SessionResources, TurnDriver
+from harness.agent.turn.driver import LogEnd, SessionResources, TurnDriver
 from harness.agent.turn.follower import TurnFollower
 from harness.agent.turn.planning import CallPlan, Planner, TurnPlan
 from harness.agent.turn.reader import TurnReader
@@ -148,11 +148,10 @@ class SessionTurns:
         if reader and not may_replace:
             raise SessionStateError(f"Session {self._id!r} has a turn that is running; wait for it or abort it")
         ahead = self._ahead
-        claims: set[str] = set()
+        log_end = LogEnd(ahead.calls.pending_ids(), ahead.last_note) if ahead else None
         if ahead:
             if not turn.is_rerun:
                 self._refuse_outdated(answers, ahead)
-            claims = ahead.calls.pending_ids()
             checked = ahead.calls.check_answers(answers)
         else:
             checked = turn.check_answers(answers) if checks_answers else []
@@ -161,7 +160,7 @@ class SessionTurns:
         async def resume() -> None:
             if end_callbacks:
                 await end_callbacks
-            await turn.resume(checked, plan.observers, claims)
+            await turn.resume(checked, plan.observers, log_end)
 
         self._reader = TurnReader(turn, plan)
         return self._reader, self._reader.open(resume(), continuing=True)

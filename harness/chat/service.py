@@ -14,7 +14,7 @@ from harness.agent.ui import from_ui_messages
 from harness.chat.open_chat import OpenChat
 from harness.chat.records import ChatRecord, ChatRecords
 from harness.chat.store import ChatStore
-from harness.errors import HarnessError, SandboxError, SessionStateError, SettingsError
+from harness.errors import HarnessError, SandboxError, SessionStateError, SettingsError, TurnError
 from harness.sandbox.contract import SandboxProvider
 
 T = TypeVar("T")
@@ -113,13 +113,17 @@ class ChatService:
 
         Raises:
             SessionStateError: There is no such chat.
+            HarnessError: Another subclass, if the turn cannot be reached.
         """
         async with self.session(chat_id) as session:
-            if session.turn_state in ("running", "suspended"):
-                await session.start()
+            if not session.has_unfinished_turn():
+                return
+            stream = await session.continue_stream()  # takes the turn over, and unread it runs no host tool
             session.abort()
+            with suppress(TurnError):
+                await stream.result()  # raises if it could not
             with suppress(HarnessError):
-                await session.watch(through_pauses=True).wait()
+                await session.watch().wait()
 
     async def delete(self, chat_id: str) -> None:
         """Delete the chat `chat_id` with its sandbox, if there is one.

@@ -28,7 +28,7 @@ from harness.agent.turn.machine import TurnMachine
 from harness.agent.turn.note_writer import NoteWriter
 from harness.agent.turn.planning import TurnPlan
 from harness.agent.turn.tool_runner import ToolRunner
-from harness.errors import HarnessError, ProtocolError, TurnAbortedError
+from harness.errors import HarnessError, ProtocolError, SessionStateError, TurnAbortedError, TurnLostError
 from harness.protocol.events import ContextUsage, Delta, Error, Event, Finish, FinishStep, HostNote, Raw, ToolResult
 from harness.sandbox.contract import Sandbox
 
@@ -52,6 +52,13 @@ class SessionResources(NamedTuple):
     sandbox: Sandbox
     work_dir: str
     ownership: SessionOwnership
+
+
+class LogEnd(NamedTuple):
+    """The requests that were waiting after the log's latest note."""
+
+    pending_ids: set[str]
+    last_note: int
 
 
 class _Failure(NamedTuple):
@@ -203,6 +210,7 @@ class TurnDriver:
             plan = await make_plan()
             self.plan = plan
             self._machine.configure(plan.toolbox, raw_events=plan.options.raw_events)
+            await self._ownership.claim_prompt()
             await self._ownership.acquire()
             await self._runtime.start_turn(plan.prompt, plan.options)
             self.turn_id = self._log.turn_id if self._log else None
@@ -214,20 +222,22 @@ class TurnDriver:
         """Return the answers as `resume` takes them. Raises, with nothing changed, if they will not do."""
         return self._calls.check_answers(answers)
 
-    async def resume(self, answers: Sequence[Answer], observers: Observers, logged_ids: set[str]) -> None:
+    async def resume(self, answers: Sequence[Answer], observers: Observers, ahead: LogEnd | None) -> None:
         """Reconnect if need be, and send the answers. They are dropped if the turn has ended or been suspended.
 
-        `logged_ids` are the requests that wait at the log's end, which a driver that has read less does not know.
+        `ahead` is the log's end, which a driver that has read less does not know.
         """
         if self._ownership.is_durable and not self.is_rerun:  # another session may have found them in the log
             self._unclaimed_ids |= self._calls.claimable_ids()
-        if not self.is_rerun:
-            self._unclaimed_ids |= logged_ids
+        if ahead and not self.is_rerun:
+            self._unclaimed_ids |= ahead.pending_ids
         claims = self._unclaimed_ids & {answered_id(answer) for answer in answers}
         self._unclaimed_ids -= claims
+        last_note = ahead.last_note if ahead else self._machine.last_note
 
         async def claim_and_continue() -> None:
-            await self._ownership.acquire(sorted(claims), self._machine.run_id)
+            await self._ownership.claim_answers(sorted(claims), self._machine.run_id, last_note)
+            await self._ownership.acquire()
             if self._phase is TurnPhase.CONNECTING:
                 await self._runtime.continue_turn(self.plan.options)
                 self.turn_id = self._log.turn_id if self._log else None
@@ -344,7 +354,11 @@ class TurnDriver:
             was_interrupted = scope.expired() and isinstance(error, TimeoutError)
             if not was_interrupted:
                 # If connecting failed, the runtime has no turn of ours to abort, and it may have another session's.
-                await self.fail(error, abort_runtime=self._phase not in _UNINTERRUPTIBLE)
+                is_connecting = self._phase in _UNINTERRUPTIBLE
+                goes_on = (is_connecting or isinstance(error, SessionStateError)) and type(error) is not TurnLostError
+                if goes_on and self.turn_id and self._log:
+                    self._log.leave_turn()
+                await self.fail(error, abort_runtime=not is_connecting)
         finally:
             self._wait_scope = None
 

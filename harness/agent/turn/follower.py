@@ -70,6 +70,11 @@ class TurnFollower:
         return self._machine.has_ended
 
     @property
+    def last_note(self) -> int:
+        """The number of the latest note that it has read."""
+        return self._machine.last_note
+
+    @property
     def is_done(self) -> bool:
         """Whether it has let go of the log."""
         return self._task.done()

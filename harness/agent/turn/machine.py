@@ -98,6 +98,11 @@ class TurnMachine:
         return self._progress.turn_id
 
     @property
+    def last_note(self) -> int:
+        """The number of the latest note that was made or replayed."""
+        return self._progress.last_note
+
+    @property
     def output_text(self) -> str:
         """The text that `take_step_content` kept."""
         return self._progress.output_text
@@ -148,7 +153,7 @@ class TurnMachine:
         elif note.kind == "step-closed" and self.calls.needs_answers:
             self._close_waiting_step()
         else:
-            self.calls.apply(note)
+            self.calls.apply(note, event.number)
         if self._replay_end and event.number >= self._replay_end:
             self._replay_end = None
             self.calls.end_replay()

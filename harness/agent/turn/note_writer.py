@@ -45,7 +45,8 @@ class NoteWriter:
         self.add(notes.Paused(kind="continued"))
         for answer in sorted(answers, key=lambda answer: not isinstance(answer, ApprovalAnswer)):
             if isinstance(answer, ApprovalAnswer):
-                self.add(self._machine.calls.expect_answer(answer))
+                note = notes.Responded(approval_id=answer.approval_id, approved=answer.approved, reason=answer.reason)
+                self._machine.calls.expect_answer(answer, self.add(note))
             else:
                 result = CompletedResult(
                     output=answer.output, is_error=answer.is_error or None, tool_result=answer.part

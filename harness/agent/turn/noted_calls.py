@@ -39,8 +39,9 @@ class NotedCalls(ToolCalls):
         self._yield_notes = 0
         # The calls whose tools some host has begun to run, and has not been heard of since.
         self._running: set[str] = set()
-        # What this host's caller has answered. Only these can make a tool run, as the sandbox could forge a note.
-        self._own_answers: dict[str, ApprovalAnswer] = {}
+        # What this host's caller has answered, by note and request. Only these can make a tool run: the sandbox could
+        # forge a note, and another host may have answered first.
+        self._own_answers: dict[tuple[int, str], ApprovalAnswer] = {}
 
     @property
     def has_undecided(self) -> bool:
@@ -75,10 +76,9 @@ class NotedCalls(ToolCalls):
             if pending.completed_result and call_id not in resent:
                 self.effects.append(SubmitResult(call_id, pending.completed_result))
 
-    def expect_answer(self, answer: ApprovalAnswer) -> notes.Responded:
-        """Return the note for an answer that is given during a replay. The answer is applied when that comes back."""
-        self._own_answers[answer.approval_id] = answer
-        return notes.Responded(approval_id=answer.approval_id, **_verdict_of(answer))
+    def expect_answer(self, answer: ApprovalAnswer, number: int) -> None:
+        """Keep an answer that is given during a replay, until its note comes back under that number."""
+        self._own_answers[number, answer.approval_id] = answer
 
     def next_undecided(self) -> events.Event:
         """Return the oldest undecided event, to be fed again."""
@@ -170,7 +170,7 @@ class NotedCalls(ToolCalls):
 
     # Replaying
 
-    def apply(self, note: notes.TurnNote) -> None:
+    def apply(self, note: notes.TurnNote, number: int) -> None:
         """Show and remember what a host did. A note about a call that is not open is ignored."""
         self._applied = note
         try:
@@ -178,7 +178,7 @@ class NotedCalls(ToolCalls):
                 case notes.Asked():
                     self._apply_request(note)
                 case notes.Responded():
-                    self._apply_answer(note)
+                    self._apply_answer(note, number)
                 case notes.Decided():
                     self._undecided.pop(_request_key(note.approval_id), None)
                 case notes.Yielded():
@@ -220,11 +220,11 @@ class NotedCalls(ToolCalls):
             self._undecided.pop(note.tool_call_id, None)
         self._request_approval(note.approval_id, call, by_runtime=bool(frame or call.provider_executed))
 
-    def _apply_answer(self, note: notes.Responded) -> None:
+    def _apply_answer(self, note: notes.Responded, number: int) -> None:
         approval = self._approvals.pop(note.approval_id, None)
         if not approval:
             return
-        own = self._own_answers.pop(note.approval_id, None)
+        own = self._own_answers.pop((number, note.approval_id), None)
         answer = own or ApprovalAnswer(approval_id=note.approval_id, **_verdict_of(note))
         if own or approval.kind == "builtin" or not answer.approved:
             self._apply_approval(approval, answer)
@@ -242,5 +242,5 @@ def _request_key(approval_id: str) -> str:
     return f"approval {approval_id}"
 
 
-def _verdict_of(answer: ApprovalAnswer | ApprovalResponsePart | notes.Responded) -> dict[str, Any]:
+def _verdict_of(answer: ApprovalResponsePart | notes.Responded) -> dict[str, Any]:
     return {"approved": answer.approved, "reason": answer.reason}

@@ -60,11 +60,13 @@ class BridgeTurnLog(TurnLog):
         self._on_thread = on_thread
         self._expects_resumes = options.saved is not None
         self._earlier_turn_id: str | None = None
+        self._left_turn_id: str | None = None
         self._started_on: Channel | None = None
 
     def ids_to_save(self) -> JsonObject:
         """The fields of `SavedBridgeState` that say which turns are no news to this handle."""
-        return present(turnId=self.turn_id, loggedTurnId=self._logged_turn_id())
+        ids = present(turnId=self.turn_id, loggedTurnId=self._logged_turn_id())
+        return {field: id for field, id in ids.items() if id != self._left_turn_id}
 
     def _logged_turn_id(self) -> str | None:
         """The turn that the log may still hold, if it has not been seen to have this handle's own."""
@@ -115,6 +117,10 @@ class BridgeTurnLog(TurnLog):
     @override
     def expect_resumes(self) -> None:
         self._expects_resumes = True
+
+    @override
+    def leave_turn(self) -> None:
+        self._left_turn_id = self.turn_id
 
     @override
     def add_note(self, number: int, note: JsonObject) -> None:

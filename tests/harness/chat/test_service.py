@@ -1,13 +1,15 @@
-"""The synchronous service, and a sandbox that stops under it. tests/system/test_web_service.py has the workers."""
+"""The service in one process. tests/system/test_web_service.py has the workers."""
 
+import asyncio
 import json
 
 import pytest
 
-from harness import SessionStateError, SqliteChatStore, sync
+from harness import ChatService, SessionStateError, SqliteChatStore, sync
 from mock_sandbox.cli import sandbox_actions
 from mock_sandbox.sync import LocalSandbox
-from tests.support.acp import script, scripted_acp
+from tests.support.acp import agent_for, script, scripted_acp
+from tests.support.engines import eventually
 
 
 def said(*steps):
@@ -44,3 +46,36 @@ def test_a_chat_goes_on_after_its_sandbox_has_stopped_between_turns_or_in_one(tm
         finally:
             chats.delete("a")
         assert chats.resume("a") is None
+
+
+async def read(events):
+    return chunks([event async for event in await events])
+
+
+async def test_abort_ends_a_paused_turn_whose_sandbox_another_request_holds(tmp_path):
+    agent = agent_for(tools={"pay": lambda: 1}, tool_approval={"pay": "user-approval"})
+    async with ChatService(agent, SqliteChatStore(tmp_path / "chats.db")) as chats:
+        try:
+            await read(chats.send("a", said(("host_tool", "pay", {}))))
+            async with chats.session("a") as session:
+                await session.sandbox.hold()
+                await asyncio.wait_for(chats.abort("a"), 10)
+            assert (await read(chats.resume("a")))[-1]["type"] == "abort"
+        finally:
+            await chats.delete("a")
+
+
+async def test_abort_runs_no_tool_that_was_waiting_for_a_worker(tmp_path):
+    paid, gate = [], tmp_path / "gate"
+    agent = agent_for(tools={"pay": lambda: paid.append(1)})
+    async with ChatService(agent, SqliteChatStore(tmp_path / "chats.db")) as chats:
+        try:
+            await chats.send("a", said(("await_file", str(gate)), ("host_tool", "pay", {})))
+            await chats.aclose()
+            gate.touch()
+            async with chats.session("a") as session:
+                await eventually(lambda: session._following._latest.calls.needs_host)
+            await chats.abort("a")
+            assert ((await read(chats.resume("a")))[-1]["type"], paid) == ("abort", [])
+        finally:
+            await chats.delete("a")
