@@ -353,7 +353,10 @@ def _serve(request_path: str, pack_path: str) -> None:
         with open(pack_path, "wb") as pack:
             answer = tree.pack(known, pack, request["budget"])
     else:
-        os.makedirs(tree.root, exist_ok=True)
+        try:
+            os.makedirs(tree.root, exist_ok=True)
+        except OSError as error:
+            sys.exit(f"Cannot make the folder {tree.root}: {error.strerror}")
         with open(pack_path, "rb") as pack:
             answer = [
                 tree.update(PathUpdate(name, old and Entry(*old), new and Entry(*new), offset), pack)

@@ -129,5 +129,7 @@ async def test_cp_goes_both_ways_with_a_stopped_sandbox_and_replaces_only_when_f
         done = await harness_command(*out, "--force")
         assert (done.exit_code, mine.read_text()) == (0, "first")
         assert Path(done.stderr.split()[-1], mine.name).read_text() == "second"
+        done = await harness_command("sandbox", "cp", str(mine), f"{box.id}:in/a:b.txt/")
+        assert "Cannot make the folder" in done.stderr and "Traceback" not in done.stderr
         assert not is_running(SandboxRecord.find(box.id))
         await box.destroy()
