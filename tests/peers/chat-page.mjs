@@ -40,6 +40,11 @@ const actions = {
     await chat.addToolApprovalResponse({ id: approval.id, approved: true });
     request = chat.sendMessage();
   },
+  async answer(output) {
+    const { toolCallId } = chat.lastMessage.parts.find((part) => part.state === "input-available");
+    await chat.addToolOutput({ toolCallId, output });
+    request = chat.sendMessage();
+  },
   async until(text) {
     while (!errors.length && !JSON.stringify(chat.messages).includes(text)) await sleep(20);
   },

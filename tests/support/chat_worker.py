@@ -1,7 +1,9 @@
 """One worker of the example service, with a test's agent: `python -P chat_worker.py FOLDER SOCKET`."""
 
 import json
+import os
 import runpy
+import signal
 import sys
 from pathlib import Path
 
@@ -15,12 +17,18 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "ui_server.py"
 
 
 def service_in(folder):
-    """The folder has `settings.json`, and gets the database and a line in `calls` for each run of a host tool."""
+    """The folder has `settings.json`, and gets the database and a line in `calls` for each run of a host tool.
+
+    While it has the file `fatal`, the tool `look_up` kills its worker.
+    """
     settings = json.loads((folder / "settings.json").read_text())
 
     def look_up() -> str:
         """Look for a table."""
-        return note("look_up")
+        done = note("look_up")
+        if (folder / "fatal").exists():
+            os.kill(os.getpid(), signal.SIGKILL)
+        return done
 
     def book_table() -> str:
         """Book it."""

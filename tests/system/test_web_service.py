@@ -83,6 +83,7 @@ async def test_a_turn_survives_a_reload_and_a_killed_worker_and_each_part_comes_
         reply(say("Booking."), call_tool("book_table")),
         say("Your table ", "is booked."),
         thinking,
+        call_tool("look_up"),
         say("Bye."),
     ]
     model = await stack.enter_async_context(ScriptedModel(script))
@@ -133,11 +134,19 @@ async def test_a_turn_survives_a_reload_and_a_killed_worker_and_each_part_comes_
     await page("until", "One moment")
     await chats.abort(CHAT)
     await page("wait")
-    await page("send", {"text": "Thanks."})
-    assert shapes((await page("wait"))[-1]) == [("text", "Bye.")]
 
-    assert (await http.delete(f"{second_url}/{CHAT}")).status_code == 204
-    assert (await http.get(f"{second_url}/{CHAT}/stream")).status_code == 204
+    _, third_url = await start_worker(stack, tmp_path)
+    (tmp_path / "fatal").touch()
+    await page("send", {"text": "Thanks."})
+    await page("wait", fails=True)
+    await page("load", third_url)
+    assert shapes((await page("wait"))[-1]) == [("tool-look_up", None)]
+    await page("answer", "unknown")
+    assert shapes((await page("wait"))[-1]) == [("tool-look_up", "unknown"), ("text", "Bye.")]
+    assert (tmp_path / "calls").read_text().split().count("look_up") == 3
+
+    assert (await http.delete(f"{third_url}/{CHAT}")).status_code == 204
+    assert (await http.get(f"{third_url}/{CHAT}/stream")).status_code == 204
     assert not await chats.agent.sandbox.incarnation_of(session.id)
     assert reloaded == [question, answer]
 
