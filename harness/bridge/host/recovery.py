@@ -59,7 +59,7 @@ class TurnRecovery:
         if has_newer_events and await self._files.first_logged_seq() > cursor + 1:
             start = await self._files.log_start()
             if start and start.turn.id == turn_id:  # only a turn that no consumer sees has come since
-                raise TurnLostError("The turn is over, and was compacted since. Only `watch` can still replay it.")
+                raise TurnLostError("The turn failed or was aborted, and a compaction has followed. `watch` shows it.")
             raise self._replaced()
         if has_newer_events or bridge.hello.state == "running":
             return "attach"

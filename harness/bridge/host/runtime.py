@@ -294,7 +294,9 @@ class BridgeRuntime(Runtime):
     async def continue_turn(self, options: TurnOptions) -> None:
         try:
             await self._manager.claim()
-            if method := await self._turn_recovery.find(self._log.cursor, self._log.turn_id):
+            if await self._log.open_replay():
+                self.recovery = "disk-replay"
+            elif method := await self._turn_recovery.find(self._log.cursor, self._log.turn_id):
                 self.recovery = method
                 self._channel.resume(self._log.cursor)
             else:
@@ -307,7 +309,7 @@ class BridgeRuntime(Runtime):
     async def receive(self) -> Sequence[Event]:
         while True:
             try:
-                events = self.translate(await self._channel.receive())
+                events = self.translate(list(await (self._log.replay or self._channel).receive()))
             except BridgeError:
                 await self._ownership.require()  # the new holder may have replaced the bridge
                 raise

@@ -15,8 +15,9 @@ from harness.errors import ProtocolError
 from harness.protocol.events import parse_event
 from harness.sandbox.contract import Sandbox
 
-# The bridge sets a turn's log aside under the second name if the next turn has no notes.
-_LOG_NAMES = ("event-log.ndjson", "last-turn.ndjson")
+_LOG = "event-log.ndjson"
+_SET_ASIDE = "last-turn.ndjson"  # a turn's log, once a new bridge or a turn with no notes has followed it
+_LOG_NAMES = (_LOG, _SET_ASIDE)
 _FIRST_LINES = r"""cd {path} && for name in {names}; do printf '%s\n' "$(head -n 1 $name)"; done"""
 
 
@@ -27,7 +28,7 @@ class StateDirectory:
         self.path = path
         self.meta_path = f"{path}/bridge-meta.json"
         self._sandbox = sandbox
-        self._quoted_log = shlex.quote(f"{path}/event-log.ndjson")
+        self._quoted_log = shlex.quote(f"{path}/{_LOG}")
         # Beside the directory, whose files are the bridge's.
         self._conversation_path = f"{path}.id"
         self._variables_path = f"{path}.env-digest"
@@ -91,9 +92,15 @@ class StateDirectory:
         seq = parse_object(found.stdout.encode()).get("seq")
         return seq if isinstance(seq, int) else 0
 
-    async def logged_finish_seq(self) -> int:
+    async def finished_turn_set_aside(self) -> LogStart | None:
+        """The first event of the latest turn that has notes, if it has finished and its log has been set aside."""
+        name, start = await self._find_log() or (None, None)
+        return start if name == _SET_ASIDE and await self.logged_finish_seq(_SET_ASIDE) else None
+
+    async def logged_finish_seq(self, name: str = _LOG) -> int:
         """The `seq` of the `finish` in the log, or 0 if its turn has none (BX-08)."""
-        found = await self._sandbox.run(f"""grep -aE '"type": ?"finish"' {self._quoted_log} | tail -n 20""")
+        path = shlex.quote(f"{self.path}/{name}")
+        found = await self._sandbox.run(f"""grep -aE '"type": ?"finish"' {path} | tail -n 20""")
         for line in found.stdout.split("\n"):
             frame = parse_object(line.encode())
             seq = frame.get("seq")

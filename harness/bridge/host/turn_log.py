@@ -1,6 +1,7 @@
 """The log of a bridge's latest turn, as one handle uses it (BX-12, BX-13)."""
 
 import secrets
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
@@ -36,7 +37,11 @@ class LogHooks(Protocol):
 
 
 class BridgeTurnLog(TurnLog):
-    """Knows which turn its handle is at, and finds a later one."""
+    """Knows which turn its handle is at, and finds a later one.
+
+    Attributes:
+        replay: Gives the rest of the handle's turn in place of the bridge, which has gone on from it.
+    """
 
     def __init__(
         self,
@@ -51,6 +56,7 @@ class BridgeTurnLog(TurnLog):
         self.turn_id = None
         self.adopted = None
         self.cursor = 0
+        self.replay: LogReader | None = None
         self._hooks = hooks
         self._options = options
         self._manager = manager
@@ -91,12 +97,24 @@ class BridgeTurnLog(TurnLog):
         if not is_saved_turn:
             self._adopt(start)
 
+    async def open_replay(self) -> bool:
+        """Set `replay` if the turn has finished, and a compaction or a new bridge has come since."""
+        status = await self._status_if_any() if self.turn_id else None
+        if not self.turn_id or (status and status.turn_id):
+            return False
+        start = await self._files.finished_turn_set_aside()
+        if not start or start.turn.id != self.turn_id:
+            return False
+        rest = LogStart(start.turn, self.cursor + 1)
+        self.replay = BridgeLogReader(rest, None, self._files, lambda events: events, self._on_thread)
+        return True
+
     def begin(self, options: TurnOptions) -> JsonObject | None:
         """Note that a turn is about to be sent. Return its first note, if the bridge takes notes."""
         bridge = self._manager.bridge
         assert bridge
         self.cursor = bridge.channel.cursor
-        self.adopted = None
+        self.adopted = self.replay = None
         self._earlier_turn_id = self._logged_turn_id() or self.turn_id
         self._started_on = bridge.channel
         self.turn_id = secrets.token_hex(8) if self._options.keeps_notes and bridge.takes_notes else None
@@ -130,6 +148,9 @@ class BridgeTurnLog(TurnLog):
 
     @override
     async def status(self) -> BridgeStatus | None:
+        if self.replay:  # all that is left to read was decided by earlier hosts
+            end = {"last_seq": sys.maxsize, "last_note": sys.maxsize, "last_note_seq": sys.maxsize}
+            return BridgeStatus(request=0, state="waiting", attended=False, turn_id=self.turn_id, **end)
         bridge = self._manager.bridge
         return await bridge.status() if bridge and bridge.takes_notes else None
 

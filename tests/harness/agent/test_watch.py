@@ -7,6 +7,7 @@ import pytest
 
 from harness import SessionStateError, SettingsError, TurnAbortedError, TurnError, TurnLostError, sync
 from mock_sandbox import LocalSandbox
+from tests.harness.adapters.acp.test_conversation import CAPABLE
 from tests.harness.agent.test_ownership import ASK, name  # noqa: F401
 from tests.support.acp import agent_for, report, script, scripted_acp
 from tests.support.engines import eventually
@@ -236,3 +237,23 @@ async def test_an_approval_function_is_asked_once_by_the_process_that_drives_the
         assert [part.type for part in parts].count("tool-call") == 1
     async with agent.create_session(session_id=name, resume_from=state) as session:
         assert (await parts_of(session.continue_stream()), asked) == (parts, [1])
+
+
+async def test_a_finished_turn_is_replayed_after_a_compaction_or_a_new_bridge(name):  # noqa: F811
+    ran = []
+    agent = agent_for(scripted_acp(CAPABLE), tools={"one": lambda: ran.append(1) or 1})
+    session = await agent.create_session(session_id=name)
+    before = await session.checkpoint()
+    stream = session.stream(script(("say", "a"), ("host_tool", "one", {}), ("say", "b")))
+    await read_until(stream, "a")
+    within = await session.checkpoint()
+    await stream.result()
+    after = await session.checkpoint()
+    await session.compact()
+    for state, rest in [(after, None), (before, "a1b"), (within, "1b"), (after, None), (before, "a1b")]:
+        await (session.stop() if rest is None and session.is_resume else session.detach())
+        session = await agent.create_session(session_id=name, resume_from=state)
+        assert session.turn_state == ("suspended" if rest else "idle")
+        if rest:
+            assert (text_of(await parts_of(session.continue_stream())), ran) == (rest, [1])
+    assert (await session.generate("next")).text == "next"
