@@ -16,6 +16,10 @@ from harness.errors import HarnessError, TurnAbortedError
 from harness.sandbox.contract import NetworkSandbox, Sandbox
 
 _DESTROYED = "its session was destroyed"
+_NOT_ENDED = (
+    "Session %r has left its sandbox as it is, because another session holds it or has held it since. "
+    "To end it all the same, resume the session and call `sandbox.hold()` first."
+)
 
 SandboxEnding = Callable[[NetworkSandbox], Awaitable[None]]
 
@@ -85,12 +89,12 @@ class SessionSaver:
                 await self._end_sandbox(lambda sandbox: sandbox.stop())
                 raise
             self.saved_state = self._state(data, unfinished)
-            await self._end_sandbox(lambda sandbox: sandbox.stop() if stops else sandbox.detach())
+            await self._end_sandbox(lambda sandbox: sandbox.stop() if stops else sandbox.detach(), warns=stop)
             return self.saved_state
 
         return await uninterrupted(save())
 
-    async def discard(self, ending: SandboxEnding) -> None:
+    async def discard(self, ending: SandboxEnding, *, warns: bool) -> None:
         """Abort the turn, end the runtime, and apply `ending` to the sandbox. Failures are logged."""
         turn = self._turns.driver
         if turn:
@@ -101,7 +105,7 @@ class SessionSaver:
                 await clean_up(self._id, turn.wait_closed)
             await clean_up(self._id, partial(self._following.close, AbortPart(_DESTROYED)))
             await clean_up(self._id, self._destroy_runtime)
-            await self._end_sandbox(ending)
+            await self._end_sandbox(ending, warns=warns)
 
         await uninterrupted(discard())
 
@@ -121,11 +125,13 @@ class SessionSaver:
         else:
             await self._runtime.destroy()
 
-    async def _end_sandbox(self, ending: SandboxEnding) -> None:
-        """Apply `ending` if the sandbox is this session's to end. A failure is logged."""
+    async def _end_sandbox(self, ending: SandboxEnding, *, warns: bool = False) -> None:
+        """Apply `ending` if the sandbox is this session's to end, and with `warns` say if not. A failure is logged."""
 
         async def end(sandbox: NetworkSandbox) -> None:
             if await self._ownership.is_lost():
+                if warns:
+                    logger.warning(_NOT_ENDED, self._id)
                 await self._ownership.disconnect(sandbox)
             else:
                 await ending(sandbox)

@@ -419,9 +419,10 @@ class Session(Generic[OutputT]):
     async def destroy(self) -> None:
         """Abort an unfinished turn, end the runtime and delete the sandbox.
 
-        Failures are logged and not raised. It does nothing once the session has ended.
+        Failures are logged and not raised. It does nothing once the session has ended. If another session holds the
+        sandbox, it only lets go and logs a warning.
         """
-        await self._discard(lambda sandbox: sandbox.destroy())
+        await self._discard(lambda sandbox: sandbox.destroy(), warns=True)
 
     async def leave(self) -> None:
         """Do what the end of an `async with` block does: `destroy`, but keep a sandbox that was stopped or detached.
@@ -430,17 +431,17 @@ class Session(Generic[OutputT]):
         """
         if self._ownership.is_durable and self.status == "active":
             await self.detach()
-        await self._discard(lambda sandbox: sandbox.leave())
+        await self._discard(lambda sandbox: sandbox.leave(), warns=False)
 
     async def _save(self, status: Literal["detached", "stopped"], tool_timeout: float | None) -> ResumeState:
         self._require_active()
         self.status = status
         return await self._saver.save(stop=status == "stopped", tool_timeout=tool_timeout)
 
-    async def _discard(self, ending: SandboxEnding) -> None:
+    async def _discard(self, ending: SandboxEnding, *, warns: bool) -> None:
         if self.status == "active":
             self.status = "destroyed"
-            await self._saver.discard(ending)
+            await self._saver.discard(ending, warns=warns)
 
 
 async def _read_result(stream: Stream[OutputT]) -> Result[OutputT]:

@@ -97,9 +97,7 @@ class BridgeManager:
     async def claim(self) -> None:
         """Make the session this handle's. If it got the sandbox only after opening, look for the bridge again."""
         if self._ownership.has_new_term:
-            if bridge := self._take_bridge():
-                self._saved_coordinates = bridge.coordinates(bridge.channel.cursor)
-                await bridge.release()
+            await self._hang_up()
             await self._hooks.admit_credentials()
             await self._attach_to_saved()
             self._ownership.note_term()
@@ -155,6 +153,9 @@ class BridgeManager:
 
     async def end(self, command: Shutdown) -> None:
         """Stop or destroy the bridge, if there is one. A failure to stop it is only logged."""
+        if self.bridge and self._ownership.has_new_term:  # the bridge learns of a term only from a new socket
+            await self._hang_up()
+            await self._attach_to_saved()
         bridge = self._take_bridge()
         if not bridge:
             return
@@ -171,6 +172,11 @@ class BridgeManager:
         bridge = self.bridge
         self.bridge = None
         return bridge
+
+    async def _hang_up(self) -> None:
+        if bridge := self._take_bridge():
+            self._saved_coordinates = bridge.coordinates(bridge.channel.cursor)
+            await bridge.release()
 
     async def _attach_to_saved(self) -> None:
         if self._saved_coordinates:

@@ -49,7 +49,7 @@ async def test_sessions_that_have_lost_or_never_prompted_only_let_go(name):
     assert not SandboxRecord.find(name)
 
 
-async def test_of_two_sessions_from_a_stopped_state_the_later_to_prompt_holds(name):
+async def test_of_two_sessions_from_a_stopped_state_the_later_to_prompt_holds(name, caplog):
     agent = agent_for()
     state = await saved(agent, name, "stop")
     first, second = [await agent.create_session(session_id=name, resume_from=state) for _ in range(2)]
@@ -58,9 +58,21 @@ async def test_of_two_sessions_from_a_stopped_state_the_later_to_prompt_holds(na
     with pytest.raises(SessionStateError, match="taken over"):
         await first.generate("three")
     await first.destroy()
+    assert "has left its sandbox as it is" in caplog.text
     assert (await report(second))["history"][:3] == ["plum", "one", "two"]
     await second.destroy()
     assert not SandboxRecord.find(name)
+
+
+async def test_a_session_that_has_taken_hold_with_no_turn_ends_the_sandbox(name):
+    agent = agent_for()
+    first = await agent.create_session(session_id=name)
+    await first.generate("one")
+    second = await agent.create_session(session_id=name, resume_from=await first.checkpoint())
+    await second.sandbox.hold()
+    await second.destroy()
+    assert not SandboxRecord.find(name)
+    await first.destroy()
 
 
 async def test_a_double_click_on_an_approval_runs_the_tool_once_and_costs_nothing(name):
