@@ -59,6 +59,8 @@ def _first_stop(results: Mapping[str, CaseResult]) -> CaseResult | None:
     steps = [result for step in _FIRST_STEPS for result in _results_for(step, results)]
     breaches = [result for result in steps if result.status == "fail"]
     stopped = [result for result in steps if result.verdict == "incomplete"]
+    consequences = {result.detail for result in results.values() if result not in steps}
+    stopped.sort(key=lambda result: result.detail in consequences)
     return next(iter(breaches + stopped), None)
 
 

@@ -11,14 +11,13 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from rich.table import Column, Table
 from rich.text import Text
 
-from conformance.core.reports.text import STYLES, clip, explain
+from conformance.core.reports.text import STYLES, clip, explain, stderr_rows
 from conformance.core.results import CaseResult, MessageCounts, ProgressStep, Report
 from harness.terminal import printable
 
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "incomplete": "bold magenta"}
 _LISTED_CASES = 20
 _SECONDS_BETWEEN_STEP_LINES = 30
-_STDERR_LINES = 10
 
 
 class LiveProgress:
@@ -121,7 +120,7 @@ def _explain_unexercised(alike: list[CaseResult]) -> Text:
     if len(alike) > _LISTED_CASES:
         ids += f" and {len(alike) - _LISTED_CASES} more"
     rows = [ids, f"{first.detail} {first.remedy}".strip()]
-    rows += [f"stderr: {clip(row, 300)}" for row in first.stderr.splitlines()[-_STDERR_LINES:]]
+    rows += stderr_rows(first.stderr)
     return Text.assemble(("NOT EXERCISED ", f"bold {STYLES['not exercised']}"), printable("\n  ".join(rows)))
 
 

@@ -1,5 +1,6 @@
 """One result in words, for the terminal, pytest and JUnit."""
 
+import re
 from collections.abc import Mapping
 
 from rich.text import Text
@@ -19,11 +20,18 @@ STYLES: Mapping[Outcome, str] = {
 _DIFF_STYLES = {"-": "red", "+": "green"}
 _MARKED_MESSAGES = 3
 _STDERR_LINES = 20
+_STACK = re.compile(r"^([ \t]+at .*\n)(?:[ \t]+at .*\n)+", re.MULTILINE)
 
 
 def clip(text: str, width: int) -> str:
     """The text cut to `width` characters, with a note of how many are left out."""
     return text if len(text) <= width else f"{text[:width]}… ({len(text) - width:,} more characters)"
+
+
+def stderr_rows(stderr: str) -> list[str]:
+    """The end of a program's standard error. Node prints an error before its stack, so only a stack's top is kept."""
+    short = _STACK.sub(r"\1", stderr)
+    return [f"stderr: {clip(row, 300)}" for row in short.splitlines() if row.strip()][-_STDERR_LINES:]
 
 
 def _heading(result: CaseResult) -> Text:
@@ -44,7 +52,7 @@ def explain(result: CaseResult) -> Text:
         rows += [(row, _DIFF_STYLES.get(row[:1], "dim")) for row in result.diff.split("\n") if row]
     else:
         rows += [(_arrow(message), "cyan") for message in result.messages if message.marked][:_MARKED_MESSAGES]
-    rows += [(f"stderr: {clip(row, 300)}", "dim") for row in result.stderr.splitlines()[-_STDERR_LINES:]]
+    rows += [(row, "dim") for row in stderr_rows(result.stderr)]
     rows += [(row, "") for row in (result.remedy, result.link) if row]
     return Text("\n").join([_heading(result), *(Text(f"  {printable(clip(row, 2000))}", style) for row, style in rows)])
 

@@ -43,6 +43,7 @@ async def test_the_suggested_flags_get_the_agent_to_its_model(tmp_path):
     _, report = await check_command(tmp_path, *options, "--", *REFERENCE)
     remedy = report["results"]["turn.context"]["remedy"]
     assert (report["verdict"], remedy) == ("incomplete", "Try again with: --model-host models.invalid")
+    assert "It tried to reach models.invalid" in report["results"]["turn.context"]["detail"]
     _, report = await check_command(tmp_path, *options, *shlex.split(remedy.partition(": ")[2]), "--", *REFERENCE)
     assert report["results"]["turn.context"]["status"] == "pass"
 

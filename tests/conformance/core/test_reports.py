@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from conformance.core.reports import files, terminal
+from conformance.core.reports.text import stderr_rows
 from conformance.core.results import CaseResult, MessageCounts, Report, SequenceMessage
 from tests.support.needs import require
 
@@ -143,3 +144,12 @@ def test_the_page_starts_with_an_index_of_the_failures_by_severity():
     assert [id for _, id in links] == ["broken", "lost", "unwise", "known"]
     for target, id in links:
         assert re.search(rf'id="{target}">\s*<h3>.*</span> {id} ', page)
+
+
+def test_a_long_stack_does_not_push_its_error_out_of_the_summary():
+    stack = "".join(f"    at step{number} (agent.js:1:1)\n" for number in range(40))
+    assert stderr_rows(f"Error: no such module\n{stack}\nNode.js\n") == [
+        "stderr: Error: no such module",
+        "stderr:     at step0 (agent.js:1:1)",
+        "stderr: Node.js",
+    ]
