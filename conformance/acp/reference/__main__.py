@@ -2,6 +2,8 @@
 
 import argparse
 import asyncio
+import os
+import stat
 import sys
 from collections.abc import Sequence
 
@@ -11,7 +13,11 @@ from conformance.acp.reference.faults import NAMES, has_fault, switch_on
 
 async def _serve(versions: Sequence[int]) -> None:
     reader = asyncio.StreamReader()
-    await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
+    if stat.S_IFMT(os.fstat(0).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK) or os.isatty(0):
+        await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
+    else:  # the event loop cannot watch a file or /dev/null
+        reader.feed_data(sys.stdin.buffer.read())
+        reader.feed_eof()
     await ReferenceConnection(versions).serve(reader)
     if has_fault("transport.stdout:on-exit"):
         print("Goodbye!")
