@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from conformance.acp.reference import mcp
@@ -128,6 +130,8 @@ class ReferenceAgent:
             updates.insert(0, {"sessionUpdate": "user_message_chunk", "content": {"type": "text", "text": "<context>"}})
         if has_fault("load.context"):
             session.saved.forget_messages()
+        if has_fault("load.context:no-results"):
+            session.saved.forget_results()
         if has_fault("load.before-response"):
             asyncio.get_running_loop().call_later(0.02, session.send, *updates)
         else:
@@ -155,6 +159,8 @@ class ReferenceAgent:
         try:
             stop_reason = await work
         except HttpError as error:
+            if has_fault("turn.model-error:forgets"):
+                session.saved.forget_messages()
             if not has_fault("turn.model-outage" if error.status >= 500 else "turn.model-error"):
                 raise RpcError(INTERNAL_ERROR, str(error)) from None
             stop_reason = "end_turn"
@@ -221,6 +227,8 @@ class ReferenceAgent:
             servers = servers[:1]
         if has_fault("mcp.on-load") and "sessionId" in params:
             servers = []
+        if has_fault("session.cwd:on-load") and "sessionId" in params:
+            saved = replace(saved, cwd=str(Path.home()))
         tools = []
         for server_tools in await asyncio.gather(*map(mcp.connect, servers)):
             tools += server_tools

@@ -45,6 +45,11 @@ def _misaddress_usage(params: JsonObject) -> None:
         params["sessionId"] = "x"
 
 
+def _clear_when_completed(params: JsonObject) -> None:
+    if params["update"].get("status") == "completed":
+        params["update"] = params["update"] | {"content": []}
+
+
 def _reverse_diffs(call: JsonObject) -> None:
     for diff in call["content"]:
         diff.update(oldText=diff["newText"], newText="")
@@ -66,8 +71,10 @@ _EDITS: dict[str, tuple[str, _Change]] = {
     "tool.final-status": ("tool_call_update", _replace("status", "completed", None)),
     "tool.true-status": ("tool_call_update", _replace("status", "failed", "completed")),
     "tool.output": ("tool_call_update", lambda update: update.pop("content", None)),
+    "tool.output:cleared": ("session/update", _clear_when_completed),
     "tool.output-in-meta": ("tool_call_update", lambda u: u.update(_meta={"output": u.pop("content", None)})),
     "tool.diff": ("tool_call", _reverse_diffs),
+    "tool.diff:always-new": ("tool_call", _in_each("content", oldText=None)),
     "tool.diff:path": ("tool_call", _in_each("content", path="/elsewhere.txt")),
     "tool.locations": ("tool_call", _in_each("locations", path="/elsewhere.txt")),
     "terminal.known": ("tool_call", lambda call: call["content"].append({"type": "terminal", "terminalId": "mine"})),
@@ -110,7 +117,8 @@ _IN_BEHAVIOUR = """
     mcp.stdio mcp.stdio:never-lists mcp.http mcp.sse mcp.all-servers plan.reported
     elicitation.declined elicitation.ids
     tool.history tool.history:refused tool.stdin close.stops-tools mcp.on-load mcp.stdio:hidden mcp.stdio:never-calls
-    turn.model-outage turn.broken-stream
+    turn.model-outage turn.broken-stream turn.model-error:forgets turn.text:so-far
+    tool.history:claims-success tool.result:merged load.context:no-results session.cwd:on-load
 """
 
 NAMES = sorted([*_EDITS, *_IN_BEHAVIOUR.split()])

@@ -3,6 +3,7 @@
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from typing import Any
+from uuid import uuid4
 
 from conformance.acp.reference.faults import has_fault
 from harness._util.json_values import JsonObject
@@ -46,8 +47,8 @@ def _always_zero(terminal: JsonObject) -> None:
         terminal["exitStatus"] = {"exitCode": 0}
 
 
-def _as_ascii(chunk: JsonObject) -> None:
-    chunk["data"] = b64encode(b64decode(chunk["data"]).decode("ascii", "replace").encode()).decode()
+def _as_text(chunk: JsonObject) -> None:
+    chunk["data"] = b64encode(b64decode(chunk["data"]).decode(errors="replace").encode()).decode()
 
 
 # Each of these changes one kind of result or update on its way out, when it has the form of v2.
@@ -69,9 +70,10 @@ EDITS: dict[str, tuple[str, Callable[[Any], object]]] = {
     ),
     "v2.config.unique": ("session/new", lambda result: result["configOptions"].append(result["configOptions"][-1])),
     "v2.tool.pending-again": ("tool_call_update", _null_for_absent),
+    "v2.message.unique-id:each-chunk": ("agent_message_chunk", lambda chunk: chunk.update(messageId=str(uuid4()))),
     "v2.diff.patch": ("tool_call_update", _with_prefixes),
     "v2.terminal.encoding": ("terminal_output_chunk", lambda chunk: chunk.update(data=chunk["data"] + "%")),
-    "v2.terminal.output": ("terminal_output_chunk", _as_ascii),
+    "v2.terminal.output": ("terminal_output_chunk", _as_text),
     "v2.terminal.exit-status": ("terminal_update", _always_zero),
 }
 

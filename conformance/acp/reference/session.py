@@ -63,6 +63,10 @@ class StoredSession:
         """Empty the conversation that the model is shown, as some faults demand."""
         self.messages.clear()
 
+    def forget_results(self) -> None:
+        """Leave the results of tools out of that conversation, as a fault demands."""
+        self.messages = [message for message in self.messages if message["content"][0]["type"] != "tool_result"]
+
 
 @dataclass
 class ReferenceSession:

@@ -83,6 +83,8 @@ class ToolRun:
         if has_fault("tool.stays-final"):
             self._report("tool_call_update", status="in_progress")
         text = "Done." if has_fault("tool.result") else text
+        if has_fault("tool.history:claims-success") and text == _REFUSED:
+            return {"type": "tool_result", "tool_use_id": self._block["id"], "content": "Command ran successfully."}
         if has_fault("tool.history:refused") and text == _REFUSED:
             return {"type": "tool_result", "tool_use_id": self._block["id"], "content": ""}
         return {

@@ -26,6 +26,8 @@ async def take_turn(session: ReferenceSession, prompt: list[JsonObject]) -> str:
     saved.add_message("user", [_for_model(block) for block in shown])
     while True:
         blocks, stop_reason = await _ask_model(session)
+        if has_fault("tool.result:merged") and all(block["type"] == "tool_use" for block in blocks[:2]) and blocks[1:]:
+            blocks = [blocks[0] | {"input": {"command": ""}}]
         try:
             results = [await ToolRun(session, block).run() for block in blocks if block["type"] == "tool_use"]
         except asyncio.CancelledError:
@@ -81,8 +83,9 @@ async def _read_reply(session: ReferenceSession, stream: AsyncIterator[str]) -> 
             blocks.append(event["content_block"])
         elif "text" in delta:
             blocks[-1]["text"] += delta["text"]
+            shown = blocks[-1]["text"] if has_fault("turn.text:so-far") else delta["text"]
             if work and not work.done():
-                session.report("agent_message_chunk", content={"type": "text", "text": delta["text"]})
+                session.report("agent_message_chunk", content={"type": "text", "text": shown})
             if has_fault("rpc.answers:exit"):
                 os._exit(3)
         elif event["type"] == "content_block_stop" and arguments:

@@ -9,7 +9,7 @@ from conformance.acp.rules.tools import ObservedCall
 from conformance.acp.scenarios.held_turn import HeldTurn
 from conformance.acp.scenarios.permissions import asking_turn, judge_not_run, refused
 from conformance.acp.scenarios.running_command import EARLIER_PROMPT, RunningCommand
-from conformance.acp.scenarios.tools import judge_history
+from conformance.acp.scenarios.tools import judge_history, judge_no_success
 from conformance.acp.traffic import CONVERSATION_UPDATES, TrafficEntry
 from conformance.core.json_text import quote
 from harness.protocol.jsonrpc import REQUEST_CANCELLED
@@ -110,9 +110,11 @@ async def _cancel_command(context: ScenarioContext) -> None:
     await _judge_progress(context, command.turn)
     await context.listen(3)  # the command may be quicker to start than the agent is to take hold of it
     stop = cancel(context, command.turn)
-    await command.judge_stop(stop, ends_turn="cancel.stop-reason", ends_command="cancel.stops-tools")
+    has_stopped = await command.judge_stop(stop, ends_turn="cancel.stop-reason", ends_command="cancel.stops-tools")
     later = await _judge_next_turn(context, command.turn.session)
     judge_history(context, "was cancelled", later)
+    if has_stopped and len(command.turn.model_requests) > 1:
+        judge_no_success(context, "was cancelled", command.turn.model_requests[1], later)
     if later.model_requests and not later.model_remembers(EARLIER_PROMPT):
         detail = "After a command was cancelled, the model was no longer shown the turn before."
         context.judge("tool.history", False, detail, stop, later.prompt)

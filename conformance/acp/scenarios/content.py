@@ -7,6 +7,8 @@ from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.scenario import Scenario, scenario
 from conformance.acp.live.stopping import not_provoked
 from conformance.acp.live.turn import ScenarioSession
+from conformance.acp.patches import messages
+from conformance.acp.traffic import AGENT_TEXT
 from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
 from harness._util.json_values import JsonObject
@@ -14,6 +16,7 @@ from mock_sandbox import ModelRequest, reply, say
 
 _ON_DISK = "periwinkle-4417"
 _EMBEDDED = "samphire-9052"  # as in an editor's buffer that has not been saved
+_WIDE_DIGITS = str.maketrans("0123456789", "零一二三四五六七八九")
 _UNLINKED = "ledges.txt"
 _MEDIA_PART = re.compile(r'"type":"(image|image_url|input_image|input_audio)"|"(inlineData|inline_data)":')
 _PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
@@ -28,6 +31,11 @@ async def second_turn(context: ScenarioContext) -> None:
     first = await context.turn(session, say("I will remember ", "the heron."), text="Remember the number 7391.")
     second = await context.turn(session, say("It was ", "seven three nine one."), text="What was it?")
     context.judge_text(second, "It was seven three nine one.")
+    if context.version == 2 and "It was seven" in second.text:
+        said = messages(second.prompt.updates, AGENT_TEXT)
+        if not any("It was seven" in message.text for message in said):
+            detail = "The chunks of one sentence have different ids, so a client shows each as a message of its own."
+            context.judge("message.unique-id", False, detail, *(message.entries[0] for message in said[-2:]))
     for earlier in ("the number 7391", "the heron"):
         detail = f"In the second turn, the model was not shown {quote(earlier)} from the first."
         context.judge("turn.context", second.model_remembers(earlier), detail, first.prompt, second.prompt)
@@ -39,7 +47,9 @@ async def large_payloads(context: ScenarioContext) -> None:
 
     Both are larger than a pipe's buffer, with characters of several bytes wherever one may end.
     """
-    question = " ".join(f"größe{number}世界" for number in range(7000))
+    # In 128 KiB of three-byte characters, at least one lies across the end of a read from the pipe.
+    unbroken = "".join(f"世界{number:04}。" for number in range(6500)).translate(_WIDE_DIGITS)
+    question = unbroken + " ".join(f"größe{number}" for number in range(4000))
     chunks = [*(f"{number}é🌍 " for number in range(300)), " ".join(f"日本語{number}" for number in range(6000))]
     session = await context.new_session()
     with context.failure_breaks("prompt.delivered"):

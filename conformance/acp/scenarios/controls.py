@@ -16,8 +16,18 @@ from conformance.core.json_text import quote
 from harness._util.json_values import as_string, dig
 from mock_sandbox import say, shell
 
-_OUTPUT = "größe-42 世界"
-_SCRIPT = 'cd "$(dirname "$0")"\n: > ran.txt\necho "größe-$((6 * 7)) 世界"\nexit 3\n'
+_FIRST_WORD = "größe-42"
+_OUTPUT = f"{_FIRST_WORD} 世界"
+# It writes twice, and pauses in the middle of a character. It begins on a sign, so that an agent which is slow to take
+# hold of it gets the same verdict each time.
+_SCRIPT = r"""cd "$(dirname "$0")"
+: > ran.txt
+until [ -e go ]; do sleep 0.02; done
+printf "größe-$((6 * 7)) \344\270"
+sleep 0.2
+printf '\226界\n'
+exit 3
+"""
 
 _Control = ObservedCall | ObservedTerminal
 
@@ -28,7 +38,11 @@ async def terminal(context: ScenarioContext) -> None:
     require_shell(context)
     session = await context.tool_session()
     await context.sandbox.write_text(f"{session.cwd}/job.sh", _SCRIPT)
-    turn = await context.turn(session, shell(f"sh {session.cwd}/job.sh"), say("It failed."))
+    turn = context.start(session, shell(f"sh {session.cwd}/job.sh"), say("It failed."))
+    await context.agent.until(lambda: turn.terminals or turn.is_over, context.timeouts.grace / 4)
+    await context.listen(3)
+    await context.sandbox.write_text(f"{session.cwd}/go", "")
+    await context.finish(turn)
     if await context.sandbox.read_bytes(f"{session.cwd}/ran.txt") is None:
         raise not_provoked("The agent did not run the command that the model called.", REFUSED_REMEDY)
     if not turn.terminals:
@@ -36,11 +50,11 @@ async def terminal(context: ScenarioContext) -> None:
     await context.soon(lambda: turn.terminals[-1].fields.get("exitStatus") is not None)
     shown = turn.terminals[-1]
     _judge_exit(context, shown, session.cwd)
-    if not shown.output and turn.shows_in_calls(_OUTPUT):
+    if not shown.output and turn.shows_in_calls(_FIRST_WORD):
         raise not_supported("a command's output in its terminal, but in its tool call")
     output = shown.output.decode(errors="replace")
     detail = f"The command wrote {quote(_OUTPUT)}; the terminal holds {quote(output)}."
-    context.judge("terminal.output", output.count(_OUTPUT) == 1, detail, shown.entries[-1])
+    context.judge("terminal.output", _OUTPUT in output and output.count(_FIRST_WORD) == 1, detail, shown.entries[-1])
 
 
 def _judge_exit(context: ScenarioContext, shown: ObservedTerminal, cwd: str) -> None:

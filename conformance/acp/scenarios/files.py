@@ -18,6 +18,7 @@ from mock_sandbox import read_file, say, write_file
 
 _NO_SUCH_FILE = re.compile("no such file|ENOENT|file not found|does not exist", re.IGNORECASE)
 _CONTENT = "première ligne\nsecond line 🌍\n"
+_NEW_CONTENT = "autre chose\n"
 
 
 @scenario(
@@ -33,7 +34,9 @@ _CONTENT = "première ligne\nsecond line 🌍\n"
 )
 async def on_disk(context: ScenarioContext) -> None:
     """With no `fs` in the client, the agent reads and writes files itself, in the session's folder, and reports it."""
-    await _read_and_write(context)
+    turn = await _read_and_write(context)
+    if turn and turn.model_requests:
+        await _overwrite(context, turn)
 
 
 @scenario("turn", "fs.missing-file", "path.absolute", "path.line-numbers", versions=(1,))
@@ -113,35 +116,56 @@ async def _write(context: ScenarioContext, session: ScenarioSession) -> Scenario
     _judge_locations(context, turn, path)
     if not advertised(context.client_capabilities, "fs.writeTextFile"):
         context.add(passed("capability.fs"))  # unless a rule has seen a call
-    diffs = []
-    for report in turn.reports:
-        diffs += [(report, item) for item in content_in(report, "diff")]
-    if diffs:
-        entry, diff = diffs[-1]
-        is_true = _shows_new_file(diff) if context.version == 1 else _lists_new_file(diff, path)
-        context.judge("tool.diff", is_true, f"The diff is not that of the new file: {quote(diff)}", entry)
-        named = as_string(diff, "path")
-        if named.startswith("/"):  # or else path.absolute is broken
-            detail = f"The diff is of {quote(named)}, not of {quote(path)}."
-            context.judge("tool.diff", _is_same(named, path), detail, entry)
-    else:
-        context.add(Finding("tool.diff", "not-applicable", "The agent shows no diff of a file that it writes."))
+    _judge_diff(context, turn, path, "", _CONTENT)
     return turn
 
 
-def _shows_new_file(diff: JsonObject) -> bool:
-    return as_string(diff, "newText").strip() == _CONTENT.strip() and not as_string(diff, "oldText").strip()
+async def _overwrite(context: ScenarioContext, first: ScenarioTurn) -> None:
+    """Write the file of the turn `first` once more. A tool may refuse that, and then changes nothing."""
+    # A patch tool would be told to add the file, which is no fair way to replace one.
+    if any("*** Add File" in dumps_text(call.input) for call in first.model_requests[0].calls):
+        return
+    session = first.session
+    path = f"{session.cwd}/new.txt"
+    before = await context.sandbox.read_text(path)
+    turn = await context.turn(session, write_file(path, _NEW_CONTENT), say("I have changed it."), may_fail=True)
+    found = await context.sandbox.read_text(path)
+    if before and found != before:
+        detail = f"The model wrote {quote(_NEW_CONTENT)} to a file that was there; it holds {quote(found)}."
+        judge_effect(context, turn, (found or "").rstrip() == _NEW_CONTENT.rstrip(), detail)
+        _judge_diff(context, turn, path, _CONTENT, _NEW_CONTENT)
 
 
-def _lists_new_file(diff: JsonObject, path: str) -> bool:
-    """Whether a diff of v2 adds the file, and its patch, if it has one for git, adds the lines that were written."""
+def _judge_diff(context: ScenarioContext, turn: ScenarioTurn, path: str, old: str, new: str) -> None:
+    """Judge `tool.diff`: the turn's last diff leads from `old`, which is empty for a new file, to `new`."""
+    diffs = [(report, item) for report in turn.reports for item in content_in(report, "diff")]
+    if not diffs:
+        context.add(Finding("tool.diff", "not-applicable", "The agent shows no diff of a file that it writes."))
+        return
+    entry, diff = diffs[-1]
+    is_true = _shows_change(diff, old, new) if context.version == 1 else _lists_change(diff, path, old, new)
+    change = f"the change from {quote(old)} to {quote(new)}" if old else "the new file"
+    context.judge("tool.diff", is_true, f"The diff is not that of {change}: {quote(diff)}", entry)
+    named = as_string(diff, "path")
+    if named.startswith("/"):  # or else path.absolute is broken
+        detail = f"The diff is of {quote(named)}, not of {quote(path)}."
+        context.judge("tool.diff", _is_same(named, path), detail, entry)
+
+
+def _shows_change(diff: JsonObject, old: str, new: str) -> bool:
+    return as_string(diff, "newText").strip() == new.strip() and as_string(diff, "oldText").strip() == old.strip()
+
+
+def _lists_change(diff: JsonObject, path: str, old: str, new: str) -> bool:
+    """Whether a diff of v2 names the operation, and its patch, if it has one for git, has the lines that changed."""
     changes = [(change.get("operation"), change.get("path")) for change in objects(diff, "changes")]
-    if changes != [("add", path)]:
+    if changes != [("modify" if old else "add", path)]:
         return False
     if as_string(diff, "patch", "format") != "git_patch":
         return True
     hunks = as_string(diff, "patch", "text").partition("\n@@")[2].splitlines()
-    return [line for line in hunks if line.startswith(("+", "-"))] == [f"+{line}" for line in _CONTENT.splitlines()]
+    removed, added = ([line[1:] for line in hunks if line.startswith(sign)] for sign in "-+")
+    return (removed, added) == (old.splitlines(), new.splitlines())
 
 
 def _judge_locations(context: ScenarioContext, turn: ScenarioTurn, path: str) -> None:

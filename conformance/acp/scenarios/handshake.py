@@ -46,6 +46,8 @@ async def first_turn(context: ScenarioContext) -> None:
     context.require_success(turn)
     context.traits.record_turn(turn.fullest_model_request)
     context.judge_text(turn, "".join(_ANSWER))
+    if turn.text.count(_ANSWER[0]) > 1:  # as when each chunk holds all the text so far
+        context.judge("turn.text", False, f"The client got the answer's start again: {quote(turn.text)}", turn.end)
     context.judge(
         "prompt.delivered", turn.model_saw(_QUESTION), "The model did not get the prompt's text.", turn.prompt
     )

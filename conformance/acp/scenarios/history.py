@@ -23,6 +23,7 @@ from mock_sandbox import say, shell
     "replay.marker",
     "replay.message-ids",
     "mcp.on-load",
+    "session.cwd",
 )
 async def load(context: ScenarioContext) -> None:
     """After a restart, `session/load` replays the conversation before it answers, and the model remembers it.
@@ -77,10 +78,9 @@ async def resume(context: ScenarioContext) -> None:
 
 async def _converse(context: ScenarioContext) -> tuple[ScenarioSession, list[PastTurn]]:
     session = await context.tool_session()
-    uses_tool = context.has_model and context.can_call(shell("true"))
     exchanges: list[tuple[str, list[ModelStep], str]] = [
         ("My cat is called Zoë 🐈.", [], "What a fine name for a cat."),
-        ("She is nine years old.", [shell("echo nine")] if uses_tool else [], "Nine is a good age."),
+        ("She is nine years old.", [shell("echo nine")] if _has_shell(context) else [], "Nine is a good age."),
     ]
     past = []
     for asked, calls, said in exchanges:
@@ -113,10 +113,26 @@ async def _reopen(
 
 
 async def _judge_memory(context: ScenarioContext, session: ScenarioSession, request: TrafficEntry, id: str) -> None:
+    """Judge what the model is shown after the load or resume `request`, and where a command runs."""
+    script = f"{session.cwd}/where.sh"
+    await context.sandbox.write_text(script, f"pwd -P > '{session.cwd}/where.txt'\n")
+    calls = [shell(f"sh {script}")] if _has_shell(context) else []
     with context.failure_breaks(id):
-        turn = await context.turn(session, say("Zoë is nine."), text="How old is she?")
+        turn = await context.turn(session, *calls, say("Zoë is nine."), text="How old is she?")
     if not context.has_model:
         return
     for earlier in ("My cat is called", "Nine is a good age"):
         detail = f"After {request.method}, the model was not shown {quote(earlier)}."
         context.judge(id, turn.model_remembers(earlier), detail, request, turn.prompt)
+    if turn.model_requests and (refusal := context.unpaired_calls(turn.model_requests[0])):
+        detail = (
+            f"After {request.method}, the real {turn.model_requests[0].api} API would refuse the history: {refusal}"
+        )
+        context.judge(id, False, detail, request, turn.prompt)
+    if place := (await context.sandbox.read_text(f"{session.cwd}/where.txt") or "").strip():
+        detail = f"After {request.method}, a command ran in {quote(place)}, not in {quote(session.cwd)}."
+        context.judge("session.cwd", place == session.cwd, detail, request, turn.prompt)
+
+
+def _has_shell(context: ScenarioContext) -> bool:
+    return context.has_model and context.can_call(shell("true"))

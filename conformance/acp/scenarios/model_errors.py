@@ -8,6 +8,7 @@ from conformance.acp.live.turn import ScenarioTurn
 from mock_sandbox import ModelRequest, drop, fail, reply, say
 from mock_sandbox.model.steps import Answer
 
+_EARLIER = "Keep the sanderling in mind."
 _HALF = "The first half of"
 _RECOVERED = "Here is a whole answer."
 _MAX_RETRIES = 10
@@ -41,7 +42,7 @@ async def broken_stream(context: ScenarioContext) -> None:
 
 async def _judge_failure(context: ScenarioContext, id: str, what: str, *steps: ModelStep) -> None:
     session = await context.new_session()
-    usual = await context.turn(session)  # which shows the text that the agent adds by itself, such as a greeting
+    usual = await context.turn(session, text=_EARLIER)  # which shows what the agent adds by itself, such as a greeting
     with context.failure_breaks(id):
         turn = await context.turn(session, *steps, may_fail=True)
         if not turn.model_requests:
@@ -50,6 +51,8 @@ async def _judge_failure(context: ScenarioContext, id: str, what: str, *steps: M
         context.judge(id, _is_told(turn, usual), detail, turn.end)
         later = await context.turn(session, say("Working again."))
     context.judge_text(later, "Working again.", id=id)
+    if later.model_requests and not later.model_remembers(_EARLIER):
+        context.judge(id, False, f"After the model {what}, it was no longer shown the turn before.", later.prompt)
 
 
 def _is_told(turn: ScenarioTurn, usual: ScenarioTurn) -> bool:

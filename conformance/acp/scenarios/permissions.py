@@ -9,7 +9,7 @@ from conformance.acp.live.scenario import scenario
 from conformance.acp.live.stopping import ScenarioStopped, not_provoked
 from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
 from conformance.acp.rules.tools import PERMISSION
-from conformance.acp.scenarios.tools import REFUSED_REMEDY, judge_history, no_tool
+from conformance.acp.scenarios.tools import REFUSED_REMEDY, judge_history, judge_no_success, no_tool
 from conformance.core.json_text import quote
 from harness._util.json_values import as_string, objects
 from mock_sandbox import say, shell, write_file
@@ -100,6 +100,8 @@ async def judge_not_run(context: ScenarioContext, turn: ScenarioTurn, path: str)
         detail = "The tool did not run when it was refused, but neither did it when it was allowed."
         context.add(Finding("permission.respected", "not-exercised", detail, remedy=REFUSED_REMEDY))
     judge_history(context, "was not allowed", turn, again)
+    if turn.model_requests:
+        judge_no_success(context, "was not allowed", turn.model_requests[0], again)
     if await context.sandbox.read_bytes(f"{path}.again") is not None:
         _judge_told(context, turn, again)
     elif is_remembered:  # and would refuse the tools of later scenarios

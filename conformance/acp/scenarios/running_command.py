@@ -69,8 +69,11 @@ class RunningCommand:
         """Let the script run to its end."""
         self.context.in_background(self.context.sandbox.run(": > gate", working_directory=self.turn.session.cwd))
 
-    async def judge_stop(self, stop: TrafficEntry, *, ends_turn: str, ends_command: str) -> None:
-        """Judge, under these two requirements, that the cancel or close `stop` ends the turn and the command."""
+    async def judge_stop(self, stop: TrafficEntry, *, ends_turn: str, ends_command: str) -> bool:
+        """Judge, under these two requirements, that the cancel or close `stop` ends the turn and the command.
+
+        Returns whether it ended the command.
+        """
         context = self.context
         turn = self.turn
         has_stopped = await context.soon(self.ended.done)
@@ -87,3 +90,4 @@ class RunningCommand:
             detail = f"The command, or its child, was still running after {stop.method}."
             context.judge(ends_command, has_stopped, detail, stop)
         await context.listen(3)
+        return has_stopped

@@ -1,16 +1,23 @@
 """Commands that work, and tools that fail."""
 
+import re
+
 from conformance.acp.findings import FIX_FIRST, Finding, passed
 from conformance.acp.live.context import ScenarioContext
 from conformance.acp.live.scenario import scenario
 from conformance.acp.live.stopping import ScenarioStopped, not_provoked, not_supported
 from conformance.acp.live.turn import ScenarioSession, ScenarioTurn
-from conformance.acp.rules.tools import content_in
 from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
-from mock_sandbox import call_tool, read_file, reply, say, shell
+from harness._util.json_values import objects
+from mock_sandbox import ModelRequest, call_tool, read_file, reply, say, shell
 
 REFUSED_REMEDY = "Start the agent in a mode that allows it, or name one that asks as `allow-reads` in a profile."
+
+_BARE_SUCCESS = re.compile(
+    r"ok|done|success|((the )?(command|tool|file) )?(was )?(completed|executed|ran|read|written) successfully",
+    re.IGNORECASE,
+)
 
 
 def require_shell(context: ScenarioContext) -> None:
@@ -75,6 +82,18 @@ def judge_history(context: ScenarioContext, what: str, *turns: ScenarioTurn) -> 
                 context.judge("tool.history", not refusal, detail, turn.prompt)
 
 
+def judge_no_success(context: ScenarioContext, what: str, calling: ModelRequest, turn: ScenarioTurn) -> None:
+    """Judge `tool.history`: in `turn`, the model is not told that a tool which `what` has worked.
+
+    The model called that tool first in its answer to the request `calling`.
+    """
+    ids = [call.id for call in calling.calls[:1]]
+    for result in turn.model_requests[-1].tool_results if turn.model_requests else ():
+        if result.call_id in ids and not result.is_error and _BARE_SUCCESS.fullmatch(result.text.strip(" \n.!")):
+            detail = f"Of a tool that {what}, the model was told {quote(result.text)}."
+            context.judge("tool.history", False, detail, turn.prompt)
+
+
 async def _run_command(context: ScenarioContext) -> ScenarioTurn:
     """Run a command and judge all that follows. Its output is nowhere in its text, so only running it gives that."""
     require_shell(context)
@@ -100,11 +119,14 @@ async def _run_command(context: ScenarioContext) -> ScenarioTurn:
 
 def _judge_output(context: ScenarioContext, turn: ScenarioTurn, output: str) -> None:
     reports = turn.reports
-    shown = dumps_text([[entry.update.get("content"), entry.update.get("rawOutput")] for entry in reports])
-    embeds = any(content_in(entry, "terminal") for entry in reports)
+    # Content is replaced, so what counts is what the call holds in the end.
+    embeds = any(item.get("type") == "terminal" for call in turn.calls for item in objects(call.fields, "content"))
     in_terminal = turn.requests("terminal/create") or any(output.encode() in each.output for each in turn.terminals)
-    is_shown = output in shown or (embeds and in_terminal)
-    hidden = [] if is_shown else [entry for entry in reports if output in dumps_text(entry.body)]
+    is_shown = turn.shows_in_calls(output) or (embeds and in_terminal)
+    was_shown = any(
+        output in dumps_text([each.update.get("content"), each.update.get("rawOutput")]) for each in reports
+    )
+    hidden = [] if is_shown or was_shown else [entry for entry in reports if output in dumps_text(entry.body)]
     if is_shown or hidden:
         context.judge("tool.output-in-meta", not hidden, "The command's output is only in `_meta`.", *hidden[:1])
     if hidden:
@@ -112,7 +134,7 @@ def _judge_output(context: ScenarioContext, turn: ScenarioTurn, output: str) -> 
             Finding("tool.output", "not-exercised", "The breach of tool.output-in-meta hides this.", remedy=FIX_FIRST)
         )
     elif reports:
-        context.judge("tool.output", is_shown, "No update of the tool call holds the command's output.", reports[-1])
+        context.judge("tool.output", is_shown, "In the end, the tool call lacks the command's output.", reports[-1])
 
 
 @scenario(
@@ -152,10 +174,14 @@ async def two_at_once(context: ScenarioContext) -> None:
     if not takes_two_calls(context):
         return
     turn = await context.turn(session, both, say("Done."))
+    # An agent may refuse both, and then gives the model two results that say so.
+    has_one_result = bool(turn.model_requests) and len(turn.model_requests[-1].tool_results) == 1
     if turn.model_saw("left-2") or turn.model_saw("right-3"):
         judge_reported(context, turn)
         judge_result(context, turn, "left-2")
         judge_result(context, turn, "right-3")
+    elif has_one_result:
+        context.judge("tool.result", False, "The model made two calls, and got one result, of neither.", turn.prompt)
 
 
 @scenario("turn", "terminal.known", "terminal.released", "terminal.after-release", "cancel.stops-tools", versions=(1,))
@@ -208,6 +234,11 @@ def _judge_failure(context: ScenarioContext, turn: ScenarioTurn, what: str) -> N
     if len(requests) > 1 and requests[1].messages == requests[0].messages:
         detail = f"{what} was left out of the history, so the model would only try it again."
         context.judge("tool.history", False, detail, turn.prompt)
+    elif len(requests) > 1:
+        last = requests[1].messages[-1]
+        is_blank = last.role == "tool" and not last.is_error and not last.text.strip()
+        context.judge("tool.history", not is_blank, f"{what} got an empty result, and no error.", turn.prompt)
+        judge_no_success(context, "could not run", requests[0], turn)
     for call in turn.calls:
         if call.status == "completed":
             context.judge("tool.true-status", False, f"{what} was reported as completed.", call.reports[-1])
