@@ -16,7 +16,8 @@ AUTH_REQUIRED, NOT_FOUND = -32000, -32002
 _SLOW_ANSWER_SECONDS = 0.15  # long enough for a client that does not wait to send its next request
 _CURSOR = " eyJwYWdlIjogMn0+/= é"  # trimming, decoding and escaping all change it
 _MAX_PAGES = 20
-_EMPTY_RESULTS = ("authenticate", "logout", "auth/login", "auth/logout", "session/delete", "session/set_title")
+_SIGN_IN = ("authenticate", "auth/login")
+_EMPTY_RESULTS = ("logout", "auth/logout", "session/delete", "session/set_title")
 
 
 class CheckAgent:
@@ -40,6 +41,7 @@ class CheckAgent:
         self._chosen: JsonObject = {}
         self._turns: list[AgentTurn] = []
         self._pages = 0
+        self._is_signed_in = False
 
     def serve(self, request: TrafficEntry) -> None:
         """Answer a request, now or soon. A prompt is handed on."""
@@ -48,7 +50,10 @@ class CheckAgent:
             self.initialize = request
             self.version = min(version_spoken(request), self._highest_version)
             self._answer_slowly(request, self.offer.initialize_result(self.version))
-        elif self.offer.terminal_sign_in:
+        elif method in _SIGN_IN and self.offer.sign_in != "terminal":
+            self._is_signed_in = True
+            self.connection.answer(request, {})
+        elif self.offer.sign_in and not self._is_signed_in:
             self._refuse(request, AUTH_REQUIRED, "Authentication required")
         elif method == PROMPT:
             self._turns.append(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 EXIT_CODE = 7
-FIRST_WORDS, LAST_WORDS = "started-é", "finished-€"
+FIRST_WORDS, LAST_WORDS = "started-é", "€-finished"
 
 
 def write_script(path: Path, body: str) -> str:
@@ -20,15 +20,23 @@ def write_script(path: Path, body: str) -> str:
 class HeldCommand:
     """A script that runs until it is let go, or until the checker is gone.
 
-    It waits on a named pipe, which shows whether it runs without a look at the machine's processes.
+    It waits on a named pipe, which shows whether it runs without a look at the machine's processes. It prints its last
+    words up to the byte `pause_at` before it waits, and the rest afterwards.
     """
 
-    def __init__(self, folder: Path, name: str) -> None:
+    def __init__(self, folder: Path, name: str, pause_at: int = 0) -> None:
         self._pipe = folder / f"{name}.pipe"
         self._writer: int | None = None
         os.mkfifo(self._pipe, 0o600)
-        lines = [f"exec 3< {shlex.quote(str(self._pipe))}", f"echo {FIRST_WORDS}", "read line <&3"]
-        self.path = write_script(folder / name, "\n".join([*lines, f"echo {LAST_WORDS}", f"exit {EXIT_CODE}"]))
+        last = [f"\\{byte:03o}" for byte in f"{LAST_WORDS}\n".encode()]
+        lines = [
+            f"exec 3< {shlex.quote(str(self._pipe))}",
+            f"printf '{FIRST_WORDS}\\n{''.join(last[:pause_at])}'",
+            "read line <&3",
+            f"printf '{''.join(last[pause_at:])}'",
+            f"exit {EXIT_CODE}",
+        ]
+        self.path = write_script(folder / name, "\n".join(lines))
 
     def __enter__(self) -> Self:
         return self

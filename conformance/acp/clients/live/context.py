@@ -221,7 +221,7 @@ class ClientContext:
             self.add(failed("client.rpc.answers", f"{turn.connection.ended} before it answered {what}.", request))
         else:
             self.add(failed("client.rpc.answers", f"The client did not answer {what} within {seconds:.0f} s.", request))
-        return not_provoked("An earlier request got no answer.", FIX_FIRST)
+        return not_provoked(f"The breach of {self.findings[-1].id} hides this.", FIX_FIRST)
 
     def check_not_stopped(self, turn: AgentTurn) -> None:
         """End the scenario if the client's user has stopped the turn or the check, which is no fault."""
@@ -232,10 +232,13 @@ class ClientContext:
 
     async def call(self, turn: AgentTurn, method: str, **params: object) -> TrafficEntry:
         """Call a method that the client advertised, and return the response, which may be a refusal."""
-        # An editor may ask its user first.
-        response = await self.response(turn, turn.request(method, **params), self.answer_seconds)
+        return await self.served(turn, turn.request(method, **params))
+
+    async def served(self, turn: AgentTurn, request: TrafficEntry) -> TrafficEntry:
+        """As `call`, for a request that has been sent."""
+        response = await self.response(turn, request, self.answer_seconds)  # an editor may ask its user first
         if response.error_code == METHOD_NOT_FOUND:  # which a rule reports
-            raise not_provoked(f"The client does not serve {method}.", FIX_FIRST)
+            raise not_provoked(f"The client does not serve {request.method}.", FIX_FIRST)
         return response
 
     async def is_listening(self, turn: AgentTurn, *, quickly: bool = False) -> bool:

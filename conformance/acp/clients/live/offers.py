@@ -37,8 +37,8 @@ class AgentOffer:
     everything: bool = False
     """It advertises all that is optional, and has modes and config options."""
     unknown_version: bool = False
-    terminal_sign_in: bool = False
-    """It opens no session, and can only be signed in to through a terminal."""
+    sign_in: Literal["", "agent", "terminal"] = ""
+    """The type of the sign-in without which it opens no session. One in a terminal never succeeds."""
     odd_option: Literal["", "category", "type"] = ""
     """What is unknown about one of its config options."""
     forgets_sessions: bool = False
@@ -46,10 +46,12 @@ class AgentOffer:
 
     def initialize_result(self, version: int) -> JsonObject:
         """The answer to `initialize`."""
-        methods = []
-        if self.terminal_sign_in:
-            id_key = "id" if version == 1 else "methodId"
+        methods: list[JsonObject] = []
+        id_key = "id" if version == 1 else "methodId"
+        if self.sign_in == "terminal":
             methods.append({"type": "terminal", id_key: "in-terminal", "name": "Sign in", "args": [SIGN_IN]})
+        elif self.sign_in:
+            methods.append({id_key: "By-Agent", "name": "Sign in"} | ({"type": "agent"} if version == 2 else {}))
         result = {"protocolVersion": UNKNOWN_VERSION if self.unknown_version else version, "authMethods": methods}
         capabilities = _ALL_CAPABILITIES[version] if self.everything else None
         if version == 1:

@@ -8,6 +8,9 @@ from conformance.acp.clients.rules.answers import PERMISSION
 from conformance.acp.traffic import TrafficEntry
 from harness._util.json_values import JsonObject, as_string, objects
 
+LONG_TEXT = f"{'€' * 70}\u2028😀\n" * 1000
+"""Several reads from a pipe, which end inside characters. U+2028 ends a line for some readers, but not in ACP."""
+
 
 class AgentTurn:
     """What the agent can say and ask in answer to a prompt."""
@@ -75,7 +78,7 @@ class AgentTurn:
         """Send a request about this session."""
         return self.connection.request(method, {"sessionId": self.session, **params})
 
-    def ask_permission(self, call: JsonObject) -> TrafficEntry:
+    def ask_permission(self, call: JsonObject, *, with_subject: bool = True) -> TrafficEntry:
         """Ask for leave to make a tool call. The options' ids cannot be guessed, and their order is unusual."""
         kinds = ("reject_once", "allow_once", "allow_always", "reject_always")
         options = [
@@ -84,8 +87,8 @@ class AgentTurn:
         if self.version == 1:
             return self.request(PERMISSION, toolCall=call, options=options)
         self.state("requires_action")
-        subject = {"type": "tool_call", "toolCall": call}
-        return self.request(PERMISSION, title=call["title"], subject=subject, options=options)
+        about = {"subject": {"type": "tool_call", "toolCall": call}} if with_subject else {}
+        return self.request(PERMISSION, title=call["title"], options=options, **about)
 
 
 def new_id(kind: str) -> str:

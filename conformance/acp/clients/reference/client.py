@@ -125,6 +125,8 @@ class ReferenceClient:
         ids = [each[key] for each in methods if each.get("type") != "terminal" or takes_any]
         if has_fault("auth.method"):
             ids = ["api-key"]
+        if has_fault("extension.prefix:sign-in"):
+            method = "authenticate"
         if ids:
             self._link.call(method, methodId=ids[0])
 

@@ -17,10 +17,12 @@ _ONLY_1 = """
     terminal.create terminal.create:never-runs terminal.args terminal.env terminal.cwd terminal.output
     terminal.exit-status terminal.exit-status:early terminal.limit terminal.limit:keeps-front terminal.boundary
     terminal.kill terminal.kill:forgets terminal.release terminal.release:remembers
+    fs.read:strips fs.write:skips-empty terminal.create:same-id terminal.env:refuses terminal.output:no-stderr
+    terminal.output:splits terminal.exit-status:killed terminal.kill:queues turn.updates:long-line
 """
 _ONLY_2 = """
     resume.system-prompt resume.cwd close.not-found prompt.not-empty prompt.retry-key turn.end:closes turn.end:soon
-    turn.unknown-values tool.cancel diff.without-patch
+    turn.unknown-values tool.cancel diff.without-patch permission.served:no-subject extension.prefix:sign-in
 """
 
 NAMES = (

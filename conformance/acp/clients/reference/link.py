@@ -84,7 +84,7 @@ class AgentLink:
         assert self._process.stdout
         try:
             for line in self._process.stdout:
-                message = json.loads(line)
+                message = json.loads(line[:65536] if has_fault("turn.updates:long-line") else line)
                 if "method" in message:
                     on_call(message)
                 elif message.get("id") in self._asked:

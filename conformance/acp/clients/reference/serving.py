@@ -9,7 +9,7 @@ from conformance.acp.clients.reference.faults import has_fault
 from conformance.acp.clients.reference.link import AgentLink, Message
 from conformance.acp.clients.reference.workspace import ReferenceTerminal, read_file, write_file
 
-_NOT_FOUND, _METHOD_NOT_FOUND, _CANCELLED = -32002, -32601, -32800
+_NOT_FOUND, _METHOD_NOT_FOUND, _INVALID_PARAMS, _CANCELLED = -32002, -32601, -32602, -32800
 
 
 def crash_if(fault: str, condition: object = True) -> None:
@@ -61,7 +61,9 @@ class ReferenceServer:
     def _on_request(self, request: Message, method: str, params: Message) -> None:
         if method == "session/request_permission" and not has_fault("permission.served"):
             call = params.get("toolCall") or params.get("subject", {}).get("toolCall", {})
-            if call.get("kind") == "delete":
+            if not call and has_fault("permission.served:no-subject"):
+                self._refuse(request, _INVALID_PARAMS, "Invalid params")
+            elif call.get("kind") == "delete":
                 self._questions.append(request)
             else:
                 self._select(request, "allow_once")
@@ -81,7 +83,7 @@ class ReferenceServer:
 
     def _on_terminal(self, request: Message, action: str, params: Message) -> None:
         if action == "create":
-            id = f"terminal-{next(self._terminal_numbers)}"
+            id = "terminal" if has_fault("terminal.create:same-id") else f"terminal-{next(self._terminal_numbers)}"
             self._terminals[id] = ReferenceTerminal(params)
             if has_fault("terminal.create"):
                 self._terminals[id].ended.wait()
@@ -94,6 +96,8 @@ class ReferenceServer:
             self._waits[request["id"]] = request
             threading.Thread(target=self._wait, args=(request["id"], terminal), daemon=True).start()
         else:
+            if action == "kill" and self._waits and has_fault("terminal.kill:queues"):
+                terminal.ended.wait()
             if not has_fault(f"terminal.{action}"):
                 terminal.kill()
             is_forgotten = has_fault("terminal.kill:forgets") or action == "release"

@@ -15,13 +15,14 @@ def read_file(params: Message) -> Message:
     with open(params["path"], encoding="latin-1" if has_fault("fs.read") else "utf-8", newline="") as file:
         lines = file.readlines()
     first = params.get("line", 0) if has_fault("fs.range") else params.get("line", 1) - 1
-    return {"content": "".join(lines[first:][: params.get("limit")])}
+    text = "".join(lines[first:][: params.get("limit")])
+    return {"content": text.strip() if has_fault("fs.read:strips") else text}
 
 
 def write_file(params: Message) -> Message:
     """Serve `fs/write_text_file`."""
     exists = os.path.exists(params["path"])
-    if has_fault("fs.create:silent") and not exists:
+    if (has_fault("fs.create:silent") and not exists) or (has_fault("fs.write:skips-empty") and not params["content"]):
         return {}
     mode = "r+" if has_fault("fs.write" if exists else "fs.create") else "w"
     with open(params["path"], mode, encoding="utf-8", newline="") as file:
@@ -39,6 +40,8 @@ class ReferenceTerminal:
         elif has_fault("terminal.create:never-runs"):
             argv = ["true"]
         variables = {each["name"]: each["value"] for each in params.get("env", ())}
+        if variables and has_fault("terminal.env:refuses"):
+            raise KeyError
         self.ended = threading.Event()
         self._limit = params.get("outputByteLimit")
         self._output = b""
@@ -48,7 +51,7 @@ class ReferenceTerminal:
             cwd=None if has_fault("terminal.cwd") else params.get("cwd"),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stderr=subprocess.DEVNULL if has_fault("terminal.output:no-stderr") else subprocess.STDOUT,
             start_new_session=True,
         )
         threading.Thread(target=self._read, daemon=True).start()
@@ -56,6 +59,8 @@ class ReferenceTerminal:
     def exit_status(self) -> Message:
         """How the command has ended."""
         code = 0 if has_fault("terminal.exit-status") else self._process.returncode or 0
+        if has_fault("terminal.exit-status:killed"):
+            code = max(code, 0)
         return {"exitCode": code} if code >= 0 else {"signal": signal.Signals(-code).name}
 
     def output(self) -> Message:
@@ -80,6 +85,6 @@ class ReferenceTerminal:
     def _read(self) -> None:
         assert self._process.stdout
         while chunk := os.read(self._process.stdout.fileno(), 65536):
-            self._output += chunk
+            self._output += chunk.decode(errors="replace").encode() if has_fault("terminal.output:splits") else chunk
         self._process.wait()
         self.ended.set()

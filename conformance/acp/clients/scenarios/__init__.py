@@ -32,6 +32,7 @@ GROUPS: Sequence[Sequence[Scenario[ClientContext]]] = (
     [sessions.unknown_type],
     [sessions.close_unknown],
     [sessions.lost_prompt],
+    [handshake.sign_in],
     [handshake.terminal_sign_in],
     [handshake.unknown_version],
 )

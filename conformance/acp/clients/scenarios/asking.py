@@ -10,7 +10,9 @@ from conformance.acp.findings import Finding, failed, passed
 from conformance.acp.live.scenario import scenario
 from conformance.acp.live.stopping import ScenarioStopped, not_provoked
 from conformance.acp.traffic import TrafficEntry
+from conformance.core.json_text import quote
 from harness._util.json_values import JsonObject, dig
+from harness.protocol.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS
 
 _HOLD_SECONDS = 0.4
 _WAIT_FOR_END = "Have it wait for the turn to end."
@@ -40,15 +42,24 @@ async def _decision(context: ClientContext, turn: AgentTurn, request: TrafficEnt
 @scenario("turn", "client.permission.served", "client.permission.option")
 async def permission(context: ClientContext) -> None:
     """A request for permission, whose options have odd ids."""
-    turn = await context.turn(hint="Answer the request for permission, either way.")
+    turn = await context.turn(hint="Answer each request for permission, either way.")
+    await _ask(context, turn, with_subject=True)
+    if turn.version == 2:
+        await _ask(context, turn, with_subject=False)
+
+
+async def _ask(context: ClientContext, turn: AgentTurn, *, with_subject: bool) -> None:
     call = turn.start_tool("Do nothing", "other", rawInput={})
-    request = turn.ask_permission(call)
+    request = turn.ask_permission(call, with_subject=with_subject)
     response = await _decision(context, turn, request)
     turn.state("running")
     chosen = dig(response.result, "outcome", "optionId")
     allowing = [option["optionId"] for option in request.params["options"] if option["kind"].startswith("allow")]
     turn.update_tool(call, status="completed" if chosen in allowing else "failed")
     context.add(passed("client.rpc.answers"))
+    if response.error_code in (INVALID_PARAMS, INTERNAL_ERROR):  # a policy would pick an option that rejects
+        detail = f"A valid request for permission got {quote(response.error)}."
+        context.add(failed("client.permission.served", detail, request, response))
     if response.error is not None:
         raise ScenarioStopped(refused("", response))
     if dig(response.result, "outcome", "outcome") != "selected":
@@ -97,7 +108,7 @@ async def _cancelled_turn(context: ClientContext) -> tuple[AgentTurn, JsonObject
     context.check_not_stopped(turn)
     if context.driver.has_person:
         raise not_provoked("The client left without a cancel.", "Run the check again, and do that step.")
-    raise not_provoked("The client did not cancel the turn on SIGINT.", "To check it by hand, give no command.")
+    raise not_provoked("The client did not cancel the turn on SIGINT.", "To check it as an editor, give no command.")
 
 
 async def _leaves_within(turn: AgentTurn, seconds: float) -> bool:
@@ -150,5 +161,7 @@ async def _link(context: ClientContext, turn: AgentTurn) -> None:
         await context.until(lambda: fetches, _HOLD_SECONDS)
     if fetches and response.result.get("action") == "accept":
         raise not_provoked("The client consented to the URL, and fetched it.", "Have it decline.")
+    if not fetches and response.error is not None:
+        raise ScenarioStopped(refused("", response))
     detail = "The client fetched the URL, though it did not accept the elicitation."
     context.judge("client.elicitation.url", not fetches, detail, request, *fetches[:1])

@@ -46,8 +46,11 @@ async def first_turn(context: ClientContext) -> None:
 
 @scenario("turn", "client.turn.end", versions=(2,))
 async def long_turn(context: ClientContext) -> None:
-    """The agent is silent for a long time after it has acknowledged the prompt."""
-    await _work(context, await context.turn(), _LONG_WORK_SECONDS)
+    """The agent is silent for a long time after it has acknowledged the prompt, and left `running` for a moment."""
+    turn = await context.turn()
+    turn.state("requires_action")
+    turn.state("running")
+    await _work(context, turn, _LONG_WORK_SECONDS)
 
 
 async def _work(context: ClientContext, turn: AgentTurn, seconds: float) -> None:
@@ -86,10 +89,18 @@ async def unknown_version(context: ClientContext) -> None:
         context.judge("client.initialize.unsupported", connection.ended, detail, answer)
 
 
+@scenario("session", "client.auth.method")
+async def sign_in(context: ClientContext) -> None:
+    """The agent wants a sign-in that it handles itself. A client is free to give up; the rules judge one that tries."""
+    await context.start(AgentOffer(sign_in="agent"), "The agent will ask for a sign-in, which needs no password.")
+    if turn := await context.prompted(None if context.driver.has_person else context.timeouts.grace):
+        turn.begin()
+
+
 @scenario("session", *_TERMINAL_METHODS, "client.auth.method")
 async def terminal_sign_in(context: ClientContext) -> None:
     """The agent wants a sign-in, and has only a method that the client must run in a terminal."""
-    await context.start(AgentOffer(terminal_sign_in=True), "The agent will ask for a sign-in. Try it; it will fail.")
+    await context.start(AgentOffer(sign_in="terminal"), "The agent will ask for a sign-in. Try it; it will fail.")
     agent = context.agent
     assert agent
     connection = agent.connection

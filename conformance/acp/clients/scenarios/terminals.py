@@ -14,7 +14,7 @@ from conformance.acp.live.scenario import scenario
 from conformance.acp.live.stopping import ScenarioStopped, not_provoked
 from conformance.acp.traffic import TrafficEntry
 from conformance.core.json_text import quote
-from harness._util.json_values import as_string, dig
+from harness._util.json_values import JsonObject, as_string, dig
 from harness.protocol.jsonrpc import REQUEST_CANCELLED
 
 CREATE, OUTPUT, WAIT = "terminal/create", "terminal/output", "terminal/wait_for_exit"
@@ -25,6 +25,12 @@ _ARGUMENTS = ["plain", "two words", "it's", "$HOME", "*"]
 _LONG_OUTPUT = f"FIRST{'é' * 200}LAST"
 _LIMIT = 101  # which falls inside an é
 _POLLS = 10
+_SETTINGS = {
+    "args": "client.terminal.args",
+    "env": "client.terminal.env",
+    "cwd": "client.terminal.cwd",
+    "outputByteLimit": "client.terminal.limit",
+}
 
 
 @dataclass(frozen=True)
@@ -87,10 +93,30 @@ async def _start_held(context: ClientContext, turn: AgentTurn, command: HeldComm
 async def _run(context: ClientContext, turn: AgentTurn, script: str, **params: object) -> _ClientTerminal:
     created = await context.call(turn, CREATE, command=script, **params)
     if created.error is not None:
+        if not context.driver.has_person:  # who may refuse one command and allow the next
+            await _find_refused_setting(context, turn, script, params)
         raise ScenarioStopped(refused("", created))
     terminal = _ClientTerminal(context, turn, created)
     await terminal.call(WAIT)
     return terminal
+
+
+async def _find_refused_setting(context: ClientContext, turn: AgentTurn, script: str, params: JsonObject) -> None:
+    """A client that runs a command, but not with a harmless setting, does not take that setting."""
+
+    async def run_with(**setting: object) -> TrafficEntry:
+        created = await context.call(turn, CREATE, command=script, **setting)
+        if created.error is None:
+            await _ClientTerminal(context, turn, created).call(RELEASE)
+        return created
+
+    if (await run_with()).error is not None:
+        return
+    for name, value in params.items():
+        created = await run_with(**{name: ["plain"] if name == "args" else value})
+        if created.error is not None:
+            detail = f"The client runs the command, but with `{name}` it says {_told(created)}."
+            context.add(failed(_SETTINGS[name], detail, created.request, created))
 
 
 @scenario(
@@ -104,8 +130,9 @@ async def run_commands(context: ClientContext) -> None:
     context.require("terminal")
     turn = await context.turn(hint=_HINT)
     folder = context.new_directory(turn)
-    with HeldCommand(folder, "held") as command:
+    with HeldCommand(folder, "held", pause_at=1) as command:  # inside a character
         await _life(context, await _start_held(context, turn, command), command)
+    await _success(context, turn, folder)
     await _limit(context, turn, folder)
     await _settings(context, turn, folder)
 
@@ -129,11 +156,26 @@ async def _life(context: ClientContext, terminal: _ClientTerminal, command: Held
         context.judge("client.terminal.exit-status", ended.result.get("exitCode") == EXIT_CODE, detail, ended)
     last = await terminal.output(lambda response: LAST_WORDS in _text(response) and response.result.get("exitStatus"))
     is_whole = _text(last).count(FIRST_WORDS) == _text(last).count(LAST_WORDS) == 1
-    detail = f"The command has printed {quote([FIRST_WORDS, LAST_WORDS])}, but the client says {_told(last)}."
+    printed = f"{quote([FIRST_WORDS, LAST_WORDS])}, with a pause between the bytes of the €"
+    detail = f"The command has printed {printed}, but the client says {_told(last)}."
     context.judge("client.terminal.output", is_whole, detail, last)
     detail = f"The command has exited with {EXIT_CODE}, but the client says {_told(last)}."
     context.judge("client.terminal.exit-status", dig(last.result, "exitStatus", "exitCode") == EXIT_CODE, detail, last)
     context.judge("client.terminal.limit", not last.result.get("truncated"), "A short output is `truncated`.", last)
+    await terminal.call(RELEASE)
+
+
+async def _success(context: ClientContext, turn: AgentTurn, folder: Path) -> None:
+    """A command that exits with 0, and prints less than its limit, on standard error."""
+    terminal = await _run(context, turn, write_script(folder / "short", "echo warning >&2"), outputByteLimit=_LIMIT)
+    response = await terminal.output(lambda each: "warning" in _text(each) and each.result.get("exitStatus"))
+    detail = f'The command has printed "warning" on standard error, but the client says {_told(response)}.'
+    context.judge("client.terminal.output", "warning" in _text(response), detail, response)
+    code = dig(response.result, "exitStatus", "exitCode")
+    detail = f"The command has exited with 0, but the client says {_told(response)}."
+    context.judge("client.terminal.exit-status", code == 0, detail, response)
+    detail = "An output below its limit is `truncated`."
+    context.judge("client.terminal.limit", not response.result.get("truncated"), detail, response)
     await terminal.call(RELEASE)
 
 
@@ -184,26 +226,40 @@ async def _settings(context: ClientContext, turn: AgentTurn, folder: Path) -> No
     await terminal.call(RELEASE)
 
 
-@scenario("turn", "client.terminal.kill", "client.terminal.release", "client.cancel.request", versions=(1,))
+@scenario(
+    "turn",
+    *("client.terminal.kill", "client.terminal.release", "client.cancel.request"),
+    *("client.terminal.create", "client.terminal.exit-status"),
+    versions=(1,),
+)
 async def stop_commands(context: ClientContext) -> None:
-    """Commands that are killed, released, and no longer waited for."""
+    """Commands that are killed, released, no longer waited for, and run side by side."""
     context.require("terminal")
     turn = await context.turn(hint=_HINT)
     folder = context.new_directory(turn)
-    for step in (_kill, _release, _cancel_wait):
+    for step in (_kill, _release, _cancel_wait, _beside_another):
         with HeldCommand(folder, step.__name__.strip("_")) as command:
             await step(context, await _start_held(context, turn, command), command)
 
 
 async def _kill(context: ClientContext, terminal: _ClientTerminal, command: HeldCommand) -> None:
-    killed = await terminal.call(KILL)
+    """The kill comes while the agent waits for the exit, as it does when an agent's time limit runs out."""
+    turn = terminal.turn
+    waiting = turn.request(WAIT, terminalId=terminal.id)
+    kill = turn.request(KILL, terminalId=terminal.id)
     has_died = await context.until(command.has_died, context.timeouts.grace)
-    if context.judge("client.terminal.kill", has_died, f"The command runs on after {KILL}.", killed.request, killed):
-        for method in (WAIT, OUTPUT):
-            response = await terminal.call(method)
-            detail = f"After {KILL}, {method} gets {_told(response)}."
-            context.judge("client.terminal.kill", response.error is None, detail, killed, response)
+    was_held_up = not kill.response and not waiting.response
     command.let_go()
+    killed = await context.served(turn, kill)
+    detail = f"{KILL} had to wait for the open {WAIT}." if was_held_up else f"The command runs on after {KILL}."
+    if context.judge("client.terminal.kill", has_died, detail, kill, killed):
+        ended = await context.answered(turn, waiting, context.timeouts.grace)
+        context.judge("client.terminal.kill", ended, f"After {KILL}, the open {WAIT} got no answer.", waiting, killed)
+        if ended and ended.result.get("exitCode") == 0 and not ended.result.get("signal"):
+            context.add(failed("client.terminal.exit-status", "A killed command is said to have succeeded.", ended))
+        for response in (killed, await terminal.call(WAIT), await terminal.call(OUTPUT)):
+            detail = f"The command was killed, and {response.method} gets {_told(response)}."
+            context.judge("client.terminal.kill", response.error is None, detail, kill, response)
     await terminal.call(RELEASE)
 
 
@@ -231,4 +287,19 @@ async def _cancel_wait(context: ClientContext, terminal: _ClientTerminal, comman
     got = _told(response) if response else "no answer, not even when the command had ended"
     is_right = response and (response.error is None or response.error_code == REQUEST_CANCELLED)
     if context.judge("client.cancel.request", is_right, f"The cancelled request got {got}.", waiting, cancel, response):
-        await terminal.call(RELEASE)
+        await terminal.call(WAIT)
+        released = await terminal.call(RELEASE)
+        detail = f"The release of a command that has exited gets {_told(released)}."
+        context.judge("client.terminal.release", released.error is None, detail, released.request, released)
+
+
+async def _beside_another(context: ClientContext, terminal: _ClientTerminal, command: HeldCommand) -> None:
+    with HeldCommand(Path(command.path).parent, "another") as second:
+        other = await _start_held(context, terminal.turn, second)
+        detail = f"Two running commands have the id {quote(other.id)}."
+        if not context.judge("client.terminal.create", other.id != terminal.id, detail, other.created):
+            return
+        released = await other.call(RELEASE)
+    has_died = await context.until(command.has_died, context.timeouts.quiet)
+    context.judge("client.terminal.release", not has_died, "Another terminal's command ended too.", released)
+    await terminal.call(RELEASE)

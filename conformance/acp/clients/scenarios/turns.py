@@ -1,7 +1,9 @@
 """What an agent may send during a turn, and a client must take."""
 
+import base64
+
 from conformance.acp.clients.live.context import ClientContext, not_offered
-from conformance.acp.clients.live.turn import AgentTurn, new_id
+from conformance.acp.clients.live.turn import LONG_TEXT, AgentTurn, new_id
 from conformance.acp.clients.rules.answers import UNKNOWN_METHOD
 from conformance.acp.findings import passed
 from conformance.acp.live.scenario import scenario
@@ -9,6 +11,7 @@ from conformance.acp.traffic import TrafficEntry
 from harness._util.json_values import JsonObject
 
 _PLAN = [{"content": "Check the client", "priority": "high", "status": "in_progress"}]
+_IMAGE = {"type": "image", "mimeType": "image/gif", "data": "R0lGODlhAQABAAAAACH5BAEAAAAALAAAAAABAAEAAAIBAAA="}
 
 
 def _text(text: str) -> JsonObject:
@@ -27,15 +30,26 @@ async def updates(context: ClientContext) -> None:
 
     turn.say("Thinking.", "agent_thought_chunk")
     await judge("a thought, and text that is not ASCII", turn.say("Text: é 😀 "))
+    id = {"messageId": new_id("message")} if turn.version == 2 else {}
+    turn.update("agent_message_chunk", content={"type": "resource_link", "name": path.name, "uri": path.as_uri()}, **id)
+    await judge("a link and an image in a message", turn.update("agent_message_chunk", content=_IMAGE, **id))
     call = turn.start_tool("Edit notes.txt", "edit", locations=[{"path": str(path), "line": 1}], rawInput={"a": 1})
     turn.update_tool(call, status="in_progress")
     await judge("a tool call and its content", turn.update_tool(call, content=[_text("Editing.")]))
+    sent = turn.update_tool(call, rawOutput={"text": LONG_TEXT})
+    await judge(f"an update of {len(LONG_TEXT.encode()) // 1000} kB with U+2028 in its text", sent)
     if turn.version == 1:
         diff: JsonObject = {"type": "diff", "path": str(path), "oldText": None, "newText": "new\n"}
         await judge("the diff of a new file", turn.update_tool(call, status="completed", content=[diff]))
         turn.update("plan", entries=_PLAN)
     else:
-        turn.update("terminal_update", terminalId=new_id("terminal"), command="true", cwd=str(path.parent))
+        terminal = new_id("terminal")
+        turn.update("terminal_update", terminalId=terminal, command="echo é", cwd=str(path.parent))
+        for byte in "é".encode():
+            sent = turn.update(
+                "terminal_output_chunk", terminalId=terminal, data=base64.b64encode(bytes([byte])).decode()
+            )
+        await judge("a terminal whose chunks of output split a character", sent)
         turn.update("plan_update", plan={"type": "items", "planId": "plan", "entries": _PLAN})
     command = {"name": "check", "description": "Check"} | ({"type": "command"} if turn.version == 2 else {})
     turn.update("available_commands_update", availableCommands=[command])
@@ -57,7 +71,8 @@ async def unknown_things(context: ClientContext) -> None:
     """Notifications, ids and values that the client has never heard of."""
     turn = await context.turn()
     if context.traits.answers_unknown:
-        for id in (0, "Request-é"):
+        # Each side has ids of its own, so that of the client's prompt is free.
+        for id in (0, "Request-é", turn.prompt.body["id"]):
             await context.response(turn, turn.connection.request(UNKNOWN_METHOD, {}, id), context.timeouts.grace)
     await _unknown_ids(context, turn)
     if turn.version == 2:

@@ -17,12 +17,14 @@ NAMED = {id_in(version, name) for version in (1, 2) for scenario in SCENARIOS fo
 SHOWN_BY = {
     "client.rpc.answers:id-0": "client.extension.unknown-notification",
     "client.path.absolute:mcp": "client.capability.mcp",
+    "client.extension.prefix:sign-in": "client.auth.method",
     "client.capability.served": "client.elicitation.form",
 }
 # What is read from the same messages by the same code in both versions is tried in v2 only by the soak tests.
 ALIKE = ("transport.", "rpc.", "extension.", "path.", "list.", "elicitation.", "cancel.", "config.", "session.")
 ALIKE += ("schema.custom", "permission.", "plan.", "initialize.first", "initialize.unsupported:", "auth.")
 QUICK = [name for name in NAMES if not name.removeprefix("v2.client.").startswith(ALIKE)]
+QUICK += ["v2.client.permission.served:no-subject", "v2.client.extension.prefix:sign-in"]
 WAITS = 5  # seconds, since some faults show only by a wait running out
 AT_ONCE = 8
 CAUGHT = "test_client_fault_is_caught_once"
