@@ -159,6 +159,8 @@ class ClientCheck(_ClientSuite):
         self._argv = shlex.split(command) if isinstance(command, str) else [str(part) for part in command]
         self._env = dict(env or {})
         super().__init__(protocol, timeout, known_failures, save_log, Secrets([self._env, self._argv]))
+        if len(self._argv) == 1 and "{agent}" in self._argv[0] and " " in self._argv[0]:
+            raise SettingsError("The client's command is one word. Leave out the quotes around it.")
         if not self._argv or not any("{agent}" in part for part in (*self._argv[1:], *self._env.values())):
             raise SettingsError(
                 "The client must be told which agent to start: put {agent} in its command or a variable."

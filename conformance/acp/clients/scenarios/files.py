@@ -1,6 +1,5 @@
 """Files that the client reads and writes for the agent."""
 
-import os
 from pathlib import Path
 
 from conformance.acp.clients.live.context import ClientContext, not_offered, refused
@@ -66,7 +65,7 @@ def _judge_text(context: ClientContext, id: str, response: TrafficEntry, wanted:
 
 
 def _difference(text: str, wanted: str) -> str:
-    same = len(os.path.commonprefix([text, wanted]))
+    same = next((n for n, (a, b) in enumerate(zip(text, wanted, strict=False)) if a != b), min(len(text), len(wanted)))
     if same < _SHOWN:
         return f"{quote(text)}, and not {quote(wanted)}"
     return f"{quote(text[same:], _SHOWN)} after {same:,} characters, and not {quote(wanted[same:], _SHOWN)}"

@@ -26,7 +26,8 @@ _SERVED = ("fs.readTextFile", "fs.writeTextFile", "terminal", "elicitation.form"
 async def first_turn(context: ClientContext) -> None:
     """Find out what the client speaks and offers, with an agent that advertises nothing and takes its time."""
     try:
-        turn = await context.turn()
+        # Unlike a command, a person attaches nothing unasked, and only this agent shows what the client does then.
+        turn = await context.turn(hint="Attach a file and an image, if the editor lets you.")
     except ScenarioStopped as stop:
         context.traits.record_failed_start(stop.finding)
         raise

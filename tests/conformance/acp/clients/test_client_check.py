@@ -91,7 +91,11 @@ async def test_a_client_that_sends_nothing_is_incomplete_whatever_is_selected(co
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"command": "client {prompt}"}, "put {agent}"), ({"command": "client {agent}", "timeout": 0}, "positive")],
+    [
+        ({"command": "client {prompt}"}, "put {agent}"),
+        ({"command": ["client {agent}"]}, "quotes"),
+        ({"command": "client {agent}", "timeout": 0}, "positive"),
+    ],
 )
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(SettingsError, match=message):
@@ -185,7 +189,7 @@ def test_a_person_is_led_step_by_step_and_ctrl_c_gives_the_report(tmp_path):
     harness = str(Path(sys.executable).with_name("harness"))
     terminal = pexpect.spawn(harness, ["check-client", "--json", str(tmp_path / "r")], encoding="utf-8", timeout=120)
     try:
-        terminal.expect("Step 1. Start a conversation")
+        terminal.expect("Step 1. Start a conversation.* Attach")
         agent, project = re.findall(r"/\S+/(?:agent|project)", terminal.before)
         editor = [*CLIENT, "--fault=client.permission.option", agent, "Hello"]
         subprocess.run(editor, cwd=project, env={"HOME": str(tmp_path)}, check=True, capture_output=True)
