@@ -28,7 +28,7 @@ class CheckedConnection:
         self._writer = writer
         self._waiter = waiter
         self._lines = Lines()
-        self._ids = count(1)
+        self._ids = count(1001)  # apart from the client's, so that only a clash on purpose confuses it
 
     def request(self, method: str, params: JsonObject, id: str | int | None = None) -> TrafficEntry:
         """Send a request. Its entry gets the response."""

@@ -237,7 +237,7 @@ async def stop_commands(context: ClientContext) -> None:
     context.require("terminal")
     turn = await context.turn(hint=_HINT)
     folder = context.new_directory(turn)
-    for step in (_kill, _release, _cancel_wait, _beside_another):
+    for step in (_kill, _release, _beside_another, _cancel_wait):  # a client may not survive the last
         with HeldCommand(folder, step.__name__.strip("_")) as command:
             await step(context, await _start_held(context, turn, command), command)
 
