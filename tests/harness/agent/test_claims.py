@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from harness import SandboxError, SessionStateError
-from harness.agent import following, ownership
+from harness.agent import claims, following
 from tests.harness.agent.test_ownership import name  # noqa: F401
 from tests.harness.agent.test_watch import parts_of, text_of
 from tests.support.acp import agent_for, script
@@ -32,7 +32,7 @@ async def test_an_answer_that_never_reached_the_log_can_be_given_again(resume, p
     async def fail():
         raise SandboxError("not now")
 
-    monkeypatch.setattr(ownership, "LAPSE_SECONDS", 0)
+    monkeypatch.setattr(claims, "LAPSE_SECONDS", 0)
     async with resume() as session:
         [request] = (await session.generate(script(PAY))).pending_approvals
     async with resume() as session:
@@ -50,7 +50,7 @@ async def test_a_tool_runs_once_though_a_slow_session_has_lost_its_claim(resume,
         await may_go_on.wait()
         await hold()
 
-    monkeypatch.setattr(ownership, "LAPSE_SECONDS", 0)
+    monkeypatch.setattr(claims, "LAPSE_SECONDS", 0)
     async with resume() as session:
         [request] = (await session.generate(script(PAY, PAY))).pending_approvals
     has_claimed, may_go_on = asyncio.Event(), asyncio.Event()
