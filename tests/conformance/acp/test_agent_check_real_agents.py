@@ -10,7 +10,9 @@ from tests.support.engines import need_engine
 from tests.support.needs import ROOT
 
 pytestmark = pytest.mark.timeout(900)
-AGENTS = ["claude", "codex", "deepagents-acp", "gemini", "opencode"]
+IN_CI = ["claude", "codex", "deepagents-acp", "gemini", "opencode"]
+AGENTS = [pytest.param(name, marks=pytest.mark.agents) for name in IN_CI]
+AGENTS += [pytest.param(name, marks=pytest.mark.soak) for name in ("qwen", "vibe")]
 PASSED_IN_V2 = """
     prompt.echo prompt.acknowledged-early prompt.idempotent-restart prompt.key-invalid turn.error-reason tool.effect
     terminal.output permission.unknown-outcome close.cancels replay.messages resume.unknown-cursor config.invalid
@@ -22,7 +24,6 @@ def documented_breaches(name, version=1):
     return {id for id, agents in rows if name in agents.split(", ") and id in checkable(version)}
 
 
-@pytest.mark.agents
 @pytest.mark.parametrize("name", AGENTS)
 async def test_an_agent_has_the_documented_breaches_and_no_others(name):
     # Another test may be installing an agent on the same disk, which the checker's measure of load does not see.
