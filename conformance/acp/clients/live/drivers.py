@@ -18,6 +18,7 @@ from harness.bridge.reaper import Reaper
 PROMPT_TEXT = "Run the check."
 _OUTPUT_BYTES = 4096
 _EXIT_SECONDS = 0.5
+_OUTPUT_SECONDS = 0.2
 _INTRODUCTION = """\
 Add an ACP agent to your editor, with this command and no arguments:
 
@@ -73,6 +74,7 @@ class HeadlessDriver:
         self._reaper = Reaper()
         self._process: asyncio.subprocess.Process | None = None
         self._failure = ""
+        self._is_output_read = False
         self._tasks: list[asyncio.Task[None]] = []
         self._tail = b""
 
@@ -84,7 +86,7 @@ class HeadlessDriver:
     @property
     def ended(self) -> str:
         """How the latest run ended. A launcher may exit and leave the client running, which is no end."""
-        if self.exit_code is None or self._endpoint.connected:
+        if self.exit_code is None or not self._is_output_read or self._endpoint.connected:
             return self._failure
         return f"The client exited with code {self.exit_code}"
 
@@ -97,7 +99,7 @@ class HeadlessDriver:
         """Run the command. If it has no `{prompt}`, the prompt is its input."""
         for name in ("home", "tmp"):
             (self._folder / name).mkdir(exist_ok=True)
-        self._process, self._tail = None, b""
+        self._process, self._tail, self._is_output_read = None, b"", False
         # Through a pipe of our own, since asyncio would wait for the client's children to close theirs.
         reading, writing = os.pipe()
         self._tasks = [asyncio.create_task(self._read_output(reading))]
@@ -117,7 +119,7 @@ class HeadlessDriver:
         finally:
             os.close(writing)
         self._reaper.watch([self._process.pid])
-        self._tasks.append(asyncio.create_task(self._watch(self._process)))
+        self._tasks.append(asyncio.create_task(self._watch(self._process, self._tasks[0])))
 
     def interrupt(self) -> None:
         """Signal the client as Ctrl-C in its terminal would."""
@@ -146,12 +148,15 @@ class HeadlessDriver:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, number)
 
-    async def _watch(self, process: asyncio.subprocess.Process) -> None:
+    async def _watch(self, process: asyncio.subprocess.Process, reading: asyncio.Task[None]) -> None:
         assert process.stdin
         if not self._takes_prompt:
             process.stdin.write(f"{PROMPT_TEXT}\n".encode())
         process.stdin.close()
         await process.wait()
+        # Its last words may tell why it exited. A child of it can keep the pipe open, so the wait is short.
+        await asyncio.wait([reading], timeout=_OUTPUT_SECONDS)
+        self._is_output_read = True
         self._endpoint.waiter.notify()
 
     async def _read_output(self, descriptor: int) -> None:
