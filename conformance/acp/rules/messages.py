@@ -6,7 +6,7 @@ from typing import Any
 
 from conformance.acp.findings import Finding, failed, judged, passed
 from conformance.acp.rules.tools import call_fields, content_in
-from conformance.acp.schema import SchemaChecker
+from conformance.acp.schema import SchemaChecker, SchemaFaults
 from conformance.acp.traffic import TOOL_UPDATES, Party, Traffic, TrafficEntry
 from conformance.core.json_text import quote
 from harness._util.codec import dumps_text
@@ -22,32 +22,50 @@ def schemas(traffic: Traffic) -> Iterator[Finding]:
     checkers = {version: SchemaChecker(version) for version in {entry.version for entry in traffic.entries}}
     for entry in traffic.sent_by("agent", "request", "notification", "response"):
         checker = checkers[entry.version]
-        method = entry.method
-        definition = checker.methods[entry.kind].get(method)
-        if entry.kind != "response" and method:
-            if definition or method.startswith(("_", "$/")):
-                yield passed("extension.prefix")
-            elif method in checker.methods["request"] or method in checker.methods["notification"]:
-                yield failed("schema.valid", f"{method} must not be sent as a {entry.kind}.", entry)
-            else:
-                yield failed("extension.prefix", f"{quote(method)} is not a method that ACP gives a client.", entry)
+        yield from judge_method(entry, checker, "a client")
+        definition = checker.methods[entry.kind].get(entry.method)
         if not definition or entry.error is not None:
             continue
-        part = "result" if entry.kind == "response" else "params"
-        value = entry.body.get(part)
+        value = entry.body.get(part_of(entry))
         # The specification's own examples answer with null where the schema has an object without required fields.
         faults = checker.faults(definition, {} if value is None else value)
-        if faults.invalid:
-            yield failed("schema.valid", f"In the {part} of {method}, {faults.invalid}.", entry)
-        elif faults.custom_fields:
-            detail = f"Unknown in the {part} of {method}: {quote(faults.custom_fields)}."
-            yield Finding("schema.custom-fields", "fail", detail, [entry], "Move custom data into `_meta`.")
+        yield from judge_fields(entry, faults)
         if entry.version == 2 and not faults.invalid:
-            detail = f"In the {part} of {method}, {' and '.join(faults.reserved_values)}, which ACP does not define."
+            values = " and ".join(faults.reserved_values)
+            detail = f"In the {part_of(entry)} of {entry.method}, {values}, which ACP does not define."
             yield judged("extension.values", not faults.reserved_values, detail, entry)
-        if not faults.custom_fields:
-            yield passed("schema.custom-fields")
-        yield passed("schema.valid")
+
+
+def part_of(entry: TrafficEntry) -> str:
+    """The member of a message that the schema describes."""
+    return "result" if entry.kind == "response" else "params"
+
+
+def judge_method(entry: TrafficEntry, checker: SchemaChecker, receiver: str) -> Iterator[Finding]:
+    """Judge the method of a request or notification from either side."""
+    method = entry.method
+    if entry.kind == "response" or not method:
+        return
+    if checker.methods[entry.kind].get(method) or method.startswith(("_", "$/")):
+        yield passed("extension.prefix")
+    elif method in checker.methods["request"] or method in checker.methods["notification"]:
+        yield failed("schema.valid", f"{method} must not be sent as a {entry.kind}.", entry)
+    else:
+        yield failed("extension.prefix", f"{quote(method)} is not a method that ACP gives {receiver}.", entry)
+
+
+def judge_fields(entry: TrafficEntry, faults: SchemaFaults) -> Iterator[Finding]:
+    """Judge the params or result of a message from either side."""
+    where = f"the {part_of(entry)} of {entry.method}"
+    if faults.invalid:
+        yield failed("schema.valid", f"In {where}, {faults.invalid}.", entry)
+        return
+    yield passed("schema.valid")
+    if faults.custom_fields:
+        detail = f"Unknown in {where}: {quote(faults.custom_fields)}."
+        yield Finding("schema.custom-fields", "fail", detail, [entry], "Move custom data into `_meta`.")
+    else:
+        yield passed("schema.custom-fields")
 
 
 def trace_keys(traffic: Traffic, sender: Party = "agent") -> Iterator[Finding]:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 from conformance.acp.clients.rules.handshake import version_spoken
 from conformance.acp.findings import Finding, failed, judged, passed
 from conformance.acp.rules import framing
-from conformance.acp.rules.messages import ABSOLUTE_PATH, trace_keys
+from conformance.acp.rules.messages import ABSOLUTE_PATH, judge_fields, judge_method, part_of, trace_keys
 from conformance.acp.schema import SchemaChecker
 from conformance.acp.traffic import PROMPT, Traffic, TrafficEntry
 from conformance.core.json_text import quote
@@ -37,39 +36,24 @@ def lines(traffic: Traffic, version: int) -> Iterator[Finding]:
 
 def json_rpc(traffic: Traffic, version: int) -> Iterator[Finding]:
     """The rules on envelopes, ids and trace context, which are the same for both sides."""
-    for finding in chain(*(rule(traffic, "client") for rule in (framing.envelopes, framing.ids, trace_keys))):
-        yield replace(finding, id=f"client.{finding.id}")
+    for rule in (framing.envelopes, framing.ids, trace_keys):
+        yield from _as_client(rule(traffic, "client"))
 
 
 def schemas(traffic: Traffic, version: int) -> Iterator[Finding]:
     """`schema.valid`, `schema.custom-fields`, `extension.prefix`: each message is one that the schema defines."""
     checker = SchemaChecker(version, "client")
     for entry in traffic.sent_by("client", "request", "notification", "response"):
-        method = entry.method
-        definition = checker.methods[entry.kind].get(method)
-        if entry.kind != "response" and method:
-            if definition or method.startswith(("_", "$/")):
-                yield passed("client.extension.prefix")
-            elif method in checker.methods["request"] or method in checker.methods["notification"]:
-                yield failed("client.schema.valid", f"{method} must not be sent as a {entry.kind}.", entry)
-            else:
-                yield failed(
-                    "client.extension.prefix", f"{quote(method)} is no method of an ACP v{version} agent.", entry
-                )
-        is_of_other_version = method == "initialize" and version_spoken(entry) != version
-        if not definition or entry.error is not None or is_of_other_version:
-            continue
-        part = "result" if entry.kind == "response" else "params"
-        faults = checker.faults(definition, _without_named_faults(entry, entry.body.get(part), version))
-        if faults.invalid:
-            yield failed("client.schema.valid", f"In the {part} of {method}, {faults.invalid}.", entry)
-            continue
-        yield passed("client.schema.valid")
-        if faults.custom_fields:
-            detail = f"Unknown in the {part} of {method}: {quote(faults.custom_fields)}."
-            yield Finding("client.schema.custom-fields", "fail", detail, [entry], "Move custom data into `_meta`.")
-        else:
-            yield passed("client.schema.custom-fields")
+        yield from _as_client(judge_method(entry, checker, f"an agent of v{version}"))
+        definition = checker.methods[entry.kind].get(entry.method)
+        is_of_other_version = entry.method == "initialize" and version_spoken(entry) != version
+        if definition and entry.error is None and not is_of_other_version:
+            value = _without_named_faults(entry, entry.body.get(part_of(entry)), version)
+            yield from _as_client(judge_fields(entry, checker.faults(definition, value)))
+
+
+def _as_client(findings: Iterator[Finding]) -> Iterator[Finding]:
+    return (replace(finding, id=f"client.{finding.id}") for finding in findings)
 
 
 def _without_named_faults(entry: TrafficEntry, value: Any, version: int) -> Any:
