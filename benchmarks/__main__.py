@@ -10,11 +10,12 @@ from mock_sandbox import engine_problem
 
 
 async def main(names: list[str]) -> None:
-    measures = [*versus_upstream.MEASURES, *deep_agents.MEASURES, *growth.MEASURES, *cassettes.MEASURES]
+    measures = [*versus_upstream.MEASURES, *deep_agents.MEASURES, *growth.MEASURES]
     if problem := engine_problem("docker"):
         print(f"Leaving out the Docker measures: {problem}")
     else:
         measures += [*sandboxes.DOCKER_MEASURES, *versus_upstream.DOCKER_MEASURES, *growth.DOCKER_MEASURES]
+    measures += cassettes.MEASURES  # last, as their long conversations leave this process large
     if unknown := set(names) - {measure.name for measure in measures}:
         sys.exit(f"No such measure: {', '.join(sorted(unknown))}")
     results = {}
