@@ -153,7 +153,8 @@ async def _a_user_message_is_refused_between_turns_and_from_another_socket(bridg
 async def _each_user_message_gets_one_response_and_those_left_over_come_after_finish(bridge: ScriptedBridge) -> None:
     host = await bridge.open_socket()
     await bridge.start_turn(host)
-    if "steering" in as_object(host.frames[0], "capabilities").get("extensions", ()):
+    extensions = as_object(host.frames[0], "capabilities").get("extensions", ())
+    if "steering" in extensions and bridge.adapter != "acp":  # the kit's ACP agent cannot be steered
         await _expect_responses_during_the_turn(bridge, host)
         return
     for message_id in ("a", "a", "b"):
