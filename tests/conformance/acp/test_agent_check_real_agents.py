@@ -10,9 +10,8 @@ from tests.support.engines import need_engine
 from tests.support.needs import ROOT
 
 pytestmark = pytest.mark.timeout(900)
-IN_CI = ["claude", "codex", "deepagents-acp", "gemini", "opencode"]
-AGENTS = [pytest.param(name, marks=pytest.mark.agents) for name in IN_CI]
-AGENTS += [pytest.param(name, marks=pytest.mark.soak) for name in ("qwen", "vibe")]
+AGENTS = [pytest.param(name, marks=pytest.mark.agents) for name in ("claude", "codex", "gemini")]
+AGENTS += [pytest.param(name, marks=pytest.mark.soak) for name in ("deepagents-acp", "opencode", "qwen", "vibe")]
 PASSED_IN_V2 = """
     prompt.echo prompt.acknowledged-early prompt.idempotent-restart prompt.key-invalid turn.error-reason tool.effect
     terminal.output permission.unknown-outcome close.cancels replay.messages resume.unknown-cursor config.invalid

@@ -232,5 +232,6 @@ async def never_lists_the_tools():
                 await session.generate(script(["await_cancel"]))
 
 
+@pytest.mark.slow
 async def test_an_agent_that_ignores_cancel_or_the_host_tools_meets_a_deadline():
     await asyncio.gather(keeps_streaming_after_cancel(), never_lists_the_tools())
