@@ -19,12 +19,16 @@ class HttpPeer:
         self.http = h11.Connection(our_role, max_incomplete_event_size=_HEAD_BYTES)
         self._unsent: list[bytes] = []
 
+    def next_event(self) -> object:
+        """The next h11 event among the bytes that have been read."""
+        return self.http.next_event()
+
     async def receive(self) -> object:
         """The next h11 event. Raises `h11.RemoteProtocolError` or `OSError`."""
-        event = self.http.next_event()
+        event = self.next_event()
         while event is h11.NEED_DATA:
             self.http.receive_data(await self.stream.read())
-            event = self.http.next_event()
+            event = self.next_event()
         return event
 
     def queue(self, event: h11.Event) -> None:
@@ -41,7 +45,7 @@ class HttpPeer:
     async def pass_message_to(self, other: "HttpPeer", on_head: Callable[[int], None] = lambda status: None) -> None:
         """Pass on the rest of the message being received, with one write for all that came in one read."""
         while True:
-            event = self.http.next_event()
+            event = self.next_event()
             if event is h11.NEED_DATA:
                 await other.flush()
                 self.http.receive_data(await self.stream.read())
@@ -81,6 +85,13 @@ class HttpPeer:
         if reusable:
             self.http.start_next_cycle()
         return reusable
+
+    async def accept_tunnel(self) -> Peekable:
+        """Answer a CONNECT, and give the tunnel."""
+        await self.receive()  # the end of the request
+        self.queue(h11.Response(status_code=200, headers=[], reason=b"OK"))
+        await self.flush()
+        return self.switched_stream()
 
     def switched_stream(self) -> Peekable:
         """The stream after an upgrade, with the bytes that were read past the last message."""

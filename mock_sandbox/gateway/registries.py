@@ -14,9 +14,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from harness.errors import SettingsError
+from harness.sandbox.network.host_proxy import ProxyError, ProxySettings
 from harness.sandbox.network.patterns import is_host, normal_host
 from harness.sandbox.network.policy import RequestMatch, RequestTransformation, Transform
-from mock_sandbox.gateway.host import client_context, host_bundle
+from harness.sandbox.network.trust import client_context, host_bundle
 
 _log = logging.getLogger(__name__)
 _asking = threading.Lock()
@@ -44,6 +46,12 @@ class Registries:
     def is_default_index(self, host: str) -> bool:
         """Whether `host` is that of `default_index`."""
         return self.default_index is not None and urlsplit(self.default_index).hostname == host
+
+    @property
+    def in_use(self) -> list[str]:
+        """The Python index that installers ask first, and npm's registry."""
+        urls = [self.variables.get("UV_DEFAULT_INDEX", self.default_index), self.variables.get("NPM_CONFIG_REGISTRY")]
+        return [url.geturl() for _, url in _parsed(filter(None, urls))]
 
     @functools.cached_property
     def origins(self) -> frozenset[tuple[str, int]]:
@@ -130,9 +138,13 @@ def find_file_hosts(index: str, env: Mapping[str, str]) -> list[str]:
 
     try:
         trusted = client_context(host_bundle(env))
-        page = httpx.get(f"{index.rstrip('/')}/pip/", verify=trusted, trust_env=False, timeout=_INDEX_SECONDS)
+        url = urlsplit(f"{index.rstrip('/')}/pip/")
+        server = ProxySettings(env).server_for(url.hostname or "", port_of(url), plain_http=url.scheme == "http")
+        proxy = httpx.Proxy(server.url, ssl_context=trusted if server.is_tls else None) if server else None
+        with httpx.Client(transport=httpx.HTTPTransport(verify=trusted, proxy=proxy), trust_env=False) as client:
+            page = client.get(url.geturl(), timeout=_INDEX_SECONDS)
         page.raise_for_status()
-    except httpx.HTTPError as error:
+    except (httpx.HTTPError, ProxyError, SettingsError) as error:
         _log.info("%s did not say where its files are: %s", index, error)
         return []
     return sorted(set(_LINKED_ORIGIN.findall(page.text)))
