@@ -13,6 +13,7 @@ from mock_sandbox.engine_names import EngineName as EngineName
 
 BRIDGE_PORT = 24680  # below the ephemeral range, and of no well-known service
 LIFETIME_SECONDS = 4 * 60 * 60
+LIMITS = ("memory_mb", "cpus", "processes")
 
 
 def _absolute(path: str) -> str:
@@ -106,7 +107,7 @@ class Spec(Settings):
 
     def refuse_unsupported(self) -> None:
         """Raise `CapabilityUnsupportedError` for a setting that the engine cannot honour, and would else ignore."""
-        docker_only = ["image", "memory_mb", "cpus", "processes", "sudo"]
+        docker_only = ["image", *LIMITS, "sudo"]
         isolated_only = ["mounts", "user", "home", "working_directory"]
         unsupported = {"bubblewrap": docker_only, "process": docker_only + isolated_only}.get(self.engine, [])
         if given := [name for name in unsupported if getattr(self, name)]:

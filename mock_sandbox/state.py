@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 from platformdirs import user_state_path
 from pydantic import Field
@@ -237,6 +237,14 @@ class Snapshot(StoredRecord):
     size: int = 0
 
 
+class ContainerUser(WireModel):
+    """The ids of a container's user, and how that user comes to own what is mounted. See `docker_users`."""
+
+    uid: int
+    gid: int
+    mapping: Literal["keep-id", "idmap", "root"] | None = None
+
+
 class SandboxRecord(StoredRecord):
     """What is stored of a sandbox, so that any program can list or resume it. It holds no secret."""
 
@@ -244,6 +252,8 @@ class SandboxRecord(StoredRecord):
 
     image_name: str | None = None
     """The image as the user named it. `spec` has its id."""
+    container_user: ContainerUser | None = None
+    """None on other engines than Docker, and in the records of earlier releases."""
     ports: list[int] = Field(default_factory=list)
     gateway: JsonObject | None = None
     supervisor: str = ""

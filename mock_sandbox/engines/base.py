@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mock_sandbox.guest.link import Link
 from mock_sandbox.guest.requests import SandboxAccount
-from mock_sandbox.settings import Host, LaunchOptions, Spec
+from mock_sandbox.settings import LIMITS, Host, LaunchOptions, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
 
 Progress = Callable[[str], None]
@@ -58,6 +58,14 @@ class Engine(ABC):
     @abstractmethod
     async def prepare(self, spec: Spec, host: Host, progress: Progress) -> str:
         """Build whatever all sandboxes of `spec` run on. The result changes when their templates must be rebuilt."""
+
+    async def template_variant(self, spec: Spec) -> tuple[str, ...]:
+        """What else, if anything, keeps sandboxes of `spec` from sharing templates with others."""
+        return ()
+
+    async def unenforced_limits(self) -> frozenset[str]:
+        """Those of `LIMITS` that this engine cannot enforce here."""
+        return frozenset(LIMITS)
 
     @abstractmethod
     def layers_from(self, source: Snapshot) -> list[str]:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
+import stat
 import struct
 import sys
 
 from .requests import Isolation, SandboxAccount
 
 CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
-PR_SET_DUMPABLE, PR_CAPBSET_DROP, PR_SET_CHILD_SUBREAPER = 4, 24, 36
+PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_CAPBSET_DROP, PR_SET_CHILD_SUBREAPER = 4, 22, 24, 36
+SECCOMP_MODE_FILTER = 2
 CAP_NET_ADMIN = 12
 CAPABILITY_VERSION_3 = 0x20080522
 
@@ -53,11 +56,29 @@ def drop_privileges(isolation: Isolation) -> None:
         os.setuid(account["uid"])
     _check(_libc.capset(struct.pack("Ii", CAPABILITY_VERSION_3, 0), bytes(24)), "capset")
     _prctl(PR_SET_DUMPABLE, 0)  # hides the guest's stream and memory from commands
+    if account:
+        _guard_mounts(account)
+
+
+def _guard_mounts(account: SandboxAccount) -> None:
+    for path, error in account.get("mustWrite", {}).items():
+        if not os.access(path, os.W_OK):
+            raise OSError(error)
+    if account.get("forbidSetuid"):
+        from .setuid import seccomp_filter
+
+        code = seccomp_filter(os.uname().machine)
+        buffer = ctypes.create_string_buffer(code)
+        program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
+        _check(_libc.prctl(PR_SET_SECCOMP, ctypes.c_ulong(SECCOMP_MODE_FILTER), program, 0, 0), "seccomp")
 
 
 def _add_account(account: SandboxAccount) -> None:
     name, uid, gid = account["name"], account["uid"], account["gid"]
     shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+    for row in _rows("/etc/passwd"):
+        if row[:2] == [name, "*"] and row[5:6] == [account["home"]] and row[2] != str(uid):
+            _take_over(account, int(row[2]))
     _put_entry("/etc/passwd", [name, "*", str(uid), str(gid), "", account["home"], shell])
     _put_entry("/etc/group", [name, "*", str(gid), ""])
     for directory in account["directories"]:
@@ -71,13 +92,34 @@ def _add_account(account: SandboxAccount) -> None:
         _write("/etc/sudoers.d/harness", rules if account["sudo"] else "")
 
 
-def _put_entry(path: str, fields: list[str]) -> None:
-    """Add a line to an account file, in place of any with the same name or number."""
+def _take_over(account: SandboxAccount, former_uid: int) -> None:
+    """Give the user its files in a snapshot that was saved under another uid. Nothing that is mounted is touched."""
+    with open("/proc/self/mountinfo", errors="surrogateescape") as file:
+        mounted = {re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), line.split(" ")[4]) for line in file}
+    paths = [path for path in account["directories"] if os.path.realpath(path) == path and os.path.exists(path)]
+    while paths:
+        path = paths.pop()
+        if path in mounted:
+            continue
+        found = os.lstat(path)
+        if found.st_uid == former_uid:
+            os.lchown(path, account["uid"], account["gid"])
+        if stat.S_ISDIR(found.st_mode):
+            paths += [os.path.join(path, name) for name in os.listdir(path)]
+
+
+def _rows(path: str) -> list[list[str]]:
     with open(path) as file:
-        rows = [line.split(":") for line in file.read().splitlines()]
+        return [line.split(":") for line in file.read().splitlines()]
+
+
+def _put_entry(path: str, fields: list[str]) -> None:
+    """Add a line to an account file, in place of any with the same name or number. Root's stays, and comes second."""
+    rows = _rows(path)
     if not any(row[:3] == fields[:3] and row[5:] == fields[5:] for row in rows):
-        kept = [row for row in rows if row[0] != fields[0] and row[2:3] != fields[2:3]]
-        _write(path, "".join(":".join(row) + "\n" for row in (*kept, fields)))
+        kept = [row for row in rows if row[0] == "root" or (row[0] != fields[0] and row[2:3] != fields[2:3])]
+        rows = [fields, *kept] if fields[2] == "0" else [*kept, fields]
+        _write(path, "".join(":".join(row) + "\n" for row in rows))
 
 
 def _write(path: str, content: str) -> None:

@@ -25,6 +25,9 @@ class SandboxAccount(TypedDict):
     home: str
     sudo: bool
     directories: list[str]
+    forbidSetuid: NotRequired[bool]
+    mustWrite: NotRequired[dict[str, str]]
+    """Paths that the user must be able to write, each with the error to give if it cannot."""
 
 
 class Isolation(TypedDict):

@@ -81,7 +81,7 @@ def _remove_leftovers(*, caches: bool) -> Iterator[str]:
     if caches:
         state.remove_tree(state.folder("uv-cache"))
     if not engine_problem("docker"):
-        from mock_sandbox.engines.docker import remove_leftovers
+        from mock_sandbox.engines.docker_leftovers import remove_leftovers
 
         yield from remove_leftovers(caches=caches)
 

@@ -22,6 +22,6 @@ async def plan(channel: LinkChannel, request: PlanRequest) -> PlanAnswer:
     answer: PlanAnswer = {"engine": spec.engine, "image": system if spec.engine == "docker" else None}
     if identity := request.get("identity"):
         parts = (identity, spec.engine, engine.address(), system, spec.home_path, spec.work_path)
-        answer["template"] = f"template-{state.digest(*parts)}"
+        answer["template"] = f"template-{state.digest(*parts, *await engine.template_variant(spec))}"
         answer["ready"] = await find_snapshot(answer["template"]) is not None
     return answer

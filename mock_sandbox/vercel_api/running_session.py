@@ -1,11 +1,11 @@
 """A session of the API while it runs, and the local sandbox behind it."""
 
 import asyncio
-import os
 import posixpath
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 
 from harness.errors import HarnessError, SandboxError
+from mock_sandbox.engines import engine_named
 from mock_sandbox.gateway.rules import GatewaySettings
 from mock_sandbox.local.provider import LocalSandbox
 from mock_sandbox.local.session import LocalSession
@@ -41,7 +41,12 @@ class RunningSession:
         """Start a local sandbox for the sandbox's latest session, which gives it its id."""
         spec = sandbox.spec
         session = sandbox.session
+        # Vercel's default size applies where the engine can enforce it. A size that the app chose must be enforced.
+        unenforced = await engine_named(spec.engine).unenforced_limits()
         is_docker = spec.engine == "docker"
+        chosen = sandbox.options.resources
+        limits_memory = is_docker and (chosen.memory or "memory_mb" not in unenforced)
+        limits_cpus = is_docker and (chosen.vcpus or "cpus" not in unenforced)
         provider = LocalSandbox(
             engine=spec.engine,
             image=spec.image,
@@ -52,8 +57,8 @@ class RunningSession:
             routes=settings.routes,
             env={"NODE_USE_SYSTEM_CA": "1"},
             sudo=is_docker,
-            memory_mb=session.memory if is_docker else None,
-            cpus=min(session.vcpus, os.cpu_count() or 1) if is_docker else None,
+            memory_mb=session.memory if limits_memory else None,
+            cpus=session.vcpus if limits_cpus else None,
             lifetime=_LOCAL_LIFETIME_SECONDS,
         )
         box = await provider.create_session(session_id=session.id)

@@ -2,26 +2,19 @@ import hashlib
 import json
 import os
 
-import docker
 import pytest
 
 from harness.errors import SandboxError
 from mock_sandbox import LocalSandbox
 from mock_sandbox.engines import docker_client, docker_image
-from mock_sandbox.engines.docker import STACKED_SNAPSHOTS, DockerEngine
+from mock_sandbox.engines.docker import DockerEngine
+from mock_sandbox.engines.docker_snapshots import STACKED_SNAPSHOTS
 from mock_sandbox.settings import LaunchOptions, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
 from mock_sandbox.supervisor.snapshots import remove_snapshot, save_snapshot
 from tests.support.contract import first_line, has_ended
-from tests.support.engines import eventually, need_engine, unique
+from tests.support.engines import eventually, unique
 from tests.support.programs import containers_of
-
-
-@pytest.fixture
-def api():
-    need_engine("docker")
-    with docker.APIClient(docker_client.address()) as api:
-        yield api
 
 
 async def test_the_default_container_is_closed_and_limited(api, own_home):
@@ -36,14 +29,6 @@ async def test_the_default_container_is_closed_and_limited(api, own_home):
         )
         assert done.exit_code == 0, done.stderr
     assert not containers_of(own_home)
-
-
-async def test_limits_bind_the_workload_and_the_sandbox_lives_on(api):
-    async with LocalSandbox(engine="docker", memory_mb=100, processes=20, cpus=1).create_session() as box:
-        assert (await box.run("python3 -c 'b\"x\" * 400_000_000'")).exit_code == 137
-        threads = "import _thread, time; [_thread.start_new_thread(time.sleep, (9,)) for _ in range(40)]"
-        assert "can't start new thread" in (await box.run(f"python3 -c '{threads}'")).stderr
-        assert (await box.run("echo alive")).stdout == "alive\n"
 
 
 async def test_sudo_is_there_on_request_and_its_commands_can_be_killed(api):

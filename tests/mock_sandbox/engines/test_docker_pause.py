@@ -1,16 +1,14 @@
 """Docker pauses a sandbox while a snapshot is taken."""
 
-import os
 import time
 
 import docker
 import pytest
 
 from mock_sandbox import LocalSandbox
-from mock_sandbox.engines import docker_client, docker_volumes, engine_named
-from mock_sandbox.gateway import host_environment
+from mock_sandbox.engines import docker_client, docker_volumes
 from mock_sandbox.guest import link
-from mock_sandbox.settings import Host, LaunchOptions, Spec
+from mock_sandbox.settings import LaunchOptions, Spec
 from mock_sandbox.state import SandboxRecord
 from mock_sandbox.supervisor.sandbox import SupervisedSandbox
 from mock_sandbox.supervisor.snapshots import remove_snapshot
@@ -21,13 +19,11 @@ pytestmark = on_engines("docker")
 
 
 @pytest.fixture
-async def sandbox(engine, monkeypatch):
+async def sandbox(engine, default_image, monkeypatch):
     """A sandbox that this process supervises, with frequent pings and no limit on unanswered ones."""
     monkeypatch.setattr(link, "PING_SECONDS", 0.01)
     monkeypatch.setattr(link, "SILENT_PINGS", float("inf"))
-    host = Host(base_image=os.environ.get("HARNESS_BASE_IMAGE"), environment=host_environment())
-    image = await engine_named(engine).prepare(Spec(), host, print)
-    sandbox = SupervisedSandbox(SandboxRecord(name=unique(), spec=Spec(engine=engine, image=image)))
+    sandbox = SupervisedSandbox(SandboxRecord(name=unique(), spec=Spec(engine=engine, image=default_image)))
     try:
         await sandbox.create(None, LaunchOptions(), {})
         yield sandbox

@@ -1,16 +1,10 @@
 """The volumes that an image declares are part of a sandbox's files."""
 
-import os
-
-import docker
 import pytest
 
 from mock_sandbox import LocalSandbox, Mount
-from mock_sandbox.engines import docker_client, docker_image, engine_named
-from mock_sandbox.gateway import host_environment
-from mock_sandbox.settings import Host, Spec
 from mock_sandbox.state import SandboxRecord
-from tests.support.engines import need_engine, unique
+from tests.support.engines import unique
 
 FILL = """set -e; cd /data
 rm seed; echo rows >db; chown 12:34 db; chmod 4750 db; ln db hard; ln -s db soft; echo deep >inner/file
@@ -29,20 +23,11 @@ deep
 """
 
 
-@pytest.fixture(scope="module")
-def api():
-    need_engine("docker")
-    with docker.APIClient(docker_client.address()) as api:
-        yield api
-
-
 @pytest.fixture
-async def image(api):
+async def image(api, default_image):
     """It has a volume with a file in it, and another volume inside that."""
-    base_image = os.environ.get("HARNESS_BASE_IMAGE")
-    await engine_named("docker").prepare(Spec(), Host(base_image=base_image, environment=host_environment()), print)
     seed = ["sh", "-c", "mkdir -p /data/inner; touch /data/seed"]
-    container = api.create_container(docker_image.default_tag(base_image), seed, network_disabled=True)
+    container = api.create_container(default_image, seed, network_disabled=True)
     api.start(container)
     api.wait(container)
     api.commit(container, name := unique(), changes="VOLUME /data /data/inner")
