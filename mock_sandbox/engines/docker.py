@@ -71,7 +71,7 @@ class DockerEngine(Engine):
         async with state.locked(state.runtime_folder() / f"image-{state.digest(self.address())}.lock", create=True):
             if not await find():
                 if spec.image:
-                    await call(None, lambda client: docker_image.pull(client, name, report))
+                    await call(None, lambda client: docker_image.pull(client, name, host, report))
                 else:
                     await call(None, lambda client: docker_image.build(client, host, report))
         return await find() or name

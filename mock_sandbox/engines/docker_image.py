@@ -16,11 +16,13 @@ from docker.utils.proxy import ProxyConfig
 
 from harness._util.json_values import JsonObject
 from harness.errors import SandboxError
+from harness.sandbox.network.host_proxy import ProxySettings
+from harness.sandbox.network.trust import host_bundle
 from mock_sandbox import state
 from mock_sandbox.engines import docker_client, docker_credentials
 from mock_sandbox.engines.base import Progress
 from mock_sandbox.engines.docker_credentials import Login
-from mock_sandbox.gateway.host import host_bundle
+from mock_sandbox.gateway.outbound.diagnosis import explain_build_failure
 from mock_sandbox.gateway.registries import find_registries
 from mock_sandbox.settings import Host
 
@@ -44,7 +46,7 @@ def image_id(client: APIClient, name: str) -> str | None:
         return None
 
 
-def pull(client: APIClient, name: str, progress: Progress) -> None:
+def pull(client: APIClient, name: str, host: Host, progress: Progress) -> None:
     """Fetch an image from its registry. Raises `SandboxError` with the cause."""
     progress(f"Pulling the image {name}")
     login = docker_credentials.login_for(name)
@@ -54,10 +56,9 @@ def pull(client: APIClient, name: str, progress: Progress) -> None:
     except APIError as error:
         cause = error.explanation or str(error)
     if cause:
-        raise SandboxError(
-            f"The image {name} is not on this machine and cannot be pulled ({cause}). "
-            f"Check its name, then `docker pull {name}` or build it. {login.problem}".strip()
-        )
+        failure = f"The image {name} is not on this machine and cannot be pulled ({cause})."
+        advice = f"Check its name, then `docker pull {name}` or build it."
+        raise SandboxError(" ".join([failure, advice, *_pull_advice(login, host)]))
 
 
 def build(client: APIClient, host: Host, progress: Progress) -> None:
@@ -69,8 +70,8 @@ def build(client: APIClient, host: Host, progress: Progress) -> None:
     for event in _build_events(client, host, base_image, login):
         if cause := _error_in(event):
             advice = "The build needs the network once. HARNESS_BASE_IMAGE names another Debian base with Node."
-            lines = [f"Cannot build the sandbox image: {cause}", *log, advice, login.problem]
-            raise SandboxError("\n".join(lines).strip())
+            lines = [f"Cannot build the sandbox image: {cause}", *log, advice, *_pull_advice(login, host)]
+            raise SandboxError(explain_build_failure("\n".join(lines), host.environment))
         for line in filter(None, map(str.strip, event.get("stream", "").splitlines())):
             log.append(line)
             if _STEP.match(line):
@@ -81,7 +82,12 @@ def _build_events(client: APIClient, host: Host, base_image: str, login: Login) 
     """The SDK's `build` asks every credential helper for every registry, and fails if any of them does."""
     proxies = load_general_config().get("proxies", {})
     configured = ProxyConfig.from_dict(proxies.get(client.base_url, proxies.get("default", {}))).get_environment()
-    arguments = {**configured, **find_registries(host.environment).variables, "BASE_IMAGE": base_image}
+    arguments = {
+        **configured,
+        **ProxySettings(host.environment).variables(),
+        **find_registries(host.environment).variables,
+        "BASE_IMAGE": base_image,
+    }
     options = {
         "t": default_tag(host.base_image),
         "buildargs": json.dumps(arguments),
@@ -98,6 +104,13 @@ def _build_events(client: APIClient, host: Host, base_image: str, login: Login) 
         stream=True,
     ) as response:
         yield from map(json.loads, filter(None, docker_client.checked(response).iter_lines()))
+
+
+def _pull_advice(login: Login, host: Host) -> Iterator[str]:
+    if login.problem:
+        yield login.problem
+    if ProxySettings(host.environment).is_used:
+        yield "The engine pulls images through its own proxy setting, not HTTPS_PROXY: see docs/company-networks.md."
 
 
 def _default_base() -> str:

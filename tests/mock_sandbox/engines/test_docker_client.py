@@ -87,7 +87,7 @@ async def test_the_cause_of_a_failed_build_or_pull_is_read_from_its_detail(answe
     with pytest.raises(SandboxError, match="Cannot build the sandbox image: disk is full"):
         await docker_client.call(None, lambda client: docker_image.build(client, Host(environment={}), print))
     with pytest.raises(SandboxError, match=r"cannot be pulled \(disk is full\)"):
-        await docker_client.call(None, lambda client: docker_image.pull(client, "a", print))
+        await docker_client.call(None, lambda client: docker_image.pull(client, "a", Host(environment={}), print))
 
 
 async def test_a_limit_that_the_engine_would_ignore_is_refused_and_found(answers, own_home):
