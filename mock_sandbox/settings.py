@@ -129,6 +129,8 @@ class LaunchOptions(WireModel):
     env: dict[str, str] = Field(default_factory=dict, repr=False)
     env_digest: str | None = Field(default=None, repr=False)
     """Stands for the part of `env` that the user gave."""
+    host_environment: dict[str, str] = Field(default_factory=dict, repr=False)
+    """For an engine with no gateway, the host's proxy and trust settings. They stay outside the sandbox."""
     path: str = os.defpath
     uv_cache: str | None = None
     bootstrap: bool = False

@@ -1,7 +1,6 @@
 """Asks a model's server what it has, before a sandbox starts. It only lists models, which no API bills."""
 
 import asyncio
-import os
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -11,11 +10,12 @@ import aiohttp
 
 from harness._util.codec import loads
 from harness.errors import SettingsError
+from harness.sandbox.network.host_proxy import ProxyError
 from harness.sandbox.network.model_api import is_local_host, split_model_url
 from harness.sandbox.network.patterns import is_host
-from mock_sandbox.gateway.egress import explain
-from mock_sandbox.gateway.host import client_context, host_bundle
 from mock_sandbox.gateway.model_routes import model_route_to
+from mock_sandbox.gateway.outbound.dialling import explain
+from mock_sandbox.gateway.outbound.model_client import ModelClient
 
 ClientApi = Literal["anthropic", "openai", "gemini"]
 
@@ -57,19 +57,20 @@ async def list_models(url: str, api: ClientApi, key_headers: dict[str, str]) -> 
     target = model_route_to(urlsplit(url)).rstrip("/") + _LIST_PATHS[api]
     headers = key_headers | ({"anthropic-version": "2023-06-01"} if api == "anthropic" else {})
     is_tls = url.startswith("https:")
-    trust = client_context(host_bundle(os.environ)) if is_tls else None
+    client = ModelClient(aiohttp.ClientTimeout())
     try:
         async with (
             asyncio.timeout(_ANSWER_SECONDS),
-            aiohttp.ClientSession() as session,
-            session.get(target, headers=headers, allow_redirects=False, ssl=trust or True) as response,
+            await client.request("GET", target, headers=headers) as response,
         ):
             body = bytearray()
             while len(body) < _LIST_BYTES and (piece := await response.content.readany()):
                 body += piece
             return ModelList(response.status, _names_in(bytes(body)) if response.status == 200 else [])
-    except aiohttp.ClientConnectorCertificateError:
-        problem = "its certificate is not trusted. Put its CA in the bundle that SSL_CERT_FILE names"
+    except ProxyError as error:
+        problem = str(error)
+    except aiohttp.ClientConnectorCertificateError as error:
+        problem = f"its certificate is not trusted: {explain(error.certificate_error)}"
     except aiohttp.ClientSSLError:
         problem = "it does not speak TLS. Try http://"
     except aiohttp.ClientConnectorError as error:
@@ -78,6 +79,8 @@ async def list_models(url: str, api: ClientApi, key_headers: dict[str, str]) -> 
         problem = f"it gave no answer in {_ANSWER_SECONDS} seconds. Check its server, and the host and port"
     except aiohttp.ClientError:
         problem = f"it gave no HTTP answer. Check the port{'' if is_tls else ', or try https://'}"
+    finally:
+        await client.close()
     raise SettingsError(f"The model at {url} cannot be reached: {problem}.")
 
 

@@ -3,13 +3,16 @@
 import asyncio
 import os
 import sys
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from typing_extensions import override
 
+from harness.sandbox.network.trust import host_bundle
 from mock_sandbox import state
 from mock_sandbox.engines.base import StartedGuest
 from mock_sandbox.engines.directory import DirectoryEngine, GuestProcess, tools_folder
+from mock_sandbox.gateway.outbound.relay import ProxyRelay
 from mock_sandbox.guest import processes
 from mock_sandbox.guest.link import Link
 from mock_sandbox.settings import LaunchOptions
@@ -17,6 +20,7 @@ from mock_sandbox.state import SandboxRecord, Snapshot
 
 MARK = "HARNESS_SANDBOX"
 SPARE_DELAY_SECONDS = 1  # long enough to leave the cores to whatever the new sandbox starts first
+_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 class ProcessEngine(DirectoryEngine):
@@ -46,10 +50,16 @@ class ProcessEngine(DirectoryEngine):
             env["LANG"] = "en_US.UTF-8"  # older releases have no C.UTF-8
         if options.bootstrap and options.uv_cache:
             env["UV_CACHE_DIR"] = options.uv_cache
-        guest = await self._take_guest()
-        await guest.connect(link)
+        env |= await asyncio.to_thread(_trust_variables, record, options)
+        async with AsyncExitStack() as starting:
+            relay = await starting.enter_async_context(ProxyRelay(options.host_environment))
+            env |= relay.variables()
+            guest = await self._take_guest()
+            await guest.connect(link)
+            resources = starting.pop_all()
 
         async def end() -> str:
+            await resources.aclose()
             stderr = await guest.end()
             # A guest that was killed has left its commands behind, and only on Linux can one adopt their orphans.
             if guest.exit_code or sys.platform != "linux":
@@ -77,6 +87,15 @@ class ProcessEngine(DirectoryEngine):
     def _keep_spare(self) -> None:
         if not self._spare:
             self._spare = asyncio.create_task(GuestProcess.start())
+
+
+def _trust_variables(record: SandboxRecord, options: LaunchOptions) -> dict[str, str]:
+    """With no gateway, commands verify real servers, and many would not look at the system's store by themselves."""
+    path = options.host_environment.get("SSL_CERT_FILE")
+    if not path:
+        path = str(record.directory / "host-ca.pem")
+        Path(path).write_bytes(host_bundle(options.host_environment))
+    return dict.fromkeys(_BUNDLE_VARIABLES, path)
 
 
 def _temporary(record: SandboxRecord | Snapshot) -> Path:

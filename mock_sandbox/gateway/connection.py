@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from urllib.parse import SplitResult
 
-from harness.errors import SettingsError
 from harness.sandbox.network.access import Decision
+from harness.sandbox.network.host_proxy import ProxyError
 from harness.sandbox.network.patterns import literal_address
-from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, OutboundConnection, explain
-from mock_sandbox.gateway.host import client_context, host_bundle
-from mock_sandbox.gateway.proxy import Proxy, tell_denial
+from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, LogEntry, OutboundConnection
+from mock_sandbox.gateway.outbound.dialling import explain
+from mock_sandbox.gateway.proxy import Proxy, tell_failure
 from mock_sandbox.gateway.sniff import OTHER, Greeting, sniff
 from mock_sandbox.gateway.streams import ByteStream, Peekable, background, splice
 from mock_sandbox.gateway.tls import TlsStream
@@ -58,7 +58,7 @@ class SandboxConnection:
         """Why this connection cannot go on under the rules as they now are."""
         if self._server is None:
             return None
-        if refusal := self._egress.judge(self._to, self._server.address).refusal:
+        if refusal := self._egress.judge_way(self._to, self._server.way).refusal:
             return refusal
         if self._egress.route(self._to) != self._server_route:
             return "its route changed"
@@ -137,44 +137,42 @@ class SandboxConnection:
             record = self._egress.record(host, port, "denied", rule=denial.rule, reason=str(denial))
             if greeting.protocol != "tls":
                 raise ConnectionRefusedError(str(denial)) from None
-            client = await self._accept_tls()  # nothing is dialled: this only carries the reason to the client
-            await tell_denial(client, record)
-            await client.say_goodbye()
+            await self._tell_over_tls(record, 403)
         except OSError as error:
             rule = self._egress.judge(self._to).rule
-            self._egress.record(host, port, "allowed", rule=rule, reason=f"it cannot be reached: {explain(error)}")
-            raise
+            reason = f"it cannot be reached: {explain(error)}"
+            record = self._egress.record(host, port, "allowed", rule=rule, reason=reason)
+            if not (isinstance(error, ProxyError) and greeting.protocol == "tls"):
+                raise
+            await self._tell_over_tls(record, 502)  # a reset would hide that it is the user's proxy that needs mending
         else:
             self._egress.record(host, port, "allowed", rule=outbound.rule, routed=self._server_route is not None)
             await splice(self._client, Peekable(outbound.stream))
 
-    async def _connect(self) -> OutboundConnection:
+    async def _tell_over_tls(self, record: LogEntry, status: int) -> None:
+        client = await self._accept_tls()  # no server is behind it: this only carries the reason to the client
+        await tell_failure(client, record, status)
+        await client.say_goodbye()
+
+    async def _connect(self, for_request: bool = False) -> OutboundConnection:
+        """`for_request` says that it is for an HTTP request which asks for no other protocol."""
         outbound = self._spare
         self._spare = None
         if outbound and self._egress.route(self._to) == self._server_route:
             return outbound
         self._close_server()
         route = self._server_route = self._egress.route(self._to)
-        outbound = self._server = await self._egress.connect(self._to)
         needs_tls = route.scheme == "https" if route else self._to.tls
+        outbound = self._server = await self._egress.connect(self._to, plain_http=for_request and not needs_tls)
         if self._is_read and needs_tls:
-            server = TlsStream(
-                outbound.stream, await self._client_context(), route.hostname if route else self._to.host
-            )
-            await server.handshake()
-            return replace(outbound, stream=server)
+            name = (route and route.hostname) or self._to.host
+            return replace(outbound, stream=await self._egress.network.secure(outbound.stream, name))
         return outbound
-
-    async def _client_context(self) -> ssl.SSLContext:
-        try:
-            return await asyncio.to_thread(lambda: client_context(host_bundle(self._egress.env)))
-        except SettingsError as error:
-            raise OSError(str(error)) from None
 
     def _start_reading(self) -> None:
         """From here on the gateway speaks to the server itself, over its own TLS where that is due."""
         self._is_read = True
-        if self._to.tls or self._server_route:
+        if self._to.tls or self._server_route or self._egress.network.proxies.is_used:
             self._close_server()
 
     def _close_server(self) -> None:

@@ -1,32 +1,30 @@
 """The way out, as one sandbox's rules allow it: which destinations are open, and the dialling itself."""
 
 import asyncio
-import os
-import socket
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
 from urllib.parse import SplitResult
 
 from harness._util.json_values import JsonObject
-from harness.sandbox.network.access import Decision
-from harness.sandbox.network.patterns import Address, literal_address
+from harness.sandbox.network.access import Decision, is_public
+from harness.sandbox.network.patterns import Address, literal_address, normal_host
 from harness.sandbox.network.rules import covers
 from mock_sandbox.gateway.model_routes import MODEL_PORT
+from mock_sandbox.gateway.outbound.dialling import Dialler, HostNetwork
+from mock_sandbox.gateway.outbound.forwarding import ForwardingPeer
+from mock_sandbox.gateway.outbound.lookups import BriefLookups, Resolver
 from mock_sandbox.gateway.registries import Registries, find_file_hosts, port_of
 from mock_sandbox.gateway.rules import GatewayChanges, GatewaySettings, Rule
-from mock_sandbox.gateway.streams import CHUNK_BYTES, ByteStream, SocketStream
+from mock_sandbox.gateway.streams import ByteStream
 
-Resolver = Callable[[str], Awaitable[Sequence[str]]]
-Dialler = Callable[[str, int], Awaitable[ByteStream]]
 RegistryFinder = Callable[[Mapping[str, str]], Registries]
 LogEntry = JsonObject
 """An `EgressRecord` in its wire shape."""
 
 LOG_RECORDS = 10_000
-_DIAL_SECONDS = 15
 _BOOTSTRAP = Decision("package registry")
 _MODEL = Decision("model URL")
 
@@ -49,33 +47,24 @@ class Destination:
 
 
 @dataclass(frozen=True, slots=True)
+class Way:
+    """One way to a destination: an address, or a name for the host's proxy to look up."""
+
+    host: str
+    is_proxied: bool
+    known: Sequence[Address] = ()
+    """For a name, the addresses that this machine has for it."""
+
+
+@dataclass(frozen=True, slots=True)
 class OutboundConnection:
-    """An open connection to the outside, with the rule that allowed it and the address that was dialled."""
+    """An open connection to the outside, with the rule that allowed it and the way that it took."""
 
     stream: ByteStream
     rule: str
-    address: Address
-
-
-async def resolve_name(name: str) -> list[str]:
-    """A name's addresses, from the host's resolver. Raises `OSError`."""
-    found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
-    # IPv4 goes first, because a host with IPv6 but no route for it would stall on every connection.
-    return [str(entry[4][0]) for entry in sorted(found, key=lambda entry: entry[0] != socket.AF_INET)]
-
-
-async def dial_address(address: str, port: int) -> ByteStream:
-    """Open a TCP connection from the host. Raises `OSError`."""
-    return SocketStream(*await asyncio.open_connection(address, port, limit=CHUNK_BYTES))
-
-
-def explain(error: Exception) -> str:
-    """Why a connection failed, in words that a sandbox may read."""
-    if isinstance(error, TimeoutError):
-        return "it timed out"
-    if isinstance(error, ConnectionError) and error.errno:
-        return os.strerror(error.errno)
-    return str(error) or type(error).__name__
+    way: Way
+    forwarder: ForwardingPeer | None = None
+    """What to send requests to, if `stream` leads to the host's proxy and is no tunnel."""
 
 
 class Egress:
@@ -90,10 +79,11 @@ class Egress:
         find_registries: RegistryFinder,
     ) -> None:
         self.settings = settings
-        self.env = env
+        self.network = HostNetwork(env, dial)
         self._bootstrap: Registries | None = None
         self.log: deque[LogEntry] = deque(maxlen=LOG_RECORDS)
         self._resolve = resolve
+        self._lookups = BriefLookups(resolve)
         self._dial = dial
         self._find_registries = find_registries
         self._registries = Registries()
@@ -110,7 +100,7 @@ class Egress:
         """Apply the changes to all later decisions."""
         self.settings = self.settings.changed(changes)
         if changes.host_environment is not None:
-            self.env = changes.host_environment
+            self.network = HostNetwork(changes.host_environment, self._dial)
 
     async def open_registries(self, also: Iterable[str]) -> Registries:
         """Allow the host's package registries, and the URLs in `also`, whatever the policy says."""
@@ -130,7 +120,7 @@ class Egress:
         return self.settings.access.judge_question(name)
 
     async def _load_registries(self) -> Registries:
-        found = await asyncio.to_thread(self._find_registries, self.env)
+        found = await asyncio.to_thread(self._find_registries, self.network.env)
         self._registries = found.including(self._file_hosts or ())
         return self._registries
 
@@ -145,7 +135,7 @@ class Egress:
             index = self._registries.default_index
             if self._file_hosts is not None or not index:
                 return
-            self._file_hosts = await asyncio.to_thread(find_file_hosts, index, self.env)
+            self._file_hosts = await asyncio.to_thread(find_file_hosts, index, self.network.env)
             self._registries = self._registries.including(self._file_hosts)
             if self._bootstrap:
                 self._bootstrap = self._bootstrap.including(self._file_hosts)
@@ -163,6 +153,16 @@ class Egress:
         is_registry = (to.host, to.port) in self._registries.origins
         return self.settings.access.judge_address(to.host, address, tls=to.tls, is_registry=is_registry)
 
+    def judge_way(self, to: Destination, way: Way) -> Decision:
+        """The verdict on one way to `to`. A proxy may choose any of a name's addresses, so all must be allowed."""
+        if address := literal_address(way.host):
+            return self.judge(to, address)
+        for decision in (self.judge(to), *(self.judge(to, address) for address in way.known)):
+            if decision.refusal or decision is _BOOTSTRAP or self.route(to):
+                return decision
+        is_known = bool(way.known) or (to.host, to.port) in self._registries.origins
+        return self.settings.access.judge_for_proxy(to.host, tls=to.tls, is_known=is_known)
+
     def route(self, to: Destination) -> SplitResult | None:
         """The URL that takes the place of `to`, if it has a route and the policy allows it by name."""
         if model := self.settings.model_route(to.host):
@@ -178,8 +178,8 @@ class Egress:
         logins = self._bootstrap.logins if self._bootstrap else []
         return [rule for rule in (*rules, *logins) if to.tls and covers(rule.match, to.host, to.port)]
 
-    async def connect(self, to: Destination) -> OutboundConnection:
-        """Dial `to`, or raise `DeniedError` or `OSError`. The address that is judged is the one that is dialled."""
+    async def connect(self, to: Destination, *, plain_http: bool = False) -> OutboundConnection:
+        """Dial `to`, or raise `DeniedError` or `OSError`. With `plain_http`, the caller sends only HTTP requests."""
         if self._bootstrap and self.judge(to).refusal:
             await self._load_file_hosts()
         decision = self.judge(to)
@@ -187,35 +187,67 @@ class Egress:
             raise DeniedError(decision)
         host, port = to.host, to.port
         if route := self.route(to):
-            host = route.hostname or ""
+            host = normal_host(route.hostname or "")
             port = port_of(route)
-        literal = literal_address(host)
-        addresses = [literal] if literal else [ip_address(found) for found in await self._resolve(host)]
-        if any(self.judge(to, address).refusal for address in addresses):
+        ways = await self._ways(to, host, port, plain_http)
+        if any(self.judge_way(to, way).refusal for way in ways):
             await self._load_registries()  # asking the installers is slow, so it waits until the answer can matter
             if self._bootstrap:
                 await self._load_file_hosts()
+        addresses = [address for way in ways for address in way.known or filter(None, [literal_address(way.host)])]
         if self._registries.is_default_index(to.host) and not all(address.is_global for address in addresses):
             await self._load_file_hosts()  # a cache that has the index at a private address has its files there too
 
         failure: Exception | None = None
-        for address in addresses:
-            decision = self.judge(to, address)
+        for way in ways:
+            decision = self.judge_way(to, way)
             if decision.refusal:
                 if failure is None:
                     failure = DeniedError(decision)
                 continue
             try:
-                async with asyncio.timeout(_DIAL_SECONDS):
-                    stream = await self._dial(str(address), port)
+                # A forwarded request names its server once, so it cannot have both a site's name and an address.
+                stream, forwarder = await self._open(way, port, plain_http, forward=plain_http and way.host == host)
             except OSError as error:
                 failure = error
                 continue
-            decision = self.judge(to, address)
+            decision = self.judge_way(to, way)
             if decision.refusal:  # the policy changed meanwhile
                 stream.close()
                 raise DeniedError(decision)
-            return OutboundConnection(stream, decision.rule, address)
+            return OutboundConnection(stream, decision.rule, way, forwarder)
         if failure:
             raise failure
         raise OSError(f"{host} has no address")
+
+    async def _ways(self, to: Destination, host: str, port: int, plain_http: bool) -> list[Way]:
+        """The ways to `host`, which is that of `to` or of its route, in the order in which to try them."""
+        proxies = self.network.proxies
+        is_proxied = proxies.applies(host, port, plain_http=plain_http) and not self.settings.model_route(to.host)
+        if literal_address(host):
+            return [Way(host, is_proxied)]
+        if not is_proxied:
+            return [Way(address, is_proxied=False) for address in await self._resolve(host)]
+        is_routed = self.route(to) is not None
+        if self.judge(to) is _BOOTSTRAP and not is_routed:
+            return [Way(host, is_proxied)]
+        known = [ip_address(found) for found in await self._lookups.addresses(host)]
+        is_near = any(
+            address.is_loopback or proxies.excludes(str(address), port) or (is_routed and not is_public(address))
+            for address in known
+        )
+        needs_address = not is_routed and self.settings.access.needs_address(to.host, tls=to.tls)
+        if known and (is_near or needs_address):
+            return [Way(str(one), proxies.applies(str(one), port, plain_http=plain_http)) for one in known]
+        return [Way(host, is_proxied, known)]  # by name, since that is what a company's own rules go by
+
+    async def _open(
+        self, way: Way, port: int, plain_http: bool, *, forward: bool
+    ) -> tuple[ByteStream, ForwardingPeer | None]:
+        proxy = self.network.proxies.server_for(way.host, port, plain_http=plain_http) if way.is_proxied else None
+        if not proxy:
+            return await self.network.dial(way.host, port), None
+        if not forward:
+            return await self.network.tunnel(proxy, way.host, port), None
+        stream = await self.network.reach(proxy)
+        return stream, ForwardingPeer(stream, proxy, way.host, port)

@@ -10,8 +10,9 @@ from harness._util.models import validating
 from harness.sandbox.network.patterns import is_host, normal_host
 from harness.terminal import printable
 from mock_sandbox.gateway import registries
-from mock_sandbox.gateway.egress import Dialler, Egress, LogEntry, RegistryFinder, Resolver, dial_address, resolve_name
-from mock_sandbox.gateway.host import host_bundle
+from mock_sandbox.gateway.egress import Egress, LogEntry, RegistryFinder
+from mock_sandbox.gateway.outbound.dialling import Dialler, dial_address
+from mock_sandbox.gateway.outbound.lookups import Resolver, resolve_name
 from mock_sandbox.gateway.rules import GatewayChanges, GatewaySettings
 from mock_sandbox.gateway.streams import ByteStream
 
@@ -48,7 +49,7 @@ class Gateway:
 
     def trust_bundle(self) -> bytes:
         """The sandbox's own CA, then the host's bundle. Raises `SettingsError` if that is unreadable."""
-        return self.ca_pem + host_bundle(self._egress.env)
+        return self.ca_pem + self._egress.network.trusted()
 
     def update(self, changes: Mapping[str, Any]) -> None:
         """Apply `GatewayChanges`, all or none, and cut the open connections that they rule out."""

@@ -4,11 +4,14 @@ from collections.abc import Awaitable, Callable
 
 import h11
 
+from harness.sandbox.network.host_proxy import ProxyError
 from harness.sandbox.network.policy import DirectResponse, RequestTransformation
 from harness.sandbox.network.rules import Request, first_match
-from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, LogEntry, OutboundConnection, explain
+from mock_sandbox.gateway.egress import DeniedError, Destination, Egress, LogEntry, OutboundConnection
 from mock_sandbox.gateway.http_peer import HttpPeer, encoded, pass_exchange
 from mock_sandbox.gateway.model_routes import model_refusal
+from mock_sandbox.gateway.outbound.dialling import explain
+from mock_sandbox.gateway.outbound.forwarding import ForwardingPeer
 from mock_sandbox.gateway.rules import LostTransformation, Rule, header_names
 from mock_sandbox.gateway.streams import ByteStream, background
 
@@ -19,7 +22,11 @@ class Proxy:
     """Reads requests from `client`, and sends those that it does not answer itself over what `connect` opens."""
 
     def __init__(
-        self, egress: Egress, to: Destination, client: ByteStream, connect: Callable[[], Awaitable[OutboundConnection]]
+        self,
+        egress: Egress,
+        to: Destination,
+        client: ByteStream,
+        connect: Callable[[bool], Awaitable[OutboundConnection]],
     ) -> None:
         self._egress = egress
         self._to = to
@@ -85,10 +92,13 @@ class Proxy:
             )
             return await _fail(self._client, request, record, 502, reason)
 
+        is_websocket = "websocket" in dict(headers).get("upgrade", "").lower()
+        if is_websocket and isinstance(self._server, ForwardingPeer):  # through a proxy, a WebSocket needs a tunnel
+            self._drop_server()
         is_reused = self._server is not None
         try:
             if self._server is None:
-                self._server = await self._open_server()
+                self._server = await self._open_server(is_websocket)
             server = self._server
         except DeniedError as denial:
             record.update(verdict="denied", rule=denial.rule)
@@ -102,9 +112,11 @@ class Proxy:
         record.update(rule=self._admitted_by, routed=self._egress.route(self._to) is not None)
         if rule:
             record.update(verdict="rewritten", rule=rule.match.host, headerNames=header_names(rule))
-        server.queue(self._rewritten(request, rule))
         try:
+            server.queue(self._rewritten(request, rule))
             await pass_exchange(self._client, server, lambda status: record.update(status=status))
+        except ProxyError as error:
+            await _fail(self._client, request, record, 502, f"it cannot be reached: {error}")
         except (OSError, h11.ProtocolError) as error:
             record["reason"] = reason = "the connection broke before the response was complete"
             if isinstance(error, OSError) or self._client.http.our_state is not h11.SEND_RESPONSE:
@@ -115,10 +127,10 @@ class Proxy:
         if not server.start_next() or server.http.trailing_data[0]:
             self._drop_server()
 
-    async def _open_server(self) -> HttpPeer:
-        outbound = await self._connect()
+    async def _open_server(self, is_websocket: bool) -> HttpPeer:
+        outbound = await self._connect(not is_websocket)
         self._admitted_by = outbound.rule
-        return HttpPeer(h11.CLIENT, outbound.stream)
+        return outbound.forwarder or HttpPeer(h11.CLIENT, outbound.stream)
 
     def _rewritten(self, request: h11.Request, rule: Rule | None) -> h11.Request:
         target = request.target
@@ -153,8 +165,8 @@ class Proxy:
         self._server = None
 
 
-async def tell_denial(stream: ByteStream, record: LogEntry) -> None:
-    """If a client that has been denied speaks HTTP, give it the reason."""
+async def tell_failure(stream: ByteStream, record: LogEntry, status: int) -> None:
+    """If a client that gets no connection speaks HTTP, give it the reason."""
     client = HttpPeer(h11.SERVER, stream)
     try:
         request = await client.receive()
@@ -162,7 +174,7 @@ async def tell_denial(stream: ByteStream, record: LogEntry) -> None:
         raise ConnectionRefusedError(record["reason"]) from None
     if isinstance(request, h11.Request):
         record.update(_summary(request))
-        await _fail(client, request, record, 403, record["reason"])
+        await _fail(client, request, record, status, record["reason"])
 
 
 async def _fail(client: HttpPeer, request: h11.Request | None, record: LogEntry, status: int, reason: str) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import secrets
-import shutil
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -13,12 +12,13 @@ from typing import Any, cast
 from harness._util.json_values import JsonObject
 from harness.errors import SandboxError, SettingsError
 from harness.sandbox.contract import SandboxHook
+from harness.sandbox.network.host_proxy import PROXY_VARIABLE, ProxySettings
 from harness.sandbox.variables import has_variables, runs_with_other_env
 from harness.terminal import printable
 from mock_sandbox import gateway
-from mock_sandbox.gateway.registries import find_registries
 from mock_sandbox.guest.link import ChannelError, Link
 from mock_sandbox.local import resuming
+from mock_sandbox.local.bootstrapping import run_hook
 from mock_sandbox.local.session import LocalSession
 from mock_sandbox.settings import Host, LaunchOptions, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot, digest, locked, no_such_sandbox
@@ -26,7 +26,7 @@ from mock_sandbox.supervisor import client, requests
 from mock_sandbox.supervisor.requests import PlanAnswer, ResumeOptions
 
 # With no gateway, commands on the process engine verify real servers, and need the same roots as this program.
-_TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_TRUST_VARIABLES = ("SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 class Launcher:
@@ -75,7 +75,7 @@ class Launcher:
                 await self._build_template(plan, identity, on_first_create)
             async with self._starting(link, resources, plan, name, plan.get("template", self._snapshot)) as session:
                 if on_first_create and not identity:
-                    await _bootstrap(link, session, on_first_create)
+                    await run_hook(link, session, on_first_create, self._host_environment(session.engine))
                 if on_standby:
                     await on_standby(session.restricted())
                 return session
@@ -171,7 +171,7 @@ class Launcher:
                 self._connection() as (link, resources),
                 self._starting(link, resources, plan, None, self._snapshot, bootstrap=True) as session,
             ):
-                await _bootstrap(link, session, on_first_create)
+                await run_hook(link, session, on_first_create, self._host_environment(session.engine))
                 await requests.SNAPSHOT.call(link, {"name": plan["template"], "identity": identity})
                 await session.destroy()
 
@@ -214,11 +214,19 @@ class Launcher:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "uv"
         return LaunchOptions(
             env=trust | env,
+            host_environment=self._host_environment(engine) if engine == "process" else {},
             env_digest=digest(sorted(env.items())),
             path=os.environ.get("PATH", os.defpath),
             uv_cache=os.environ.get("UV_CACHE_DIR", str(cache)),
             bootstrap=bootstrap,
         ).to_wire()
+
+    def _host_environment(self, engine: str) -> dict[str, str]:
+        """With no gateway, a proxy that the user names in `env` takes the place of the host's."""
+        host = gateway.host_environment()
+        if engine == "process" and ProxySettings(self._env or {}).is_used:
+            return {name: value for name, value in host.items() if not PROXY_VARIABLE.fullmatch(name)}
+        return host
 
     async def _gateway_settings(self, engine: str, resources: AsyncExitStack) -> JsonObject:
         if engine == "process":
@@ -246,21 +254,3 @@ class Launcher:
         except BaseException:
             await asyncio.shield(clean_up())
             raise
-
-
-async def _bootstrap(link: Link, session: LocalSession, hook: SandboxHook) -> None:
-    """Run a hook with the package registries open and configured, whatever the policy."""
-    if session.transforms_requests:
-        also = []
-        if not shutil.which("npm"):  # the host has no npm to ask, so the sandbox's names its own default
-            also = (await session.run("npm config get registry")).stdout.split()[:1]
-        env = (await requests.OPEN_REGISTRIES.call(link, {"also": also}))["env"]
-    else:
-        # No gateway adds a mirror's password on the way out, so the host's own variables go on top.
-        host = gateway.host_environment()
-        mirrors = (await asyncio.to_thread(find_registries, host)).variables
-        env = {**mirrors, **{name: value for name, value in host.items() if "INDEX" in name}}
-    with session.extra_env(env):
-        await hook(session.restricted())
-    if session.transforms_requests:
-        await requests.CLOSE_REGISTRIES.call(link, {})

@@ -1,5 +1,6 @@
 """What a program does with a local sandbox: commands, files, ports and its network."""
 
+import os
 import secrets
 import signal
 from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from harness._util.models import validating
 from harness.errors import CapabilityUnsupportedError, SandboxError, SettingsError
 from harness.sandbox.contract import PortEndpoint, PortProtocol, Transformations
 from harness.sandbox.network import policy
+from harness.sandbox.network.host_proxy import LOOPBACK_HOSTS, ProxySettings, in_both_cases
 from mock_sandbox import gateway
 from mock_sandbox.guest.link import ChannelError, LinkChannel
 from mock_sandbox.guest.operation import NoFields
@@ -263,6 +265,7 @@ class LocalSession(LocalHandle):
             SandboxError: This handle does not hold the sandbox.
         """
         if not self.transforms_requests:
+            await self._keep_from_proxy(urlsplit(url or "").hostname)
             return url
         stored = (SandboxRecord.find(self.id) or self._record).gateway or {}
         parts = urlsplit(url or "")
@@ -272,6 +275,12 @@ class LocalSession(LocalHandle):
         if name in stored.get("modelRoutes", ()):
             await self.update_gateway({"modelRoutes": {name: None}})
         return url
+
+    async def _keep_from_proxy(self, host: str | None) -> None:
+        """With no gateway, later commands are told to reach a model on this machine's network directly."""
+        if host and ProxySettings(os.environ).is_used and await gateway.needs_model_route(host, ()):
+            before = self._extra_env.get("no_proxy", ",".join(LOOPBACK_HOSTS))
+            self._extra_env |= in_both_cases({"no_proxy": f"{before},{host}"})
 
     async def update_gateway(self, changes: JsonObject) -> None:
         """Change several of the gateway's settings at once, all or none.

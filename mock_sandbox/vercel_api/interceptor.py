@@ -22,11 +22,12 @@ from harness.sandbox.network.patterns import normal_host
 from mock_sandbox import state
 from mock_sandbox.gateway.authority import Authority
 from mock_sandbox.gateway.http_peer import HttpPeer, pass_exchange
+from mock_sandbox.gateway.outbound.dialling import dial_address
 from mock_sandbox.gateway.sniff import sniff
 from mock_sandbox.gateway.streams import ByteStream, Peekable, SocketStream, splice
 from mock_sandbox.gateway.tls import TlsStream
 from mock_sandbox.vercel_api.errors import ApiError
-from mock_sandbox.vercel_api.outside import Outside, dial
+from mock_sandbox.vercel_api.outside import Outside
 from mock_sandbox.vercel_api.server import VercelApi
 
 API_HOSTS = ("vercel.com", "api.vercel.com")
@@ -107,10 +108,10 @@ class Interceptor:
         except ApiError as error:
             return await _refuse(client, request, error)
         if _is_intercepted(host):
-            return await self._open_tls(await _accept_tunnel(client), host)
+            return await self._open_tls(await client.accept_tunnel(), host)
 
         async def tunnel(server: ByteStream) -> None:
-            await splice(await _accept_tunnel(client), Peekable(server))
+            await splice(await client.accept_tunnel(), Peekable(server))
 
         # A host that cannot be reached gives a reset, as some clients would take our 502 for the host's answer.
         await _use_and_close(await self.outside.connect(host, port), tunnel, client.stream)
@@ -130,7 +131,7 @@ class Interceptor:
         tls = TlsStream(stream, self.authority.server_context(host))
         await tls.handshake()
         if port := _PORT_HOST.fullmatch(host):
-            server = await dial("127.0.0.1", int(port[1]))
+            server = await dial_address("127.0.0.1", int(port[1]))
             await _use_and_close(server, lambda server: splice(Peekable(tls), Peekable(server)), tls)
         else:
             await self._serve_requests(HttpPeer(h11.SERVER, tls), host)
@@ -155,7 +156,7 @@ class Interceptor:
         path = unquote(request.target.decode("latin-1").partition("?")[0])
         if _SDK_PATH.search(path):
             api = urlsplit(self.api.url)
-            return await dial("127.0.0.1", api.port or 80), self._for_the_api(request, api.netloc)
+            return await dial_address("127.0.0.1", api.port or 80), self._for_the_api(request, api.netloc)
         if _SIGN_IN.match(host + path) or _SDK_AGENT.search(dict(request.headers).get(b"user-agent", b"")):
             advice = "Leave VERCEL_OIDC_TOKEN as it sets it"
             raise ApiError(403, "forbidden", f"`harness sandbox serve` keeps the SDK from signing in. {advice}.")
@@ -207,14 +208,6 @@ async def _exchange(client: HttpPeer, request: h11.Request, stream: ByteStream) 
     server = HttpPeer(h11.CLIENT, stream)
     server.queue(request)
     await pass_exchange(client, server, lambda status: None)
-
-
-async def _accept_tunnel(client: HttpPeer) -> Peekable:
-    """Answer a CONNECT, and give the tunnel."""
-    await client.receive()  # the end of the request
-    client.queue(h11.Response(status_code=200, headers=[]))
-    await client.flush()
-    return client.switched_stream()
 
 
 async def _refuse(client: HttpPeer, request: h11.Request, error: ApiError) -> None:

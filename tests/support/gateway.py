@@ -12,7 +12,7 @@ from aiohttp.abc import AbstractResolver
 
 from mock_sandbox.gateway import Gateway
 from mock_sandbox.gateway.authority import Authority
-from mock_sandbox.gateway.egress import dial_address
+from mock_sandbox.gateway.outbound.dialling import dial_address
 from mock_sandbox.gateway.registries import Registries
 from mock_sandbox.gateway.streams import SocketStream
 
@@ -90,8 +90,8 @@ class World(AsyncExitStack):
         self.registries = Registries()
         self.gateway = self.new_gateway()
 
-    def new_gateway(self, saved=None):
-        env = {"SSL_CERT_FILE": str(self.folder / "host-ca.pem")}
+    def new_gateway(self, saved=None, **variables):
+        env = {"SSL_CERT_FILE": str(self.folder / "host-ca.pem"), **variables}
         return Gateway(env, saved, resolve=self._resolve, dial=self._dial, find_registries=lambda _: self.registries)
 
     async def web_server(self, name, handler=echo, *, address=PUBLIC, port=443, tls=True):

@@ -10,6 +10,7 @@ from websockets.http11 import Request, Response
 from websockets.uri import parse_uri
 
 from harness import limits
+from harness.bridge.host.transport import open_link
 from harness.bridge.websocket import EXCLUSIVE_HEADER, TAKEN_OVER_CODE, WebSocket
 from harness.errors import BridgeError, HarnessError, LimitError, ProtocolError, SessionStateError
 from harness.protocol.events import Hello, parse_event
@@ -115,9 +116,7 @@ async def dial(endpoint: PortEndpoint, token: str, seconds: float, handle: str =
     connection = None
     try:
         async with asyncio.timeout(seconds):
-            _, connection = await asyncio.get_running_loop().create_connection(
-                lambda: BridgeConnection(protocol, request), uri.host, uri.port, ssl=uri.secure or None
-            )
+            connection = await open_link(lambda: BridgeConnection(protocol, request), uri.host, uri.port, uri.secure)
             if hello := await connection.hello:
                 return connection, hello
         cause = protocol.handshake_exc or "it did not answer with bridge-hello"

@@ -1,5 +1,6 @@
 """What a policy lets a sandbox reach. A destination is judged twice: by its name, then by each address to dial."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
@@ -8,6 +9,10 @@ from harness.sandbox.network.patterns import Address, host_matches, literal_addr
 from harness.sandbox.network.policy import NetworkPolicy
 
 _NAT64 = IPv6Network("64:ff9b::/96")
+# One label, an ending that is not on the internet, or a number that a resolver takes for an address, as in 127.1.
+_INTERNAL_NAME = re.compile(
+    r"[^.]*|.*\.(arpa|corp|home|internal|intranet|lan|local|localdomain|localhost|private|svc|\d+|0x[0-9a-f]*)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +82,30 @@ class NetworkAccess:
         return Decision(
             listing,
             f"{address} is not a public address; reaching it takes a route, an allowed range, "
+            "or the exact host name in the network policy",
+        )
+
+    def needs_address(self, host: str, *, tls: bool = True) -> bool:
+        """Whether a range has a say on `host`, so that only an address which was judged may be dialled."""
+        return bool(self._denied) or self.listing(host, tls=tls) is None
+
+    def judge_for_proxy(self, host: str, *, tls: bool = True, is_known: bool = False) -> Decision:
+        """Whether a proxy may be given the name `host`, and choose the address.
+
+        `is_known` says that it is a package registry, or that the addresses which this machine has for it are allowed.
+        """
+        listing = self.listing(host, tls=tls)
+        if listing is None or self._denied:
+            return Decision(
+                self._mode,
+                f"this machine has no address for {host}, so the network policy's ranges cannot be applied; "
+                "behind a proxy, use a policy with allowedHosts and no deniedCIDRs",
+            )
+        if is_known or host in self._patterns or not _INTERNAL_NAME.fullmatch(host):
+            return Decision(listing)
+        return Decision(
+            listing,
+            f"{host} is not a public name; reaching it through the proxy takes a route, "
             "or the exact host name in the network policy",
         )
 

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from harness._util.asyncs import uninterrupted
 from harness._util.redaction import Secrets
-from harness.errors import GitError
+from harness.errors import GitError, SettingsError
+from harness.sandbox.network.host_proxy import ProxySettings
+from harness.sandbox.network.trust import ADD_THE_CA, tells_of_unknown_ca
 from harness.sandbox.project.git import GitMissingError, run_git, users_environment
 from harness.terminal import printable
 
@@ -64,11 +66,15 @@ async def _git(folder: Path, *arguments: str) -> str:
 async def _fetch(folder: Path, repository: str, *refs: str) -> None:
     """With the user's configuration, which has the credentials. It asks no question, and cancelling ends it."""
     options = ["--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--update-shallow"]
+    env = users_environment() | {"GIT_ALLOW_PROTOCOL": _PROTOCOLS, "GIT_TERMINAL_PROMPT": "0"}
+    proxies = ProxySettings(os.environ)
+    with suppress(SettingsError):  # git can use a SOCKS proxy, and names a URL that it cannot use
+        env |= proxies.variables()
     try:
         process = await asyncio.create_subprocess_exec(
             *["git", "fetch", *options, "--", repository, *refs],
             cwd=folder,
-            env=users_environment() | {"GIT_ALLOW_PROTOCOL": _PROTOCOLS, "GIT_TERMINAL_PROMPT": "0"},
+            env=env,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -87,5 +93,7 @@ async def _fetch(folder: Path, repository: str, *refs: str) -> None:
                 os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
     if process.returncode:
-        cause = Secrets(repository).hide(without_login(os.fsdecode(said).strip()))
+        cause = Secrets(repository).hide(without_login(proxies.hide(os.fsdecode(said).strip())))
+        if tells_of_unknown_ca(cause):
+            cause += f"\n{ADD_THE_CA}. Git reads GIT_SSL_CAINFO in its place."
         raise GitError(printable(f"{subject}: {cause}"))

@@ -79,7 +79,7 @@ def with_remedies(failure: str, env: Mapping[str, str], problems: Iterable[str] 
     seen = "\n".join([failure, *notes])
     if tells_of_unknown_ca(seen) and ADD_THE_CA not in seen:
         notes.append(f"A certificate is not trusted. {ADD_THE_CA}")
-    if _NO_WAY_OUT.search(seen) and not notes and not (proxies.is_set() and proxies.is_set(plain_http=True)):
+    if _NO_WAY_OUT.search(seen) and not (proxies.is_set() and proxies.is_set(plain_http=True)):
         notes.append(_NAME_A_PROXY)
     return "\n".join([proxies.hide(failure), *map(_sentence, notes)])
 

@@ -17,6 +17,9 @@ from mock_sandbox.gateway.http_peer import HttpPeer, pass_exchange
 from mock_sandbox.gateway.outbound.dialling import HostNetwork, explain
 from mock_sandbox.gateway.streams import Peekable, SocketStream, splice
 
+PROBLEM_HEADER = "x-harness-problem"
+"""In an answer of the relay's own, the reason again. Clients drop the body of a refused CONNECT."""
+
 _PROBLEMS_KEPT = 20
 
 
@@ -56,12 +59,12 @@ class ProxyRelay:
         urls = {name: self.url for name, is_set in kinds.items() if is_set}
         return in_both_cases(urls | {"no_proxy": ",".join(LOOPBACK_HOSTS)}) | {"NODE_USE_ENV_PROXY": "1"}
 
-    def url_for(self, url: str) -> str | None:
-        """The proxy to give an HTTP client for a request to `url`, if it needs one."""
+    def is_needed_for(self, url: str) -> bool:
+        """Whether a request to `url` goes to the host's proxy."""
         parts = urlsplit(url)
         plain_http = parts.scheme == "http"
         port = parts.port or (80 if plain_http else 443)
-        return self.url if self._network.proxies.applies(parts.hostname or "", port, plain_http=plain_http) else None
+        return self._network.proxies.applies(parts.hostname or "", port, plain_http=plain_http)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.create_task(self._serve(HttpPeer(h11.SERVER, SocketStream(reader, writer))))
@@ -132,6 +135,7 @@ def _target_of(request: h11.Request) -> tuple[str, int] | None:
 
 async def _refuse(client: HttpPeer, request: h11.Request, status: int, reason: str) -> None:
     headers = [("content-type", "text/plain; charset=utf-8"), ("connection", "close")]
+    headers.append((PROBLEM_HEADER, " ".join(reason.split())))
     if status == 407:  # some clients send their password only when asked
         headers.append(("proxy-authenticate", 'Basic realm="harness"'))
     await client.respond(request, status, headers, f"The request cannot be passed on: {reason}.\n".encode())

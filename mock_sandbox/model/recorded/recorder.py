@@ -14,7 +14,9 @@ from harness._util.codec import dumps_text
 from harness._util.json_values import JsonObject
 from harness._util.redaction import Secrets, keep_start, spans_of_logins
 from harness.errors import LimitError, SettingsError
+from harness.sandbox.network.host_proxy import ProxyError
 from harness.terminal import printable
+from mock_sandbox.gateway.outbound.dialling import explain
 from mock_sandbox.model.apis.base import Api
 from mock_sandbox.model.recorded.cassette import Cassette, Exchange, check_writable, write_cassette
 from mock_sandbox.model.recorded.clock import days_now
@@ -78,9 +80,11 @@ class Recorder:
         try:
             async with await self._upstream.send(request, http.query) as answer:
                 await self._pass_back(answer, http, response, capture)
-        except (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, TimeoutError, SettingsError) as error:
+        except (aiohttp.ClientConnectorError, ProxyError, TimeoutError, SettingsError) as error:
             # The text of aiohttp's other errors has the URL, and so perhaps a key.
-            reason = error.message if isinstance(error, aiohttp.ClientHttpProxyError) else str(error) or "timed out"
+            reason = str(error) or "timed out"
+            if isinstance(error, aiohttp.ClientConnectorCertificateError):
+                reason = explain(error.certificate_error)
             self._fail(request, f"cannot be reached ({reason})")
         except LimitError as error:
             self._fail(request, str(error))

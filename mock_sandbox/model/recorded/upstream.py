@@ -1,7 +1,6 @@
 """The real model: where a request is sent when it is recorded, and with which key."""
 
 import os
-import urllib.request
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
@@ -11,7 +10,7 @@ import aiohttp
 from harness._util.codec import dumps
 from harness.adapters.acp.profile import DUMMY_KEY
 from harness.errors import SettingsError
-from mock_sandbox.gateway.host import client_context, host_bundle
+from mock_sandbox.gateway.outbound.model_client import ModelClient
 from mock_sandbox.gateway.routes import check_route_url
 from mock_sandbox.model.request import ApiName, ModelRequest
 
@@ -84,10 +83,8 @@ class Upstream:
 
     def __init__(self, record_from: str) -> None:
         self._record_from = record_from
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
+        self._client = ModelClient(
+            aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
         )
 
     def base_url(self, api: ApiName) -> str:
@@ -95,27 +92,18 @@ class Upstream:
         return upstream_url(self._record_from, api, "").geturl()
 
     async def send(self, request: ModelRequest, query: Mapping[str, str]) -> aiohttp.ClientResponse:
-        """Pass a request on. A redirect is not followed, since it would take the key along."""
+        """Pass a request on. Raises as `ModelClient.request` does."""
         key = real_key(request.api) or DUMMY_KEY
         headers = {name: value for name, value in request.headers.items() if name not in _NOT_PASSED_ON}
         url = upstream_url(self._record_from, request.api, request.path)
-        return await self._session.post(
+        return await self._client.request(
+            "POST",
             url.geturl(),
             params={name: value.replace(DUMMY_KEY, key) for name, value in query.items()},
             headers={name: value.replace(DUMMY_KEY, key) for name, value in headers.items()},
             data=dumps(request.body),
-            allow_redirects=False,
-            proxy=_proxy_for(url),
-            ssl=client_context(host_bundle(os.environ)) if url.scheme == "https" else True,
         )
 
     async def close(self) -> None:
         """Close the connections."""
-        await self._session.close()
-
-
-def _proxy_for(url: SplitResult) -> str | None:
-    """aiohttp's own way to find the proxy would also add a login from `.netrc`."""
-    if url.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc):
-        return None
-    return urllib.request.getproxies().get(url.scheme)
+        await self._client.close()

@@ -13,7 +13,8 @@ import psutil
 import pytest
 
 from harness.errors import CapabilityUnsupportedError, SandboxError, SettingsError
-from mock_sandbox import LocalSandbox, Mount, gateway
+from harness.sandbox.network.trust import host_bundle
+from mock_sandbox import LocalSandbox, Mount
 from mock_sandbox.state import SandboxRecord
 from tests.support.engines import need_engine, on_engines, on_every_engine, on_isolating_engines
 from tests.support.needs import ROOT
@@ -114,7 +115,7 @@ async def test_a_sandbox_trusts_its_own_ca_and_the_hosts_bundle(engine, box):
             (await box.run('test "$SSL_CERT_FILE" = "$NODE_EXTRA_CA_CERTS" && cat $SSL_CERT_FILE')).stdout
         )
 
-    hosts = certificates(gateway.host.host_bundle(os.environ).decode("ascii", "ignore"))
+    hosts = certificates(host_bundle(os.environ).decode("ascii", "ignore"))
     async with LocalSandbox(engine=engine).create_session() as other:
         mine, theirs = await trusted(box), await trusted(other)
     assert mine & theirs == hosts
