@@ -5,11 +5,13 @@ import socket
 import ssl
 import struct
 from contextlib import AsyncExitStack, asynccontextmanager
+from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp import web
 from aiohttp.abc import AbstractResolver
 
+from harness.sandbox.network.patterns import literal_address
 from mock_sandbox.gateway import Gateway
 from mock_sandbox.gateway.authority import Authority
 from mock_sandbox.gateway.outbound.dialling import dial_address
@@ -141,6 +143,7 @@ class World(AsyncExitStack):
         return await self.enter_async_context(aiohttp.ClientSession(connector=connector))
 
     async def fetch(self, url, method="GET", **options):
+        assert not literal_address(urlsplit(url).hostname), "aiohttp would really dial an address; use `send`"
         async with (await self.client()).request(method, url, **options) as response:
             await response.read()
             return response

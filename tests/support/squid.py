@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+from harness.sandbox.network.trust import host_bundle
 from mock_sandbox.gateway.authority import Authority
 from mock_sandbox.gateway.outbound.dialling import dial_address
 from mock_sandbox.gateway.streams import Peekable, SocketStream, splice
@@ -110,7 +111,7 @@ def _configure(squid, installs):
     hashed = openssl(["openssl", "passwd", "-apr1", PASSWORD]).stdout
     (folder / "passwords").write_text(f"{USER}:{hashed}")
     (folder / "hosts").write_text(f"127.0.0.1 {SITE} {BLOCKED}\n")
-    squid.servers_file.write_bytes(squid.servers.pem)
+    squid.servers_file.write_bytes(squid.servers.pem + (host_bundle(os.environ) if installs else b""))
     rule = "http_access allow installs !made_up" if installs else "dns_nameservers 127.0.0.1"
     (folder / "squid.conf").write_text(_CONFIG.format(**vars(squid), helpers=_HELPERS, site=SITE, installs=rule))
     if os.getuid() == 0:  # it then runs as this user

@@ -122,9 +122,10 @@ async def test_routes_models_private_ranges_and_no_proxy_go_directly(world, prox
     routes = {"routed.test": await world.local(), "near.test": "http://gpu.example.test"}
     world.gateway.update({"routes": routes, "modelRoutes": {"m.model.internal": "http://gpu.example.test/v1"}})
     world.gateway.update(custom(allowedHosts=["*"], allowedCIDRs=["10.0.0.0/8"]))
-    urls = ["http://www.direct.test/", "http://ranged.example.test/", "http://10.0.0.5/", "https://routed.test/"]
+    urls = ["http://www.direct.test/", "http://ranged.example.test/", "https://routed.test/"]
     for url in (*urls, "https://near.test/", "https://m.model.internal/v1/models"):
         assert "proxy-authorization" not in (await world.seen(url))["headers"]
+    assert "200 OK" in await get(world, "10.0.0.5")
     assert proxy.asked == []
 
 

@@ -109,8 +109,9 @@ async def test_the_gateway_carries_https_plain_http_and_header_rules(world, squi
     assert ["via" in seen["headers"] for seen in passed] == [opens_tls, True]
     assert rewritten["headers"]["x-api-key"] == "real-key"
     assert not any("proxy-authorization" in seen["headers"] for seen in (*passed, rewritten))
-    log = [(record["host"], record["verdict"], record.get("status")) for record in world.gateway.log()]
-    assert log == [(SITE, "allowed", None), (SITE, "allowed", 200), (SITE, "rewritten", 200)]
+    log = [(record["verdict"], record.get("status")) for record in world.gateway.log() if record["host"] == SITE]
+    cut_by_the_new_rule = ("denied", None)
+    assert log == [("allowed", None), ("allowed", 200), cut_by_the_new_rule, ("rewritten", 200)]
     assert "4711" not in str(world.gateway.saved())
 
 
