@@ -34,10 +34,11 @@ class ModelClient:
         relay = await self._relay_for(url)
         try:
             response = await self._session.request(
-                method, url, allow_redirects=False, ssl=trust, proxy=relay and relay.url, **options
+                method, url, allow_redirects=False, ssl=trust, proxy=relay.url if relay else None, **options
             )
         except aiohttp.ClientHttpProxyError as error:
-            raise ProxyError((error.headers or {}).get(PROBLEM_HEADER, error.message)) from None
+            problem = error.headers.get(PROBLEM_HEADER) if error.headers else None
+            raise ProxyError(problem or error.message) from None
         if relay and PROBLEM_HEADER in response.headers:
             response.close()
             raise ProxyError(response.headers[PROBLEM_HEADER])
