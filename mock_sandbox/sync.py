@@ -11,9 +11,9 @@ from harness._util.user_functions import call_back
 from harness.sandbox.contract import SandboxHook
 from harness.sync.sandbox import NetworkSandbox, Process, Sandbox, each_in_thread
 from mock_sandbox.engine_names import EngineName
-from mock_sandbox.local import process, provider, session
+from mock_sandbox.local import process, provider, session, terminal
 
-__all__ = ["LocalProcess", "LocalSandbox", "LocalSession"]
+__all__ = ["LocalProcess", "LocalSandbox", "LocalSession", "LocalTerminal"]
 
 
 class LocalProcess(Process):
@@ -25,6 +25,13 @@ class LocalProcess(Process):
     write_stdin = blocking(process.LocalProcess.write_stdin)
     close_stdin = blocking(process.LocalProcess.close_stdin)
     abandon = blocking(process.LocalProcess.abandon)
+
+
+class LocalTerminal(LocalProcess):
+    """A command on a pseudo-terminal, with no `await`. Made by `LocalSession.open_terminal`."""
+
+    resize = blocking(terminal.LocalTerminal.resize)
+    hang_up = blocking(terminal.LocalTerminal.hang_up)
 
 
 class LocalSession(NetworkSandbox[session.LocalSession]):
@@ -43,6 +50,10 @@ class LocalSession(NetworkSandbox[session.LocalSession]):
     @like(session.LocalSession.spawn)
     def spawn(self, *args: Any, **kwargs: Any) -> LocalProcess:
         return cast(LocalProcess, self._call("spawn", *args, **kwargs))
+
+    @like(session.LocalSession.open_terminal)
+    def open_terminal(self, *args: Any, **kwargs: Any) -> LocalTerminal:
+        return cast(LocalTerminal, self._call("open_terminal", *args, **kwargs))
 
     def write_stream(self, path: str, chunks: Iterable[bytes], *, mode: int | None = None) -> None:
         """Write `chunks` to the file at `path`, creating its parent directories. `mode` sets its permission bits."""
@@ -128,4 +139,5 @@ def _as_hook(function: Callable[[Sandbox], object] | None) -> SandboxHook | None
 
 
 as_blocking.register(process.LocalProcess, LocalProcess)
+as_blocking.register(terminal.LocalTerminal, LocalTerminal)
 as_blocking.register(session.LocalSession, LocalSession)

@@ -1,5 +1,6 @@
 """`harness sandbox`: looks after the local sandboxes of every program."""
 
+import os
 import sys
 
 import click
@@ -27,9 +28,10 @@ def ls(as_json: bool, templates: bool) -> None:
 
 @sandbox.command("exec", context_settings={"allow_interspersed_args": False})
 @click.option("-i", "--interactive", is_flag=True, help="Pass on standard input.")
+@click.option("-t", "--tty", is_flag=True, help="Run it on a terminal that is joined to yours. Implies -i.")
 @click.argument("name")
 @click.argument("command", nargs=-1, required=True)
-def exec_(interactive: bool, name: str, command: tuple[str, ...]) -> None:
+def exec_(interactive: bool, tty: bool, name: str, command: tuple[str, ...]) -> None:
     """Run COMMAND in a sandbox and exit with its code. A single argument is run by the shell.
 
     A stopped sandbox is started for the command, and stopped again.
@@ -37,11 +39,15 @@ def exec_(interactive: bool, name: str, command: tuple[str, ...]) -> None:
     import asyncio
 
     from mock_sandbox.cli import sandbox_actions as actions
+    from mock_sandbox.cli import terminal_action
 
     words = command[1:] if command[0] == "--" else command
     if not words:
         raise click.UsageError("Missing argument 'COMMAND...'.")
-    sys.exit(asyncio.run(actions.execute(name, words[0] if len(words) == 1 else words, interactive)))
+    if tty and not os.isatty(0):
+        raise click.UsageError("-t needs a terminal on standard input. To pass on a pipe or a file, use -i alone.")
+    run = words[0] if len(words) == 1 else words
+    sys.exit(asyncio.run(terminal_action.execute(name, run) if tty else actions.execute(name, run, interactive)))
 
 
 @sandbox.command()

@@ -117,10 +117,10 @@ class LinkChannel:
         self._send(CLOSE, _encode_error(error) if error else b"")
         self.finish(None)
 
-    def abort(self) -> None:
+    def abort(self, reason: str = "The connection was reset") -> None:
         """End both directions as a reset does: each side reads what it has been sent, and then fails."""
         if not self.closed.done():
-            reset = ChannelError("The connection was reset", "ConnectionResetError")
+            reset = ChannelError(reason, "ConnectionResetError")
             self.close(reset)
             self._error = reset
 

@@ -8,11 +8,12 @@ import signal
 import socket
 import stat
 
-from . import confine, files, processes, requests
+from . import confine, files, processes, requests, user_programs
 from .commands import Commands
-from .link import CHUNK, JsonObject, Link, LinkChannel
+from .link import CHUNK, ChannelError, JsonObject, Link, LinkChannel
 from .operation import NoFields
 from .relay import relay
+from .terminals import Terminals
 
 
 class _Guest:
@@ -39,7 +40,12 @@ class _Guest:
         os._exit(0)
 
     async def _handle(self, channel: LinkChannel, request: JsonObject) -> JsonObject | None:
-        return await self._handlers[request["op"]](channel, request)
+        name = request["op"]
+        if name not in self._handlers:
+            raise ChannelError(
+                f"The sandbox's guest has no operation {name!r}. Stop the sandbox and resume it.", "SandboxError"
+            )
+        return await self._handlers[name](channel, request)
 
     async def _setup(self, channel: LinkChannel, request: requests.SetupRequest) -> NoFields:
         processes.allow_many_files()
@@ -52,12 +58,17 @@ class _Guest:
             await self._outbound.start()
             confine.drop_privileges(isolation)
         os.chdir(request["cwd"])
-        inherited = dict(os.environ) if request.get("inheritEnv") else {}
-        self._commands = Commands({**inherited, **request["env"]})
+        inherited = user_programs.image_variables(request["env"]["HOME"]) if request.get("inheritEnv") else {}
+        env = {**inherited, **request["env"]}
+        user_programs.make_npm_prefix(env)
+        self._commands = Commands(env)
+        terminals = Terminals(self._commands)
         self._handlers = dict(
             [
                 requests.RUN.served_by(self._commands.run),
                 requests.SIGNAL.served_by(self._commands.signal),
+                requests.TERMINAL.served_by(terminals.run),
+                requests.RESIZE.served_by(terminals.resize),
                 requests.READ.served_by(files.read),
                 requests.WRITE.served_by(files.write),
                 requests.CONNECT.served_by(_connect),
@@ -78,7 +89,7 @@ async def _connect(channel: LinkChannel, request: requests.PortRequest) -> None:
 def main() -> None:
     """Serve the supervisor on standard input and output. It does not return."""
     # A signal that the supervisor's starter ignored, as shells and nohup do, would stay ignored in every command.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
         signal.signal(number, signal.SIG_DFL)
 
     async def serve() -> None:

@@ -23,20 +23,31 @@ def allow_many_files() -> None:
 
 def descendants(root: int) -> list[int]:
     """Every live process under `root`, also those that left its process group."""
-    children: dict[int, list[int]] = {}
-    for pid, parent in _live_processes():
-        children.setdefault(parent, []).append(pid)
-    found = children.pop(root, [])
-    for pid in found:
-        found.extend(children.pop(pid, []))
-    return found
+    return _under([root], dict(_live_processes()))
 
 
-def send(targets: Iterable[int], number: int = signal.SIGKILL) -> None:
-    """Signal processes, or process groups where the id is negative."""
+def of_session(leader: int, others: Iterable[int]) -> list[int]:
+    """The live processes that are in the session of `leader` or among `others`, and all those under them."""
+    parents = dict(_live_processes())
+    roots = parents.keys() & others
+    for pid in parents:
+        with suppress(OSError):
+            if os.getsid(pid) == leader:
+                roots.add(pid)
+    return list(roots.union(_under(roots, parents)))
+
+
+def send(targets: Iterable[int], number: int = signal.SIGKILL) -> bool:
+    """Signal processes, or process groups where the id is negative. False if one of them is another user's."""
+    allowed = True
     for target in targets:
-        with suppress(ProcessLookupError, PermissionError):
+        try:
             os.kill(target, number)
+        except PermissionError:
+            allowed = False
+        except ProcessLookupError:
+            pass
+    return allowed
 
 
 def with_variable(name: str, value: str) -> list[int]:
@@ -44,6 +55,16 @@ def with_variable(name: str, value: str) -> list[int]:
     found = _proc_files("environ") if HAS_PROC else _ps("axeww", "command=")
     separator = b"\0" if HAS_PROC else b" "
     return [pid for pid, environment in found if f"{name}={value}".encode() in environment.split(separator)]
+
+
+def _under(roots: Iterable[int], parents: dict[int, int]) -> list[int]:
+    children: dict[int, list[int]] = {}
+    for pid, parent in parents.items():
+        children.setdefault(parent, []).append(pid)
+    found = [pid for root in roots for pid in children.pop(root, [])]
+    for pid in found:
+        found.extend(children.pop(pid, []))
+    return found
 
 
 def _live_processes() -> Iterator[tuple[int, int]]:

@@ -58,6 +58,22 @@ class RunRequest(TypedDict):
     user: NotRequired[str | None]
 
 
+class TerminalRequest(RunRequest):
+    """A command for a new terminal of that size. With `sudo`, a hang-up also ends the jobs that are root's."""
+
+    columns: int
+    rows: int
+    sudo: bool
+
+
+class ResizeRequest(TypedDict):
+    """A new size for the terminal that was opened with `token`."""
+
+    token: str
+    columns: int
+    rows: int
+
+
 class SignalRequest(TypedDict):
     """A signal's number, for the command that was started with `token`."""
 
@@ -106,6 +122,8 @@ class DialRequest(TypedDict):
 # Asked of the guest.
 SETUP = Operation[SetupRequest, NoFields]("setup")
 RUN = Operation[RunRequest, None]("run")
+TERMINAL = Operation[TerminalRequest, None]("terminal")
+RESIZE = Operation[ResizeRequest, NoFields]("resize")
 SIGNAL = Operation[SignalRequest, NoFields]("signal")
 READ = Operation[ReadRequest, None]("read")
 WRITE = Operation[WriteRequest, NoFields]("write")

@@ -25,13 +25,14 @@ class OutputStream:
     past 16 MiB it is dropped, and a late reader gets `LimitError` after the bytes that were kept.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, backlog: int = BACKLOG_BYTES, *, wanted: bool = False) -> None:
+        self._backlog = backlog
         self._chunks: deque[bytes] = deque()
         self._size = 0
         self._changed = asyncio.Event()
         self._ended = False
         self._error: HarnessError | None = None
-        self._wanted = False
+        self._wanted = wanted
 
     def __aiter__(self) -> Self:
         return self
@@ -50,11 +51,11 @@ class OutputStream:
 
     async def put(self, chunk: bytes) -> None:
         """Add `chunk` from the command, and wait for room if the stream has a reader."""
-        while self._size >= BACKLOG_BYTES and not self._ended:
+        while self._size >= self._backlog and not self._ended:
             if self._wanted:
                 await self._wait()
             else:
-                self.end(LimitError(f"Output past {BACKLOG_BYTES} unread bytes was dropped; read it as it comes"))
+                self.end(LimitError(f"Output past {self._backlog} unread bytes was dropped; read it as it comes"))
         if chunk and not self._ended:
             self._chunks.append(chunk)
             self._size += len(chunk)
@@ -91,9 +92,11 @@ class LocalProcess(Process):
     stdout: OutputStream
     stderr: OutputStream
 
-    def __init__(self, link: Link, channel: LinkChannel, token: str, pid: int, stdin: bool) -> None:
+    def __init__(
+        self, link: Link, channel: LinkChannel, token: str, pid: int, stdin: bool, stdout: OutputStream | None = None
+    ) -> None:
         self.pid = pid
-        self.stdout = OutputStream()
+        self.stdout = stdout or OutputStream()
         self.stderr = OutputStream()
         self._link = link
         self._channel = channel

@@ -5,7 +5,7 @@ import secrets
 import signal
 from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import TypeAdapter
@@ -19,10 +19,11 @@ from harness.sandbox.network import policy
 from harness.sandbox.network.host_proxy import LOOPBACK_HOSTS, ProxySettings, in_both_cases
 from mock_sandbox import gateway
 from mock_sandbox.guest.link import ChannelError, LinkChannel
-from mock_sandbox.guest.operation import NoFields
-from mock_sandbox.guest.requests import READ, RUN, SIGNAL, WRITE, PortRequest, RunRequest
+from mock_sandbox.guest.operation import NoFields, Operation
+from mock_sandbox.guest.requests import READ, RUN, SIGNAL, TERMINAL, WRITE, PortRequest, RunRequest, TerminalRequest
 from mock_sandbox.local.handle import LocalHandle
 from mock_sandbox.local.process import LocalProcess
+from mock_sandbox.local.terminal import COLUMNS, ROWS, TERM, LocalTerminal, check_size
 from mock_sandbox.settings import BRIDGE_PORT, Port, Seconds
 from mock_sandbox.state import SandboxRecord, Snapshot
 from mock_sandbox.supervisor import requests
@@ -31,6 +32,9 @@ from mock_sandbox.supervisor.namespace import network_namespace
 
 if TYPE_CHECKING:
     from harness.sandbox.network.policy import EgressRecord, NetworkPolicy
+
+_RunRequestT = TypeVar("_RunRequestT", bound=RunRequest)
+_ProcessT = TypeVar("_ProcessT", bound=LocalProcess)
 
 
 class LocalSession(LocalHandle):
@@ -84,31 +88,75 @@ class LocalSession(LocalHandle):
             CapabilityUnsupportedError: `user` was given for a sandbox without `sudo`.
             LimitError: The command is too long, or too many commands, files and connections are open.
         """
+        request = self._run_request(command, working_directory, env, user)
+        request["stdin"] = stdin
+        channel, pid = await self._start(RUN, request)
+        return self._track(LocalProcess(self._link, channel, request["token"], pid, stdin))
+
+    async def open_terminal(
+        self,
+        command: str | Sequence[str],
+        *,
+        columns: int = COLUMNS,
+        rows: int = ROWS,
+        working_directory: str | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | None = None,
+    ) -> LocalTerminal:
+        """Start a command on a new pseudo-terminal. Unlike one from `spawn`, it ends when this handle closes.
+
+        Args:
+            command: As for `spawn`.
+            columns: The terminal's width in characters.
+            rows: Its height in lines.
+            working_directory: As for `spawn`.
+            env: Variables on top of the sandbox's. `TERM` is `xterm-256color` unless it is given here.
+            user: As for `spawn`.
+
+        Raises:
+            SandboxError: As for `spawn`, or the sandbox has run since before a release that had terminals.
+            SettingsError: The list of arguments is empty, or the size is not from 1 to 65535.
+            CapabilityUnsupportedError: As for `spawn`.
+            LimitError: As for `spawn`.
+        """
+        check_size(columns, rows)
+        run = self._run_request(command, working_directory, {"TERM": TERM, **(env or {})}, user)
+        request: TerminalRequest = {**run, "columns": columns, "rows": rows, "sudo": self._record.spec.sudo}
+        channel, pid = await self._start(TERMINAL, request)
+        return self._track(LocalTerminal(self._link, channel, request["token"], pid))
+
+    def _run_request(
+        self, command: str | Sequence[str], cwd: str | None, env: Mapping[str, str] | None, user: str | None
+    ) -> RunRequest:
         if user and not self._record.spec.sudo:
             raise CapabilityUnsupportedError("Running as another user needs a Docker sandbox with sudo=True")
         if not isinstance(command, str) and not command:
             raise SettingsError("The command has no program to run")
-        token = secrets.token_hex(8)
         request: RunRequest = {
-            "token": token,
-            "cwd": working_directory,
+            "token": secrets.token_hex(8),
+            "cwd": cwd,
             "env": {**self._extra_env, **(env or {})},
-            "stdin": stdin,
             "user": user,
         }
         if isinstance(command, str):
             request["command"] = command
         else:
             request["argv"] = list(command)
+        return request
+
+    async def _start(self, operation: Operation[_RunRequestT, None], request: _RunRequestT) -> tuple[LinkChannel, int]:
+        """The command's channel and pid. If the wait for them is cut short, the command is killed."""
         with translating("Cannot start the command"):
-            channel = RUN.open(self._link, request)
+            channel = operation.open(self._link, request)
             try:
                 started = await channel.read_json()
             except BaseException:
                 with channel, suppress(ChannelError):
-                    SIGNAL.open(self._link, {"token": token, "signal": signal.SIGKILL})
+                    SIGNAL.open(self._link, {"token": request["token"], "signal": signal.SIGKILL})
                 raise
-        process = LocalProcess(self._link, channel, token, started.get("pid", 0), stdin)
+        return channel, started.get("pid", 0)
+
+    def _track(self, process: _ProcessT) -> _ProcessT:
         self._processes.add(process)
         process.receiving.add_done_callback(lambda _: self._processes.discard(process))
         return process

@@ -10,7 +10,7 @@ from harness.errors import SandboxError
 from harness.sandbox.variables import runs_with_other_env
 from mock_sandbox.guest.link import ChannelError, Link, LinkChannel
 from mock_sandbox.guest.operation import NoFields
-from mock_sandbox.guest.requests import READ, RUN, SIGNAL, WRITE, PortRequest
+from mock_sandbox.guest.requests import READ, RESIZE, RUN, SIGNAL, TERMINAL, WRITE, PortRequest
 from mock_sandbox.settings import LaunchOptions
 from mock_sandbox.state import NO_TERM, SandboxRecord, Snapshot
 from mock_sandbox.supervisor import planning, requests
@@ -20,7 +20,7 @@ from mock_sandbox.supervisor.sandbox import SupervisedSandbox
 from mock_sandbox.supervisor.snapshots import remove_snapshot
 from mock_sandbox.supervisor.table import SandboxTable
 
-_FOR_THE_GUEST = frozenset({RUN.name, SIGNAL.name, READ.name, WRITE.name})
+_FOR_THE_GUEST = frozenset({RUN.name, TERMINAL.name, RESIZE.name, SIGNAL.name, READ.name, WRITE.name})
 
 
 class ClientConnection:
@@ -322,11 +322,21 @@ async def _remove_snapshot(channel: LinkChannel, request: requests.RemoveSnapsho
 
 
 async def _carry_input(outer: LinkChannel, inner: LinkChannel) -> None:
-    """Pass the program's input on to the guest, its end included. Close the guest's channel if the program goes."""
+    """Pass the program's input on to the guest. Close the guest's channel if the program goes, even if that is full."""
+    copying = asyncio.create_task(_copy_input(outer, inner))
+    try:
+        await asyncio.wait([outer.closed])
+    finally:
+        copying.cancel()
+    with suppress(ChannelError):
+        while message := await outer.read():  # at most a window's worth
+            inner.post(message)
+    inner.close()
+
+
+async def _copy_input(outer: LinkChannel, inner: LinkChannel) -> None:
     with suppress(ChannelError):
         while message := await outer.read():
             await inner.write(message)
         if not outer.closed.done():
             inner.write_eof()
-            await asyncio.wait([outer.closed])
-    inner.close()

@@ -11,6 +11,7 @@ from harness.sandbox.contract import Process
 from mock_sandbox import LocalSandbox, LocalSession
 from mock_sandbox import sync as local_sync
 from mock_sandbox.local.process import LocalProcess
+from mock_sandbox.local.terminal import LocalTerminal
 
 PAIRS = [
     (harness.HarnessAgent, sync.HarnessAgent),
@@ -25,10 +26,11 @@ PAIRS = [
     (LocalSandbox, local_sync.LocalSandbox),
     (LocalSession, local_sync.LocalSession),
     (LocalProcess, local_sync.LocalProcess),
+    (LocalTerminal, local_sync.LocalTerminal),
 ]
 RENAMED = {"aclose": "close"}
 # Only the provider and the commands use these.
-LEFT_OUT = {LocalSession: {"visit", "extra_env"}, LocalProcess: {"receiving"}}
+LEFT_OUT = {LocalSession: {"visit", "extra_env"}, LocalProcess: {"receiving"}, LocalTerminal: {"receiving"}}
 
 
 def public_names(kind):
