@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shlex
 import signal
 import sys
 from contextlib import AsyncExitStack
@@ -50,8 +49,8 @@ async def _announce_and_wait(url: str, variables: dict[str, str]) -> None:
     stopped = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-    for name, value in variables.items():
-        click.echo(printable(f"export {name}={shlex.quote(value)}"), err=True)
+    for line in apps.export_lines(variables):
+        click.echo(printable(line), err=True)
     click.echo(url)
     await stopped.wait()
 

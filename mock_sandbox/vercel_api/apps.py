@@ -17,6 +17,7 @@ MODEL_HOSTS = (*Scripted().hosts, "ai-gateway.vercel.sh")
 
 _PRELOAD = Path(__file__).with_name("preload")
 _PLAN = "HARNESS_VERCEL_REDIRECT"
+_OWN = "HARNESS_OWN_"  # before a name: the value that the user had, where the plan must not tell it
 _TOKEN_VARIABLES = ("VERCEL_TOKEN", "VERCEL_OIDC_TOKEN")
 _MODEL_SETTINGS = re.compile(r"(ANTHROPIC|OPENAI|CODEX|GEMINI|GOOGLE|AI_GATEWAY|CLAUDE)_\w*(KEY|TOKEN|BASE_URL|BASE)")
 _NODE_LAUNCHER = """\
@@ -71,9 +72,20 @@ def with_launchers(env: Mapping[str, str]) -> dict[str, str]:
     return {**env, "PATH": os.pathsep.join([launchers, env.get("PATH", os.defpath)])}
 
 
+def export_lines(variables: Mapping[str, str]) -> list[str]:
+    """Commands that give a shell `variables`. They hold no login of the user's proxy: the shell saves its own."""
+    plan = json.loads(variables[_PLAN])
+    secret = [name for name in plan["proxy"] if "@" in (plan["before"][name] or "")]
+    plan["before"] |= dict.fromkeys(secret)
+    shown = {**variables, _PLAN: json.dumps(plan)}
+    saving = [f'export {_OWN}{name}="${{{_OWN}{name}-${{{name}-}}}}"' for name in secret]
+    return saving + [f"export {name}={shlex.quote(value)}" for name, value in shown.items()]
+
+
 def undo_redirect(env: MutableMapping[str, str]) -> None:
     """Take out what an earlier server had a shell export. Its proxy and its files may be gone."""
     for name, value in json.loads(env.pop(_PLAN, "{}")).get("before", {}).items():
+        value = env.pop(_OWN + name, None) or value
         if value is None:
             env.pop(name, None)
         else:

@@ -9,6 +9,7 @@ class ApiError(HarnessError):
     def __init__(self, status: int, code: str, message: str, **details: object) -> None:
         super().__init__(message)
         self.status = status
+        self.code = code
         self.body = {"error": {"code": code, "message": message, **details}}
 
 

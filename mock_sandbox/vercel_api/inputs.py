@@ -1,5 +1,6 @@
 """Request bodies and queries. Unknown keys are ignored, as the SDKs send private ones."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Base64Bytes, Field
@@ -153,6 +154,37 @@ class RunCommandRequest(WireModel):
     attach_stdin: bool = False
     wait: bool = False
     logs: bool = False
+
+
+class TerminalSize(WireModel):
+    """A terminal's size. A client whose own output is no terminal sends none, or 0."""
+
+    cols: int | None = Field(default=None, ge=0, le=65535)
+    rows: int | None = Field(default=None, ge=0, le=65535)
+
+
+class StartTerminalMessage(TerminalSize):
+    """The first message to a terminal: a program and its arguments. Each of `env` is `NAME=value`."""
+
+    type: Literal["start"]
+    command: _Text = Field(min_length=1)
+    args: list[_Text] | None = None
+    cwd: _Text | None = None
+    env: list[Annotated[str, Field(pattern=r"^[^=\x00]+=[^\x00]*$")]] | None = Field(default=None, repr=False)
+
+    def as_command(self) -> RunCommandRequest:
+        """The same for a plain command. Clients ask for `sudo` by putting it before the program."""
+        argv = [self.command, *(self.args or ())]
+        sudo = self.command == "sudo" and len(argv) > 1 and bool(re.fullmatch(r"[^-=][^=]*", argv[1]))
+        program, *args = argv[1:] if sudo else argv
+        env = dict(entry.split("=", 1) for entry in self.env or ())
+        return RunCommandRequest(command=program, args=args, cwd=self.cwd, env=env, sudo=sudo)
+
+
+class TerminalControlMessage(TerminalSize):
+    """A later message to a terminal. Only the type `resize` does anything."""
+
+    type: str
 
 
 class KillRequest(WireModel):

@@ -29,6 +29,7 @@ from mock_sandbox.gateway.tls import TlsStream
 from mock_sandbox.vercel_api.errors import ApiError
 from mock_sandbox.vercel_api.outside import Outside
 from mock_sandbox.vercel_api.server import VercelApi
+from mock_sandbox.vercel_api.terminal_socket import CLI_HOST
 
 API_HOSTS = ("vercel.com", "api.vercel.com")
 _PORT_HOST = re.compile(r"harness-local-(\d{1,5})\.vercel\.run")
@@ -143,6 +144,8 @@ class Interceptor:
             request = await client.receive()
             if not isinstance(request, h11.Request):
                 return
+            if (host, request.target) == (CLI_HOST, b"/health"):
+                return await client.respond(request, 200, [("connection", "close")], b"")
             try:
                 stream, request = await self._destination(request, host)
             except ApiError as error:

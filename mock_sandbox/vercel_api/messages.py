@@ -22,8 +22,13 @@ SANDBOXES = web.AppKey("sandboxes", Sandboxes)
 
 async def body_of(request: web.Request, model: type[M]) -> M:
     """The validated JSON body. None counts as `{}`: the JavaScript SDK sends none where it has nothing to say."""
+    return parse(await request.read() or b"{}", model)
+
+
+def parse(body: bytes | str, model: type[M]) -> M:
+    """Validated JSON. Raises `ApiError` or `SettingsError` with what is wrong."""
     try:
-        data = loads(await request.read() or b"{}")
+        data = loads(body)
     except (ValueError, LimitError) as error:
         raise bad_request(f"The body is not valid JSON: {error}") from None
     with validating("Invalid request"):

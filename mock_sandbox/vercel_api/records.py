@@ -19,6 +19,7 @@ from mock_sandbox.vercel_api.inputs import LONGEST_TIMEOUT_MS, SandboxOptions
 from mock_sandbox.vercel_api.policy import policy_view
 
 Status = Literal["pending", "running", "stopping", "snapshotting", "stopped", "aborted"]
+_INTERACTIVE_PORT = 26661  # Nothing dials it, but Vercel's command line refuses a session that has none.
 SnapshotMethod = Literal["manual", "automatic"]
 
 
@@ -196,6 +197,7 @@ class ApiSandbox(_ApiRecord):
             requestedAt=session.created_at,
             networkPolicy=policy_view(self.network),
             duration=session.duration,
+            interactivePort=_INTERACTIVE_PORT,
         )
 
     def routes_view(self) -> list[JsonObject]:

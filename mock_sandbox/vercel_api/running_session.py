@@ -2,13 +2,17 @@
 
 import asyncio
 import posixpath
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
+import secrets
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from harness.errors import HarnessError, SandboxError
 from mock_sandbox.engines import engine_named
 from mock_sandbox.gateway.rules import GatewaySettings
+from mock_sandbox.local.process import LocalProcess
 from mock_sandbox.local.provider import LocalSandbox
 from mock_sandbox.local.session import LocalSession
+from mock_sandbox.local.terminal import LocalTerminal
 from mock_sandbox.supervisor.client import SandboxSystemError
 from mock_sandbox.vercel_api import archives, snapshots
 from mock_sandbox.vercel_api.commands import Command
@@ -18,6 +22,8 @@ from mock_sandbox.vercel_api.policy import gateway_changes
 from mock_sandbox.vercel_api.records import ApiSandbox, Route, SnapshotMethod, Status, now
 from mock_sandbox.vercel_api.settings import ServerSettings
 from mock_sandbox.vercel_api.sources import fetch_source
+
+_ProcessT = TypeVar("_ProcessT", bound=LocalProcess)
 
 # Longer than any session, so that the server stops the local sandbox first, and saves its files.
 _LOCAL_LIFETIME_SECONDS = LONGEST_TIMEOUT_MS / 1000 + 600
@@ -30,6 +36,8 @@ class RunningSession:
         self.sandbox = sandbox
         self.session = sandbox.session
         self.id = sandbox.session.id
+        self.terminal_token = secrets.token_urlsafe(32)
+        """It travels in a URL, so it opens this session's terminals and nothing else."""
         self._settings = settings
         self._box = box
         self._commands: dict[str, Command] = {}
@@ -103,26 +111,14 @@ class RunningSession:
 
     async def run(self, request: RunCommandRequest) -> Command:
         """Start a command. Raises `ApiError` if its program is missing, or if `sudo` is not to be had."""
-        if request.sudo and self._box.engine != "docker":
-            raise not_supported(f"sudo on the {self._box.engine} engine")
-        cwd = posixpath.normpath(self._path(request.cwd))
-        user = "root" if request.sudo else None
-        try:
-            process = await self._box.spawn(
-                [request.command, *request.args],
-                working_directory=cwd,
-                env={**self.sandbox.options.env, **request.env},
-                stdin=request.attach_stdin,
-                user=user,
-            )
-        except SandboxSystemError as failure:
-            # A missing program and a missing directory fail in the same way.
-            if failure.kind == "FileNotFoundError" and await self._can_run_in(cwd, user):
-                raise ApiError(400, "executable_not_found", f"The program {request.command!r} was not found") from None
-            raise
-        command = Command(process, request, cwd, self.id)
+        process = await self._start(self._box.spawn, request, stdin=request.attach_stdin)
+        command = Command(process, request, self._directory_of(request), self.id)
         self._commands[command.id] = command
         return command
+
+    async def open_terminal(self, request: RunCommandRequest, columns: int, rows: int) -> LocalTerminal:
+        """Start a command on a terminal, with the errors of `run`."""
+        return await self._start(self._box.open_terminal, request, columns=columns, rows=rows)
 
     def commands(self) -> list[Command]:
         """All that were started in this session, oldest first."""
@@ -178,6 +174,25 @@ class RunningSession:
             await self._box.destroy()
         finally:
             await self._release()
+
+    async def _start(
+        self, start: Callable[..., Awaitable[_ProcessT]], request: RunCommandRequest, **options: object
+    ) -> _ProcessT:
+        if request.sudo and self._box.engine != "docker":
+            raise not_supported(f"sudo on the {self._box.engine} engine")
+        cwd = self._directory_of(request)
+        user = "root" if request.sudo else None
+        env = {**self.sandbox.options.env, **request.env}
+        try:
+            return await start([request.command, *request.args], working_directory=cwd, env=env, user=user, **options)
+        except SandboxSystemError as failure:
+            # A missing program and a missing directory fail in the same way.
+            if failure.kind == "FileNotFoundError" and await self._can_run_in(cwd, user):
+                raise ApiError(400, "executable_not_found", f"The program {request.command!r} was not found") from None
+            raise
+
+    def _directory_of(self, request: RunCommandRequest) -> str:
+        return posixpath.normpath(self._path(request.cwd))
 
     async def _release(self) -> None:
         """Call it once the local sandbox has stopped."""

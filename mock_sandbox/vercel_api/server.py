@@ -20,7 +20,7 @@ from mock_sandbox.engine_names import EngineName
 from mock_sandbox.engines import choose_engine
 from mock_sandbox.local.provider import LocalSandbox
 from mock_sandbox.loopback import serving
-from mock_sandbox.vercel_api import sandbox_endpoints, session_endpoints
+from mock_sandbox.vercel_api import sandbox_endpoints, session_endpoints, terminal_socket
 from mock_sandbox.vercel_api.errors import ApiError, bad_request
 from mock_sandbox.vercel_api.messages import REGISTRY, SANDBOXES, reply
 from mock_sandbox.vercel_api.package_hosts import package_hosts
@@ -126,8 +126,11 @@ class VercelApi:
             raise ApiError(403, "forbidden", "The Host header must name this machine's loopback")
         if request.headers.get("origin") not in (None, f"http://{request.host}"):
             raise ApiError(403, "forbidden", "Requests from other origins are refused")
-        presented = request.headers.get("authorization", "").encode(errors="replace")
-        if not secrets.compare_digest(presented, f"Bearer {self.token}".encode()):
+        if request.match_info.handler is terminal_socket.serve:
+            token = terminal_socket.token_for(request)
+            if not token or not _same(request.query.get("token", ""), token):
+                raise ApiError(403, "forbidden", "Not authorized: a terminal needs the token of its running session")
+        elif not _same(request.headers.get("authorization", ""), f"Bearer {self.token}"):
             raise ApiError(403, "forbidden", "Not authorized: this local server needs its own token (VERCEL_TOKEN)")
         size = request.content_length or 0
         limit = limits.FILE_BYTES + limits.MIB if _is_upload(request) else BODY_BYTES
@@ -141,6 +144,11 @@ def _add_routes(app: web.Application) -> None:
         for route in (*sandbox_endpoints.routes, *session_endpoints.routes):
             assert isinstance(route, web.RouteDef)
             app.router.add_route(route.method, prefix + route.path, route.handler)
+    app.router.add_get(terminal_socket.PATH, terminal_socket.serve, allow_head=False)
+
+
+def _same(presented: str, secret: str) -> bool:
+    return secrets.compare_digest(presented.encode(errors="replace"), secret.encode())
 
 
 def _is_upload(request: web.Request) -> bool:

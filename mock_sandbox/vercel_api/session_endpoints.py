@@ -6,8 +6,9 @@ from aiohttp import web
 
 from harness._util.codec import dumps
 from harness.errors import SandboxError
+from mock_sandbox.vercel_api import terminal_socket
 from mock_sandbox.vercel_api.commands import Command, StreamClosedError, error_line
-from mock_sandbox.vercel_api.errors import bad_request, not_supported, stopped
+from mock_sandbox.vercel_api.errors import bad_request, stopped
 from mock_sandbox.vercel_api.inputs import KillRequest, PathRequest, RunCommandRequest, StdinRequest
 from mock_sandbox.vercel_api.messages import REGISTRY, SANDBOXES, body_of, flag, reply
 from mock_sandbox.vercel_api.running_session import RunningSession
@@ -91,7 +92,7 @@ async def _write_stdin(request: web.Request, running: RunningSession) -> web.Res
 
 @_endpoint("POST", "/interactive")
 async def _open_terminal(request: web.Request, running: RunningSession) -> web.Response:
-    raise not_supported("The interactive terminal")
+    return reply({"url": terminal_socket.url_for(request, running), "token": running.terminal_token})
 
 
 @_endpoint("POST", "/fs/write")

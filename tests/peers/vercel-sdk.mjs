@@ -1,9 +1,16 @@
 // An unmodified @vercel/sandbox against every supported endpoint. It is run under `harness sandbox serve`.
+// SDK is the name of the package, of which the peers have several versions.
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
+import { on, once } from "node:events";
 import { Readable } from "node:stream";
 import { describe, it } from "node:test";
-import { Drive, Sandbox, Snapshot } from "@vercel/sandbox";
+import { WebSocket } from "ws";
+
+const { Drive, Sandbox, Snapshot } = await import(process.env.SDK);
+
+// Version 5 has no runtimes, so it gets the default image.
+const [user, cwd] = process.env.SDK.endsWith("5") ? ["ubuntu", "/vercel"] : ["vercel-sandbox", "/vercel/sandbox"];
 
 const sh = async (box, script, options) =>
   (await (await box.runCommand({ cmd: "bash", args: ["-c", script], ...options })).output()).trim();
@@ -14,7 +21,7 @@ const refused = (call, status, code) =>
 describe("@vercel/sandbox", { concurrency: 2 }, () => {
   it("runs commands in a runtime as Vercel documents it", async () => {
     const box = await Sandbox.create({ runtime: "node24", env: { A: "1" }, persistent: false });
-    assert.equal(await sh(box, "echo $(id -un) $PWD $A"), "vercel-sandbox /vercel/sandbox 1");
+    assert.equal(await sh(box, "echo $(id -un) $PWD $A"), `${user} ${cwd} 1`);
     assert.equal(await sh(box, "echo $(id -un) $HOME $A", { sudo: true }), "root /root 1");
     const failed = await box.runCommand("sh", ["-c", "echo 😀; echo no >&2; exit 3"]);
     assert.deepEqual([failed.exitCode, await failed.stdout(), await failed.stderr()], [3, "😀\n", "no\n"]);
@@ -31,6 +38,13 @@ describe("@vercel/sandbox", { concurrency: 2 }, () => {
     assert.equal(await (await box.getCommand(waiting.cmdId)).stdout(), "up\n");
     await refused(box.runCommand("no-such-program"), 400, "executable_not_found");
     await refused(box.getCommand("cmd_none"), 404, "not_found");
+
+    const { url, token } = await box.openInteractive();
+    const terminal = new WebSocket(`${url}?token=${encodeURIComponent(token)}`);
+    await once(terminal, "open");
+    terminal.send(JSON.stringify({ type: "start", command: "sh", args: ["-c", "stty size; exit 5"], cols: 90, rows: 20 }));
+    const messages = await Array.fromAsync(on(terminal, "message", { close: ["close"] }), ([data]) => String(data));
+    assert.deepEqual([JSON.parse(messages.pop()), messages.join("")], [{ type: "exit", code: 5 }, "20 90\r\n"]);
 
     const bob = await box.createUser("bob");
     await bob.writeFiles([{ path: "note", content: "his" }]);
@@ -74,7 +88,6 @@ describe("@vercel/sandbox", { concurrency: 2 }, () => {
     assert.match(await sh(box, "curl -sS https://api.example.test/"), /Could not resolve/);
     const forward = { allow: { "a.test": [{ forwardURL: "https://b.test" }] } };
     await refused(box.update({ networkPolicy: forward }), 400, "not_supported");
-    await refused(box.openInteractive(), 400, "not_supported");
     await refused(Drive.list(), 400, "not_supported");
     await box.delete();
   });
@@ -116,6 +129,6 @@ describe("@vercel/sandbox", { concurrency: 2 }, () => {
 
   it("clones a private repository", async () => {
     const source = { type: "git", url: "https://git.example.test/repo.git", username: "me", password: "hunter2", depth: 1 };
-    assert.equal(await sh(await Sandbox.create({ runtime: "python3.13", source }), "cat /vercel/sandbox/file.txt"), "two");
+    assert.equal(await sh(await Sandbox.create({ runtime: "python3.13", source }), `cat ${cwd}/file.txt`), "two");
   });
 });

@@ -15,6 +15,9 @@ from mock_sandbox.supervisor.namespace import network_namespace
 from mock_sandbox.vercel_api.records import ApiSandbox
 from tests.support.needs import require
 
+SDKS = {3: "@vercel/sandbox", 5: "vercel-sandbox-5"}
+"""The names under which the peers have each major version of the JavaScript SDK."""
+
 _INHERITED = (
     "PATH",
     "DOCKER_HOST",

@@ -39,8 +39,9 @@ function redirectTls() {
 function hideProxy() {
   for (const [name, ours] of Object.entries(plan.proxy)) {
     if (process.env[name] !== ours) continue;
-    if (plan.before[name] === null) delete process.env[name];
-    else process.env[name] = plan.before[name];
+    const theirs = process.env[`HARNESS_OWN_${name}`] || plan.before[name];
+    if (theirs === null) delete process.env[name];
+    else process.env[name] = theirs;
   }
 }
 

@@ -273,7 +273,6 @@ async def test_what_is_not_supported_says_so(api, client):
     for call in (
         client.get_or_create_drive(name="d"),
         asyncio.ensure_future(client.create_sandbox(mounts={"/data": "d"})),
-        box.open_interactive().__aenter__(),
         box.update(network_policy=forward),
     ):
         with refused(400, "not_supported"):

@@ -13,13 +13,12 @@ import pytest
 from mock_sandbox.gateway.authority import Authority
 from tests.support import needs
 from tests.support.gateway import tcp_server
-from tests.support.vercel import finish, serve, start_serve
+from tests.support.vercel import SDKS, finish, serve, start_serve
 
 pytestmark = pytest.mark.slow
 
 MODULES = needs.PEERS / "node_modules"
 BUN, ESBUILD = MODULES / ".bin/bun", MODULES / ".bin/esbuild"
-SDKS = {3: "@vercel/sandbox", 5: "vercel-sandbox-5"}
 OPTIONS = ("--engine", "process", "--temporary")
 
 

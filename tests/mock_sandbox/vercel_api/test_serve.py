@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from mock_sandbox import state
 from mock_sandbox.vercel_api.records import ApiSandbox
 from tests.support import needs
 from tests.support.engines import eventually, on_engines, unique
-from tests.support.vercel import finish, serve, start_serve
+from tests.support.vercel import SDKS, finish, serve, start_serve
 
 pytestmark = pytest.mark.slow
 
@@ -31,10 +32,11 @@ def python_app(code):
 
 
 @on_engines("docker")
-async def test_the_javascript_sdk_drives_every_endpoint(engine, echo_url, sources_url):
+@pytest.mark.parametrize("sdk", SDKS.values())
+async def test_the_javascript_sdk_drives_every_endpoint(engine, sdk, echo_url, sources_url):
     routes = ["--route", f"api.example.test={echo_url}", "--route", f"git.example.test={sources_url}"]
     app = [needs.node(), "--test-reporter=tap", needs.PEERS / "vercel-sdk.mjs"]
-    assert "# pass 4\n" in await serve("--engine", engine, "--temporary", *routes, "--", *app, **REAL)
+    assert "# pass 4\n" in await serve("--engine", engine, "--temporary", *routes, "--", *app, SDK=sdk, **REAL)
 
 
 async def test_an_app_in_these_tests_has_loopback_as_its_only_network(engine):
@@ -42,7 +44,7 @@ async def test_an_app_in_these_tests_has_loopback_as_its_only_network(engine):
     assert await serve("--engine", engine, sys.executable, "-c", app) == "[(1, 'lo')]\n"
 
 
-@pytest.mark.parametrize("sdk", ["@vercel/sandbox", "vercel-sandbox-5"])
+@pytest.mark.parametrize("sdk", SDKS.values())
 async def test_a_commonjs_app_gets_local_port_urls_and_its_real_token_is_not_used(engine, sdk):
     app = f"""
     const {{ Sandbox }} = require({json.dumps(str(needs.PEERS / "node_modules" / sdk))});
@@ -145,6 +147,21 @@ async def test_alone_it_prints_its_url_and_the_variables_for_an_app(engine):
     process.send_signal(signal.SIGINT)
     code, _, exports = await finish(process)
     assert (code, f"export HARNESS_VERCEL_URL={url}\n" in exports) == (0, True)
+
+
+async def test_the_printed_variables_hold_no_login_of_the_users_proxy_and_a_shell_keeps_its_own(engine):
+    proxy = "http://me:hunter2@127.0.0.1:1"
+    process = await start_serve("--engine", engine, HTTPS_PROXY=proxy)
+    await process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    _, _, exports = await finish(process)
+    assert "hunter2" not in exports
+    undo = "from mock_sandbox.vercel_api.apps import *; undo_redirect(os.environ); print(os.environ['HTTPS_PROXY'])"
+    script = f'{exports}{exports} "$0" -p process.env.HTTPS_PROXY; "$1" -c "$2"'
+    shell = ["sh", "-uc", script, needs.node(), sys.executable, undo]
+    assert (await asyncio.to_thread(subprocess.check_output, shell, env={"HTTPS_PROXY": proxy})).decode().split() == [
+        proxy
+    ] * 2
 
 
 async def test_exit_codes_and_mistakes(engine):
