@@ -21,6 +21,12 @@ const ways = {
     const box = await Sandbox.create({ persistent: false });
     return (await (await box.runCommand("echo", ["reached"])).stdout()).trim();
   },
+  async domain() {
+    const box = await Sandbox.create({ ports: [3000], persistent: false });
+    const unrelated = Object.assign({}, { _client: 1 });
+    const found = [box.domain(3000), box.currentSession().domain(3000), JSON.stringify(unrelated)].join();
+    return found === [box.routes[0].url, box.routes[0].url, '{"_client":1}'].join() ? "reached" : found;
+  },
   async ownFetch() {
     const { Agent, fetch } = await import("undici");
     const dispatcher = new Agent({ connect: { ca: [] } });

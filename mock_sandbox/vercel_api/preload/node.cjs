@@ -13,7 +13,6 @@ const PLAN_VARIABLE = "HARNESS_VERCEL_REDIRECT";
 const HOSTS = /^(?:(?:api\.)?vercel\.com|harness-local-\d+\.vercel\.run)\.?$/i;
 const API_PATH = /\/v\d+\/sandboxes\b/;
 const PORT_URL = /^https:\/\/harness-local-(\d+)\.vercel\.run$/;
-const SDK_FILE = /^(.*[\\/]dist[\\/])api-client[\\/](?:base|api)-client(\.c?js)$/;
 
 const planText = process.env[PLAN_VARIABLE];
 const plan = planText && JSON.parse(planText);
@@ -99,33 +98,30 @@ function redirectThreads() {
   if (process.versions.bun) globalThis.Worker = withPreload(globalThis.Worker);
 }
 
-// The SDK may be installed anywhere, more than once, and as either kind of module. The call stack says which is calling.
-function callingSessionModule() {
-  const { prepareStackTrace, stackTraceLimit } = Error;
-  Object.assign(Error, { prepareStackTrace: (_, frames) => frames, stackTraceLimit: 100 });
-  try {
-    const found = new Error().stack.map((frame) => SDK_FILE.exec(frame.getFileName() ?? "")).find(Boolean);
-    return found && `${found[1]}session${found[2]}`;
-  } finally {
-    Object.assign(Error, { prepareStackTrace, stackTraceLimit });
-  }
+// domain() builds an https://….vercel.run address whatever the server says, and no browser could open that.
+const repaired = new WeakSet();
+function repairDomain(prototype) {
+  if (!prototype || repaired.has(prototype)) return;
+  if (!["domain", "runCommand"].every((name) => Object.hasOwn(prototype, name))) return;
+  repaired.add(prototype);
+  const { domain } = prototype;
+  prototype.domain = function (...args) {
+    const url = domain.apply(this, args);
+    return typeof url === "string" ? url.replace(PORT_URL, "http://127.0.0.1:$1") : url;
+  };
 }
 
-// domain() builds an https://….vercel.run address whatever the server says, and no browser could open that.
-const repaired = new Set();
-async function repairDomain() {
-  const file = callingSessionModule();
-  if (!file || repaired.has(file)) return;
-  repaired.add(file);
-  try {
-    const { Session } = file.endsWith(".cjs") ? require(file) : await import(file);
-    const { domain } = Session.prototype;
-    Session.prototype.domain = function (port) {
-      return domain.call(this, port).replace(PORT_URL, "http://127.0.0.1:$1");
-    };
-  } catch {
-    // Another package's files look like the SDK's. An address that is not repaired still works in the app.
-  }
+// A bundle exports none of the SDK's classes, and hot reloading makes new ones with eval. All that shows them is that
+// their constructors assign `_client`. So once an app calls the API, that assignment is watched, and then carried out.
+function watchForSessions() {
+  if ("_client" in Object.prototype) return;
+  Reflect.defineProperty(Object.prototype, "_client", {
+    configurable: true,
+    set(value) {
+      Reflect.defineProperty(this, "_client", { value, writable: true, enumerable: true, configurable: true });
+      repairDomain(Object.getPrototypeOf(this));
+    },
+  });
 }
 
 // Only a token from the app's variables stands for the server's. Any other is dropped, so the call is refused.
@@ -137,7 +133,7 @@ function watchRequests() {
     if (!API_PATH.test(path) || !HOSTS.test(new URL(origin).hostname) || !Array.isArray(headers)) return;
     const at = headers.findIndex((name, index) => index % 2 === 0 && /^authorization$/i.test(name));
     if (at >= 0 && !isKnown(headers[at + 1])) headers.splice(at, 2);
-    repairDomain();
+    watchForSessions();
   });
 }
 
@@ -150,7 +146,7 @@ function redirectBunFetch() {
       const headers = new Headers(init?.headers ?? input.headers);
       if (API_PATH.test(url.pathname)) {
         if (!isKnown(headers.get("authorization"))) headers.delete("authorization");
-        repairDomain();
+        watchForSessions();
       }
       return fetch(input, { ...init, headers, proxy: undefined, unix: plan.socket, tls: { ca: ourCertificate() } });
     },

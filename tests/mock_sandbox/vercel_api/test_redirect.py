@@ -46,10 +46,10 @@ def build(folder, version, form):
     ("runtime", "version", "form", "ways"),
     [
         ("node", 3, "cjs", ["ownFetch"]),
-        ("node", 5, "esm", ["run"]),
-        ("node", 5, "bundle", ["worker", "child", "syncChild"]),
-        ("bun", 3, "esm", ["run", "ownFetch", "syncChild"]),
-        ("bun", 5, "bundle", ["list", "worker", "child"]),
+        ("node", 5, "esm", ["run", "domain"]),
+        ("node", 5, "bundle", ["worker", "child", "syncChild", "domain"]),
+        ("bun", 3, "esm", ["run", "ownFetch", "syncChild", "domain"]),
+        ("bun", 5, "bundle", ["list", "worker", "child", "domain"]),
     ],
 )
 async def test_a_javascript_app_reaches_us(folder, runtime, version, form, ways):
