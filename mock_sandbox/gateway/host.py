@@ -4,8 +4,6 @@ import os
 import re
 
 from harness.sandbox.network.host_proxy import PROXY_VARIABLE
-from harness.sandbox.network.trust import client_context as client_context
-from harness.sandbox.network.trust import host_bundle as host_bundle
 
 CA_VARIABLES = (
     "AWS_CA_BUNDLE",

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import docker
 import pytest
+import wassima
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
@@ -88,7 +89,7 @@ def env(squid, tmp_path):
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     env |= {"HOME": str(tmp_path), "HARNESS_HOME": str(tmp_path / "state"), "HARNESS_SUPERVISOR_LINGER": "1"}
     yield env | squid.variables(INSIDE_PORT)
-    if "docker" in "".join(path.read_text() for path in tmp_path.glob("state/snapshots/*.json")):
+    if (tmp_path / "state").exists():  # Docker keeps a part of it
         prune = [sys.executable, "-m", "harness", "sandbox", "prune", "--templates", "-y"]
         subprocess.run(prune, env=env, check=True, capture_output=True)
 
@@ -146,7 +147,10 @@ async def test_the_system_store_counts_for_a_python_that_has_a_bundle_of_its_own
         "print(ca in open(ssl.get_default_verify_paths().cafile, 'rb').read(), ca in host_bundle({}))"
     )
     command = [*with_system_store(tmp_path, squid.ca_file.read_bytes()), python, "-c", code, squid.ca_file]
-    env = {"PATH": os.environ["PATH"], "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path[-2:]])}
+    env = {
+        "PATH": os.environ["PATH"],
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(Path(wassima.__file__).parents[1])]),
+    }
     done = await asyncio.to_thread(subprocess.run, command, env=env, capture_output=True, text=True)
     assert done.stdout == "False True\n", done.stderr
 

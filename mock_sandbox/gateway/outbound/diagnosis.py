@@ -22,6 +22,14 @@ _NO_WAY_OUT = re.compile(
     re.IGNORECASE,
 )
 _NAME_A_PROXY = "If this network's way out is a proxy, name it in both HTTPS_PROXY and HTTP_PROXY"
+# For what goes wrong in a build although the proxy serves this program.
+_BUILD_REMEDIES = {
+    r"\b403 +Forbidden|E403": "The proxy may not allow that host (403). Ask its administrator to, or use a mirror",
+    r"could not (connect to|resolve)|unable to connect|cannot connect to proxy|ECONNREFUSED": (
+        "The build runs on the engine's network, and may not reach the proxy from there. For an engine in a virtual "
+        "machine or on another host, name the proxy by an address that both can reach, which 127.0.0.1 is not"
+    ),
+}
 
 
 class NetworkFinding(NamedTuple):
@@ -86,8 +94,10 @@ def with_remedies(failure: str, env: Mapping[str, str], problems: Iterable[str] 
 
 def explain_build_failure(failure: str, env: Mapping[str, str]) -> str:
     """`with_remedies` for an image build, which talks to the proxy itself. It blocks while it tries that proxy."""
-    findings = asyncio.run(diagnose_network(env))
-    return with_remedies(failure, env, [finding.detail for finding in findings if not finding.works])
+    problems = [finding.detail for finding in asyncio.run(diagnose_network(env)) if not finding.works]
+    if not problems and ProxySettings(env).is_used:
+        problems = [remedy for sign, remedy in _BUILD_REMEDIES.items() if re.search(sign, failure, re.IGNORECASE)]
+    return with_remedies(failure, env, problems)
 
 
 def _check_bundle(env: Mapping[str, str]) -> NetworkFinding:

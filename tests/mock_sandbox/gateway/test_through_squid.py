@@ -17,7 +17,7 @@ from harness.sandbox.network.host_proxy import PROXY_VARIABLE, ProxyError, Proxy
 from harness.sandbox.project.clone import check_out
 from mock_sandbox import CassetteError, RecordedModel
 from mock_sandbox.conversation.model_server import list_models
-from mock_sandbox.gateway.outbound.diagnosis import diagnose_network
+from mock_sandbox.gateway.outbound.diagnosis import diagnose_network, explain_build_failure
 from mock_sandbox.gateway.outbound.relay import ProxyRelay
 from mock_sandbox.gateway.registries import find_file_hosts
 from tests.support.cassettes import post, request
@@ -276,3 +276,19 @@ async def test_the_diagnosis_finds_bad_settings(squid, variables, subject, remed
     env = {name: value.format(port=squid.port) for name, value in variables.items()}
     [failed] = [finding for finding in await diagnose_network(env, f"https://{SITE}") if not finding.works]
     assert (failed.subject, remedy in failed.detail) == (subject, True)
+
+
+@pytest.mark.parametrize(
+    ("log", "remedy"),
+    [
+        ("E: Failed to fetch http://mirror.test/a.deb  403  Forbidden", "Ask its administrator"),
+        ("Could not connect to 127.0.0.1:3128 (127.0.0.1). - connect (111: Connection refused)", "virtual machine"),
+        ("npm error code SELF_SIGNED_CERT_IN_CHAIN", "update-ca-certificates"),
+        ("E: No space left on device", "^[^\n]*$"),
+    ],
+)
+async def test_a_failed_build_gets_a_remedy_for_what_the_proxy_caused_and_loses_the_password(squid, log, remedy):
+    async with site(squid) as (secure, _):
+        env = squid.variables() | {"SSL_CERT_FILE": str(squid.servers_file), "UV_DEFAULT_INDEX": secure}
+        text = await asyncio.to_thread(explain_build_failure, f"Using {squid.url()}: {log}", env)
+    assert_tells(text, remedy, env)
