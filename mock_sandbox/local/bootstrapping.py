@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from harness.errors import BootstrapError
 from harness.sandbox.contract import SandboxHook
-from mock_sandbox.gateway.outbound.diagnosis import with_remedies
+from harness.sandbox.network.remedies import with_remedies
 from mock_sandbox.gateway.outbound.relay import ProxyRelay
 from mock_sandbox.gateway.registries import find_registries
 from mock_sandbox.guest.link import Link

@@ -18,6 +18,10 @@ from harness.sandbox.network.patterns import is_host, literal_address, normal_ho
 
 PROXY_VARIABLE = re.compile(r"(https?|all|no)_proxy|(HTTPS?|ALL|NO)_PROXY")
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+SET_THE_LOGIN = (
+    "Set {variable} to http://USER:PASSWORD@HOST:PORT, with special characters percent-encoded. "
+    "For NTLM or Kerberos, name a local relay such as px or cntlm there"
+)
 
 _URL = re.compile(r"(?:(?P<scheme>[A-Za-z][A-Za-z0-9+]*)://)?(?:(?P<login>.*)@)?(?P<place>[^/]*)(/.*)?", re.DOTALL)
 _STATUS_LINE = re.compile(rb"HTTP/1\.[01] (\d{3})\b")
@@ -76,10 +80,7 @@ class ProxyServer:
         target = host_and_port(host, port)
         if status in (401, 407):
             what = "refused the user name or password" if self.login else "wants a password"
-            return ProxyError(
-                f"{self} {what} ({status}). Set {self.variable} to http://USER:PASSWORD@HOST:PORT, with special "
-                "characters percent-encoded. For NTLM or Kerberos, name a local relay such as px or cntlm there"
-            )
+            return ProxyError(f"{self} {what} ({status}). {SET_THE_LOGIN.format(variable=self.variable)}")
         what = "does not allow" if status < 500 else "could not reach"
         remedy = "Ask its administrator to allow that" if status < 500 else "Check the name and port"
         return ProxyError(

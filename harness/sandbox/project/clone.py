@@ -12,7 +12,7 @@ from harness._util.asyncs import uninterrupted
 from harness._util.redaction import Secrets
 from harness.errors import GitError, SettingsError
 from harness.sandbox.network.host_proxy import ProxySettings
-from harness.sandbox.network.trust import ADD_THE_CA, tells_of_unknown_ca
+from harness.sandbox.network.remedies import with_remedies
 from harness.sandbox.project.git import GitMissingError, run_git, users_environment
 from harness.terminal import printable
 
@@ -67,9 +67,8 @@ async def _fetch(folder: Path, repository: str, *refs: str) -> None:
     """With the user's configuration, which has the credentials. It asks no question, and cancelling ends it."""
     options = ["--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--update-shallow"]
     env = users_environment() | {"GIT_ALLOW_PROTOCOL": _PROTOCOLS, "GIT_TERMINAL_PROMPT": "0"}
-    proxies = ProxySettings(os.environ)
     with suppress(SettingsError):  # git can use a SOCKS proxy, and names a URL that it cannot use
-        env |= proxies.variables()
+        env |= ProxySettings(os.environ).variables()
     try:
         process = await asyncio.create_subprocess_exec(
             *["git", "fetch", *options, "--", repository, *refs],
@@ -93,7 +92,5 @@ async def _fetch(folder: Path, repository: str, *refs: str) -> None:
                 os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
     if process.returncode:
-        cause = Secrets(repository).hide(without_login(proxies.hide(os.fsdecode(said).strip())))
-        if tells_of_unknown_ca(cause):
-            cause += f"\n{ADD_THE_CA}. Git reads GIT_SSL_CAINFO in its place."
+        cause = Secrets(repository).hide(without_login(with_remedies(os.fsdecode(said).strip(), os.environ)))
         raise GitError(printable(f"{subject}: {cause}"))

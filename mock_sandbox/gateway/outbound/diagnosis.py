@@ -1,35 +1,27 @@
 """Says what is wrong with the host's proxy or trust store, and how to mend it."""
 
 import asyncio
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 import h11
 
 from harness.errors import SettingsError
-from harness.sandbox.network.host_proxy import ProxyError, ProxySettings, host_and_port
-from harness.sandbox.network.trust import ADD_THE_CA, client_context, host_bundle, tells_of_unknown_ca
+from harness.sandbox.network.host_proxy import ProxyError, host_and_port
+from harness.sandbox.network.remedies import MAY_NOT_ANSWER, as_sentence, with_remedies
+from harness.sandbox.network.trust import client_context, host_bundle, tells_of_unknown_ca
 from mock_sandbox.gateway.host import host_environment
+from mock_sandbox.gateway.http_peer import HttpPeer
 from mock_sandbox.gateway.outbound.dialling import HostNetwork, explain
+from mock_sandbox.gateway.outbound.forwarding import is_from_a_proxy
 from mock_sandbox.gateway.registries import find_registries, port_of
 
 _PROBE_SECONDS = 20
-_PROBLEMS_SHOWN = 3
-_NO_WAY_OUT = re.compile(
-    r"dns error|failure (in name resolution|resolving)|could not resolve|EAI_AGAIN|Network is unreachable",
-    re.IGNORECASE,
+_OUT_OF_THE_BUILDS_REACH = (
+    "The build runs on the engine's network. If the engine is in a virtual machine or on another host, "
+    "name the proxy by an address that it can reach too, which 127.0.0.1 is not."
 )
-_NAME_A_PROXY = "If this network's way out is a proxy, name it in both HTTPS_PROXY and HTTP_PROXY"
-# For what goes wrong in a build although the proxy serves this program.
-_BUILD_REMEDIES = {
-    r"\b403 +Forbidden|E403": "The proxy may not allow that host (403). Ask its administrator to, or use a mirror",
-    r"could not (connect to|resolve)|unable to connect|cannot connect to proxy|ECONNREFUSED": (
-        "The build runs on the engine's network, and may not reach the proxy from there. For an engine in a virtual "
-        "machine or on another host, name the proxy by an address that both can reach, which 127.0.0.1 is not"
-    ),
-}
 
 
 class NetworkFinding(NamedTuple):
@@ -55,7 +47,7 @@ async def diagnose_network(env: Mapping[str, str] | None = None, url: str | None
         for server in filter(None, servers):
             (await network.reach(server)).close()
     except (SettingsError, ProxyError) as error:
-        return [NetworkFinding("proxy", False, _sentence(str(error))), trust]
+        return [NetworkFinding("proxy", False, as_sentence(str(error))), trust]
 
     detail = f"{servers[0] or servers[1]} answers"
     if target := await _proxied_target(network, url):
@@ -64,7 +56,7 @@ async def diagnose_network(env: Mapping[str, str] | None = None, url: str | None
             await _probe(network, target, verify=trust.works)
             detail += f", and leads to {place}"
         except ProxyError as error:
-            return [NetworkFinding("proxy", False, _sentence(str(error))), trust]
+            return [NetworkFinding("proxy", False, as_sentence(str(error))), trust]
         except (OSError, h11.ProtocolError) as error:
             problem = f"{place} cannot be reached through the proxy: {explain(error)}."
             if not tells_of_unknown_ca(problem):
@@ -77,27 +69,12 @@ async def diagnose_network(env: Mapping[str, str] | None = None, url: str | None
     return [NetworkFinding("proxy", True, detail), trust]
 
 
-def with_remedies(failure: str, env: Mapping[str, str], problems: Iterable[str] = ()) -> str:
-    """What an installer said when it failed, with no proxy's password, and then the likely causes and remedies.
-
-    `problems` are those that the gateway or the proxy had meanwhile, of which an installer shows only a status.
-    """
-    proxies = ProxySettings(env)
-    notes = list(dict.fromkeys(problems))[-_PROBLEMS_SHOWN:]
-    seen = "\n".join([failure, *notes])
-    if tells_of_unknown_ca(seen) and ADD_THE_CA not in seen:
-        notes.append(f"A certificate is not trusted. {ADD_THE_CA}")
-    if _NO_WAY_OUT.search(seen) and not (proxies.is_set() and proxies.is_set(plain_http=True)):
-        notes.append(_NAME_A_PROXY)
-    return "\n".join([proxies.hide(failure), *map(_sentence, notes)])
-
-
 def explain_build_failure(failure: str, env: Mapping[str, str]) -> str:
     """`with_remedies` for an image build, which talks to the proxy itself. It blocks while it tries that proxy."""
     problems = [finding.detail for finding in asyncio.run(diagnose_network(env)) if not finding.works]
-    if not problems and ProxySettings(env).is_used:
-        problems = [remedy for sign, remedy in _BUILD_REMEDIES.items() if re.search(sign, failure, re.IGNORECASE)]
-    return with_remedies(failure, env, problems)
+    explained = with_remedies(failure, env, problems)
+    is_unreached = not problems and explained.endswith(f"{MAY_NOT_ANSWER}.")
+    return f"{explained} {_OUT_OF_THE_BUILDS_REACH}" if is_unreached else explained
 
 
 def _check_bundle(env: Mapping[str, str]) -> NetworkFinding:
@@ -120,21 +97,21 @@ async def _proxied_target(network: HostNetwork, url: str | None) -> SplitResult 
 
 async def _probe(network: HostNetwork, target: SplitResult, *, verify: bool) -> None:
     host, port = target.hostname or "", port_of(target)
+    proxy = network.proxies.server_for(host, port, plain_http=target.scheme == "http")
+    assert proxy
     async with asyncio.timeout(_PROBE_SECONDS):
-        if target.scheme == "https":
-            stream = await network.connect(host, port)
-            (await network.secure(stream, host) if verify else stream).close()
-            return
-        server = await network.connect_for_http(host, port)
+        if target.scheme == "http":
+            server = await network.connect_for_http(host, port)
+        elif verify:
+            server = HttpPeer(h11.CLIENT, await network.secure(await network.connect(host, port), host))
+        else:
+            return (await network.connect(host, port)).close()
         try:
-            server.queue(h11.Request(method="HEAD", target="/", headers=[("host", host)]))
+            server.queue(h11.Request(method="HEAD", target="/", headers=[("host", host_and_port(host, port))]))
             server.queue(h11.EndOfMessage())
             await server.flush()
-            await server.receive()
+            answer = await server.receive()
         finally:
             server.stream.abort()
-
-
-def _sentence(text: str) -> str:
-    start = "The" + text[3:] if text.startswith("the ") else text  # any other first word may be a name
-    return start.removesuffix(".") + "."
+    if isinstance(answer, h11.Response) and is_from_a_proxy(answer):  # one that opens TLS refuses only now
+        raise proxy.refusal(answer.status_code, host, port)

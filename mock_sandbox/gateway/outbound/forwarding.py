@@ -67,7 +67,7 @@ class ForwardingPeer(HttpPeer):
         page = bytes(self._page)
         self._error = None
         self._page.clear()
-        if _is_from_a_proxy(error) or self._has_login(b"\n".join([page, *(value for _, value in error.headers)])):
+        if is_from_a_proxy(error) or self._has_login(b"\n".join([page, *(value for _, value in error.headers)])):
             raise self._proxy.refusal(error.status_code, self._host, self._port)
         self._checked += [error, h11.Data(data=page)] if page else [error]
 
@@ -76,8 +76,8 @@ class ForwardingPeer(HttpPeer):
         return token is not None and token.rstrip("=").encode() in unquote_to_bytes(text)
 
 
-def _is_from_a_proxy(error: h11.Response) -> bool:
-    """By the marks of RFC 9209, Squid and tinyproxy. Another proxy's page passes for the server's."""
+def is_from_a_proxy(error: h11.Response) -> bool:
+    """Whether it has the marks of RFC 9209, Squid or tinyproxy. Another proxy's page passes for the server's."""
     headers = dict(error.headers)
     return (
         error.status_code == 407

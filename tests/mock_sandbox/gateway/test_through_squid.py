@@ -4,8 +4,10 @@ import asyncio
 import os
 import re
 import socket
+import ssl
 import subprocess
 from contextlib import asynccontextmanager
+from urllib.parse import unquote
 
 import pytest
 from aiohttp import web
@@ -242,6 +244,26 @@ async def test_git_gets_a_careless_proxy_url_in_a_form_that_it_takes(squid, host
         with pytest.raises(GitError, match="update-ca-certificates"):
             await check_out(f"{urls[0]}/repo", "HEAD", tmp_path)
     assert asked == ["/repo/info/refs"] * 2
+
+
+async def test_git_says_what_is_wrong(host, trouble, tmp_path):
+    variables, name, remedy = trouble
+    host(variables)
+    with pytest.raises(GitError) as raised:
+        await check_out(f"https://{name}/repo", "HEAD", tmp_path)
+    words = next((code for code in ("407", "403") if code in remedy), "not answer")
+    assert_tells(str(raised.value), f"\nThe proxy .*{words}", variables)
+
+
+async def test_a_refusal_within_opened_tls_is_found_and_its_page_has_no_password(world, squid):
+    env = squid.variables(squid.opening_port)
+    proxy, _ = await diagnose_network(env | {"SSL_CERT_FILE": str(squid.ca_file)}, f"https://{BLOCKED}")
+    assert_tells(proxy.detail, REMEDIES["blocked"], env)
+    behind(world, squid, env, squid.ca_file)
+    not_strict = ssl.create_default_context(cafile=squid.ca_file)
+    not_strict.verify_flags &= ~ssl.VERIFY_X509_STRICT  # the certificate of Squid's error page lacks an extension
+    page = await (await world.fetch(f"https://{BLOCKED}/", ssl=not_strict)).text()
+    assert_tells(unquote(page), "Access Denied", env)
 
 
 async def test_the_diagnosis_passes_a_working_proxy_and_finds_an_unknown_ca(squid):
