@@ -33,20 +33,31 @@ def version_of(pin):
 
 DECLARED = lines_of((PACKAGE / "requirements.in").read_text())
 LOCK_LINES = (PACKAGE / "requirements.txt").read_text().splitlines()
-LOCK = {pin.name: pin for pin in map(Requirement, LOCK_LINES)}
 SHARED = lines_of(bridge_recipe("deepagents", "main").files[f"{DIRECTORY}/requirements.txt"])
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
 
-def test_the_lock_has_one_version_of_each_package_and_no_address():
+@pytest.fixture(params=["linux x86_64", "darwin x86_64", "darwin arm64"])
+def for_machine(request):
+    """Keeps the requirements that apply to one kind of machine."""
+    machine = dict(zip(["sys_platform", "platform_machine"], request.param.split(), strict=True))
+    return lambda lines: [one for one in map(Requirement, lines) if not one.marker or one.marker.evaluate(machine)]
+
+
+@pytest.fixture
+def lock(for_machine):
+    return {pin.name: version_of(pin) for pin in for_machine(LOCK_LINES)}
+
+
+def test_the_lock_has_one_version_of_each_package_and_no_address(for_machine, lock):
     assert [line for line in LOCK_LINES if not re.fullmatch(r"[a-z0-9-]+==[\w.]+( ; [^/]+)?", line)] == []
-    assert len(LOCK) == len(LOCK_LINES)
+    assert len(lock) == len(for_machine(LOCK_LINES))
 
 
-def test_the_lock_meets_what_is_declared_here_and_by_the_shared_recipe():
+def test_the_lock_meets_what_is_declared_here_and_by_the_shared_recipe(for_machine, lock):
     assert set(SHARED) <= set(DECLARED)
-    for requirement in map(Requirement, DECLARED):
-        assert version_of(LOCK[requirement.name]) in requirement.specifier, requirement
+    for requirement in for_machine(DECLARED):
+        assert lock[requirement.name] in requirement.specifier, requirement
 
 
 def test_all_that_the_bridge_imports_is_declared():
@@ -64,15 +75,15 @@ def test_all_that_the_bridge_imports_is_declared():
 
 
 def test_the_recipe_pins_what_the_code_is_checked_against():
-    constrained = {line for line in DECLARED if Requirement(line).specifier} - set(SHARED)
+    constrained = {line for line in DECLARED if Requirement(line).specifier and ";" not in line} - set(SHARED)
     assert constrained <= set(PROJECT["dependency-groups"]["dev"])
     assert not [line for line in PROJECT["project"]["dependencies"] if line.startswith(("deepagents", "lang"))]
 
 
-def test_the_project_accepts_each_locked_version():
-    for requirement in map(Requirement, PROJECT["project"]["dependencies"] + PROJECT["dependency-groups"]["dev"]):
-        if requirement.name in LOCK:
-            assert version_of(LOCK[requirement.name]) in requirement.specifier, requirement
+def test_the_project_accepts_each_locked_version(for_machine, lock):
+    for requirement in for_machine(PROJECT["project"]["dependencies"] + PROJECT["dependency-groups"]["dev"]):
+        if requirement.name in lock:
+            assert lock[requirement.name] in requirement.specifier, requirement
 
 
 @pytest.mark.parametrize("engine", ["process", "docker"])
@@ -82,7 +93,7 @@ async def test_a_sandbox_has_exactly_the_lock(engine):
         directory = await session.sandbox.default_directory()
         listing = await session.sandbox.run(f"ls '{directory}/{DIRECTORY}/lib'")
     found = re.findall(r"^(\S+)-(\S+)\.dist-info$", listing.stdout, re.MULTILINE)
-    wanted = [pin for pin in LOCK.values() if not pin.marker or pin.marker.evaluate()]
+    wanted = [pin for pin in map(Requirement, LOCK_LINES) if not pin.marker or pin.marker.evaluate()]
     assert {(canonicalize_name(name), version) for name, version in found} == {
         (pin.name, version_of(pin)) for pin in wanted
     }
