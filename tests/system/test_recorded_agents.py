@@ -57,6 +57,8 @@ def described(parts):
     parts = [part for part in parts if getattr(part, "kind", None) != "session_info_update"]
     # A call of a host tool comes by another way than these do, and may overtake one. They keep their own order.
     parts.sort(key=lambda part: part.type != "context-usage")
+    # Claude Code lists its commands on a timer, before or after it answers our first settings.
+    parts.sort(key=lambda part: getattr(part, "kind", None) != "available_commands_update")
     lines = []
     for (kind, _), run in groupby(parts, key=lambda part: (part.type, getattr(part, "id", None))):
         if kind.endswith("-delta"):
