@@ -6,7 +6,8 @@ import click
 
 
 @click.command()
-def doctor() -> None:
+@click.option("--apparmor-profile", is_flag=True, help="Only print the profile that bubblewrap needs on Ubuntu.")
+def doctor(apparmor_profile: bool) -> None:
     """Say what works on this machine, and how to mend the rest.
 
     Exits with 1 if no engine that isolates can be used.
@@ -14,8 +15,12 @@ def doctor() -> None:
     import asyncio
 
     from harness.terminal import printable
+    from mock_sandbox.engines import apparmor
     from mock_sandbox.local.diagnosis import diagnose
 
+    if apparmor_profile:
+        click.echo(apparmor.profile(), nl=False)
+        return
     findings = asyncio.run(diagnose())
     for finding in findings:
         mark = click.style("ok  ", fg="green") if finding.works else click.style("FAIL", fg="red")

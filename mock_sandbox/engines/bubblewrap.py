@@ -12,6 +12,7 @@ from typing_extensions import override
 
 from harness.errors import SandboxError
 from mock_sandbox import state
+from mock_sandbox.engines import apparmor, host_files
 from mock_sandbox.engines.base import GUEST, UV_CACHE, StartedGuest
 from mock_sandbox.engines.directory import PYTHON, DirectoryEngine, GuestProcess, tools_folder
 from mock_sandbox.guest.link import Link
@@ -25,13 +26,6 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _NAMESPACES = (
     *("--unshare-all", "--unshare-user", "--uid", UID, "--gid", UID, "--hostname", "sandbox"),
     *("--cap-drop", "ALL", "--die-with-parent", "--new-session", "--proc", "/proc", "--dev", "/dev"),
-)
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
-
-# The rest of /etc stays out: it may hold keys, and registry settings with passwords.
-_SETTINGS = (
-    *("alternatives", "fonts", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "magic", "mime.types"),
-    *("os-release", "protocols", "services", "ssl/openssl.cnf", "crypto-policies", "terminfo"),
 )
 _OTHER_BUNDLES = ("/etc/ssl/cert.pem", "/etc/pki/tls/cert.pem", "/etc/pki/tls/certs/ca-bundle.crt")
 
@@ -57,17 +51,16 @@ class BubblewrapEngine(DirectoryEngine):
         self._works = not probe.returncode
         if self._works:
             return None
-        return (
-            f"bubblewrap cannot make a sandbox here: {probe.stderr.decode(errors='replace').strip()}. It needs "
-            "unprivileged user namespaces; on Ubuntu, `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
-        )
+        remedy = apparmor.remedy() or "It needs unprivileged user namespaces, which containers often lack."
+        return f"bubblewrap cannot make a sandbox here: {probe.stderr.decode(errors='replace').strip()}. {remedy}"
 
     @override
     async def start(self, record: SandboxRecord, options: LaunchOptions, link: Link) -> StartedGuest:
         spec = record.spec
-        node, node_files = _node(options.path)
-        tools = tools_folder(node)
-        env = {"HOME": spec.home_path, "USER": spec.account, "PATH": f"{OURS}/bin:{SYSTEM_PATH}"}
+        toolchains = host_files.find_toolchains(options.path)
+        tools = tools_folder(toolchains.programs)
+        path = dict.fromkeys([f"{OURS}/bin", *SYSTEM_PATH.split(":"), *host_files.system_folders(options.path)])
+        env = {"HOME": spec.home_path, "USER": spec.account, "PATH": ":".join(path)}
         (record.directory / "tmp").mkdir(mode=0o700, exist_ok=True)
         binds = {
             "/tmp": record.directory / "tmp",
@@ -82,10 +75,11 @@ class BubblewrapEngine(DirectoryEngine):
         _refuse_links_on_the_way({**binds, **mounted})
         layers = [state.home() / Snapshot.kind / key / "shared" for key in record.layers]
         command = [
-            *_confinement(binds, [*node_files, (tools / "uv").resolve(), *layers]),
+            *_confinement(binds, [*toolchains.files, (tools / "uv").resolve(), *layers]),
             *("--as-pid-1", "--ro-bind", str(tools), f"{OURS}/bin", "--ro-bind", str(GUEST), f"{OURS}/guest"),
             *("--tmpfs", "/etc/ssl/certs", "--tmpfs", "/var/tmp"),
             *_bundle_links(),
+            *_read_only(host_files.settings()),
             *_settings_files(record),
             *_mounts(spec),
             *("--remount-ro", "/"),
@@ -107,17 +101,19 @@ class BubblewrapEngine(DirectoryEngine):
 def _confinement(writable: dict[str, Path] | None = None, readable: Iterable[Path] = ()) -> list[str]:
     """Outer paths are bound first, so that they do not cover inner ones."""
     command = [shutil.which("bwrap") or "bwrap", *_NAMESPACES]
-    for path in (*_SYSTEM, *(f"/etc/{name}" for name in _SETTINGS)):
-        if path in _SYSTEM and os.path.islink(path):  # as /bin is where /usr is merged
+    for path in (*host_files.SYSTEM, *host_files.LINKER):
+        if path in host_files.SYSTEM and os.path.islink(path):  # as /bin is where /usr is merged
             command += ["--symlink", os.readlink(path), path]
         else:
             command += ["--ro-bind-try", path, path]
     for target, source in sorted((writable or {}).items()):
         command += ["--bind", str(source), target]
-    for extra in (*_installation(PYTHON), *readable):
-        if not any(extra.is_relative_to(system) for system in _SYSTEM):
-            command += ["--ro-bind-try", str(extra), str(extra)]
-    return command
+    extras = (*host_files.installation(PYTHON), *readable)
+    return command + _read_only(path for path in extras if not host_files.is_system(path))
+
+
+def _read_only(paths: Iterable[Path]) -> list[str]:
+    return [word for path in paths for word in ("--ro-bind-try", str(path), str(path))]
 
 
 def _refuse_links_on_the_way(binds: dict[str, Path]) -> None:
@@ -127,23 +123,6 @@ def _refuse_links_on_the_way(binds: dict[str, Path]) -> None:
             place = source.resolve() / inner.relative_to(outer)
             if place.resolve() != place:
                 raise SandboxError(f"Cannot mount at {inner}: there is a symbolic link on the way to {place}")
-
-
-def _installation(program: Path) -> list[Path]:
-    """A program and its libraries, without the rest of its prefix, which may be somebody's home."""
-    return [program, *(program.parents[1] / name for name in ("lib", "lib64", "include"))]
-
-
-def _node(path: str) -> tuple[dict[str, str], list[Path]]:
-    """The user's Node, which is often under a home directory: links to its programs, and the files they need."""
-    found = shutil.which("node", path=path)
-    if not found:
-        return {}, []
-    node = Path(found).resolve()
-    files = _installation(node)
-    programs = {name: (node.parent / name).resolve() for name in ("node", "npm", "npx", "pnpm", "corepack")}
-    visible = {name: real for name, real in programs.items() if real.exists() and any(map(real.is_relative_to, files))}
-    return {name: str(real) for name, real in visible.items()}, files
 
 
 def _settings_files(record: SandboxRecord) -> list[str]:

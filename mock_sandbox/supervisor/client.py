@@ -27,7 +27,7 @@ _ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_T
 # The supervisor serves many programs, so it gets none of the first one's secrets.
 _INHERITED = re.compile(
     r"PATH|HOME|LANG|LC_\w+|LD_LIBRARY_PATH|PYTHON(PATH|HOME|USERBASE)|XDG_\w+_(HOME|DIR)|SSL_CERT_\w+"
-    rf"|{'|'.join(_ENGINE_VARIABLES)}|SSH_AUTH_SOCK|HARNESS_SUPERVISOR_LINGER"
+    rf"|{'|'.join(_ENGINE_VARIABLES)}|SSH_AUTH_SOCK|RUSTUP_HOME|HARNESS_SUPERVISOR_LINGER"
 )
 _KNOWN_ERRORS = {
     known.__name__: known

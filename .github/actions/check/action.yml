@@ -20,18 +20,20 @@ outputs:
 runs:
   using: composite
   steps:
-    - name: Install bubblewrap
-      if: runner.os == 'Linux' && runner.environment == 'github-hosted'
-      shell: bash
-      # Ubuntu 24.04 keeps user namespaces from bubblewrap. This runner is thrown away after the job.
-      run: |
-        sudo apt-get update -qq && sudo apt-get install -qq -y bubblewrap
-        sudo sysctl --quiet --ignore kernel.apparmor_restrict_unprivileged_userns=0
     - name: Install harness-kit
       shell: bash
       run: |
         python3 -m venv "$RUNNER_TEMP/harness-kit"
         "$RUNNER_TEMP/harness-kit/bin/pip" install --quiet "$GITHUB_ACTION_PATH/../../.."
+    - name: Install bubblewrap
+      if: runner.os == 'Linux' && runner.environment == 'github-hosted'
+      shell: bash
+      # Ubuntu 24.04 keeps user namespaces from a program that has no AppArmor profile.
+      run: |
+        sudo apt-get update -qq && sudo apt-get install -qq -y bubblewrap
+        if [ -e /etc/apparmor.d/abi/4.0 ]; then
+          "$RUNNER_TEMP/harness-kit/bin/harness" doctor --apparmor-profile | sudo apparmor_parser --replace
+        fi
     - name: Check
       id: check
       shell: bash
