@@ -28,6 +28,7 @@ VERSION = 1
 EXPIRED = "It reached the end of its lifetime"
 NO_TERM = -1  # of a handle that has not held its sandbox
 LOCK_POLL_SECONDS = 0.02
+TEMPLATE_DAYS = 30  # a template that no sandbox has started from for this long is reclaimed
 BACKUPS = "backups"  # the folder of the files that `--apply` has replaced or deleted
 REGISTRIES = "registries"  # the folder of what package indexes have said about themselves
 
@@ -52,6 +53,15 @@ def folder(name: str) -> Path:
     return path
 
 
+def entries(name: str) -> list[Path]:
+    """What we have put in a folder of records. The state folder may be one that has the user's things too."""
+    return _our_entries(folder(name))
+
+
+def _our_entries(path: Path) -> list[Path]:
+    return [entry for entry in path.iterdir() if _OUR_ENTRY.fullmatch(entry.name)]
+
+
 @cache
 def _make_private(root: Path) -> None:
     """Close what is open to other users. A folder that has other things in it keeps its mode, and so do they."""
@@ -61,10 +71,10 @@ def _make_private(root: Path) -> None:
     if is_ours:
         paths += [root, *(root / name for name in names)]
     for name in names.intersection(_RECORD_FOLDERS):
-        entries = [entry for entry in (root / name).iterdir() if _OUR_ENTRY.fullmatch(entry.name)]
-        if entries:
+        ours = _our_entries(root / name)
+        if ours:
             paths.append(root / name)
-        for entry in entries:
+        for entry in ours:
             paths += [entry, *entry.glob("*")]
     for path in paths:
         if path != root and path.is_symlink():
@@ -191,7 +201,7 @@ class StoredRecord(WireModel):
     @classmethod
     def all(cls) -> Iterator[Self]:
         """Every record of this kind, in no order."""
-        return filter(None, map(cls.read, folder(cls.kind).glob("*.json")))
+        return filter(None, (cls.read(path) for path in entries(cls.kind) if path.suffix == ".json"))
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
@@ -235,6 +245,25 @@ class Snapshot(StoredRecord):
 
     identity: str | None = None
     size: int = 0
+
+    def note_use(self) -> None:
+        """Store that a sandbox is about to start from it, as the time of its record's file."""
+        with suppress(FileNotFoundError):
+            os.utime(self.path_of(self.name))
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether it is a template that no sandbox has started from for 30 days."""
+        with suppress(FileNotFoundError):
+            unused_seconds = time.time() - self.path_of(self.name).stat().st_mtime
+            return self.identity is not None and unused_seconds > TEMPLATE_DAYS * 24 * 3600
+        return False
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether a sandbox or another snapshot stands on its files."""
+        others = (*SandboxRecord.all(), *Snapshot.all())
+        return any(self.key in other.layers for other in others if other.key != self.key)
 
 
 class ContainerUser(WireModel):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.errors import SandboxError
+from harness.sandbox.project.folder import BACKUP_NAME
 from mock_sandbox import state
 from mock_sandbox.engines import engine_problem
 from mock_sandbox.local.provider import LocalSandbox
@@ -17,13 +18,14 @@ SETTLE_SECONDS = 60  # a younger directory with no record may be one that is jus
 
 
 async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:
-    """Remove stopped sandboxes and the leftovers of crashes, with a line on each thing that goes or is spared.
+    """Remove stopped sandboxes, stale templates and the leftovers of crashes, with a line on each, and on the spared.
 
     What cannot be removed, such as a sandbox of an engine that is down, is reported after the rest has gone.
     """
     problems = []
     snapshots = sorted(Snapshot.all(), key=lambda snapshot: -snapshot.created_at)
-    for record in (*SandboxRecord.all(), *snapshots):
+    records: list[SandboxRecord | Snapshot] = [*SandboxRecord.all(), *snapshots]
+    for record in records:
         try:
             if line := await _remove(record, templates, everything):
                 yield line
@@ -33,8 +35,7 @@ async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:
                 problems.append(f"Cannot remove {record.name}: {error} If it is gone for good, delete {path}.")
     for leftover in await asyncio.to_thread(lambda: list(_remove_leftovers(caches=templates or everything))):
         yield f"Removed {leftover}"
-    if everything and any(state.folder(state.BACKUPS).iterdir()):
-        await asyncio.to_thread(state.remove_tree, state.folder(state.BACKUPS))
+    if everything and await asyncio.to_thread(_remove_backups):
         yield "Removed the backups of applied changes"
     async with client.connection() as link:
         await requests.LEAVE.call(link, {})
@@ -42,15 +43,16 @@ async def prune(*, templates: bool, everything: bool) -> AsyncIterator[str]:
         raise SandboxError("\n".join(problems))
 
 
-async def _remove(record: state.StoredRecord, templates: bool, everything: bool) -> str | None:
+async def _remove(record: SandboxRecord | Snapshot, templates: bool, everything: bool) -> str | None:
     if isinstance(record, SandboxRecord):
         return await _remove_sandbox(record, everything)
-    if isinstance(record, Snapshot) and (everything or (templates and record.identity)):
-        needed = any(record.key in other.layers for other in _records() if other.key != record.key)
-        if not (record.identity and needed):
-            await LocalSandbox.delete_snapshot(record.name)
-            return f"Removed template {record.identity}" if record.identity else f"Removed snapshot {record.name}"
-    return None
+    if record.identity:
+        if not (everything or templates or record.is_stale) or record.is_needed:
+            return None
+    elif not everything:
+        return None
+    await LocalSandbox.delete_snapshot(record.name)
+    return f"Removed template {record.identity}" if record.identity else f"Removed snapshot {record.name}"
 
 
 async def _remove_sandbox(record: SandboxRecord, everything: bool) -> str | None:
@@ -65,18 +67,25 @@ async def _remove_sandbox(record: SandboxRecord, everything: bool) -> str | None
     return f"Removed sandbox {record.name}" if answer["destroyed"] else None
 
 
-def _records() -> list[state.StoredRecord]:
-    return [*SandboxRecord.all(), *Snapshot.all()]
+def _remove_backups() -> bool:
+    """Only what has the name of a backup: the folder may have been the user's before it was ours."""
+    backups = [path for path in state.folder(state.BACKUPS).glob("*/*") if BACKUP_NAME.fullmatch(path.name)]
+    for backup in backups:
+        state.remove_tree(backup)
+        with suppress(OSError):  # it has more in it
+            backup.parent.rmdir()
+    return bool(backups)
 
 
 def _remove_leftovers(*, caches: bool) -> Iterator[str]:
-    known = {record.key for record in _records()}
-    for directory in (*state.folder(SandboxRecord.kind).iterdir(), *state.folder(Snapshot.kind).iterdir()):
+    known = {record.key for record in (*SandboxRecord.all(), *Snapshot.all())}
+    for directory in (*state.entries(SandboxRecord.kind), *state.entries(Snapshot.kind)):
         if directory.name not in known and directory.is_dir() and _is_abandoned(directory):
             state.remove_tree(directory)
             yield f"leftover {directory}"
-    for lock in (*state.folder("supervisors").iterdir(), *state.folder(Snapshot.kind).glob("*.lock")):
-        if _is_abandoned(lock) and not lock.stat().st_size:  # a supervisor's log is its lock too
+    for lock in (*state.entries("supervisors"), *state.entries(Snapshot.kind)):
+        is_lock = lock.suffix in (".lock", ".log")  # a supervisor's log is its lock too
+        if is_lock and _is_abandoned(lock) and not lock.stat().st_size:
             lock.unlink(missing_ok=True)
     if caches:
         state.remove_tree(state.folder("uv-cache"))

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import suppress
 
 from harness.errors import SandboxError
 from mock_sandbox import state
@@ -26,15 +27,28 @@ async def save_snapshot(record: SandboxRecord, name: str, identity: str | None) 
     finally:
         if lock is not None:
             os.close(lock)
+    if identity:
+        with suppress(SandboxError):  # the new template is whole; `prune` says what is wrong with the others
+            await _reclaim_templates(snapshot)
     return snapshot
 
 
+async def _reclaim_templates(new: Snapshot) -> None:
+    """Each upgrade leaves templates behind. Only the new one's engine is known to answer, so only its own go."""
+    for old in sorted(Snapshot.all(), key=lambda snapshot: -snapshot.created_at):
+        is_on_same_engine = (old.spec.engine, old.docker_host) == (new.spec.engine, new.docker_host)
+        if is_on_same_engine and old.is_stale and not old.is_needed:
+            await remove_snapshot(old)
+
+
 async def find_snapshot(name: str) -> Snapshot | None:
-    """The snapshot of that name, or None. One whose image or files somebody has deleted is removed."""
+    """The snapshot to start from, or None. One whose image or files somebody has deleted is removed."""
     snapshot = Snapshot.find(name)
     if snapshot and not await engine_named(snapshot.spec.engine).holds(snapshot):
         await remove_snapshot(snapshot)
         return None
+    if snapshot:
+        snapshot.note_use()
     return snapshot
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -12,6 +13,9 @@ from typing import IO
 
 from harness.sandbox.project.report import PREVIEW_BYTES, PathChange
 from harness.sandbox.project.tree import Outcome, PathUpdate, Tree
+
+BACKUP_NAME = re.compile(r"\d{8}-\d{6}-\w{8}")
+"""What `new_backup` calls its directories."""
 
 
 class Backup:
