@@ -79,8 +79,11 @@ import pexpect, sys
 def sandbox(*arguments):
     return pexpect.spawn(sys.argv[1], [sys.argv[2], *arguments], dimensions=(30, 100), timeout=100, encoding="utf-8")
 name = sys.argv[3]
-created = sandbox("create", "--name", name, "--non-persistent")
-assert name in (output := created.read()), output
+first = sandbox("create", "--connect", "--name", name, "--non-persistent")
+first.expect_exact("/vercel/")
+first.sendline("echo $((6 * 7)); exit")
+first.expect_exact("42\\r")
+first.read()
 shell = sandbox("exec", "--interactive", "--tty", "--sudo", "--env", "A=given", name, "--", "bash", "--norc")
 shell.expect_exact("/vercel/")
 shell.sendline("echo $(stty size) $(id -un) $A")
