@@ -23,6 +23,7 @@ def doctor(apparmor_profile: bool) -> None:
         return
     findings = asyncio.run(diagnose())
     for finding in findings:
-        mark = click.style("ok  ", fg="green") if finding.works else click.style("FAIL", fg="red")
-        click.echo(f"{mark}  {finding.subject:<14}{printable(finding.detail)}")
+        problem = click.style("FAIL", fg="red") if finding.is_essential else click.style("warn", fg="yellow")
+        mark = click.style("ok  ", fg="green") if finding.works else problem
+        click.echo(f"{mark}  {finding.subject:<18}{printable(finding.detail)}")
     sys.exit(not findings[-1].works)

@@ -16,6 +16,7 @@ from mock_sandbox.engines import apparmor, host_files
 from mock_sandbox.engines.base import GUEST, UV_CACHE, StartedGuest
 from mock_sandbox.engines.directory import PYTHON, DirectoryEngine, GuestProcess, tools_folder
 from mock_sandbox.guest.link import Link
+from mock_sandbox.guest.user_programs import NPM_SETTINGS
 from mock_sandbox.settings import LaunchOptions, Spec
 from mock_sandbox.state import SandboxRecord, Snapshot
 
@@ -59,8 +60,7 @@ class BubblewrapEngine(DirectoryEngine):
         spec = record.spec
         toolchains = host_files.find_toolchains(options.path)
         tools = tools_folder(toolchains.programs)
-        path = dict.fromkeys([f"{OURS}/bin", *SYSTEM_PATH.split(":"), *host_files.system_folders(options.path)])
-        env = {"HOME": spec.home_path, "USER": spec.account, "PATH": ":".join(path)}
+        env = _environment(spec, options)
         (record.directory / "tmp").mkdir(mode=0o700, exist_ok=True)
         binds = {
             "/tmp": record.directory / "tmp",
@@ -98,6 +98,17 @@ class BubblewrapEngine(DirectoryEngine):
         pass
 
 
+def _environment(spec: Spec, options: LaunchOptions) -> dict[str, str]:
+    installed = [f"{spec.home_path}/.local/bin", "/vercel/bin"]  # as in the Docker image
+    path = [*installed, f"{OURS}/bin", *SYSTEM_PATH.split(":"), *host_files.system_folders(options.path)]
+    return {
+        "HOME": spec.home_path,
+        "USER": spec.account,
+        "PATH": ":".join(dict.fromkeys(path)),
+        "NPM_CONFIG_GLOBALCONFIG": NPM_SETTINGS,
+    }
+
+
 def _confinement(writable: dict[str, Path] | None = None, readable: Iterable[Path] = ()) -> list[str]:
     """Outer paths are bound first, so that they do not cover inner ones."""
     command = [shutil.which("bwrap") or "bwrap", *_NAMESPACES]
@@ -132,6 +143,7 @@ def _settings_files(record: SandboxRecord) -> list[str]:
         "group": f"{spec.account}:*:{UID}:\nnogroup:*:65534:\n",
         "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
         "resolv.conf": "nameserver 127.0.0.1\n",
+        Path(NPM_SETTINGS).name: "prefix=${HOME}/.local\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
     }
     arguments = []

@@ -1,19 +1,10 @@
 """What `harness doctor` says of a Docker or Podman engine."""
 
-from typing import NamedTuple
-
 from harness import limits
 from mock_sandbox.engines import docker_client, docker_credentials
 from mock_sandbox.engines.docker_info import EngineInfo, info_of
+from mock_sandbox.finding import Finding
 from mock_sandbox.settings import LIMITS
-
-
-class Finding(NamedTuple):
-    """One that does not work has its remedy in `detail`. None of them keeps plain sandboxes from running."""
-
-    subject: str
-    works: bool
-    detail: str
 
 
 def findings() -> list[Finding]:
@@ -22,7 +13,7 @@ def findings() -> list[Finding]:
         found = _about(info_of(client))
         for problem in docker_credentials.failing_helpers():
             found.append(Finding("docker login", False, f"{problem} Public images are pulled all the same."))
-    return found
+    return [finding._replace(is_essential=False) for finding in found]
 
 
 def _about(info: EngineInfo) -> list[Finding]:

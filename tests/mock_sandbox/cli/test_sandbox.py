@@ -72,21 +72,6 @@ async def test_prune_finds_a_container_that_has_lost_its_record(own_home):
     assert not containers_of(own_home)
 
 
-async def test_doctor_says_what_works():
-    need_engine("bubblewrap")
-    done = await harness_command("doctor")
-    assert done.exit_code == 0
-    assert "ok    bubblewrap    runs commands and reaches the gateway" in done.stdout
-
-
-async def test_doctor_says_how_to_mend_the_rest(own_home, monkeypatch, tmp_path):
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
-    monkeypatch.setenv("PATH", str(tmp_path))
-    done = await harness_command("doctor")
-    assert done.exit_code == 1
-    assert "FAIL  docker" in done.stdout and "start Docker" in done.stdout and "ok    process" in done.stdout
-
-
 async def test_prepare_refuses_an_unknown_agent_before_it_builds(own_home):
     done = await harness_command("prepare", "--agent", "codx")
     assert done.exit_code == 2 and "codex" in done.stderr

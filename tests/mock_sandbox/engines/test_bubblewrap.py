@@ -66,6 +66,17 @@ async def test_a_java_under_a_home_works_and_shows_nothing_else_of_it(tmp_path, 
     assert await output_of(f"ls {java.parent}; find {java} -name keystore.p12 -o -name net.properties") == "jdk"
 
 
+@pytest.mark.slow
+async def test_npm_installs_global_packages_into_the_home():
+    require(shutil.which("npm"), "needs npm")
+    files = {
+        "package/package.json": '{"name": "mine", "version": "1.0.0", "bin": "main.js"}',
+        "package/main.js": "#!/usr/bin/env node\nconsole.log(__filename)",
+    }
+    ran = await output_of("tar czf a.tgz package && npm install --global --offline --silent ./a.tgz && mine", files)
+    assert ran == "/home/sandbox/.local/lib/node_modules/mine/main.js"
+
+
 async def test_system_folders_on_the_users_path_stay_on_it(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", f"/usr/local/cuda/bin:{tmp_path}:{os.environ['PATH']}")
     folders = (await output_of("echo $PATH")).split(":")
