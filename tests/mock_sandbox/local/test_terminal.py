@@ -135,6 +135,7 @@ async def test_a_bad_size_and_a_stop_are_errors(box):
     await box.stop()
     with pytest.raises(SandboxError, match="stopped"):
         await terminal.wait()
+    await box.destroy()
 
 
 @on_engines("process")
