@@ -1,13 +1,15 @@
 """What apps expect to find in the default image, as they do in Vercel's."""
 
 import json
+import shutil
 
 import pytest
 
 from mock_sandbox import LocalSandbox
-from tests.support.engines import on_engines
+from tests.support import needs
+from tests.support.engines import on_engines, on_isolating_engines
 
-pytestmark = [pytest.mark.slow, on_engines("docker")]
+pytestmark = pytest.mark.slow
 
 
 async def pack(box, name):
@@ -25,6 +27,7 @@ async def output_of(box, script, **options):
     return output.split()
 
 
+@on_engines("docker")
 async def test_it_has_the_usual_tools_and_a_c_compiler(engine):
     async with LocalSandbox(engine=engine).create_session() as box:
         await box.write_text("hello.c", '#include <stdio.h>\nint main(void) { puts("{\\"a\\": 7}"); }')
@@ -33,12 +36,15 @@ async def test_it_has_the_usual_tools_and_a_c_compiler(engine):
         assert "/vercel/bin" in (await box.run("printf %s $PATH")).stdout.split(":")
 
 
+@on_isolating_engines
 async def test_any_user_installs_global_packages_which_come_before_those_of_the_image(engine):
+    needs.require(engine == "docker" or shutil.which("npm"), "needs npm")
     async with LocalSandbox(engine=engine, user="ada", home="/srv/ada").create_session() as box:
         assert await output_of(box, "npm ls --global --parseable") == ["/srv/ada/.local/lib"]
         assert await output_of(box, f"{await pack(box, 'pnpm')}; pnpm; bash -lc pnpm") == ["mine", "mine"]
 
 
+@on_engines("docker")
 async def test_root_installs_global_packages_outside_any_home(engine):
     async with LocalSandbox(engine=engine, sudo=True).create_session() as box:
         [as_root] = await output_of(box, "npm prefix --global", user="root")
@@ -46,6 +52,7 @@ async def test_root_installs_global_packages_outside_any_home(engine):
         assert not as_root.startswith(("/root", "/home"))
 
 
+@on_engines("docker")
 async def test_a_python_of_the_users_is_not_what_root_starts_at_a_resume(engine):
     provider = LocalSandbox(engine=engine, home="/vercel")
     async with provider.create_session() as box:
