@@ -158,7 +158,11 @@ class Launcher:
         request: requests.PlanRequest = {"spec": self._spec.to_wire(), "identity": identity, "host": host.to_wire()}
         with requests.PLAN.open(link, request) as channel:
             while True:
-                message = await channel.read_json()
+                try:
+                    message = await channel.read_json()
+                except ChannelError as error:  # one of Docker's client may quote the build's arguments
+                    error.args = (ProxySettings(host.environment).hide(str(error)),)
+                    raise
                 if "progress" not in message:
                     return cast(PlanAnswer, message)
                 print(printable(message["progress"]), file=sys.stderr, flush=True)

@@ -148,10 +148,13 @@ class ProxySettings:
         secrets = Secrets()
         for name, value in self._env.items():
             if PROXY_VARIABLE.fullmatch(name) and (login := _parts(_trimmed(value))["login"]):
-                text = text.replace(f"{login}@", "")
+                user, _, written = login.partition(":")
+                in_url = ":".join(quote(unquote_to_bytes(part), safe="") for part in (user, written)) + "@"
+                for spelling in (f"{login}@", in_url, quote(in_url, safe="")):  # the last is that URL within a query
+                    text = text.replace(spelling, "")
                 decoded = unquote_to_bytes(login)
                 password = decoded.partition(b":")[2].decode(errors="replace")
-                secrets.add([login.partition(":")[2], password, base64.b64encode(decoded).decode()])
+                secrets.add([written, password, base64.b64encode(decoded).decode()])
         return str(secrets.hide(text))
 
     def _named(self, plain_http: bool) -> tuple[str, str]:
