@@ -1,4 +1,4 @@
-"""Finding sandboxes, and locking one for a change.
+"""Diagnosis sandboxes, and locking one for a change.
 
 Records are on disk, so they outlive the server, and several servers may share them. A server locks a sandbox's
 directory while it changes or runs that sandbox.

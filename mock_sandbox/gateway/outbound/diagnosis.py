@@ -10,7 +10,7 @@ from harness.errors import SettingsError
 from harness.sandbox.network.host_proxy import ProxyError, host_and_port
 from harness.sandbox.network.remedies import MAY_NOT_ANSWER, as_sentence, with_remedies
 from harness.sandbox.network.trust import client_context, host_bundle, tells_of_unknown_ca
-from mock_sandbox.finding import Finding
+from mock_sandbox.diagnosis import Diagnosis
 from mock_sandbox.gateway.host import host_environment
 from mock_sandbox.gateway.http_peer import HttpPeer
 from mock_sandbox.gateway.outbound.dialling import HostNetwork, explain
@@ -24,7 +24,7 @@ _OUT_OF_THE_BUILDS_REACH = (
 )
 
 
-async def diagnose_network(env: Mapping[str, str] | None = None, url: str | None = None) -> list[Finding]:
+async def diagnose_network(env: Mapping[str, str] | None = None, url: str | None = None) -> list[Diagnosis]:
     """Findings on the `proxy` and the `certificates` of a host with the variables `env`, by default this program's.
 
     With a proxy, it connects through that to `url`, by default the host's Python index. Without, it uses no network.
@@ -33,13 +33,13 @@ async def diagnose_network(env: Mapping[str, str] | None = None, url: str | None
     trust = await asyncio.to_thread(_check_bundle, env)
     network = HostNetwork(env)
     if not network.proxies.is_used:
-        return [Finding("proxy", True, "none; HTTPS_PROXY and HTTP_PROXY would name one"), trust]
+        return [Diagnosis("proxy", True, "none; HTTPS_PROXY and HTTP_PROXY would name one"), trust]
     try:
         servers = [network.proxies.server(), network.proxies.server(plain_http=True)]
         for server in filter(None, servers):
             (await network.reach(server)).close()
     except (SettingsError, ProxyError) as error:
-        return [Finding("proxy", False, as_sentence(str(error))), trust]
+        return [Diagnosis("proxy", False, as_sentence(str(error))), trust]
 
     detail = f"{servers[0] or servers[1]} answers"
     if target := await _proxied_target(network, url):
@@ -48,17 +48,17 @@ async def diagnose_network(env: Mapping[str, str] | None = None, url: str | None
             await _probe(network, target, verify=trust.works)
             detail += f", and leads to {place}"
         except ProxyError as error:
-            return [Finding("proxy", False, as_sentence(str(error))), trust]
+            return [Diagnosis("proxy", False, as_sentence(str(error))), trust]
         except (OSError, h11.ProtocolError) as error:
             problem = f"{place} cannot be reached through the proxy: {explain(error)}."
             if not tells_of_unknown_ca(problem):
-                return [Finding("proxy", False, problem), trust]
-            trust = Finding("certificates", False, problem)
+                return [Diagnosis("proxy", False, problem), trust]
+            trust = Diagnosis("certificates", False, problem)
     if not servers[0]:
         detail += ". HTTPS goes directly, as HTTPS_PROXY is not set"
     if not servers[1]:
         detail += ". Plain HTTP, which the image build uses, goes directly, as HTTP_PROXY is not set"
-    return [Finding("proxy", True, detail), trust]
+    return [Diagnosis("proxy", True, detail), trust]
 
 
 def explain_build_failure(failure: str, env: Mapping[str, str]) -> str:
@@ -69,13 +69,13 @@ def explain_build_failure(failure: str, env: Mapping[str, str]) -> str:
     return f"{explained} {_OUT_OF_THE_BUILDS_REACH}" if is_unreached else explained
 
 
-def _check_bundle(env: Mapping[str, str]) -> Finding:
+def _check_bundle(env: Mapping[str, str]) -> Diagnosis:
     try:
         count = client_context(host_bundle(env)).cert_store_stats()["x509"]
     except SettingsError as error:
-        return Finding("certificates", False, str(error))
+        return Diagnosis("certificates", False, str(error))
     source = f"{env['SSL_CERT_FILE']} (SSL_CERT_FILE)" if env.get("SSL_CERT_FILE") else "the system's trust store"
-    return Finding("certificates", True, f"{count} from {source}")
+    return Diagnosis("certificates", True, f"{count} from {source}")
 
 
 async def _proxied_target(network: HostNetwork, url: str | None) -> SplitResult | None:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     """What was tried, whether it works, and the details or the remedy. No secret is in it."""
 
     subject: str
