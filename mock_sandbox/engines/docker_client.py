@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import threading
 from collections.abc import Callable, Iterator
@@ -80,7 +81,7 @@ def engine_at(host: str | None) -> Iterator[docker.APIClient]:
     except APIError as error:
         raise SandboxError(_explain(host, error)) from None
     except (DockerException, OSError, StreamError) as error:
-        raise SandboxError(problem(host) or f"Docker is running, but the work failed: {error}") from error
+        raise SandboxError(problem(host) or f"Docker is running, but the work failed: {_cause(error)}") from None
 
 
 async def call(host: str | None, action: Callable[[docker.APIClient], T]) -> T:
@@ -157,7 +158,7 @@ def _tls_for(host: str) -> Any:
 
 def _explain(host: str, error: Exception) -> str:
     if isinstance(error, APIError):
-        return f"Docker refused: {error.explanation or error}"
+        return f"Docker refused: {error.explanation or _cause(error)}"
     if isinstance(error, InvalidConfigFile):
         return f"Docker's config.json is damaged: {error}. Mend it, or set DOCKER_CONFIG to another folder."
     if isinstance(error, SSLError | TLSParameterError):
@@ -178,6 +179,11 @@ def _explain(host: str, error: Exception) -> str:
     if shutil.which("podman"):
         start += " For Podman, run `systemctl --user enable --now podman.socket`, or `podman machine start` on a Mac."
     return f"Docker does not answer at {host}. {start}"
+
+
+def _cause(error: Exception) -> str:
+    """It may quote a request's URL, and a build's has the passwords of proxies and mirrors."""
+    return re.sub(r"/build\?\S*", "/build", str(error))
 
 
 def _comes_from(error: BaseException | None, kind: type[OSError]) -> bool:

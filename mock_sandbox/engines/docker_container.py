@@ -1,9 +1,11 @@
 """Makes, starts, halts and removes a sandbox's container."""
 
 import os
+import re
 import socket
 import ssl
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from http import HTTPStatus
 from typing import Any
 
@@ -24,7 +26,7 @@ from mock_sandbox.state import SandboxRecord, Snapshot
 MEMORY_MB = 4096
 PROCESSES = 4096
 HALT_SECONDS = 120  # a process that is stuck in the kernel never ends
-_NOT_FOUND_EXIT_CODE = 127
+_NO_PYTHON = re.compile(r"python3\W.*not found")  # as runc and crun say it
 
 # Only for the guest's first moments, before any command runs: it adds the user, sets up loopback and drops them all.
 _SETUP_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "NET_ADMIN", "SETGID", "SETPCAP", "SETUID"]
@@ -94,9 +96,9 @@ def _privileges(spec: Spec) -> dict[str, Any]:
 
 def attach_and_start(client: APIClient, record: SandboxRecord) -> socket.socket:
     """Start the container, and return a plain socket that has carried its stdio from the first byte."""
-    with ExitStack() as opened:
+    with ExitStack() as opened, _explaining_missing_python():
         response = opened.enter_context(_attach(client, record))
-        _start(client, docker_names.container(record))
+        client.start(docker_names.container(record))
         connection = response.raw.connection
         if connection and isinstance(connection.sock, ssl.SSLSocket):
             return in_the_clear(connection.sock, opened.pop_all())
@@ -117,11 +119,13 @@ def _attach(client: APIClient, record: SandboxRecord) -> Response:
     return docker_client.checked(response)
 
 
-def _start(client: APIClient, name: str) -> None:
+@contextmanager
+def _explaining_missing_python() -> Iterator[None]:
+    """Docker finds out at the start, and Podman when it is asked to attach."""
     try:
-        client.start(name)
+        yield
     except APIError as error:
-        if client.inspect_container(name)["State"]["ExitCode"] != _NOT_FOUND_EXIT_CODE:
+        if not _NO_PYTHON.search(error.explanation or ""):
             raise
         raise SandboxError(
             "The image has no python3, which the guest needs (3.9 or later). Add it, or name the image in "

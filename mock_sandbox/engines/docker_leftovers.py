@@ -7,7 +7,7 @@ from contextlib import suppress
 from docker.errors import APIError
 
 from mock_sandbox import state
-from mock_sandbox.engines import docker_client, docker_names
+from mock_sandbox.engines import docker_client, docker_names, docker_snapshots
 from mock_sandbox.state import SandboxRecord, Snapshot
 
 # Labels are inherited, so the user's own containers and images have ours if they were made from a snapshot.
@@ -35,8 +35,7 @@ def remove_leftovers(*, caches: bool) -> Iterator[str]:
             tags = [tag for tag in image["RepoTags"] or () if tag != _NO_NAME]
             orphans = [tag for tag in tags if _is_orphan(_SNAPSHOT, Snapshot.kind, tag)] if tags else [image["Id"]]
             for name in orphans:
-                with suppress(APIError):  # a sandbox still stands on it
-                    client.remove_image(name)
+                if docker_snapshots.remove_image(client, name):
                     yield f"image {name}"
         for volume in (client.volumes(filters=labelled)["Volumes"] or ()) if caches else ():
             if docker_names.is_ours(volume["Labels"]):

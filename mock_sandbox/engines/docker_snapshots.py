@@ -41,8 +41,21 @@ def remove_images(client: APIClient, record: SandboxRecord | Snapshot) -> None:
     own = [record.key] if isinstance(record, Snapshot) else []
     for key in reversed([*record.layers, *own]):
         if key in own or not (state.home() / Snapshot.kind / key).exists():
-            with suppress(APIError):
-                client.remove_image(docker_names.image(key))
+            remove_image(client, docker_names.image(key))
+
+
+def remove_image(client: APIClient, name: str) -> bool:
+    """False if it is gone already, or a container stands on it."""
+    try:
+        image_id = client.inspect_image(name)["Id"]  # type: ignore[no-untyped-call]
+        client.remove_image(name)
+    except APIError:
+        return False
+    # An image that has children loses only its name. The containerd store may never collect it, but lets it go now.
+    with suppress(APIError):
+        if not client.inspect_image(image_id)["RepoTags"]:  # type: ignore[no-untyped-call]
+            client.remove_image(image_id)
+    return True
 
 
 @contextmanager
@@ -65,7 +78,9 @@ def _import_flat(client: APIClient, container: Container, snapshot: Snapshot) ->
     """Save a container as an image of one layer. Only files go along by themselves; the rest is said again."""
 
     def assign(name: str, value: str) -> str:
-        return name + '="' + re.sub(r'(["$\\])', r"\\\1", value) + '"'
+        if not info_of(client).is_podman:  # which strips the quotes and reads no escapes
+            value = re.sub(r'(["$\\])', r"\\\1", value)
+        return f'{name}="{value}"'
 
     variables = container["Config"]["Env"] or ()
     changes = [f"ENV {assign(*variable.split('=', 1))}" for variable in variables if "=" in variable]

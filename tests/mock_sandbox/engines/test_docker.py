@@ -6,7 +6,7 @@ import pytest
 
 from harness.errors import SandboxError
 from mock_sandbox import LocalSandbox
-from mock_sandbox.engines import docker_client, docker_image
+from mock_sandbox.engines import docker_client, docker_image, docker_names
 from mock_sandbox.engines.docker import DockerEngine
 from mock_sandbox.engines.docker_snapshots import STACKED_SNAPSHOTS
 from mock_sandbox.settings import LaunchOptions, Spec
@@ -17,12 +17,13 @@ from tests.support.engines import eventually, unique
 from tests.support.programs import containers_of
 
 
-async def test_the_default_container_is_closed_and_limited(api, own_home):
+async def test_the_default_container_is_closed_and_limited(info, own_home):
     async with LocalSandbox(engine="docker").create_session() as box:
         (container,) = containers_of(own_home)
         settings = container["HostConfig"]
         assert (settings["NetworkMode"], settings["LogConfig"]["Type"]) == ("none", "none")
-        assert (settings["Memory"], settings["PidsLimit"]) == (4096 * 2**20, 4096)
+        assert settings["Memory"] == (0 if "memory_mb" in info.unenforced else 4096 * 2**20)
+        assert (settings["PidsLimit"] or 0) == (0 if "processes" in info.unenforced else 4096)
         assert not settings["Privileged"] and not container["Mounts"]
         done = await box.run(
             "for tool in python3 uv node pnpm git curl rg; do $tool --version >/dev/null || exit; done"
@@ -53,7 +54,8 @@ async def test_a_user_image_keeps_its_environment_and_a_rebuilt_one_gets_a_new_t
     container, images = api.create_container(base, "true", network_disabled=True), []
     try:
         for flavour in ("old", "new"):
-            images.append(api.commit(container, identity, changes=f"ENV FLAVOUR={flavour}")["Id"])
+            api.commit(container, identity, changes=f"ENV FLAVOUR={flavour}")
+            images.append(docker_image.image_id(api, identity))
             provider = LocalSandbox(engine="docker", image=identity)
             async with provider.create_session(identity=identity, on_first_create=fill) as box:
                 assert await box.read_text("flavour") == f"{flavour}\n"
@@ -129,6 +131,7 @@ async def test_the_current_context_is_honoured(api, own_home, monkeypatch, tmp_p
 async def test_a_long_chain_of_snapshots_is_flattened_and_keeps_its_variables(api, own_home):
     image, backend = unique(), DockerEngine()
     api.import_image_from_data(bytes(10240), repository=image, changes=r"""ENV ODD='a "b" $c \d'""")
+    (odd,) = [variable for variable in api.inspect_image(image)["Config"]["Env"] if variable.startswith("ODD=")]
     record = SandboxRecord(name="deep", spec=Spec(engine="docker", image=image), docker_host=backend.address())
     record.directory.mkdir(parents=True)
     try:
@@ -141,4 +144,5 @@ async def test_a_long_chain_of_snapshots_is_flattened_and_keeps_its_variables(ap
         await backend.remove(record)
         api.remove_image(image)
     assert (snapshot.layers, saved["Parent"], len(saved["RootFS"]["Layers"])) == ([], "", 1)
-    assert r'ODD=a "b" $c \d' in saved["Config"]["Env"]
+    assert r'a "b" $c \d' in odd and odd in saved["Config"]["Env"]
+    assert docker_names.labels().items() <= saved["Config"]["Labels"].items()

@@ -76,6 +76,17 @@ async def test_a_local_error_or_a_broken_answer_does_not_blame_the_engine(answer
         await docker_client.call(None, lambda client: client.commit("a"))
 
 
+async def test_no_error_quotes_the_arguments_of_a_build(answers):
+    async def refuse(request):
+        raise web.HTTPBadGateway(text="")
+
+    answers["build"] = refuse
+    host = Host(environment={"HTTPS_PROXY": "http://me:secret@proxy.test:3128"})
+    with pytest.raises(SandboxError, match=r"502 .*/build") as raised:
+        await docker_client.call(None, lambda client: docker_image.build(client, host, print))
+    assert "secret" not in str(raised.value)
+
+
 async def test_a_damaged_config_is_named(answers, folder):
     (folder / "config.json").write_text('{"auths": {"a.test": "text"}}')
     with pytest.raises(SandboxError, match=r"config\.json is damaged"):

@@ -18,6 +18,12 @@ from tests.support.programs import supervisor
 pytestmark = on_engines("docker")
 
 
+@pytest.fixture(autouse=True)
+def pausing(info):
+    if not info.can_pause:
+        pytest.skip("this engine cannot pause a container")
+
+
 @pytest.fixture
 async def sandbox(engine, default_image, monkeypatch):
     """A sandbox that this process supervises, with frequent pings and no limit on unanswered ones."""

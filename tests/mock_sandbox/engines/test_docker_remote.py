@@ -22,12 +22,17 @@ from tests.support.needs import require
 
 # Stands for `ssh HOST docker system dial-stdio`, which joins its stdio to the engine's socket.
 SSH = """#!{python} -IS
-import os, select, socket, sys
+import os, socket, sys, threading
 open({log!r}, "w").write(" ".join(sys.argv[1:]))
 engine = socket.socket(socket.AF_UNIX)
 engine.connect({path!r})
-while data := os.read(source := select.select([0, engine.fileno()], [], [])[0][0], 65536):
-    engine.sendall(data) if source == 0 else (sys.stdout.buffer.write(data), sys.stdout.flush())
+def carry(source, sink):
+    while data := source.recv(65536):
+        sink.sendall(data)
+    os._exit(0)
+stdio = socket.socket(fileno=0)
+threading.Thread(target=carry, args=(stdio, engine)).start()
+carry(engine, stdio)
 """
 
 

@@ -55,8 +55,13 @@ async def test_deleting_a_chain_of_snapshots_leaves_no_image(api, own_home, orde
     await LocalSandbox.delete_snapshot(order[0])
     await LocalSandbox.delete_snapshot(order[1])
     assert (await box.run("cat a b c")).stdout == "abc"
+    await box.stop()
+    await box.snapshot("d")
     await box.destroy()
     await LocalSandbox.delete_snapshot(order[2])
+    async with LocalSandbox(engine="docker", snapshot="d").create_session() as last:
+        await LocalSandbox.delete_snapshot("d")
+        assert (await last.run("cat a b c")).stdout == "abc"
     assert images_of(api, own_home) == []
 
 

@@ -27,7 +27,7 @@ deep
 async def image(api, default_image):
     """It has a volume with a file in it, and another volume inside that."""
     seed = ["sh", "-c", "mkdir -p /data/inner; touch /data/seed"]
-    container = api.create_container(default_image, seed, network_disabled=True)
+    container = api.create_container(default_image, seed, host_config={"NetworkMode": "none"})
     api.start(container)
     api.wait(container)
     api.commit(container, name := unique(), changes="VOLUME /data /data/inner")
@@ -48,15 +48,20 @@ async def as_root(box, script):
     return output
 
 
-async def test_a_snapshot_has_the_volumes_as_they_were_and_not_the_mounts_inside(api, image, identity, tmp_path):
+async def test_a_snapshot_has_the_volumes_as_they_were_and_not_the_mounts_inside(api, info, image, identity, tmp_path):
     (tmp_path / "secret").write_text("the user's")
     settings = {"engine": "docker", "image": image, "sudo": True, "network": "deny-all"}
     mounts = [Mount(source=str(tmp_path), target="/data/mine")]
     async with LocalSandbox(**settings, mounts=mounts).create_session() as box:
         await as_root(box, FILL)
+        if not info.can_pause:
+            await box.stop()
         await box.snapshot(identity)
+        if not info.can_pause:
+            await box.resume()
         assert await as_root(box, LIST) == FILLED
         made = volumes_of(api, box)
+        await box.destroy()
 
     provider = LocalSandbox(**settings, snapshot=identity)
     box = await provider.create_session()
