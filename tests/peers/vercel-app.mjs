@@ -1,5 +1,6 @@
 // An app that reaches the SDK by the ways named in its arguments, and prints one line for each.
 // The tests put the SDK's version in place of `@vercel/sandbox`, and bundle it or not.
+import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
@@ -23,9 +24,15 @@ const ways = {
   },
   async domain() {
     const box = await Sandbox.create({ ports: [3000], persistent: false });
-    const unrelated = Object.assign({}, { _client: 1 });
-    const found = [box.domain(3000), box.currentSession().domain(3000), JSON.stringify(unrelated)].join();
-    return found === [box.routes[0].url, box.routes[0].url, '{"_client":1}'].join() ? "reached" : found;
+    const { url } = box.routes[0];
+    assert.deepEqual([box.currentSession().domain(3000), box.domain(3000)], [url, url]);
+
+    // The rest of the app is as it was. Many SDKs keep a `_client`, and wrappers pass on what they lack themselves.
+    const wrapper = new Proxy({}, { get: (own, name) => (name in own ? own : { _client: "theirs" })[name] });
+    assert.equal(wrapper._client, "theirs");
+    assert.throws(() => Object.assign(Object.freeze({}), { _client: 1 }), TypeError);
+    assert.equal(JSON.stringify(Object.assign({}, { resumePromise: 1 })), '{"resumePromise":1}');
+    return "reached";
   },
   async ownFetch() {
     const { Agent, fetch } = await import("undici");

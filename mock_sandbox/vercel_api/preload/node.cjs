@@ -98,28 +98,38 @@ function redirectThreads() {
   if (process.versions.bun) globalThis.Worker = withPreload(globalThis.Worker);
 }
 
-// domain() builds an https://….vercel.run address whatever the server says, and no browser could open that.
-const repaired = new WeakSet();
-function repairDomain(prototype) {
-  if (!prototype || repaired.has(prototype)) return;
-  if (!["domain", "runCommand"].every((name) => Object.hasOwn(prototype, name))) return;
-  repaired.add(prototype);
-  const { domain } = prototype;
-  prototype.domain = function (...args) {
-    const url = domain.apply(this, args);
-    return typeof url === "string" ? url.replace(PORT_URL, "http://127.0.0.1:$1") : url;
+// Passes what a class's method returns through `change`. A class is changed only once.
+const changed = new WeakSet();
+function changeResult(prototype, name, change) {
+  if (changed.has(prototype)) return;
+  changed.add(prototype);
+  const method = prototype[name];
+  prototype[name] = function (...args) {
+    return change(method.apply(this, args));
   };
 }
 
-// A bundle exports none of the SDK's classes, and hot reloading makes new ones with eval. All that shows them is that
-// their constructors assign `_client`. So once an app calls the API, that assignment is watched, and then carried out.
-function watchForSessions() {
-  if ("_client" in Object.prototype) return;
-  Reflect.defineProperty(Object.prototype, "_client", {
+// A session's domain() builds an https://….vercel.run address whatever the server says, and no browser could open that.
+function repairDomain(sandboxPrototype) {
+  changeResult(sandboxPrototype, "currentSession", (session) => {
+    changeResult(Object.getPrototypeOf(session), "domain", (url) => url.replace(PORT_URL, "http://127.0.0.1:$1"));
+    return session;
+  });
+}
+
+// A bundle exports none of the SDK's classes, and hot reloading makes new ones with eval. All that shows them is what
+// their constructors assign. So once an app calls the API, one such assignment is watched, and then carried out.
+// Every object then seems to have that field, so it must be one that no other code asks about, unlike `_client`.
+const WATCHED_FIELD = "resumePromise";
+function watchForSandboxes() {
+  if (WATCHED_FIELD in Object.prototype) return;
+  Reflect.defineProperty(Object.prototype, WATCHED_FIELD, {
     configurable: true,
     set(value) {
-      Reflect.defineProperty(this, "_client", { value, writable: true, enumerable: true, configurable: true });
-      repairDomain(Object.getPrototypeOf(this));
+      Reflect.defineProperty(this, WATCHED_FIELD, { value, writable: true, enumerable: true, configurable: true });
+      let prototype = Object.getPrototypeOf(this);
+      while (prototype && !Object.hasOwn(prototype, "currentSession")) prototype = Object.getPrototypeOf(prototype);
+      if (prototype && ["domain", "runCommand"].every((name) => Object.hasOwn(prototype, name))) repairDomain(prototype);
     },
   });
 }
@@ -133,7 +143,7 @@ function watchRequests() {
     if (!API_PATH.test(path) || !HOSTS.test(new URL(origin).hostname) || !Array.isArray(headers)) return;
     const at = headers.findIndex((name, index) => index % 2 === 0 && /^authorization$/i.test(name));
     if (at >= 0 && !isKnown(headers[at + 1])) headers.splice(at, 2);
-    watchForSessions();
+    watchForSandboxes();
   });
 }
 
@@ -146,7 +156,7 @@ function redirectBunFetch() {
       const headers = new Headers(init?.headers ?? input.headers);
       if (API_PATH.test(url.pathname)) {
         if (!isKnown(headers.get("authorization"))) headers.delete("authorization");
-        watchForSessions();
+        watchForSandboxes();
       }
       return fetch(input, { ...init, headers, proxy: undefined, unix: plan.socket, tls: { ca: ourCertificate() } });
     },
