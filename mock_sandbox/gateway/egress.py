@@ -10,6 +10,7 @@ from urllib.parse import SplitResult
 
 from harness._util.json_values import JsonObject
 from harness.sandbox.network.access import Decision, is_public
+from harness.sandbox.network.host_proxy import ProxyError
 from harness.sandbox.network.patterns import Address, literal_address, normal_host
 from harness.sandbox.network.rules import covers
 from mock_sandbox.gateway.model_routes import MODEL_PORT
@@ -227,7 +228,15 @@ class Egress:
         if literal_address(host):
             return [Way(host, is_proxied)]
         if not is_proxied:
-            return [Way(address, is_proxied=False) for address in await self._resolve(host)]
+            try:
+                return [Way(address, is_proxied=False) for address in await self._resolve(host)]
+            except OSError:
+                if variable := proxies.missing_for(host, port, plain_http=plain_http):
+                    remedy = f"If only the proxy can reach it, name that in {variable} too"
+                    raise ProxyError(
+                        f"this machine has no address for {host}, and {variable} is not set. {remedy}"
+                    ) from None
+                raise
         is_routed = self.route(to) is not None
         if self.judge(to) is _BOOTSTRAP and not is_routed:
             return [Way(host, is_proxied)]

@@ -16,7 +16,7 @@ from harness._util.models import validating
 from harness.errors import CapabilityUnsupportedError, SandboxError, SettingsError
 from harness.sandbox.contract import PortEndpoint, PortProtocol, Transformations
 from harness.sandbox.network import policy
-from harness.sandbox.network.host_proxy import LOOPBACK_HOSTS, ProxySettings, in_both_cases
+from harness.sandbox.network.host_proxy import ProxySettings, in_both_cases
 from mock_sandbox import gateway
 from mock_sandbox.guest.link import ChannelError, LinkChannel
 from mock_sandbox.guest.operation import NoFields, Operation
@@ -327,8 +327,8 @@ class LocalSession(LocalHandle):
     async def _keep_from_proxy(self, host: str | None) -> None:
         """With no gateway, later commands are told to reach a model on this machine's network directly."""
         if host and ProxySettings(os.environ).is_used and await gateway.needs_model_route(host, ()):
-            before = self._extra_env.get("no_proxy", ",".join(LOOPBACK_HOSTS))
-            self._extra_env |= in_both_cases({"no_proxy": f"{before},{host}"})
+            before = (await self.run('printf %s "${no_proxy:-$NO_PROXY}"')).stdout
+            self._extra_env |= in_both_cases({"no_proxy": f"{before},{host}".removeprefix(",")})
 
     async def update_gateway(self, changes: JsonObject) -> None:
         """Change several of the gateway's settings at once, all or none.

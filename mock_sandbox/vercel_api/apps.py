@@ -94,7 +94,7 @@ def undo_redirect(env: MutableMapping[str, str]) -> None:
 
 def _proxy_variables(interceptor: Interceptor) -> dict[str, str]:
     """They reach what no preload can: Bun's own fetch, an isolated Python, and programs in other languages."""
-    entries = interceptor.outside.unproxied
+    entries = interceptor.outside.proxies.unproxied
     hosts = (*API_HOSTS, "harness-local-1.vercel.run")
     kept = [entry for entry in entries if not _covers_any(entry, hosts)]
     variables = {"https_proxy": interceptor.proxy_url, "no_proxy": ",".join(["127.0.0.1", "localhost", *kept])}

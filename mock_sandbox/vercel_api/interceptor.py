@@ -5,8 +5,10 @@ It is an HTTPS proxy, and also takes TLS directly on a Unix socket. Whatever is 
 
 import asyncio
 import base64
+import logging
 import re
 import secrets
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -18,11 +20,13 @@ from urllib.parse import unquote, urlsplit
 import h11
 
 from harness._util.codec import dumps
+from harness.sandbox.network.host_proxy import ProxyError
 from harness.sandbox.network.patterns import normal_host
+from harness.terminal import printable
 from mock_sandbox import state
 from mock_sandbox.gateway.authority import Authority
 from mock_sandbox.gateway.http_peer import HttpPeer, pass_exchange
-from mock_sandbox.gateway.outbound.dialling import dial_address
+from mock_sandbox.gateway.outbound.dialling import dial_address, explain
 from mock_sandbox.gateway.sniff import sniff
 from mock_sandbox.gateway.streams import ByteStream, Peekable, SocketStream, splice
 from mock_sandbox.gateway.tls import TlsStream
@@ -30,6 +34,8 @@ from mock_sandbox.vercel_api.errors import ApiError
 from mock_sandbox.vercel_api.outside import Outside
 from mock_sandbox.vercel_api.server import VercelApi
 from mock_sandbox.vercel_api.terminal_socket import CLI_HOST
+
+_log = logging.getLogger(__name__)
 
 API_HOSTS = ("vercel.com", "api.vercel.com")
 _PORT_HOST = re.compile(r"harness-local-(\d{1,5})\.vercel\.run")
@@ -55,6 +61,7 @@ class Interceptor:
         self.authority = Authority()
         self._login = f"harness:{secrets.token_hex(16)}"
         self._tasks: set[asyncio.Task[None]] = set()
+        self._told: set[str] = set()
         self._resources = AsyncExitStack()
 
     @property
@@ -85,9 +92,19 @@ class Interceptor:
     def _accept(
         self, serve: Callable[[ByteStream], Awaitable[None]], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        task = asyncio.create_task(_use_and_close(SocketStream(reader, writer), serve))
+        task = asyncio.create_task(_use_and_close(SocketStream(reader, writer), partial(self._tell_problem, serve)))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+    async def _tell_problem(self, serve: Callable[[ByteStream], Awaitable[None]], stream: ByteStream) -> None:
+        """The app sees only a reset, so what the user can mend is logged, once."""
+        try:
+            await serve(stream)
+        except (ProxyError, ssl.SSLCertVerificationError) as error:
+            if (problem := explain(error)) not in self._told:
+                self._told.add(problem)
+                _log.warning("A connection of the app's failed: %s.", printable(problem))
+            raise
 
     async def _serve_direct(self, stream: ByteStream) -> None:
         client = Peekable(stream)

@@ -16,8 +16,6 @@ class Outside(HostNetwork):
     def __init__(self, env: Mapping[str, str]) -> None:
         super().__init__(env)
         self.proxies.server()
-        self.unproxied = self.proxies.unproxied
-        """The entries of `NO_PROXY`."""
 
     def default_bundle(self) -> bytes:
         """The host's bundle and, unless `SSL_CERT_FILE` names that, Python clients' usual one."""

@@ -131,6 +131,14 @@ class ProxySettings:
         except SettingsError as error:
             raise ProxyError(str(error).removesuffix(".")) from None
 
+    def missing_for(self, host: str, port: int, *, plain_http: bool = False) -> str | None:
+        """The variable that would send `host` to a proxy, if only the one for the other kind of traffic is set."""
+        if self.is_used and not (
+            self.is_set(plain_http=plain_http) or is_local_host(host) or self.excludes(host, port)
+        ):
+            return "HTTP_PROXY" if plain_http else "HTTPS_PROXY"
+        return None
+
     def excludes(self, host: str, port: int) -> bool:
         """Whether `NO_PROXY` has `*`, the host, a domain above it or a range with it, with this port or with none."""
         return any(_covers(entry, normal_host(host), port) for entry in self.unproxied)

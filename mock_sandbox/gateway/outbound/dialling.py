@@ -74,7 +74,8 @@ class HostNetwork:
         except OSError as error:
             raise proxy.unreachable(explain(error)) from None
         try:
-            return await self.secure(stream, proxy.host) if proxy.is_tls else stream
+            async with asyncio.timeout(DIAL_SECONDS):  # a plain proxy takes the handshake for the start of a request
+                return await self.secure(stream, proxy.host) if proxy.is_tls else stream
         except ssl.SSLCertVerificationError as error:
             raise ProxyError(f"{proxy} cannot be trusted: {explain(error)}") from None
         except OSError as error:

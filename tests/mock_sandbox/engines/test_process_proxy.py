@@ -50,3 +50,10 @@ async def test_a_model_on_the_local_network_is_kept_from_the_proxy(monkeypatch):
         for host in addresses:
             assert await box.route_model("m.model.internal", f"http://{host}/v1") == f"http://{host}/v1"
         assert (await proxy_variables(box))["no_proxy"] == "localhost,127.0.0.1,::1,gpu.example.test"
+
+
+async def test_a_local_model_leaves_the_users_own_exceptions_in_place():
+    env = {"HTTPS_PROXY": "http://own.test:1", "NO_PROXY": ".corp.test"}
+    async with LocalSandbox(engine="process", env=env).create_session() as box:
+        await box.route_model("m.model.internal", "http://localhost:1/v1")
+        assert await proxy_variables(box) == env | dict.fromkeys(("no_proxy", "NO_PROXY"), ".corp.test,localhost")

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from mock_sandbox.gateway.outbound import lookups
+from mock_sandbox.gateway.outbound import dialling, lookups
 from mock_sandbox.gateway.registries import Registries
 from tests.support.gateway import PUBLIC, ending, tcp_server
 
@@ -190,3 +190,18 @@ async def test_a_socks_proxy_stops_what_would_take_it_and_nothing_goes_directly_
     assert world.dialled == []
     world.gateway.update({"routes": {"routed.test": await world.local()}})
     await world.seen("https://routed.test/")
+
+
+@pytest.mark.parametrize(("given", "scheme"), [("HTTPS_PROXY", "http"), ("HTTP_PROXY", "https")])
+async def test_an_unknown_name_points_to_the_variable_that_is_not_set(world, given, scheme):
+    world.gateway = world.new_gateway(**{given: URL}, NO_PROXY="direct.test")
+    response = await world.fetch(f"{scheme}://a.example.test/")
+    assert (response.status, f"{scheme.upper()}_PROXY is not set" in await response.text()) == (502, True)
+    assert "_PROXY" not in await get(world, "direct.test")
+    assert world.dialled == []
+
+
+async def test_a_plain_proxy_that_is_given_as_https_is_not_waited_for(world, proxy, monkeypatch):
+    monkeypatch.setattr(dialling, "DIAL_SECONDS", 0.2)
+    world.gateway = world.new_gateway(HTTP_PROXY="https://proxy.test:3128")
+    assert "Most proxies take http://" in await asyncio.wait_for(get(world, "a.example.test"), 10)

@@ -156,3 +156,10 @@ async def test_a_proxy_that_cannot_be_used_stops_the_work():
     process = await start_serve(*OPTIONS, "echo", "ran", ALL_PROXY="socks5://127.0.0.1:1")
     code, out, err = await asyncio.wait_for(finish(process), 60)
     assert (code, out, "socks5 proxy" in err) == (2, "", True)
+
+
+async def test_a_proxy_that_fails_the_app_is_named_once():
+    app = "curl -s https://a.test/; curl -s https://a.test/"
+    process = await start_serve(*OPTIONS, "sh", "-c", app, HTTPS_PROXY="me:hunter22@127.0.0.1:1")
+    _, out, err = await asyncio.wait_for(finish(process), 60)
+    assert (out, err.count("127.0.0.1:1 (HTTPS_PROXY) does not answer"), "hunter22" in err) == ("", 1, False)
