@@ -157,10 +157,10 @@ class ProxySettings:
         for name, value in self._env.items():
             if PROXY_VARIABLE.fullmatch(name) and (login := _parts(_trimmed(value))["login"]):
                 user, _, written = login.partition(":")
-                in_url = ":".join(quote(unquote_to_bytes(part), safe="") for part in (user, written)) + "@"
+                in_url = ":".join(quote(_decoded(part), safe="") for part in (user, written)) + "@"
                 for spelling in (f"{login}@", in_url, quote(in_url, safe="")):  # the last is that URL within a query
                     text = text.replace(spelling, "")
-                decoded = unquote_to_bytes(login)
+                decoded = _decoded(login)
                 password = decoded.partition(b":")[2].decode(errors="replace")
                 secrets.add([written, password, base64.b64encode(decoded).decode()])
         return str(secrets.hide(text))
@@ -190,6 +190,10 @@ def _trimmed(value: str) -> str:
     return value.strip().strip("\"'")  # an env file keeps the quotes that a shell would take off
 
 
+def _decoded(written: str) -> bytes:
+    return unquote_to_bytes(written.encode(errors="surrogateescape"))  # a variable need not be UTF-8
+
+
 def _parts(url: str) -> re.Match[str]:
     """The login ends at the last `@`, so a password that was not percent-encoded works too."""
     found = _URL.fullmatch(url)
@@ -210,7 +214,7 @@ def _parse(variable: str, url: str) -> ProxyServer:
         host = normal_host(place.hostname or "")
         if scheme in ("http", "https") and is_host(host) and host not in ("http", "https") and place.port != 0:
             user, _, password = (parts["login"] or "").partition(":")
-            login = (unquote_to_bytes(user), unquote_to_bytes(password)) if parts["login"] else None
+            login = (_decoded(user), _decoded(password)) if parts["login"] else None
             return ProxyServer(
                 variable, scheme == "https", host, place.port or (80 if scheme == "http" else 443), login
             )

@@ -94,3 +94,9 @@ def test_the_password_is_hidden_in_each_spelling():
     server = settings.server()
     text = settings.hide(f"me:open/se@same@proxy.test {server.url} open/se@same {server.token} {server!r}")
     assert ("same" in text, server.token in text, text.count("proxy.test")) == (False, False, 3)
+
+
+def test_a_password_that_is_not_utf8_is_sent_as_it_is_and_hidden():
+    settings = ProxySettings({"HTTPS_PROXY": b"me:s\xe9same-4711@proxy.test:1".decode(errors="surrogateescape")})
+    assert settings.hide("at me:s%E9same-4711@proxy.test") == "at proxy.test"
+    assert settings.server().login == (b"me", b"s\xe9same-4711")
