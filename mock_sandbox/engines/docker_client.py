@@ -175,6 +175,8 @@ def _explain(host: str, error: Exception) -> str:
         )
     if _comes_from(error, TimeoutError):
         return f"Docker at {host} has been silent for {PING_SECONDS:g} seconds. It may be overloaded or paused."
+    if _comes_from(error, ConnectionResetError):
+        return f"Docker at {host} takes a connection and then drops it. It may be starting; else see its log."
     start = "Install or start Docker (`sudo systemctl start docker`, or Docker Desktop), or set DOCKER_HOST."
     if shutil.which("podman"):
         start += " For Podman, run `systemctl --user enable --now podman.socket`, or `podman machine start` on a Mac."

@@ -73,7 +73,7 @@ def create(client: APIClient, record: SandboxRecord, source: Snapshot | None, op
     name = docker_names.container(record)
     client.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
     if source and volumes:
-        docker_volumes.restore(client, client.inspect_container(name), source, volumes)
+        docker_volumes.restore(client, client.inspect_container(name), source, volumes, user)
 
 
 def _limits(spec: Spec, info: EngineInfo) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from mock_sandbox import state
 from mock_sandbox.state import ContainerUser, SandboxRecord
 
 SNAPSHOTS = "harness-kit-snapshot"
+CACHE_VOLUMES = "harness-kit-uv-"
 HOME_LABEL = "harness-kit.home"
 MACHINE_LABEL = "harness-kit.machine"
 
@@ -26,7 +27,7 @@ def image(key: str) -> str:
 
 def cache_volume(user: ContainerUser) -> str:
     """The name of the bootstraps' uv cache. Users whose files have different owners cannot share one."""
-    return f"harness-kit-uv-{state.digest(labels(), user.uid, user.mapping == 'keep-id')}"
+    return f"{CACHE_VOLUMES}{state.digest(labels(), user.uid, user.mapping == 'keep-id')}"
 
 
 def labels() -> dict[str, str]:

@@ -9,6 +9,7 @@ import docker
 import psutil
 
 from harness.sandbox.contract import RunResult
+from mock_sandbox.engines import docker_client
 from mock_sandbox.supervisor import client, requests
 
 
@@ -51,7 +52,7 @@ def processes_with(word):
 
 
 def containers_of(home):
-    api = docker.from_env().api
+    api = docker.APIClient(docker_client.address())
     with api:
         found = api.containers(all=True, filters={"label": f"harness-kit.home={home}"})
         return [api.inspect_container(container) for container in found]

@@ -74,6 +74,9 @@ async def test_a_local_error_or_a_broken_answer_does_not_blame_the_engine(answer
     answers["commit"] = hang_up
     with pytest.raises(SandboxError, match=r"^Docker is running, .*closed connection"):
         await docker_client.call(None, lambda client: client.commit("a"))
+    answers["_ping"] = hang_up
+    with pytest.raises(SandboxError, match="takes a connection and then drops it"):
+        await docker_client.call(None, lambda client: client.commit("a"))
 
 
 async def test_no_error_quotes_the_arguments_of_a_build(answers):

@@ -1,9 +1,10 @@
 """What a container gets from the engine that runs it: its limits, and not its variables."""
 
+import aiohttp
 import pytest
 
 from harness.errors import CapabilityUnsupportedError
-from mock_sandbox import LocalSandbox
+from mock_sandbox import LocalSandbox, VercelApi
 from mock_sandbox.engines.docker_findings import findings
 from tests.support.programs import containers_of
 
@@ -28,6 +29,20 @@ async def test_more_cpus_than_the_engine_has_means_all_of_them(api, info, own_ho
     cores = api.info()["NCPU"]
     async with LocalSandbox(engine="docker", cpus=cores + 2).create_session():
         assert containers_of(own_home)[0]["HostConfig"]["NanoCpus"] == cores * 10**9
+
+
+async def test_a_vercel_sandbox_gets_the_size_that_the_engine_can_give(api, info, own_home):
+    async with VercelApi(engine="docker", temporary=True) as server:
+        headers = {"authorization": f"Bearer {server.token}"}
+        async with aiohttp.ClientSession(server.url, headers=headers) as session:
+            by_default = await session.post("/v2/sandboxes", json={})
+            chosen = await session.post("/v2/sandboxes", json={"resources": {"vcpus": 32}})
+            assert by_default.ok
+            if "cpus" in info.unenforced:
+                assert "cannot enforce cpus" in await chosen.text()
+            else:
+                largest = max(container["HostConfig"]["NanoCpus"] for container in containers_of(own_home))
+                assert chosen.ok and largest == min(32, api.info()["NCPU"]) * 10**9
 
 
 async def test_the_engines_own_proxy_is_not_in_a_container(api, own_home):

@@ -41,8 +41,9 @@ async def registry():
     logins = set()
 
     async def answer(request):
-        if login := request.headers.get("Authorization"):
-            logins.add(base64.b64decode(login.split()[1]).decode())
+        login = base64.b64decode(request.headers.get("Authorization", "").removeprefix("Basic ")).decode()
+        if login.strip(":"):  # Podman's anonymous login is an empty one
+            logins.add(login)
             return web.json_response({"errors": [{"code": "MANIFEST_UNKNOWN", "message": "no such"}]}, status=404)
         return web.Response(status=401, headers={"WWW-Authenticate": 'Basic realm="test"'})
 
