@@ -52,7 +52,9 @@ def restore(client: APIClient, container: Container, snapshot: Snapshot, paths: 
     options = {"path": _MOUNT_POINT, "copyUIDGID": "true"} if owner else {"path": "/"}
     for path in paths:
         with _holding(client, container, names[path], owner) as holder, _archive(snapshot, path).open("rb") as file:
-            docker_client.checked(client.put(docker_client.url(client, f"containers/{holder}/archive"), file, params=options))
+            docker_client.checked(
+                client.put(docker_client.url(client, f"containers/{holder}/archive"), file, params=options)
+            )
 
 
 def _own_volumes(container: Container) -> dict[str, str]:
