@@ -19,5 +19,6 @@ def image_variables(home: str) -> dict[str, str]:
 def make_npm_prefix(env: dict[str, str]) -> None:
     """`npm ls -g` fails while it is missing."""
     if env.get("NPM_CONFIG_GLOBALCONFIG") == NPM_SETTINGS:
-        with suppress(OSError):  # the home is read-only
-            os.makedirs(f"{env['HOME']}/.local/lib")
+        for folder in (".local", ".local/lib"):
+            with suppress(OSError):  # it is there, or the home is read-only
+                os.mkdir(f"{env['HOME']}/{folder}", 0o700)
