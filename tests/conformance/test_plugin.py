@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 def pytest_on(folder, source, *arguments):
     (folder / "test_mine.py").write_text(source)
     command = [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", *arguments]
-    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_XDIST")}  # it is no worker
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}  # a run of its own
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
 
 

@@ -87,7 +87,8 @@ async def test_a_mount_over_what_a_hook_fills_spoils_no_template(engine, identit
 async def test_installed_trees_are_not_copied(engine, identity):
     async with LocalSandbox(engine=engine).create_session(identity=identity, on_first_create=install_tree) as box:
         assert (await box.run(f"ls {TREE}/lib/ | wc -l")).stdout.strip() == "500"
-        assert len(list(Path(SandboxRecord.find(box.id).directory).rglob("*"))) < 30
+        own_files = Path(SandboxRecord.find(box.id).directory).rglob("*")
+        assert [path for path in own_files if path.name.isdigit()] == []
 
 
 @on_isolating_engines
