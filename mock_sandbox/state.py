@@ -34,7 +34,7 @@ REGISTRIES = "registries"  # the folder of what package indexes have said about 
 
 _RECORD_FOLDERS = ("sandboxes", "snapshots", "vercel-sandboxes", "vercel-snapshots", "supervisors")
 _OTHER_FOLDERS = ("tools", "uv-cache", BACKUPS, REGISTRIES)
-_OUR_ENTRY = re.compile(r"[0-9a-f]{12}|[0-9a-f]{16}\.(json|lock|log)")
+_OUR_ENTRY = re.compile(r"(?!\d+$)[0-9a-f]{12}|[0-9a-f]{16}\.(json|lock|log)")
 
 
 def home() -> Path:
@@ -93,6 +93,11 @@ def runtime_folder() -> Path:
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
         raise SandboxError(f"{path} must be a directory that only you can use. Remove it and try again.")
     return path
+
+
+def new_key() -> str:
+    """Twelve hex digits with a letter among them, as a folder of the user's may be named for a date and time."""
+    return secrets.choice("abcdef") + secrets.token_hex(6)[1:]
 
 
 def digest(*parts: object) -> str:
@@ -181,7 +186,7 @@ class StoredRecord(WireModel):
 
     version: int = VERSION
     name: str
-    key: str = Field(default_factory=lambda: secrets.token_hex(6), pattern=r"^[0-9a-f]+$")
+    key: str = Field(default_factory=new_key, pattern=r"^[0-9a-f]+$")
     spec: Spec
     docker_host: str | None = None
     layers: list[str] = Field(default_factory=list)

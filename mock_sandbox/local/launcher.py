@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import secrets
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -21,7 +20,7 @@ from mock_sandbox.local import resuming
 from mock_sandbox.local.bootstrapping import run_hook
 from mock_sandbox.local.session import LocalSession
 from mock_sandbox.settings import Host, LaunchOptions, Spec
-from mock_sandbox.state import SandboxRecord, Snapshot, digest, locked, no_such_sandbox
+from mock_sandbox.state import SandboxRecord, Snapshot, digest, locked, new_key, no_such_sandbox
 from mock_sandbox.supervisor import client, requests
 from mock_sandbox.supervisor.requests import PlanAnswer, ResumeOptions
 
@@ -189,7 +188,7 @@ class Launcher:
         snapshot: str | None,
         bootstrap: bool = False,
     ) -> AsyncIterator[LocalSession]:
-        key = secrets.token_hex(6)
+        key = new_key()
         spec = self._spec.model_copy(update={"engine": plan["engine"], "image": plan["image"]})
         record = SandboxRecord(
             name=name or key, key=key, spec=spec, image_name=self._spec.image, ports=self._ports or []
