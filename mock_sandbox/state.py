@@ -31,9 +31,10 @@ LOCK_POLL_SECONDS = 0.02
 TEMPLATE_DAYS = 30  # a template that no sandbox has started from for this long is reclaimed
 BACKUPS = "backups"  # the folder of the files that `--apply` has replaced or deleted
 REGISTRIES = "registries"  # the folder of what package indexes have said about themselves
+BOOTSTRAP_CACHE = "bootstrap-uv-cache"  # not `uv-cache`, which may be the user's own
 
 _RECORD_FOLDERS = ("sandboxes", "snapshots", "vercel-sandboxes", "vercel-snapshots", "supervisors")
-_OTHER_FOLDERS = ("tools", "uv-cache", BACKUPS, REGISTRIES)
+_OTHER_FOLDERS = ("tools", BOOTSTRAP_CACHE, BACKUPS, REGISTRIES)
 _OUR_ENTRY = re.compile(r"(?!\d+$)[0-9a-f]{12}|[0-9a-f]{16}\.(json|lock|log)")
 
 

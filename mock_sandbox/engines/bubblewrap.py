@@ -70,7 +70,7 @@ class BubblewrapEngine(DirectoryEngine):
         if options.bootstrap:
             # Not the host's own cache: what a package's install script does to this one stays in sandboxes.
             env["UV_CACHE_DIR"] = UV_CACHE
-            binds[UV_CACHE] = state.folder("uv-cache")
+            binds[UV_CACHE] = state.folder(state.BOOTSTRAP_CACHE)
         mounted = {spec.target_of(mount): Path(mount.source) for mount in spec.mounts}
         _refuse_links_on_the_way({**binds, **mounted})
         layers = [state.home() / Snapshot.kind / key / "shared" for key in record.layers]

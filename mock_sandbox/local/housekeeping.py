@@ -88,7 +88,7 @@ def _remove_leftovers(*, caches: bool) -> Iterator[str]:
         if is_lock and _is_abandoned(lock) and not lock.stat().st_size:
             lock.unlink(missing_ok=True)
     if caches:
-        state.remove_tree(state.folder("uv-cache"))
+        state.remove_tree(state.folder(state.BOOTSTRAP_CACHE))
     if not engine_problem("docker"):
         from mock_sandbox.engines.docker_leftovers import remove_leftovers
 

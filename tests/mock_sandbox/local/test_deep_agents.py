@@ -22,7 +22,7 @@ SHOW_PROCESSES = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null"
 
 def files_with(text, folder):
     """Not in installed trees, which were made before the key was."""
-    command = ["grep", "-rlsF", "--exclude-dir=shared", "--exclude-dir=uv-cache", "--devices=skip", text, folder]
+    command = ["grep", "-rlsF", "--exclude-dir=shared", "--exclude-dir=*uv-cache", "--devices=skip", text, folder]
     return subprocess.run(command, capture_output=True, text=True).stdout
 
 

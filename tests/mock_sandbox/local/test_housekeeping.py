@@ -64,7 +64,7 @@ async def test_prune_leaves_what_the_user_has_in_folders_with_our_names(own_home
     theirs = [
         *("backups/taxes.pdf", "backups/photos/2026/a.jpg", "snapshots/holiday/a.jpg", "snapshots/notes.json"),
         *("snapshots/empty.lock", "sandboxes/play/a.py", "supervisors/empty.log"),
-        "snapshots/202601311200/db.sql",
+        *("snapshots/202601311200/db.sql", "uv-cache/CACHEDIR.TAG"),
     ]
     for name in theirs:
         (own_home / name).parent.mkdir(parents=True, exist_ok=True)
