@@ -42,7 +42,7 @@ class _Toolchain:
 
 _LIBRARIES = ("lib", "lib64", "include")
 _TOOLCHAINS = (
-    _Toolchain(("node", "npm", "npx", "pnpm", "corepack"), "", _LIBRARIES),
+    _Toolchain(("node", "npm", "npx", "pnpm", "corepack"), "include/node", _LIBRARIES),
     _Toolchain(
         ("java", "javac", "jar", "javadoc", "javap", "jshell", "keytool"),
         "lib/modules",

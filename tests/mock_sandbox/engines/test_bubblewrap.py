@@ -84,7 +84,7 @@ async def test_system_folders_on_the_users_path_stay_on_it(monkeypatch, tmp_path
 
 
 def test_a_script_with_a_toolchains_name_opens_no_folder(tmp_path):
-    for name in ("bin/go", "bin/java", "bin/mvn", "bin/rustc", "src/private", "lib/private"):
+    for name in ("bin/go", "bin/java", "bin/mvn", "bin/node", "bin/rustc", "src/private", "lib/private"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch(mode=0o755)
     assert host_files.find_toolchains(f"{tmp_path}/bin") == host_files.Toolchains()
