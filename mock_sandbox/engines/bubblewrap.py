@@ -72,10 +72,12 @@ class BubblewrapEngine(DirectoryEngine):
             env["UV_CACHE_DIR"] = UV_CACHE
             binds[UV_CACHE] = state.folder(state.BOOTSTRAP_CACHE)
         mounted = {spec.target_of(mount): Path(mount.source) for mount in spec.mounts}
-        _refuse_links_on_the_way({**binds, **mounted})
         layers = [state.home() / Snapshot.kind / key / "shared" for key in record.layers]
+        readable = [*toolchains.files, (tools / "uv").resolve(), *layers]
+        _refuse_links_on_the_way(binds, [*host_files.installation(PYTHON), *readable])
+        _refuse_links_on_the_way({**binds, **mounted}, map(Path, [*binds, *mounted]))
         command = [
-            *_confinement(binds, [*toolchains.files, (tools / "uv").resolve(), *layers]),
+            *_confinement(binds, readable),
             *("--as-pid-1", "--ro-bind", str(tools), f"{OURS}/bin", "--ro-bind", str(GUEST), f"{OURS}/guest"),
             *("--tmpfs", "/etc/ssl/certs", "--tmpfs", "/var/tmp"),
             *_bundle_links(),
@@ -127,9 +129,9 @@ def _read_only(paths: Iterable[Path]) -> list[str]:
     return [word for path in paths for word in ("--ro-bind-try", str(path), str(path))]
 
 
-def _refuse_links_on_the_way(binds: dict[str, Path]) -> None:
+def _refuse_links_on_the_way(binds: dict[str, Path], targets: Iterable[Path]) -> None:
     """bubblewrap makes each mount point before it hides the host, and would follow a link that a workload left."""
-    for inner, (outer, source) in product(map(Path, binds), binds.items()):
+    for inner, (outer, source) in product(targets, binds.items()):
         if inner.is_relative_to(outer):
             place = source.resolve() / inner.relative_to(outer)
             if place.resolve() != place:

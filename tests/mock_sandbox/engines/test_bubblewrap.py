@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from harness.errors import SandboxError
 from mock_sandbox import LocalSandbox
 from mock_sandbox.engines import apparmor, host_files
 from mock_sandbox.engines.bubblewrap import BubblewrapEngine
@@ -81,6 +82,20 @@ async def test_system_folders_on_the_users_path_stay_on_it(monkeypatch, tmp_path
     monkeypatch.setenv("PATH", f"/usr/local/cuda/bin:{tmp_path}:{os.environ['PATH']}")
     folders = (await output_of("echo $PATH")).split(":")
     assert "/usr/local/cuda/bin" in folders and str(tmp_path) not in folders
+
+
+async def test_a_link_left_on_the_way_to_a_toolchain_is_not_followed(monkeypatch, tmp_path):
+    (tmp_path / "versions/24/include/node").mkdir(parents=True)
+    (tmp_path / "versions/24/bin").mkdir()
+    (tmp_path / "versions/24/bin/node").touch(mode=0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/versions/24/bin:{os.environ['PATH']}")
+    provider = LocalSandbox(engine=need_engine("bubblewrap"), home=str(tmp_path))
+    async with provider.create_session() as box:
+        await box.run("cd && mv versions moved && ln -s moved versions")
+        await box.stop()
+        with pytest.raises(SandboxError, match="symbolic link"):
+            await provider.resume_session(box.id)
+        await box.destroy()
 
 
 def test_a_script_with_a_toolchains_name_opens_no_folder(tmp_path):
