@@ -96,6 +96,7 @@ def _privileges(spec: Spec) -> dict[str, Any]:
 
 def attach_and_start(client: APIClient, record: SandboxRecord) -> socket.socket:
     """Start the container, and return a plain socket that has carried its stdio from the first byte."""
+    docker_users.make_mount_points(record.spec)
     with ExitStack() as opened, _explaining_missing_python():
         response = opened.enter_context(_attach(client, record))
         client.start(docker_names.container(record))

@@ -13,6 +13,7 @@ import os
 import stat
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from docker import APIClient
@@ -91,6 +92,24 @@ def set_up(client: APIClient, record: SandboxRecord, options: LaunchOptions) -> 
             if target in failures
         }
     return account
+
+
+def make_mount_points(spec: Spec) -> None:
+    """Make those that lie in a writable mount. The engine would leave them in the user's folder as its own root's."""
+    mounts = {PurePosixPath(spec.target_of(mount)): mount for mount in spec.mounts}
+    for target, inner in mounts.items():
+        outer = next((parent for parent in target.parents if parent in mounts), None)
+        if not outer or mounts[outer].read_only:
+            continue
+        place = Path(os.path.realpath(mounts[outer].source), target.relative_to(outer))
+        if os.path.realpath(place) != str(place) or os.path.exists(place):  # a workload may have left a link
+            continue
+        with suppress(OSError):  # the engine may be allowed more, or else says what is wrong
+            place.parent.mkdir(parents=True, exist_ok=True)
+            if os.path.isdir(inner.source):
+                place.mkdir()
+            else:
+                place.touch(exist_ok=False)
 
 
 def _hosts_user() -> ContainerUser:

@@ -95,6 +95,14 @@ async def test_a_private_mount_can_be_read_and_stays_read_only_inside_a_writable
                 await box.write_text(path, "")
 
 
+async def test_the_places_of_mounts_inside_a_writable_one_are_the_users(project):
+    folder = Mount(source=project / ".git", target="project/new/folder")
+    file = Mount(source=project / "a", target="project/other/file")
+    async with mounting(project, folder, file).create_session() as box:
+        assert await succeeds(box, "cd project; touch new/b; test -f new/folder/HEAD; cat other/file") == "old\n"
+    assert owners(project) == {(os.getuid(), os.getgid())}
+
+
 async def test_sudo_works_beside_a_writable_mount(project):
     async with mounting(project, sudo=True).create_session() as box:
         assert await succeeds(box, "touch project/b; sudo touch /etc/new; sudo id -u") == "0\n"
