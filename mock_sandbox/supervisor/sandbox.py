@@ -122,6 +122,9 @@ class SupervisedSandbox:
             if self._watcher and self._link and self._link.lost.done():
                 await self._watcher
             if not self._link:
+                for mount in self.record.spec.mounts:
+                    if not os.path.exists(mount.source):  # Podman would blame its runtime
+                        raise SandboxError(f"Cannot mount {mount.source}: it no longer exists. Put it back to resume.")
                 await self._start(options)
 
     async def stop(self, reason: str) -> None:

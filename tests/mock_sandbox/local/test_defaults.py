@@ -207,6 +207,20 @@ print(os.listdir("state/sandboxes"))"""
 
 
 @on_engines("bubblewrap")
+async def test_a_resume_names_a_mount_that_has_gone(engine, tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    provider = LocalSandbox(engine=engine, mounts=[folder])
+    async with provider.create_session() as box:
+        await box.stop()
+        folder.rmdir()
+        with pytest.raises(SandboxError, match=f"Cannot mount {folder}: it no longer exists"):
+            await provider.resume_session(box.id)
+        folder.mkdir()
+        async with provider.resume_session(box.id) as again:
+            await again.destroy()
+
+
+@on_engines("bubblewrap")
 async def test_a_link_left_on_the_way_to_a_mount_point_is_not_followed(engine, tmp_path):
     provider = LocalSandbox(engine=engine, mounts=[Mount(source=tmp_path, target="data/in")])
     async with provider.create_session() as box:
