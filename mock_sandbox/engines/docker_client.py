@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import docker
+from docker.auth import load_config
 from docker.constants import MINIMUM_DOCKER_API_VERSION
 from docker.errors import (
     APIError,
@@ -133,6 +134,10 @@ def checked(response: Response) -> Response:
 
 @cache
 def _client(host: str) -> docker.APIClient:
+    try:
+        load_config()
+    except (AttributeError, TypeError, ValueError) as error:  # the SDK checks only part of the file's shape
+        raise InvalidConfigFile(str(error)) from error
     ssh = SshAdapter(host, POOL_SIZE) if host.startswith("ssh://") else None
 
     def client(version: str, seconds: Any) -> docker.APIClient:

@@ -90,8 +90,9 @@ async def test_no_error_quotes_the_arguments_of_a_build(answers):
     assert "secret" not in str(raised.value)
 
 
-async def test_a_damaged_config_is_named(answers, folder):
-    (folder / "config.json").write_text('{"auths": {"a.test": "text"}}')
+@pytest.mark.parametrize("config", ['{"auths": {"a.test": "text"}}', '{"auths": {"a.test": {"auth": "YWJj"}}}', "[1]"])
+async def test_a_damaged_config_is_named(answers, folder, config):
+    (folder / "config.json").write_text(config)
     with pytest.raises(SandboxError, match=r"config\.json is damaged"):
         await docker_client.call(None, lambda client: client.ping())
 
