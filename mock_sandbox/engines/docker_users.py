@@ -70,7 +70,7 @@ def environment(record: SandboxRecord, options: LaunchOptions) -> dict[str, str]
 def set_up(client: APIClient, record: SandboxRecord, options: LaunchOptions) -> SandboxAccount:
     """Map the mounts of a container that has started and runs no command yet. Gives what its guest is to do."""
     spec, user = record.spec, user_of(record)
-    directories = [spec.home_path, spec.work_path, *([UV_CACHE] if options.bootstrap else [])]
+    directories = [spec.home_path, spec.work_path, *_above_mounts(spec), *([UV_CACHE] if options.bootstrap else [])]
     account: SandboxAccount = {
         "name": spec.account,
         "uid": user.uid,
@@ -92,6 +92,13 @@ def set_up(client: APIClient, record: SandboxRecord, options: LaunchOptions) -> 
             if target in failures
         }
     return account
+
+
+def _above_mounts(spec: Spec) -> list[str]:
+    """The folders between the user's own and each mount. The engine makes them as root's."""
+    above = {parent for mount in spec.mounts for parent in PurePosixPath(spec.target_of(mount)).parents}
+    own = {PurePosixPath(spec.home_path), PurePosixPath(spec.work_path)}
+    return sorted(str(path) for path in above if own.intersection(path.parents))
 
 
 def make_mount_points(spec: Spec) -> None:

@@ -103,6 +103,12 @@ async def test_the_places_of_mounts_inside_a_writable_one_are_the_users(project)
     assert owners(project) == {(os.getuid(), os.getgid())}
 
 
+async def test_the_folders_above_a_mount_are_the_users_within_its_home_and_work_directory(project):
+    mounts = [Mount(source=project, target=path) for path in ("/home/sandbox/.cache/pip", "src/deep/p", "/opt/new/p")]
+    async with LocalSandbox(engine="docker", mounts=mounts).create_session() as box:
+        await succeeds(box, "touch ~/.cache/a src/a src/deep/a; test ! -w /opt/new")
+
+
 async def test_sudo_works_beside_a_writable_mount(project):
     async with mounting(project, sudo=True).create_session() as box:
         assert await succeeds(box, "touch project/b; sudo touch /etc/new; sudo id -u") == "0\n"
