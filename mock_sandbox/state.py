@@ -47,10 +47,15 @@ def folder(name: str) -> Path:
     """A private folder in the state folder."""
     root = home()
     path = root / name
-    if not path.is_dir():
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.mkdir(mode=0o700, exist_ok=True)
-    _make_private(root)
+    try:
+        if not path.is_dir():
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.mkdir(mode=0o700, exist_ok=True)
+        _make_private(root)
+    except OSError as error:
+        raise SandboxError(
+            f"Cannot use the state folder {root}: {error}. Set HARNESS_HOME to a folder that you can write."
+        ) from error
     return path
 
 

@@ -67,9 +67,7 @@ def _state_folder() -> list[Diagnosis]:
     try:
         free = shutil.disk_usage(state.folder("supervisors")).free
         stale = [template for template in Snapshot.all() if template.is_stale and not template.is_needed]
-    except OSError as error:
-        return [Diagnosis("state folder", False, f"{error}. Set HARNESS_HOME to a folder that you can write.")]
-    except SandboxError as error:
+    except (OSError, SandboxError) as error:
         return [Diagnosis("state folder", False, str(error))]
     advice = "" if free >= FREE_BYTES else ". Try `harness sandbox prune --templates`, or move it with HARNESS_HOME."
     found = [Diagnosis("state folder", not advice, f"{state.home()}, {free // limits.MIB:,} MiB free{advice}")]

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from harness.errors import SandboxError
 from mock_sandbox import LocalSandbox, state
 from tests.support.engines import on_engines
 
@@ -36,6 +37,13 @@ def test_what_was_left_open_is_closed_and_other_things_keep_their_modes(own_home
     state.folder("snapshots")
     theirs = {".", "tools", *others} if others else set()
     assert open_to_others(own_home) == {"sandboxes/0123456789ab/files/a", *theirs}
+
+
+def test_a_state_folder_that_cannot_be_made_is_named(tmp_path, monkeypatch):
+    (file := tmp_path / "file").touch()
+    monkeypatch.setenv("HARNESS_HOME", str(file))
+    with pytest.raises(SandboxError, match=f"Cannot use the state folder {file}: .*Set HARNESS_HOME"):
+        state.folder("snapshots")
 
 
 async def test_locking_a_folder_that_has_gone_leaves_no_file_in_its_place(tmp_path):
