@@ -19,15 +19,15 @@ test-slow: $(DEV) peers
 	$(BIN)/pytest -m 'slow and not soak and not agents' -n 3 --dist loadfile --no-loadscope-reorder
 
 test-install: $(DEV)
-	$(BIN)/pytest -m install -n 2
+	$(BIN)/pytest -m 'install and not soak' -n 2 --dist worksteal
 
 test-agents: $(DEV)
-	$(BIN)/pytest -m agents -n 2
+	$(BIN)/pytest -m 'agents and not soak' -n 2
 
 test-local-model: $(DEV) $(LOCAL_MODEL)/llama/bin/llama-server $(LOCAL_MODEL)/model.gguf
 	$(BIN)/pytest -m local_model tests/local_model
 
-soak: $(DEV)
+soak: $(DEV) peers
 	$(BIN)/pytest -m soak --timeout 3600
 
 lint: $(DEV)

@@ -76,6 +76,7 @@ def test_a_wheel_works_on_python_3_13(folder, wheel):
     Installation(folder, python, wheel).serves_its_three_uses()
 
 
+@pytest.mark.soak
 def test_a_git_url_works_for_a_user_who_is_not_root(folder):
     require(shutil.which("git") and (ROOT / ".git").exists(), "needs git and a checkout")
     # Root's own Python may lie where no other user can read it.

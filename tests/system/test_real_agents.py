@@ -14,11 +14,12 @@ from harness.adapters.acp.profile import DUMMY_KEY, Profile
 from harness.errors import CapabilityUnsupportedError, TurnAbortedError, TurnError
 from mock_sandbox import LocalSandbox, ScriptedModel, call_tool, edit_file, fail, hold, say, shell, write_file
 from tests.support.engines import need_engine
+from tests.support.marks import soak
 from tests.support.needs import ROOT
 
 pytestmark = [pytest.mark.agents, pytest.mark.timeout(900)]
 every_agent = pytest.mark.parametrize(
-    "name", ["claude", "codex", "deepagents-acp", "gemini", "opencode", "qwen", "vibe"]
+    "name", ["claude", "codex", "gemini", *map(soak, ["deepagents-acp", "opencode", "qwen", "vibe"])]
 )
 KEY = f"sk-only-on-the-host-{secrets.token_hex(8)}"
 
@@ -149,6 +150,7 @@ async def test_a_profile_aimed_at_the_model_works_unasked_under_allow_all(name, 
         assert "Speak like a lighthouse." in model.requests[0].text
 
 
+@pytest.mark.soak
 async def test_a_good_edit_that_deepagents_acp_never_ends_is_not_shown_as_failed(model):
     async with agent_for("deepagents-acp", model).create_session() as session:
         model.work_dir = session.work_dir
@@ -158,6 +160,7 @@ async def test_a_good_edit_that_deepagents_acp_never_ends_is_not_shown_as_failed
         assert result.tool_results[-1].output["status"] == "unknown"
 
 
+@pytest.mark.soak
 async def test_deepagents_acp_says_that_it_cannot_use_host_tools(model):
     async with agent_for("deepagents-acp", model, tools=[lookup]).create_session() as session:
         with pytest.raises(CapabilityUnsupportedError, match="did not list the host's tools"):
@@ -176,10 +179,10 @@ def test_the_codex_example_keeps_its_key_out_of_the_sandbox():
     [
         ("claude", "ANTHROPIC_BASE_URL", "", "qwen3"),
         ("codex", "OPENAI_BASE_URL", "/v1", "qwen3"),
-        ("deepagents-acp", "ANTHROPIC_BASE_URL", "", None),
+        soak("deepagents-acp", "ANTHROPIC_BASE_URL", "", None),
         ("gemini", "GOOGLE_GEMINI_BASE_URL", "", "qwen3"),
-        ("opencode", "OPENAI_BASE_URL", "/v1", "local/qwen3"),
-        ("qwen", "OPENAI_BASE_URL", "/v1", "qwen3"),
+        soak("opencode", "OPENAI_BASE_URL", "/v1", "local/qwen3"),
+        soak("qwen", "OPENAI_BASE_URL", "/v1", "qwen3"),
     ],
 )
 async def test_a_local_model_needs_only_its_url(name, variable, path, model_name, model):

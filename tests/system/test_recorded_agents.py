@@ -21,6 +21,7 @@ from mock_sandbox import (
     shell,
 )
 from tests.support.engines import need_engine
+from tests.support.marks import soak
 
 pytestmark = [pytest.mark.agents, pytest.mark.timeout(1800)]
 REPLAYS = int(os.environ.get("HARNESS_TEST_REPLAYS", "1"))
@@ -80,7 +81,7 @@ async def outcome_of(session):
     return seen.replace(session.work_dir, "WORK"), files.stdout.replace(session.work_dir, "WORK"), sequence
 
 
-@pytest.mark.parametrize("name", ["deepagents", "claude", "codex", "gemini"])
+@pytest.mark.parametrize("name", ["deepagents", "claude", soak("codex"), soak("gemini")])
 async def test_a_recorded_task_replays_on_another_engine(name, tmp_path, monkeypatch):
     cassette, key = tmp_path / "task.json", secrets.token_hex(16)
     monkeypatch.setenv(KEY_VARIABLES.get(name, "ANTHROPIC_API_KEY"), key)

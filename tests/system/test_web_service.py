@@ -13,6 +13,7 @@ import pytest
 from mock_sandbox import ScriptedModel, VercelApi, call_tool, hold, reply, say, shell
 from tests.support import chat_worker, needs
 from tests.support.engines import need_engine, need_isolating_engine
+from tests.support.marks import soak
 from tests.support.vercel import clean_env
 
 pytestmark = pytest.mark.slow
@@ -73,7 +74,7 @@ async def sandbox_settings(stack, provider, model):
     return {"vercel": {"base_url": api.url, "token": api.token, "team_id": "t", "project_id": "p"}}
 
 
-@pytest.mark.parametrize("provider", ["local", "vercel"])
+@pytest.mark.parametrize("provider", ["local", soak("vercel")])
 async def test_a_turn_survives_a_reload_and_a_killed_worker_and_each_part_comes_once(stack, tmp_path, provider):
     thinking = hold("One moment")
     script = [

@@ -108,6 +108,7 @@ async def test_bad_usage_is_explained(arguments, message):
     assert (done.exit_code, message in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.soak
 async def test_the_drafted_profile_takes_host_tools_round_a_broken_stdio_transport(tmp_path):
     results = await judge(faulty("mcp.stdio"), "harness.host-tools", timeout=5, emit_profile=tmp_path / "profile.toml")
     assert (list(with_status(results, "fail")), results["harness.host-tools"].status) == (["mcp.stdio"], "pass")

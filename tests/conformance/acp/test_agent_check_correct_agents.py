@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.check import AGENTS, REFERENCE, check_command, judge, with_status
 from tests.support.engines import need_engine
+from tests.support.marks import soak
 
 pytestmark = pytest.mark.slow
 
@@ -33,6 +34,7 @@ async def test_the_reference_agent_passes_everything_with_no_set_up(tmp_path):
     assert (done.exit_code, statuses) == (0, {"tool.effect": "pass", "v2.tool.effect": "pass"})
 
 
+@pytest.mark.soak
 async def test_an_agent_on_the_official_sdk():
     results = await judge([sys.executable, AGENTS / "sdk_agent.py"])
     assert with_status(results, "fail") == {}
@@ -71,7 +73,9 @@ async def test_an_agent_without_a_model_is_cancelled_while_it_asks_for_permissio
     assert list(with_status(results, "fail")) == ["cancel.stop-reason"]
 
 
-@pytest.mark.parametrize(("manner", "status"), [("correct", "pass"), ("ends-turn", "fail"), ("counts-on", "fail")])
+@pytest.mark.parametrize(
+    ("manner", "status"), [("correct", "pass"), soak("ends-turn", "fail"), soak("counts-on", "fail")]
+)
 async def test_an_agent_without_a_model_is_cancelled_in_a_short_turn(manner, status):
     results = await judge([AGENTS / "counting_agent.py", manner], "cancel.stop-reason")
     assert results["cancel.stop-reason"].status == status

@@ -7,11 +7,11 @@ import pytest
 from conformance.acp.catalogue import checkable, id_in
 from tests.support.check import judge, with_status
 from tests.support.engines import need_engine
+from tests.support.marks import soak
 from tests.support.needs import ROOT
 
-pytestmark = pytest.mark.timeout(900)
-AGENTS = [pytest.param(name, marks=pytest.mark.agents) for name in ("claude", "codex", "gemini")]
-AGENTS += [pytest.param(name, marks=pytest.mark.soak) for name in ("deepagents-acp", "opencode", "qwen", "vibe")]
+pytestmark = [pytest.mark.agents, pytest.mark.timeout(900)]
+AGENTS = ["claude", *map(soak, ["codex", "gemini", "deepagents-acp", "opencode", "qwen", "vibe"])]
 PASSED_IN_V2 = """
     prompt.echo prompt.acknowledged-early prompt.idempotent-restart prompt.key-invalid turn.error-reason tool.effect
     terminal.output permission.unknown-outcome close.cancels replay.messages resume.unknown-cursor config.invalid
@@ -34,10 +34,7 @@ async def test_an_agent_has_the_documented_breaches_and_no_others(name):
         assert results[id].status == "pass", results[id].detail
 
 
-@pytest.mark.parametrize("name", ["claude", "codex"])
-@pytest.mark.parametrize(
-    "is_whole", [pytest.param(False, marks=pytest.mark.agents), pytest.param(True, marks=pytest.mark.soak)]
-)
+@pytest.mark.parametrize(("name", "is_whole"), [("claude", False), soak("claude", True), soak("codex", True)])
 async def test_an_agent_has_the_documented_breaches_of_v2_and_no_others(name, is_whole):
     passing = [id_in(2, each) for each in PASSED_IN_V2.split()]
     documented = documented_breaches(name, 2)

@@ -52,6 +52,7 @@ async def test_an_agent_for_both_versions_on_the_typescript_sdk():
     assert_raises_nothing(results, "v2.tool.cancel", "v2.prompt.idempotent-restart", "v2.permission.unknown-outcome")
 
 
+@pytest.mark.soak
 @slow
 async def test_an_agent_for_v2_alone_on_the_python_sdk(tmp_path):
     done, report = await check_command(tmp_path, "--engine", "process", "--", *python_agent())
@@ -132,6 +133,7 @@ async def test_known_failures_are_kept_apart_by_version(tmp_path):
     )
 
 
+@pytest.mark.soak
 @slow
 def test_pytest_skips_the_cases_of_a_version_that_the_agent_does_not_speak(tmp_path):
     source = f"from conformance import AgentCheck\ntest_acp = AgentCheck([{str(ECHO)!r}], engine='process')"

@@ -14,6 +14,7 @@ from tests.support.programs import harness_command
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.soak
 async def test_it_runs_under_harness_run_on_the_default_engine(tmp_path, monkeypatch):
     need_engine("bubblewrap")
     project = tmp_path / "my project"

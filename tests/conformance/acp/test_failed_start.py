@@ -36,6 +36,7 @@ async def test_a_model_host_is_refused_where_nothing_is_routed():
         await judge(REFERENCE, "turn.text", model_hosts=["models.invalid"])
 
 
+@pytest.mark.soak
 @pytest.mark.slow
 async def test_the_suggested_flags_get_the_agent_to_its_model(tmp_path):
     options = ["--engine", need_engine("bubblewrap"), "--env", "ANTHROPIC_BASE_URL=http://models.invalid"]

@@ -29,6 +29,7 @@ def test_each_connection_comes_back_on_its_own_and_without_secrets(tmp_path):
     assert outline(read_log(path)) == outline([connection("a\nb 世界"), connection("<hidden>")])
 
 
+@pytest.mark.soak
 @pytest.mark.slow
 async def test_the_saved_log_of_a_whole_check_shows_the_same_fault_and_no_other(tmp_path):
     log = tmp_path / "new folder" / "log.ndjson"

@@ -10,6 +10,7 @@ from tests.support.needs import PEERS, node
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.soak
 def test_it_passes_its_transcripts_and_the_rules_of_its_version(tmp_path):
     run = conformance("--timeout", "60", "--bridge", shlex.join([node(), str(UPSTREAM_BRIDGE)]), cwd=tmp_path)
     assert run.code == 0, run.output

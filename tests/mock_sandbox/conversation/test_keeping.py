@@ -12,6 +12,7 @@ from mock_sandbox.conversation.saved import SavedConversation
 from mock_sandbox.state import SandboxRecord, is_running
 from tests.support.command_line import HARNESS, events, harness
 from tests.support.engines import eventually
+from tests.support.marks import soak
 
 pytestmark = pytest.mark.slow
 
@@ -51,7 +52,9 @@ def test_what_cannot_come_out_keeps_the_session_even_with_no_keep(script, projec
     assert ((project / "archive/a.txt").read_text(), kept()) == ("one\n", [])
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, soak(signal.SIGHUP), soak(signal.SIGKILL)], ids=lambda number: number.name
+)
 def test_signals_in_a_row_leave_a_session_that_goes_on(script, project, kept, number):
     steps = script('shell = "echo two >> a.txt"', 'say = "Working"\nhold = true')
     with start("run", "--dir", project, "--apply", *steps, "Remember plum") as process:

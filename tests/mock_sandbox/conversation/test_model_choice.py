@@ -179,6 +179,7 @@ async def test_a_transcript_of_deep_agents_takes_anthropics_api():
             await choose(host, "openai:qwen3", needs_anthropic_api=True)
 
 
+@pytest.mark.soak
 @pytest.mark.slow
 async def test_a_run_reaches_the_model_from_an_isolated_sandbox_and_a_resume_takes_another_port():
     async with ScriptedModel([say("One.")]) as first, ScriptedModel([say("Two.")]) as second:

@@ -10,6 +10,7 @@ from mock_sandbox import LocalSandbox
 from mock_sandbox.engines import apparmor, host_files
 from mock_sandbox.engines.bubblewrap import BubblewrapEngine
 from tests.support.engines import need_engine
+from tests.support.marks import soak
 from tests.support.needs import require
 from tests.support.programs import harness_command
 
@@ -45,9 +46,9 @@ async def output_of(command, files=()):
         ("javac", {"Main.java": JAVA}, "javac Main.java && java Main"),
         ("mvn", {"pom.xml": POM}, "mvn --offline --quiet validate >&2 && echo true"),
         ("gcc", {"a.c": C}, "gcc a.c && ./a.out"),
-        pytest.param("go", {"a.go": GO}, "go run a.go", marks=pytest.mark.soak),
-        pytest.param("Rscript", {}, """Rscript -e 'cat(tolower(sd(1:3) == 1))'""", marks=pytest.mark.soak),
-        pytest.param("cargo", {}, "cargo new -q a && cd a && cargo run -q >&2 && echo true", marks=pytest.mark.soak),
+        soak("go", {"a.go": GO}, "go run a.go"),
+        soak("Rscript", {}, """Rscript -e 'cat(tolower(sd(1:3) == 1))'"""),
+        soak("cargo", {}, "cargo new -q a && cd a && cargo run -q >&2 && echo true"),
     ],
 )
 async def test_the_hosts_toolchain_works(program, files, command):

@@ -8,6 +8,7 @@ from mock_sandbox.engines import docker_names
 from mock_sandbox.engines.docker_leftovers import remove_leftovers
 from mock_sandbox.state import Snapshot
 from tests.support.engines import unique
+from tests.support.marks import soak
 from tests.support.programs import containers_of
 
 pytestmark = pytest.mark.slow
@@ -29,7 +30,7 @@ async def save(name, source=None):
     await box.destroy()
 
 
-@pytest.mark.parametrize("megabytes", [20, pytest.param(2048, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("megabytes", [20, soak(2048)])
 async def test_a_large_snapshot_leaves_its_sandbox_alive(info, identity, megabytes):
     async with LocalSandbox(engine="docker").create_session() as box:
         checksum = await box.run(f"head -c {megabytes}M /dev/urandom | tee big | cksum")

@@ -72,6 +72,7 @@ async with ScriptedModel([say("Offline.")]) as model:
         assert (await process.stdout.read()).split() == [b"{'127.0.0.1'}", b"Offline."]
 
 
+@pytest.mark.soak
 async def test_after_prepare_the_conformance_suite_installs_nothing(monkeypatch):
     done = await harness_command("prepare", "--engine", "process")
     assert done.stdout == "deepagents is ready on process\nconformance is ready on process\n", done.stderr

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from tests.support import needs
+from tests.support.marks import soak
 from tests.support.vercel import SDKS, serve
 
 pytestmark = pytest.mark.slow
@@ -27,10 +28,6 @@ def app(monkeypatch):
         monkeypatch.chdir(folder)
         yield Path(folder)
         monkeypatch.undo()
-
-
-def soak(*values):
-    return pytest.param(*values, marks=pytest.mark.soak)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import pytest
 from mock_sandbox.gateway.authority import Authority
 from tests.support import needs
 from tests.support.gateway import tcp_server
+from tests.support.marks import soak
 from tests.support.vercel import SDKS, finish, serve, start_serve
 
 pytestmark = pytest.mark.slow
@@ -45,11 +46,11 @@ def build(folder, version, form):
 @pytest.mark.parametrize(
     ("runtime", "version", "form", "ways"),
     [
-        ("node", 3, "cjs", ["ownFetch"]),
-        ("node", 5, "esm", ["run", "domain"]),
+        soak("node", 3, "cjs", ["ownFetch"]),
+        soak("node", 5, "esm", ["run", "domain"]),
         ("node", 5, "bundle", ["worker", "child", "syncChild", "domain"]),
         ("bun", 3, "esm", ["run", "ownFetch", "syncChild", "domain"]),
-        ("bun", 5, "bundle", ["list", "worker", "child", "domain"]),
+        soak("bun", 5, "bundle", ["list", "worker", "child", "domain"]),
     ],
 )
 async def test_a_javascript_app_reaches_us(folder, runtime, version, form, ways):
@@ -57,7 +58,7 @@ async def test_a_javascript_app_reaches_us(folder, runtime, version, form, ways)
     assert (await serve(*OPTIONS, *command, NO_PROXY="*")).splitlines() == [f"{way} reached" for way in ways]
 
 
-@pytest.mark.parametrize("starter", ["shell", "npm", "bun", "python"])
+@pytest.mark.parametrize("starter", ["npm", soak("shell"), soak("bun"), soak("python")])
 async def test_a_script_that_sets_node_options_still_reaches_us(folder, starter):
     script = f"NODE_OPTIONS=--max-old-space-size=512 node {build(folder, 5, 'esm').name} list"
     (folder / "package.json").write_text(json.dumps({"scripts": {"dev": script}}))

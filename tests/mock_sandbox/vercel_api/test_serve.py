@@ -13,6 +13,7 @@ from mock_sandbox import state
 from mock_sandbox.vercel_api.records import ApiSandbox
 from tests.support import needs
 from tests.support.engines import eventually, on_engines, unique
+from tests.support.marks import soak
 from tests.support.vercel import SDKS, finish, serve, start_serve
 
 pytestmark = pytest.mark.slow
@@ -98,7 +99,7 @@ box.destroy(delete_orphan_snapshots=True)
     assert "set the rule again" in out
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [soak(signal.SIGTERM), signal.SIGKILL])
 async def test_ending_the_server_ends_its_sandboxes(engine, number):
     name = unique()
     app = f"""

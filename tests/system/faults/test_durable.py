@@ -117,6 +117,7 @@ async def test_a_long_turn_needs_no_host_and_its_tool_runs_in_the_next_one(kille
         assert cell.runs.read_text() == "run\n"
 
 
+@pytest.mark.soak
 async def test_on_vercel_a_watcher_takes_over_from_a_holder_that_has_died(programs, tmp_path):
     async with VercelApi(engine=need_engine("docker"), temporary=True) as api:
         vercel = {"base_url": api.url, "token": api.token, "team_id": "t", "project_id": "p"}

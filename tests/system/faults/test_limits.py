@@ -12,6 +12,7 @@ from mock_sandbox import LocalSandbox
 from tests.support.acp import scripted_acp
 from tests.support.engines import eventually
 from tests.support.fork_server import loaded
+from tests.support.marks import soak
 from tests.system.faults.environment import processes_in, share_templates
 
 SECONDS = 120
@@ -31,17 +32,17 @@ def overload(tmp_path_factory):
 @pytest.mark.parametrize(
     "case",
     [
-        "huge_result_to_the_agent",
+        soak("huge_result_to_the_agent"),
         "huge_result_from_the_agent",
-        "huge_prompt",
+        soak("huge_prompt"),
         "endless_line",
-        "deep_result_to_the_agent",
+        soak("deep_result_to_the_agent"),
         "deep_result_from_the_agent",
         "deep_call_from_the_model",
         "deep_saved_state",
-        "endless_turn",
-        "huge_file",
-        pytest.param("too_many_sandboxes", marks=pytest.mark.soak),
+        soak("endless_turn"),
+        soak("huge_file"),
+        soak("too_many_sandboxes"),
     ],
 )
 async def test_input_past_a_limit_is_refused_within_a_cap_on_memory_and_time(case, overload, standby, tmp_path):

@@ -18,6 +18,7 @@ from mock_sandbox import LocalSandbox, ScriptedModel
 from tests.support.acp import scripted_acp
 from tests.support.cuttable_proxy import CuttableProxy
 from tests.support.engines import eventually
+from tests.support.marks import soak
 from tests.support.programs import supervisor
 from tests.system.faults import oracle, scripted_turn
 from tests.system.faults.environment import bridge_meta, part_of, processes_in, share_templates
@@ -130,7 +131,7 @@ class User:
         return int(self._model.url.rpartition(":")[2])
 
 
-@pytest.mark.parametrize(("sessions", "turns"), [(4, 10), pytest.param(20, 50, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(("sessions", "turns"), [(4, 10), soak(20, 50)])
 async def test_random_faults_leave_memory_flat(sessions, turns, standby, tmp_path, monkeypatch, caplog):
     caplog.set_level("ERROR", "harness")  # or pytest would keep each warning, with its error and all that this holds
     await prepare_harness_sandbox_template(harness=scripted_acp(), sandbox_provider=LocalSandbox(engine="process"))

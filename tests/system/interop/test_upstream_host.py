@@ -15,6 +15,7 @@ from tests.support import needs
 from tests.support.acp import SOURCE
 from tests.support.engines import need_engine, unique
 from tests.support.gateway import http_server
+from tests.support.marks import soak
 from tests.support.vercel import serve
 
 pytestmark = pytest.mark.slow
@@ -41,7 +42,9 @@ def our_recipe():
     }
 
 
-@pytest.mark.parametrize(("host", "bridge"), [("1.0.100", "upstream"), ("1.0.100", "ours"), ("1.0.122", "ours")])
+@pytest.mark.parametrize(
+    ("host", "bridge"), [soak("1.0.100", "upstream"), soak("1.0.100", "ours"), ("1.0.122", "ours")]
+)
 async def test_a_session_runs_detaches_and_resumes_from_another_process(host, bridge, tmp_path):
     job = {"settings": SETTINGS, "sessionId": unique(), "recipe": our_recipe() if bridge == "ours" else None}
     (tmp_path / "job").write_text(json.dumps(job))

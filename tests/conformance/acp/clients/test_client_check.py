@@ -156,6 +156,7 @@ serving.ReferenceServer.cancel = lambda *args: (cancel(*args), threading.Timer(0
     assert with_status(results, "fail") == {}
 
 
+@pytest.mark.soak
 @slow
 async def test_an_editor_is_checked_through_each_restart_of_the_agent(tmp_path):
     told = asyncio.Queue()

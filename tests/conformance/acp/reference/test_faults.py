@@ -7,8 +7,8 @@ import pytest
 from conformance.acp.catalogue import all_checkable, checkable, id_in
 from conformance.acp.reference.fault_names import v2_faults
 from conformance.acp.reference.faults import NAMES
-from conformance.acp.reference.faults_v2 import OWN_NAMES
 from tests.support.check import faulty, judge, with_status
+from tests.support.marks import soak
 
 pytestmark = pytest.mark.slow
 
@@ -28,9 +28,7 @@ SHOWN_BY |= dict.fromkeys(["v2.command.names", "v2.state.background"], "v2.promp
     "v2.prompt.inserted": "v2.prompt.key-invalid",
 }
 FAULTS = [*NAMES, *v2_faults()]
-# A fault that v2 shares with v1 is found by the same scenario, so one in four is enough to test the translation.
-SHARED = [fault for fault in v2_faults() if fault not in OWN_NAMES]
-SOAK_ONLY = set(SHARED) - set(SHARED[::4])
+IN_CI = FAULTS[::4]
 WAITS = 3  # seconds, since some faults show only by a wait running out
 AT_ONCE = 6
 CAUGHT = "test_fault_is_caught_once"
@@ -62,9 +60,7 @@ def test_every_requirement_has_a_fault():
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(
-    "fault", [pytest.param(fault, marks=[pytest.mark.soak] if fault in SOAK_ONLY else []) for fault in FAULTS]
-)
+@pytest.mark.parametrize("fault", [fault if fault in IN_CI else soak(fault) for fault in FAULTS])
 def test_fault_is_caught_once(fault, outcomes):
     results, id = outcomes[fault], requirement_of(fault)
     assert list(failures := with_status(results, "fail")) == [id], failures or results[id].detail

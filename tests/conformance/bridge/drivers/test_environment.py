@@ -26,6 +26,7 @@ async def how_it_starts(environment, name):
     return {(True, False): "cold", (False, True): "forked"}[has_own_flags, is_forked]
 
 
+@pytest.mark.soak
 async def test_each_bridge_starts_cold_for_one_bundled_transcript():
     expected = {"acp/text-plain": "forked", "acp/host-tool-ok": "cold", "deepagents/host-tool-ok": "cold"}
     environment = SuiteEnvironment(engine="process", command=None, deadline=60)

@@ -34,6 +34,7 @@ def replayed(folder):
     return read_transcript(folder / "out/session.ndjson")
 
 
+@pytest.mark.soak
 def test_a_deep_agents_session_replays_with_its_files_and_without_its_secrets(tmp_path):
     (tmp_path / "script.toml").write_text(STEPS)
     (tmp_path / "project").mkdir()

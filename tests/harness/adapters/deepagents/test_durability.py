@@ -256,6 +256,7 @@ async def test_a_checkpoint_of_version_1_still_opens(rig):
     assert said(rig.model.requests[-1]) == ["I am Ada.", "Hi Ada.", "Who am I?"]
 
 
+@pytest.mark.soak
 async def test_a_long_conversation_stays_whole_and_its_checkpoint_in_proportion(rig):
     rig.model.otherwise = lambda request: say(f"Re: {request.prompt}")
     prompts = [f"{number:04}" * 250 for number in range(110)]

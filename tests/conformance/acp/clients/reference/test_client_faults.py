@@ -9,6 +9,7 @@ from conformance.acp.clients.reference.faults import NAMES
 from conformance.acp.clients.scenarios import SCENARIOS
 from tests.support.check import with_status
 from tests.support.check_client import judge_client, reference_client
+from tests.support.marks import soak
 
 pytestmark = pytest.mark.slow
 
@@ -20,11 +21,7 @@ SHOWN_BY = {
     "client.extension.prefix:sign-in": "client.auth.method",
     "client.capability.served": "client.elicitation.form",
 }
-# What is read from the same messages by the same code in both versions is tried in v2 only by the soak tests.
-ALIKE = ("transport.", "rpc.", "extension.", "path.", "list.", "elicitation.", "cancel.", "config.", "session.")
-ALIKE += ("schema.custom", "permission.", "plan.", "initialize.first", "initialize.unsupported:", "auth.")
-QUICK = [name for name in NAMES if not name.removeprefix("v2.client.").startswith(ALIKE)]
-QUICK += ["v2.client.permission.served:no-subject", "v2.client.extension.prefix:sign-in"]
+IN_CI = [*NAMES][::4]
 WAITS = 5  # seconds, since some faults show only by a wait running out
 AT_ONCE = 8
 CAUGHT = "test_client_fault_is_caught_once"
@@ -60,7 +57,7 @@ def test_every_requirement_on_clients_has_a_fault():
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("fault", QUICK)
+@pytest.mark.parametrize("fault", [fault if fault in IN_CI else soak(fault) for fault in NAMES])
 def test_client_fault_is_caught_once(fault, outcomes):
     results, id = outcomes[fault], requirement_of(fault)
     assert list(failures := with_status(results, "fail")) == [id], failures or results[id].detail
