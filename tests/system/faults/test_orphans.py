@@ -39,7 +39,7 @@ async def test_running_commands_end_with_their_bridge(standby, adapter, ending):
             permission_mode="allow-all",
         )
         session = await agent.create_session(sandbox_session=box)
-        await session.stream(script(("shell", COMMAND)))
+        await session.start(script(("shell", COMMAND)))
         await eventually(lambda: len(jobs_in(files)) == 3)
         bridge = psutil.Process(bridge_meta(files)["pid"])
         family = [bridge, *bridge.children(recursive=True), *jobs_in(files)]
