@@ -1,6 +1,6 @@
 import pytest
 
 
-def soak(*values, **options):
+def soak(*values):
     """A case of `parametrize` for which CI has no time. Another case of the same test runs there."""
-    return pytest.param(*values, marks=pytest.mark.soak, **options)
+    return pytest.param(*values, marks=pytest.mark.soak)

@@ -10,7 +10,7 @@ import pytest
 
 from harness import HarnessAgent
 from harness.adapters import DeepAgents
-from mock_sandbox import LocalSandbox, ScriptedModel, say, shell
+from mock_sandbox import LocalSandbox, ScriptedModel, say, shell, state
 from mock_sandbox.state import SandboxRecord
 from tests.support.engines import need_engine
 from tests.support.programs import harness_command, program
@@ -22,7 +22,8 @@ SHOW_PROCESSES = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null"
 
 def files_with(text, folder):
     """Not in installed trees, which were made before the key was."""
-    command = ["grep", "-rlsF", "--exclude-dir=shared", "--exclude-dir=*uv-cache", "--devices=skip", text, folder]
+    left_out = ["--exclude-dir=shared", f"--exclude-dir={state.BOOTSTRAP_CACHE}", "--devices=skip"]
+    command = ["grep", "-rlsF", *left_out, text, folder]
     return subprocess.run(command, capture_output=True, text=True).stdout
 
 
