@@ -34,7 +34,8 @@ async def test_an_agent_has_the_documented_breaches_and_no_others(name):
         assert results[id].status == "pass", results[id].detail
 
 
-@pytest.mark.parametrize(("name", "is_whole"), [("claude", False), soak("claude", True), soak("codex", True)])
+@pytest.mark.parametrize("name", ["claude", "codex"])
+@pytest.mark.parametrize("is_whole", [False, soak(True)])
 async def test_an_agent_has_the_documented_breaches_of_v2_and_no_others(name, is_whole):
     passing = [id_in(2, each) for each in PASSED_IN_V2.split()]
     documented = documented_breaches(name, 2)

@@ -56,7 +56,7 @@ def test_the_table_lists_each_client_and_no_breach_by_our_bridge():
 
 
 # The SDK's models for v2 take seconds to import, once for each scenario.
-@pytest.mark.parametrize("name", [name if "bridge" in name else soak(name) for name in CLIENTS])
+@pytest.mark.parametrize("name", [soak(name) if "v2" in name else name for name in CLIENTS])
 async def test_a_real_client_breaks_what_the_table_says(name):
     command, passes = CLIENTS[name]
     # Asked to step down, the client of v2 would only be started once more.
